@@ -1,0 +1,81 @@
+/* Engines and contexts. An engine is immutable and may be shared between threads. A context holds
+ * one run's shapes, addresses and arena, and belongs to one thread at a time. */
+#ifndef KILN_ENGINE_H
+#define KILN_ENGINE_H
+
+#include "kiln/config.h"
+#include "kiln/network.h"
+#include "kiln/types.h"
+
+typedef struct kiln_engine kiln_engine;
+typedef struct kiln_context kiln_context;
+
+/* Optimises and tunes a network. Here and below, a NULL config means the defaults. */
+KILN_API kiln_status kiln_build(const kiln_network *network, const kiln_config *config,
+                                kiln_engine **engine, kiln_error *error);
+
+/* Writes a plan. The file is replaced whole or not at all. */
+KILN_API kiln_status kiln_engine_save(const kiln_engine *engine, const char *path,
+                                      kiln_error *error);
+
+/* Copies the plan into `data` if `*size` bytes hold it, and sets `*size` to the plan's size. */
+KILN_API kiln_status kiln_engine_save_bytes(const kiln_engine *engine, void *data, size_t *size,
+                                            kiln_error *error);
+
+/* Opens a plan on the config's device, rebuilding it if it holds no program for that device. */
+KILN_API kiln_status kiln_engine_load(const char *path, const kiln_config *config,
+                                      kiln_engine **engine, kiln_error *error);
+KILN_API kiln_status kiln_engine_load_bytes(const void *data, size_t size,
+                                            const kiln_config *config, kiln_engine **engine,
+                                            kiln_error *error);
+KILN_API void kiln_engine_release(kiln_engine *engine);
+
+/* "cpu" or "cuda:N". */
+KILN_API const char *kiln_engine_device(const kiln_engine *engine);
+
+/* The engine as JSON: device, signature, kernels, arena and metadata. The engine owns the text. */
+KILN_API kiln_status kiln_engine_describe(const kiln_engine *engine, const char **json,
+                                          kiln_error *error);
+
+/* The name of input or output `index`, or NULL past the last. Fills `signature` if not NULL. */
+KILN_API const char *kiln_engine_input(const kiln_engine *engine, size_t index,
+                                       kiln_tensor *signature);
+KILN_API const char *kiln_engine_output(const kiln_engine *engine, size_t index,
+                                        kiln_tensor *signature);
+
+KILN_API kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context,
+                                         kiln_error *error);
+KILN_API void kiln_context_release(kiln_context *context);
+
+/* Binds an input's shape and data, which must stay valid until the run ends. With NULL data only
+ * the shape is set, so that output shapes can be asked for. */
+KILN_API kiln_status kiln_context_set_input(kiln_context *context, const char *name,
+                                            const kiln_tensor *tensor, kiln_error *error);
+
+/* Says where an output goes. With NULL data the context keeps it, in `memory`, until the next run.
+ * An output that is never set is kept in host memory. */
+KILN_API kiln_status kiln_context_set_output(kiln_context *context, const char *name, void *data,
+                                             size_t capacity, kiln_memory memory,
+                                             kiln_error *error);
+
+/* An output's type, shape and address for the inputs now set. Before the run, a size that the data
+ * decides is -1, and an output that the context keeps has no address. */
+KILN_API kiln_status kiln_context_get_output(kiln_context *context, const char *name,
+                                             kiln_tensor *tensor, kiln_error *error);
+
+/* Bytes of device memory that intermediate tensors take for the inputs now set. */
+KILN_API kiln_status kiln_context_arena_size(kiln_context *context, size_t *size,
+                                             kiln_error *error);
+
+/* Lends the context an arena, aligned to 256 bytes, in place of its own; NULL ends the loan. */
+KILN_API kiln_status kiln_context_set_arena(kiln_context *context, void *data, size_t size,
+                                            kiln_error *error);
+
+/* Starts a run on `stream`, a CUstream or cudaStream_t that a CPU engine ignores. It returns before
+ * the run ends, unless an output is in host memory. */
+KILN_API kiln_status kiln_context_enqueue(kiln_context *context, void *stream, kiln_error *error);
+
+/* Runs on the context's own stream, and waits for the result. */
+KILN_API kiln_status kiln_context_run(kiln_context *context, kiln_error *error);
+
+#endif

@@ -1,0 +1,35 @@
+/* Files, time, threads and shared libraries. Errors name the path and the system's reason. */
+#pragma once
+
+#include "base/arena.h"
+
+typedef struct {
+    const void *data;
+    size_t size;
+} kiln_bytes;
+
+/* Maps a file read-only until the arena dies. */
+kiln_bytes kiln_file_map(kiln_arena *arena, const char *path);
+bool kiln_file_exists(const char *path);
+
+/* Lets the system drop the pages of part of a mapped file; they come back if read again. */
+void kiln_file_release_pages(const void *data, size_t size);
+
+/* Replaces `path` with the pieces joined, whole or not at all. Only a `durable` write waits for the
+ * disk; a cache, which checks what it reads, need not. */
+void kiln_file_write(const char *path, const kiln_bytes *pieces, size_t count, bool durable);
+
+/* The user's cache folder `name`, created if need be; NULL if there is nowhere to write.
+ * It lies under KILN_CACHE_DIR, else under XDG_CACHE_HOME or ~/.cache. */
+const char *kiln_cache_folder(kiln_arena *arena, const char *name);
+
+/* A monotonic clock. */
+double kiln_seconds(void);
+
+/* Cores that this process may use, after affinity and container quotas. */
+int kiln_core_count(void);
+
+/* Runs task(user, 0..count-1) on up to `threads` short-lived threads, the caller's among them. Each
+ * call has a guard of its own, and the first failure is raised here. For builds and loads; running
+ * a network uses the CPU back end's pool. */
+void kiln_parallel(int threads, size_t count, void (*task)(void *user, size_t index), void *user);

@@ -1,0 +1,3 @@
+#include "kiln/types.h"
+
+const char *kiln_version(void) { return KILN_VERSION; }

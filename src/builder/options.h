@@ -1,0 +1,58 @@
+/* A config's options, parsed. */
+#pragma once
+
+#include "graph/graph.h"
+#include "kiln/config.h"
+
+/* Giving one input several shapes makes several profiles, in the order given. */
+typedef struct {
+    const char *input;
+    int rank;
+    kiln_range range;
+} kiln_shape_option;
+
+/* From "fix-input": the input's elements as text, such as "16000" or "1,3,224". */
+typedef struct {
+    const char *input, *elements;
+} kiln_fixed_option;
+
+/* From "layer-precision"; `pattern` may hold `*`, and later ones win. */
+typedef struct {
+    const char *pattern;
+    kiln_dtype dtype;
+} kiln_layer_precision;
+
+struct kiln_config {
+    kiln_arena *arena;
+    enum { KILN_DEVICE_AUTO, KILN_DEVICE_CPU, KILN_DEVICE_CUDA } device;
+    int device_ordinal;
+    int threads; /* 0 for every core */
+
+    kiln_dtype float_type;     /* KILN_FLOAT32, KILN_FLOAT16 or KILN_BFLOAT16 */
+    kiln_dtype quantized_type; /* 0, KILN_INT8 or KILN_FLOAT8_E4M3 */
+    bool tf32;
+    KILN_LIST(kiln_layer_precision) layer_precisions;
+
+    KILN_LIST(kiln_shape_option) shapes;
+    KILN_LIST(kiln_fixed_option) fixed_inputs;
+
+    int optimization_level; /* 0 to 5; 0 trusts the cost model and times nothing */
+    int feature_sm;         /* from "max-features"; 0 for no limit */
+    KILN_LIST(int) targets; /* cards to build for, present or not */
+    bool no_rebuild;        /* a load fails rather than build for the device */
+
+    kiln_log_fn *log;
+    void *log_user;
+    kiln_progress_fn *progress;
+    void *progress_user;
+};
+
+/* The defaults for NULL, else `config`. */
+const kiln_config *kiln_config_or_defaults(const kiln_config *config);
+
+void kiln_log(const kiln_config *config, kiln_log_level level, const char *format, ...)
+    KILN_PRINTF(3, 4);
+
+/* Raises KILN_ERROR_CANCELLED if the callback asks to stop. */
+void kiln_report_progress(const kiln_config *config, const char *stage, int64_t done,
+                          int64_t total);

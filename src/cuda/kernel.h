@@ -1,0 +1,89 @@
+/* Writes one CUDA kernel's source and its launch. The source is a stub of macros and fused
+ * expressions that ends by including a family's file from kernels/. No name from a model reaches it.
+ *
+ * The stub includes "prelude.cuh" and declares `struct Params`. A family defines
+ *     extern "C" __global__ void kernel(const __grid_constant__ Params p)
+ * and the macros below expand to constants or to members of a `p` that is in scope. */
+#pragma once
+
+#include "schedule/backend.h"
+
+typedef struct kiln_kernel {
+    const kiln_device *device;
+    const kiln_group *group;
+    kiln_program_builder *out;
+    kiln_arena *arena;
+    kiln_text code;     /* what stands between `struct Params` and the family's include */
+    kiln_launch launch; /* the family sets grid, block, cluster and shared_bytes */
+    struct kiln_kernel_tables *tables;
+} kiln_kernel;
+
+kiln_kernel *kiln_kernel_begin(const kiln_device *device, const kiln_group *group,
+                               kiln_program_builder *out);
+/* Adds the launch. Grid sizes left NULL are 1. It may overlap its predecessor where the device
+ * allows, so every family calls grid_wait() and then grid_release(). */
+void kiln_kernel_finish(kiln_kernel *kernel, const char *family_file);
+
+/* Expressions: a literal, or a member of `p`. A size is an int. */
+const char *kiln_kernel_size(kiln_kernel *kernel, kiln_dim size);
+const char *kiln_kernel_pointer(kiln_kernel *kernel, const kiln_view *view, kiln_dtype dtype);
+
+void kiln_define(kiln_kernel *kernel, const char *name, int64_t value);
+void kiln_define_text(kiln_kernel *kernel, const char *name, const char *text);
+void kiln_define_size(kiln_kernel *kernel, const char *name, kiln_dim size);
+/* A typed pointer to the view's first element. */
+void kiln_define_pointer(kiln_kernel *kernel, const char *name, const kiln_view *view,
+                         kiln_dtype dtype);
+/* A `const TensorMap *`. */
+void kiln_define_map(kiln_kernel *kernel, const char *name, kiln_address address,
+                     const kiln_tensor_map *map);
+/* Defines UPCOMING_WEIGHTS, a `Span` that the kernel may prefetch into L2. */
+void kiln_define_upcoming_weights(kiln_kernel *kernel);
+
+/* The prelude's type for an element in memory (f16, f32, i8, ...), and the one for its value in
+ * registers: float for FP32 and every narrower float. */
+const char *kiln_cuda_stored_type(kiln_dtype dtype);
+const char *kiln_cuda_value_type(kiln_dtype dtype);
+
+/* A pointwise node as an expression over its operands, which are variable names or literals. With
+ * `fast`, approximations well within FP16's rounding are allowed. */
+const char *kiln_cuda_expression(kiln_arena *arena, const kiln_node *node,
+                                 const char *const *operands, bool fast);
+/* Whether the group stores nothing as FP32 or wider that depends on a value of a wide type. */
+bool kiln_cuda_may_approximate(const kiln_group *group);
+/* A uniform constant as a literal of its value type; NULL for any other value. */
+const char *kiln_cuda_literal(kiln_arena *arena, const kiln_value *value);
+
+/* Both emit   void NAME(const Params &p, int i0, ..., int iLAST, VALUE_TYPE (&v)[lanes])
+ * for `lanes` neighbours along `axis`, starting at a multiple of `lanes`. They use the widest loads
+ * and stores that the views allow, and skip lanes past the end of the axis, which read as zero.
+ * A reader computes `value` through the prologue. A writer takes the anchor's result `value`,
+ * applies the epilogue, and stores every output that depends on it. */
+void kiln_emit_reader(kiln_kernel *kernel, const char *name, const kiln_value *value, int axis,
+                      int lanes);
+void kiln_emit_writer(kiln_kernel *kernel, const char *name, const kiln_value *value, int axis,
+                      int lanes);
+
+/* A family of kernels. Its tactics' names begin with the family's. */
+typedef struct {
+    const char *name;
+    void (*list)(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+                 kiln_arena *arena, kiln_tactics *tactics); /* nothing, if it does not apply */
+    bool (*make)(const kiln_device *device, const kiln_group *group, const char *tactic,
+                 kiln_program_builder *out);
+} kiln_cuda_family;
+
+/* Each file under families/ defines one `const kiln_cuda_family kiln_cuda_FILE`; the build lists
+ * them here, ending with NULL. */
+extern const kiln_cuda_family *const kiln_cuda_families[];
+
+/* The files under kernels/, embedded by the build and ending with a NULL name. */
+typedef struct {
+    const char *name, *text;
+} kiln_cuda_file;
+extern const kiln_cuda_file kiln_cuda_files[];
+
+/* kiln_backend's `compile`, by NVRTC. */
+int kiln_cuda_compile(const kiln_device *device, kiln_arena *arena, kiln_module *const *modules,
+                      size_t count, void (*tick)(void *user, size_t done, size_t total),
+                      void *user);

@@ -1,0 +1,8 @@
+/* Network to graph. */
+#pragma once
+
+#include "builder/options.h"
+#include "kiln/network.h"
+
+/* Applies the config's shapes and fixed inputs. The graph keeps the network's weights alive. */
+kiln_graph *kiln_lower(kiln_arena *arena, const kiln_network *network, const kiln_config *config);

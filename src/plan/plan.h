@@ -1,0 +1,21 @@
+/* The plan file. */
+#pragma once
+
+#include "runtime/program.h"
+
+typedef struct {
+    kiln_graph *graph;
+    const char *precision; /* as the user asked for it */
+    /* Over the graph's dimensions and constants. A CPU program keeps only its layers. */
+    KILN_LIST(kiln_program *) programs;
+    size_t unreadable_targets; /* sections in a launch format that this release does not know */
+    uint64_t identity;         /* the portable section's checksum, in a plan that was read */
+} kiln_plan;
+
+typedef KILN_LIST(kiln_bytes) kiln_pieces;
+
+/* The file, as pieces to be joined. Weights are not copied. */
+kiln_pieces kiln_plan_write(kiln_arena *arena, const kiln_plan *plan);
+
+/* Verifies and decodes a file, whose bytes must outlive the plan. `name` is for messages. */
+kiln_plan *kiln_plan_read(kiln_arena *arena, kiln_bytes file, bool mapped, const char *name);

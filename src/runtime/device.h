@@ -1,0 +1,58 @@
+/* The running half of a back end: memory, streams and launches. */
+#pragma once
+
+#include "runtime/program.h"
+
+typedef struct kiln_device kiln_device;
+typedef struct kiln_executable kiln_executable; /* a program's loaded code; shared by threads */
+typedef struct kiln_queue kiln_queue;           /* one context's stream and cached CUDA graphs */
+
+/* What a launch needs to know of a run. */
+typedef struct {
+    const int64_t *symbols;
+    char *const *buffers; /* by buffer id */
+    void *stream;
+} kiln_frame;
+
+typedef enum { KILN_COPY_TO_DEVICE, KILN_COPY_TO_HOST, KILN_COPY_ON_DEVICE } kiln_copy_kind;
+
+/* What these make belongs to `arena`. */
+typedef struct {
+    /* Makes the device's CUDA context current until the arena dies. */
+    void (*enter)(kiln_device *device, kiln_arena *arena);
+    void *(*allocate)(kiln_device *device, kiln_arena *arena, size_t size);
+    void *(*allocate_pinned)(kiln_device *device, kiln_arena *arena, size_t size);
+    void (*copy)(kiln_device *device, kiln_copy_kind kind, void *to, const void *from, size_t size,
+                 void *stream);
+    void (*wait)(kiln_device *device, void *stream);
+
+    kiln_executable *(*load)(kiln_device *device, kiln_arena *arena, const kiln_program *program);
+    /* Also makes a stream for the queue's owner. */
+    kiln_queue *(*open_queue)(kiln_executable *executable, kiln_arena *arena, void **stream);
+    void (*run)(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint32_t count);
+    /* Microseconds for one pass over the launches, from `repeats` passes run back to back. */
+    double (*time)(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint32_t count,
+                   int repeats);
+} kiln_device_ops;
+
+struct kiln_device {
+    const kiln_device_ops *ops; /* NULL for a target that is not present */
+    const char *id;             /* "cpu", "cuda:0" */
+    const char *name;           /* the processor's */
+    const char *target;         /* as in kiln_program */
+    bool is_cuda;
+    int threads; /* on the host */
+
+    int sm;         /* 90 for sm_90 */
+    int feature_sm; /* the newest architecture whose instructions kernels may use */
+    int multiprocessors, shared_bytes_per_block;
+    int64_t l2_bytes;
+    void *state; /* the back end's own */
+};
+
+/* `threads` 0 means every core. */
+kiln_device *kiln_cpu_open(kiln_arena *arena, int threads);
+/* Raises an error that says why the GPU cannot be used, and the remedy. */
+kiln_device *kiln_cuda_open(kiln_arena *arena, int ordinal);
+/* A card that need not be present, to build for. */
+kiln_device *kiln_cuda_absent(kiln_arena *arena, int sm);

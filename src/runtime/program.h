@@ -1,0 +1,135 @@
+/* A program: everything that one device needs to run a graph, as plain data. */
+#pragma once
+
+#include "base/os.h"
+#include "graph/graph.h"
+
+/* A strided, converting copy from a constant into a weight buffer. Offsets and strides count
+ * elements. These describe every packing, so a plan holds each weight once. */
+typedef struct {
+    const kiln_blob *source;
+    kiln_dtype from_type, to_type;
+    bool round_to_tf32;
+    int rank;
+    int64_t from_offset, to_offset;
+    int64_t size[KILN_MAX_RANK], from_stride[KILN_MAX_RANK], to_stride[KILN_MAX_RANK];
+} kiln_pack;
+
+typedef enum {
+    KILN_BUFFER_INPUT,
+    KILN_BUFFER_OUTPUT,
+    KILN_BUFFER_WEIGHT, /* the engine's: zeros, then the packs */
+    KILN_BUFFER_ARENA,  /* placed by lifetime when the input shapes are set */
+    KILN_BUFFER_LATE    /* sized during the run, by a RESERVE step */
+} kiln_buffer_kind;
+
+/* Kernels may assume that a buffer is aligned to 16 bytes if it is an input or output, and else to
+ * 256; they touch nothing past `bytes`. */
+typedef struct {
+    uint32_t id; /* its place in program->buffers, given when it joins the program */
+    kiln_buffer_kind kind;
+    kiln_dim bytes;
+    uint32_t port;                      /* of an input or output */
+    uint32_t first_launch, last_launch; /* an arena buffer's lifetime */
+    KILN_LIST(kiln_pack) packs;
+} kiln_buffer;
+
+typedef struct {
+    kiln_buffer *buffer;
+    kiln_dim offset; /* in bytes */
+} kiln_address;
+
+/* The arguments of cuTensorMapEncodeTiled or Im2col, innermost axis first. */
+typedef struct {
+    kiln_dtype dtype;
+    bool im2col, round_to_tf32;
+    int rank, swizzle_bytes;
+    kiln_dim size[5], stride_bytes[5]; /* stride_bytes[0] is unused */
+    int box[5];                        /* im2col: channels, then pixels */
+    int element_stride[5];
+    kiln_dim lower_corner[3], upper_corner[3];
+} kiln_tensor_map;
+
+/* A CUDA kernel gets its arguments as one struct, each naturally aligned and a map to 64 bytes. */
+typedef struct {
+    enum {
+        KILN_ARGUMENT_ADDRESS,
+        KILN_ARGUMENT_INT32, /* a run whose size does not fit is refused */
+        KILN_ARGUMENT_INT64,
+        KILN_ARGUMENT_TENSOR_MAP, /* over `address` */
+        KILN_ARGUMENT_PREFETCH    /* a pointer and an int64 count of bytes: weights wanted soon */
+    } kind;
+    kiln_address address;
+    kiln_dim size;
+    const kiln_tensor_map *map;
+} kiln_argument;
+
+/* One CUDA kernel, whose entry point is named "kernel". Equal sources share a module. */
+typedef struct {
+    const char *source; /* NULL in a loaded plan */
+    kiln_bytes code;
+    const char *failure; /* why it did not compile, or is not fit to run */
+} kiln_module;
+
+typedef struct {
+    kiln_dim when; /* runs only if this is non-zero; NULL for always */
+    KILN_LIST(kiln_argument) arguments;
+    uint32_t layer; /* in program->layers */
+
+    /* Launches in one lane run in order. A launch also waits for those listed, which are in other
+     * lanes of its segment. Running them all in the program's order is always right. */
+    uint32_t lane;
+    KILN_LIST(uint32_t) waits_for;
+
+    /* CUDA. A launch whose grid is empty is skipped. */
+    kiln_module *module;
+    kiln_dim grid[3];
+    int block, cluster, shared_bytes;
+    bool overlaps; /* it calls grid_wait() before it touches activations, so it may start early */
+
+    /* CPU. Its kernels are in the library, so its programs are made again at load, not saved. */
+    const void *closure;
+} kiln_launch;
+
+/* What a fused group became, for inspection and profiles. */
+typedef struct {
+    kiln_origin origin;
+    const char *operations, *key, *tactic;
+    kiln_dtype precision;
+    kiln_dim flops, bytes;
+    double tuned_us; /* 0 if it was not timed */
+} kiln_layer;
+
+/* If and Loop become jumps between segments. */
+typedef struct {
+    enum {
+        KILN_STEP_SEGMENT, /* launches first..first+count-1 */
+        KILN_STEP_READ,    /* `count` symbols from `first` on := the `dtype` elements at `address` */
+        KILN_STEP_SET,     /* symbol `first` := `size` */
+        KILN_STEP_JUMP,    /* to step `first` if `size` is zero */
+        KILN_STEP_CHECK,
+        KILN_STEP_RESERVE /* room for a late buffer or late output; `count` 1 keeps its contents */
+    } kind;
+    uint32_t first, count;
+    kiln_dim size;
+    kiln_dtype dtype;
+    kiln_address address;
+    kiln_check_attrs check;
+    kiln_origin origin;
+} kiln_step;
+
+typedef struct {
+    kiln_arena *arena;
+    kiln_dims *dims;
+    const char *target; /* "cpu", "sm_90", ... */
+    int cuda_version;   /* of the NVRTC that compiled it, as 13000 */
+    KILN_LIST(kiln_buffer *) buffers;
+    KILN_LIST(kiln_module *) modules;
+    KILN_LIST(kiln_launch) launches;
+    KILN_LIST(kiln_layer) layers;
+    KILN_LIST(kiln_step) shape_checks; /* tested when the input shapes are set */
+    KILN_LIST(kiln_step) steps;
+} kiln_program;
+
+/* Fills `to`, which has the weight buffer's size and is zeroed, from its packs. */
+void kiln_pack_weights(const kiln_buffer *buffer, void *to, int threads);

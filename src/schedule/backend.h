@@ -1,0 +1,62 @@
+/* The building half of a back end: what it can fuse, and the kernels that it offers for a group. */
+#pragma once
+
+#include "runtime/device.h"
+#include "schedule/group.h"
+
+/* One way to run a group. Its name is all that `make` needs, and is what caches and plans keep. */
+typedef struct {
+    const char *name;
+    double estimate_us; /* from the cost model, at the symbols' given values */
+} kiln_tactic;
+typedef KILN_LIST(kiln_tactic) kiln_tactics;
+
+/* Every group has this tactic: the simplest kernel, against which the tuner checks its winner. */
+#define KILN_PLAIN_TACTIC "plain"
+
+typedef struct kiln_program_builder kiln_program_builder;
+
+typedef struct {
+    /* False asks for an attention node to be spelt out as matmuls and a softmax. */
+    bool (*runs_whole)(const kiln_device *device, const kiln_node *attention);
+
+    /* For an anchor's operand, or with -1 for its results and their epilogue's. */
+    kiln_layout (*layout)(const kiln_device *device, const kiln_node *anchor, int operand);
+
+    /* Whether the nodes that compute an anchor's operand should join it, and be evaluated at each
+     * read. `producer` is the last of them. */
+    bool (*takes_prologue)(const kiln_device *device, const kiln_node *anchor, int operand,
+                           const kiln_node *producer);
+
+    /* Whether a pointwise node should join the epilogue. `group` has its nodes but no views yet. */
+    bool (*takes_epilogue)(const kiln_device *device, const kiln_group *group,
+                           const kiln_node *node);
+
+    /* Each tactic is right for every value of the symbols; `symbols` only steers the choice. */
+    void (*list)(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+                 kiln_arena *arena, kiln_tactics *tactics);
+
+    /* Adds the launches that run the group. False if the name is no tactic of this group. */
+    bool (*make)(const kiln_device *device, const kiln_group *group, const char *tactic,
+                 kiln_program_builder *out);
+
+    /* Gives each module its code, kept in `arena`, or its failure. `tick` reports progress on the
+     * calling thread, and may raise. Returns the compiler's version. NULL on the CPU. */
+    int (*compile)(const kiln_device *device, kiln_arena *arena, kiln_module *const *modules,
+                   size_t count, void (*tick)(void *user, size_t done, size_t total), void *user);
+} kiln_backend;
+
+extern const kiln_backend kiln_cpu_backend, kiln_cuda_backend;
+
+/* What `make` builds with. Arguments name every buffer that a launch touches. */
+kiln_program *kiln_program_of(kiln_program_builder *out);
+void kiln_add_launch(kiln_program_builder *out, const kiln_launch *launch);
+kiln_module *kiln_add_module(kiln_program_builder *out, const char *source);
+/* Equal weights share one buffer. */
+kiln_buffer *kiln_add_weights(kiln_program_builder *out, int64_t bytes, const kiln_pack *packs,
+                              size_t count);
+/* Memory that lasts for this group's launches. */
+kiln_buffer *kiln_add_workspace(kiln_program_builder *out, kiln_dim bytes);
+/* The operand itself or, for a constant, a view of a weight buffer that holds it as `dtype`. */
+kiln_view kiln_resident_view(kiln_program_builder *out, const kiln_operand *operand,
+                             kiln_dtype dtype);

@@ -1,0 +1,49 @@
+/* A group: the nodes that one kernel computes, and where its operands lie in memory. */
+#pragma once
+
+#include "runtime/program.h"
+
+/* Element (i0, i1, ...) is at offset + i0 * stride[0] + i1 * stride[1] + ..., counted in elements.
+ * Transposes, slices, broadcasts, most reshapes and most concats are views, and cost nothing. */
+typedef struct {
+    kiln_buffer *buffer; /* NULL for a constant: the view is over its blob, for the kernel to pack */
+    const kiln_blob *constant;
+    kiln_dim offset, stride[KILN_MAX_RANK];
+} kiln_view;
+
+typedef struct {
+    const kiln_value *value;
+    kiln_view view;
+} kiln_operand;
+
+/* With no anchor, a group is a loop nest of pointwise and movement nodes whose outputs share one
+ * shape. With one, pointwise and movement nodes may feed the anchor (the prologue), and pointwise
+ * nodes of its result's shape may follow it (the epilogue). Outputs never overlap inputs. */
+typedef struct {
+    const kiln_node *anchor;
+    KILN_LIST(const kiln_node *) nodes; /* in order, the anchor among them */
+    KILN_LIST(kiln_operand) inputs, outputs;
+} kiln_group;
+
+/* The input that holds this value, or NULL if the group computes it. */
+const kiln_operand *kiln_group_input(const kiln_group *group, const kiln_value *value);
+
+/* What an anchor's kernels need of an operand that they read from or write to memory. */
+typedef struct {
+    enum {
+        KILN_LAYOUT_ANY,   /* any strides; `order` is a preference, if `prefers` */
+        KILN_LAYOUT_INNER, /* the last axis of `order` has stride 1 */
+        KILN_LAYOUT_ROWS,  /* and the other axes, in order, form rows with one pitch */
+        KILN_LAYOUT_DENSE
+    } need;
+    bool prefers;
+    int order[KILN_MAX_RANK]; /* axes from outermost to innermost */
+    int align;                /* bytes that divide the offset and outer strides; 0 for none */
+} kiln_layout;
+
+/* Whether the listed axes, outermost first, can be walked as one axis, and its stride. Axes of
+ * size 1 are ignored; if all are, the stride is 0. */
+bool kiln_view_merges(const kiln_operand *operand, const int *axes, int count, kiln_dim *stride);
+
+/* Whether `axis` has stride 1 or size 1, and `elements` divides the offset and the other strides. */
+bool kiln_view_is_aligned(const kiln_operand *operand, int axis, int64_t elements);
