@@ -1,4 +1,4 @@
-/* Files, time, threads and shared libraries. Errors name the path and the system's reason. */
+/* Files, time and threads. Errors name the path and the system's reason. */
 #pragma once
 
 #include "base/arena.h"
@@ -23,13 +23,20 @@ void kiln_file_write(const char *path, const kiln_bytes *pieces, size_t count, b
  * It lies under KILN_CACHE_DIR, else under XDG_CACHE_HOME or ~/.cache. */
 const char *kiln_cache_folder(kiln_arena *arena, const char *name);
 
+/* For files in a cache, where failure is no error: a file that cannot be read has NULL data. */
+kiln_bytes kiln_cache_read(kiln_arena *arena, const char *path);
+bool kiln_cache_write(const char *path, const kiln_bytes *pieces, size_t count);
+
+/* An environment variable; NULL if it is unset or empty. */
+const char *kiln_environment(const char *name);
+
 /* A monotonic clock. */
 double kiln_seconds(void);
 
 /* Cores that this process may use, after affinity and container quotas. */
 int kiln_core_count(void);
 
-/* Runs task(user, 0..count-1) on up to `threads` short-lived threads, the caller's among them. Each
- * call has a guard of its own, and the first failure is raised here. For builds and loads; running
- * a network uses the CPU back end's pool. */
+/* Runs task(user, 0..count-1) on up to `threads` (0: every core) threads, the caller's among them.
+ * Each call has a guard of its own, and the first failure is raised here. For builds and loads;
+ * running a network uses the CPU back end's pool. */
 void kiln_parallel(int threads, size_t count, void (*task)(void *user, size_t index), void *user);

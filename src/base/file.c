@@ -1,0 +1,146 @@
+#include "base/os.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static void unmap(void *resource) {
+    const kiln_bytes *mapping = resource;
+    munmap((void *)mapping->data, mapping->size);
+}
+
+/* NULL, or why the open file cannot be mapped. */
+static const char *map_open_file(int file, kiln_bytes *mapping) {
+    struct stat status;
+    if (fstat(file, &status)) return strerror(errno);
+    if (S_ISDIR(status.st_mode)) return "it is a folder";
+    if (!S_ISREG(status.st_mode)) return "it is not a regular file";
+    mapping->size = (size_t)status.st_size;
+    mapping->data = mapping->size ? mmap(NULL, mapping->size, PROT_READ, MAP_PRIVATE, file, 0) : "";
+    return mapping->data == MAP_FAILED ? strerror(errno) : NULL;
+}
+
+kiln_bytes kiln_file_map(kiln_arena *arena, const char *path) {
+    kiln_bytes *mapping = KILN_NEW(arena, kiln_bytes, 1);
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* or a FIFO would hang us */
+    const char *reason = file < 0 ? strerror(errno) : map_open_file(file, mapping);
+    if (file >= 0) close(file);
+    if (reason) kiln_raise(KILN_ERROR_FILE, "cannot read %s: %s", path, reason);
+    if (mapping->size) kiln_arena_defer(arena, unmap, mapping);
+    return *mapping;
+}
+
+bool kiln_file_exists(const char *path) { return !access(path, F_OK); }
+
+void kiln_file_release_pages(const void *data, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skip = -(uintptr_t)data & (page - 1);
+    if (size >= skip + page)
+        madvise((char *)data + skip, (size - skip) & ~(page - 1), MADV_DONTNEED);
+}
+
+/* 0 or an errno. Closes the file. */
+static int write_pieces(int file, const kiln_bytes *pieces, size_t count, bool durable) {
+    FILE *stream = file < 0 ? NULL : fdopen(file, "wb");
+    int failure = stream ? 0 : errno;
+    if (!stream) {
+        if (file >= 0) close(file);
+        return failure;
+    }
+    for (size_t i = 0; i < count && !failure; i++)
+        if (pieces[i].size && fwrite(pieces[i].data, pieces[i].size, 1, stream) != 1)
+            failure = errno;
+    if (!failure && (fflush(stream) || (durable && fsync(file)))) failure = errno;
+    return fclose(stream) && !failure ? errno : failure;
+}
+
+static int replace_file(const char *path, const struct stat *old, const kiln_bytes *pieces,
+                        size_t count, bool durable) {
+    static atomic_uint serial;
+    char temporary[PATH_MAX + 32];
+    const char *slash = strrchr(path, '/');
+    int folder_length = slash ? (int)(slash + 1 - path) : 0, file;
+    if (folder_length >= PATH_MAX) return ENAMETOOLONG;
+    do {
+        snprintf(temporary, sizeof temporary, "%.*s.kiln-%d-%u.tmp", folder_length, path,
+                 (int)getpid(), serial++);
+        file = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    } while (file < 0 && errno == EEXIST);
+    if (file < 0) return errno;
+    if (old) fchmod(file, old->st_mode & 0777);
+    int failure = write_pieces(file, pieces, count, durable);
+    if (!failure && rename(temporary, path)) failure = errno;
+    if (failure) unlink(temporary);
+    return failure;
+}
+
+void kiln_file_write(const char *path, const kiln_bytes *pieces, size_t count, bool durable) {
+    struct stat old;
+    char behind_links[PATH_MAX];
+    int failure;
+    if (stat(path, &old))
+        failure = replace_file(path, NULL, pieces, count, durable);
+    else if (!S_ISREG(old.st_mode)) /* such as /dev/null, which must not be replaced */
+        failure = write_pieces(open(path, O_WRONLY | O_CLOEXEC), pieces, count, false);
+    else if (!realpath(path, behind_links))
+        failure = errno;
+    else
+        failure = replace_file(behind_links, &old, pieces, count, durable);
+    if (failure) kiln_raise(KILN_ERROR_FILE, "cannot write %s: %s", path, strerror(failure));
+}
+
+const char *kiln_environment(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+const char *kiln_cache_folder(kiln_arena *arena, const char *name) {
+    const char *root;
+    char *path;
+    if ((root = kiln_environment("KILN_CACHE_DIR")))
+        path = kiln_format(arena, "%s/%s", root, name);
+    else if ((root = kiln_environment("XDG_CACHE_HOME")))
+        path = kiln_format(arena, "%s/tensorkiln/%s", root, name);
+    else if ((root = kiln_environment("HOME")))
+        path = kiln_format(arena, "%s/.cache/tensorkiln/%s", root, name);
+    else
+        return NULL;
+    if (!access(path, W_OK | X_OK)) return path;
+    /* Private, since the cache holds code that we run. */
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, 0700);
+        *slash = '/';
+    }
+    mkdir(path, 0700);
+    return access(path, W_OK | X_OK) ? NULL : path;
+}
+
+static kiln_status try_write(const char *path, const kiln_bytes *pieces, size_t count) {
+    KILN_GUARD(NULL);
+    kiln_file_write(path, pieces, count, false);
+    return kiln_guard_leave();
+}
+
+bool kiln_cache_write(const char *path, const kiln_bytes *pieces, size_t count) {
+    return try_write(path, pieces, count) == KILN_OK;
+}
+
+static kiln_status try_map(kiln_arena *arena, const char *path, kiln_bytes *file) {
+    KILN_GUARD(NULL);
+    *file = kiln_file_map(arena, path);
+    return kiln_guard_leave();
+}
+
+kiln_bytes kiln_cache_read(kiln_arena *arena, const char *path) {
+    kiln_bytes file = {0};
+    try_map(arena, path, &file);
+    return file;
+}

@@ -1,0 +1,81 @@
+#include "base/numbers.h"
+#include "base/os.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+double kiln_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* Up to two numbers from a file's first line; 0 for those that are not there. */
+static void read_numbers(const char *path, int64_t *first, int64_t *second) {
+    char line[64], *rest = line;
+    FILE *file = fopen(path, "re");
+    if (!file) return;
+    if (fgets(line, sizeof line, file)) {
+        *first = strtoll(line, &rest, 10);
+        if (second) *second = strtoll(rest, NULL, 10);
+    }
+    fclose(file);
+}
+
+int kiln_core_count(void) {
+    cpu_set_t allowed;
+    int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) ? sysconf(_SC_NPROCESSORS_ONLN)
+                                                                   : CPU_COUNT(&allowed);
+    int64_t quota = 0, period = 0;
+    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", &quota, NULL);
+    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", &period, NULL);
+    read_numbers("/sys/fs/cgroup/cpu.max", &quota, &period);
+    if (quota > 0 && period > 0) cores = kiln_min(cores, kiln_ceil_div(quota, period));
+    return (int)kiln_max(cores, 1);
+}
+
+typedef struct {
+    void (*task)(void *user, size_t index);
+    void *user;
+    size_t count;
+    atomic_size_t next;
+    atomic_bool failed;
+    kiln_error first_failure;
+} job;
+
+static kiln_status run_task(const job *work, size_t index, kiln_error *error) {
+    KILN_GUARD(error);
+    work->task(work->user, index);
+    return kiln_guard_leave();
+}
+
+static void *take_tasks(void *argument) {
+    job *work = argument;
+    kiln_error error;
+    for (size_t index; !work->failed && (index = work->next++) < work->count;)
+        if (run_task(work, index, &error) && !atomic_exchange(&work->failed, true))
+            work->first_failure = error;
+    return NULL;
+}
+
+void kiln_parallel(int threads, size_t count, void (*task)(void *user, size_t index), void *user) {
+    enum { MOST_HELPERS = 127, STACK_BYTES = 16 << 20 /* NVRTC recurses deeply */ };
+    job work = {.task = task, .user = user, .count = count};
+    if (threads <= 0 && count > 1) threads = kiln_core_count();
+    int64_t wanted = kiln_min(kiln_min(threads, (int64_t)count) - 1, MOST_HELPERS), started = 0;
+    pthread_t helpers[MOST_HELPERS];
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    while (started < wanted && !pthread_create(&helpers[started], &attributes, take_tasks, &work))
+        started++;
+    pthread_attr_destroy(&attributes);
+    take_tasks(&work);
+    while (started) pthread_join(helpers[--started], NULL);
+    if (work.failed) kiln_raise(work.first_failure.code, "%s", work.first_failure.message);
+}
