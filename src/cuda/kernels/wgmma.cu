@@ -1,0 +1,194 @@
+// Matmul and convolution on sm_90: result[ROWS, FILTERS] = a[ROWS, K] * weights[FILTERS, K]'.
+// One warp streams weights and another activations into a ring of stages, by TMA. TEAMS teams take
+// tiles in turn, so that one's epilogue hides behind the other's products.
+#include "wgmma_epilogue.cuh"
+
+// K-major rows of STEP_BYTES under the swizzle of that width; groups of 8 lie `pitch` bytes apart.
+PTX u64 describe(u32 address, u32 pitch) {
+    constexpr u64 swizzle = STEP_BYTES == 128 ? 1 : STEP_BYTES == 64 ? 2 : 3;
+    return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(pitch >> 4) << 32 | swizzle << 62;
+}
+
+struct Ring {
+    u32 stage = 0, phase = 0;
+    PTX void advance() {
+        if (++stage == STAGES) stage = 0, phase ^= 1;
+    }
+    PTX void skip(u32 count) {
+        stage += count;
+        phase ^= stage / STAGES & 1;
+        stage %= STAGES;
+    }
+};
+
+PTX void load_weight_step(const Params &p, const Block &block, u32 to, u32 barrier, int step,
+                          int column) {
+#pragma unroll
+    for (int tap = 0; tap < STEP_TAPS; tap++) {
+        const int row = (step * STEP_TAPS + tap) * FILTERS + column;
+        if (PAIRED)
+            tma_load_multicast(to + tap * WEIGHT_TILE_BYTES + block.rank * (WEIGHT_TILE_BYTES / 2),
+                               WEIGHT_MAP, barrier, 0, row + block.rank * (TILE_N / 2), 3);
+        else
+            tma_load(to + tap * WEIGHT_TILE_BYTES, WEIGHT_MAP, barrier, 0, row);
+    }
+}
+
+// Weights are constant, so this warp never waits for the previous kernel.
+PTX void stream_weights(const Params &p, const Block &block) {
+    if (RESIDENT) {
+        const int column = find_tile(p, block, block.first_tile).column;
+        barrier_arrive_expecting(block.resident(), block.steps * WEIGHT_STEP_BYTES);
+        for (int i = 0; i < block.steps; i++)
+            load_weight_step(p, block, block.weights(i), block.resident(), block.first_step + i,
+                             column);
+        return;
+    }
+    Ring ring;
+    for (int index = block.first_tile; index < block.tiles; index += block.tile_stride) {
+        const int column = find_tile(p, block, index).column;
+        for (int i = 0; i < block.steps; i++, ring.advance()) {
+            barrier_wait(block.empty(ring.stage), ring.phase ^ 1);
+            barrier_arrive_expecting(block.full(ring.stage), WEIGHT_STEP_BYTES);
+            load_weight_step(p, block, block.weights(ring.stage), block.full(ring.stage),
+                             block.first_step + i, column);
+        }
+    }
+}
+
+PTX void stream_activations(const Params &p, const Block &block) {
+    prefetch_map(INPUT_MAP);
+    Ring ring;
+    for (int index = block.first_tile; index < block.tiles; index += block.tile_stride) {
+        const Tile tile = find_tile(p, block, index);
+        const int first_channel = tile.column / GROUP_FILTERS * GROUP_CHANNELS;
+        const int x = tile.x * STRIDE_X - PAD_X, y = tile.y * STRIDE_Y - PAD_Y;
+        if (index == block.first_tile) grid_wait();
+        for (int i = 0; i < block.steps; i++, ring.advance()) {
+            const u32 to = block.activations(ring.stage), full = block.full(ring.stage);
+            const u32 step = block.first_step + i, tap = step % (TAPS / STEP_TAPS);
+            const int channel = first_channel + step / (TAPS / STEP_TAPS) * STEP_CHANNELS;
+            barrier_wait(block.empty(ring.stage), ring.phase ^ 1);
+            barrier_arrive_expecting(full, INPUT_BOX_BYTES);
+            if (FEED == FEED_ROWS) tma_load(to, INPUT_MAP, full, channel, tile.row);
+            if (FEED == FEED_PATCH) tma_load(to, INPUT_MAP, full, channel, x, y, tile.image);
+            if (FEED == FEED_IM2COL)
+                tma_load_im2col(to, INPUT_MAP, full, channel, x, y, tile.image,
+                                tap % WINDOW_X * DILATION_X, tap / WINDOW_X * DILATION_Y);
+        }
+    }
+}
+
+// In a patch, 64 rows are 8 x 8 pixels, and a tap only moves the descriptor's start.
+PTX void multiply_step(Sums &sums, u32 activations, u32 weights, int group, bool accumulate) {
+    constexpr u32 pitch = (FEED == FEED_PATCH ? PATCH_X : 8) * STEP_BYTES;
+    const u64 a = describe(activations + group * ROW_BLOCKS * 8 * pitch, pitch);
+    const u64 b = describe(weights, 8 * STEP_BYTES);
+    wgmma_fence();
+#pragma unroll
+    for (int tap = 0; tap < STEP_TAPS; tap++) {
+        const u32 shift =
+            tap / WINDOW_X * DILATION_Y * pitch + tap % WINDOW_X * DILATION_X * STEP_BYTES;
+#pragma unroll
+        for (int k = 0; k < STEP_BYTES; k += 32)
+#pragma unroll
+            for (int m = 0; m < ROW_BLOCKS; m++)
+                wgmma(sums[m], a + (m * 8 * pitch + shift + k) / 16,
+                      b + (tap * WEIGHT_TILE_BYTES + k) / 16, accumulate || tap || k);
+    }
+    wgmma_commit();
+}
+
+PTX void release_stage(const Block &block, u32 stage) {
+    const u32 lane = threadIdx.x % 32;
+    if (PAIRED && lane < 2) barrier_arrive_at_peer(peer_address(block.empty(stage), lane));
+    if (!PAIRED && lane == 0) barrier_arrive(block.empty(stage));
+}
+
+PTX void consume(const Params &p, const Block &block, int warp) {
+    const int team = warp / TEAM_WARPS;
+    Epilogue epilogue(p, block, warp);
+    Ring ring;
+    ring.skip(team * block.steps);
+    u32 turn = 0;
+    for (int index = block.first_tile + team * block.tile_stride; index < block.tiles;
+         index += TEAMS * block.tile_stride, turn ^= 1) {
+        const Tile tile = find_tile(p, block, index);
+        epilogue.load_columns(p, tile);
+        if (index < TEAMS * block.tile_stride) {
+            if (RESIDENT) barrier_wait(block.resident(), 0);
+            grid_wait();
+        }
+        if (TEAMS > 1 || index == block.first_tile) epilogue.load_residual(p, block, tile);
+        if (TEAMS > 1) barrier_wait(block.turn(team), turn ^ (team == 0));
+
+        Sums sums;
+        u32 previous = 0;
+#pragma unroll 1
+        for (int i = 0; i < block.steps; i++, ring.advance()) {
+            barrier_wait(block.full(ring.stage), ring.phase);
+            multiply_step(sums, block.activations(ring.stage),
+                          block.weights(RESIDENT ? i : ring.stage), warp % TEAM_WARPS / 4, i > 0);
+            // A lone team frees its staging while the tensor cores are already busy.
+            if (TEAMS == 1 && i == 0 && index != block.first_tile)
+                epilogue.load_residual(p, block, tile);
+            wgmma_wait<1>();
+            if (i > 0) release_stage(block, previous);
+            previous = ring.stage;
+        }
+        if (TEAMS > 1 && threadIdx.x % 32 == 0) barrier_arrive(block.turn((team + 1) % TEAMS));
+        wgmma_wait<0>();
+#pragma unroll
+        for (int i = 0; i < ROW_BLOCKS * TILE_N / 2; i++)
+            pin(sums[i / (TILE_N / 2)][i % (TILE_N / 2)]);
+        release_stage(block, previous);
+        ring.skip((TEAMS - 1) * block.steps);
+        epilogue.finish(p, block, tile, sums, turn);
+    }
+    epilogue.drain();
+}
+
+PTX void init_barriers(const Block &block) {
+    const int lane = threadIdx.x % 32;
+    if (lane < STAGES) {
+        barrier_init(block.full(lane), RESIDENT ? 1 : 2);
+        barrier_init(block.empty(lane), TEAM_WARPS * (PAIRED ? 2 : 1));
+    }
+    if (lane < CONSUMER_WARPS) {
+        barrier_init(block.residual(lane), 1);
+        barrier_init(block.partial(lane), 1);
+    }
+    if (lane < TEAMS) barrier_init(block.turn(lane), TEAM_WARPS);
+    if (lane == 0) barrier_init(block.resident(), 1);
+    barrier_init_fence();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    kernel(const __grid_constant__ Params p) {
+    const Block block(p);
+    // The shuffle tells the compiler that the warp's role is uniform.
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    if (RELEASE_EARLY) grid_release();
+    if (warp == CONSUMER_WARPS) {
+        if (elect_one()) prefetch_map(WEIGHT_MAP);
+        init_barriers(block);
+    }
+    __syncthreads();
+    if (CLUSTER > 1) cluster_arrive(), cluster_wait();
+
+    if (warp < CONSUMER_WARPS) {
+        if constexpr (CONSUMER_REGISTERS > 0) grow_registers<CONSUMER_REGISTERS>();
+        consume(p, block, warp);
+    } else {
+        if constexpr (CONSUMER_REGISTERS > 0) shrink_registers<40>();
+        if (warp == CONSUMER_WARPS && elect_one()) stream_activations(p, block);
+        if (warp == CONSUMER_WARPS + 1 && elect_one()) stream_weights(p, block);
+        if (warp == CONSUMER_WARPS + 2 && elect_one()) {
+            grid_wait();
+            if (!RELEASE_EARLY) grid_release();
+            prefetch_share(UPCOMING_WEIGHTS);
+        }
+    }
+    // A peer may still signal this block's barriers.
+    if (PAIRED) cluster_arrive(), cluster_wait();
+}

@@ -1,0 +1,72 @@
+// A wgmma block's shared memory, and which tiles and steps of K are its own.
+#pragma once
+#include "product.cuh"
+
+// How activations arrive: as rows of a matrix, as rows gathered tap by tap, or as one patch of the
+// image that serves every tap.
+enum { FEED_ROWS, FEED_IM2COL, FEED_PATCH };
+
+constexpr int TEAM_WARPS = 4 * TEAM_GROUPS, CONSUMER_WARPS = TEAMS * TEAM_WARPS;
+constexpr int TILE_M = 64 * ROW_BLOCKS * TEAM_GROUPS;
+constexpr int TILES_N = (FILTERS + TILE_N - 1) / TILE_N;
+constexpr int STEP_CHANNELS = STEP_BYTES / sizeof(OPERAND);
+constexpr int STEP_TAPS = FEED == FEED_PATCH ? TAPS : 1;
+constexpr int WEIGHT_TILE_BYTES = TILE_N * STEP_BYTES;
+constexpr int WEIGHT_STEP_BYTES = STEP_TAPS * WEIGHT_TILE_BYTES;
+// A cluster either shares weights between two tiles (PAIRED), or splits one tile's K (SPLIT).
+constexpr int CLUSTER = PAIRED ? 2 : SPLIT;
+
+using Sums = SUM[ROW_BLOCKS][TILE_N / 2];
+
+PTX int tiles_m(const Params &p) {
+    if (FEED != FEED_PATCH) return ceil_div(ROWS, TILE_M);
+    return IMAGES * ceil_div(OUT_Y, TILE_M / 8) * ceil_div(OUT_X, 8);
+}
+
+struct Block {
+    u32 memory, rank;
+    int first_tile, tile_stride, tiles, first_step, steps;
+
+    PTX Block(const Params &p) {
+        memory = shared_address(dynamic_shared());
+        rank = CLUSTER > 1 ? cluster_rank() : 0;
+        first_tile = blockIdx.x / CLUSTER;
+        tile_stride = gridDim.x / CLUSTER;
+        tiles = ceil_div(tiles_m(p), PAIRED ? 2 : 1) * TILES_N;
+        first_step = SPLIT > 1 ? rank * STEPS / SPLIT : 0;
+        steps = STEPS % SPLIT ? (rank + 1) * STEPS / SPLIT - first_step : STEPS / SPLIT;
+    }
+
+    PTX u32 activations(u32 stage) const { return memory + stage * INPUT_STAGE_BYTES; }
+    PTX u32 weights(u32 slot) const { return memory + WEIGHTS_AT + slot * WEIGHT_STEP_BYTES; }
+
+    PTX u32 full(u32 stage) const { return memory + BARRIERS_AT + 8 * stage; }
+    PTX u32 empty(u32 stage) const { return full(STAGES + stage); }
+    PTX u32 residual(u32 warp) const { return empty(STAGES + warp); }
+    PTX u32 partial(u32 warp) const { return residual(CONSUMER_WARPS + warp); }
+    PTX u32 turn(u32 team) const { return partial(CONSUMER_WARPS + team); }
+    PTX u32 resident() const { return turn(TEAMS); }
+};
+
+// A tile's first row, as a number and as an output pixel, and its first column.
+struct Tile {
+    int row, image, y, x, column;
+};
+
+PTX Tile find_tile(const Params &p, const Block &block, u32 index) {
+    // Neighbouring kernels run in opposite directions, so each starts on what L2 still holds.
+    if (BACKWARDS) index = block.tiles - 1 - index;
+    const u32 m = PAIRED ? index / TILES_N * 2 + block.rank : index / TILES_N;
+    Tile tile;
+    tile.row = m * TILE_M;
+    tile.column = index % TILES_N * TILE_N;
+    if (FEED == FEED_PATCH) {
+        const u32 across = ceil_div(OUT_X, 8), down = ceil_div(OUT_Y, TILE_M / 8);
+        tile.x = m % across * 8, tile.y = m / across % down * (TILE_M / 8);
+        tile.image = m / across / down;
+    } else {
+        const u32 row = tile.row, width = OUT_X, height = OUT_Y;
+        tile.x = row % width, tile.y = row / width % height, tile.image = row / width / height;
+    }
+    return tile;
+}

@@ -1,0 +1,193 @@
+// From a warp's sums to memory. Each warp works alone, on slabs of 16 rows by SLAB_COLUMNS.
+//
+// With STAGED, a slab passes through shared memory: TMA brings its residual and takes its result.
+// The weights' rows are ordered so that a thread's neighbouring sums fill one word of the result.
+// Otherwise the stub's store_row() writes pairs of columns, whatever the epilogue and layout.
+#pragma once
+#include "wgmma_block.cuh"
+
+constexpr int SLABS_ACROSS = TILE_N / SLAB_COLUMNS, SLABS = ROW_BLOCKS * SLABS_ACROSS;
+constexpr int SLAB_SUMS = SLAB_COLUMNS / 2;
+
+PTX u32 to_bits(float x) { return __float_as_uint(x); }
+PTX u32 to_bits(i32 x) { return x; }
+PTX void add_bits(float &sum, u32 bits) { sum += __uint_as_float(bits); }
+PTX void add_bits(i32 &sum, u32 bits) { sum += (i32)bits; }
+
+struct Epilogue {
+    int warp, lane;
+    u32 staging;
+
+    // With split K, slabs are dealt round the cluster, and their owners add up the parts.
+    PTX u32 deal(int slab) const { return slab * CONSUMER_WARPS + warp; }
+    PTX bool owns(const Block &block, int slab) const {
+        return SPLIT == 1 || deal(slab) % SPLIT == block.rank;
+    }
+    PTX u32 owned(const Block &block) const {
+        u32 count = 0;
+        UNROLL for (int slab = 0; slab < SLABS; slab++) count += owns(block, slab);
+        return count;
+    }
+    PTX u32 part(const Block &block, int slab, u32 rank) const {
+        const u32 slot = deal(slab) / SPLIT * SPLIT + rank;
+        return block.memory + PARTS_AT + slot * SLAB_SUMS * 128 + lane * 16;
+    }
+    PTX int first_row(int slab) const {
+        return (warp % TEAM_WARPS / 4 * ROW_BLOCKS + slab / SLABS_ACROSS) * 64 + warp % 4 * 16;
+    }
+    static PTX SUM *sums_of(Sums &sums, int slab) {
+        return &sums[slab / SLABS_ACROSS][slab % SLABS_ACROSS * SLAB_SUMS];
+    }
+
+    PTX Epilogue(const Params &p, const Block &block, int warp) : warp(warp) {
+        lane = threadIdx.x % 32;
+        staging = block.memory + STAGING_AT + warp * STAGING_SLOTS * 16 * SLAB_BYTES;
+        if (SPLIT > 1 && lane == 0)
+            barrier_arrive_expecting(block.partial(warp), owned(block) * SPLIT * SLAB_SUMS * 128);
+#if STAGED
+        if (warp == 0 && elect_one()) {
+            prefetch_map(RESULT_MAP);
+            if (HAS_RESIDUAL) prefetch_map(RESIDUAL_MAP);
+        }
+#endif
+    }
+
+    PTX void exchange_parts(const Block &block, Sums &sums) const {
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            const u32 owner = deal(slab) % SPLIT;
+            const u32 to = peer_address(part(block, slab, block.rank), owner);
+            const u32 barrier = peer_address(block.partial(warp), owner);
+            const SUM *s = sums_of(sums, slab);
+            UNROLL for (int i = 0; i < SLAB_SUMS; i += 4) send_to_peer(
+                to + i * 128, barrier,
+                make_uint4(to_bits(s[i]), to_bits(s[i + 1]), to_bits(s[i + 2]), to_bits(s[i + 3])));
+        }
+        barrier_wait(block.partial(warp), 0);
+    }
+
+    // In the order of the ranks, so that every run gives the same bits.
+    PTX void add_parts(const Block &block, int slab, SUM *s) const {
+        UNROLL for (int i = 0; i < SLAB_SUMS; i += 4) {
+            s[i] = s[i + 1] = s[i + 2] = s[i + 3] = 0;
+            UNROLL for (int rank = 0; rank < SPLIT; rank++) {
+                const uint4 v = load_shared16(part(block, slab, rank) + i * 128);
+                add_bits(s[i], v.x), add_bits(s[i + 1], v.y);
+                add_bits(s[i + 2], v.z), add_bits(s[i + 3], v.w);
+            }
+        }
+    }
+
+    PTX void finish(const Params &p, const Block &block, const Tile &tile, Sums &sums, u32 turn) {
+        if (SPLIT > 1) exchange_parts(block, sums);
+        if (HAS_RESIDUAL) barrier_wait(block.residual(warp), turn);
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            if (!owns(block, slab)) continue;
+            if (SPLIT > 1) add_parts(block, slab, sums_of(sums, slab));
+            store_slab(p, tile, slab, sums_of(sums, slab));
+        }
+    }
+
+#if STAGED
+    static constexpr int PER_WORD = Word<RESULT>::COUNT;
+    static constexpr int HELD = (TILE_N + 63) / 64 * 2;
+
+    // Biases and scales load before the products, spread over the warp, and return by shuffle.
+    // A thread's sums in one row are numbered by `place`.
+    float columns[COLUMN_VECTORS + 1][HELD];
+
+    PTX void load_columns(const Params &p, const Tile &tile) {
+        UNROLL for (int i = 0; i < HELD; i++) {
+            const int place = i / 2 * 16 + lane / 4 * 2 + i % 2;
+            const int column = (place / PER_WORD * 4 + lane % 4) * PER_WORD + place % PER_WORD;
+            UNROLL for (int v = 0; v < COLUMN_VECTORS; v++) columns[v][i] =
+                __ldg(COLUMNS + v * FILTERS + min(tile.column + column, FILTERS - 1));
+        }
+    }
+
+    PTX u32 slot(int slab) const { return staging + slab % STAGING_SLOTS * 16 * SLAB_BYTES; }
+
+    PTX void load_residual(const Params &p, const Block &block, const Tile &tile) const {
+        if (!HAS_RESIDUAL || !elect_one()) return;
+        tma_store_wait<0>();
+        const u32 barrier = block.residual(warp);
+        barrier_arrive_expecting(barrier, owned(block) * 16 * SLAB_BYTES);
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            if (!owns(block, slab)) continue;
+            const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
+            if (FEED == FEED_PATCH)
+                tma_load(slot(slab), RESIDUAL_MAP, barrier, column, tile.x,
+                         tile.y + first_row(slab) / 8, tile.image);
+            else
+                tma_load(slot(slab), RESIDUAL_MAP, barrier, column, tile.row + first_row(slab));
+        }
+    }
+
+    // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab.
+    PTX void stage_unit(u32 at, int slab, int first_place, const SUM *s) const {
+        u32 words[4] = {};
+        if (HAS_RESIDUAL) load_matrices(words, at);
+        UNROLL for (int chunk = 0; chunk < 2; chunk++) {
+            RESULT_VALUE values[2][PER_WORD];
+            UNROLL for (int i = 0; i < PER_WORD; i++) {
+                const int in_slab = first_place + chunk * PER_WORD + i;
+                const int place = slab % SLABS_ACROSS * (SLAB_COLUMNS / 4) + in_slab;
+                float column[COLUMN_VECTORS + 1];
+                UNROLL for (int v = 0; v < COLUMN_VECTORS; v++) column[v] = __shfl_sync(
+                    ~0u, columns[v][place / 16 * 2 + place % 2], place / 2 % 8 * 4 + lane % 4);
+                UNROLL for (int half = 0; half < 2; half++) values[half][i] =
+                    apply_epilogue(s[in_slab / 2 * 4 + half * 2 + in_slab % 2], column,
+                                   Word<RESIDUAL>::at(words[chunk * 2 + half], i));
+            }
+            UNROLL for (int half = 0; half < 2; half++) words[chunk * 2 + half] =
+                Word<RESULT>::pack(values[half]);
+        }
+        store_matrices(at, words);
+    }
+
+    PTX void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
+        if (!HAS_RESIDUAL && SPLIT == 1) {
+            if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
+            __syncwarp();
+        }
+        UNROLL for (int unit = 0; unit < SLAB_BYTES / 32; unit++) {
+            const u32 at = slot(slab) + lane % 16 * SLAB_BYTES + unit * 32 + lane / 16 * 16;
+            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s);
+        }
+        fence_async_proxy();
+        __syncwarp();
+        if (!elect_one()) return;
+        const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
+        if (FEED == FEED_PATCH)
+            tma_store(RESULT_MAP, slot(slab), column, tile.x, tile.y + first_row(slab) / 8,
+                      tile.image);
+        else
+            tma_store(RESULT_MAP, slot(slab), column, tile.row + first_row(slab));
+        tma_store_commit();
+    }
+
+    PTX void drain() const {
+        if (elect_one()) tma_store_wait<0>();
+    }
+#else
+    PTX void load_columns(const Params &, const Tile &) {}
+    PTX void load_residual(const Params &, const Block &, const Tile &) const {}
+    PTX void drain() const {}
+
+    PTX void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
+        UNROLL for (int half = 0; half < 2; half++) {
+            const int offset = first_row(slab) + half * 8 + lane / 4;
+            int row = tile.row + offset;
+            if (FEED == FEED_PATCH) {
+                const int x = tile.x + offset % 8, y = tile.y + offset / 8;
+                row = x < OUT_X && y < OUT_Y ? (tile.image * OUT_Y + y) * OUT_X + x : ROWS;
+            }
+            UNROLL for (int j = 0; j < SLAB_COLUMNS / 8; j++) {
+                const int column =
+                    tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS + j * 8 + lane % 4 * 2;
+                SUM pair[2] = {s[4 * j + 2 * half], s[4 * j + 2 * half + 1]};
+                if (row < ROWS && column < FILTERS) store_row(p, 0, row, column, pair);
+            }
+        }
+    }
+#endif
+};
