@@ -14,6 +14,18 @@ typedef struct kiln_context kiln_context;
 KILN_API kiln_status kiln_build(const kiln_network *network, const kiln_config *config,
                                 kiln_engine **engine, kiln_error *error);
 
+/* Builds a plan's network anew for the config's device and targets. Its other targets are kept. */
+KILN_API kiln_status kiln_rebuild(const char *plan_path, const kiln_config *config,
+                                  kiln_engine **engine, kiln_error *error);
+
+/* Builds a network that differs from `earlier`'s only in its weights, with that engine's tactics
+ * and code: it times nothing and needs no NVRTC. Give the options that `earlier` was built with. */
+KILN_API kiln_status kiln_refit(const kiln_engine *earlier, const kiln_network *network,
+                                const kiln_config *config, kiln_engine **engine, kiln_error *error);
+
+/* Whether the file begins as a plan does. */
+KILN_API int32_t kiln_is_plan(const char *path);
+
 /* Writes a plan. The file is replaced whole or not at all. */
 KILN_API kiln_status kiln_engine_save(const kiln_engine *engine, const char *path,
                                       kiln_error *error);
@@ -33,6 +45,9 @@ KILN_API void kiln_engine_release(kiln_engine *engine);
 /* "cpu" or "cuda:N". */
 KILN_API const char *kiln_engine_device(const kiln_engine *engine);
 
+/* The processor's product name. */
+KILN_API const char *kiln_engine_device_name(const kiln_engine *engine);
+
 /* The engine as JSON: device, signature, kernels, arena and metadata. The engine owns the text. */
 KILN_API kiln_status kiln_engine_describe(const kiln_engine *engine, const char **json,
                                           kiln_error *error);
@@ -42,6 +57,34 @@ KILN_API const char *kiln_engine_input(const kiln_engine *engine, size_t index,
                                        kiln_tensor *signature);
 KILN_API const char *kiln_engine_output(const kiln_engine *engine, size_t index,
                                         kiln_tensor *signature);
+
+/* Fills the smallest, usual and largest sizes of input `index` in a profile, `rank` of each. An
+ * open size with no range is -1. Returns 0 past the last profile; there is always a first. */
+KILN_API int32_t kiln_engine_input_range(const kiln_engine *engine, size_t index, size_t profile,
+                                         int64_t *min, int64_t *opt, int64_t *max);
+
+/* What a group of fused layers became. Later releases may add members at the end. */
+typedef struct {
+    const char *name;       /* the model's layers that it stands for, joined by " + " */
+    const char *operations; /* the primitives that it computes */
+    const char *tactic;
+    kiln_dtype precision;
+} kiln_kernel_info;
+
+/* Kernel `index` in running order, or NULL past the last. */
+KILN_API const kiln_kernel_info *kiln_engine_kernel(const kiln_engine *engine, size_t index);
+
+/* Memory on an engine's device, aligned to 256 bytes, for callers that do not use CUDA themselves.
+ * Releasing it waits for the work that is queued on the device. */
+typedef struct kiln_allocation kiln_allocation;
+KILN_API kiln_status kiln_allocation_create(kiln_engine *engine, size_t size,
+                                            kiln_allocation **allocation, void **data,
+                                            kiln_error *error);
+KILN_API void kiln_allocation_release(kiln_allocation *allocation);
+
+/* Copies within or between host and device memory after the work on `stream`, and waits. */
+KILN_API kiln_status kiln_engine_copy(const kiln_engine *engine, void *to, const void *from,
+                                      size_t size, void *stream, kiln_error *error);
 
 KILN_API kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context,
                                          kiln_error *error);
@@ -72,7 +115,7 @@ KILN_API kiln_status kiln_context_set_arena(kiln_context *context, void *data, s
                                             kiln_error *error);
 
 /* Starts a run on `stream`, a CUstream or cudaStream_t that a CPU engine ignores. It returns before
- * the run ends, unless an output is in host memory. */
+ * the run ends, unless an output is in host memory. Wait for it before moving to another stream. */
 KILN_API kiln_status kiln_context_enqueue(kiln_context *context, void *stream, kiln_error *error);
 
 /* Runs on the context's own stream, and waits for the result. */

@@ -33,6 +33,16 @@ typedef struct {
     /* Microseconds for one pass over the launches, from `repeats` passes run back to back. */
     double (*time)(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint32_t count,
                    int repeats);
+
+    /* The rest are NULL on a device whose calls finish before they return. */
+
+    /* As `enter`, for a run, which allocates nothing. If `push` returns true, call `pop`. */
+    bool (*push)(kiln_device *device);
+    void (*pop)(kiln_device *device);
+    void *(*create_event)(kiln_device *device, kiln_arena *arena);
+    void (*record)(kiln_device *device, void *event, void *stream);
+    /* Waits for `end`. Milliseconds since `start`, or 0 if that is NULL. */
+    double (*elapsed)(kiln_device *device, void *start, void *end);
 } kiln_device_ops;
 
 struct kiln_device {
@@ -47,12 +57,14 @@ struct kiln_device {
     int feature_sm; /* the newest architecture whose instructions kernels may use */
     int multiprocessors, shared_bytes_per_block;
     int64_t l2_bytes;
-    void *state; /* the back end's own */
+    int driver_version; /* as 13000; 0 for a card that is not present */
+    void *state;        /* the back end's own */
 };
 
 /* `threads` 0 means every core. */
 kiln_device *kiln_cpu_open(kiln_arena *arena, int threads);
-/* Raises an error that says why the GPU cannot be used, and the remedy. */
+/* Raises an error that says why the GPU cannot be used, and the remedy. A negative ordinal means
+ * the card of the caller's current context, else the first. */
 kiln_device *kiln_cuda_open(kiln_arena *arena, int ordinal);
 /* A card that need not be present, to build for. */
 kiln_device *kiln_cuda_absent(kiln_arena *arena, int sm);

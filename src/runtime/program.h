@@ -69,6 +69,7 @@ typedef struct {
     const char *source; /* NULL in a loaded plan */
     kiln_bytes code;
     const char *failure; /* why it did not compile, or is not fit to run */
+    bool spills;         /* it runs, but slowly for want of registers */
 } kiln_module;
 
 typedef struct {
@@ -104,9 +105,9 @@ typedef struct {
 typedef struct {
     enum {
         KILN_STEP_SEGMENT, /* launches first..first+count-1 */
-        KILN_STEP_READ,    /* `count` symbols from `first` on := the `dtype` elements at `address` */
-        KILN_STEP_SET,     /* symbol `first` := `size` */
-        KILN_STEP_JUMP,    /* to step `first` if `size` is zero */
+        KILN_STEP_READ, /* `count` symbols from `first` on := the `dtype` elements at `address` */
+        KILN_STEP_SET,  /* symbol `first` := `size` */
+        KILN_STEP_JUMP, /* to step `first` if `size` is zero */
         KILN_STEP_CHECK,
         KILN_STEP_RESERVE /* room for a late buffer or late output; `count` 1 keeps its contents */
     } kind;
