@@ -1,0 +1,75 @@
+#include "cpu/launch.h"
+
+void *kiln_cpu_begin(kiln_cpu_launch *launch, kiln_program_builder *out, size_t parameter_bytes) {
+    kiln_arena *arena = kiln_program_of(out)->arena;
+    kiln_cpu_kernel *kernel = KILN_NEW(arena, kiln_cpu_kernel, 1);
+    kernel->parameters = kiln_alloc(arena, 1, parameter_bytes);
+    kernel->parameter_bytes = parameter_bytes;
+    *launch = (kiln_cpu_launch){out, arena, kernel, {.closure = kernel}};
+    return kernel->parameters;
+}
+
+static void add_argument(kiln_cpu_launch *launch, const void *field, kiln_argument argument) {
+    size_t offset = (size_t)((const char *)field - (const char *)launch->kernel->parameters);
+    KILN_ASSERT(offset < launch->kernel->parameter_bytes);
+    KILN_PUSH(launch->arena, &launch->kernel->fields, offset);
+    KILN_PUSH(launch->arena, &launch->launch.arguments, argument);
+}
+
+void kiln_cpu_set_size(kiln_cpu_launch *launch, int64_t *field, kiln_dim size) {
+    if (kiln_dim_is_constant(size))
+        *field = kiln_dim_usual(size);
+    else
+        add_argument(launch, field, (kiln_argument){.kind = KILN_ARGUMENT_INT64, .size = size});
+}
+
+void kiln_cpu_set_address(kiln_cpu_launch *launch, void *field, kiln_address address) {
+    add_argument(launch, field, (kiln_argument){.kind = KILN_ARGUMENT_ADDRESS, .address = address});
+}
+
+void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const kiln_cpu_team *)) {
+    launch->kernel->run = run;
+    kiln_add_launch(launch->out, &launch->launch);
+}
+
+kiln_dim kiln_cpu_constant(kiln_program_builder *out, int64_t value) {
+    return kiln_dim_constant(kiln_program_of(out)->dims, value);
+}
+
+kiln_address kiln_cpu_view_address(const kiln_view *view, kiln_dtype dtype) {
+    return (kiln_address){view->buffer,
+                          kiln_dim_times(view->offset, (int64_t)kiln_dtype_size(dtype))};
+}
+
+kiln_view kiln_cpu_temporary(kiln_program_builder *out, const kiln_shape *shape, kiln_dtype dtype,
+                             const int *order) {
+    kiln_view view = {.offset = kiln_cpu_constant(out, 0)};
+    kiln_dim count = kiln_cpu_constant(out, 1);
+    for (int i = shape->rank - 1; i >= 0; i--) {
+        int axis = order ? order[i] : i;
+        view.stride[axis] = count;
+        count = kiln_dim_mul(count, shape->dim[axis]);
+    }
+    view.buffer = kiln_add_workspace(out, kiln_dim_times(count, (int64_t)kiln_dtype_size(dtype)));
+    return view;
+}
+
+typedef struct {
+    const kiln_cpu_team *team;
+    kiln_cpu_task *task;
+    const void *parameters;
+} spread_job;
+
+static void run_spread_task(const void *user, int64_t index, int thread) {
+    const spread_job *job = user;
+    job->task(job->parameters, index,
+              job->team->scratch + (size_t)thread * job->team->scratch_pitch);
+}
+
+void kiln_cpu_spread(const kiln_cpu_team *team, int64_t count, kiln_cpu_task *task,
+                     const void *parameters) {
+    if (count == 1)
+        task(parameters, 0, team->scratch);
+    else
+        kiln_pool_run(team->pool, count, run_spread_task, &(spread_job){team, task, parameters});
+}

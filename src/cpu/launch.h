@@ -1,0 +1,50 @@
+/* A launch on the CPU is a function over a struct of plain numbers and pointers. `make` says which
+ * fields hold symbolic sizes and addresses, and each queue keeps a copy with those filled in. */
+#pragma once
+
+#include "cpu/pool.h"
+#include "schedule/backend.h"
+
+/* What a running kernel works with. */
+typedef struct {
+    kiln_pool_threads *pool;
+    int threads;
+    const int64_t *symbols;
+    char *scratch; /* scratch_pitch bytes for each thread */
+    size_t scratch_pitch;
+} kiln_cpu_team;
+
+typedef struct {
+    /* Optional: works out the fields that follow from the sizes, whenever those change. */
+    void (*prepare)(void *parameters, int threads);
+    void (*run)(const void *parameters, const kiln_cpu_team *team);
+    size_t scratch_bytes; /* for each thread */
+    void *parameters;
+    size_t parameter_bytes;
+    KILN_LIST(size_t) fields; /* where in the parameters each argument of the launch goes */
+} kiln_cpu_kernel;
+
+/* A launch being made. */
+typedef struct {
+    kiln_program_builder *out;
+    kiln_arena *arena; /* the program's */
+    kiln_cpu_kernel *kernel;
+    kiln_launch launch;
+} kiln_cpu_launch;
+
+/* Returns the zeroed parameters. */
+void *kiln_cpu_begin(kiln_cpu_launch *launch, kiln_program_builder *out, size_t parameter_bytes);
+void kiln_cpu_set_size(kiln_cpu_launch *launch, int64_t *field, kiln_dim size);
+/* `field` is a pointer among the parameters. */
+void kiln_cpu_set_address(kiln_cpu_launch *launch, void *field, kiln_address address);
+void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const kiln_cpu_team *));
+
+kiln_dim kiln_cpu_constant(kiln_program_builder *out, int64_t value);
+kiln_address kiln_cpu_view_address(const kiln_view *view, kiln_dtype dtype);
+/* Workspace for a tensor, with its axes in `order` from the outermost; NULL for row-major. */
+kiln_view kiln_cpu_temporary(kiln_program_builder *out, const kiln_shape *shape, kiln_dtype dtype,
+                             const int *order);
+
+typedef void kiln_cpu_task(const void *parameters, int64_t index, void *scratch);
+void kiln_cpu_spread(const kiln_cpu_team *team, int64_t count, kiln_cpu_task *task,
+                     const void *parameters);
