@@ -30,6 +30,7 @@ struct kiln_config {
 
     kiln_dtype float_type;     /* KILN_FLOAT32, KILN_FLOAT16 or KILN_BFLOAT16 */
     kiln_dtype quantized_type; /* 0, KILN_INT8 or KILN_FLOAT8_E4M3 */
+    bool float_type_is_open;   /* plain "int8" or "fp8": FP16 suits a GPU, and FP32 the CPU */
     bool tf32;
     KILN_LIST(kiln_layer_precision) layer_precisions;
 
@@ -40,6 +41,10 @@ struct kiln_config {
     int feature_sm;         /* from "max-features"; 0 for no limit */
     KILN_LIST(int) targets; /* cards to build for, present or not */
     bool no_rebuild;        /* a load fails rather than build for the device */
+    bool portable_only;     /* a load ignores the plan's target sections, which are code */
+
+    const char *timing_cache; /* a file; NULL for the user's cache folder, "" for none */
+    bool verify_tactics;
 
     kiln_log_fn *log;
     void *log_user;
@@ -49,6 +54,9 @@ struct kiln_config {
 
 /* The defaults for NULL, else `config`. */
 const kiln_config *kiln_config_or_defaults(const kiln_config *config);
+
+/* As the option spells it, such as "fp16" or "tf32+int8". */
+const char *kiln_config_precision(kiln_arena *arena, const kiln_config *config);
 
 void kiln_log(const kiln_config *config, kiln_log_level level, const char *format, ...)
     KILN_PRINTF(3, 4);

@@ -1,0 +1,56 @@
+/* The config object, and its callbacks. */
+#include "builder/options.h"
+
+#include <stdio.h>
+
+static const kiln_config defaults = {.float_type = KILN_FLOAT32, .optimization_level = 3};
+
+const kiln_config *kiln_config_or_defaults(const kiln_config *config) {
+    return config ? config : &defaults;
+}
+
+kiln_status kiln_config_create(kiln_config **config, kiln_error *error) {
+    KILN_GUARD(error);
+    if (!config) kiln_raise(KILN_ERROR_ARGUMENT, "kiln_config_create needs a place for the config");
+    *config = NULL;
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    *config = kiln_copy(arena, &defaults, 1, sizeof defaults);
+    (*config)->arena = arena;
+    kiln_arena_adopt(NULL, arena);
+    return kiln_guard_leave();
+}
+
+void kiln_config_release(kiln_config *config) {
+    if (config) kiln_arena_destroy(config->arena);
+}
+
+void kiln_config_set_logger(kiln_config *config, kiln_log_fn *log, void *user) {
+    if (!config) return;
+    config->log = log;
+    config->log_user = user;
+}
+
+void kiln_config_set_progress(kiln_config *config, kiln_progress_fn *progress, void *user) {
+    if (!config) return;
+    config->progress = progress;
+    config->progress_user = user;
+}
+
+void kiln_log(const kiln_config *config, kiln_log_level level, const char *format, ...) {
+    if (!config->log && level != KILN_LOG_WARNING) return;
+    char message[sizeof(kiln_error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    if (config->log)
+        config->log(config->log_user, level, message);
+    else
+        fprintf(stderr, "kiln: warning: %s\n", message);
+}
+
+void kiln_report_progress(const kiln_config *config, const char *stage, int64_t done,
+                          int64_t total) {
+    if (config->progress && config->progress(config->progress_user, stage, done, total))
+        kiln_raise(KILN_ERROR_CANCELLED, "the build was cancelled");
+}

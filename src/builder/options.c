@@ -1,0 +1,300 @@
+/* The table of options, and how each is parsed. An option that is refused changes nothing. */
+#include "builder/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct {
+    kiln_config *config;
+    const char *key, *value;
+} setting;
+
+_Noreturn static void refuse(const setting *s, const char *remedy) {
+    kiln_raise(KILN_ERROR_ARGUMENT, "%s \"%s\" is not valid: %s", s->key, s->value, remedy);
+}
+
+/* Scanning. Each function skips blanks, and moves `*at` past what it accepts. */
+
+static void skip_blanks(const char **at) {
+    while (isspace((unsigned char)**at)) ++*at;
+}
+
+static bool accept(const char **at, const char *word) {
+    skip_blanks(at);
+    if (strncasecmp(*at, word, strlen(word)) != 0) return false;
+    *at += strlen(word);
+    return true;
+}
+
+static bool at_end(const char *at) {
+    skip_blanks(&at);
+    return !*at;
+}
+
+static bool is_word(const char *text, const char *word) {
+    return accept(&text, word) && at_end(text);
+}
+
+static bool accept_number(const char **at, int64_t *number) {
+    skip_blanks(at);
+    if (!isdigit((unsigned char)**at)) return false;
+    char *end;
+    errno = 0;
+    *number = strtoll(*at, &end, 10);
+    *at = end;
+    return errno == 0;
+}
+
+static int whole_number(const setting *s, const char *text, int most, const char *remedy) {
+    int64_t number;
+    if (!accept_number(&text, &number) || !at_end(text) || number > most) refuse(s, remedy);
+    return (int)number;
+}
+
+static bool truth(const setting *s) {
+    if (is_word(s->value, "true") || is_word(s->value, "1")) return true;
+    if (is_word(s->value, "false") || is_word(s->value, "0")) return false;
+    refuse(s, "give true or false");
+}
+
+/* Splits NAME=REST at the last '=', since a name may hold any character and the rest never does. */
+static const char *split_name(const setting *s, const char **rest, const char *remedy) {
+    const char *equals = strrchr(s->value, '=');
+    if (!equals || equals == s->value) refuse(s, remedy);
+    *rest = equals + 1;
+    return kiln_string(s->config->arena, s->value, (size_t)(equals - s->value));
+}
+
+/* Devices */
+
+static void set_device(const setting *s) {
+    const char *remedy = "give auto, cpu, cuda or cuda:N", *at = s->value;
+    int ordinal = 0;
+    if (is_word(at, "auto")) {
+        s->config->device = KILN_DEVICE_AUTO;
+    } else if (is_word(at, "cpu")) {
+        s->config->device = KILN_DEVICE_CPU;
+    } else {
+        if (!accept(&at, "cuda") || !(at_end(at) || *at == ':')) refuse(s, remedy);
+        if (accept(&at, ":")) ordinal = whole_number(s, at, 1023, remedy);
+        s->config->device = KILN_DEVICE_CUDA;
+    }
+    s->config->device_ordinal = ordinal;
+}
+
+static void set_threads(const setting *s) {
+    s->config->threads = whole_number(s, s->value, 1024, "give 1 to 1024, or 0 for every core");
+}
+
+/* sm_86, sm86, 86 or 8.6 */
+static int architecture(const setting *s, const char **at) {
+    const char *remedy = "name an architecture from sm_75 on, such as sm_86";
+    int64_t sm, minor = 0;
+    if (accept(at, "sm")) accept(at, "_");
+    if (!accept_number(at, &sm) || sm > 999) refuse(s, remedy);
+    if (accept(at, ".")) {
+        if (!accept_number(at, &minor) || minor > 9) refuse(s, remedy);
+        sm = 10 * sm + minor;
+    }
+    accept(at, "a");
+    if (sm < 75 || sm > 999) refuse(s, remedy);
+    return (int)sm;
+}
+
+static void set_max_features(const setting *s) {
+    const char *at = s->value;
+    int sm = architecture(s, &at);
+    if (!at_end(at)) refuse(s, "name one architecture, such as sm_80");
+    s->config->feature_sm = sm;
+}
+
+static void add_targets(const setting *s) {
+    __typeof__(s->config->targets) targets = s->config->targets;
+    const char *at = s->value;
+    do {
+        int sm = architecture(s, &at);
+        bool known = false;
+        KILN_EACH (target, &targets) known |= *target == sm;
+        if (!known) KILN_PUSH(s->config->arena, &targets, sm);
+    } while (accept(&at, ","));
+    if (!at_end(at)) refuse(s, "separate architectures with commas, as in sm_86,sm_89");
+    s->config->targets = targets;
+}
+
+/* Precision */
+
+static const struct {
+    const char *name;
+    kiln_dtype dtype;
+} precisions[] = {{"fp32", KILN_FLOAT32},  {"tf32", KILN_FLOAT32}, {"fp16", KILN_FLOAT16},
+                  {"bf16", KILN_BFLOAT16}, {"int8", KILN_INT8},    {"fp8", KILN_FLOAT8_E4M3}};
+
+static kiln_dtype accept_precision(const char **at) {
+    for (size_t i = 0; i < KILN_COUNT(precisions); i++)
+        if (accept(at, precisions[i].name)) return precisions[i].dtype;
+    return 0;
+}
+
+static const char *precision_name(kiln_dtype dtype) {
+    for (size_t i = 0; i < KILN_COUNT(precisions); i++)
+        if (precisions[i].dtype == dtype) return precisions[i].name;
+    return "";
+}
+
+static void set_precision(const setting *s) {
+    const char *remedy = "give fp32, tf32, fp16, bf16, int8 or fp8, or a float type and an 8-bit "
+                         "type, as in tf32+int8";
+    kiln_dtype wide = 0, narrow = 0;
+    const char *at = s->value;
+    do {
+        kiln_dtype dtype = accept_precision(&at);
+        kiln_dtype *slot = kiln_dtype_size(dtype) == 1 ? &narrow : &wide;
+        if (!dtype || *slot) refuse(s, remedy);
+        *slot = dtype;
+    } while (accept(&at, "+"));
+    if (!at_end(at)) refuse(s, remedy);
+    s->config->float_type = wide ? wide : KILN_FLOAT32;
+    s->config->float_type_is_open = !wide;
+    s->config->quantized_type = narrow;
+    s->config->tf32 = strcasestr(s->value, "tf32") != NULL;
+}
+
+const char *kiln_config_precision(kiln_arena *arena, const kiln_config *config) {
+    const char *wide = config->tf32 ? "tf32" : precision_name(config->float_type);
+    const char *narrow = precision_name(config->quantized_type);
+    if (!config->quantized_type) return wide;
+    return config->float_type_is_open ? narrow : kiln_format(arena, "%s+%s", wide, narrow);
+}
+
+static void add_layer_precision(const setting *s) {
+    const char *remedy = "give a layer's name, where * matches anything, then = and one of fp32, "
+                         "fp16, bf16, int8 and fp8";
+    const char *at, *pattern = split_name(s, &at, remedy);
+    kiln_dtype dtype = accept_precision(&at);
+    if (!dtype || !at_end(at)) refuse(s, remedy);
+    KILN_PUSH(s->config->arena, &s->config->layer_precisions, {pattern, dtype});
+}
+
+/* Inputs */
+
+static const char shape_remedy[] =
+    "give NAME=1x3x224x224, or NAME=MIN,OPT,MAX with three such shapes";
+
+static int sizes(const setting *s, const char **at, int64_t *shape) {
+    int rank = 0;
+    if (at_end(*at) || accept(at, "scalar")) return 0;
+    do {
+        if (rank == KILN_MAX_RANK) refuse(s, "a tensor has at most 8 axes");
+        if (!accept_number(at, &shape[rank])) refuse(s, shape_remedy);
+        if (shape[rank++] > INT32_MAX) refuse(s, "a size must be below 2^31");
+    } while (accept(at, "x") || accept(at, "\u00d7"));
+    return rank;
+}
+
+static void add_shape(const setting *s) {
+    const char *at;
+    kiln_shape_option shape = {.input = split_name(s, &at, shape_remedy)};
+    kiln_range *range = &shape.range;
+    shape.rank = sizes(s, &at, range->min);
+    memcpy(range->opt, range->min, sizeof range->min);
+    memcpy(range->max, range->min, sizeof range->min);
+    if (accept(&at, ",")) {
+        int opt_rank = sizes(s, &at, range->opt);
+        if (!accept(&at, ",")) refuse(s, shape_remedy);
+        if (sizes(s, &at, range->max) != shape.rank || opt_rank != shape.rank)
+            refuse(s, "MIN, OPT and MAX must have the same number of axes");
+    }
+    if (!at_end(at)) refuse(s, shape_remedy);
+    for (int i = 0; i < shape.rank; i++)
+        if (range->min[i] > range->opt[i] || range->opt[i] > range->max[i])
+            refuse(s, "each size needs MIN <= OPT <= MAX");
+    KILN_PUSH(s->config->arena, &s->config->shapes, shape);
+}
+
+static void add_fixed_input(const setting *s) {
+    const char *elements, *input = split_name(s, &elements, "give NAME=VALUES, as in sr=16000");
+    kiln_arena *arena = s->config->arena;
+    KILN_PUSH(arena, &s->config->fixed_inputs, {input, kiln_format(arena, "%s", elements)});
+}
+
+/* Tuning and loading */
+
+static void set_level(const setting *s) {
+    s->config->optimization_level = whole_number(s, s->value, 5, "give 0 to 5");
+}
+
+static void set_timing_cache(const setting *s) {
+    bool none = strcmp(s->value, "none") == 0;
+    s->config->timing_cache = none ? "" : kiln_format(s->config->arena, "%s", s->value);
+}
+
+static void set_verify_tactics(const setting *s) { s->config->verify_tactics = truth(s); }
+static void set_no_rebuild(const setting *s) { s->config->no_rebuild = truth(s); }
+static void set_portable_only(const setting *s) { s->config->portable_only = truth(s); }
+
+static const struct {
+    kiln_option option;
+    void (*set)(const setting *s);
+} table[] = {
+    {{"device", "auto|cpu|cuda[:N]",
+      "Where to run. The default, auto, takes a usable GPU, else the CPU."},
+     set_device},
+    {{"precision", "TYPE",
+      "fp32 (the default), tf32, fp16, bf16, int8 or fp8; or a pair such as tf32+int8."},
+     set_precision},
+    {{"layer-precision", "LAYER=TYPE",
+      "The precision of the layers that match; * matches anything, and later ones win.", true},
+     add_layer_precision},
+    {{"shape", "NAME=SHAPE",
+      "An input's shape, as 1x3x224x224, or its range, as MIN,OPT,MAX. Repeat a name for more profiles.",
+      true},
+     add_shape},
+    {{"fix-input", "NAME=VALUES", "Builds for one value of an input, as in sr=16000.", true},
+     add_fixed_input},
+    {{"threads", "N",
+      "Host threads for building, and for running on the CPU. The default is every core."},
+     set_threads},
+    {{"optimization-level", "0-5",
+      "How many kernels to time for each layer: none at 0, all at 5. The default is 3."},
+     set_level},
+    {{"timing-cache", "FILE",
+      "Where timings are kept between builds, or none. The default is in the user's cache folder."},
+     set_timing_cache},
+    {{"target", "SM[,SM...]", "Builds for these GPUs, present or not, as in sm_86,sm_89.", true},
+     add_targets},
+    {{"max-features", "SM", "Uses no instruction newer than this architecture's, as in sm_80."},
+     set_max_features},
+    {{"no-rebuild", NULL,
+      "Refuses a plan that holds no program for the device, rather than rebuild it."},
+     set_no_rebuild},
+    {{"portable-only", NULL,
+      "Runs none of the code that a plan holds, and rebuilds from its graph."},
+     set_portable_only},
+    {{"verify-tactics", NULL,
+      "Checks every candidate kernel against the reference while building. Slow; for small models."},
+     set_verify_tactics},
+};
+
+const kiln_option *kiln_option_at(size_t index) {
+    return index < KILN_COUNT(table) ? &table[index].option : NULL;
+}
+
+kiln_status kiln_config_set(kiln_config *config, const char *key, const char *value,
+                            kiln_error *error) {
+    KILN_GUARD(error);
+    if (!config || !key || !value)
+        kiln_raise(KILN_ERROR_ARGUMENT, "kiln_config_set needs a config, a key and a value");
+    kiln_text known = {.arena = kiln_scratch()};
+    for (size_t i = 0; i < KILN_COUNT(table); i++) {
+        if (strcmp(key, table[i].option.key) == 0) {
+            table[i].set(&(setting){config, key, value});
+            return kiln_guard_leave();
+        }
+        kiln_append(&known, "%s%s", i ? ", " : "", table[i].option.key);
+    }
+    kiln_raise(KILN_ERROR_ARGUMENT, "there is no option \"%s\"; the options are %s", key,
+               known.data);
+}

@@ -1,0 +1,32 @@
+#include "schedule/group.h"
+
+const kiln_operand *kiln_group_input(const kiln_group *group, const kiln_value *value) {
+    KILN_EACH (input, &group->inputs)
+        if (input->value == value) return input;
+    return NULL;
+}
+
+bool kiln_view_merges(const kiln_operand *operand, const int *axes, int count, kiln_dim *stride) {
+    const kiln_view *view = &operand->view;
+    kiln_dim innermost = NULL, next = NULL;
+    for (int i = count - 1; i >= 0; i--) {
+        kiln_dim size = operand->value->shape.dim[axes[i]], step = view->stride[axes[i]];
+        if (kiln_dim_is(size, 1)) continue;
+        if (next && step != next) return false;
+        if (!innermost) innermost = step;
+        next = kiln_dim_mul(step, size);
+    }
+    if (stride) *stride = innermost ? innermost : kiln_dim_constant(kiln_dims_of(view->offset), 0);
+    return true;
+}
+
+bool kiln_view_is_aligned(const kiln_operand *operand, int axis, int64_t elements) {
+    const kiln_shape *shape = &operand->value->shape;
+    for (int i = 0; i < shape->rank; i++) {
+        kiln_dim stride = operand->view.stride[i];
+        if (kiln_dim_is(shape->dim[i], 1)) continue;
+        if (i == axis ? !kiln_dim_is(stride, 1) : !kiln_dim_is_multiple_of(stride, elements))
+            return false;
+    }
+    return kiln_dim_is_multiple_of(operand->view.offset, elements);
+}
