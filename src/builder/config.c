@@ -3,7 +3,8 @@
 
 #include <stdio.h>
 
-static const kiln_config defaults = {.float_type = KILN_FLOAT32, .optimization_level = 3};
+static const kiln_config defaults = {
+    .float_type = KILN_FLOAT32, .optimization_level = 3, .device_ordinal = -1};
 
 const kiln_config *kiln_config_or_defaults(const kiln_config *config) {
     return config ? config : &defaults;

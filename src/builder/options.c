@@ -72,7 +72,7 @@ static const char *split_name(const setting *s, const char **rest, const char *r
 
 static void set_device(const setting *s) {
     const char *remedy = "give auto, cpu, cuda or cuda:N", *at = s->value;
-    int ordinal = 0;
+    int ordinal = -1;
     if (is_word(at, "auto")) {
         s->config->device = KILN_DEVICE_AUTO;
     } else if (is_word(at, "cpu")) {

@@ -25,8 +25,8 @@ typedef struct {
 struct kiln_config {
     kiln_arena *arena;
     enum { KILN_DEVICE_AUTO, KILN_DEVICE_CPU, KILN_DEVICE_CUDA } device;
-    int device_ordinal;
-    int threads; /* 0 for every core */
+    int device_ordinal; /* -1 for the card of the current CUDA context */
+    int threads;        /* 0 for every core */
 
     kiln_dtype float_type;     /* KILN_FLOAT32, KILN_FLOAT16 or KILN_BFLOAT16 */
     kiln_dtype quantized_type; /* 0, KILN_INT8 or KILN_FLOAT8_E4M3 */

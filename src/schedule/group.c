@@ -1,8 +1,8 @@
 #include "schedule/group.h"
 
 const kiln_operand *kiln_group_input(const kiln_group *group, const kiln_value *value) {
-    KILN_EACH (input, &group->inputs)
-        if (input->value == value) return input;
+    for (size_t i = 0; i < group->inputs.count; i++)
+        if (group->inputs.items[i].value == value) return &group->inputs.items[i];
     return NULL;
 }
 
