@@ -40,7 +40,7 @@ void kiln_fail_allocation(long nth);
         (list)->items[(list)->count++] = pushed_;                                                  \
     } while (0)
 #define KILN_EACH(item, list)                                                                      \
-    for (__typeof__((list)->items) item = (list)->items;                                           \
+    for (__typeof__(*(list)->items) *item = (list)->items;                                         \
          item && item != (list)->items + (list)->count; item++)
 
 void *kiln_grow(kiln_arena *arena, void *items, size_t count, size_t *capacity, size_t size);
