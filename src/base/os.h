@@ -33,6 +33,11 @@ const char *kiln_environment(const char *name);
 /* A monotonic clock. */
 double kiln_seconds(void);
 
+/* Zeroed pages straight from the system, huge ones where it has them, until the arena dies. */
+void *kiln_pages(kiln_arena *arena, size_t size);
+
+const char *kiln_processor_name(kiln_arena *arena);
+
 /* Cores that this process may use, after affinity and container quotas. */
 int kiln_core_count(void);
 

@@ -1,11 +1,15 @@
+/* The clock, memory, processor and threads. */
 #include "base/numbers.h"
 #include "base/os.h"
+#include "base/text.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,6 +17,36 @@ double kiln_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void unmap(void *resource) {
+    const kiln_bytes *mapping = resource;
+    munmap((void *)mapping->data, mapping->size);
+}
+
+void *kiln_pages(kiln_arena *arena, size_t size) {
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : 1;
+    kiln_bytes *mapping = KILN_NEW(arena, kiln_bytes, 1);
+    mapping->size = size > PTRDIFF_MAX ? size : size + alignment;
+    char *pages =
+        mmap(NULL, mapping->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        kiln_raise(KILN_ERROR_MEMORY, "out of host memory (%zu bytes wanted)", size);
+    mapping->data = pages;
+    kiln_arena_defer(arena, unmap, mapping);
+    pages += -(uintptr_t)pages & (alignment - 1);
+    if (size >= HUGE_PAGE) madvise(pages, size, MADV_HUGEPAGE);
+    return pages;
+}
+
+const char *kiln_processor_name(kiln_arena *arena) {
+    char line[256], name[256] = "CPU";
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    while (file && fgets(line, sizeof line, file))
+        if (sscanf(line, "model name : %255[^\n]", name) == 1) break;
+    if (file) fclose(file);
+    return kiln_string(arena, name, strlen(name));
 }
 
 /* Up to two numbers from a file's first line; 0 for those that are not there. */

@@ -1,0 +1,211 @@
+/* Compiles modules in parallel, through a cache on disk. */
+#include "base/map.h"
+#include "cuda/driver/nvrtc.h"
+#include "cuda/kernel.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+enum { TRIVIAL_SPILL_BYTES = 64 };
+
+typedef KILN_LIST(const char *) strings;
+
+typedef struct {
+    kiln_module *module;
+    kiln_arena *arena; /* its own, since another thread fills it */
+    size_t effort;
+} task;
+
+typedef struct {
+    kiln_nvrtc nvrtc;
+    strings options, header_names, header_texts;
+    uint64_t recipe; /* the hash of everything but the source that decides the code */
+    const char *cache_folder, *dump_folder;
+    KILN_LIST(task) tasks;
+    atomic_size_t done;
+    pthread_t caller;
+    void (*tick)(void *user, size_t done, size_t total);
+    void *user;
+} batch;
+
+/* A cache file is this header, the log and the cubin, which is empty if the source was refused.
+ * The folder's name carries the format's version. */
+typedef struct {
+    uint64_t checksum, log_size;
+} cache_header;
+
+typedef struct {
+    const char *log;
+    kiln_bytes code;
+} outcome;
+
+static uint64_t checksum(const char *name, kiln_bytes log, kiln_bytes code) {
+    return kiln_hash(code.data, code.size,
+                     kiln_hash(log.data, log.size, kiln_hash(name, strlen(name), 0)));
+}
+
+static const char *cache_path(const batch *work, const char *name) {
+    return kiln_format(kiln_scratch(), "%s/%s", work->cache_folder, name);
+}
+
+static bool read_cache(const batch *work, const char *name, outcome *result) {
+    if (!work->cache_folder) return false;
+    kiln_bytes file = kiln_cache_read(kiln_scratch(), cache_path(work, name));
+    cache_header header;
+    if (file.size < sizeof header) return false;
+    memcpy(&header, file.data, sizeof header);
+    if (header.log_size > file.size - sizeof header) return false;
+    kiln_bytes log = {(const char *)file.data + sizeof header, header.log_size};
+    kiln_bytes code = {(const char *)log.data + log.size, file.size - sizeof header - log.size};
+    *result = (outcome){kiln_string(kiln_scratch(), log.data, log.size), code};
+    return header.checksum == checksum(name, log, code);
+}
+
+static void write_cache(const batch *work, const char *name, outcome result) {
+    if (!work->cache_folder) return;
+    kiln_bytes log = {result.log, strlen(result.log)};
+    cache_header header = {checksum(name, log, result.code), log.size};
+    kiln_bytes pieces[] = {{&header, sizeof header}, log, result.code};
+    kiln_cache_write(cache_path(work, name), pieces, KILN_COUNT(pieces));
+}
+
+typedef struct {
+    const kiln_nvrtc *nvrtc;
+    void *handle;
+} nvrtc_program;
+
+static void destroy_program(void *resource) {
+    nvrtc_program *program = resource;
+    if (program->handle) program->nvrtc->nvrtcDestroyProgram(&program->handle);
+}
+
+static void check(const kiln_nvrtc *nvrtc, int result, const char *log) {
+    if (result)
+        kiln_raise(KILN_ERROR_DEVICE,
+                   "NVRTC (%s) failed with %s; `kiln doctor` looks for the cause\n%s", nvrtc->path,
+                   nvrtc->nvrtcGetErrorString(result), log);
+}
+
+static outcome run_nvrtc(const batch *work, const char *source) {
+    const kiln_nvrtc *nvrtc = &work->nvrtc;
+    nvrtc_program *program = KILN_NEW(kiln_scratch(), nvrtc_program, 1);
+    program->nvrtc = nvrtc;
+    kiln_arena_defer(kiln_scratch(), destroy_program, program);
+    check(nvrtc,
+          nvrtc->nvrtcCreateProgram(&program->handle, source, "stub.cu",
+                                    (int)work->header_names.count, work->header_texts.items,
+                                    work->header_names.items),
+          "");
+    int result =
+        nvrtc->nvrtcCompileProgram(program->handle, (int)work->options.count, work->options.items);
+    size_t size = 0;
+    check(nvrtc, nvrtc->nvrtcGetProgramLogSize(program->handle, &size), "");
+    char *log = kiln_alloc(kiln_scratch(), size + 1, 1);
+    check(nvrtc, nvrtc->nvrtcGetProgramLog(program->handle, log), "");
+    if (result == KILN_NVRTC_ERROR_COMPILATION) return (outcome){log};
+    check(nvrtc, result, log);
+    check(nvrtc, nvrtc->nvrtcGetCUBINSize(program->handle, &size), log);
+    char *code = kiln_alloc(kiln_scratch(), size, 1);
+    check(nvrtc, nvrtc->nvrtcGetCUBIN(program->handle, code), log);
+    return (outcome){log, {code, size}};
+}
+
+static bool spills(const char *log) {
+    for (const char *at = log; (at = strstr(at, "bytes stack frame,")); at++)
+        if (strtol(strchr(at, ',') + 1, NULL, 10) > TRIVIAL_SPILL_BYTES) return true;
+    return false;
+}
+
+static void dump(const batch *work, const char *name, const char *extension, kiln_bytes content) {
+    kiln_file_write(kiln_format(kiln_scratch(), "%s/%.16s.%s", work->dump_folder, name, extension),
+                    &content, 1, false);
+}
+
+static void compile_task(void *user, size_t index) {
+    batch *work = user;
+    const task *job = &work->tasks.items[index];
+    kiln_module *module = job->module;
+    size_t length = strlen(module->source);
+    const char *name = kiln_format(kiln_scratch(), "%016" PRIx64 "%016" PRIx64,
+                                   kiln_hash(module->source, length, work->recipe),
+                                   kiln_hash(module->source + 1, length, work->recipe));
+    outcome result;
+    if (!read_cache(work, name, &result)) {
+        result = run_nvrtc(work, module->source);
+        write_cache(work, name, result);
+    }
+    if (work->dump_folder) {
+        dump(work, name, "cu", (kiln_bytes){module->source, length});
+        dump(work, name, "log", (kiln_bytes){result.log, strlen(result.log)});
+        dump(work, name, "cubin", result.code);
+    }
+    /* With a C75xx note, ptxas has serialised the wgmma pipeline or ignored a register request. */
+    if (!result.code.size || strstr(result.log, "(C75"))
+        module->failure = kiln_format(job->arena, "%s", result.log);
+    else
+        module->code = (kiln_bytes){kiln_copy(job->arena, result.code.data, result.code.size, 1),
+                                    result.code.size};
+    module->spills = spills(result.log);
+    size_t done = ++work->done;
+    if (work->tick && pthread_equal(pthread_self(), work->caller))
+        work->tick(work->user, done, work->tasks.count);
+}
+
+static void choose_recipe(batch *work, kiln_arena *arena, const kiln_device *device) {
+    int version = work->nvrtc.version;
+    bool hopper = device->sm == 90 && device->feature_sm >= 90 && version >= 12000;
+    KILN_PUSH(arena, &work->options,
+              kiln_format(arena, "-arch=sm_%d%s", device->sm, hopper ? "a" : ""));
+    KILN_PUSH(arena, &work->options, "-std=c++17");
+    KILN_PUSH(arena, &work->options, "-default-device");
+    KILN_PUSH(arena, &work->options, "--ptxas-options=-v");
+    if (version >= 12040) KILN_PUSH(arena, &work->options, "-minimal");
+    if (version >= 12090) KILN_PUSH(arena, &work->options, "-no-cache");
+    for (const kiln_cuda_file *file = kiln_cuda_files; file->name; file++) {
+        KILN_PUSH(arena, &work->header_names, file->name);
+        KILN_PUSH(arena, &work->header_texts, file->text);
+    }
+    work->recipe = (uint64_t)version;
+    const strings *parts[] = {&work->options, &work->header_names, &work->header_texts};
+    for (size_t i = 0; i < KILN_COUNT(parts); i++)
+        KILN_EACH (text, parts[i]) work->recipe = kiln_hash(*text, strlen(*text), work->recipe);
+}
+
+/* A guess: the length of the stub and of the files that it names. */
+static size_t effort_of(const char *source) {
+    size_t effort = strlen(source);
+    for (const kiln_cuda_file *file = kiln_cuda_files; file->name; file++)
+        if (strstr(source, file->name)) effort += strlen(file->text);
+    return effort;
+}
+
+static int hardest_first(const void *a, const void *b) {
+    size_t left = ((const task *)a)->effort, right = ((const task *)b)->effort;
+    return (left < right) - (left > right);
+}
+
+int kiln_cuda_compile(const kiln_device *device, kiln_arena *arena, kiln_module *const *modules,
+                      size_t count, void (*tick)(void *user, size_t done, size_t total),
+                      void *user) {
+    kiln_arena *scratch = kiln_arena_create(kiln_scratch());
+    batch work = {.caller = pthread_self(), .tick = tick, .user = user};
+    for (size_t i = 0; i < count; i++)
+        if (!modules[i]->code.size && !modules[i]->failure)
+            KILN_PUSH(scratch, &work.tasks,
+                      (task){modules[i], kiln_arena_create(arena), effort_of(modules[i]->source)});
+    if (work.tasks.count) {
+        work.nvrtc = kiln_nvrtc_find(scratch, device);
+        choose_recipe(&work, scratch, device);
+        work.cache_folder = kiln_cache_folder(scratch, "cubins-1");
+        work.dump_folder = kiln_environment("KILN_DUMP_KERNELS");
+        if (work.dump_folder) mkdir(work.dump_folder, 0777);
+        qsort(work.tasks.items, work.tasks.count, sizeof(task), hardest_first);
+        kiln_parallel(device->threads, work.tasks.count, compile_task, &work);
+        if (tick) tick(user, work.tasks.count, work.tasks.count);
+    }
+    kiln_arena_destroy(scratch);
+    return work.nvrtc.version;
+}

@@ -1,0 +1,175 @@
+/* A card, and its memory and events. The device's state is its CUDA context. */
+#include "base/numbers.h"
+#include "cuda/driver/queue.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+
+enum { OLDEST_SM = 75, MOST_CARDS = 256 };
+
+static bool push(kiln_device *device) { return kiln_cuda_push(device->state); }
+
+static void pop(kiln_device *device) {
+    (void)device;
+    kiln_cuda_pop();
+}
+
+static void leave(void *device) { pop(device); }
+
+static void enter(kiln_device *device, kiln_arena *arena) {
+    if (push(device)) kiln_arena_defer(arena, leave, device);
+}
+
+static void check_allocation(int result, const char *what, size_t size) {
+    char action[64];
+    snprintf(action, sizeof action, "allocating %.1f MB %s", (double)size / 1e6, what);
+    kiln_cuda_check(result, action);
+}
+
+static void *allocate(kiln_device *device, kiln_arena *arena, size_t size) {
+    void **memory = kiln_cuda_owned(device, arena, kiln_cu.cuMemFree_v2);
+    check_allocation(kiln_cu.cuMemAlloc_v2(memory, size ? size : 1), "on the card", size);
+    return *memory;
+}
+
+static void *allocate_pinned(kiln_device *device, kiln_arena *arena, size_t size) {
+    void **memory = kiln_cuda_owned(device, arena, kiln_cu.cuMemFreeHost);
+    check_allocation(kiln_cu.cuMemHostAlloc(memory, size ? size : 1, 0), "for staging", size);
+    return *memory;
+}
+
+/* Addresses are unified, so the driver knows the direction. */
+static void copy(kiln_device *device, kiln_copy_kind kind, void *to, const void *from, size_t size,
+                 void *stream) {
+    (void)device, (void)kind;
+    if (size) KILN_CU(cuMemcpyAsync, to, from, size, stream);
+}
+
+static void wait_for(kiln_device *device, void *stream) {
+    (void)device;
+    KILN_CU(cuStreamSynchronize, stream);
+}
+
+static void *create_event(kiln_device *device, kiln_arena *arena) {
+    void **event = kiln_cuda_owned(device, arena, kiln_cu.cuEventDestroy_v2);
+    KILN_CU(cuEventCreate, event, 0);
+    return *event;
+}
+
+static void record(kiln_device *device, void *event, void *stream) {
+    (void)device;
+    KILN_CU(cuEventRecord, event, stream);
+}
+
+static double elapsed(kiln_device *device, void *start, void *end) {
+    (void)device;
+    float milliseconds = 0;
+    KILN_CU(cuEventSynchronize, end);
+    if (start) KILN_CU(cuEventElapsedTime, &milliseconds, start, end);
+    return milliseconds;
+}
+
+static const kiln_device_ops cuda_ops = {
+    .enter = enter,
+    .allocate = allocate,
+    .allocate_pinned = allocate_pinned,
+    .copy = copy,
+    .wait = wait_for,
+    .load = kiln_cuda_load,
+    .open_queue = kiln_cuda_open_queue,
+    .run = kiln_cuda_run,
+    .time = kiln_cuda_time,
+    .push = push,
+    .pop = pop,
+    .create_event = create_event,
+    .record = record,
+    .elapsed = elapsed,
+};
+
+static kiln_device *new_card(kiln_arena *arena, int sm) {
+    kiln_device *device = KILN_NEW(arena, kiln_device, 1);
+    device->target = kiln_format(arena, "sm_%d", sm);
+    device->is_cuda = true;
+    device->threads = kiln_core_count();
+    device->sm = device->feature_sm = sm;
+    return device;
+}
+
+static int attribute(int card, int which) {
+    int value = 0;
+    KILN_CU(cuDeviceGetAttribute, &value, which, card);
+    return value;
+}
+
+/* Never released: ending a primary context would make the next load pay for starting it again. */
+static void *primary_context(int card) {
+    static void *_Atomic retained[MOST_CARDS];
+    void *context = card < MOST_CARDS ? retained[card] : NULL;
+    if (!context) KILN_CU(cuDevicePrimaryCtxRetain, &context, card);
+    if (card < MOST_CARDS) retained[card] = context;
+    return context;
+}
+
+kiln_device *kiln_cuda_open(kiln_arena *arena, int ordinal) {
+    kiln_cuda_load_driver();
+    int count = 0, card, current_card = -1;
+    void *current = NULL;
+    KILN_CU(cuDeviceGetCount, &count);
+    KILN_CU(cuCtxGetCurrent, &current);
+    if (current) KILN_CU(cuCtxGetDevice, &current_card);
+    if (ordinal < 0) ordinal = current ? current_card : 0;
+    if (ordinal >= count)
+        kiln_raise(KILN_ERROR_DEVICE,
+                   "there is no cuda:%d: the driver sees %d GPU%s, numbered from 0", ordinal, count,
+                   count == 1 ? "" : "s");
+    KILN_CU(cuDeviceGet, &card, ordinal);
+
+    char name[256] = "";
+    KILN_CU(cuDeviceGetName, name, sizeof name - 1, card);
+    int sm = 10 * attribute(card, KILN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+             attribute(card, KILN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    if (sm < OLDEST_SM)
+        kiln_raise(KILN_ERROR_DEVICE,
+                   "%s is sm_%d, and Kiln needs sm_%d (Turing) or newer; use the CPU", name, sm,
+                   OLDEST_SM);
+
+    kiln_device *device = new_card(arena, sm);
+    device->ops = &cuda_ops;
+    device->id = kiln_format(arena, "cuda:%d", ordinal);
+    device->name = kiln_format(arena, "%s", name);
+    device->driver_version = kiln_cu.version;
+    if (!kiln_cu.cuTensorMapEncodeTiled) device->feature_sm = (int)kiln_min(sm, 89);
+    device->multiprocessors = attribute(card, KILN_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    device->shared_bytes_per_block =
+        attribute(card, KILN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    device->l2_bytes = attribute(card, KILN_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+    device->state = current_card == card ? current : primary_context(card);
+    return device;
+}
+
+/* The card of each architecture that is most used for inference, from NVIDIA's data sheets. */
+static const struct {
+    const char *name;
+    int sm, multiprocessors, shared_kib, l2_mib;
+} typical_cards[] = {
+    {"NVIDIA T4", 75, 40, 64, 4},        {"NVIDIA A100", 80, 108, 163, 40},
+    {"NVIDIA A10", 86, 72, 99, 6},       {"Jetson AGX Orin", 87, 16, 163, 4},
+    {"NVIDIA L4", 89, 58, 99, 48},       {"NVIDIA H100", 90, 132, 227, 50},
+    {"NVIDIA B200", 100, 148, 227, 126}, {"GeForce RTX 5090", 120, 170, 99, 96},
+};
+
+kiln_device *kiln_cuda_absent(kiln_arena *arena, int sm) {
+    kiln_text known = {.arena = kiln_scratch()};
+    for (size_t i = 0; i < KILN_COUNT(typical_cards); i++) {
+        kiln_append(&known, "%ssm_%d", i ? ", " : "", typical_cards[i].sm);
+        if (typical_cards[i].sm != sm) continue;
+        kiln_device *device = new_card(arena, sm);
+        device->id = device->target;
+        device->name = typical_cards[i].name;
+        device->multiprocessors = typical_cards[i].multiprocessors;
+        device->shared_bytes_per_block = typical_cards[i].shared_kib << 10;
+        device->l2_bytes = (int64_t)typical_cards[i].l2_mib << 20;
+        return device;
+    }
+    kiln_raise(KILN_ERROR_ARGUMENT, "there is no target sm_%d; choose from %s", sm, known.data);
+}

@@ -1,0 +1,107 @@
+#include "cuda/driver/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+kiln_cuda_driver kiln_cu;
+static char load_failure[512];
+
+static const char *describe(int result) {
+    const char *text = NULL;
+    kiln_cu.cuGetErrorString(result, &text);
+    return text ? text : "unknown error";
+}
+
+#define ENTRY_ROW(name, since, parameters) {#name, since, &kiln_cu.name},
+static const struct {
+    const char *name;
+    int since;
+    void *slot;
+} entry_points[] = {KILN_CUDA_ENTRY_POINTS(ENTRY_ROW)};
+
+static bool resolve(void *library, size_t index) {
+    void *address = dlsym(library, entry_points[index].name);
+    memcpy(entry_points[index].slot, &address, sizeof address);
+    if (!address)
+        snprintf(load_failure, sizeof load_failure,
+                 "libcuda.so.1 lacks %s; reinstall the NVIDIA driver", entry_points[index].name);
+    return address;
+}
+
+static void load_once(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        snprintf(load_failure, sizeof load_failure,
+                 "no NVIDIA driver was found (%s); install one, or in a container pass --gpus all",
+                 dlerror());
+        return;
+    }
+    if (!resolve(library, 0)) return;
+    if (!kiln_cu.cuDriverGetVersion(&kiln_cu.version) && kiln_cu.version < KILN_OLDEST_DRIVER) {
+        snprintf(load_failure, sizeof load_failure,
+                 "the NVIDIA driver is for CUDA %d.%d; install driver 520 (CUDA 11.8) or newer",
+                 kiln_cu.version / 1000, kiln_cu.version % 1000 / 10);
+        return;
+    }
+    for (size_t i = 1; i < KILN_COUNT(entry_points); i++)
+        if (entry_points[i].since <= kiln_cu.version && !resolve(library, i)) return;
+    int result = kiln_cu.cuInit(0);
+    if (result == KILN_CUDA_ERROR_NO_DEVICE)
+        snprintf(load_failure, sizeof load_failure,
+                 "the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+    else if (result)
+        snprintf(load_failure, sizeof load_failure,
+                 "the NVIDIA driver did not start: %s (%d); `kiln doctor` looks for the cause",
+                 describe(result), result);
+}
+
+void kiln_cuda_load_driver(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    if (*load_failure) kiln_raise(KILN_ERROR_DEVICE, "%s", load_failure);
+}
+
+void kiln_cuda_check(int result, const char *action) {
+    if (!result) return;
+    if (result == KILN_CUDA_ERROR_OUT_OF_MEMORY)
+        kiln_raise(KILN_ERROR_MEMORY, "out of GPU memory (%s); free some, or use smaller shapes",
+                   action);
+    bool is_fault =
+        result == KILN_CUDA_ERROR_ILLEGAL_ADDRESS ||
+        (result >= KILN_CUDA_ERROR_HARDWARE_STACK_ERROR && result <= KILN_CUDA_ERROR_LAUNCH_FAILED);
+    kiln_raise(KILN_ERROR_DEVICE, "CUDA failed in %s: %s (%d)%s", action, describe(result), result,
+               is_fault ? "; the process must restart before it can use the GPU again" : "");
+}
+
+bool kiln_cuda_push(void *context) {
+    void *current = NULL;
+    kiln_cu.cuCtxGetCurrent(&current);
+    return current != context && !kiln_cu.cuCtxPushCurrent_v2(context);
+}
+
+void kiln_cuda_pop(void) {
+    void *context;
+    kiln_cu.cuCtxPopCurrent_v2(&context);
+}
+
+typedef struct {
+    void *context, *handle;
+    int (*destroy)(void *);
+} owned_handle;
+
+static void destroy_handle(void *resource) {
+    const owned_handle *owned = resource;
+    if (!owned->handle) return;
+    bool pushed = kiln_cuda_push(owned->context);
+    owned->destroy(owned->handle);
+    if (pushed) kiln_cuda_pop();
+}
+
+void **kiln_cuda_owned(const kiln_device *device, kiln_arena *arena, int (*destroy)(void *)) {
+    owned_handle *owned = KILN_NEW(arena, owned_handle, 1);
+    *owned = (owned_handle){.context = device->state, .destroy = destroy};
+    kiln_arena_defer(arena, destroy_handle, owned);
+    return &owned->handle;
+}

@@ -1,0 +1,16 @@
+/* NVRTC, found and loaded at run time. */
+#pragma once
+
+#include "cuda/driver/entry_points.h"
+#include "runtime/device.h"
+
+#define KILN_NVRTC_MEMBER(type, name, parameters) type(*name) parameters; /* NOLINT */
+typedef struct {
+    const char *path;
+    int version; /* as 13000 */
+    KILN_NVRTC_ENTRY_POINTS(KILN_NVRTC_MEMBER)
+} kiln_nvrtc;
+
+/* The first NVRTC that knows the card and whose code the driver can load. Raises with the remedy.
+ */
+kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_device *device);

@@ -1,0 +1,316 @@
+#include "cuda/driver/queue.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    LANES = 4,
+    CACHED_SHAPES = 32,   /* for each segment */
+    SHORTEST_GRAPH = 3,   /* fewer launches are as quick without one */
+    GRAPH_OVERLAP = 12030 /* the first driver whose graphs keep dependent launch */
+};
+
+/* A segment at one set of symbols. It gets its graph when it is seen for the second time. */
+typedef struct {
+    uint64_t last_use; /* 0 if the entry is free */
+    int64_t *symbols;
+    kiln_arena *graph_arena;
+    void *graph;      /* executable */
+    void **nodes;     /* by launch; NULL for one that was skipped, or whose node is unknown */
+    char **addresses; /* of the segment's movable buffers, as the graph has them */
+} replay;
+
+typedef struct segment {
+    struct segment *other_length; /* another that starts at the same launch */
+    uint32_t first, count;
+    KILN_LIST(uint32_t) movable; /* its buffers other than weights */
+    replay replays[CACHED_SHAPES];
+} segment;
+
+struct kiln_queue {
+    const kiln_executable *executable;
+    kiln_device *device;
+    kiln_arena *arena;
+    void *parameters;
+    void *lanes[LANES]; /* private streams, only ever captured */
+    void *fence;        /* forks and joins the lanes */
+    void **finished;    /* events, by awaited launch */
+    void *stopwatch[3];
+    segment **segments; /* by first launch */
+    bool *marked;       /* by buffer: whether it has moved, for the segment being updated */
+    uint64_t clock;
+};
+
+static void *new_stream(kiln_queue *queue, unsigned flags) {
+    void **stream = kiln_cuda_owned(queue->device, queue->arena, kiln_cu.cuStreamDestroy_v2);
+    KILN_CU(cuStreamCreate, stream, flags);
+    return *stream;
+}
+
+static void *lane_stream(kiln_queue *queue, uint32_t lane) {
+    if (!queue->lanes[lane]) queue->lanes[lane] = new_stream(queue, KILN_CU_STREAM_NON_BLOCKING);
+    return queue->lanes[lane];
+}
+
+static void record(kiln_queue *queue, void **event, void *stream) {
+    if (!*event) {
+        void **owned = kiln_cuda_owned(queue->device, queue->arena, kiln_cu.cuEventDestroy_v2);
+        KILN_CU(cuEventCreate, owned, KILN_CU_EVENT_DISABLE_TIMING);
+        *event = *owned;
+    }
+    KILN_CU(cuEventRecord, *event, stream);
+}
+
+kiln_queue *kiln_cuda_open_queue(kiln_executable *executable, kiln_arena *arena, void **stream) {
+    const kiln_program *program = executable->program;
+    kiln_queue *queue = KILN_NEW(arena, kiln_queue, 1);
+    queue->executable = executable;
+    queue->device = executable->device;
+    queue->arena = arena;
+    queue->parameters = kiln_alloc(arena, executable->parameter_bytes, 1);
+    queue->finished = KILN_NEW(arena, void *, program->launches.count);
+    queue->segments = KILN_NEW(arena, segment *, program->launches.count);
+    queue->marked = KILN_NEW(arena, bool, program->buffers.count);
+    /* A blocking stream, so that it follows what the caller queued on the default one. */
+    if (stream) *stream = new_stream(queue, 0);
+    return queue;
+}
+
+static const kiln_launch *launch_at(const kiln_queue *queue, uint32_t index) {
+    return &queue->executable->program->launches.items[index];
+}
+
+/* False if the launch is skipped. */
+static bool launch_one(kiln_queue *queue, const kiln_frame *frame, uint32_t index, void *stream,
+                       bool may_overlap) {
+    const kiln_launch *launch = launch_at(queue, index);
+    kiln_cu_kernel_node kernel;
+    if (!kiln_cuda_prepare(queue->executable, index, frame, &queue->parameters, &kernel))
+        return false;
+    kiln_cu_launch_attribute attributes[2];
+    kiln_cu_launch_config config = {
+        .shared_bytes = kernel.shared_bytes, .stream = stream, .attributes = attributes};
+    memcpy(config.grid, kernel.grid, sizeof config.grid);
+    memcpy(config.block, kernel.block, sizeof config.block);
+    if (launch->cluster > 1)
+        attributes[config.attribute_count++] = (kiln_cu_launch_attribute){
+            KILN_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {{(unsigned)launch->cluster, 1, 1}}};
+    if (may_overlap && launch->overlaps && kiln_cu.version >= GRAPH_OVERLAP)
+        attributes[config.attribute_count++] = (kiln_cu_launch_attribute){
+            KILN_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {{1}}};
+    int result = kiln_cu.cuLaunchKernelEx(&config, kernel.function, kernel.parameters, NULL);
+    kiln_cuda_check_launch(queue->executable, index, result, "launching");
+    return true;
+}
+
+static void launch_in_order(kiln_queue *queue, const kiln_frame *frame, uint32_t first,
+                            uint32_t count) {
+    bool after_kernel = false;
+    for (uint32_t index = first; index < first + count; index++)
+        after_kernel |= launch_one(queue, frame, index, frame->stream, after_kernel);
+}
+
+/* Lanes count from the first launch's, so that launches in any one lane need no fork. */
+typedef struct {
+    kiln_queue *queue;
+    const kiln_frame *frame;
+    uint32_t first, count;
+    void **nodes;             /* NULL if they are not wanted */
+    bool after_kernel[LANES]; /* whether the lane's last step was a launch */
+    bool is_open;
+} capture;
+
+static uint32_t lane_of(const capture *pass, uint32_t index) {
+    return (launch_at(pass->queue, index)->lane - launch_at(pass->queue, pass->first)->lane) %
+           LANES;
+}
+
+static void *last_node(void *stream) {
+    int status;
+    void **nodes = NULL;
+    size_t count = 0;
+    int result = kiln_cu.cuStreamGetCaptureInfo_v2(stream, &status, NULL, NULL, &nodes, &count);
+    return !result && count == 1 ? nodes[0] : NULL;
+}
+
+static void capture_launch(capture *pass, uint32_t index) {
+    kiln_queue *queue = pass->queue;
+    uint32_t lane = lane_of(pass, index);
+    void *stream = queue->lanes[lane];
+    KILN_EACH (other, &launch_at(queue, index)->waits_for) {
+        if (*other < pass->first || *other >= index || lane_of(pass, *other) == lane) continue;
+        KILN_CU(cuStreamWaitEvent, stream, queue->finished[*other], 0);
+        pass->after_kernel[lane] = false;
+    }
+    if (launch_one(queue, pass->frame, index, stream, pass->after_kernel[lane])) {
+        pass->after_kernel[lane] = true;
+        if (pass->nodes) pass->nodes[index - pass->first] = last_node(stream);
+    }
+    if (queue->executable->launches[index].awaited) record(queue, &queue->finished[index], stream);
+}
+
+static void follow(capture *pass, uint32_t waiter, uint32_t leader) {
+    kiln_queue *queue = pass->queue;
+    record(queue, &queue->fence, queue->lanes[leader]);
+    KILN_CU(cuStreamWaitEvent, lane_stream(queue, waiter), queue->fence, 0);
+    pass->after_kernel[waiter] = false;
+}
+
+static void capture_pass(capture *pass) {
+    bool used[LANES] = {0};
+    for (uint32_t i = 0; i < pass->count; i++) used[lane_of(pass, pass->first + i)] = true;
+    for (uint32_t lane = 1; lane < LANES; lane++)
+        if (used[lane]) follow(pass, lane, 0);
+    for (uint32_t i = 0; i < pass->count; i++) capture_launch(pass, pass->first + i);
+    for (uint32_t lane = 1; lane < LANES; lane++)
+        if (used[lane]) follow(pass, 0, lane);
+}
+
+static void abandon_capture(void *resource) {
+    const capture *pass = resource;
+    void *graph = NULL;
+    if (pass->is_open) kiln_cu.cuStreamEndCapture(pass->queue->lanes[0], &graph);
+    if (graph) kiln_cu.cuGraphDestroy(graph);
+}
+
+/* An executable graph that belongs to `arena`. Its template stays too, as it owns the nodes. */
+static void *make_graph(kiln_arena *arena, capture request, int passes) {
+    kiln_queue *queue = request.queue;
+    capture *pass = kiln_copy(arena, &request, 1, sizeof request);
+    void **template = kiln_cuda_owned(queue->device, arena, kiln_cu.cuGraphDestroy);
+    void **graph = kiln_cuda_owned(queue->device, arena, kiln_cu.cuGraphExecDestroy);
+    kiln_arena_defer(arena, abandon_capture, pass);
+    KILN_CU(cuStreamBeginCapture_v2, lane_stream(queue, 0),
+            KILN_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    pass->is_open = true;
+    for (int i = 0; i < passes; i++) capture_pass(pass);
+    pass->is_open = false;
+    KILN_CU(cuStreamEndCapture, queue->lanes[0], template);
+    KILN_CU(cuGraphInstantiateWithFlags, graph, *template, 0);
+    return *graph;
+}
+
+static segment *find_segment(kiln_queue *queue, uint32_t first, uint32_t count) {
+    for (segment *known = queue->segments[first]; known; known = known->other_length)
+        if (known->count == count) return known;
+    segment *fresh = KILN_NEW(queue->arena, segment, 1);
+    bool *listed = KILN_NEW(kiln_scratch(), bool, queue->executable->program->buffers.count);
+    for (uint32_t index = first; index < first + count; index++)
+        KILN_EACH (argument, &launch_at(queue, index)->arguments) {
+            const kiln_buffer *buffer = argument->address.buffer;
+            if (!buffer || buffer->kind == KILN_BUFFER_WEIGHT || listed[buffer->id]) continue;
+            listed[buffer->id] = true;
+            KILN_PUSH(queue->arena, &fresh->movable, buffer->id);
+        }
+    fresh->first = first;
+    fresh->count = count;
+    fresh->other_length = queue->segments[first];
+    return queue->segments[first] = fresh;
+}
+
+static void forget_graph(replay *entry) {
+    kiln_arena_destroy(entry->graph_arena);
+    entry->graph_arena = NULL;
+    entry->graph = NULL;
+}
+
+/* NULL for symbols not seen lately, which then take the place of the stalest. */
+static replay *find_replay(kiln_queue *queue, segment *part, const int64_t *symbols) {
+    size_t bytes = kiln_symbol_count(queue->executable->program->dims) * sizeof *symbols;
+    replay *stalest = part->replays;
+    for (replay *entry = part->replays; entry < part->replays + CACHED_SHAPES; entry++) {
+        if (entry->last_use && (!bytes || !memcmp(entry->symbols, symbols, bytes))) {
+            entry->last_use = ++queue->clock;
+            return entry;
+        }
+        if (entry->last_use < stalest->last_use) stalest = entry;
+    }
+    forget_graph(stalest);
+    if (!stalest->symbols) stalest->symbols = kiln_alloc(queue->arena, bytes, 1);
+    if (bytes) memcpy(stalest->symbols, symbols, bytes);
+    stalest->last_use = ++queue->clock;
+    return NULL;
+}
+
+static void build_replay(kiln_queue *queue, const segment *part, replay *entry,
+                         const kiln_frame *frame) {
+    forget_graph(entry);
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    entry->nodes = KILN_NEW(arena, void *, part->count);
+    entry->addresses = KILN_NEW(arena, char *, part->movable.count);
+    for (size_t i = 0; i < part->movable.count; i++)
+        entry->addresses[i] = frame->buffers[part->movable.items[i]];
+    entry->graph =
+        make_graph(arena, (capture){queue, frame, part->first, part->count, entry->nodes}, 1);
+    kiln_arena_adopt(queue->arena, entry->graph_arena = arena);
+}
+
+static bool touches_marked(const kiln_queue *queue, uint32_t index) {
+    KILN_EACH (argument, &launch_at(queue, index)->arguments)
+        if (argument->address.buffer && queue->marked[argument->address.buffer->id]) return true;
+    return false;
+}
+
+/* Points the graph's nodes at the frame's addresses. If that fails, the entry has no graph. */
+static void update_replay(kiln_queue *queue, const segment *part, replay *entry,
+                          const kiln_frame *frame) {
+    bool moved = false;
+    for (size_t i = 0; i < part->movable.count; i++) {
+        uint32_t id = part->movable.items[i];
+        moved |= queue->marked[id] = entry->addresses[i] != frame->buffers[id];
+        entry->addresses[i] = frame->buffers[id];
+    }
+    if (!moved) return;
+    void *graph = entry->graph;
+    entry->graph = NULL;
+    for (uint32_t i = 0; i < part->count; i++) {
+        kiln_cu_kernel_node kernel;
+        if (!touches_marked(queue, part->first + i) ||
+            !kiln_cuda_prepare(queue->executable, part->first + i, frame, &queue->parameters,
+                               &kernel))
+            continue;
+        if (!entry->nodes[i] ||
+            kiln_cu.cuGraphExecKernelNodeSetParams(graph, entry->nodes[i], &kernel))
+            return;
+    }
+    entry->graph = graph;
+}
+
+static bool is_capturing(void *stream) {
+    int status = 0;
+    KILN_CU(cuStreamIsCapturing, stream, &status);
+    return status;
+}
+
+void kiln_cuda_run(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint32_t count) {
+    bool direct = count < SHORTEST_GRAPH || is_capturing(frame->stream);
+    segment *part = direct ? NULL : find_segment(queue, first, count);
+    replay *entry = direct ? NULL : find_replay(queue, part, frame->symbols);
+    if (!entry) {
+        launch_in_order(queue, frame, first, count);
+        return;
+    }
+    if (entry->graph) update_replay(queue, part, entry, frame);
+    if (!entry->graph) build_replay(queue, part, entry, frame);
+    KILN_CU(cuGraphLaunch, entry->graph, frame->stream);
+}
+
+double kiln_cuda_time(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint32_t count,
+                      int repeats) {
+    const kiln_device_ops *ops = queue->device->ops;
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    void *graph = make_graph(arena, (capture){queue, frame, first, count}, repeats);
+    /* The first replay warms the caches, and keeps the GPU busy while the others are queued. */
+    for (size_t i = 0; i < KILN_COUNT(queue->stopwatch); i++) {
+        if (!queue->stopwatch[i])
+            queue->stopwatch[i] = ops->create_event(queue->device, queue->arena);
+        KILN_CU(cuGraphLaunch, graph, frame->stream);
+        ops->record(queue->device, queue->stopwatch[i], frame->stream);
+    }
+    double best_ms = INFINITY;
+    for (size_t i = 1; i < KILN_COUNT(queue->stopwatch); i++)
+        best_ms = fmin(best_ms,
+                       ops->elapsed(queue->device, queue->stopwatch[i - 1], queue->stopwatch[i]));
+    kiln_arena_destroy(arena);
+    return 1000 * best_ms / repeats;
+}
