@@ -1,5 +1,6 @@
 /* Writes one CUDA kernel's source and its launch. The source is a stub of macros and fused
- * expressions that ends by including a family's file from kernels/. No name from a model reaches it.
+ * expressions that ends by including a family's file from kernels/. No name from a model reaches
+ * it.
  *
  * The stub includes "prelude.cuh" and declares `struct Params`. A family defines
  *     extern "C" __global__ void kernel(const __grid_constant__ Params p)
@@ -18,6 +19,7 @@ typedef struct kiln_kernel {
     struct kiln_kernel_tables *tables;
 } kiln_kernel;
 
+/* With `out` NULL the kernel is a draft, which cannot be finished. */
 kiln_kernel *kiln_kernel_begin(const kiln_device *device, const kiln_group *group,
                                kiln_program_builder *out);
 /* Adds the launch. Grid sizes left NULL are 1. It may overlap its predecessor where the device
@@ -26,6 +28,7 @@ void kiln_kernel_finish(kiln_kernel *kernel, const char *family_file);
 
 /* Expressions: a literal, or a member of `p`. A size is an int. */
 const char *kiln_kernel_size(kiln_kernel *kernel, kiln_dim size);
+const char *kiln_kernel_wide_size(kiln_kernel *kernel, kiln_dim size); /* an i64 */
 const char *kiln_kernel_pointer(kiln_kernel *kernel, const kiln_view *view, kiln_dtype dtype);
 
 void kiln_define(kiln_kernel *kernel, const char *name, int64_t value);
@@ -49,7 +52,8 @@ const char *kiln_cuda_value_type(kiln_dtype dtype);
  * `fast`, approximations well within FP16's rounding are allowed. */
 const char *kiln_cuda_expression(kiln_arena *arena, const kiln_node *node,
                                  const char *const *operands, bool fast);
-/* Whether the group stores nothing as FP32 or wider that depends on a value of a wide type. */
+/* Whether the group stores nothing as FP32 or wider that depends on a value of a wide type, and has
+ * no step such as a floor or a comparison, which would magnify a small error. */
 bool kiln_cuda_may_approximate(const kiln_group *group);
 /* A uniform constant as a literal of its value type; NULL for any other value. */
 const char *kiln_cuda_literal(kiln_arena *arena, const kiln_value *value);
@@ -63,6 +67,40 @@ void kiln_emit_reader(kiln_kernel *kernel, const char *name, const kiln_value *v
                       int lanes);
 void kiln_emit_writer(kiln_kernel *kernel, const char *name, const kiln_value *value, int axis,
                       int lanes);
+
+/* A kernel's own coordinates for a value: each runs over some of its axes, flattened. Axes that are
+ * left out stay at 0. One call covers `lanes` of each coordinate, the last coordinate's fastest. */
+typedef struct {
+    int count, axes[KILN_MAX_RANK]; /* outermost first */
+    int lanes;
+    int spacing; /* between lanes; 0 for neighbours, which start at a multiple of `lanes` */
+} kiln_coordinate;
+typedef struct {
+    const kiln_shape *shape; /* the value's, or one that it broadcasts to */
+    int count;
+    kiln_coordinate coordinate[KILN_MAX_RANK];
+} kiln_walk;
+
+void kiln_walk_add(kiln_walk *walk, const int *axes, int count, int lanes);
+/* Axes first..end-1. */
+void kiln_walk_add_range(kiln_walk *walk, int first, int end, int lanes);
+kiln_dim kiln_walk_size(const kiln_group *group, const kiln_walk *walk, int coordinate);
+
+/* As the reader and writer above, with an int for each coordinate. Where memory is dense the
+ * divisions that split a coordinate into axes cancel out. */
+void kiln_emit_reader_over(kiln_kernel *kernel, const char *name, const kiln_value *value,
+                           const kiln_walk *walk);
+void kiln_emit_writer_over(kiln_kernel *kernel, const char *name, const kiln_value *value,
+                           const kiln_walk *walk);
+/* A writer whose weights are loaded beforehand, even ahead of grid_wait():
+ *     struct NAME_weights;
+ *     void NAME_load(const Params &p, int i0, ..., NAME_weights &w)
+ *     void NAME(const Params &p, int i0, ..., VALUE_TYPE (&v)[lanes], const NAME_weights &w) */
+void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kiln_value *value,
+                                const kiln_walk *walk);
+/* void NAME(const Params &p, int i0, ...) computes and stores the outputs of a group with no
+ * anchor. */
+void kiln_emit_nest(kiln_kernel *kernel, const char *name, const kiln_walk *walk);
 
 /* A family of kernels. Its tactics' names begin with the family's. */
 typedef struct {

@@ -2,6 +2,8 @@
 // type, with one access of up to 16 bytes.
 #pragma once
 
+template <class T> constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
+
 template <class Value, class Stored> DEVICE Value to_value(Stored x) {
     if constexpr (is_narrow_float<Stored>)
         return to_float(x);
@@ -28,8 +30,7 @@ template <bool WEIGHT, class T> DEVICE T fetch(const T *from) {
 
 // COUNT elements as they lie in memory.
 template <class Stored, int COUNT> struct Packed {
-    static constexpr int BYTES = COUNT * sizeof(Stored);
-    static constexpr bool IS_HALF = is_same<Stored, f16> || is_same<Stored, bf16>;
+    enum { BYTES = COUNT * sizeof(Stored) };
     u32 word[(BYTES + 3) / 4];
 
     template <bool WEIGHT = false> DEVICE void load(const Stored *from) {
@@ -59,7 +60,7 @@ template <class Stored, int COUNT> struct Packed {
     }
 
     DEVICE auto element(int i) const {
-        if constexpr (IS_HALF) {
+        if constexpr (is_half<Stored>) {
             const float2 pair = unpack2<Stored>(word[i / 2]);
             return i % 2 ? pair.y : pair.x;
         } else if constexpr (sizeof(Stored) == 8) {
@@ -92,7 +93,7 @@ template <class Stored, int COUNT> struct Packed {
 
     template <class Value> DEVICE void pack(const Value *from) {
         UNROLL for (int w = 0; w < (BYTES + 3) / 4; w++) {
-            if constexpr (IS_HALF) {
+            if constexpr (is_half<Stored>) {
                 word[w] = pack2<Stored>(from[2 * w], from[2 * w + 1]);
             } else if constexpr (sizeof(Stored) == 8) {
                 word[w] = (u32)(bits_of(from[w / 2]) >> (w % 2 * 32));
@@ -127,4 +128,16 @@ DEVICE void store_lanes(Stored *to, const Value *from) {
         packed.pack(from);
         packed.store(to);
     }
+}
+
+// Division by a size that is known only at run time; `inverse` is (2^31 - 1) / divisor.
+DEVICE int divide(int x, int divisor, int inverse) {
+    const int quotient = (int)__umulhi(2u * x, inverse);
+    return quotient + (x - quotient * divisor >= divisor);
+}
+
+// A gather's index, which counts from the end if it is negative.
+template <class T> DEVICE int clamp_index(T index, int size) {
+    const i64 wide = is_same<T, u64> && (i64)index < 0 ? size : (i64)index;
+    return (int)greatest<i64>(least<i64>(wide < 0 ? wide + size : wide, size - 1), 0);
 }
