@@ -18,4 +18,34 @@ KILN_API kiln_status kiln_network_read_bytes(const void *data, size_t size, cons
 
 KILN_API void kiln_network_release(kiln_network *network);
 
+/* What an attribute's `values` points to. A single number is a list of one. */
+typedef int32_t kiln_attribute_kind;
+enum {
+    KILN_ATTRIBUTE_INTS = 1,    /* `count` int64_t */
+    KILN_ATTRIBUTE_FLOATS = 2,  /* `count` float */
+    KILN_ATTRIBUTE_STRING = 3,  /* `count` bytes */
+    KILN_ATTRIBUTE_STRINGS = 4, /* `count` pointers to C strings */
+    KILN_ATTRIBUTE_TENSOR = 5,  /* one kiln_tensor in host memory */
+    KILN_ATTRIBUTE_GRAPH = 6    /* a subgraph that was read from a file; opaque */
+};
+
+typedef struct {
+    const char *name;
+    kiln_attribute_kind kind;
+    size_t count;
+    const void *values;
+} kiln_attribute;
+
+/* One ONNX node. Tensors are known by their names, and "" stands for an absent optional one. */
+typedef struct {
+    const char *name;
+    const char *type;   /* such as "Conv" */
+    const char *domain; /* NULL or "" for ONNX's own */
+    int32_t opset;      /* the version of its domain that it follows; 0 for the newest */
+    size_t input_count, output_count, attribute_count;
+    const char *const *inputs;
+    const char *const *outputs;
+    const kiln_attribute *attributes;
+} kiln_network_layer;
+
 #endif

@@ -1,0 +1,76 @@
+/* What a network holds. Readers fill it directly: everything lives in its arena or in a file that
+ * the arena keeps mapped. */
+#pragma once
+
+#include "base/map.h"
+#include "graph/graph.h"
+#include "kiln/network.h"
+
+#include <stdatomic.h>
+
+enum { KILN_NEWEST_OPSET = 28, KILN_MAX_NESTING = 64 };
+
+/* Inside a function: `values` is the name of the caller's attribute to use. */
+enum { KILN_ATTRIBUTE_REFERENCE = 100 };
+
+/* An input or output as declared. */
+typedef struct {
+    const char *name;
+    kiln_dtype dtype;             /* 0 if unknown */
+    int rank;                     /* -1 if unknown */
+    int64_t shape[KILN_MAX_RANK]; /* -1 where open */
+    const char *size_names[KILN_MAX_RANK];
+    const char *container; /* "sequence" or the like if it is no tensor, else NULL */
+    bool convert;          /* an output that is cast to `dtype` */
+} kiln_declaration;
+
+typedef struct {
+    const char *name;
+    kiln_tensor tensor; /* of a type that Kiln lacks, it has no data */
+    bool mapped;
+} kiln_weight;
+
+typedef KILN_LIST(const char *) kiln_names;
+
+/* The model's body, a subgraph (which reads outer tensors by name), or a function's body.
+ * Layers may come in any order. A KILN_ATTRIBUTE_GRAPH points to one of these. */
+typedef struct {
+    KILN_LIST(kiln_declaration) inputs, outputs;
+    KILN_LIST(kiln_weight) weights;
+    KILN_LIST(kiln_network_layer) layers;
+} kiln_block;
+
+typedef struct {
+    kiln_block body;
+    KILN_LIST(kiln_attribute) defaults;
+} kiln_function;
+
+struct kiln_network {
+    kiln_arena *arena;
+    atomic_int references;
+    kiln_block body;
+    kiln_map functions; /* by kiln_qualified_type */
+    KILN_LIST(kiln_metadata) metadata;
+    struct kiln_network_index *index; /* what the public calls that inspect it have worked out */
+};
+
+/* Its arena is a child of `parent`, until kiln_arena_adopt(NULL, network->arena). */
+kiln_network *kiln_network_new(kiln_arena *parent);
+
+/* Keeps the network alive for as long as the arena. */
+void kiln_network_retain(kiln_arena *arena, const kiln_network *network);
+
+/* Appends a copy of the layer, with its names and attributes. */
+void kiln_block_add_layer(kiln_arena *arena, kiln_block *block, const kiln_network_layer *layer);
+kiln_network_layer kiln_layer_copy(kiln_arena *arena, const kiln_network_layer *layer);
+
+/* "Conv" in ONNX's own domain, else such as "com.microsoft.Gelu". */
+const char *kiln_qualified_type(kiln_arena *arena, const char *domain, const char *type);
+
+/* Its name or, if it has none, that of its first output. */
+const char *kiln_layer_label(const kiln_network_layer *layer);
+
+typedef KILN_LIST(const kiln_network_layer *) kiln_layer_order;
+
+/* The layers that the block's outputs need, in an order that can run: the model's, if it is one. */
+kiln_layer_order kiln_block_order(kiln_arena *arena, const kiln_block *block);
