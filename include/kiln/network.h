@@ -48,4 +48,7 @@ typedef struct {
     const kiln_attribute *attributes;
 } kiln_network_layer;
 
+/* The name of supported operator `index`, such as "Conv" or "com.microsoft.Gelu"; NULL past the last. */
+KILN_API const char *kiln_operator_at(size_t index);
+
 #endif

@@ -74,3 +74,6 @@ typedef KILN_LIST(const kiln_network_layer *) kiln_layer_order;
 
 /* The layers that the block's outputs need, in an order that can run: the model's, if it is one. */
 kiln_layer_order kiln_block_order(kiln_arena *arena, const kiln_block *block);
+
+/* Such as "string elements are not supported", for one of ONNX's types that Kiln lacks. */
+const char *kiln_describe_missing_dtype(kiln_arena *arena, int64_t dtype);

@@ -1,0 +1,62 @@
+#include "lower/lowering.h"
+
+static void add_output(kiln_builder *b, const kiln_declaration *declared, kiln_operand made) {
+    kiln_graph *graph = b->graph;
+    if (made.sequence || declared->container)
+        kiln_raise(KILN_ERROR_UNSUPPORTED, "output \"%s\" is %s, and Kiln gives only tensors; export the model with tensors in its place",
+                   declared->name, made.sequence ? "a sequence" : declared->container);
+    if (!made.tensor) kiln_raise(KILN_ERROR_MODEL, "nothing in the model makes the output \"%s\"", declared->name);
+    if (made.tensor->producer) b->origin = made.tensor->producer->origin;
+    kiln_value *result = declared->convert ? kiln_cast(b, made.tensor, declared->dtype) : made.tensor;
+    KILN_PUSH(graph->arena, &graph->outputs, (kiln_port){declared->name});
+    KILN_PUSH(graph->arena, &graph->body.results, result);
+}
+
+static void lower_body(kiln_lowering *lowering) {
+    const kiln_block *body = &lowering->network->body;
+    kiln_graph *graph = lowering->graph;
+    kiln_builder b = {graph, &graph->body};
+    KILN_EACH(entry, &lowering->network->metadata) KILN_PUSH(graph->arena, &graph->metadata, *entry);
+    KILN_EACH(layer, &body->layers) kiln_source_of(lowering, layer);
+
+    kiln_scope scope = {.lowering = lowering, .names.arena = lowering->arena};
+    kiln_operand *in = kiln_lower_inputs(lowering, &b);
+    kiln_operand *out = KILN_NEW(lowering->arena, kiln_operand, body->outputs.count);
+    kiln_lower_block(&scope, &b, body, in, out);
+    kiln_map listed = {.arena = lowering->arena};
+    for (size_t i = 0; i < body->outputs.count; i++) {
+        kiln_declaration *declared = &body->outputs.items[i];
+        if (!kiln_map_get(&listed, declared->name)) add_output(&b, declared, out[i]);
+        kiln_map_put(&listed, declared->name, declared);
+    }
+    kiln_graph_prune(graph);
+}
+
+static kiln_status attempt(kiln_lowering *lowering, kiln_arena *home, kiln_error *error) {
+    KILN_GUARD(error);
+    kiln_network_retain(home, lowering->network);
+    lowering->graph = kiln_graph_create(home);
+    lowering->sources = (kiln_map){.arena = lowering->arena};
+    lowering->start_again = false;
+    lower_body(lowering);
+    return kiln_guard_leave();
+}
+
+kiln_graph *kiln_run_lowering(kiln_arena *arena, kiln_lowering *lowering) {
+    if (!lowering->network->body.outputs.count) kiln_raise(KILN_ERROR_MODEL, "the network has no outputs");
+    lowering->arena = lowering->operators.arena = lowering->orders.arena = kiln_arena_create(arena);
+    kiln_find_operators(lowering);
+    for (;;) {
+        kiln_arena *home = kiln_arena_create(arena);
+        kiln_error error;
+        if (attempt(lowering, home, &error) == KILN_OK) break;
+        if (!lowering->start_again) kiln_raise(error.code, "%s", error.message);
+        kiln_arena_destroy(home);
+    }
+    kiln_arena_destroy(lowering->arena);
+    return lowering->graph;
+}
+
+kiln_graph *kiln_lower(kiln_arena *arena, const kiln_network *network, const kiln_config *config) {
+    return kiln_run_lowering(arena, &(kiln_lowering){.network = network, .config = config});
+}
