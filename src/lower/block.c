@@ -17,7 +17,8 @@ static void bind(kiln_scope *scope, const char *name, binding bound) {
     if (!*name) return;
     kiln_map_put(&scope->names, name, kiln_copy(lowering->arena, &bound, 1, sizeof bound));
     if (tensor && !tensor->name) tensor->name = name;
-    if (tensor && !scope->depth && lowering->watch) lowering->watch(lowering->watch_user, name, tensor);
+    if (tensor && !scope->depth && lowering->watch)
+        lowering->watch(lowering->watch_user, name, tensor);
 }
 
 static kiln_operand look_up(kiln_scope *scope, kiln_builder *b, const char *name) {
@@ -25,11 +26,13 @@ static kiln_operand look_up(kiln_scope *scope, kiln_builder *b, const char *name
     kiln_arena *arena = scope->lowering->arena;
     binding *bound = NULL;
     for (; scope && !bound; scope = scope->outer) bound = kiln_map_get(&scope->names, name);
-    if (!bound) kiln_reject(b, KILN_ERROR_MODEL, "nothing in the model makes the tensor \"%s\"", name);
+    if (!bound)
+        kiln_reject(b, KILN_ERROR_MODEL, "nothing in the model makes the tensor \"%s\"", name);
     const kiln_weight *weight = bound->weight;
     if (weight && !bound->operand.tensor) {
         if (!kiln_dtype_size(weight->tensor.dtype))
-            kiln_reject(b, KILN_ERROR_UNSUPPORTED, "weight \"%s\": %s", name, kiln_describe_missing_dtype(arena, weight->tensor.dtype));
+            kiln_reject(b, KILN_ERROR_UNSUPPORTED, "weight \"%s\": %s", name,
+                        kiln_describe_missing_dtype(arena, weight->tensor.dtype));
         bound->operand.tensor = kiln_borrowed_constant(b, &weight->tensor, weight->mapped);
         if (!bound->operand.tensor->name) bound->operand.tensor->name = weight->name;
     }
@@ -37,7 +40,8 @@ static kiln_operand look_up(kiln_scope *scope, kiln_builder *b, const char *name
 }
 
 static const kiln_source *new_source(kiln_graph *graph, const char *name, const char *type) {
-    const kiln_source *source = kiln_copy(graph->arena, &(kiln_source){name, type}, 1, sizeof *source);
+    const kiln_source *source =
+        kiln_copy(graph->arena, &(kiln_source){name, type}, 1, sizeof *source);
     KILN_PUSH(graph->arena, &graph->sources, source);
     return source;
 }
@@ -55,21 +59,25 @@ static kiln_origin origin_of(const kiln_scope *scope, const kiln_network_layer *
     const kiln_source **source = KILN_NEW(graph->arena, const kiln_source *, 1);
     if (scope->caller) {
         const char *caller = scope->caller->b->origin.items[0]->name;
-        *source = new_source(graph, kiln_format(graph->arena, "%s/%s", caller, kiln_layer_label(layer)), layer->type);
+        *source =
+            new_source(graph, kiln_format(graph->arena, "%s/%s", caller, kiln_layer_label(layer)),
+                       layer->type);
     } else {
         *source = kiln_source_of(scope->lowering, layer);
     }
     return (kiln_origin){1, source};
 }
 
-static const kiln_attribute *find_named(const kiln_attribute *attributes, size_t count, const char *name) {
+static const kiln_attribute *find_named(const kiln_attribute *attributes, size_t count,
+                                        const char *name) {
     for (size_t i = 0; i < count; i++)
         if (!strcmp(attributes[i].name, name)) return &attributes[i];
     return NULL;
 }
 
 /* A function's layer, with the caller's attributes in place of its references to them. */
-static const kiln_network_layer *resolve_references(const kiln_scope *scope, const kiln_network_layer *layer) {
+static const kiln_network_layer *resolve_references(const kiln_scope *scope,
+                                                    const kiln_network_layer *layer) {
     kiln_arena *arena = scope->lowering->arena;
     const kiln_network_layer *caller = scope->caller->layer;
     kiln_network_layer *resolved = kiln_copy(arena, layer, 1, sizeof *layer);
@@ -78,16 +86,22 @@ static const kiln_network_layer *resolve_references(const kiln_scope *scope, con
     resolved->attribute_count = 0;
     for (size_t i = 0; i < layer->attribute_count; i++) {
         const kiln_attribute *own = &layer->attributes[i], *value = own;
-        if (own->kind == KILN_ATTRIBUTE_REFERENCE) value = find_named(caller->attributes, caller->attribute_count, own->values);
-        if (!value) value = find_named(scope->function->defaults.items, scope->function->defaults.count, own->values);
-        if (value) attributes[resolved->attribute_count++] = (kiln_attribute){own->name, value->kind, value->count, value->values};
+        if (own->kind == KILN_ATTRIBUTE_REFERENCE)
+            value = find_named(caller->attributes, caller->attribute_count, own->values);
+        if (!value)
+            value = find_named(scope->function->defaults.items, scope->function->defaults.count,
+                               own->values);
+        if (value)
+            attributes[resolved->attribute_count++] =
+                (kiln_attribute){own->name, value->kind, value->count, value->values};
     }
     return resolved;
 }
 
 static kiln_scope inner_scope(const kiln_call *c) {
     if (c->scope->depth >= KILN_MAX_NESTING)
-        kiln_unsupported(c, "functions and subgraphs nest deeper than the limit of %d", KILN_MAX_NESTING);
+        kiln_unsupported(c, "functions and subgraphs nest deeper than the limit of %d",
+                         KILN_MAX_NESTING);
     kiln_scope scope = *c->scope;
     scope.names = (kiln_map){.arena = c->arena};
     scope.outer = c->scope;
@@ -95,7 +109,8 @@ static kiln_scope inner_scope(const kiln_call *c) {
     return scope;
 }
 
-void kiln_lower_subgraph(kiln_call *c, kiln_builder *b, const kiln_block *block, const kiln_operand *in, kiln_operand *out) {
+void kiln_lower_subgraph(kiln_call *c, kiln_builder *b, const kiln_block *block,
+                         const kiln_operand *in, kiln_operand *out) {
     kiln_scope scope = inner_scope(c);
     kiln_lower_block(&scope, b, block, in, out);
 }
@@ -132,12 +147,17 @@ static void dispatch(kiln_call *c) {
 static void lower_layer(kiln_scope *scope, kiln_builder b, const kiln_network_layer *layer) {
     kiln_arena *arena = scope->lowering->arena;
     b.origin = origin_of(scope, layer);
-    kiln_call c = {.b = &b, .arena = arena, .scope = scope,
+    kiln_call c = {.b = &b,
+                   .arena = arena,
+                   .scope = scope,
                    .layer = scope->caller ? resolve_references(scope, layer) : layer,
                    .opset = layer->opset ? layer->opset : KILN_NEWEST_OPSET,
-                   .in_count = layer->input_count, .out_count = layer->output_count};
+                   .in_count = layer->input_count,
+                   .out_count = layer->output_count};
     if (++scope->lowering->layers_lowered > MOST_LAYERS)
-        kiln_unsupported(&c, "with its functions expanded, the model has more than the limit of %d nodes", MOST_LAYERS);
+        kiln_unsupported(
+            &c, "with its functions expanded, the model has more than the limit of %d nodes",
+            MOST_LAYERS);
     c.in = KILN_NEW(arena, kiln_operand, c.in_count);
     c.out = KILN_NEW(arena, kiln_operand, c.out_count + MOST_OPTIONAL_OUTPUTS);
     for (size_t i = 0; i < c.in_count; i++) c.in[i] = look_up(scope, &b, layer->inputs[i]);
@@ -155,10 +175,13 @@ const kiln_layer_order *kiln_order_of(kiln_lowering *lowering, const kiln_block 
     return *slot;
 }
 
-void kiln_lower_block(kiln_scope *scope, kiln_builder *b, const kiln_block *block, const kiln_operand *in, kiln_operand *out) {
-    KILN_EACH(weight, &block->weights) bind(scope, weight->name, (binding){.weight = weight});
-    for (size_t i = 0; i < block->inputs.count; i++) bind(scope, block->inputs.items[i].name, (binding){in[i]});
+void kiln_lower_block(kiln_scope *scope, kiln_builder *b, const kiln_block *block,
+                      const kiln_operand *in, kiln_operand *out) {
+    KILN_EACH (weight, &block->weights) bind(scope, weight->name, (binding){.weight = weight});
+    for (size_t i = 0; i < block->inputs.count; i++)
+        bind(scope, block->inputs.items[i].name, (binding){in[i]});
     const kiln_layer_order *order = kiln_order_of(scope->lowering, block);
-    KILN_EACH(layer, order) lower_layer(scope, *b, *layer);
-    for (size_t i = 0; i < block->outputs.count; i++) out[i] = look_up(scope, b, block->outputs.items[i].name);
+    KILN_EACH (layer, order) lower_layer(scope, *b, *layer);
+    for (size_t i = 0; i < block->outputs.count; i++)
+        out[i] = look_up(scope, b, block->outputs.items[i].name);
 }

@@ -26,7 +26,8 @@ kiln_value *kiln_input_of_rank(kiln_call *c, size_t index, int lowest, int highe
 
 kiln_value *kiln_scalar_input(kiln_call *c, size_t index, kiln_dtype dtype, double fallback) {
     kiln_value *x = kiln_optional_input(c, index);
-    if (!x || kiln_dim_is(kiln_element_count(c->b, x), 0)) return kiln_scalar(c->b, dtype, fallback);
+    if (!x || kiln_dim_is(kiln_element_count(c->b, x), 0))
+        return kiln_scalar(c->b, dtype, fallback);
     return kiln_cast(c->b, as_scalar(c->b, x), dtype);
 }
 
@@ -118,14 +119,16 @@ int kiln_axis_attribute(kiln_call *c, int64_t fallback, int rank) {
 
 int kiln_checked_rank(kiln_call *c, int64_t rank) {
     if (rank > KILN_MAX_RANK)
-        kiln_unsupported(c, "it needs a tensor of %lld axes, and the limit is %d", (long long)rank, KILN_MAX_RANK);
+        kiln_unsupported(c, "it needs a tensor of %lld axes, and the limit is %d", (long long)rank,
+                         KILN_MAX_RANK);
     return (int)rank;
 }
 
 kiln_value *kiln_attribute_or_input(kiln_call *c, const char *name, size_t index) {
     const kiln_attribute *found = find_attribute(c, name);
     if (!found) return kiln_optional_input(c, index);
-    if (found->kind != KILN_ATTRIBUTE_FLOATS) found = kiln_attribute_of(c, name, KILN_ATTRIBUTE_INTS);
+    if (found->kind != KILN_ATTRIBUTE_FLOATS)
+        found = kiln_attribute_of(c, name, KILN_ATTRIBUTE_INTS);
     kiln_dtype dtype = found->kind == KILN_ATTRIBUTE_INTS ? KILN_INT64 : KILN_FLOAT32;
     return kiln_list(c->b, dtype, found->values, found->count);
 }
@@ -134,7 +137,10 @@ int64_t kiln_fixed_size(kiln_call *c, kiln_dim size, const char *what) {
     if (kiln_dim_is_constant(size)) return kiln_dim_usual(size);
     kiln_text text = {.arena = c->arena};
     kiln_dim_print(&text, size);
-    kiln_unsupported(c, "%s must be known when the engine is built, but is %s; give the inputs one shape with --shape", what, kiln_text_string(&text));
+    kiln_unsupported(
+        c,
+        "%s must be known when the engine is built, but is %s; give the inputs one shape with --shape",
+        what, kiln_text_string(&text));
 }
 
 /* Appends a flag for each of the graph's inputs whose elements `x` depends on. */
@@ -158,14 +164,19 @@ static void append_inputs_to_fix(kiln_call *c, kiln_text *text, kiln_value *x) {
 static _Noreturn void refuse_unknown(kiln_call *c, kiln_value *x) {
     kiln_text flags = {.arena = c->arena};
     append_inputs_to_fix(c, &flags, x);
-    kiln_unsupported(c, "\"%s\" decides a rank or an axis, so it must be known when the engine is built; %s%s",
-                     x->name ? x->name : "an input", flags.length ? "build with" : "give the inputs one shape with --shape", kiln_text_string(&flags));
+    kiln_unsupported(
+        c, "\"%s\" decides a rank or an axis, so it must be known when the engine is built; %s%s",
+        x->name ? x->name : "an input",
+        flags.length ? "build with" : "give the inputs one shape with --shape",
+        kiln_text_string(&flags));
 }
 
 static size_t list_length(kiln_call *c, const kiln_value *x) {
     enum { LONGEST_LIST = 1 << 16 };
-    int64_t length = kiln_fixed_size(c, kiln_element_count(c->b, x), "the length of a list of sizes or axes");
-    if (length > LONGEST_LIST) kiln_invalid(c, "a list of sizes or axes has %lld elements", (long long)length);
+    int64_t length =
+        kiln_fixed_size(c, kiln_element_count(c->b, x), "the length of a list of sizes or axes");
+    if (length > LONGEST_LIST)
+        kiln_invalid(c, "a list of sizes or axes has %lld elements", (long long)length);
     return (size_t)length;
 }
 
@@ -176,14 +187,16 @@ kiln_ints kiln_fixed_ints(kiln_call *c, kiln_value *x) {
     const kiln_dim *known = x->constant ? NULL : kiln_known_sizes(c->b, x);
     for (size_t i = 0; i < count; i++) {
         if (!x->constant && (!known || !kiln_dim_is_constant(known[i]))) refuse_unknown(c, x);
-        items[i] = known ? kiln_dim_usual(known[i]) : kiln_load_int(x->dtype, x->constant->data, (int64_t)i);
+        items[i] = known ? kiln_dim_usual(known[i])
+                         : kiln_load_int(x->dtype, x->constant->data, (int64_t)i);
     }
     return (kiln_ints){count, items};
 }
 
 int64_t kiln_fixed_int(kiln_call *c, kiln_value *x) {
     kiln_ints values = kiln_fixed_ints(c, x);
-    if (values.count != 1) kiln_invalid(c, "one number is wanted where %zu are given", values.count);
+    if (values.count != 1)
+        kiln_invalid(c, "one number is wanted where %zu are given", values.count);
     return values.items[0];
 }
 

@@ -6,7 +6,8 @@
 
 typedef struct kiln_scope kiln_scope;
 
-/* What a name stands for: a tensor, a sequence whose length is known now, or (if absent) neither. */
+/* What a name stands for: a tensor, a sequence whose length is known now, or (if absent) neither.
+ */
 typedef struct {
     kiln_value *tensor;
     const kiln_values *sequence;

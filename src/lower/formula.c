@@ -8,11 +8,13 @@ kiln_value *kiln_size_value(kiln_builder *b, kiln_dtype dtype, kiln_dim size) {
     return kiln_cast(b, kiln_sizes(b, KILN_INT64, &(kiln_shape){0}, &size), dtype);
 }
 
-kiln_value *kiln_with_size(kiln_builder *b, kiln_binary_function function, kiln_value *x, kiln_dim size) {
+kiln_value *kiln_with_size(kiln_builder *b, kiln_binary_function function, kiln_value *x,
+                           kiln_dim size) {
     return kiln_binary(b, function, x, kiln_size_value(b, x->dtype, size));
 }
 
-kiln_value *kiln_apply(kiln_builder *b, kiln_op op, const kiln_attrs *attrs, kiln_value *const *in, size_t count) {
+kiln_value *kiln_apply(kiln_builder *b, kiln_op op, const kiln_attrs *attrs, kiln_value *const *in,
+                       size_t count) {
     kiln_value *result;
     kiln_add_node(b, op, attrs, in, count, &result);
     return result;
@@ -20,9 +22,11 @@ kiln_value *kiln_apply(kiln_builder *b, kiln_op op, const kiln_attrs *attrs, kil
 
 kiln_value *kiln_along(kiln_builder *b, kiln_value *x, int axis, int rank) {
     if (rank > KILN_MAX_RANK)
-        kiln_reject(b, KILN_ERROR_UNSUPPORTED, "it needs more than the limit of %d axes", KILN_MAX_RANK);
+        kiln_reject(b, KILN_ERROR_UNSUPPORTED, "it needs more than the limit of %d axes",
+                    KILN_MAX_RANK);
     kiln_shape shape = {rank};
-    for (int i = 0; i < rank; i++) shape.dim[i] = i == axis ? kiln_element_count(b, x) : kiln_size(b, 1);
+    for (int i = 0; i < rank; i++)
+        shape.dim[i] = i == axis ? kiln_element_count(b, x) : kiln_size(b, 1);
     return kiln_reshape(b, x, &shape);
 }
 
@@ -63,7 +67,8 @@ kiln_value *kiln_join(kiln_builder *b, kiln_value *first, kiln_value *second, in
     return kiln_concat(b, (kiln_value *[]){first, second}, 2, axis);
 }
 
-kiln_value *kiln_pad_axis(kiln_builder *b, kiln_value *x, int axis, kiln_dim before, kiln_dim size, double fill) {
+kiln_value *kiln_pad_axis(kiln_builder *b, kiln_value *x, int axis, kiln_dim before, kiln_dim size,
+                          double fill) {
     kiln_dim befores[KILN_MAX_RANK], afters[KILN_MAX_RANK];
     for (int i = 0; i < KILN_MAX_RANK; i++) befores[i] = afters[i] = kiln_size(b, 0);
     befores[axis] = before;
@@ -72,14 +77,16 @@ kiln_value *kiln_pad_axis(kiln_builder *b, kiln_value *x, int axis, kiln_dim bef
 }
 
 kiln_value *kiln_arg_reduce(kiln_builder *b, kiln_value *x, int axis, bool largest, bool last) {
-    return kiln_apply(b, KILN_OP_ARG_REDUCE, &(kiln_attrs){.arg_reduce = {axis, largest, last}}, &x, 1);
+    return kiln_apply(b, KILN_OP_ARG_REDUCE, &(kiln_attrs){.arg_reduce = {axis, largest, last}}, &x,
+                      1);
 }
 
 kiln_value *kiln_cumulative(kiln_builder *b, kiln_combine combine, kiln_value *x, int axis) {
     return kiln_apply(b, KILN_OP_CUMULATIVE, &(kiln_attrs){.cumulative = {combine, axis}}, &x, 1);
 }
 
-kiln_value *kiln_scatter_rows(kiln_builder *b, kiln_combine combine, kiln_value *x, kiln_value *indices, kiln_value *updates) {
+kiln_value *kiln_scatter_rows(kiln_builder *b, kiln_combine combine, kiln_value *x,
+                              kiln_value *indices, kiln_value *updates) {
     kiln_value *in[] = {x, indices, updates};
     return kiln_apply(b, KILN_OP_SCATTER, &(kiln_attrs){.scatter = {combine}}, in, 3);
 }

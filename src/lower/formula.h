@@ -57,11 +57,13 @@ static inline kiln_value *flatten(kiln_builder *b, kiln_value *x) {
     return kiln_reshape(b, x, SHAPE(kiln_element_count(b, x)));
 }
 
-static inline kiln_value *filled(kiln_builder *b, kiln_dtype dtype, const kiln_shape *shape, double k) {
+static inline kiln_value *filled(kiln_builder *b, kiln_dtype dtype, const kiln_shape *shape,
+                                 double k) {
     return kiln_broadcast(b, kiln_scalar(b, dtype, k), shape);
 }
 
-static inline kiln_value *select_k(kiln_builder *b, kiln_value *condition, kiln_value *x, double k) {
+static inline kiln_value *select_k(kiln_builder *b, kiln_value *condition, kiln_value *x,
+                                   double k) {
     return kiln_select(b, condition, x, kiln_scalar(b, x->dtype, k));
 }
 
@@ -94,7 +96,8 @@ static inline kiln_value *widened(kiln_builder *b, kiln_value *x) {
     return kiln_cast(b, x, working_type(x->dtype));
 }
 
-static inline kiln_value *slice_k(kiln_builder *b, kiln_value *x, int axis, int64_t start, int64_t count) {
+static inline kiln_value *slice_k(kiln_builder *b, kiln_value *x, int axis, int64_t start,
+                                  int64_t count) {
     return kiln_slice(b, x, axis, kiln_size(b, start), kiln_size(b, count), 1);
 }
 
@@ -106,9 +109,11 @@ static inline kiln_value *pick(kiln_builder *b, kiln_value *x, int axis, int64_t
 kiln_value *kiln_list(kiln_builder *b, kiln_dtype dtype, const void *elements, size_t count);
 kiln_value *kiln_size_value(kiln_builder *b, kiln_dtype dtype, kiln_dim size);
 /* x (function) size */
-kiln_value *kiln_with_size(kiln_builder *b, kiln_binary_function function, kiln_value *x, kiln_dim size);
+kiln_value *kiln_with_size(kiln_builder *b, kiln_binary_function function, kiln_value *x,
+                           kiln_dim size);
 /* A primitive that has one result. */
-kiln_value *kiln_apply(kiln_builder *b, kiln_op op, const kiln_attrs *attrs, kiln_value *const *in, size_t count);
+kiln_value *kiln_apply(kiln_builder *b, kiln_op op, const kiln_attrs *attrs, kiln_value *const *in,
+                       size_t count);
 
 /* The elements of `x` along one axis of a tensor whose other sizes are 1. */
 kiln_value *kiln_along(kiln_builder *b, kiln_value *x, int axis, int rank);
@@ -122,12 +127,14 @@ kiln_value *kiln_drop_axes(kiln_builder *b, kiln_value *x, uint32_t axes);
 kiln_value *kiln_reverse(kiln_builder *b, kiln_value *x, int axis);
 kiln_value *kiln_join(kiln_builder *b, kiln_value *first, kiln_value *second, int axis);
 /* Pads one axis to `size`, or crops it. */
-kiln_value *kiln_pad_axis(kiln_builder *b, kiln_value *x, int axis, kiln_dim before, kiln_dim size, double fill);
+kiln_value *kiln_pad_axis(kiln_builder *b, kiln_value *x, int axis, kiln_dim before, kiln_dim size,
+                          double fill);
 
 kiln_value *kiln_arg_reduce(kiln_builder *b, kiln_value *x, int axis, bool largest, bool last);
 kiln_value *kiln_cumulative(kiln_builder *b, kiln_combine combine, kiln_value *x, int axis);
 /* x[R,S], indices[U], updates[U,S] */
-kiln_value *kiln_scatter_rows(kiln_builder *b, kiln_combine combine, kiln_value *x, kiln_value *indices, kiln_value *updates);
+kiln_value *kiln_scatter_rows(kiln_builder *b, kiln_combine combine, kiln_value *x,
+                              kiln_value *indices, kiln_value *updates);
 
 /* Float arithmetic on sizes, as exporters write it, followed exactly. */
 typedef struct {
@@ -135,6 +142,7 @@ typedef struct {
     int64_t bottom;
 } kiln_fraction;
 
-bool kiln_exact_element(kiln_builder *b, const kiln_value *x, int64_t index, kiln_fraction *element);
+bool kiln_exact_element(kiln_builder *b, const kiln_value *x, int64_t index,
+                        kiln_fraction *element);
 /* A cast, whose result stays symbolic where every element is such a fraction. */
 kiln_value *kiln_to_integer(kiln_builder *b, kiln_value *x, kiln_dtype dtype);

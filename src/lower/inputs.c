@@ -34,21 +34,28 @@ static input *input_named(signature *s, const char *name, const char *option) {
     input *found = kiln_map_get(&s->by_name, name);
     if (found) return found;
     kiln_text names = {.arena = s->lowering->arena};
-    for (size_t i = 0; i < s->count; i++) kiln_append(&names, "%s\"%s\"", i ? ", " : "", s->inputs[i].port.name);
-    kiln_raise(KILN_ERROR_ARGUMENT, "%s: the model has no input \"%s\"; its inputs are %s", option, name, kiln_text_string(&names));
+    for (size_t i = 0; i < s->count; i++)
+        kiln_append(&names, "%s\"%s\"", i ? ", " : "", s->inputs[i].port.name);
+    kiln_raise(KILN_ERROR_ARGUMENT, "%s: the model has no input \"%s\"; its inputs are %s", option,
+               name, kiln_text_string(&names));
 }
 
 static void add_range(signature *s, const kiln_shape_option *option) {
     input *in = input_named(s, option->input, "--shape");
     const kiln_range *range = &option->range;
     if (in->shape.rank >= 0 && in->shape.rank != option->rank)
-        kiln_raise(KILN_ERROR_ARGUMENT, "input \"%s\" has %d axes, but the shape given for it has %d", option->input, in->shape.rank, option->rank);
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "input \"%s\" has %d axes, but the shape given for it has %d", option->input,
+                   in->shape.rank, option->rank);
     in->shape.rank = option->rank;
     for (int axis = 0; axis < in->declared->rank; axis++) {
         int64_t size = in->declared->shape[axis];
         if (size >= 0 && (range->min[axis] != size || range->max[axis] != size))
-            kiln_raise(KILN_ERROR_ARGUMENT, "the model fixes axis %d of input \"%s\" at %lld, but the shape given has %lld; export the model with that axis dynamic",
-                       axis, option->input, (long long)size, (long long)(range->min[axis] != size ? range->min[axis] : range->max[axis]));
+            kiln_raise(
+                KILN_ERROR_ARGUMENT,
+                "the model fixes axis %d of input \"%s\" at %lld, but the shape given has %lld; export the model with that axis dynamic",
+                axis, option->input, (long long)size,
+                (long long)(range->min[axis] != size ? range->min[axis] : range->max[axis]));
     }
     KILN_PUSH(s->b->graph->arena, &in->port.ranges, *range);
     if (in->port.ranges.count > s->profile_count) s->profile_count = in->port.ranges.count;
@@ -58,7 +65,10 @@ static void add_range(signature *s, const kiln_shape_option *option) {
 static void fill_profiles(signature *s, input *in) {
     size_t given = in->port.ranges.count;
     if (given > 1 && given < s->profile_count)
-        kiln_raise(KILN_ERROR_ARGUMENT, "input \"%s\" has %zu shapes, but there are %zu profiles; give it one shape, or one for each", in->port.name, given, s->profile_count);
+        kiln_raise(
+            KILN_ERROR_ARGUMENT,
+            "input \"%s\" has %zu shapes, but there are %zu profiles; give it one shape, or one for each",
+            in->port.name, given, s->profile_count);
     while (given && in->port.ranges.count < s->profile_count)
         KILN_PUSH(s->b->graph->arena, &in->port.ranges, in->port.ranges.items[0]);
 }
@@ -66,7 +76,8 @@ static void fill_profiles(signature *s, input *in) {
 static bool same_ranges(const input *x, int x_axis, const input *y, int y_axis) {
     for (size_t i = 0; i < y->port.ranges.count; i++) {
         const kiln_range *first = &x->port.ranges.items[i], *second = &y->port.ranges.items[i];
-        if (first->min[x_axis] != second->min[y_axis] || first->max[x_axis] != second->max[y_axis]) return false;
+        if (first->min[x_axis] != second->min[y_axis] || first->max[x_axis] != second->max[y_axis])
+            return false;
     }
     return true;
 }
@@ -93,14 +104,15 @@ static kiln_dim new_size(signature *s, const input *in, int axis) {
     kiln_lowering *lowering = s->lowering;
     kiln_symbol symbol = {meaningful_name(in, axis), KILN_LARGEST_SIZE, 0};
     if (!symbol.name) symbol.name = kiln_format(graph->arena, "%s[%d]", in->port.name, axis);
-    KILN_EACH(range, &in->port.ranges) {
+    KILN_EACH (range, &in->port.ranges) {
         symbol.min = kiln_min(symbol.min, range->min[axis]);
         symbol.max = kiln_max(symbol.max, range->max[axis]);
     }
     if (symbol.min == symbol.max) return kiln_size(s->b, symbol.min);
 
     size_t index = kiln_symbol_count(graph->dims);
-    if (index == lowering->may_be_empty.count) KILN_PUSH(lowering->arena, &lowering->may_be_empty, !in->port.ranges.count);
+    if (index == lowering->may_be_empty.count)
+        KILN_PUSH(lowering->arena, &lowering->may_be_empty, !in->port.ranges.count);
     if (in->port.ranges.count) {
         symbol.usual = in->port.ranges.items[0].opt[axis];
     } else {
@@ -113,13 +125,15 @@ static kiln_dim new_size(signature *s, const input *in, int axis) {
 
 /* Sizes of one name are one symbol, unless they are in one input or have different ranges. */
 static kiln_dim size_of_axis(signature *s, const input *in, int axis) {
-    if (in->declared->rank >= 0 && in->declared->shape[axis] >= 0) return kiln_size(s->b, in->declared->shape[axis]);
+    if (in->declared->rank >= 0 && in->declared->shape[axis] >= 0)
+        return kiln_size(s->b, in->declared->shape[axis]);
     const char *name = meaningful_name(in, axis);
     const first_use *first = name ? kiln_map_get(&s->shared_sizes, name) : NULL;
     if (first && first->owner != in && same_ranges(first->owner, first->axis, in, axis))
         return first->owner->shape.dim[first->axis];
     if (name && !first)
-        kiln_map_put(&s->shared_sizes, name, kiln_copy(s->lowering->arena, &(first_use){in, axis}, 1, sizeof *first));
+        kiln_map_put(&s->shared_sizes, name,
+                     kiln_copy(s->lowering->arena, &(first_use){in, axis}, 1, sizeof *first));
     return new_size(s, in, axis);
 }
 
@@ -141,9 +155,12 @@ static void shape_fixed_input(signature *s, input *in) {
         if (sizes[axis] < 0) sizes[open = axis] = 1;
         known = kiln_checked_mul(known, sizes[axis]);
     }
-    if (open >= 0 && known && count % known == 0) sizes[open] = count / known;
+    if (open >= 0 && known && count % known == 0)
+        sizes[open] = count / known;
     else if (count != known)
-        kiln_raise(KILN_ERROR_ARGUMENT, "--fix-input: input \"%s\" has %lld elements, but %lld are given", in->port.name, (long long)known, (long long)count);
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "--fix-input: input \"%s\" has %lld elements, but %lld are given", in->port.name,
+                   (long long)known, (long long)count);
     in->shape = kiln_shape_of_ints(s->b, in->shape.rank, sizes);
 }
 
@@ -154,7 +171,8 @@ static const char *parse_element(const char *text, kiln_tensor *tensor, int64_t 
     errno = 0;
     if (kiln_dtype_is_float(dtype)) {
         kiln_store_float(dtype, tensor->data, index, strtod(text, &end));
-    } else if (dtype == KILN_BOOL && (!strncasecmp(text, "true", 4) || !strncasecmp(text, "false", 5))) {
+    } else if (dtype == KILN_BOOL &&
+               (!strncasecmp(text, "true", 4) || !strncasecmp(text, "false", 5))) {
         bool truth = tolower((unsigned char)*text) == 't';
         kiln_store_int(dtype, tensor->data, index, truth);
         return text + (truth ? 4 : 5);
@@ -169,26 +187,35 @@ static const char *parse_element(const char *text, kiln_tensor *tensor, int64_t 
 static kiln_value *fixed_value(signature *s, input *in) {
     kiln_arena *arena = s->b->graph->arena;
     kiln_tensor tensor = {in->declared->dtype, in->shape.rank};
-    for (int axis = 0; axis < tensor.rank; axis++) tensor.shape[axis] = kiln_dim_usual(in->shape.dim[axis]);
+    for (int axis = 0; axis < tensor.rank; axis++)
+        tensor.shape[axis] = kiln_dim_usual(in->shape.dim[axis]);
     tensor.data = kiln_alloc(arena, kiln_tensor_bytes(&tensor), 1);
     const char *text = in->fixed_elements;
     for (int64_t i = 0; i < kiln_tensor_count(&tensor); i++) {
         text = parse_element(text + strspn(text, " "), &tensor, i);
         if (text) text += strspn(text, " ");
         if (!text || (*text && *text != ','))
-            kiln_raise(KILN_ERROR_ARGUMENT, "--fix-input: \"%s\" is not a list of %s values, as input \"%s\" needs", in->fixed_elements, kiln_dtype_name(tensor.dtype), in->port.name);
+            kiln_raise(KILN_ERROR_ARGUMENT,
+                       "--fix-input: \"%s\" is not a list of %s values, as input \"%s\" needs",
+                       in->fixed_elements, kiln_dtype_name(tensor.dtype), in->port.name);
         text++;
     }
-    in->port.fixed = kiln_copy(arena, &(kiln_blob){tensor.data, kiln_tensor_bytes(&tensor)}, 1, sizeof(kiln_blob));
+    in->port.fixed = kiln_copy(arena, &(kiln_blob){tensor.data, kiln_tensor_bytes(&tensor)}, 1,
+                               sizeof(kiln_blob));
     return kiln_constant(s->b, &tensor);
 }
 
 static void declare(signature *s, input *in, const kiln_declaration *declared) {
     if (declared->container)
-        kiln_raise(KILN_ERROR_UNSUPPORTED, "input \"%s\" is %s, and Kiln takes only tensors; export the model with tensors in its place", declared->name, declared->container);
+        kiln_raise(
+            KILN_ERROR_UNSUPPORTED,
+            "input \"%s\" is %s, and Kiln takes only tensors; export the model with tensors in its place",
+            declared->name, declared->container);
     if (!kiln_dtype_size(declared->dtype))
-        kiln_raise(KILN_ERROR_UNSUPPORTED, "input \"%s\": %s", declared->name, kiln_describe_missing_dtype(s->lowering->arena, declared->dtype));
-    if (kiln_map_get(&s->by_name, declared->name)) kiln_raise(KILN_ERROR_MODEL, "two inputs are named \"%s\"", declared->name);
+        kiln_raise(KILN_ERROR_UNSUPPORTED, "input \"%s\": %s", declared->name,
+                   kiln_describe_missing_dtype(s->lowering->arena, declared->dtype));
+    if (kiln_map_get(&s->by_name, declared->name))
+        kiln_raise(KILN_ERROR_MODEL, "two inputs are named \"%s\"", declared->name);
     *in = (input){declared, {declared->name}, {declared->rank}};
     kiln_map_put(&s->by_name, declared->name, in);
 }
@@ -200,18 +227,24 @@ static void choose_shape(signature *s, input *in) {
         return;
     }
     if (in->shape.rank < 0)
-        kiln_raise(KILN_ERROR_ARGUMENT, "the model does not say how many axes input \"%s\" has; give its shape, as in --shape %s=1x3x224x224", in->port.name, in->port.name);
-    for (int axis = 0; axis < in->shape.rank; axis++) in->shape.dim[axis] = size_of_axis(s, in, axis);
+        kiln_raise(
+            KILN_ERROR_ARGUMENT,
+            "the model does not say how many axes input \"%s\" has; give its shape, as in --shape %s=1x3x224x224",
+            in->port.name, in->port.name);
+    for (int axis = 0; axis < in->shape.rank; axis++)
+        in->shape.dim[axis] = size_of_axis(s, in, axis);
 }
 
 kiln_operand *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b) {
     kiln_arena *arena = lowering->arena;
     const kiln_block *body = &lowering->network->body;
-    signature s = {lowering, b, body->inputs.count, .by_name.arena = arena, .shared_sizes.arena = arena};
+    signature s = {lowering, b, body->inputs.count, .by_name.arena = arena,
+                   .shared_sizes.arena = arena};
     s.inputs = KILN_NEW(arena, input, s.count);
     for (size_t i = 0; i < s.count; i++) declare(&s, &s.inputs[i], &body->inputs.items[i]);
-    KILN_EACH(option, &lowering->config->shapes) add_range(&s, option);
-    KILN_EACH(option, &lowering->config->fixed_inputs) input_named(&s, option->input, "--fix-input")->fixed_elements = option->elements;
+    KILN_EACH (option, &lowering->config->shapes) add_range(&s, option);
+    KILN_EACH (option, &lowering->config->fixed_inputs)
+        input_named(&s, option->input, "--fix-input")->fixed_elements = option->elements;
 
     /* Inputs with ranges go first, so that the others take a range with a size's name. */
     for (size_t i = 0; i < s.count; i++)
@@ -235,7 +268,8 @@ void kiln_assume_not_empty(kiln_call *c, kiln_dim size) {
     if (kiln_dim_is_constant(size) || kiln_dim_lowest(size) > 0 || kiln_dim_is_late(size)) return;
     const kiln_dims *dims = c->b->graph->dims;
     int64_t *values = KILN_NEW(c->arena, int64_t, kiln_symbol_count(dims));
-    for (size_t i = 0; i < lowering->may_be_empty.count; i++) values[i] = kiln_symbol_at(dims, i)->usual;
+    for (size_t i = 0; i < lowering->may_be_empty.count; i++)
+        values[i] = kiln_symbol_at(dims, i)->usual;
     if (kiln_dim_eval(size, values) <= 0) return;
     for (size_t i = 0; i < lowering->may_be_empty.count; i++) {
         if (!lowering->may_be_empty.items[i]) continue;
@@ -249,4 +283,6 @@ void kiln_assume_not_empty(kiln_call *c, kiln_dim size) {
     if (lowering->start_again) kiln_raise(KILN_ERROR_CANCELLED, "the lowering starts again");
 }
 
-bool kiln_usual_sizes_are_given(const kiln_call *c) { return c->scope->lowering->config->shapes.count; }
+bool kiln_usual_sizes_are_given(const kiln_call *c) {
+    return c->scope->lowering->config->shapes.count;
+}

@@ -3,11 +3,16 @@
 static void add_output(kiln_builder *b, const kiln_declaration *declared, kiln_operand made) {
     kiln_graph *graph = b->graph;
     if (made.sequence || declared->container)
-        kiln_raise(KILN_ERROR_UNSUPPORTED, "output \"%s\" is %s, and Kiln gives only tensors; export the model with tensors in its place",
-                   declared->name, made.sequence ? "a sequence" : declared->container);
-    if (!made.tensor) kiln_raise(KILN_ERROR_MODEL, "nothing in the model makes the output \"%s\"", declared->name);
+        kiln_raise(
+            KILN_ERROR_UNSUPPORTED,
+            "output \"%s\" is %s, and Kiln gives only tensors; export the model with tensors in its place",
+            declared->name, made.sequence ? "a sequence" : declared->container);
+    if (!made.tensor)
+        kiln_raise(KILN_ERROR_MODEL, "nothing in the model makes the output \"%s\"",
+                   declared->name);
     if (made.tensor->producer) b->origin = made.tensor->producer->origin;
-    kiln_value *result = declared->convert ? kiln_cast(b, made.tensor, declared->dtype) : made.tensor;
+    kiln_value *result =
+        declared->convert ? kiln_cast(b, made.tensor, declared->dtype) : made.tensor;
     KILN_PUSH(graph->arena, &graph->outputs, (kiln_port){declared->name});
     KILN_PUSH(graph->arena, &graph->body.results, result);
 }
@@ -16,8 +21,9 @@ static void lower_body(kiln_lowering *lowering) {
     const kiln_block *body = &lowering->network->body;
     kiln_graph *graph = lowering->graph;
     kiln_builder b = {graph, &graph->body};
-    KILN_EACH(entry, &lowering->network->metadata) KILN_PUSH(graph->arena, &graph->metadata, *entry);
-    KILN_EACH(layer, &body->layers) kiln_source_of(lowering, layer);
+    KILN_EACH (entry, &lowering->network->metadata)
+        KILN_PUSH(graph->arena, &graph->metadata, *entry);
+    KILN_EACH (layer, &body->layers) kiln_source_of(lowering, layer);
 
     kiln_scope scope = {.lowering = lowering, .names.arena = lowering->arena};
     kiln_operand *in = kiln_lower_inputs(lowering, &b);
@@ -43,7 +49,8 @@ static kiln_status attempt(kiln_lowering *lowering, kiln_arena *home, kiln_error
 }
 
 kiln_graph *kiln_run_lowering(kiln_arena *arena, kiln_lowering *lowering) {
-    if (!lowering->network->body.outputs.count) kiln_raise(KILN_ERROR_MODEL, "the network has no outputs");
+    if (!lowering->network->body.outputs.count)
+        kiln_raise(KILN_ERROR_MODEL, "the network has no outputs");
     lowering->arena = lowering->operators.arena = lowering->orders.arena = kiln_arena_create(arena);
     kiln_find_operators(lowering);
     for (;;) {

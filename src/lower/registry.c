@@ -42,7 +42,8 @@ static void note_missing(survey *s, const char *type, const kiln_network_layer *
 
 static void note_subgraphs(survey *s, const kiln_attribute *attributes, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (attributes[i].kind == KILN_ATTRIBUTE_GRAPH) KILN_PUSH(s->lowering->arena, &s->blocks, attributes[i].values);
+        if (attributes[i].kind == KILN_ATTRIBUTE_GRAPH)
+            KILN_PUSH(s->lowering->arena, &s->blocks, attributes[i].values);
 }
 
 static void survey_layer(survey *s, const kiln_network_layer *layer) {
@@ -62,16 +63,19 @@ static void survey_layer(survey *s, const kiln_network_layer *layer) {
 static _Noreturn void refuse_missing(const survey *s) {
     enum { ROOM_FOR_NAMES = 3000 };
     kiln_text text = {.arena = s->lowering->arena};
-    KILN_EACH(at, &s->missing) {
+    KILN_EACH (at, &s->missing) {
         const missing_operator *missing = *at;
         size_t end = text.length + ROOM_FOR_NAMES / s->missing.count, shown = 0;
         kiln_append(&text, "\n  %s (opset %d):", missing->type, missing->opset);
         for (; shown < missing->layers.count && (!shown || text.length < end); shown++)
             kiln_append(&text, "%s \"%s\"", shown ? "," : "", missing->layers.items[shown]);
-        if (shown < missing->layers.count) kiln_append(&text, " and %zu more", missing->layers.count - shown);
+        if (shown < missing->layers.count)
+            kiln_append(&text, " and %zu more", missing->layers.count - shown);
     }
-    kiln_raise(KILN_ERROR_UNSUPPORTED, "the model has %zu unsupported node%s:%s\nA plugin can supply an operator: see docs/plugins.md.",
-               s->missing_layers, s->missing_layers == 1 ? "" : "s", kiln_text_string(&text));
+    kiln_raise(
+        KILN_ERROR_UNSUPPORTED,
+        "the model has %zu unsupported node%s:%s\nA plugin can supply an operator: see docs/plugins.md.",
+        s->missing_layers, s->missing_layers == 1 ? "" : "s", kiln_text_string(&text));
 }
 
 void kiln_find_operators(kiln_lowering *lowering) {
@@ -79,13 +83,16 @@ void kiln_find_operators(kiln_lowering *lowering) {
         for (const kiln_operator *known = families[family]; known->type; known++)
             kiln_map_put(&lowering->operators, known->type, (void *)known);
 
-    survey s = {lowering, .functions_seen.arena = lowering->arena, .missing_by_type.arena = lowering->arena};
+    survey s = {lowering, .functions_seen.arena = lowering->arena,
+                .missing_by_type.arena = lowering->arena};
     KILN_PUSH(lowering->arena, &s.blocks, &lowering->network->body);
     for (size_t i = 0; i < s.blocks.count; i++) {
         const kiln_layer_order *order = kiln_order_of(lowering, s.blocks.items[i]);
-        KILN_EACH(layer, order) survey_layer(&s, *layer);
+        KILN_EACH (layer, order) survey_layer(&s, *layer);
     }
     if (s.missing.count) refuse_missing(&s);
     if (s.newest_opset > KILN_NEWEST_OPSET)
-        kiln_log(lowering->config, KILN_LOG_WARNING, "the model follows opset %d, and is read as opset %d, the newest that Kiln knows", s.newest_opset, KILN_NEWEST_OPSET);
+        kiln_log(lowering->config, KILN_LOG_WARNING,
+                 "the model follows opset %d, and is read as opset %d, the newest that Kiln knows",
+                 s.newest_opset, KILN_NEWEST_OPSET);
 }

@@ -82,7 +82,10 @@ const char *kiln_layer_label(const kiln_network_layer *layer) {
 }
 
 const char *kiln_describe_missing_dtype(kiln_arena *arena, int64_t dtype) {
-    static const char *const names[] = {[8] = "string", [14] = "complex64", [15] = "complex128", [18] = "float8e4m3fnuz", [20] = "float8e5m2fnuz", [23] = "float4e2m1", [24] = "float8e8m0", [25] = "uint2", [26] = "int2", [27] = "float6e2m3", [28] = "float6e3m2"};
+    static const char *const names[] = {
+        [8] = "string",          [14] = "complex64",  [15] = "complex128", [18] = "float8e4m3fnuz",
+        [20] = "float8e5m2fnuz", [23] = "float4e2m1", [24] = "float8e8m0", [25] = "uint2",
+        [26] = "int2",           [27] = "float6e2m3", [28] = "float6e3m2"};
     if (dtype >= 0 && dtype < (int64_t)KILN_COUNT(names) && names[dtype])
         return kiln_format(arena, "%s elements are not supported", names[dtype]);
     return kiln_format(arena, "the element type %lld is unknown", (long long)dtype);

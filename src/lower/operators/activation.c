@@ -4,7 +4,27 @@
 #include <float.h>
 #include <strings.h>
 
-enum { RELU, TANH, SIGMOID, SOFTPLUS, SOFTSIGN, MISH, HARD_SWISH, LEAKY_RELU, THRESHOLDED_RELU, ELU, CELU, SWISH, SELU, HARD_SIGMOID, AFFINE, SCALED_TANH, PARAMETRIC_SOFTPLUS, CLIP, SHRINK };
+enum {
+    RELU,
+    TANH,
+    SIGMOID,
+    SOFTPLUS,
+    SOFTSIGN,
+    MISH,
+    HARD_SWISH,
+    LEAKY_RELU,
+    THRESHOLDED_RELU,
+    ELU,
+    CELU,
+    SWISH,
+    SELU,
+    HARD_SIGMOID,
+    AFFINE,
+    SCALED_TANH,
+    PARAMETRIC_SOFTPLUS,
+    CLIP,
+    SHRINK
+};
 
 static const struct {
     const char *name, *alpha_name, *beta_name;
@@ -79,7 +99,8 @@ kiln_value *kiln_activate(kiln_builder *b, kiln_activation activation, kiln_valu
     case HARD_SIGMOID: return hard_sigmoid(b, x, alpha, beta);
     case AFFINE: return add_k(b, mul_k(b, x, alpha), beta);
     case SCALED_TANH: return mul_k(b, kiln_unary(b, KILN_TANH, mul_k(b, x, beta)), alpha);
-    case PARAMETRIC_SOFTPLUS: return mul_k(b, kiln_unary(b, KILN_SOFTPLUS, mul_k(b, x, beta)), alpha);
+    case PARAMETRIC_SOFTPLUS:
+        return mul_k(b, kiln_unary(b, KILN_SOFTPLUS, mul_k(b, x, beta)), alpha);
     case CLIP: return clamp_k(b, x, alpha, beta);
     default: return shrink(b, x, alpha, beta);
     }
@@ -96,11 +117,13 @@ static double take_parameter(kiln_floats *list, double fallback) {
     return *list->items++;
 }
 
-kiln_activation kiln_activation_named(kiln_call *c, const char *name, kiln_floats *alphas, kiln_floats *betas) {
+kiln_activation kiln_activation_named(kiln_call *c, const char *name, kiln_floats *alphas,
+                                      kiln_floats *betas) {
     for (int kind = 0; kind < (int)KILN_COUNT(activations); kind++) {
         if (strcasecmp(name, activations[kind].name) != 0) continue;
         kiln_activation found = {kind};
-        if (activations[kind].alpha_name) found.alpha = take_parameter(alphas, activations[kind].alpha);
+        if (activations[kind].alpha_name)
+            found.alpha = take_parameter(alphas, activations[kind].alpha);
         if (activations[kind].beta_name) found.beta = take_parameter(betas, activations[kind].beta);
         return found;
     }
@@ -110,12 +133,17 @@ kiln_activation kiln_activation_named(kiln_call *c, const char *name, kiln_float
 static kiln_value *lower_activation(kiln_call *c) {
     int kind = c->variant;
     kiln_activation activation = {kind};
-    if (activations[kind].alpha_name) activation.alpha = kiln_float_attribute(c, activations[kind].alpha_name, activations[kind].alpha);
-    if (activations[kind].beta_name) activation.beta = kiln_float_attribute(c, activations[kind].beta_name, activations[kind].beta);
+    if (activations[kind].alpha_name)
+        activation.alpha =
+            kiln_float_attribute(c, activations[kind].alpha_name, activations[kind].alpha);
+    if (activations[kind].beta_name)
+        activation.beta =
+            kiln_float_attribute(c, activations[kind].beta_name, activations[kind].beta);
     return kiln_activate(c->b, activation, kiln_input(c, 0));
 }
 
-static kiln_value *bound(kiln_call *c, kiln_value *x, kiln_binary_function function, const char *name, size_t index) {
+static kiln_value *bound(kiln_call *c, kiln_value *x, kiln_binary_function function,
+                         const char *name, size_t index) {
     kiln_value *limit = kiln_attribute_or_input(c, name, index);
     if (!limit || kiln_dim_is(kiln_element_count(c->b, limit), 0)) return x;
     return kiln_binary(c->b, function, x, kiln_cast(c->b, as_scalar(c->b, limit), x->dtype));
@@ -127,7 +155,8 @@ static kiln_value *lower_clip(kiln_call *c) {
 
 static kiln_value *lower_prelu(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0), *slope = kiln_input(c, 1);
-    if (c->opset < 7 && slope->shape.rank == 1 && x->shape.rank > 1) slope = kiln_along(c->b, slope, 1, x->shape.rank);
+    if (c->opset < 7 && slope->shape.rank == 1 && x->shape.rank > 1)
+        slope = kiln_along(c->b, slope, 1, x->shape.rank);
     return where_negative(c->b, x, mul(c->b, x, slope));
 }
 
@@ -157,14 +186,16 @@ enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };
 static kiln_value *lower_softmax(kiln_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = kiln_input(c, 0), *rows = x;
-    int rank = x->shape.rank, axis = kiln_axis_attribute(c, c->opset < 13 && rank > 1 ? 1 : -1, rank);
+    int rank = x->shape.rank,
+        axis = kiln_axis_attribute(c, c->opset < 13 && rank > 1 ? 1 : -1, rank);
     if (c->opset < 13) {
         kiln_shape shape = x->shape;
         shape.rank = axis + 1;
         shape.dim[axis] = size_between(b, x, axis, rank);
         rows = kiln_reshape(b, x, &shape);
     }
-    rows = c->variant == HARDMAX ? hardmax(b, rows, axis) : kiln_softmax(b, rows, axis, c->variant == LOG_SOFTMAX);
+    rows = c->variant == HARDMAX ? hardmax(b, rows, axis)
+                                 : kiln_softmax(b, rows, axis, c->variant == LOG_SOFTMAX);
     return kiln_reshape(b, rows, &x->shape);
 }
 
@@ -174,9 +205,12 @@ static kiln_value *lower_dropout(kiln_call *c) {
     if (kiln_optional_input(c, 2)) {
         kiln_value *drops = above(b, kiln_scalar_input(c, 1, KILN_FLOAT32, 0.5), 0);
         drops = both(b, drops, kiln_scalar_input(c, 2, KILN_BOOL, 0));
-        kiln_require_equal(b, kiln_size_in(c, drops, 0), kiln_size(b, 0), "Dropout in training mode is not supported; export the model for inference");
+        kiln_require_equal(
+            b, kiln_size_in(c, drops, 0), kiln_size(b, 0),
+            "Dropout in training mode is not supported; export the model for inference");
     }
-    if (kiln_output_is_wanted(c, 1)) c->out[1].tensor = filled(b, c->opset < 10 ? x->dtype : KILN_BOOL, &x->shape, 1);
+    if (kiln_output_is_wanted(c, 1))
+        c->out[1].tensor = filled(b, c->opset < 10 ? x->dtype : KILN_BOOL, &x->shape, 1);
     return x;
 }
 

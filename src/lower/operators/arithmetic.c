@@ -1,7 +1,9 @@
 /* Arithmetic, comparison and logic. */
 #include "lower/operators/operators.h"
 
-static kiln_value *lower_unary(kiln_call *c) { return kiln_unary(c->b, c->variant, kiln_input(c, 0)); }
+static kiln_value *lower_unary(kiln_call *c) {
+    return kiln_unary(c->b, c->variant, kiln_input(c, 0));
+}
 
 /* Before opset 7, `axis` says where the second operand's axes begin among the first's. */
 static kiln_value *second_operand(kiln_call *c) {
@@ -22,11 +24,14 @@ static kiln_value *lower_mirrored(kiln_call *c) {
 
 static kiln_value *lower_variadic(kiln_call *c) {
     kiln_value *result = kiln_input(c, 0);
-    for (size_t i = 1; i < c->in_count; i++) result = kiln_binary(c->b, c->variant, result, kiln_input(c, i));
+    for (size_t i = 1; i < c->in_count; i++)
+        result = kiln_binary(c->b, c->variant, result, kiln_input(c, i));
     return result;
 }
 
-static kiln_value *lower_mean(kiln_call *c) { return divide_k(c->b, lower_variadic(c), (double)c->in_count); }
+static kiln_value *lower_mean(kiln_call *c) {
+    return divide_k(c->b, lower_variadic(c), (double)c->in_count);
+}
 
 static kiln_value *lower_pow(kiln_call *c) {
     kiln_builder *b = c->b;
@@ -46,7 +51,8 @@ static kiln_value *lower_mod(kiln_call *c) {
 
 static kiln_value *lower_bit_shift(kiln_call *c) {
     bool right = kiln_choice_attribute(c, "direction", "LEFT|RIGHT");
-    return kiln_binary(c->b, right ? KILN_SHIFT_RIGHT : KILN_SHIFT_LEFT, kiln_input(c, 0), kiln_input(c, 1));
+    return kiln_binary(c->b, right ? KILN_SHIFT_RIGHT : KILN_SHIFT_LEFT, kiln_input(c, 0),
+                       kiln_input(c, 1));
 }
 
 static kiln_value *lower_reciprocal(kiln_call *c) { return reciprocal(c->b, kiln_input(c, 0)); }

@@ -9,9 +9,13 @@ static kiln_value *convert(kiln_call *c, kiln_value *x, kiln_dtype to) {
     return kiln_cast(c->b, x, to);
 }
 
-static kiln_value *lower_cast(kiln_call *c) { return convert(c, kiln_input(c, 0), kiln_dtype_attribute(c, "to", 0)); }
+static kiln_value *lower_cast(kiln_call *c) {
+    return convert(c, kiln_input(c, 0), kiln_dtype_attribute(c, "to", 0));
+}
 
-static kiln_value *lower_cast_like(kiln_call *c) { return convert(c, kiln_input(c, 0), kiln_input(c, 1)->dtype); }
+static kiln_value *lower_cast_like(kiln_call *c) {
+    return convert(c, kiln_input(c, 0), kiln_input(c, 1)->dtype);
+}
 
 /* No primitive sees a float's bits, so they are worked out from its value, exactly, in FP64.
  * All NaNs become the one quiet NaN. */
@@ -71,7 +75,8 @@ static kiln_value *to_bits(kiln_call *c, kiln_value *x, float_format format) {
     kiln_value *bits = add(b, minimum_k(b, units, 2 * one), mul_k(b, sub_k(b, exponent, 1), one));
     bits = select_k(b, equal(b, x, x), bits, (top + 0.5) * one);
     kiln_value *negative = kiln_cast(b, less_k(b, add(b, x, reciprocal(b, x)), 0), KILN_INT64);
-    kiln_value *sign = kiln_binary_scalar(b, KILN_SHIFT_LEFT, negative, format.fraction_bits + format.exponent_bits);
+    kiln_value *sign = kiln_binary_scalar(b, KILN_SHIFT_LEFT, negative,
+                                          format.fraction_bits + format.exponent_bits);
     return kiln_binary(b, KILN_OR, bits, sign);
 }
 
@@ -82,7 +87,8 @@ static kiln_value *lower_bit_cast(kiln_call *c) {
     if (kiln_dtype_size(from) != kiln_dtype_size(to))
         kiln_invalid(c, "%s and %s differ in width", kiln_dtype_name(from), kiln_dtype_name(to));
     if (from == to) return x;
-    if (kiln_dtype_is_float(from)) x = to_bits(c, kiln_cast(b, x, KILN_FLOAT64), format_of(c, from));
+    if (kiln_dtype_is_float(from))
+        x = to_bits(c, kiln_cast(b, x, KILN_FLOAT64), format_of(c, from));
     if (kiln_dtype_is_float(to)) x = from_bits(c, kiln_cast(b, x, KILN_INT64), format_of(c, to));
     return kiln_cast(b, x, to);
 }

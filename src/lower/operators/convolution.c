@@ -9,13 +9,17 @@ static kiln_value *add_bias(kiln_builder *b, kiln_value *y, kiln_value *bias) {
 
 static void check_ranks(kiln_call *c, const kiln_value *x, const kiln_value *w) {
     if (x->shape.rank < 3 || w->shape.rank != x->shape.rank)
-        kiln_invalid(c, "its input has %d axes and its weights %d; they need the same number, and at least 3", x->shape.rank, w->shape.rank);
+        kiln_invalid(
+            c,
+            "its input has %d axes and its weights %d; they need the same number, and at least 3",
+            x->shape.rank, w->shape.rank);
     kiln_assume_not_empty(c, size_of(x, 0));
 }
 
 kiln_value *kiln_convolve(kiln_call *c, kiln_value *x, kiln_value *w, kiln_value *bias) {
     check_ranks(c, x, w);
-    kiln_conv_attrs attrs = {kiln_window_of(c, x->shape.dim + 2, kiln_kernel_of(c, w)).window, kiln_count_attribute(c, "group", 1)};
+    kiln_conv_attrs attrs = {kiln_window_of(c, x->shape.dim + 2, kiln_kernel_of(c, w)).window,
+                             kiln_count_attribute(c, "group", 1)};
     return add_bias(c->b, kiln_conv(c->b, x, w, &attrs), bias);
 }
 
@@ -29,20 +33,23 @@ static kiln_window transposed_window(kiln_call *c, const kiln_value *x, const ki
     kiln_padded_window padded = kiln_window_attributes(c, kiln_kernel_of(c, w));
     kiln_window window = padded.window;
     int mode = kiln_choice_attribute(c, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER");
-    kiln_ints extra = kiln_ints_attribute(c, "output_padding"), wanted = kiln_ints_attribute(c, "output_shape");
+    kiln_ints extra = kiln_ints_attribute(c, "output_padding"),
+              wanted = kiln_ints_attribute(c, "output_shape");
     size_t rank = (size_t)window.rank;
     if ((extra.count && extra.count != rank) || (wanted.count && wanted.count < rank))
         kiln_invalid(c, "output_padding and output_shape need a value for each spatial axis");
     for (size_t i = 0; i < rank; i++) {
         kiln_dim size = size_of(x, 2 + (int)i);
         kiln_assume_not_empty(c, size);
-        kiln_dim full = kiln_dim_plus(kiln_dim_times(kiln_dim_plus(size, -1), window.stride[i]), (window.size[i] - 1) * window.dilation[i] + 1);
+        kiln_dim full = kiln_dim_plus(kiln_dim_times(kiln_dim_plus(size, -1), window.stride[i]),
+                                      (window.size[i] - 1) * window.dilation[i] + 1);
         if (extra.count) full = kiln_dim_plus(full, extra.items[i]);
         if (!wanted.count && mode < SAME_UPPER) {
             window.out[i] = kiln_dim_sub(full, kiln_dim_add(window.pad[i], padded.pad_after[i]));
             continue;
         }
-        window.out[i] = wanted.count ? kiln_size(c->b, wanted.items[wanted.count - rank + i]) : kiln_dim_times(size, window.stride[i]);
+        window.out[i] = wanted.count ? kiln_size(c->b, wanted.items[wanted.count - rank + i])
+                                     : kiln_dim_times(size, window.stride[i]);
         kiln_dim total = kiln_dim_max(kiln_dim_sub(full, window.out[i]), kiln_size(c->b, 0));
         window.pad[i] = kiln_dim_floor_div(kiln_dim_plus(total, mode != SAME_UPPER), 2);
     }
@@ -59,20 +66,23 @@ typedef struct {
 
 static phases split_into_phases(kiln_call *c, const kiln_value *x, const kiln_value *w) {
     enum { MOST_TAPS = 1 << 22 };
-    phases p = {transposed_window(c, x, w), .phase_count = 1, .groups = kiln_count_attribute(c, "group", 1)};
+    phases p = {transposed_window(c, x, w), .phase_count = 1,
+                .groups = kiln_count_attribute(c, "group", 1)};
     const kiln_window *t = &p.transposed;
     int64_t all_taps = 1;
     p.plain.rank = t->rank;
     for (int i = 0; i < t->rank; i++) {
         int64_t taps = (t->size[i] - 1) * t->dilation[i] / t->stride[i] + 1;
-        kiln_dim first = kiln_dim_min(kiln_dim_floor_div(t->pad[i], t->stride[i]), kiln_size(c->b, taps - 1));
+        kiln_dim first =
+            kiln_dim_min(kiln_dim_floor_div(t->pad[i], t->stride[i]), kiln_size(c->b, taps - 1));
         p.skipped[i] = kiln_dim_sub(t->pad[i], kiln_dim_times(first, t->stride[i]));
         p.plain.size[i] = taps;
         p.plain.stride[i] = p.plain.dilation[i] = 1;
         p.plain.pad[i] = kiln_dim_sub(kiln_size(c->b, taps - 1), first);
         p.plain.out[i] = kiln_dim_ceil_div(kiln_dim_add(p.skipped[i], t->out[i]), t->stride[i]);
         all_taps = kiln_checked_mul(all_taps, taps * t->stride[i]);
-        if (all_taps > MOST_TAPS) kiln_unsupported(c, "its kernel spans more than the limit of %d positions", MOST_TAPS);
+        if (all_taps > MOST_TAPS)
+            kiln_unsupported(c, "its kernel spans more than the limit of %d positions", MOST_TAPS);
         p.phase_count *= t->stride[i];
     }
     return p;
@@ -85,15 +95,18 @@ static kiln_value *phase_taps(kiln_builder *b, const phases *p, kiln_dim origina
     kiln_value *flat = kiln_scalar(b, KILN_INT64, 0), *exists = kiln_scalar(b, KILN_BOOL, 1);
     for (int i = 0; i < rank; i++) {
         kiln_value *phase = kiln_iota_along(b, KILN_INT64, kiln_size(b, t->stride[i]), i, 2 * rank);
-        kiln_value *tap = kiln_iota_along(b, KILN_INT64, kiln_size(b, p->plain.size[i]), rank + i, 2 * rank);
-        kiln_value *offset = add(b, mul_k(b, kiln_reverse(b, tap, rank + i), (double)t->stride[i]), phase);
+        kiln_value *tap =
+            kiln_iota_along(b, KILN_INT64, kiln_size(b, p->plain.size[i]), rank + i, 2 * rank);
+        kiln_value *offset =
+            add(b, mul_k(b, kiln_reverse(b, tap, rank + i), (double)t->stride[i]), phase);
         kiln_value *original = divide_k(b, offset, (double)t->dilation[i]);
         exists = both(b, exists, equal_k(b, modulo_k(b, offset, (double)t->dilation[i]), 0));
         exists = both(b, exists, less_k(b, original, (double)t->size[i]));
         flat = add(b, mul_k(b, flat, (double)t->size[i]), original);
     }
     flat = kiln_select(b, exists, flat, kiln_size_value(b, KILN_INT64, original_taps));
-    return kiln_reshape(b, flat, SHAPE(kiln_size(b, p->phase_count), size_between(b, flat, rank, 2 * rank)));
+    return kiln_reshape(b, flat,
+                        SHAPE(kiln_size(b, p->phase_count), size_between(b, flat, rank, 2 * rank)));
 }
 
 /* With one group the phase is the outer part of a channel, so that in a channels-last layout each
@@ -101,7 +114,8 @@ static kiln_value *phase_taps(kiln_builder *b, const phases *p, kiln_dim origina
 static bool phase_is_outer(const phases *p) { return p->groups == 1; }
 
 static kiln_value *phase_weights(kiln_builder *b, const phases *p, kiln_value *w) {
-    kiln_dim taps = size_between(b, w, 2, w->shape.rank), channels = kiln_dim_floor_div(size_of(w, 0), p->groups);
+    kiln_dim taps = size_between(b, w, 2, w->shape.rank),
+             channels = kiln_dim_floor_div(size_of(w, 0), p->groups);
     w = kiln_reshape(b, w, SHAPE(kiln_size(b, p->groups), channels, size_of(w, 1), taps));
     w = kiln_pad_axis(b, w, 3, kiln_size(b, 0), kiln_dim_plus(taps, 1), 0);
     w = kiln_gather(b, w, phase_taps(b, p, taps), 3);
@@ -114,14 +128,17 @@ static kiln_value *phase_weights(kiln_builder *b, const phases *p, kiln_value *w
 static kiln_value *phase_bias(kiln_builder *b, const phases *p, kiln_value *bias) {
     kiln_dim filters = kiln_element_count(b, bias), count = kiln_size(b, p->phase_count);
     bias = kiln_along(b, bias, phase_is_outer(p), 2);
-    return kiln_broadcast(b, bias, phase_is_outer(p) ? SHAPE(count, filters) : SHAPE(filters, count));
+    return kiln_broadcast(b, bias,
+                          phase_is_outer(p) ? SHAPE(count, filters) : SHAPE(filters, count));
 }
 
 static kiln_value *interleave(kiln_builder *b, const phases *p, kiln_value *y) {
     const kiln_window *t = &p->transposed;
-    int rank = t->rank, filter_axis = phase_is_outer(p) ? 1 + rank : 1, phase_axis = phase_is_outer(p) ? 1 : 2;
+    int rank = t->rank, filter_axis = phase_is_outer(p) ? 1 + rank : 1,
+        phase_axis = phase_is_outer(p) ? 1 : 2;
     kiln_dim filters = kiln_dim_floor_div(size_of(y, 1), p->phase_count);
-    kiln_shape apart = {2 + 2 * rank, {size_of(y, 0)}}, together = {2 + rank, {size_of(y, 0), filters}};
+    kiln_shape apart = {2 + 2 * rank, {size_of(y, 0)}},
+               together = {2 + rank, {size_of(y, 0), filters}};
     int order[KILN_MAX_RANK] = {0, filter_axis};
     apart.dim[filter_axis] = filters;
     for (int i = 0; i < rank; i++) {
@@ -147,14 +164,18 @@ static kiln_value *lower_conv_transpose(kiln_call *c) {
 
 static kiln_value *lower_causal_conv(kiln_call *c) {
     kiln_builder *b = c->b;
-    kiln_value *x = kiln_input_of_rank(c, 0, 3, 3), *w = kiln_input_of_rank(c, 1, 3, 3), *past = kiln_optional_input(c, 3);
+    kiln_value *x = kiln_input_of_rank(c, 0, 3, 3), *w = kiln_input_of_rank(c, 1, 3, 3),
+               *past = kiln_optional_input(c, 3);
     int64_t taps = kiln_kernel_of(c, w).items[0];
     kiln_dim length = size_of(x, 2), remembered = kiln_size(b, taps - 1);
-    x = past ? kiln_join(b, past, x, 2) : kiln_pad_axis(b, x, 2, remembered, kiln_dim_add(length, remembered), 0);
+    x = past ? kiln_join(b, past, x, 2)
+             : kiln_pad_axis(b, x, 2, remembered, kiln_dim_add(length, remembered), 0);
     c->out[1].tensor = kiln_slice(b, x, 2, length, remembered, 1);
-    kiln_conv_attrs attrs = {{1, {taps}, {1}, {1}, {kiln_size(b, 0)}, {length}}, kiln_fixed_size(c, size_of(w, 0), "the count of channels")};
+    kiln_conv_attrs attrs = {{1, {taps}, {1}, {1}, {kiln_size(b, 0)}, {length}},
+                             kiln_fixed_size(c, size_of(w, 0), "the count of channels")};
     kiln_value *y = add_bias(b, kiln_conv(b, x, w, &attrs), kiln_optional_input(c, 2));
-    return kiln_choice_attribute(c, "activation", "none|silu|swish") ? kiln_unary(b, KILN_SILU, y) : y;
+    return kiln_choice_attribute(c, "activation", "none|silu|swish") ? kiln_unary(b, KILN_SILU, y)
+                                                                     : y;
 }
 
 static kiln_value *lower_col2im(kiln_call *c) {
@@ -162,15 +183,18 @@ static kiln_value *lower_col2im(kiln_call *c) {
     kiln_value *x = kiln_input_of_rank(c, 0, 3, 3);
     kiln_ints block = kiln_fixed_ints(c, kiln_input(c, 2));
     kiln_shape image = kiln_shape_in(c, kiln_input(c, 1), 1);
-    if ((size_t)image.rank != block.count) kiln_invalid(c, "the image and the block differ in rank");
+    if ((size_t)image.rank != block.count)
+        kiln_invalid(c, "the image and the block differ in rank");
     kiln_window window = kiln_window_of(c, image.dim, block).window;
     kiln_value *positions = kiln_window_positions(b, &window, image.dim);
     kiln_dim taps = size_of(positions, 1), channels = kiln_dim_div(size_of(x, 1), taps);
     kiln_dim planes = kiln_dim_mul(size_of(x, 0), channels);
-    kiln_value *updates = kiln_transpose(b, kiln_reshape(b, x, SHAPE(planes, taps, size_of(positions, 0))), ORDER(2, 1, 0));
+    kiln_value *updates = kiln_transpose(
+        b, kiln_reshape(b, x, SHAPE(planes, taps, size_of(positions, 0))), ORDER(2, 1, 0));
     positions = flatten(b, positions);
     updates = kiln_reshape(b, updates, SHAPE(size_of(positions, 0), planes));
-    kiln_value *zeros = filled(b, x->dtype, SHAPE(kiln_shape_product(b->graph->dims, &image, 0, image.rank), planes), 0);
+    kiln_value *zeros = filled(
+        b, x->dtype, SHAPE(kiln_shape_product(b->graph->dims, &image, 0, image.rank), planes), 0);
     kiln_value *sums = kiln_scatter_rows(b, KILN_COMBINE_SUM, zeros, positions, updates);
     kiln_shape shape = {2, {size_of(x, 0), channels}};
     for (int i = 0; i < image.rank; i++) shape.dim[shape.rank++] = image.dim[i];

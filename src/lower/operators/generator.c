@@ -10,7 +10,8 @@ static kiln_value *tensor_attribute(kiln_call *c, const char *name) {
 }
 
 static kiln_value *lower_constant(kiln_call *c) {
-    if (c->layer->attribute_count != 1 || c->in_count) kiln_invalid(c, "it must have one attribute and no inputs");
+    if (c->layer->attribute_count != 1 || c->in_count)
+        kiln_invalid(c, "it must have one attribute and no inputs");
     const kiln_attribute *only = c->layer->attributes;
     if (only->kind == KILN_ATTRIBUTE_TENSOR) return tensor_attribute(c, only->name);
     if (only->kind == KILN_ATTRIBUTE_STRING || only->kind == KILN_ATTRIBUTE_STRINGS)
@@ -34,8 +35,10 @@ static kiln_value *lower_constant_fill(kiln_call *c) {
     kiln_shape shape = holds_shape ? kiln_shape_in(c, source, 0) : source->shape;
     kiln_ints extra = kiln_ints_attribute(c, "extra_shape");
     kiln_checked_rank(c, shape.rank + (int64_t)extra.count);
-    for (size_t i = 0; i < extra.count; i++) shape.dim[shape.rank++] = kiln_size(c->b, extra.items[i]);
-    return filled(c->b, kiln_dtype_attribute(c, "dtype", KILN_FLOAT32), &shape, kiln_float_attribute(c, "value", 0));
+    for (size_t i = 0; i < extra.count; i++)
+        shape.dim[shape.rank++] = kiln_size(c->b, extra.items[i]);
+    return filled(c->b, kiln_dtype_attribute(c, "dtype", KILN_FLOAT32), &shape,
+                  kiln_float_attribute(c, "value", 0));
 }
 
 static kiln_value *lower_range(kiln_call *c) {
@@ -46,7 +49,8 @@ static kiln_value *lower_range(kiln_call *c) {
     kiln_value *limit = kiln_cast(b, as_scalar(b, kiln_input(c, 1)), dtype);
     kiln_value *delta = kiln_cast(b, as_scalar(b, kiln_input(c, 2)), dtype);
     kiln_value *span = kiln_cast(b, sub(b, limit, start), KILN_FLOAT64);
-    kiln_value *steps = kiln_unary(b, KILN_CEIL, divide(b, span, kiln_cast(b, delta, KILN_FLOAT64)));
+    kiln_value *steps =
+        kiln_unary(b, KILN_CEIL, divide(b, span, kiln_cast(b, delta, KILN_FLOAT64)));
     kiln_value *index = kiln_iota(b, dtype, kiln_size_in(c, maximum_k(b, steps, 0), 0));
     return kiln_cast(b, add(b, mul(b, index, delta), start), result);
 }
@@ -59,13 +63,15 @@ static kiln_value *diagonal_numbers(kiln_builder *b, const kiln_value *x) {
 
 static kiln_value *lower_eye_like(kiln_call *c) {
     kiln_value *x = kiln_input_of_rank(c, 0, 2, 2);
-    kiln_value *ones = equal_k(c->b, diagonal_numbers(c->b, x), (double)kiln_int_attribute(c, "k", 0));
+    kiln_value *ones =
+        equal_k(c->b, diagonal_numbers(c->b, x), (double)kiln_int_attribute(c, "k", 0));
     return kiln_cast(c->b, ones, kiln_dtype_attribute(c, "dtype", x->dtype));
 }
 
 static kiln_value *lower_trilu(kiln_call *c) {
     kiln_builder *b = c->b;
-    kiln_value *x = kiln_input_of_rank(c, 0, 2, KILN_MAX_RANK), *k = kiln_scalar_input(c, 1, KILN_INT64, 0);
+    kiln_value *x = kiln_input_of_rank(c, 0, 2, KILN_MAX_RANK),
+               *k = kiln_scalar_input(c, 1, KILN_INT64, 0);
     kiln_value *diagonal = diagonal_numbers(b, x);
     bool upper = kiln_int_attribute(c, "upper", 1);
     return select_k(b, upper ? at_most(b, k, diagonal) : at_most(b, diagonal, k), x, 0);
@@ -73,7 +79,8 @@ static kiln_value *lower_trilu(kiln_call *c) {
 
 static kiln_value *lower_one_hot(kiln_call *c) {
     kiln_builder *b = c->b;
-    kiln_value *index = kiln_cast(b, kiln_input(c, 0), KILN_INT64), *values = flatten(b, kiln_input(c, 2));
+    kiln_value *index = kiln_cast(b, kiln_input(c, 0), KILN_INT64),
+               *values = flatten(b, kiln_input(c, 2));
     int rank = kiln_checked_rank(c, index->shape.rank + 1), axis = kiln_axis_attribute(c, -1, rank);
     kiln_dim depth = kiln_size_in(c, kiln_input(c, 1), 0);
     kiln_value *from_end = kiln_with_size(b, KILN_ADD, index, depth);

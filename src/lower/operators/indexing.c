@@ -17,11 +17,16 @@ static kiln_value *lower_gather(kiln_call *c) {
     return kiln_gather(c->b, x, kiln_input(c, 1), kiln_axis_attribute(c, 0, x->shape.rank));
 }
 
-static kiln_value *element_positions(kiln_builder *b, const kiln_value *x, kiln_value *indices, int axis) {
+static kiln_value *element_positions(kiln_builder *b, const kiln_value *x, kiln_value *indices,
+                                     int axis) {
     kiln_value *flat = NULL;
     for (int i = 0; i < x->shape.rank; i++) {
-        kiln_value *index = i == axis ? from_the_start(b, indices, size_of(x, i)) : kiln_iota_along(b, KILN_INT64, size_of(indices, i), i, x->shape.rank);
-        if (i != axis) kiln_require_at_most(b, size_of(indices, i), size_of(x, i), "the indices must not be larger than the data");
+        kiln_value *index =
+            i == axis ? from_the_start(b, indices, size_of(x, i))
+                      : kiln_iota_along(b, KILN_INT64, size_of(indices, i), i, x->shape.rank);
+        if (i != axis)
+            kiln_require_at_most(b, size_of(indices, i), size_of(x, i),
+                                 "the indices must not be larger than the data");
         flat = descend(b, flat, size_of(x, i), index);
     }
     return flat;
@@ -35,20 +40,25 @@ kiln_value *kiln_take_along(kiln_builder *b, kiln_value *x, kiln_value *indices,
 static kiln_value *lower_gather_elements(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0);
     int rank = x->shape.rank;
-    return kiln_take_along(c->b, x, kiln_input_of_rank(c, 1, rank, rank), kiln_axis_attribute(c, 0, rank));
+    return kiln_take_along(c->b, x, kiln_input_of_rank(c, 1, rank, rank),
+                           kiln_axis_attribute(c, 0, rank));
 }
 
 /* The rows that `indices` names, in `x` with its first `*depth` axes flattened. */
-static kiln_value *row_positions(kiln_call *c, const kiln_value *x, kiln_value *indices, int batch_axes, int *depth) {
+static kiln_value *row_positions(kiln_call *c, const kiln_value *x, kiln_value *indices,
+                                 int batch_axes, int *depth) {
     kiln_builder *b = c->b;
     int last = indices->shape.rank - 1;
     int64_t length = kiln_fixed_size(c, size_of(indices, last), "the last size of the indices");
-    if (length < 1 || batch_axes + length > x->shape.rank) kiln_invalid(c, "the indices name %lld axes, which the data lacks", (long long)length);
+    if (length < 1 || batch_axes + length > x->shape.rank)
+        kiln_invalid(c, "the indices name %lld axes, which the data lacks", (long long)length);
     *depth = batch_axes + (int)length;
     kiln_value *flat = NULL;
     for (int axis = 0; axis < *depth; axis++) {
         kiln_dim size = size_of(x, axis);
-        kiln_value *index = axis < batch_axes ? kiln_iota_along(b, KILN_INT64, size, axis, last) : from_the_start(b, pick(b, indices, last, axis - batch_axes), size);
+        kiln_value *index =
+            axis < batch_axes ? kiln_iota_along(b, KILN_INT64, size, axis, last)
+                              : from_the_start(b, pick(b, indices, last, axis - batch_axes), size);
         flat = descend(b, flat, size, index);
     }
     return flat;
@@ -56,7 +66,8 @@ static kiln_value *row_positions(kiln_call *c, const kiln_value *x, kiln_value *
 
 static kiln_value *lower_gather_nd(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0), *indices = kiln_input_of_rank(c, 1, 1, KILN_MAX_RANK);
-    int depth, batch_axes = kiln_checked_axis(c, kiln_int_attribute(c, "batch_dims", 0), indices->shape.rank);
+    int depth, batch_axes = kiln_checked_axis(c, kiln_int_attribute(c, "batch_dims", 0),
+                                              indices->shape.rank);
     kiln_value *positions = row_positions(c, x, indices, batch_axes, &depth);
     kiln_shape rows = {1, {size_between(c->b, x, 0, depth)}};
     for (int axis = depth; axis < x->shape.rank; axis++) rows.dim[rows.rank++] = size_of(x, axis);
@@ -64,12 +75,15 @@ static kiln_value *lower_gather_nd(kiln_call *c) {
 }
 
 static kiln_combine reduction_of(kiln_call *c) {
-    static const kiln_combine combines[] = {KILN_COMBINE_REPLACE, KILN_COMBINE_SUM, KILN_COMBINE_PRODUCT, KILN_COMBINE_MIN, KILN_COMBINE_MAX};
+    static const kiln_combine combines[] = {KILN_COMBINE_REPLACE, KILN_COMBINE_SUM,
+                                            KILN_COMBINE_PRODUCT, KILN_COMBINE_MIN,
+                                            KILN_COMBINE_MAX};
     return combines[kiln_choice_attribute(c, "reduction", "none|add|mul|min|max")];
 }
 
 /* `positions` count rows of `x` with its first `depth` axes flattened. */
-static kiln_value *scatter(kiln_builder *b, kiln_combine combine, kiln_value *x, int depth, kiln_value *positions, kiln_value *updates) {
+static kiln_value *scatter(kiln_builder *b, kiln_combine combine, kiln_value *x, int depth,
+                           kiln_value *positions, kiln_value *updates) {
     kiln_dim width = size_between(b, x, depth, x->shape.rank);
     kiln_value *rows = kiln_reshape(b, x, SHAPE(size_between(b, x, 0, depth), width));
     positions = flatten(b, positions);
@@ -88,7 +102,8 @@ static kiln_value *lower_scatter_elements(kiln_call *c) {
 static kiln_value *lower_scatter_nd(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0);
     int depth;
-    kiln_value *positions = row_positions(c, x, kiln_input_of_rank(c, 1, 1, KILN_MAX_RANK), 0, &depth);
+    kiln_value *positions =
+        row_positions(c, x, kiln_input_of_rank(c, 1, 1, KILN_MAX_RANK), 0, &depth);
     return scatter(c->b, reduction_of(c), x, depth, positions, kiln_input(c, 2));
 }
 
@@ -98,11 +113,14 @@ static kiln_value *lower_tensor_scatter(kiln_call *c) {
     int rank = cache->shape.rank, axis = kiln_axis_attribute(c, -2, rank);
     kiln_value *update = kiln_input_of_rank(c, 1, rank, rank), *flat = NULL;
     for (int i = 0; i < axis; i++)
-        flat = descend(b, flat, size_of(cache, i), kiln_iota_along(b, KILN_INT64, size_of(cache, i), i, axis + 1));
+        flat = descend(b, flat, size_of(cache, i),
+                       kiln_iota_along(b, KILN_INT64, size_of(cache, i), i, axis + 1));
     kiln_value *place = kiln_iota_along(b, KILN_INT64, size_of(update, axis), axis, axis + 1);
     if (starts) place = add(b, place, kiln_along(b, starts, 0, axis + 1));
-    if (kiln_choice_attribute(c, "mode", "linear|circular")) place = kiln_with_size(b, KILN_MOD, place, size_of(cache, axis));
-    return scatter(b, KILN_COMBINE_REPLACE, cache, axis + 1, descend(b, flat, size_of(cache, axis), place), update);
+    if (kiln_choice_attribute(c, "mode", "linear|circular"))
+        place = kiln_with_size(b, KILN_MOD, place, size_of(cache, axis));
+    return scatter(b, KILN_COMBINE_REPLACE, cache, axis + 1,
+                   descend(b, flat, size_of(cache, axis), place), update);
 }
 
 kiln_value *kiln_reverse_sequences(kiln_builder *b, kiln_value *x, kiln_value *lengths) {
@@ -112,7 +130,8 @@ kiln_value *kiln_reverse_sequences(kiln_builder *b, kiln_value *x, kiln_value *l
     kiln_value *mirrored = sub(b, sub_k(b, lengths, 1), time);
     time = kiln_select(b, less(b, time, lengths), mirrored, time);
     kiln_value *positions = descend(b, time, batch, kiln_iota(b, KILN_INT64, batch));
-    kiln_value *rows = kiln_reshape(b, x, SHAPE(size_between(b, x, 0, 2), size_between(b, x, 2, x->shape.rank)));
+    kiln_value *rows =
+        kiln_reshape(b, x, SHAPE(size_between(b, x, 0, 2), size_between(b, x, 2, x->shape.rank)));
     return kiln_reshape(b, kiln_gather(b, rows, positions, 0), &x->shape);
 }
 

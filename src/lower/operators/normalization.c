@@ -3,7 +3,9 @@
 
 static double epsilon_of(kiln_call *c) { return kiln_float_attribute(c, "epsilon", 1e-5F); }
 
-static kiln_value *mean(kiln_builder *b, kiln_value *x, uint32_t axes) { return kiln_reduce(b, KILN_COMBINE_MEAN, x, axes); }
+static kiln_value *mean(kiln_builder *b, kiln_value *x, uint32_t axes) {
+    return kiln_reduce(b, KILN_COMBINE_MEAN, x, axes);
+}
 
 static kiln_value *variance(kiln_builder *b, kiln_value *x, uint32_t axes) {
     kiln_value *deviation = sub(b, x, mean(b, x, axes));
@@ -56,7 +58,8 @@ static kiln_value *scale_and_shift_channels(kiln_call *c, kiln_value *y) {
 
 static kiln_value *lower_instance_norm(kiln_call *c) {
     kiln_value *x = kiln_input_of_rank(c, 0, 3, KILN_MAX_RANK);
-    return scale_and_shift_channels(c, kiln_norm(c->b, x, axes_between(2, x->shape.rank), epsilon_of(c), true));
+    return scale_and_shift_channels(
+        c, kiln_norm(c->b, x, axes_between(2, x->shape.rank), epsilon_of(c), true));
 }
 
 /* Opset 18 has a scale and a bias for each group, and later ones for each channel. */
@@ -65,13 +68,16 @@ static kiln_value *lower_group_norm(kiln_call *c) {
     kiln_value *x = kiln_input_of_rank(c, 0, 2, KILN_MAX_RANK);
     kiln_dim groups = kiln_size(b, kiln_count_attribute(c, "num_groups", 0));
     kiln_dim members = kiln_dim_div(size_of(x, 1), groups);
-    kiln_value *y = kiln_reshape(b, x, SHAPE(size_of(x, 0), groups, members, size_between(b, x, 2, x->shape.rank)));
+    kiln_value *y = kiln_reshape(
+        b, x, SHAPE(size_of(x, 0), groups, members, size_between(b, x, 2, x->shape.rank)));
     y = kiln_norm(b, y, axes_between(2, 4), epsilon_of(c), true);
-    if (c->opset < 21 && kiln_element_count(b, kiln_input(c, 1)) == groups) return kiln_reshape(b, scale_and_shift_channels(c, y), &x->shape);
+    if (c->opset < 21 && kiln_element_count(b, kiln_input(c, 1)) == groups)
+        return kiln_reshape(b, scale_and_shift_channels(c, y), &x->shape);
     return scale_and_shift_channels(c, kiln_reshape(b, y, &x->shape));
 }
 
-kiln_value *kiln_layer_norm(kiln_builder *b, kiln_value *x, int axis, double epsilon, bool centered, kiln_value *scale, kiln_value *bias) {
+kiln_value *kiln_layer_norm(kiln_builder *b, kiln_value *x, int axis, double epsilon, bool centered,
+                            kiln_value *scale, kiln_value *bias) {
     kiln_value *y = kiln_norm(b, x, axes_between(axis, x->shape.rank), epsilon, centered);
     y = mul(b, kiln_cast(b, y, scale->dtype), scale);
     return bias ? add(b, y, bias) : y;
@@ -85,18 +91,22 @@ static kiln_value *lower_layer_norm(kiln_call *c) {
         uint32_t axes = axes_between(axis, x->shape.rank);
         kiln_value *stashed = kiln_cast(b, x, kiln_dtype_attribute(c, "stash_type", KILN_FLOAT32));
         c->out[1].tensor = mean(b, stashed, axes);
-        c->out[2].tensor = reciprocal(b, deviation_of(b, variance(b, stashed, axes), epsilon_of(c)));
+        c->out[2].tensor =
+            reciprocal(b, deviation_of(b, variance(b, stashed, axes), epsilon_of(c)));
     }
-    return kiln_layer_norm(b, x, axis, epsilon_of(c), c->variant, kiln_input(c, 1), kiln_optional_input(c, 2));
+    return kiln_layer_norm(b, x, axis, epsilon_of(c), c->variant, kiln_input(c, 1),
+                           kiln_optional_input(c, 2));
 }
 
 static kiln_value *lower_mean_variance_norm(kiln_call *c) {
     kiln_builder *b = c->b;
-    kiln_value *x = kiln_input(c, 0), *list = kiln_attribute_or_input(c, "axes", 1), *wide = widened(b, x);
+    kiln_value *x = kiln_input(c, 0), *list = kiln_attribute_or_input(c, "axes", 1),
+               *wide = widened(b, x);
     uint32_t axes = kiln_fixed_axes(c, list, x->shape.rank).mask;
     if (!list && !kiln_int_attribute(c, "across_channels", 0)) axes &= ~2U;
     kiln_value *y = sub(b, wide, mean(b, wide, axes));
-    if (kiln_int_attribute(c, "normalize_variance", 1)) y = divide(b, y, add_k(b, kiln_unary(b, KILN_SQRT, variance(b, wide, axes)), 1e-9));
+    if (kiln_int_attribute(c, "normalize_variance", 1))
+        y = divide(b, y, add_k(b, kiln_unary(b, KILN_SQRT, variance(b, wide, axes)), 1e-9));
     return kiln_cast(b, y, x->dtype);
 }
 
@@ -106,7 +116,8 @@ static kiln_value *lower_lp_norm(kiln_call *c) {
     int64_t p = kiln_int_attribute(c, "p", 2);
     if (p != 1 && p != 2) kiln_invalid(c, "p must be 1 or 2");
     kiln_value *terms = p == 1 ? kiln_unary(b, KILN_ABS, x) : mul(b, x, x);
-    kiln_value *length = kiln_reduce(b, KILN_COMBINE_SUM, terms, 1U << kiln_axis_attribute(c, -1, x->shape.rank));
+    kiln_value *length =
+        kiln_reduce(b, KILN_COMBINE_SUM, terms, 1U << kiln_axis_attribute(c, -1, x->shape.rank));
     if (p == 2) length = kiln_unary(b, KILN_SQRT, length);
     length = select_k(b, negation(b, equal_k(b, length, 0)), length, 1);
     return kiln_cast(b, divide(b, x, length), kiln_input(c, 0)->dtype);
@@ -119,7 +130,8 @@ static kiln_value *lower_lrn(kiln_call *c) {
     int64_t size = kiln_count_attribute(c, "size", 0);
     if (size > WIDEST) kiln_unsupported(c, "the limit for its size is %d", WIDEST);
     kiln_dim channels = size_of(x, 1);
-    kiln_value *padded = kiln_pad_axis(b, x, 1, kiln_size(b, (size - 1) / 2), kiln_dim_plus(channels, size - 1), 0);
+    kiln_value *padded =
+        kiln_pad_axis(b, x, 1, kiln_size(b, (size - 1) / 2), kiln_dim_plus(channels, size - 1), 0);
     kiln_value *sum = NULL;
     for (int64_t i = 0; i < size; i++) {
         kiln_value *neighbour = kiln_slice(b, padded, 1, kiln_size(b, i), channels, 1);

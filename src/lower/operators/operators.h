@@ -5,10 +5,10 @@
 #include "lower/formula.h"
 
 #define KILN_OPERATOR_FAMILIES(X)                                                                  \
-    X(activation) X(arithmetic) X(cast) X(control) X(convolution)    \
-    X(generator) X(indexing) X(linear) X(normalization) X(pooling)          \
-    X(reduction) X(resize) X(shape)     \
-    X(slicing)
+    X(activation)                                                                                  \
+    X(arithmetic)                                                                                  \
+    X(cast) X(control) X(convolution) X(generator) X(indexing) X(linear) X(normalization)          \
+        X(pooling) X(reduction) X(resize) X(shape) X(slicing)
 
 #define KILN_DECLARE_FAMILY(name) extern const kiln_operator kiln_##name##_operators[];
 KILN_OPERATOR_FAMILIES(KILN_DECLARE_FAMILY)
@@ -24,7 +24,8 @@ typedef struct {
     double alpha, beta;
 } kiln_activation;
 kiln_floats kiln_floats_attribute(kiln_call *c, const char *name);
-kiln_activation kiln_activation_named(kiln_call *c, const char *name, kiln_floats *alphas, kiln_floats *betas);
+kiln_activation kiln_activation_named(kiln_call *c, const char *name, kiln_floats *alphas,
+                                      kiln_floats *betas);
 kiln_value *kiln_activate(kiln_builder *b, kiln_activation activation, kiln_value *x);
 
 /* The call's strides, dilations and padding over `sizes`, for a window of `kernel` taps. */
@@ -35,8 +36,10 @@ typedef struct {
 kiln_padded_window kiln_window_of(kiln_call *c, const kiln_dim *sizes, kiln_ints kernel);
 /* Only its strides, dilations and explicit pads. */
 kiln_padded_window kiln_window_attributes(kiln_call *c, kiln_ints kernel);
-/* int64 [outputs, taps]: the flat position that each tap reads, or the count of positions if none. */
-kiln_value *kiln_window_positions(kiln_builder *b, const kiln_window *window, const kiln_dim *sizes);
+/* int64 [outputs, taps]: the flat position that each tap reads, or the count of positions if none.
+ */
+kiln_value *kiln_window_positions(kiln_builder *b, const kiln_window *window,
+                                  const kiln_dim *sizes);
 /* The spatial sizes of a convolution's weights. */
 kiln_ints kiln_kernel_of(kiln_call *c, const kiln_value *w);
 
@@ -46,7 +49,8 @@ kiln_value *kiln_gemm(kiln_call *c, kiln_value *x, kiln_value *y, kiln_value *bi
 kiln_value *kiln_average_pool(kiln_call *c, kiln_value *x);
 
 /* Normalises the axes from `axis` on; `bias` may be NULL. */
-kiln_value *kiln_layer_norm(kiln_builder *b, kiln_value *x, int axis, double epsilon, bool centered, kiln_value *scale, kiln_value *bias);
+kiln_value *kiln_layer_norm(kiln_builder *b, kiln_value *x, int axis, double epsilon, bool centered,
+                            kiln_value *scale, kiln_value *bias);
 
 /* As GatherElements. */
 kiln_value *kiln_take_along(kiln_builder *b, kiln_value *x, kiln_value *indices, int axis);
@@ -65,7 +69,8 @@ kiln_value *kiln_merge_heads(kiln_builder *b, kiln_value *x);
  * and then the scans, and returns whether to go on, or NULL for always. It may be called again
  * with more open sizes. The results are the last carried values and the stacked scans. */
 typedef struct {
-    kiln_value *(*turn)(void *user, kiln_builder *b, kiln_value *index, kiln_value *const *carried, kiln_value **next);
+    kiln_value *(*turn)(void *user, kiln_builder *b, kiln_value *index, kiln_value *const *carried,
+                        kiln_value **next);
     void *user;
     kiln_dim trip_limit;
     kiln_value *condition; /* before the first turn; NULL for true */

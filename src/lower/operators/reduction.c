@@ -7,7 +7,9 @@ static kiln_value *combine(kiln_builder *b, kiln_combine how, kiln_value *x, uin
     return axes ? kiln_reduce(b, how, x, axes) : x;
 }
 
-static kiln_value *sum(kiln_builder *b, kiln_value *x, uint32_t axes) { return combine(b, KILN_COMBINE_SUM, x, axes); }
+static kiln_value *sum(kiln_builder *b, kiln_value *x, uint32_t axes) {
+    return combine(b, KILN_COMBINE_SUM, x, axes);
+}
 
 static kiln_value *log_sum_exp(kiln_builder *b, kiln_value *x, uint32_t axes) {
     kiln_value *top = combine(b, KILN_COMBINE_MAX, x, axes);
@@ -55,7 +57,8 @@ static kiln_value *lower_cumulative(kiln_call *c) {
     bool reverse = kiln_int_attribute(c, "reverse", 0);
     if (reverse) x = kiln_reverse(b, x, axis);
     if (kiln_int_attribute(c, "exclusive", 0))
-        x = kiln_pad_axis(b, x, axis, kiln_size(b, 1), size_of(x, axis), c->variant == KILN_COMBINE_PRODUCT);
+        x = kiln_pad_axis(b, x, axis, kiln_size(b, 1), size_of(x, axis),
+                          c->variant == KILN_COMBINE_PRODUCT);
     x = kiln_cumulative(b, c->variant, x, axis);
     return reverse ? kiln_reverse(b, x, axis) : x;
 }

@@ -2,7 +2,15 @@
 #include "lower/operators/operators.h"
 
 enum { NEAREST, LINEAR, CUBIC };
-enum { HALF_PIXEL, ASYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, HALF_PIXEL_SYMMETRIC, TF_HALF_PIXEL_FOR_NN, TF_CROP_AND_RESIZE };
+enum {
+    HALF_PIXEL,
+    ASYMMETRIC,
+    PYTORCH_HALF_PIXEL,
+    ALIGN_CORNERS,
+    HALF_PIXEL_SYMMETRIC,
+    TF_HALF_PIXEL_FOR_NN,
+    TF_CROP_AND_RESIZE
+};
 enum { ROUND_PREFER_FLOOR, ROUND_PREFER_CEIL, FLOOR, CEIL };
 
 typedef struct {
@@ -34,17 +42,24 @@ kiln_value *kiln_cubic_weight(kiln_builder *b, kiln_value *distance, double a) {
     return mul(b, sub_k(b, d, 1), factor);
 }
 
-static kiln_value *number(const resize *r, kiln_dim size) { return kiln_size_value(r->b, r->dtype, size); }
+static kiln_value *number(const resize *r, kiln_dim size) {
+    return kiln_size_value(r->b, r->dtype, size);
+}
 
 static void scale_by(resize *r, resized_axis *a, kiln_value *scales, int index) {
     kiln_builder *b = r->b;
     kiln_fraction exact;
     bool known = kiln_exact_element(b, scales, index, &exact) && kiln_dim_is_constant(exact.top);
-    kiln_value *scale = known ? kiln_scalar(b, KILN_FLOAT32, (double)kiln_dim_usual(exact.top) / (double)exact.bottom) : kiln_cast(b, pick(b, scales, 0, index), KILN_FLOAT32);
+    kiln_value *scale =
+        known
+            ? kiln_scalar(b, KILN_FLOAT32, (double)kiln_dim_usual(exact.top) / (double)exact.bottom)
+            : kiln_cast(b, pick(b, scales, 0, index), KILN_FLOAT32);
     a->scale = kiln_cast(b, scale, r->dtype);
     a->scale_is_ratio = known && kiln_dim_usual(exact.top) % exact.bottom == 0;
-    if (a->scale_is_ratio) a->to = kiln_dim_times(a->from, kiln_dim_usual(exact.top) / exact.bottom);
-    else a->to = kiln_size_in(r->c, kiln_with_size(b, KILN_MUL, scale, a->from), 0);
+    if (a->scale_is_ratio)
+        a->to = kiln_dim_times(a->from, kiln_dim_usual(exact.top) / exact.bottom);
+    else
+        a->to = kiln_size_in(r->c, kiln_with_size(b, KILN_MUL, scale, a->from), 0);
 }
 
 static void keep_aspect_ratio(resize *r, kiln_binary_function choose) {
@@ -66,13 +81,15 @@ static void scale_to(resize *r, kiln_value *list) {
         a->scale = kiln_with_size(r->b, KILN_DIV, number(r, a->to), a->from);
         a->scale_is_ratio = true;
     }
-    int policy = kiln_choice_attribute(r->c, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller");
+    int policy =
+        kiln_choice_attribute(r->c, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller");
     if (policy) keep_aspect_ratio(r, policy == 1 ? KILN_MIN : KILN_MAX);
 }
 
 static kiln_value *given(kiln_call *c, kiln_value *list, int length) {
     if (!list || kiln_dim_is(kiln_element_count(c->b, list), 0)) return NULL;
-    if (!kiln_dim_is(kiln_element_count(c->b, list), length)) kiln_invalid(c, "its scales, sizes or region do not fit its axes");
+    if (!kiln_dim_is(kiln_element_count(c->b, list), length))
+        kiln_invalid(c, "its scales, sizes or region do not fit its axes");
     return flatten(c->b, list);
 }
 
@@ -82,7 +99,8 @@ static void plan_axes(resize *r, const kiln_value *x, bool legacy) {
     r->count = axes.count;
     kiln_value *scales = given(c, kiln_attribute_or_input(c, "scales", legacy ? 1 : 2), r->count);
     kiln_value *sizes = given(c, kiln_optional_input(c, 3), r->count);
-    kiln_value *region = r->transform == TF_CROP_AND_RESIZE ? given(c, kiln_input(c, 1), 2 * r->count) : NULL;
+    kiln_value *region =
+        r->transform == TF_CROP_AND_RESIZE ? given(c, kiln_input(c, 1), 2 * r->count) : NULL;
     if (!scales && !sizes) kiln_invalid(c, "it needs scales or sizes");
     for (int i = 0; i < r->count; i++) {
         resized_axis *a = &r->axes[i];
@@ -103,7 +121,8 @@ static kiln_value *output_length(const resize *r, const resized_axis *a) {
 }
 
 /* index * span / (length - 1), or `alone` if there is one output. */
-static kiln_value *spread(const resize *r, const resized_axis *a, kiln_value *index, kiln_value *span, kiln_value *alone) {
+static kiln_value *spread(const resize *r, const resized_axis *a, kiln_value *index,
+                          kiln_value *span, kiln_value *alone) {
     kiln_builder *b = r->b;
     kiln_value *gaps = sub_k(b, output_length(r, a), 1);
     kiln_value *coordinate = divide(b, mul(b, index, span), gaps);
@@ -113,7 +132,8 @@ static kiln_value *spread(const resize *r, const resized_axis *a, kiln_value *in
 static kiln_value *cropped_coordinates(const resize *r, const resized_axis *a, kiln_value *index) {
     kiln_builder *b = r->b;
     if (!a->start) kiln_invalid(r->c, "tf_crop_and_resize needs a region");
-    kiln_value *last = number(r, kiln_dim_plus(a->from, -1)), *span = mul(b, sub(b, a->end, a->start), last);
+    kiln_value *last = number(r, kiln_dim_plus(a->from, -1)),
+               *span = mul(b, sub(b, a->end, a->start), last);
     kiln_value *offset = spread(r, a, index, span, mul_k(b, span, 0.5));
     return add(b, offset, mul(b, a->start, last));
 }
@@ -123,21 +143,24 @@ static kiln_value *coordinates(const resize *r, const resized_axis *a) {
     kiln_builder *b = r->b;
     kiln_value *index = kiln_iota(b, r->dtype, a->to), *zero = kiln_scalar(b, r->dtype, 0);
     if (r->transform == ASYMMETRIC) return divide(b, index, a->scale);
-    if (r->transform == ALIGN_CORNERS) return spread(r, a, index, number(r, kiln_dim_plus(a->from, -1)), zero);
+    if (r->transform == ALIGN_CORNERS)
+        return spread(r, a, index, number(r, kiln_dim_plus(a->from, -1)), zero);
     if (r->transform == TF_CROP_AND_RESIZE) return cropped_coordinates(r, a, index);
     kiln_value *centre = divide(b, add_k(b, index, 0.5), a->scale);
     if (r->transform == TF_HALF_PIXEL_FOR_NN) return centre;
     centre = sub_k(b, centre, 0.5);
     if (r->transform == HALF_PIXEL) return centre;
     kiln_value *length = number(r, a->to);
-    if (r->transform == PYTORCH_HALF_PIXEL) return kiln_select(b, at_most_k(b, length, 1), zero, centre);
+    if (r->transform == PYTORCH_HALF_PIXEL)
+        return kiln_select(b, at_most_k(b, length, 1), zero, centre);
     kiln_value *covered = divide(b, length, a->scale);
     return add(b, centre, mul_k(b, sub(b, number(r, a->from), covered), 0.5));
 }
 
 static kiln_value *fetch(const resize *r, const resized_axis *a, kiln_value *x, kiln_value *place) {
     kiln_value *index = kiln_cast(r->b, maximum_k(r->b, place, 0), KILN_INT32);
-    return kiln_gather(r->b, x, kiln_with_size(r->b, KILN_MIN, index, kiln_dim_plus(a->from, -1)), a->axis);
+    return kiln_gather(r->b, x, kiln_with_size(r->b, KILN_MIN, index, kiln_dim_plus(a->from, -1)),
+                       a->axis);
 }
 
 static kiln_value *nearest(const resize *r, const resized_axis *a, kiln_value *at) {
@@ -148,21 +171,27 @@ static kiln_value *nearest(const resize *r, const resized_axis *a, kiln_value *a
     return kiln_unary(b, r->rounding == CEIL || shrinks_in_opset_10 ? KILN_CEIL : KILN_FLOOR, at);
 }
 
-static kiln_value *weight_of(const resize *r, const resized_axis *a, kiln_value *place, kiln_value *distance) {
+static kiln_value *weight_of(const resize *r, const resized_axis *a, kiln_value *place,
+                             kiln_value *distance) {
     kiln_builder *b = r->b;
-    kiln_value *weight = r->mode == LINEAR ? kiln_linear_weight(b, distance) : kiln_cubic_weight(b, distance, kiln_float_attribute(r->c, "cubic_coeff_a", -0.75));
+    kiln_value *weight =
+        r->mode == LINEAR
+            ? kiln_linear_weight(b, distance)
+            : kiln_cubic_weight(b, distance, kiln_float_attribute(r->c, "cubic_coeff_a", -0.75));
     if (!kiln_int_attribute(r->c, "exclude_outside", 0)) return weight;
     return select_k(b, kiln_is_inside(b, place, a->from), weight, 0);
 }
 
 static int reach_of(const resize *r) { return r->mode == LINEAR ? 1 : 2; }
 
-static kiln_value *interpolate(const resize *r, const resized_axis *a, kiln_value *x, kiln_value *at) {
+static kiln_value *interpolate(const resize *r, const resized_axis *a, kiln_value *x,
+                               kiln_value *at) {
     kiln_builder *b = r->b;
     kiln_value *below = kiln_unary(b, KILN_FLOOR, at), *sum = NULL, *total = NULL;
     for (int tap = 1 - reach_of(r); tap <= reach_of(r); tap++) {
         kiln_value *place = add_k(b, below, tap);
-        kiln_value *weight = kiln_along(b, weight_of(r, a, place, sub(b, place, at)), a->axis, x->shape.rank);
+        kiln_value *weight =
+            kiln_along(b, weight_of(r, a, place, sub(b, place, at)), a->axis, x->shape.rank);
         weight = kiln_cast(b, weight, x->dtype);
         kiln_value *term = mul(b, fetch(r, a, x, place), weight);
         sum = sum ? add(b, sum, term) : term;
@@ -175,24 +204,33 @@ static kiln_value *interpolate(const resize *r, const resized_axis *a, kiln_valu
 static kiln_value *filter(const resize *r, const resized_axis *a, kiln_value *x, kiln_value *at) {
     kiln_builder *b = r->b;
     kiln_value *scale = minimum_k(b, a->scale, 1);
-    kiln_dim stretch = a->scale_is_ratio ? kiln_dim_div(kiln_dim_plus(kiln_dim_add(a->from, a->to), -1), a->to) : kiln_size_in(r->c, kiln_unary(b, KILN_CEIL, reciprocal(b, scale)), 1);
+    kiln_dim stretch = a->scale_is_ratio
+                           ? kiln_dim_div(kiln_dim_plus(kiln_dim_add(a->from, a->to), -1), a->to)
+                           : kiln_size_in(r->c, kiln_unary(b, KILN_CEIL, reciprocal(b, scale)), 1);
     kiln_dim reach = kiln_dim_times(stretch, reach_of(r));
     at = kiln_unsqueeze(b, at, 1);
-    kiln_value *taps = kiln_with_size(b, KILN_SUB, kiln_iota(b, r->dtype, kiln_dim_times(reach, 2)), kiln_dim_plus(reach, -1));
+    kiln_value *taps = kiln_with_size(b, KILN_SUB, kiln_iota(b, r->dtype, kiln_dim_times(reach, 2)),
+                                      kiln_dim_plus(reach, -1));
     kiln_value *place = add(b, kiln_unary(b, KILN_FLOOR, at), taps);
     kiln_value *weights = weight_of(r, a, place, mul(b, sub(b, place, at), scale));
-    weights = kiln_cast(b, divide(b, weights, kiln_reduce(b, KILN_COMBINE_SUM, weights, 1U << 1)), x->dtype);
-    for (int axis = a->axis + 1; axis < x->shape.rank; axis++) weights = kiln_unsqueeze(b, weights, weights->shape.rank);
+    weights = kiln_cast(b, divide(b, weights, kiln_reduce(b, KILN_COMBINE_SUM, weights, 1U << 1)),
+                        x->dtype);
+    for (int axis = a->axis + 1; axis < x->shape.rank; axis++)
+        weights = kiln_unsqueeze(b, weights, weights->shape.rank);
     kiln_value *terms = mul(b, fetch(r, a, x, place), weights);
     return kiln_squeeze(b, kiln_reduce(b, KILN_COMBINE_SUM, terms, 2U << a->axis), a->axis + 1);
 }
 
-static kiln_value *resize_axis(const resize *r, const resized_axis *a, kiln_value *x, kiln_value **inside) {
+static kiln_value *resize_axis(const resize *r, const resized_axis *a, kiln_value *x,
+                               kiln_value **inside) {
     kiln_builder *b = r->b;
     kiln_value *at = coordinates(r, a);
-    if (a->start) *inside = both(b, *inside, kiln_along(b, kiln_is_inside(b, at, a->from), a->axis, x->shape.rank));
+    if (a->start)
+        *inside =
+            both(b, *inside, kiln_along(b, kiln_is_inside(b, at, a->from), a->axis, x->shape.rank));
     if (r->mode == NEAREST) return fetch(r, a, x, nearest(r, a, at));
-    return kiln_int_attribute(r->c, "antialias", 0) ? filter(r, a, x, at) : interpolate(r, a, x, at);
+    return kiln_int_attribute(r->c, "antialias", 0) ? filter(r, a, x, at)
+                                                    : interpolate(r, a, x, at);
 }
 
 /* How many times the axis repeats each element, or 0 if that is not what it does. */
@@ -200,7 +238,8 @@ static int64_t repeats_of(const resize *r, const resized_axis *a) {
     if (!a->scale_is_ratio || a->start) return 0;
     if (a->to == a->from) return 1;
     bool rounds_down = r->transform == ASYMMETRIC || r->transform == TF_HALF_PIXEL_FOR_NN;
-    bool repeats = rounds_down ? r->rounding == FLOOR : r->transform != ALIGN_CORNERS && r->rounding < FLOOR;
+    bool repeats =
+        rounds_down ? r->rounding == FLOOR : r->transform != ALIGN_CORNERS && r->rounding < FLOOR;
     int64_t times = kiln_dim_usual(kiln_dim_div(a->to, a->from));
     return r->mode == NEAREST && repeats && kiln_dim_times(a->from, times) == a->to ? times : 0;
 }
@@ -222,18 +261,27 @@ static kiln_value *repeat_elements(const resize *r, kiln_value *x) {
         copies.dim[at] = kiln_size(r->b, times[axis]);
         result.dim[axis] = kiln_dim_times(size_of(x, axis), times[axis]);
     }
-    return kiln_reshape(r->b, kiln_broadcast(r->b, kiln_reshape(r->b, x, &single), &copies), &result);
+    return kiln_reshape(r->b, kiln_broadcast(r->b, kiln_reshape(r->b, x, &single), &copies),
+                        &result);
 }
 
 static kiln_value *lower_resize(kiln_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = kiln_input_of_rank(c, 0, 1, KILN_MAX_RANK);
     bool legacy = c->variant || c->opset < 11;
-    resize r = {c, b, working_type(x->dtype), kiln_choice_attribute(c, "mode", "nearest|linear|cubic|bilinear"), ASYMMETRIC, FLOOR};
+    resize r = {c,
+                b,
+                working_type(x->dtype),
+                kiln_choice_attribute(c, "mode", "nearest|linear|cubic|bilinear"),
+                ASYMMETRIC,
+                FLOOR};
     if (r.mode > CUBIC) r.mode = LINEAR;
     if (!legacy) {
-        r.transform = kiln_choice_attribute(c, "coordinate_transformation_mode", "half_pixel|asymmetric|pytorch_half_pixel|align_corners|half_pixel_symmetric|tf_half_pixel_for_nn|tf_crop_and_resize");
-        r.rounding = kiln_choice_attribute(c, "nearest_mode", "round_prefer_floor|round_prefer_ceil|floor|ceil");
+        r.transform = kiln_choice_attribute(
+            c, "coordinate_transformation_mode",
+            "half_pixel|asymmetric|pytorch_half_pixel|align_corners|half_pixel_symmetric|tf_half_pixel_for_nn|tf_crop_and_resize");
+        r.rounding = kiln_choice_attribute(c, "nearest_mode",
+                                           "round_prefer_floor|round_prefer_ceil|floor|ceil");
     }
     plan_axes(&r, x, legacy);
     kiln_value *y = repeat_elements(&r, x);
@@ -244,7 +292,8 @@ static kiln_value *lower_resize(kiln_call *c) {
     y = rounds ? widened(b, x) : x;
     for (const resized_axis *a = r.axes; a < r.axes + r.count; a++)
         if (repeats_of(&r, a) != 1) y = resize_axis(&r, a, y, &inside);
-    if (r.transform == TF_CROP_AND_RESIZE) y = select_k(b, inside, y, kiln_float_attribute(c, "extrapolation_value", 0));
+    if (r.transform == TF_CROP_AND_RESIZE)
+        y = select_k(b, inside, y, kiln_float_attribute(c, "extrapolation_value", 0));
     return rounds ? kiln_cast(b, kiln_unary(b, KILN_ROUND, y), x->dtype) : y;
 }
 

@@ -17,7 +17,8 @@ static kiln_value *lower_shape(kiln_call *c) {
     const kiln_shape *shape = &kiln_input(c, 0)->shape;
     int start = clamped_axis(kiln_int_attribute(c, "start", 0), shape->rank);
     int end = clamped_axis(kiln_int_attribute(c, "end", shape->rank), shape->rank);
-    return kiln_sizes(c->b, KILN_INT64, SHAPE(kiln_size(c->b, kiln_max(end - start, 0))), shape->dim + start);
+    return kiln_sizes(c->b, KILN_INT64, SHAPE(kiln_size(c->b, kiln_max(end - start, 0))),
+                      shape->dim + start);
 }
 
 static kiln_value *lower_size(kiln_call *c) {
@@ -28,9 +29,11 @@ static kiln_value *lower_size(kiln_call *c) {
  * rare run in which that would differ is refused. */
 static kiln_dim copy_if_zero(kiln_call *c, kiln_dim size, kiln_dim original) {
     kiln_dim zero = kiln_size(c->b, 0);
-    if (kiln_dim_is_constant(size) || kiln_dim_lowest(size) < 0) return choose_size(kiln_dim_equal(size, zero), original, size);
+    if (kiln_dim_is_constant(size) || kiln_dim_lowest(size) < 0)
+        return choose_size(kiln_dim_equal(size, zero), original, size);
     if (size != original && kiln_dim_lowest(size) == 0)
-        kiln_require_at_most(c->b, kiln_dim_less(zero, original), size, "a computed size of 0 needs allowzero");
+        kiln_require_at_most(c->b, kiln_dim_less(zero, original), size,
+                             "a computed size of 0 needs allowzero");
     return size;
 }
 
@@ -52,7 +55,9 @@ static kiln_value *lower_reshape(kiln_call *c) {
     kiln_require_at_most(b, open_count, one, "only one size may be -1");
     kiln_dim rest = kiln_dim_div(kiln_element_count(b, x), known);
     for (int axis = 0; axis < shape.rank; axis++)
-        shape.dim[axis] = kiln_dim_is_constant(open[axis]) ? choose_size(open[axis], rest, shape.dim[axis]) : kiln_dim_max(shape.dim[axis], kiln_dim_mul(open[axis], rest));
+        shape.dim[axis] = kiln_dim_is_constant(open[axis])
+                              ? choose_size(open[axis], rest, shape.dim[axis])
+                              : kiln_dim_max(shape.dim[axis], kiln_dim_mul(open[axis], rest));
     return kiln_reshape(b, x, &shape);
 }
 
@@ -60,7 +65,8 @@ static kiln_value *lower_flatten(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0);
     int rank = x->shape.rank;
     int axis = kiln_int_attribute(c, "axis", 1) == rank ? rank : kiln_axis_attribute(c, 1, rank);
-    return kiln_reshape(c->b, x, SHAPE(size_between(c->b, x, 0, axis), size_between(c->b, x, axis, rank)));
+    return kiln_reshape(c->b, x,
+                        SHAPE(size_between(c->b, x, 0, axis), size_between(c->b, x, axis, rank)));
 }
 
 /* With no axes given, an open size goes if it is usually 1, and each run checks that choice. */
@@ -69,7 +75,9 @@ static uint32_t axes_of_size_one(kiln_call *c, const kiln_value *x) {
     for (int axis = 0; axis < x->shape.rank; axis++) {
         kiln_dim size = size_of(x, axis), is_one = kiln_dim_equal(size, kiln_size(c->b, 1));
         bool goes = kiln_dim_usual(size) == 1 && !kiln_dim_is_late(size);
-        kiln_require_equal(c->b, is_one, kiln_size(c->b, goes), "with no axes given, which sizes are 1 decides the rank; build for this shape, or name the axes");
+        kiln_require_equal(
+            c->b, is_one, kiln_size(c->b, goes),
+            "with no axes given, which sizes are 1 decides the rank; build for this shape, or name the axes");
         axes |= (uint32_t)goes << axis;
     }
     return axes;
@@ -80,7 +88,8 @@ static kiln_value *lower_squeeze(kiln_call *c) {
     if (!kiln_fixed_ints(c, list).count) return kiln_drop_axes(c->b, x, axes_of_size_one(c, x));
     kiln_axes axes = kiln_fixed_axes(c, list, x->shape.rank);
     for (int i = 0; i < axes.count; i++)
-        kiln_require_equal(c->b, size_of(x, axes.items[i]), kiln_size(c->b, 1), "a squeezed axis must have size 1");
+        kiln_require_equal(c->b, size_of(x, axes.items[i]), kiln_size(c->b, 1),
+                           "a squeezed axis must have size 1");
     return kiln_drop_axes(c->b, x, axes.mask);
 }
 
@@ -125,7 +134,8 @@ static kiln_value *tile_axis(kiln_builder *b, kiln_value *x, int axis, kiln_dim 
 static kiln_value *lower_tile(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0);
     kiln_shape repeats = kiln_shape_in(c, kiln_input(c, 1), 0);
-    if (repeats.rank != x->shape.rank) kiln_invalid(c, "it needs a count of repeats for each of the %d axes", x->shape.rank);
+    if (repeats.rank != x->shape.rank)
+        kiln_invalid(c, "it needs a count of repeats for each of the %d axes", x->shape.rank);
     for (int axis = 0; axis < repeats.rank; axis++)
         if (!kiln_dim_is(repeats.dim[axis], 1)) x = tile_axis(c->b, x, axis, repeats.dim[axis]);
     return x;
@@ -138,9 +148,11 @@ static kiln_value *lower_depth_to_space(kiln_call *c) {
     kiln_dim n = size_of(x, 0), h = size_of(x, 2), w = size_of(x, 3);
     kiln_dim depth = kiln_dim_div(size_of(x, 1), kiln_dim_mul(block, block));
     if (kiln_choice_attribute(c, "mode", "DCR|CRD"))
-        x = kiln_transpose(b, kiln_reshape(b, x, SHAPE(n, depth, block, block, h, w)), ORDER(0, 1, 4, 2, 5, 3));
+        x = kiln_transpose(b, kiln_reshape(b, x, SHAPE(n, depth, block, block, h, w)),
+                           ORDER(0, 1, 4, 2, 5, 3));
     else
-        x = kiln_transpose(b, kiln_reshape(b, x, SHAPE(n, block, block, depth, h, w)), ORDER(0, 3, 4, 1, 5, 2));
+        x = kiln_transpose(b, kiln_reshape(b, x, SHAPE(n, block, block, depth, h, w)),
+                           ORDER(0, 3, 4, 1, 5, 2));
     return kiln_reshape(b, x, SHAPE(n, depth, kiln_dim_mul(h, block), kiln_dim_mul(w, block)));
 }
 
