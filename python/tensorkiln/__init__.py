@@ -1,0 +1,15 @@
+"""TensorKiln compiles a trained network into a tuned engine, and runs it.
+
+>>> import tensorkiln as kiln
+>>> engine = kiln.build("model.onnx", precision="fp16")
+>>> outputs = engine.run({"x": array})
+"""
+
+from ._dlpack import DeviceArray
+from ._engine import Engine, build, load
+from ._library import Error
+from ._library import library as _c
+from ._tensors import Signature
+
+__version__: str = _c.kiln_version().decode()
+__all__ = ["DeviceArray", "Engine", "Error", "Signature", "__version__", "build", "load"]

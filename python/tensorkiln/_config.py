@@ -1,0 +1,126 @@
+"""Keyword arguments as a kiln_config."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ._library import COption, Error, Handle, LogFunction, ProgressFunction, encode, library
+
+Shape = Sequence[int]
+Profile = Mapping[str, Shape | Sequence[Shape] | str]
+Progress = Callable[[str, int, int], object]
+
+_LEVELS = {1: logging.WARNING, 2: logging.INFO, 3: logging.DEBUG}
+
+
+@functools.cache
+def _options() -> dict[str, COption]:
+    rows = itertools.takewhile(bool, map(library.kiln_option_at, itertools.count()))
+    return {row.contents.key.decode().replace("-", "_"): row.contents for row in rows}
+
+
+def _is_list(value: object) -> bool:
+    return (
+        not isinstance(value, str | bytes)
+        and getattr(value, "ndim", 1) > 0
+        and hasattr(value, "__len__")
+    )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return ",".join(map(_text, value)) if _is_list(value) else str(value)
+
+
+def _shape_text(shape: Any) -> str:
+    if not _is_list(shape):
+        return str(shape)
+    return ("," if any(map(_is_list, shape)) else "x").join(map(_shape_text, shape))
+
+
+class Config(Handle):
+    """The options of one build or load, with its callbacks."""
+
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        log: Callable[[int, str], object] | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        super().__init__(library.kiln_config_create, library.kiln_config_release)
+        self._callbacks = _Callbacks(log or logging.getLogger("tensorkiln").log, progress)
+        self._functions = (
+            LogFunction(self._callbacks.on_log),
+            ProgressFunction(self._callbacks.on_progress),
+        )
+        library.kiln_config_set_logger(self, self._functions[0], None)
+        library.kiln_config_set_progress(self, self._functions[1], None)
+        for keyword, value in options.items():
+            if value is not None:
+                self.set(keyword, value)
+
+    def set(self, keyword: str, value: Any) -> None:
+        """A mapping gives NAME=VALUE for each item, and a list repeats an option that allows it."""
+        keyword = "shape" if keyword == "shapes" else keyword
+        option = _options().get(keyword)
+        if option is None:
+            raise Error(f"there is no option {keyword!r}; the options are {', '.join(_options())}")
+        if isinstance(value, Mapping):
+            as_text = _shape_text if keyword == "shape" else _text
+            for name, item in value.items():
+                library.kiln_config_set(self, option.key, encode(f"{name}={as_text(item)}"))
+        elif option.repeatable and _is_list(value):
+            for item in value:
+                self.set(keyword, item)
+        else:
+            library.kiln_config_set(self, option.key, encode(_text(value)))
+
+    def make_engine(self, create: Callable[..., None], *arguments: object) -> Handle:
+        """Calls `create(*arguments, config, &engine)`."""
+        with self._callbacks.watching():
+            return Handle(create, library.kiln_engine_release, *arguments, self)
+
+
+class _Callbacks:
+    """An exception cannot cross C, so it is kept while the build is cancelled, and raised after."""
+
+    def __init__(self, log: Callable[[int, str], object], progress: Progress | None) -> None:
+        self._log = log
+        self._progress = progress
+        self._failure: BaseException | None = None
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return function(*arguments)
+        except BaseException as failure:
+            self._failure = self._failure or failure
+            return None
+
+    def on_log(self, _user: int, level: int, message: bytes) -> None:
+        self.call(self._log, _LEVELS[level], message.decode(errors="replace"))
+
+    def on_progress(self, _user: int, stage: bytes, done: int, total: int) -> bool:
+        if self._progress and not self._failure:
+            self.call(self._progress, stage.decode(), done, total)
+        return self._failure is not None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Treats Ctrl-C, which would otherwise be lost inside a callback, as such an exception."""
+        handler = signal.getsignal(signal.SIGINT)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._raise_failure)
+            if callable(handler) and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, functools.partial(self.call, handler))
+                stack.callback(signal.signal, signal.SIGINT, handler)
+            yield
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure from None

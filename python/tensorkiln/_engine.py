@@ -1,0 +1,181 @@
+"""Building, loading and running engines."""
+
+import collections
+import ctypes
+import json
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ._config import Config, Profile, Progress
+from ._library import Error, Handle, encode, library
+from ._run import arrays_for, bind_output, collect_output
+from ._tensors import Signature, read_signatures
+
+Path = str | os.PathLike[str]
+Bytes = bytes | bytearray | memoryview
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+class Engine:
+    """A network compiled for one device, made by `build` or `load`. Threads may share it.
+
+    `inputs` and `outputs` map names to signatures, in the model's order. `device` is "cpu" or
+    "cuda:N".
+    """
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self.device: str = library.kiln_engine_device(handle).decode()
+        self.inputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_input, handle)
+        self.outputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_output, handle)
+        self._gpu = None if self.device == "cpu" else int(self.device.partition(":")[2])
+        # A context's last run may still be under way, so it is reused only on the same stream.
+        self._idle: dict[int | None, list[Handle]] = collections.defaultdict(list)
+
+    def __repr__(self) -> str:
+        return f"<Engine on {self.device}: {list(self.inputs)} -> {list(self.outputs)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (self.to_bytes(),)
+
+    def save(self, path: Path) -> None:
+        """Writes the plan. The file is replaced whole or not at all."""
+        library.kiln_engine_save(self._handle, os.fsencode(path))
+
+    def to_bytes(self) -> bytes:
+        """The plan, as `save` would write it."""
+        size = ctypes.c_size_t()
+        library.kiln_engine_save_bytes(self._handle, None, size)
+        plan = np.empty(size.value, np.uint8)
+        library.kiln_engine_save_bytes(self._handle, plan.ctypes.data, size)
+        return plan.tobytes()
+
+    def describe(self) -> dict[str, Any]:
+        """The device, signature, kernels, arena and metadata, as `kiln inspect --json` has them."""
+        text = ctypes.c_char_p()
+        library.kiln_engine_describe(self._handle, text)
+        return dict(json.loads(text.value or b""))
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any] | None = None,
+        *,
+        stream: Any = None,
+    ) -> dict[str, Any]:
+        """Runs the network, and returns every output by name.
+
+        Inputs are arrays on the host, or GPU tensors, which are used in place. Outputs are NumPy
+        arrays, unless a tensor given is on the GPU: then they stay there, as PyTorch tensors for
+        PyTorch and as DeviceArrays otherwise. `outputs` may hold arrays to fill instead.
+
+        With GPU tensors and a `stream`, the call returns before the run ends. PyTorch's tensors
+        default to PyTorch's current stream.
+        """
+        outputs = outputs or {}
+        self._check_names(inputs, outputs)
+        arrays = arrays_for(self._handle, self._gpu, stream, inputs, outputs)
+        idle = self._idle[arrays.stream]
+        try:
+            context = idle.pop()
+        except IndexError:
+            context = Handle(
+                library.kiln_context_create, library.kiln_context_release, self._handle
+            )
+        try:
+            for name, signature in self.inputs.items():
+                tensor = arrays.input(name, inputs[name], signature)
+                library.kiln_context_set_input(context, encode(name), tensor)
+            bound = {
+                name: bind_output(context, arrays, name, outputs.get(name)) for name in self.outputs
+            }
+            arrays.launch(context)
+            return {
+                name: collect_output(context, arrays, name) if array is None else array
+                for name, array in bound.items()
+            }
+        finally:
+            idle.append(context)
+
+    def _check_names(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+        if not isinstance(inputs, Mapping):
+            raise Error(f"run takes a dict of arrays by name; the inputs are {_names(self.inputs)}")
+        for kind, given, known in (
+            ("input", inputs, self.inputs),
+            ("output", outputs, self.outputs),
+        ):
+            for name in given:
+                if name not in known:
+                    raise Error(f'there is no {kind} "{name}"; the {kind}s are {_names(known)}')
+        for name in self.inputs:
+            if name not in inputs:
+                raise Error(f'input "{name}" is missing; the inputs are {_names(self.inputs)}')
+
+
+def _names(signatures: Mapping[str, Signature]) -> str:
+    return ", ".join(f'"{name}"' for name in signatures) or "none"
+
+
+def read_network(model: Path | Bytes | ModelProto, weights: Path | None = None) -> Handle:
+    release = library.kiln_network_release
+    if isinstance(model, str | os.PathLike):
+        weights_path = None if weights is None else os.fsencode(weights)
+        return Handle(library.kiln_network_read, release, os.fsencode(model), weights_path)
+    if weights is not None:
+        raise Error("weights= goes with the path of a prototxt, not with a model in memory")
+    if hasattr(model, "SerializeToString"):
+        model = model.SerializeToString()
+    if not isinstance(model, Bytes):
+        raise Error(f"a model is a path, bytes or an onnx.ModelProto, not a {type(model).__name__}")
+    data = np.frombuffer(model, np.uint8)
+    return Handle(library.kiln_network_read_bytes, release, data.ctypes.data, data.size, None)
+
+
+def build(
+    model: Path | Bytes | ModelProto,
+    *,
+    device: str = "auto",
+    precision: str | None = None,
+    shapes: Profile | Sequence[Profile] | None = None,
+    weights: Path | None = None,
+    logger: logging.Logger | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Engine:
+    """Compiles and tunes an ONNX, Caffe or UFF model.
+
+    `shapes` gives an input one shape or a range (min, opt, max); a list of such dicts makes several
+    profiles. `weights` names a prototxt's caffemodel. Messages go to `logger`, or to the logger
+    "tensorkiln". `progress(stage, done, total)` may raise to cancel the build. Every other flag of
+    `kiln build` is a keyword too, with underscores for dashes.
+    """
+    options.update(device=device, precision=precision, shapes=shapes)
+    config = Config(options, logger.log if logger else None, progress)
+    return Engine(config.make_engine(library.kiln_build, read_network(model, weights)))
+
+
+def load(
+    plan: Path | Bytes,
+    *,
+    device: str = "auto",
+    logger: logging.Logger | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Engine:
+    """Opens a plan on a device, rebuilding it if it holds no program for that device."""
+    config = Config({**options, "device": device}, logger.log if logger else None, progress)
+    return Engine(open_plan(plan, config))
+
+
+def open_plan(plan: Path | Bytes, config: Config) -> Handle:
+    if isinstance(plan, str | os.PathLike):
+        return config.make_engine(library.kiln_engine_load, os.fsencode(plan))
+    data = np.frombuffer(plan, np.uint8)
+    return config.make_engine(library.kiln_engine_load_bytes, data.ctypes.data, data.size)

@@ -1,0 +1,154 @@
+"""The C library, through ctypes, which releases the GIL for the length of each call."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+ERROR_ARGUMENT = 1
+MEMORY_HOST, MEMORY_DEVICE = 0, 1
+MAX_RANK = 8
+
+
+class Error(Exception):
+    """A failure in Kiln. `code` is the C library's kiln_status."""
+
+    def __init__(self, message: str, code: int = ERROR_ARGUMENT) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class CError(ctypes.Structure):
+    _fields_ = (("code", c_int32), ("message", ctypes.c_char * 4092))
+
+
+class CTensor(ctypes.Structure):
+    _fields_ = (
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+        ("data", c_void_p),
+        ("memory", c_int32),
+    )
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(self.shape[: self.rank])
+
+
+class COption(ctypes.Structure):
+    _fields_ = (
+        ("key", c_char_p),
+        ("value_hint", c_char_p),
+        ("help", c_char_p),
+        ("repeatable", c_int32),
+    )
+
+
+LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
+ProgressFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_int64, c_int64)
+
+# Each row is a result type and the arguments. A function whose result is Error returns a status:
+# its last argument, the kiln_error, is supplied for the caller, and a failure is raised.
+_OUT = POINTER(c_void_p)
+_TENSOR = POINTER(CTensor)
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "kiln_version": (c_char_p,),
+    "kiln_dtype_name": (c_char_p, c_int32),
+    "kiln_option_at": (POINTER(COption), c_size_t),
+    "kiln_config_create": (Error, _OUT),
+    "kiln_config_release": (None, c_void_p),
+    "kiln_config_set": (Error, c_void_p, c_char_p, c_char_p),
+    "kiln_config_set_logger": (None, c_void_p, LogFunction, c_void_p),
+    "kiln_config_set_progress": (None, c_void_p, ProgressFunction, c_void_p),
+    "kiln_network_read": (Error, c_char_p, c_char_p, _OUT),
+    "kiln_network_read_bytes": (Error, c_void_p, c_size_t, c_char_p, _OUT),
+    "kiln_network_release": (None, c_void_p),
+    "kiln_build": (Error, c_void_p, c_void_p, _OUT),
+    "kiln_engine_save": (Error, c_void_p, c_char_p),
+    "kiln_engine_save_bytes": (Error, c_void_p, c_void_p, POINTER(c_size_t)),
+    "kiln_engine_load": (Error, c_char_p, c_void_p, _OUT),
+    "kiln_engine_load_bytes": (Error, c_void_p, c_size_t, c_void_p, _OUT),
+    "kiln_engine_release": (None, c_void_p),
+    "kiln_engine_device": (c_char_p, c_void_p),
+    "kiln_engine_describe": (Error, c_void_p, POINTER(c_char_p)),
+    "kiln_engine_input": (c_char_p, c_void_p, c_size_t, _TENSOR),
+    "kiln_engine_output": (c_char_p, c_void_p, c_size_t, _TENSOR),
+    "kiln_context_create": (Error, c_void_p, _OUT),
+    "kiln_context_release": (None, c_void_p),
+    "kiln_context_set_input": (Error, c_void_p, c_char_p, _TENSOR),
+    "kiln_context_set_output": (Error, c_void_p, c_char_p, c_void_p, c_size_t, c_int32),
+    "kiln_context_get_output": (Error, c_void_p, c_char_p, _TENSOR),
+    "kiln_context_arena_size": (Error, c_void_p, POINTER(c_size_t)),
+    "kiln_context_set_arena": (Error, c_void_p, c_void_p, c_size_t),
+    "kiln_context_enqueue": (Error, c_void_p, c_void_p),
+    "kiln_context_run": (Error, c_void_p),
+    "kiln_device_alloc": (Error, c_void_p, c_size_t, _OUT),
+    "kiln_device_free": (None, c_void_p, c_void_p),
+    "kiln_device_copy": (Error, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
+}
+
+
+def find_built(name: str) -> Path:
+    """A compiled file: the wheel's copy, or else the one that `make` left in a checkout."""
+    package = Path(__file__).resolve().parent
+    for folder in (package, package.parent.parent / "build"):
+        if (folder / name).is_file():
+            return folder / name
+    raise ImportError(f"{name} is not built: run `make` in the checkout, or install the wheel")
+
+
+def _raising(function: Callable[..., int]) -> Callable[..., None]:
+    def call(*arguments: object) -> None:
+        error = CError()
+        if function(*arguments, error):
+            raise Error(error.message.decode(errors="replace"), error.code)
+
+    return call
+
+
+class _Library:
+    """Binds each function when it is first used."""
+
+    def __init__(self) -> None:
+        self._shared = ctypes.CDLL(str(find_built("libkiln.so")))
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in _PROTOTYPES:
+            raise AttributeError(name)
+        result, *arguments = _PROTOTYPES[name]
+        function = self._shared[name]
+        function.restype = c_int32 if result is Error else result
+        function.argtypes = [*arguments, POINTER(CError)] if result is Error else arguments
+        bound = _raising(function) if result is Error else function
+        setattr(self, name, bound)
+        return bound
+
+
+library = _Library()
+
+
+class Handle:
+    """Owns the object that `create(*arguments, &object)` makes, and passes as its pointer."""
+
+    def __init__(
+        self, create: Callable[..., None], release: Callable[..., None], *arguments: object
+    ) -> None:
+        self._as_parameter_ = c_void_p()
+        create(*arguments, self._as_parameter_)
+        # At exit the object may still be in use by a daemon thread, or its CUDA context gone.
+        weakref.finalize(self, release, self._as_parameter_).atexit = False
+
+    @property
+    def address(self) -> int:
+        return self._as_parameter_.value or 0
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def decode(text: bytes) -> str:
+    return text.decode(errors="surrogateescape")

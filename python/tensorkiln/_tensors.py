@@ -1,0 +1,114 @@
+"""Element types, and NumPy arrays as kiln_tensors."""
+
+import ctypes
+import functools
+import importlib
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._library import MAX_RANK, MEMORY_HOST, CTensor, Error, decode
+
+# NumPy's and PyTorch's names for the types, with ONNX's numbers.
+DTYPE_CODES = {
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "uint16": 4,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float16": 10,
+    "float64": 11,
+    "uint32": 12,
+    "uint64": 13,
+    "bfloat16": 16,
+    "float8_e4m3fn": 17,
+    "float8_e5m2": 19,
+    "uint4": 21,
+    "int4": 22,
+}
+DTYPE_NAMES = {code: name for name, code in DTYPE_CODES.items()}
+
+
+class Signature(NamedTuple):
+    """The type and shape of an input or output. An open size is -1."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+@functools.cache
+def numpy_dtype(code: int) -> np.dtype[Any]:
+    name = DTYPE_NAMES[code]
+    return np.dtype(
+        name
+        if code < DTYPE_CODES["bfloat16"]
+        else getattr(importlib.import_module("ml_dtypes"), name)
+    )
+
+
+@functools.cache
+def dtype_name(dtype: object) -> str:
+    """The name of a NumPy or PyTorch type, cached because NumPy is slow to make it."""
+    return str(dtype).removeprefix("torch.")
+
+
+def byte_size(tensor: CTensor) -> int:
+    return math.prod(tensor.sizes) * numpy_dtype(tensor.dtype).itemsize
+
+
+def make_tensor(name: str, dtype: str, shape: Any, address: int | None, memory: int) -> CTensor:
+    if dtype not in DTYPE_CODES:
+        raise Error(f'"{name}" has type {dtype}, which is not a type of tensor')
+    if len(shape) > MAX_RANK:
+        raise Error(f'"{name}" has {len(shape)} dimensions, and the limit is {MAX_RANK}')
+    return CTensor(DTYPE_CODES[dtype], len(shape), tuple(shape), address, memory)
+
+
+def describe_array(name: str, array: NDArray[Any]) -> CTensor:
+    return make_tensor(name, dtype_name(array.dtype), array.shape, array.ctypes.data, MEMORY_HOST)
+
+
+def dense_array(name: str, value: Any, wanted: np.dtype[Any]) -> NDArray[Any]:
+    """`value` in C order and native bytes, copied only if it must be.
+
+    Float64, which NumPy makes unasked, serves for any float type, and Python's own numbers for any
+    type that holds them. Other types are left for the engine to refuse.
+    """
+    try:
+        array = np.asarray(value)
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        if dtype == wanted:
+            pass
+        elif "float" in wanted.name and dtype == np.float64:
+            dtype = wanted
+        elif not hasattr(value, "dtype") and dtype.kind == "i" and wanted.kind != "b":
+            return np.array(value, wanted)
+        return (
+            np.asarray(array, dtype, "C")
+            if array.flags.aligned
+            else np.array(array, dtype, order="C")
+        )
+    except (TypeError, ValueError, OverflowError) as failure:
+        raise Error(f'input "{name}" is not an array of {wanted}: {failure}') from None
+
+
+def copy_to_array(tensor: CTensor) -> NDArray[Any]:
+    """A copy of a tensor in host memory."""
+    array = np.empty(tensor.sizes, numpy_dtype(tensor.dtype))
+    ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+    return array
+
+
+def read_signatures(tensor_at: Any, engine: object) -> dict[str, Signature]:
+    signatures: dict[str, Signature] = {}
+    tensor = CTensor()
+    index = 0
+    while (name := tensor_at(engine, index, tensor)) is not None:
+        signatures[decode(name)] = Signature(numpy_dtype(tensor.dtype), tensor.sizes)
+        index += 1
+    return signatures

@@ -1,0 +1,81 @@
+"""Fixtures for every test: the devices, the command, and the folder of real models."""
+
+import ctypes
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@functools.cache
+def has_gpu():
+    """Asks the driver, not Kiln, so that a fault in Kiln cannot turn GPU tests into skips."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return (
+        not driver.cuInit(0)
+        and not driver.cuDeviceGetCount(ctypes.byref(count))
+        and count.value > 0
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not has_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+        elif item.get_closest_marker("slow") and "slow" not in config.option.markexpr:
+            item.add_marker(pytest.mark.skip(reason="slow: run with -m slow"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    """Keeps tests out of the user's cache, and lets child processes import this checkout."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "KILN_CACHE_DIR" not in os.environ:
+            patch.setenv("KILN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(ROOT / "python"), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return ROOT / "build"
+
+
+@pytest.fixture(scope="session")
+def command(build_dir):
+    """Runs `kiln` with the arguments given, and checks its exit status unless that is None."""
+
+    def run(*arguments, status=0, timeout=300, **options):
+        result = subprocess.run(
+            [build_dir / "kiln", *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            **options,
+        )
+        assert status in (None, result.returncode), result.stdout + result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def models():
+    """The folder of real models, which are other people's files and so not in the repository."""
+    folder = os.environ.get("KILN_TEST_MODELS")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("KILN_TEST_MODELS does not name a folder of real models")
+    return Path(folder)
