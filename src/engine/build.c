@@ -1,0 +1,45 @@
+/* Network to engine. */
+#include "engine/targets.h"
+#include "lower/lower.h"
+#include "passes/passes.h"
+
+static kiln_engine *build(const kiln_network *network, kiln_config config,
+                          const kiln_engine *earlier) {
+    kiln_engine *engine = kiln_engine_create(kiln_scratch());
+    kiln_plan *plan = &engine->plan;
+    const kiln_plan *earlier_plan = earlier ? &earlier->plan : NULL;
+    engine->device = kiln_open_device(engine->arena, &config, !earlier);
+    plan->precision = kiln_config_precision(engine->arena, &config);
+    if (config.float_type_is_open && (engine->device->is_cuda || config.targets.count))
+        config.float_type = KILN_FLOAT16;
+    plan->graph = kiln_lower(engine->arena, network, &config);
+    kiln_optimize(plan->graph, &config);
+    kiln_add_targets(engine, &config, earlier_plan);
+    kiln_engine_start(engine,
+                      kiln_add_program(engine, engine->device, &config,
+                                       kiln_find_program(earlier_plan, engine->device->target)));
+    return kiln_engine_publish(engine);
+}
+
+kiln_status kiln_build(const kiln_network *network, const kiln_config *config, kiln_engine **engine,
+                       kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(engine);
+    *engine = NULL;
+    KILN_REQUIRE(network);
+    *engine = build(network, *kiln_config_or_defaults(config), NULL);
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_refit(const kiln_engine *earlier, const kiln_network *network,
+                       const kiln_config *config, kiln_engine **engine, kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(engine);
+    *engine = NULL;
+    KILN_REQUIRE(earlier);
+    KILN_REQUIRE(network);
+    kiln_config untimed = *kiln_config_or_defaults(config);
+    untimed.optimization_level = 0;
+    *engine = build(network, untimed, earlier);
+    return kiln_guard_leave();
+}

@@ -1,0 +1,172 @@
+/* Engines to and from plans. */
+#include "cuda/driver/nvrtc.h"
+#include "engine/targets.h"
+
+#include <inttypes.h>
+
+kiln_status kiln_engine_save(const kiln_engine *engine, const char *path, kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(engine);
+    KILN_REQUIRE(path);
+    kiln_pieces pieces = kiln_plan_write(kiln_scratch(), &engine->plan);
+    kiln_file_write(path, pieces.items, pieces.count, true);
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_engine_save_bytes(const kiln_engine *engine, void *data, size_t *size,
+                                   kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(engine);
+    KILN_REQUIRE(size);
+    kiln_pieces pieces = kiln_plan_write(kiln_scratch(), &engine->plan);
+    size_t capacity = *size;
+    *size = 0;
+    KILN_EACH (piece, &pieces) *size += piece->size;
+    char *cursor = capacity >= *size ? data : NULL;
+    KILN_EACH (piece, &pieces)
+        if (cursor && piece->size) cursor = mempcpy(cursor, piece->data, piece->size);
+    return kiln_guard_leave();
+}
+
+bool kiln_plan_recognize(kiln_bytes file);
+
+static kiln_status recognize(const char *path, bool *is_plan) {
+    KILN_GUARD(NULL);
+    *is_plan = kiln_plan_recognize(kiln_file_map(kiln_scratch(), path));
+    return kiln_guard_leave();
+}
+
+int32_t kiln_is_plan(const char *path) {
+    bool is_plan = false;
+    if (path) recognize(path, &is_plan);
+    return is_plan;
+}
+
+/* Why the plan's program for the device cannot be used; NULL if it can. */
+static const char *misfit(const kiln_plan *plan, const kiln_device *device,
+                          const kiln_config *config) {
+    const kiln_program *program = kiln_find_program(plan, device->target);
+    if (config->portable_only) return "its code is not to be trusted (portable-only)";
+    if (!program && plan->unreadable_targets && device->is_cuda)
+        return "its GPU code comes from another release of Kiln";
+    if (!program) return kiln_format(kiln_scratch(), "it was not built for %s", device->target);
+    if (device->is_cuda && program->cuda_version / 1000 > device->driver_version / 1000)
+        return kiln_format(kiln_scratch(), "its code is for CUDA %d, and the driver for CUDA %d",
+                           program->cuda_version / 1000, device->driver_version / 1000);
+    return NULL;
+}
+
+/* NULL if there is no cache. */
+static const char *cached_plan_path(const kiln_engine *engine) {
+    const char *folder = kiln_cache_folder(kiln_scratch(), "plans");
+    const kiln_device *device = engine->device;
+    if (!folder) return NULL;
+    return kiln_format(kiln_scratch(), "%s/%016" PRIx64 "-%s-%d-%s.plan", folder,
+                       engine->plan.identity, device->target, device->feature_sm, kiln_version());
+}
+
+static kiln_status adopt_cached_plan(kiln_engine *engine, const char *path) {
+    KILN_GUARD(NULL);
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    const kiln_plan *plan = kiln_plan_read(arena, kiln_file_map(arena, path), true, path);
+    if (misfit(plan, engine->device, kiln_config_or_defaults(NULL)))
+        kiln_raise(KILN_ERROR_PLAN, "the cached plan is for another driver");
+    kiln_arena_adopt(engine->arena, arena);
+    engine->plan = *plan;
+    return kiln_guard_leave();
+}
+
+static kiln_status find_compiler(const kiln_device *device, kiln_error *error) {
+    KILN_GUARD(error);
+    kiln_nvrtc_find(kiln_scratch(), device);
+    return kiln_guard_leave();
+}
+
+static void rebuild_for_gpu(kiln_engine *engine, const kiln_config *config, const char *name,
+                            const char *reason) {
+    const char *cached = cached_plan_path(engine);
+    if (cached && adopt_cached_plan(engine, cached) == KILN_OK) {
+        kiln_log(config, KILN_LOG_INFO, "%s was rebuilt for %s earlier; using %s", name,
+                 engine->device->target, cached);
+        return;
+    }
+    kiln_error error;
+    if (find_compiler(engine->device, &error))
+        kiln_raise(error.code, "%s must be rebuilt for this GPU, as %s; %s", name, reason,
+                   error.message);
+    kiln_log(config, KILN_LOG_WARNING, "rebuilding %s for the %s, as %s; the result will be cached",
+             name, engine->device->name, reason);
+    kiln_add_program(engine, engine->device, config, NULL);
+    /* Code from a plan that was not trusted must not reach the cache. */
+    kiln_program *rebuilt = kiln_find_program(&engine->plan, engine->device->target);
+    kiln_plan alone = engine->plan;
+    alone.programs.items = &rebuilt;
+    alone.programs.count = 1;
+    if (!cached) return;
+    kiln_pieces pieces = kiln_plan_write(kiln_scratch(), &alone);
+    kiln_cache_write(cached, pieces.items, pieces.count);
+}
+
+static kiln_engine *start_plan(kiln_engine *engine, const kiln_config *config, const char *name) {
+    kiln_device *device = engine->device = kiln_open_device(engine->arena, config, false);
+    const char *reason = misfit(&engine->plan, device, config);
+    if (reason && config->no_rebuild)
+        kiln_raise(KILN_ERROR_UNSUPPORTED,
+                   "%s cannot run on %s without rebuilding, as %s; run `kiln build` on the plan "
+                   "here, or drop no-rebuild",
+                   name, device->id, reason);
+    if (config->portable_only) engine->plan.programs.count = 0;
+    if (device->is_cuda) {
+        if (reason) rebuild_for_gpu(engine, config, name, reason);
+    } else {
+        if (reason) kiln_log(config, KILN_LOG_INFO, "building %s for the CPU, as %s", name, reason);
+        kiln_add_program(engine, device, config, kiln_find_program(&engine->plan, device->target));
+    }
+    kiln_engine_start(engine, kiln_find_program(&engine->plan, device->target));
+    return kiln_engine_publish(engine);
+}
+
+static kiln_engine *read_plan_file(const char *path) {
+    kiln_engine *engine = kiln_engine_create(kiln_scratch());
+    engine->plan = *kiln_plan_read(engine->arena, kiln_file_map(engine->arena, path), true, path);
+    return engine;
+}
+
+kiln_status kiln_engine_load(const char *path, const kiln_config *config, kiln_engine **engine,
+                             kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(engine);
+    *engine = NULL;
+    KILN_REQUIRE(path);
+    *engine = start_plan(read_plan_file(path), kiln_config_or_defaults(config), path);
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_engine_load_bytes(const void *data, size_t size, const kiln_config *config,
+                                   kiln_engine **engine, kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(engine);
+    *engine = NULL;
+    if (size) KILN_REQUIRE(data);
+    kiln_engine *fresh = kiln_engine_create(kiln_scratch());
+    kiln_bytes file = {kiln_copy(fresh->arena, data, size, 1), size};
+    fresh->plan = *kiln_plan_read(fresh->arena, file, false, "the plan");
+    *engine = start_plan(fresh, kiln_config_or_defaults(config), "the plan");
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_rebuild(const char *plan_path, const kiln_config *config, kiln_engine **engine,
+                         kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(engine);
+    *engine = NULL;
+    KILN_REQUIRE(plan_path);
+    config = kiln_config_or_defaults(config);
+    kiln_engine *fresh = read_plan_file(plan_path);
+    if (config->portable_only) fresh->plan.programs.count = 0;
+    fresh->device = kiln_open_device(fresh->arena, config, true);
+    kiln_add_targets(fresh, config, NULL);
+    kiln_engine_start(fresh, kiln_add_program(fresh, fresh->device, config, NULL));
+    *engine = kiln_engine_publish(fresh);
+    return kiln_guard_leave();
+}

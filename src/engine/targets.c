@@ -1,0 +1,78 @@
+#include "engine/targets.h"
+
+#include "builder/compile.h"
+#include "cuda/driver/nvrtc.h"
+
+static kiln_device *apply_limits(kiln_device *device, const kiln_config *config) {
+    if (config->threads > 0) device->threads = config->threads;
+    if (config->feature_sm && config->feature_sm < device->feature_sm)
+        device->feature_sm = config->feature_sm;
+    return device;
+}
+
+/* Sets `*device` even if only NVRTC is missing. */
+static kiln_status try_gpu(kiln_arena *arena, const kiln_config *config, bool must_compile,
+                           kiln_device **device, kiln_error *why_not) {
+    KILN_GUARD(why_not);
+    *device = apply_limits(kiln_cuda_open(arena, config->device_ordinal), config);
+    if (must_compile) kiln_nvrtc_find(kiln_scratch(), *device);
+    return kiln_guard_leave();
+}
+
+kiln_device *kiln_open_device(kiln_arena *arena, const kiln_config *config, bool must_compile) {
+    kiln_device *gpu = NULL;
+    kiln_error why_not;
+    if (config->device != KILN_DEVICE_CPU) {
+        kiln_status status = try_gpu(arena, config, must_compile, &gpu, &why_not);
+        if (status == KILN_OK) {
+            kiln_log(config, KILN_LOG_INFO, "using %s (%s, %s)", gpu->id, gpu->name, gpu->target);
+            return gpu;
+        }
+        if (status != KILN_ERROR_DEVICE) kiln_raise(status, "%s", why_not.message);
+        if (config->device == KILN_DEVICE_CUDA)
+            kiln_raise(status, "cannot use the GPU: %s", why_not.message);
+    }
+    kiln_device *cpu = kiln_cpu_open(arena, config->threads);
+    if (config->device == KILN_DEVICE_CPU)
+        kiln_log(config, KILN_LOG_INFO, "using the CPU (%s)", cpu->name);
+    else
+        kiln_log(config, gpu ? KILN_LOG_WARNING : KILN_LOG_INFO, "using the CPU (%s), because %s",
+                 cpu->name, why_not.message);
+    return cpu;
+}
+
+static kiln_program **find_slot(const kiln_plan *plan, const char *target) {
+    KILN_EACH (program, &plan->programs)
+        if (!strcmp((*program)->target, target)) return program;
+    return NULL;
+}
+
+kiln_program *kiln_find_program(const kiln_plan *plan, const char *target) {
+    kiln_program **slot = plan ? find_slot(plan, target) : NULL;
+    return slot ? *slot : NULL;
+}
+
+kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const kiln_config *config,
+                               const kiln_program *earlier) {
+    kiln_arena *visit = kiln_arena_create(kiln_scratch());
+    if (device->ops) device->ops->enter(device, visit);
+    kiln_program *program =
+        kiln_compile(engine->arena, engine->plan.graph, device, config, earlier);
+    kiln_arena_destroy(visit);
+    kiln_program **slot = find_slot(&engine->plan, device->target);
+    if (slot)
+        *slot = program;
+    else
+        KILN_PUSH(engine->arena, &engine->plan.programs, program);
+    return program;
+}
+
+void kiln_add_targets(kiln_engine *engine, const kiln_config *config, const kiln_plan *earlier) {
+    KILN_EACH (sm, &config->targets) {
+        if (*sm == engine->device->sm) continue;
+        kiln_device *card = apply_limits(kiln_cuda_absent(engine->arena, *sm), config);
+        kiln_log(config, KILN_LOG_INFO, "building for %s from the cost model of the %s",
+                 card->target, card->name);
+        kiln_add_program(engine, card, config, kiln_find_program(earlier, card->target));
+    }
+}

@@ -1,0 +1,19 @@
+/* Choosing a device, and the plan's program for it. */
+#pragma once
+
+#include "builder/options.h"
+#include "runtime/engine.h"
+
+/* Opens the config's device, and logs the choice. If the caller `must_compile`, a GPU without NVRTC
+ * is not usable, and "auto" passes over it. */
+kiln_device *kiln_open_device(kiln_arena *arena, const kiln_config *config, bool must_compile);
+
+/* The plan's program for this target, or NULL. */
+kiln_program *kiln_find_program(const kiln_plan *plan, const char *target);
+
+/* Compiles the engine's graph for `device`, in place of the plan's program for that target. */
+kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const kiln_config *config,
+                               const kiln_program *earlier);
+
+/* Adds the config's targets other than the engine's own. `earlier` may be NULL. */
+void kiln_add_targets(kiln_engine *engine, const kiln_config *config, const kiln_plan *earlier);

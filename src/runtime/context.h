@@ -1,0 +1,95 @@
+/* A context: one run's shapes, addresses and memory. */
+#pragma once
+
+#include "runtime/engine.h"
+
+/* Memory that grows on demand and never shrinks. */
+typedef struct {
+    kiln_arena *arena;
+    char *data;
+    size_t capacity;
+} kiln_room;
+
+typedef struct {
+    const kiln_port *port;
+    const kiln_value *value;
+    kiln_tensor tensor; /* its dtype is 0 until it is set */
+    size_t bytes;
+    bool is_read;  /* by any launch or step */
+    char *address; /* where kernels find it: the caller's data, or `room` */
+    kiln_room room, pinned;
+} kiln_input;
+
+typedef struct {
+    const kiln_port *port;
+    const kiln_value *value;
+    kiln_tensor tensor; /* as the caller sees it; with late sizes of -1 before the run */
+    size_t bytes;
+    void *destination; /* the caller's; NULL if the context keeps it */
+    size_t capacity;
+    const kiln_buffer *buffer;
+    bool is_late;  /* the run decides its size */
+    char *address; /* where kernels write it: `destination`, or `room` */
+    kiln_room room, pinned;
+} kiln_output;
+
+/* The arena's layout for one set of input shapes. */
+typedef struct {
+    uint64_t last_use; /* 0 if the entry is free */
+    int64_t *symbols, *offsets;
+    size_t size;
+} kiln_placement;
+
+typedef void kiln_segment_fn(void *user, kiln_context *context, uint32_t first, uint32_t count);
+
+struct kiln_context {
+    kiln_arena *arena;
+    kiln_engine *engine;
+    kiln_device *device;
+    kiln_queue *queue;
+    void *own_stream;
+
+    kiln_frame frame; /* over `symbols` and `buffers` */
+    int64_t *symbols;
+    size_t symbol_count;
+    char **buffers;
+    KILN_LIST(kiln_input) inputs;
+    KILN_LIST(kiln_output) outputs;
+    KILN_LIST(const kiln_buffer *) port_buffers;
+
+    kiln_placement placements[16];
+    const kiln_placement *placement; /* NULL until the inputs' shapes have been accepted */
+    uint64_t clock;
+    kiln_room own_arena, lent_arena;
+    char *placed_at; /* the arena that `buffers` points into; NULL if they are stale */
+    kiln_room *late; /* by buffer id */
+    kiln_room readback;
+
+    void *uploaded; /* an event: the inputs have left the staging area */
+    bool is_uploading;
+
+    kiln_segment_fn *run_segment; /* if set, called in place of the device's `run` */
+    void *run_segment_user;
+};
+
+/* Checks the inputs' shapes, and works out the symbols, the outputs' shapes and the arena's layout.
+ * Does nothing if no shape has changed. */
+void kiln_accept_shapes(kiln_context *context);
+
+/* Raises if the step's relation does not hold. */
+void kiln_test_check(const kiln_context *context, const kiln_step *step);
+
+/* The stages of a run on `frame.stream`, with the device entered. `begin` sends the inputs. */
+void kiln_begin_run(kiln_context *context);
+void kiln_resend_inputs(kiln_context *context);
+void kiln_run_steps(kiln_context *context);
+/* True if any output is on its way to the host, and needs kiln_deliver_outputs. */
+bool kiln_fetch_outputs(kiln_context *context);
+void kiln_deliver_outputs(kiln_context *context);
+
+/* Makes the room hold `size` bytes, preserving its contents if `keep`. */
+char *kiln_reserve(kiln_context *context, kiln_room *room, size_t size, bool keep);
+char *kiln_reserve_pinned(kiln_context *context, kiln_room *room, size_t size);
+
+/* Such as "1x3x224x224", in the guard's scratch arena. */
+const char *kiln_sizes_text(const int64_t *sizes, int rank);

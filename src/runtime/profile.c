@@ -1,0 +1,80 @@
+/* Time by kernel. The CPU's are timed where they stand in a run. On a GPU a marker between two
+ * kernels costs as much as a small one, so each is timed as a train of itself. */
+#include "kiln/measure.h"
+#include "runtime/context.h"
+
+#include <math.h>
+
+enum { GPU_TRAIN = 20, CPU_RUNS = 7 };
+
+typedef struct {
+    kiln_kernel_cost *costs; /* by layer, for one run */
+    double *launch_us;       /* by launch, on a GPU; 0 until it is timed */
+} profiler;
+
+static double time_launch(profiler *self, kiln_context *context, uint32_t index) {
+    const kiln_device_ops *ops = context->device->ops;
+    if (!context->device->is_cuda) return ops->time(context->queue, &context->frame, index, 1, 1);
+    if (self->launch_us[index] > 0)
+        ops->run(context->queue, &context->frame, index, 1);
+    else
+        self->launch_us[index] = ops->time(context->queue, &context->frame, index, 1, GPU_TRAIN);
+    return self->launch_us[index];
+}
+
+static double amount(kiln_dim dim, const kiln_context *context) {
+    return dim ? (double)kiln_dim_eval(dim, context->symbols) : 0;
+}
+
+static void profile_segment(void *user, kiln_context *context, uint32_t first, uint32_t count) {
+    profiler *self = user;
+    const kiln_program *program = context->engine->program;
+    const kiln_kernel_cost *previous = NULL;
+    for (uint32_t index = first; index < first + count; index++) {
+        const kiln_launch *launch = &program->launches.items[index];
+        if (launch->when && !kiln_dim_eval(launch->when, context->symbols)) continue;
+        kiln_kernel_cost *cost = &self->costs[launch->layer];
+        cost->microseconds += time_launch(self, context, index);
+        if (cost == previous) continue;
+        previous = cost;
+        cost->calls++;
+        cost->flops += amount(program->layers.items[launch->layer].flops, context);
+        cost->bytes += amount(program->layers.items[launch->layer].bytes, context);
+    }
+}
+
+static void unhook(void *context) { ((kiln_context *)context)->run_segment = NULL; }
+
+static void run_once(kiln_context *context) {
+    kiln_begin_run(context);
+    kiln_run_steps(context);
+    kiln_fetch_outputs(context);
+    kiln_deliver_outputs(context);
+}
+
+kiln_status kiln_context_profile(kiln_context *context, kiln_kernel_cost *costs, size_t count,
+                                 kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(context);
+    if (count) KILN_REQUIRE(costs);
+    const kiln_program *program = context->engine->program;
+    context->device->ops->enter(context->device, kiln_scratch());
+    context->frame.stream = context->own_stream;
+    profiler self = {.launch_us = KILN_NEW(kiln_scratch(), double, program->launches.count)};
+    kiln_arena_defer(kiln_scratch(), unhook, context);
+    context->run_segment = profile_segment;
+    context->run_segment_user = &self;
+    for (int turn = 0; turn < (context->device->is_cuda ? 1 : CPU_RUNS); turn++) {
+        self.costs = KILN_NEW(kiln_scratch(), kiln_kernel_cost, program->layers.count);
+        run_once(context);
+        for (size_t i = 0; i < count; i++) {
+            double best = turn ? costs[i].microseconds : INFINITY;
+            costs[i] = i < program->layers.count ? self.costs[i] : (kiln_kernel_cost){0};
+            costs[i].microseconds = fmin(best, costs[i].microseconds);
+        }
+    }
+    /* A launch that works in place has been repeated, so the outputs need an honest run. */
+    unhook(context);
+    if (context->device->is_cuda) run_once(context);
+    return kiln_guard_leave();
+}

@@ -1,0 +1,68 @@
+/* Interprets a program's steps. */
+#include "base/dtype.h"
+#include "base/numbers.h"
+#include "runtime/context.h"
+
+#include <inttypes.h>
+
+static void set_symbol(kiln_context *context, const kiln_step *step, size_t index, int64_t value) {
+    const kiln_symbol *symbol = kiln_symbol_at(context->engine->program->dims, index);
+    if (value < symbol->min || value > symbol->max)
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "%s: the data gives a size of %" PRId64 ", outside %" PRId64 " to %" PRId64,
+                   kiln_origin_describe(kiln_scratch(), step->origin), value, symbol->min,
+                   symbol->max);
+    context->symbols[index] = value;
+}
+
+static void read_symbols(kiln_context *context, const kiln_step *step) {
+    kiln_device *device = context->device;
+    const char *data = context->buffers[step->address.buffer->id];
+    if (step->address.offset) data += kiln_dim_eval(step->address.offset, context->symbols);
+    if (device->is_cuda) {
+        size_t bytes = step->count * kiln_dtype_size(step->dtype);
+        char *pinned = kiln_reserve_pinned(context, &context->readback, bytes);
+        device->ops->copy(device, KILN_COPY_TO_HOST, pinned, data, bytes, context->frame.stream);
+        device->ops->wait(device, context->frame.stream);
+        data = pinned;
+    }
+    for (uint32_t i = 0; i < step->count; i++)
+        set_symbol(context, step, step->first + i, kiln_load_int(step->dtype, data, i));
+}
+
+static void reserve(kiln_context *context, const kiln_step *step) {
+    const kiln_buffer *buffer = step->address.buffer;
+    kiln_output *output =
+        buffer->kind == KILN_BUFFER_OUTPUT ? &context->outputs.items[buffer->port] : NULL;
+    int64_t bytes = kiln_dim_eval(step->size ? step->size : buffer->bytes, context->symbols);
+    context->buffers[buffer->id] =
+        kiln_reserve(context, output ? &output->room : &context->late[buffer->id],
+                     (size_t)kiln_max(bytes, 0), step->count == 1);
+    if (output) output->address = output->room.data;
+}
+
+static void run_segment(kiln_context *context, const kiln_step *step) {
+    if (context->run_segment)
+        context->run_segment(context->run_segment_user, context, step->first, step->count);
+    else
+        context->device->ops->run(context->queue, &context->frame, step->first, step->count);
+}
+
+void kiln_run_steps(kiln_context *context) {
+    const kiln_program *program = context->engine->program;
+    for (size_t next = 0; next < program->steps.count;) {
+        const kiln_step *step = &program->steps.items[next++];
+        switch (step->kind) {
+        case KILN_STEP_SEGMENT: run_segment(context, step); break;
+        case KILN_STEP_READ: read_symbols(context, step); break;
+        case KILN_STEP_SET:
+            context->symbols[step->first] = kiln_dim_eval(step->size, context->symbols);
+            break;
+        case KILN_STEP_JUMP:
+            if (!kiln_dim_eval(step->size, context->symbols)) next = step->first;
+            break;
+        case KILN_STEP_CHECK: kiln_test_check(context, step); break;
+        case KILN_STEP_RESERVE: reserve(context, step);
+        }
+    }
+}
