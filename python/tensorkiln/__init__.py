@@ -9,7 +9,18 @@ from ._dlpack import DeviceArray
 from ._engine import Engine, build, load
 from ._library import Error
 from ._library import library as _c
+from ._measure import KernelTime, Timing
 from ._tensors import Signature
 
 __version__: str = _c.kiln_version().decode()
-__all__ = ["DeviceArray", "Engine", "Error", "Signature", "__version__", "build", "load"]
+__all__ = [
+    "DeviceArray",
+    "Engine",
+    "Error",
+    "KernelTime",
+    "Signature",
+    "Timing",
+    "__version__",
+    "build",
+    "load",
+]

@@ -1,7 +1,6 @@
 """GPU tensors in and out through DLPack, without a copy."""
 
 import ctypes
-import functools
 import types
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._library import MEMORY_DEVICE, CTensor, Error, Handle, library
+from ._library import MEMORY_DEVICE, Allocation, CTensor, Error, Handle, library
 from ._tensors import DTYPE_NAMES, byte_size, make_tensor, numpy_dtype
 
 _CUDA, _CUDA_MANAGED = 2, 13
@@ -89,8 +88,7 @@ class DeviceArray:
         self._engine = engine
         self._gpu = gpu
         self._stream = stream
-        free = functools.partial(library.kiln_device_free, engine)
-        self._memory = Handle(library.kiln_device_alloc, free, engine, max(byte_size(like), 1))
+        self._memory = Allocation(engine, max(byte_size(like), 1))
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device='cuda:{self._gpu}')"
@@ -101,8 +99,8 @@ class DeviceArray:
     def numpy(self) -> NDArray[Any]:
         """Waits for the run, and copies the result to the host."""
         array = np.empty(self.shape, self.dtype)
-        library.kiln_device_copy(
-            self._engine, array.ctypes.data, self._memory, array.nbytes, self._stream
+        library.kiln_engine_copy(
+            self._engine, array.ctypes.data, self.data_ptr(), array.nbytes, self._stream
         )
         return array
 
@@ -122,7 +120,7 @@ class DeviceArray:
         if self._type_name not in _TYPE_CODES:
             raise BufferError(f"DLPack has no unpacked {self._type_name}; numpy() copies it")
         if stream != -1 and (stream or _LEGACY_STREAM) != (self._stream or _LEGACY_STREAM):
-            library.kiln_device_copy(self._engine, None, None, 0, self._stream)
+            library.kiln_engine_copy(self._engine, None, None, 0, self._stream)
         # NumPy makes the capsule, because its deleter is C and so may run at any time. It never
         # reads the memory, and the device and type are put right afterwards.
         layout = {

@@ -11,8 +11,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from ._config import Config, Profile, Progress
-from ._library import Error, Handle, encode, library
-from ._run import arrays_for, bind_output, collect_output
+from ._library import Error, Handle, library, new_context
+from ._measure import KernelTime, Timing, bench, profile
+from ._run import HostArrays, arrays_for, bind_inputs, bind_output, collect_output
 from ._tensors import Signature, read_signatures
 
 Path = str | os.PathLike[str]
@@ -36,8 +37,9 @@ class Engine:
         self.inputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_input, handle)
         self.outputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_output, handle)
         self._gpu = None if self.device == "cpu" else int(self.device.partition(":")[2])
-        # A context's last run may still be under way, so it is reused only on the same stream.
-        self._idle: dict[int | None, list[Handle]] = collections.defaultdict(list)
+        # A context's last run may still be under way, so it is reused only on the same stream,
+        # and only with the same names, so that no earlier run's input stays bound.
+        self._idle: dict[object, list[Handle]] = collections.defaultdict(list)
 
     def __repr__(self) -> str:
         return f"<Engine on {self.device}: {list(self.inputs)} -> {list(self.outputs)}>"
@@ -82,17 +84,13 @@ class Engine:
         outputs = outputs or {}
         self._check_names(inputs, outputs)
         arrays = arrays_for(self._handle, self._gpu, stream, inputs, outputs)
-        idle = self._idle[arrays.stream]
+        idle = self._idle[arrays.stream, frozenset(inputs)]
         try:
             context = idle.pop()
         except IndexError:
-            context = Handle(
-                library.kiln_context_create, library.kiln_context_release, self._handle
-            )
+            context = new_context(self._handle)
         try:
-            for name, signature in self.inputs.items():
-                tensor = arrays.input(name, inputs[name], signature)
-                library.kiln_context_set_input(context, encode(name), tensor)
+            bind_inputs(context, arrays, inputs, self.inputs)
             bound = {
                 name: bind_output(context, arrays, name, outputs.get(name)) for name in self.outputs
             }
@@ -104,6 +102,33 @@ class Engine:
         finally:
             idle.append(context)
 
+    def bench(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        seconds: float = 1.0,
+        transfers: bool = False,
+        streams: int = 1,
+    ) -> Timing:
+        """Times runs on the device, with the copies of host inputs and outputs if `transfers`."""
+        _arrays, contexts = self._prepared(inputs, streams)
+        return bench(contexts, seconds, transfers)
+
+    def profile(self, inputs: Mapping[str, Any]) -> list[KernelTime]:
+        """Times each kernel by itself, in running order."""
+        arrays, contexts = self._prepared(inputs, 1)
+        return profile(arrays.engine, contexts[0])
+
+    def _prepared(self, inputs: Mapping[str, Any], count: int) -> tuple[HostArrays, list[Handle]]:
+        """Contexts that have run once, and what keeps their inputs alive."""
+        self._check_names(inputs, {})
+        arrays = arrays_for(self._handle, self._gpu, None, inputs)
+        contexts = [new_context(self._handle) for _ in range(count)]
+        for context in contexts:
+            bind_inputs(context, arrays, inputs, self.inputs)
+            arrays.launch(context)
+        return arrays, contexts
+
     def _check_names(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         if not isinstance(inputs, Mapping):
             raise Error(f"run takes a dict of arrays by name; the inputs are {_names(self.inputs)}")
@@ -114,9 +139,6 @@ class Engine:
             for name in given:
                 if name not in known:
                     raise Error(f'there is no {kind} "{name}"; the {kind}s are {_names(known)}')
-        for name in self.inputs:
-            if name not in inputs:
-                raise Error(f'input "{name}" is missing; the inputs are {_names(self.inputs)}')
 
 
 def _names(signatures: Mapping[str, Signature]) -> str:
@@ -149,7 +171,7 @@ def build(
     progress: Progress | None = None,
     **options: Any,
 ) -> Engine:
-    """Compiles and tunes an ONNX, Caffe or UFF model.
+    """Compiles and tunes an ONNX, Caffe or UFF model, or the network in a plan file.
 
     `shapes` gives an input one shape or a range (min, opt, max); a list of such dicts makes several
     profiles. `weights` names a prototxt's caffemodel. Messages go to `logger`, or to the logger
@@ -158,6 +180,8 @@ def build(
     """
     options.update(device=device, precision=precision, shapes=shapes)
     config = Config(options, logger.log if logger else None, progress)
+    if isinstance(model, str | os.PathLike) and library.kiln_is_plan(os.fsencode(model)):
+        return Engine(config.make_engine(library.kiln_rebuild, os.fsencode(model)))
     return Engine(config.make_engine(library.kiln_build, read_network(model, weights)))
 
 

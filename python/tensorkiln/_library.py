@@ -3,7 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Callable
-from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,47 @@ class COption(ctypes.Structure):
     )
 
 
+class CKernelInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("operations", c_char_p),
+        ("tactic", c_char_p),
+        ("precision", c_int32),
+    )
+
+
+class CKernelCost(ctypes.Structure):
+    _fields_ = (
+        ("microseconds", c_double),
+        ("calls", c_int64),
+        ("flops", c_double),
+        ("bytes", c_double),
+    )
+
+
+class CBenchOptions(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("warmup_ms", c_double),
+        ("duration_ms", c_double),
+        ("min_runs", c_int64),
+        ("transfers", c_int32),
+    )
+
+
+class CSample(ctypes.Structure):
+    _fields_ = (
+        ("context", c_int64),
+        ("enqueue_start", c_double),
+        ("enqueue_end", c_double),
+        ("start", c_double),
+        ("compute_start", c_double),
+        ("compute_end", c_double),
+        ("end", c_double),
+    )
+
+
+SampleFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CSample))
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 ProgressFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_int64, c_int64)
 
@@ -76,6 +117,12 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_engine_describe": (Error, c_void_p, POINTER(c_char_p)),
     "kiln_engine_input": (c_char_p, c_void_p, c_size_t, _TENSOR),
     "kiln_engine_output": (c_char_p, c_void_p, c_size_t, _TENSOR),
+    "kiln_engine_input_range": (c_int32, c_void_p, c_size_t, c_size_t, *[POINTER(c_int64)] * 3),
+    "kiln_engine_kernel": (POINTER(CKernelInfo), c_void_p, c_size_t),
+    "kiln_engine_copy": (Error, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
+    "kiln_is_plan": (c_int32, c_char_p),
+    "kiln_rebuild": (Error, c_char_p, c_void_p, _OUT),
+    "kiln_refit": (Error, c_void_p, c_void_p, c_void_p, _OUT),
     "kiln_context_create": (Error, c_void_p, _OUT),
     "kiln_context_release": (None, c_void_p),
     "kiln_context_set_input": (Error, c_void_p, c_char_p, _TENSOR),
@@ -85,9 +132,10 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_context_set_arena": (Error, c_void_p, c_void_p, c_size_t),
     "kiln_context_enqueue": (Error, c_void_p, c_void_p),
     "kiln_context_run": (Error, c_void_p),
-    "kiln_device_alloc": (Error, c_void_p, c_size_t, _OUT),
-    "kiln_device_free": (None, c_void_p, c_void_p),
-    "kiln_device_copy": (Error, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
+    "kiln_context_profile": (Error, c_void_p, POINTER(CKernelCost), c_size_t),
+    "kiln_bench": (Error, _OUT, c_size_t, POINTER(CBenchOptions), SampleFunction, c_void_p),
+    "kiln_allocation_create": (Error, c_void_p, c_size_t, _OUT, _OUT),
+    "kiln_allocation_release": (None, c_void_p),
 }
 
 
@@ -141,9 +189,21 @@ class Handle:
         # At exit the object may still be in use by a daemon thread, or its CUDA context gone.
         weakref.finalize(self, release, self._as_parameter_).atexit = False
 
-    @property
-    def address(self) -> int:
-        return self._as_parameter_.value or 0
+
+class Allocation(Handle):
+    """Memory on an engine's device."""
+
+    def __init__(self, engine: Handle, size: int) -> None:
+        data = c_void_p()
+        super().__init__(
+            lambda allocation: library.kiln_allocation_create(engine, size, allocation, data),
+            library.kiln_allocation_release,
+        )
+        self.address = data.value or 0
+
+
+def new_context(engine: Handle) -> Handle:
+    return Handle(library.kiln_context_create, library.kiln_context_release, engine)
 
 
 def encode(text: str) -> bytes:

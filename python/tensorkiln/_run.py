@@ -97,13 +97,13 @@ class DLPackArrays(HostArrays):
 
     def copy(self, tensor: CTensor) -> Any:
         array, address = self.empty(tensor)
-        library.kiln_device_copy(self.engine, address, tensor.data, byte_size(tensor), self.stream)
+        library.kiln_engine_copy(self.engine, address, tensor.data, byte_size(tensor), self.stream)
         return array
 
     def launch(self, context: Handle) -> None:
         super().launch(context)
         if self.waits:
-            library.kiln_device_copy(self.engine, None, None, 0, self.stream)
+            library.kiln_engine_copy(self.engine, None, None, 0, self.stream)
 
 
 class TorchArrays(DLPackArrays):
@@ -174,6 +174,17 @@ def arrays_for(
     return (
         kind(engine, gpu, stream) if kind and gpu is not None else HostArrays(engine, gpu, stream)
     )
+
+
+def bind_inputs(
+    context: Handle,
+    arrays: HostArrays,
+    inputs: Mapping[str, Any],
+    signatures: Mapping[str, Signature],
+) -> None:
+    for name, value in inputs.items():
+        tensor = arrays.input(name, value, signatures[name])
+        library.kiln_context_set_input(context, encode(name), tensor)
 
 
 def _check_output(name: str, given: CTensor, wanted: CTensor) -> None:
