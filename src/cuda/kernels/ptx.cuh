@@ -2,11 +2,9 @@
 // Shared memory is addressed by 32-bit window offsets, as from shared_address().
 #pragma once
 
-#define PTX __device__ __forceinline__
+DEVICE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
-PTX u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
-
-PTX uint4 load_shared16(u32 from) {
+DEVICE uint4 load_shared16(u32 from) {
     uint4 v;
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
@@ -15,19 +13,14 @@ PTX uint4 load_shared16(u32 from) {
     return v;
 }
 
-PTX float fast_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-PTX void load_matrices(u32 (&r)[4], u32 row) {
+DEVICE void load_matrices(u32 (&r)[4], u32 row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
                  : "r"(row)
                  : "memory");
 }
 
-PTX void load_matrices_transposed(u32 (&r)[4], u32 row) {
+DEVICE void load_matrices_transposed(u32 (&r)[4], u32 row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
                  : "r"(row)
@@ -35,7 +28,7 @@ PTX void load_matrices_transposed(u32 (&r)[4], u32 row) {
 }
 
 // Copies `bytes` (0 to 16) and fills the rest of the 16 with zeros. Before sm_80 it is synchronous.
-PTX void copy_async16(u32 to, const void *from, int bytes) {
+DEVICE void copy_async16(u32 to, const void *from, int bytes) {
 #if FEATURE_SM >= 80
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
                  : "memory");
@@ -55,13 +48,13 @@ PTX void copy_async16(u32 to, const void *from, int bytes) {
 #endif
 }
 
-PTX void copy_async_commit() {
+DEVICE void copy_async_commit() {
 #if FEATURE_SM >= 80
     asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
-template <int PENDING> PTX void copy_async_wait() {
+template <int PENDING> DEVICE void copy_async_wait() {
 #if FEATURE_SM >= 80
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 #endif
@@ -75,24 +68,24 @@ template <int PENDING> PTX void copy_async_wait() {
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
 #if FEATURE_SM >= 80
-PTX void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
+DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
     MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
 }
-PTX void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, bf16) {
+DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, bf16) {
     MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
 }
-PTX void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f32) {
+DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f32) {
     MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
 }
-PTX void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) {
+DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) {
     MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
 }
-PTX u32 round_to_tf32(u32 bits) {
+DEVICE u32 round_to_tf32(u32 bits) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
     return bits;
 }
 #else
-PTX void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
+DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
 #pragma unroll
     for (int k = 0; k < 2; k++)
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
@@ -100,7 +93,7 @@ PTX void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
             : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
             : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
 }
-PTX void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) {
+DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) {
 #pragma unroll
     for (int i = 0; i < 4; i++)
         asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
@@ -110,13 +103,13 @@ PTX void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) {
 #endif
 
 #if FEATURE_SM >= 89
-PTX void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, e4m3) {
+DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, e4m3) {
     MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
 }
 #endif
 
 // `bytes` is a multiple of 16. Only a hint, and nothing before sm_90.
-PTX void prefetch_to_l2(const void *from, u32 bytes) {
+DEVICE void prefetch_to_l2(const void *from, u32 bytes) {
 #if FEATURE_SM >= 90
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 #endif
@@ -124,73 +117,88 @@ PTX void prefetch_to_l2(const void *from, u32 bytes) {
 
 #if FEATURE_SM == 90
 
-PTX void store_matrices(u32 row, const u32 (&r)[4]) {
+DEVICE void store_matrices(u32 row, const u32 (&r)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                  "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
                  : "memory");
 }
 
 // True in the same single lane of a converged warp every time.
-PTX bool elect_one() {
+DEVICE bool elect_one() {
     u32 elected;
     asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}"
                  : "=r"(elected));
     return elected;
 }
 
-template <int COUNT> PTX void grow_registers() {
+template <int COUNT> DEVICE void grow_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
-template <int COUNT> PTX void shrink_registers() {
+template <int COUNT> DEVICE void shrink_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
 // Barriers in shared memory
 
-PTX void barrier_init(u32 barrier, u32 arrivals) {
+DEVICE void barrier_init(u32 barrier, u32 arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
                  : "memory");
 }
-PTX void barrier_init_fence() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
-PTX void barrier_arrive(u32 barrier) {
+DEVICE void barrier_init_fence() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+DEVICE void barrier_arrive(u32 barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
-PTX void barrier_arrive_expecting(u32 barrier, u32 bytes) {
+DEVICE void barrier_arrive_expecting(u32 barrier, u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                  : "memory");
 }
 
-// Bounded, so that a fault is an error and not a hang. A failed try sleeps for a while itself.
-PTX void barrier_wait(u32 barrier, u32 parity) {
-    asm volatile("{.reg .pred p; .reg .u64 start, now;\n"
-                 "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra DONE;\n"
-                 "mov.u64 start, %%globaltimer;\n"
-                 "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra DONE;\n"
-                 "mov.u64 now, %%globaltimer; sub.u64 now, now, start;\n"
-                 "setp.lt.s64 p, now, 20000000000; @p bra AGAIN; trap;\n"
-                 "DONE: }" ::"r"(barrier),
-                 "r"(parity)
+// False after a short sleep if the phase has not ended.
+DEVICE bool barrier_try(u32 barrier, u32 parity) {
+    u32 done;
+    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+                 " selp.u32 %0, 1, 0, p;}"
+                 : "=r"(done)
+                 : "r"(barrier), "r"(parity)
                  : "memory");
+    return done;
+}
+
+DEVICE u64 nanoseconds() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+// Bounded, so that a fault is an error and not a hang. The limit leaves room for a slow predecessor
+// and for other processes' turns on the GPU.
+DEVICE void barrier_wait(u32 barrier, u32 parity) {
+    if (barrier_try(barrier, parity)) return;
+    constexpr i64 LIMIT = 20'000'000'000;
+    for (const u64 start = nanoseconds(); !barrier_try(barrier, parity);)
+        if ((i64)(nanoseconds() - start) > LIMIT) asm volatile("trap;");
 }
 
 // Clusters
 
-PTX u32 cluster_rank() {
+DEVICE u32 cluster_rank() {
     u32 rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
     return rank;
 }
-PTX void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-PTX void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-PTX u32 peer_address(u32 address, u32 rank) {
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+DEVICE u32 peer_address(u32 address, u32 rank) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
     return address;
 }
-PTX void barrier_arrive_at_peer(u32 peer_barrier) {
+DEVICE void barrier_arrive_at_peer(u32 peer_barrier) {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(peer_barrier) : "memory");
 }
 // Stores 16 bytes in a block of the cluster, and counts them on a barrier of that block.
-PTX void send_to_peer(u32 peer_to, u32 peer_barrier, uint4 v) {
+DEVICE void send_to_peer(u32 peer_to, u32 peer_barrier, uint4 v) {
     asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
                  " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(peer_to),
                  "r"(peer_barrier), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
@@ -199,30 +207,30 @@ PTX void send_to_peer(u32 peer_to, u32 peer_barrier, uint4 v) {
 
 // The tensor memory accelerator
 
-PTX void prefetch_map(const TensorMap *map) {
+DEVICE void prefetch_map(const TensorMap *map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
 #define TMA_LOAD(rank, mode)                                                                       \
     "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
 
-PTX void tma_load(u32 to, const TensorMap *map, u32 barrier, int x, int y) {
+DEVICE void tma_load(u32 to, const TensorMap *map, u32 barrier, int x, int y) {
     asm volatile(TMA_LOAD("2d", "") " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(map),
                  "r"(barrier), "r"(x), "r"(y)
                  : "memory");
 }
-PTX void tma_load(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int n) {
+DEVICE void tma_load(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int n) {
     asm volatile(TMA_LOAD("4d", "") " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(map),
                  "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n)
                  : "memory");
 }
-PTX void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, int x, int y, u16 ranks) {
+DEVICE void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, int x, int y, u16 ranks) {
     asm volatile(TMA_LOAD("2d", "") ".multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
                  "l"(map), "r"(barrier), "r"(x), "r"(y), "h"(ranks)
                  : "memory");
 }
-PTX void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int n,
-                         u16 tap_x, u16 tap_y) {
+DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int n,
+                            u16 tap_x, u16 tap_y) {
     asm volatile(
         TMA_LOAD("4d", ".im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
         "l"(map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n), "h"(tap_x), "h"(tap_y)
@@ -230,41 +238,41 @@ PTX void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, int x
 }
 
 // Orders this thread's writes to shared memory before a later TMA store or wgmma.
-PTX void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-PTX void tma_store(const TensorMap *map, u32 from, int x, int y) {
+DEVICE void tma_store(const TensorMap *map, u32 from, int x, int y) {
     asm volatile(
         "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(map),
         "r"(from), "r"(x), "r"(y)
         : "memory");
 }
-PTX void tma_store(const TensorMap *map, u32 from, int c, int x, int y, int n) {
+DEVICE void tma_store(const TensorMap *map, u32 from, int c, int x, int y, int n) {
     asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
                  " [%0, {%2, %3, %4, %5}], [%1];" ::"l"(map),
                  "r"(from), "r"(c), "r"(x), "r"(y), "r"(n)
                  : "memory");
 }
-PTX void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 // Until all but the last PENDING groups of stores have read their shared memory.
-template <int PENDING> PTX void tma_store_wait() {
+template <int PENDING> DEVICE void tma_store_wait() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
 // Warpgroup products
 
-PTX void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-PTX void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> PTX void wgmma_wait() {
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> DEVICE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 // Keeps reads of an accumulator below the wait that precedes this.
-PTX void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
-PTX void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
+DEVICE void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
+DEVICE void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 
 #ifdef WGMMA_TEXT
 // d[64 x 2 COUNT] (+)= a * b', over 32 bytes of K-major OPERAND elements given by descriptors.
 // An instruction lists each register, so the stub spells out WGMMA_TEXT and WGMMA_SUMS.
-template <class Sum, int COUNT> PTX void wgmma(Sum (&d)[COUNT], u64 a, u64 b, bool accumulate) {
+template <class Sum, int COUNT> DEVICE void wgmma(Sum (&d)[COUNT], u64 a, u64 b, bool accumulate) {
     asm volatile(WGMMA_TEXT : WGMMA_SUMS(d) : "l"(a), "l"(b), "r"((int)accumulate));
 }
 #endif

@@ -4,25 +4,25 @@
 #include "wgmma_epilogue.cuh"
 
 // K-major rows of STEP_BYTES under the swizzle of that width; groups of 8 lie `pitch` bytes apart.
-PTX u64 describe(u32 address, u32 pitch) {
+DEVICE u64 describe(u32 address, u32 pitch) {
     constexpr u64 swizzle = STEP_BYTES == 128 ? 1 : STEP_BYTES == 64 ? 2 : 3;
     return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(pitch >> 4) << 32 | swizzle << 62;
 }
 
 struct Ring {
     u32 stage = 0, phase = 0;
-    PTX void advance() {
+    DEVICE void advance() {
         if (++stage == STAGES) stage = 0, phase ^= 1;
     }
-    PTX void skip(u32 count) {
+    DEVICE void skip(u32 count) {
         stage += count;
         phase ^= stage / STAGES & 1;
         stage %= STAGES;
     }
 };
 
-PTX void load_weight_step(const Params &p, const Block &block, u32 to, u32 barrier, int step,
-                          int column) {
+DEVICE void load_weight_step(const Params &p, const Block &block, u32 to, u32 barrier, int step,
+                             int column) {
 #pragma unroll
     for (int tap = 0; tap < STEP_TAPS; tap++) {
         const int row = (step * STEP_TAPS + tap) * FILTERS + column;
@@ -35,7 +35,7 @@ PTX void load_weight_step(const Params &p, const Block &block, u32 to, u32 barri
 }
 
 // Weights are constant, so this warp never waits for the previous kernel.
-PTX void stream_weights(const Params &p, const Block &block) {
+DEVICE void stream_weights(const Params &p, const Block &block) {
     if (RESIDENT) {
         const int column = find_tile(p, block, block.first_tile).column;
         barrier_arrive_expecting(block.resident(), block.steps * WEIGHT_STEP_BYTES);
@@ -56,7 +56,7 @@ PTX void stream_weights(const Params &p, const Block &block) {
     }
 }
 
-PTX void stream_activations(const Params &p, const Block &block) {
+DEVICE void stream_activations(const Params &p, const Block &block) {
     prefetch_map(INPUT_MAP);
     Ring ring;
     for (int index = block.first_tile; index < block.tiles; index += block.tile_stride) {
@@ -80,7 +80,7 @@ PTX void stream_activations(const Params &p, const Block &block) {
 }
 
 // In a patch, 64 rows are 8 x 8 pixels, and a tap only moves the descriptor's start.
-PTX void multiply_step(Sums &sums, u32 activations, u32 weights, int group, bool accumulate) {
+DEVICE void multiply_step(Sums &sums, u32 activations, u32 weights, int group, bool accumulate) {
     constexpr u32 pitch = (FEED == FEED_PATCH ? PATCH_X : 8) * STEP_BYTES;
     const u64 a = describe(activations + group * ROW_BLOCKS * 8 * pitch, pitch);
     const u64 b = describe(weights, 8 * STEP_BYTES);
@@ -99,13 +99,13 @@ PTX void multiply_step(Sums &sums, u32 activations, u32 weights, int group, bool
     wgmma_commit();
 }
 
-PTX void release_stage(const Block &block, u32 stage) {
+DEVICE void release_stage(const Block &block, u32 stage) {
     const u32 lane = threadIdx.x % 32;
     if (PAIRED && lane < 2) barrier_arrive_at_peer(peer_address(block.empty(stage), lane));
     if (!PAIRED && lane == 0) barrier_arrive(block.empty(stage));
 }
 
-PTX void consume(const Params &p, const Block &block, int warp) {
+DEVICE void consume(const Params &p, const Block &block, int warp) {
     const int team = warp / TEAM_WARPS;
     Epilogue epilogue(p, block, warp);
     Ring ring;
@@ -148,7 +148,7 @@ PTX void consume(const Params &p, const Block &block, int warp) {
     epilogue.drain();
 }
 
-PTX void init_barriers(const Block &block) {
+DEVICE void init_barriers(const Block &block) {
     const int lane = threadIdx.x % 32;
     if (lane < STAGES) {
         barrier_init(block.full(lane), RESIDENT ? 1 : 2);

@@ -18,7 +18,7 @@ constexpr int CLUSTER = PAIRED ? 2 : SPLIT;
 
 using Sums = SUM[ROW_BLOCKS][TILE_N / 2];
 
-PTX int tiles_m(const Params &p) {
+DEVICE int tiles_m(const Params &p) {
     if (FEED != FEED_PATCH) return ceil_div(ROWS, TILE_M);
     return IMAGES * ceil_div(OUT_Y, TILE_M / 8) * ceil_div(OUT_X, 8);
 }
@@ -27,7 +27,7 @@ struct Block {
     u32 memory, rank;
     int first_tile, tile_stride, tiles, first_step, steps;
 
-    PTX Block(const Params &p) {
+    DEVICE Block(const Params &p) {
         memory = shared_address(dynamic_shared());
         rank = CLUSTER > 1 ? cluster_rank() : 0;
         first_tile = blockIdx.x / CLUSTER;
@@ -37,15 +37,15 @@ struct Block {
         steps = STEPS % SPLIT ? (rank + 1) * STEPS / SPLIT - first_step : STEPS / SPLIT;
     }
 
-    PTX u32 activations(u32 stage) const { return memory + stage * INPUT_STAGE_BYTES; }
-    PTX u32 weights(u32 slot) const { return memory + WEIGHTS_AT + slot * WEIGHT_STEP_BYTES; }
+    DEVICE u32 activations(u32 stage) const { return memory + stage * INPUT_STAGE_BYTES; }
+    DEVICE u32 weights(u32 slot) const { return memory + WEIGHTS_AT + slot * WEIGHT_STEP_BYTES; }
 
-    PTX u32 full(u32 stage) const { return memory + BARRIERS_AT + 8 * stage; }
-    PTX u32 empty(u32 stage) const { return full(STAGES + stage); }
-    PTX u32 residual(u32 warp) const { return empty(STAGES + warp); }
-    PTX u32 partial(u32 warp) const { return residual(CONSUMER_WARPS + warp); }
-    PTX u32 turn(u32 team) const { return partial(CONSUMER_WARPS + team); }
-    PTX u32 resident() const { return turn(TEAMS); }
+    DEVICE u32 full(u32 stage) const { return memory + BARRIERS_AT + 8 * stage; }
+    DEVICE u32 empty(u32 stage) const { return full(STAGES + stage); }
+    DEVICE u32 residual(u32 warp) const { return empty(STAGES + warp); }
+    DEVICE u32 partial(u32 warp) const { return residual(CONSUMER_WARPS + warp); }
+    DEVICE u32 turn(u32 team) const { return partial(CONSUMER_WARPS + team); }
+    DEVICE u32 resident() const { return turn(TEAMS); }
 };
 
 // A tile's first row, as a number and as an output pixel, and its first column.
@@ -53,8 +53,7 @@ struct Tile {
     int row, image, y, x, column;
 };
 
-PTX Tile find_tile(const Params &p, const Block &block, u32 index) {
-    // Neighbouring kernels run in opposite directions, so each starts on what L2 still holds.
+DEVICE Tile find_tile(const Params &p, const Block &block, u32 index) {
     if (BACKWARDS) index = block.tiles - 1 - index;
     const u32 m = PAIRED ? index / TILES_N * 2 + block.rank : index / TILES_N;
     Tile tile;

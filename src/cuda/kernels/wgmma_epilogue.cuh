@@ -9,37 +9,37 @@
 constexpr int SLABS_ACROSS = TILE_N / SLAB_COLUMNS, SLABS = ROW_BLOCKS * SLABS_ACROSS;
 constexpr int SLAB_SUMS = SLAB_COLUMNS / 2;
 
-PTX u32 to_bits(float x) { return __float_as_uint(x); }
-PTX u32 to_bits(i32 x) { return x; }
-PTX void add_bits(float &sum, u32 bits) { sum += __uint_as_float(bits); }
-PTX void add_bits(i32 &sum, u32 bits) { sum += (i32)bits; }
+DEVICE u32 to_bits(float x) { return __float_as_uint(x); }
+DEVICE u32 to_bits(i32 x) { return x; }
+DEVICE void add_bits(float &sum, u32 bits) { sum += __uint_as_float(bits); }
+DEVICE void add_bits(i32 &sum, u32 bits) { sum += (i32)bits; }
 
 struct Epilogue {
     int warp, lane;
     u32 staging;
 
     // With split K, slabs are dealt round the cluster, and their owners add up the parts.
-    PTX u32 deal(int slab) const { return slab * CONSUMER_WARPS + warp; }
-    PTX bool owns(const Block &block, int slab) const {
+    DEVICE u32 deal(int slab) const { return slab * CONSUMER_WARPS + warp; }
+    DEVICE bool owns(const Block &block, int slab) const {
         return SPLIT == 1 || deal(slab) % SPLIT == block.rank;
     }
-    PTX u32 owned(const Block &block) const {
+    DEVICE u32 owned(const Block &block) const {
         u32 count = 0;
         UNROLL for (int slab = 0; slab < SLABS; slab++) count += owns(block, slab);
         return count;
     }
-    PTX u32 part(const Block &block, int slab, u32 rank) const {
+    DEVICE u32 part(const Block &block, int slab, u32 rank) const {
         const u32 slot = deal(slab) / SPLIT * SPLIT + rank;
         return block.memory + PARTS_AT + slot * SLAB_SUMS * 128 + lane * 16;
     }
-    PTX int first_row(int slab) const {
+    DEVICE int first_row(int slab) const {
         return (warp % TEAM_WARPS / 4 * ROW_BLOCKS + slab / SLABS_ACROSS) * 64 + warp % 4 * 16;
     }
-    static PTX SUM *sums_of(Sums &sums, int slab) {
+    static DEVICE SUM *sums_of(Sums &sums, int slab) {
         return &sums[slab / SLABS_ACROSS][slab % SLABS_ACROSS * SLAB_SUMS];
     }
 
-    PTX Epilogue(const Params &p, const Block &block, int warp) : warp(warp) {
+    DEVICE Epilogue(const Params &p, const Block &block, int warp) : warp(warp) {
         lane = threadIdx.x % 32;
         staging = block.memory + STAGING_AT + warp * STAGING_SLOTS * 16 * SLAB_BYTES;
         if (SPLIT > 1 && lane == 0)
@@ -52,7 +52,7 @@ struct Epilogue {
 #endif
     }
 
-    PTX void exchange_parts(const Block &block, Sums &sums) const {
+    DEVICE void exchange_parts(const Block &block, Sums &sums) const {
         UNROLL for (int slab = 0; slab < SLABS; slab++) {
             const u32 owner = deal(slab) % SPLIT;
             const u32 to = peer_address(part(block, slab, block.rank), owner);
@@ -66,7 +66,7 @@ struct Epilogue {
     }
 
     // In the order of the ranks, so that every run gives the same bits.
-    PTX void add_parts(const Block &block, int slab, SUM *s) const {
+    DEVICE void add_parts(const Block &block, int slab, SUM *s) const {
         UNROLL for (int i = 0; i < SLAB_SUMS; i += 4) {
             s[i] = s[i + 1] = s[i + 2] = s[i + 3] = 0;
             UNROLL for (int rank = 0; rank < SPLIT; rank++) {
@@ -77,7 +77,8 @@ struct Epilogue {
         }
     }
 
-    PTX void finish(const Params &p, const Block &block, const Tile &tile, Sums &sums, u32 turn) {
+    DEVICE void finish(const Params &p, const Block &block, const Tile &tile, Sums &sums,
+                       u32 turn) {
         if (SPLIT > 1) exchange_parts(block, sums);
         if (HAS_RESIDUAL) barrier_wait(block.residual(warp), turn);
         UNROLL for (int slab = 0; slab < SLABS; slab++) {
@@ -88,14 +89,14 @@ struct Epilogue {
     }
 
 #if STAGED
-    static constexpr int PER_WORD = Word<RESULT>::COUNT;
+    static constexpr int PER_WORD = 4 / sizeof(RESULT);
     static constexpr int HELD = (TILE_N + 63) / 64 * 2;
 
     // Biases and scales load before the products, spread over the warp, and return by shuffle.
     // A thread's sums in one row are numbered by `place`.
     float columns[COLUMN_VECTORS + 1][HELD];
 
-    PTX void load_columns(const Params &p, const Tile &tile) {
+    DEVICE void load_columns(const Params &p, const Tile &tile) {
         UNROLL for (int i = 0; i < HELD; i++) {
             const int place = i / 2 * 16 + lane / 4 * 2 + i % 2;
             const int column = (place / PER_WORD * 4 + lane % 4) * PER_WORD + place % PER_WORD;
@@ -104,9 +105,9 @@ struct Epilogue {
         }
     }
 
-    PTX u32 slot(int slab) const { return staging + slab % STAGING_SLOTS * 16 * SLAB_BYTES; }
+    DEVICE u32 slot(int slab) const { return staging + slab % STAGING_SLOTS * 16 * SLAB_BYTES; }
 
-    PTX void load_residual(const Params &p, const Block &block, const Tile &tile) const {
+    DEVICE void load_residual(const Params &p, const Block &block, const Tile &tile) const {
         if (!HAS_RESIDUAL || !elect_one()) return;
         tma_store_wait<0>();
         const u32 barrier = block.residual(warp);
@@ -123,7 +124,7 @@ struct Epilogue {
     }
 
     // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab.
-    PTX void stage_unit(u32 at, int slab, int first_place, const SUM *s) const {
+    DEVICE void stage_unit(u32 at, int slab, int first_place, const SUM *s) const {
         u32 words[4] = {};
         if (HAS_RESIDUAL) load_matrices(words, at);
         UNROLL for (int chunk = 0; chunk < 2; chunk++) {
@@ -136,15 +137,18 @@ struct Epilogue {
                     ~0u, columns[v][place / 16 * 2 + place % 2], place / 2 % 8 * 4 + lane % 4);
                 UNROLL for (int half = 0; half < 2; half++) values[half][i] =
                     apply_epilogue(s[in_slab / 2 * 4 + half * 2 + in_slab % 2], column,
-                                   Word<RESIDUAL>::at(words[chunk * 2 + half], i));
+                                   Packed<RESIDUAL, PER_WORD>{words[chunk * 2 + half]}.element(i));
             }
-            UNROLL for (int half = 0; half < 2; half++) words[chunk * 2 + half] =
-                Word<RESULT>::pack(values[half]);
+            UNROLL for (int half = 0; half < 2; half++) {
+                Packed<RESULT, PER_WORD> packed;
+                packed.pack(values[half]);
+                words[chunk * 2 + half] = packed.word[0];
+            }
         }
         store_matrices(at, words);
     }
 
-    PTX void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
+    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
         if (!HAS_RESIDUAL && SPLIT == 1) {
             if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
             __syncwarp();
@@ -165,15 +169,15 @@ struct Epilogue {
         tma_store_commit();
     }
 
-    PTX void drain() const {
+    DEVICE void drain() const {
         if (elect_one()) tma_store_wait<0>();
     }
 #else
-    PTX void load_columns(const Params &, const Tile &) {}
-    PTX void load_residual(const Params &, const Block &, const Tile &) const {}
-    PTX void drain() const {}
+    DEVICE void load_columns(const Params &, const Tile &) {}
+    DEVICE void load_residual(const Params &, const Block &, const Tile &) const {}
+    DEVICE void drain() const {}
 
-    PTX void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
+    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
         UNROLL for (int half = 0; half < 2; half++) {
             const int offset = first_row(slab) + half * 8 + lane / 4;
             int row = tile.row + offset;

@@ -1,0 +1,102 @@
+/* The CUDA back end's wishes for layout and fusion, and the way to its families of kernels. */
+#include "cuda/families/attention.h"
+#include "cuda/product/product.h"
+
+enum { SMALL_RESULT = 1 << 16 };
+
+static int64_t usual_count(const kiln_value *value) {
+    int64_t count = 1;
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        count *= kiln_dim_usual(value->shape.dim[axis]);
+    return count;
+}
+
+static kiln_layout row_major(const kiln_value *value) {
+    kiln_layout layout = {.prefers = true, .align = 16};
+    for (int axis = 0; axis < value->shape.rank; axis++) layout.order[axis] = axis;
+    return layout;
+}
+
+static kiln_layout channels_last(const kiln_value *value) {
+    kiln_layout layout = row_major(value);
+    for (int axis = 1; axis < value->shape.rank; axis++) layout.order[axis] = axis + 1;
+    layout.order[value->shape.rank - 1] = 1;
+    return layout;
+}
+
+/* A small result goes straight where it is wanted, since a second kernel costs more than scattered
+ * stores do. */
+static kiln_layout product_layout(const kiln_node *anchor, int operand) {
+    bool is_conv = anchor->op == KILN_OP_CONV;
+    if (operand == 1 || (operand == 0 && is_conv && kiln_is_stem(anchor)) ||
+        (operand == 0 && !is_conv && anchor->in[1]->producer))
+        return (kiln_layout){0};
+    const kiln_value *value = operand < 0 ? anchor->out[0] : anchor->in[0];
+    kiln_layout layout = is_conv ? channels_last(value) : row_major(value);
+    if (operand == 0 || usual_count(value) > SMALL_RESULT) layout.need = KILN_LAYOUT_ROWS;
+    return layout;
+}
+
+static kiln_layout attention_layout(int operand) {
+    if (operand == 3) return (kiln_layout){0};
+    return (kiln_layout){.need = operand < 0 ? KILN_LAYOUT_ANY : KILN_LAYOUT_INNER,
+                         .prefers = true,
+                         .order = {0, 2, 1, 3},
+                         .align = 16};
+}
+
+static kiln_layout layout(const kiln_device *device, const kiln_node *anchor, int operand) {
+    (void)device;
+    switch (anchor->op) {
+    case KILN_OP_CONV:
+    case KILN_OP_MATMUL: return product_layout(anchor, operand);
+    case KILN_OP_ATTENTION: return attention_layout(operand);
+    case KILN_OP_POOL: return channels_last(anchor->in[0]);
+    default: return (kiln_layout){0};
+    }
+}
+
+static bool takes_prologue(const kiln_device *device, const kiln_node *anchor, int operand,
+                           const kiln_node *producer) {
+    (void)device, (void)producer;
+    switch (anchor->op) {
+    case KILN_OP_CONV: return operand == 0 && kiln_is_stem(anchor);
+    case KILN_OP_REDUCE:
+    case KILN_OP_ARG_REDUCE:
+    case KILN_OP_NORM:
+    case KILN_OP_SOFTMAX: return true;
+    default: return false;
+    }
+}
+
+static bool takes_epilogue(const kiln_device *device, const kiln_group *group,
+                           const kiln_node *node) {
+    (void)device, (void)node;
+    switch (group->anchor->op) {
+    case KILN_OP_CONV:
+    case KILN_OP_MATMUL:
+    case KILN_OP_ATTENTION:
+    case KILN_OP_POOL:
+    case KILN_OP_REDUCE:
+    case KILN_OP_ARG_REDUCE:
+    case KILN_OP_NORM:
+    case KILN_OP_SOFTMAX: return true;
+    default: return false;
+    }
+}
+
+static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+                 kiln_arena *arena, kiln_tactics *tactics) {
+    for (const kiln_cuda_family *const *family = kiln_cuda_families; *family; family++)
+        (*family)->list(device, group, symbols, arena, tactics);
+}
+
+static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+                 kiln_program_builder *out) {
+    for (const kiln_cuda_family *const *family = kiln_cuda_families; *family; family++)
+        if ((*family)->make(device, group, tactic, out)) return true;
+    return false;
+}
+
+const kiln_backend kiln_cuda_backend = {
+    kiln_attention_is_fused, layout, takes_prologue, takes_epilogue, list, make, kiln_cuda_compile};

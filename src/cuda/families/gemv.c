@@ -1,0 +1,83 @@
+/* Products with few rows, such as classifiers and squeeze-and-excite gates. */
+#include "base/numbers.h"
+#include "cuda/product/product.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { THREADS = 128 };
+
+typedef struct {
+    int span, tile_m;
+} tiling;
+
+static const tiling tilings[] = {{1, 1},  {2, 1}, {4, 1}, {8, 1}, {16, 1},
+                                 {32, 1}, {4, 4}, {8, 4}, {32, 4}};
+
+static bool applies(const kiln_group *group, kiln_product *product) {
+    return kiln_product_of(group, product) && product->packs_weights && product->is_pointwise &&
+           product->groups == 1;
+}
+
+static kiln_dim blocks_of(const kiln_product *product, const tiling *t) {
+    return kiln_dim_mul(kiln_dim_ceil_div(kiln_dim_times(product->filters, t->span), THREADS),
+                        kiln_dim_ceil_div(product->rows, t->tile_m));
+}
+
+static const char *name_of(kiln_arena *arena, const tiling *t) {
+    return kiln_format(arena, "gemv %dx%d", t->tile_m, t->span);
+}
+
+static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+                 kiln_arena *arena, kiln_tactics *tactics) {
+    kiln_product product;
+    if (!applies(group, &product)) return;
+    kiln_product_load load = kiln_product_load_at(&product, symbols);
+    double chunks = ceil(load.depth * product.element_bytes / 16);
+    if (load.rows > 64) return;
+    for (const tiling *t = tilings; t < tilings + KILN_COUNT(tilings); t++) {
+        double own = ceil(chunks / t->span);
+        if (t->span >= 2 * chunks || (t->span < 32 && own > 8) || t->tile_m > 2 * load.rows)
+            continue;
+        double rounds =
+            ceil((double)kiln_dim_eval(blocks_of(&product, t), symbols) / device->multiprocessors);
+        double cycles = fmax(rounds, 2) * (40 + t->tile_m * (own * 30 + 4 * log2(t->span)));
+        KILN_PUSH(arena, tactics,
+                  (kiln_tactic){name_of(arena, t), KILN_LAUNCH_US + cycles / KILN_CYCLES_PER_US});
+    }
+}
+
+static kiln_walk rows_and_columns(const kiln_product *product, const kiln_value *value, int lanes) {
+    kiln_walk walk = {.shape = &value->shape};
+    kiln_walk_add(&walk, product->row_axes, product->row_rank, 1);
+    kiln_walk_add(&walk, &product->column_axis, 1, lanes);
+    return walk;
+}
+
+static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+                 kiln_program_builder *out) {
+    kiln_product product;
+    if (strncmp(tactic, "gemv ", 5) != 0 || !applies(group, &product)) return false;
+    const tiling *t = tilings;
+    while (strcmp(name_of(kiln_scratch(), t), tactic) != 0)
+        if (++t == tilings + KILN_COUNT(tilings)) return false;
+
+    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    const kiln_constant_macro macros[] = {
+        {"SPAN", t->span}, {"TILE_M", t->tile_m}, {"THREADS", THREADS}};
+    kiln_product_define(kernel, &product);
+    kiln_define_all(kernel, macros, KILN_COUNT(macros));
+    kiln_product_define_rows(kernel, &product, 16, 16);
+    const kiln_value *input = group->anchor->in[0], *result = group->anchor->out[0];
+    kiln_walk reading = rows_and_columns(&product, input, 16 / product.element_bytes);
+    kiln_walk writing = rows_and_columns(&product, result, 1);
+    kiln_emit_reader_over(kernel, "read_row", input, &reading);
+    kiln_emit_preloaded_writer(kernel, "write_result", result, &writing);
+    kiln_define_upcoming_weights(kernel);
+    kernel->launch.grid[0] = blocks_of(&product, t);
+    kernel->launch.block = THREADS;
+    kiln_kernel_finish(kernel, "gemv.cu");
+    return true;
+}
+
+const kiln_cuda_family kiln_cuda_gemv = {"gemv", list, make};

@@ -1,0 +1,182 @@
+/* Matmul and convolution on sm_90's warpgroup products and TMA. */
+#include "cuda/product/wgmma_tiling.h"
+
+static kiln_address address_of(kiln_kernel *kernel, const kiln_operand *operand) {
+    kiln_dtype dtype = operand->value->dtype;
+    kiln_view view = kiln_resident_view(kernel->out, operand, dtype);
+    return (kiln_address){view.buffer,
+                          kiln_dim_times(view.offset, (int64_t)kiln_dtype_size(dtype))};
+}
+
+/* A map over an operand as rows, or as pixels, of channels. The caller completes the box. */
+static kiln_tensor_map map_over(const kiln_product *product, const kiln_operand *operand,
+                                bool as_pixels, int box_bytes) {
+    const kiln_shape *shape = &operand->value->shape;
+    int element_bytes = (int)kiln_dtype_size(operand->value->dtype);
+    kiln_tensor_map map = {
+        .dtype = operand->value->dtype,
+        .rank = as_pixels ? 4 : 2,
+        .swizzle_bytes = box_bytes,
+        .size = {shape->dim[product->column_axis], product->rows},
+        .stride_bytes = {NULL, kiln_dim_times(kiln_product_pitch(product, operand), element_bytes)},
+        .box = {box_bytes / element_bytes, 1, 1, 1},
+        .element_stride = {1, 1, 1, 1},
+    };
+    if (!as_pixels) return map;
+    map.size[1] = shape->dim[3], map.size[2] = shape->dim[2], map.size[3] = shape->dim[0];
+    for (int i = 2; i < 4; i++)
+        map.stride_bytes[i] = kiln_dim_mul(map.stride_bytes[i - 1], map.size[i - 1]);
+    return map;
+}
+
+static void define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                         const kiln_wgmma_tiling *t) {
+    const kiln_product *product = &problem->product;
+    kiln_tensor_map map =
+        map_over(product, product->input, t->feed != KILN_FEED_ROWS, problem->step_bytes);
+    map.round_to_tf32 = product->tf32;
+    map.im2col = t->feed == KILN_FEED_IM2COL;
+    map.box[1] = t->patch ? t->patch_x : t->tile_m;
+    if (t->patch) map.box[2] = t->patch_y;
+    for (int i = 0; i < 2 && map.im2col; i++) {
+        const kiln_window *window = &product->window;
+        int axis = 1 - i;
+        kiln_dim lower = kiln_dim_times(window->pad[axis], -1);
+        kiln_dim reach = kiln_dim_times(kiln_dim_plus(window->out[axis], -1), window->stride[axis]);
+        map.element_stride[1 + i] = (int)window->stride[axis];
+        map.lower_corner[i] = lower;
+        map.upper_corner[i] =
+            kiln_dim_sub(kiln_dim_plus(kiln_dim_add(lower, reach), 1), map.size[1 + i]);
+    }
+    kiln_define_map(kernel, "INPUT_MAP", address_of(kernel, product->input), &map);
+}
+
+/* As [channel block][tap][filter][step], so that a tile of one step is contiguous. */
+static void define_weights(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                           const kiln_wgmma_tiling *t) {
+    const kiln_product *product = &problem->product;
+    int64_t block = problem->step_bytes / product->element_bytes;
+    int64_t filters = kiln_dim_usual(product->filters);
+    int64_t rows = problem->channel_blocks * product->taps * filters;
+    kiln_weight_layout layout = {.elements = rows * block,
+                                 .filter_stride = block,
+                                 .tap_stride = filters * block,
+                                 .block = block,
+                                 .block_stride = product->taps * filters * block,
+                                 .run = 4 / problem->staged.result_bytes};
+    kiln_view view = kiln_product_pack(kernel, product, &layout);
+    kiln_dims *dims = kiln_dims_of(product->rows);
+    kiln_tensor_map map = {
+        .dtype = product->type,
+        .rank = 2,
+        .swizzle_bytes = problem->step_bytes,
+        .size = {kiln_dim_constant(dims, block), kiln_dim_constant(dims, rows)},
+        .stride_bytes = {NULL, kiln_dim_constant(dims, problem->step_bytes)},
+        .box = {(int)block, t->paired ? t->tile_n / 2 : t->tile_n},
+        .element_stride = {1, 1},
+    };
+    kiln_define_map(kernel, "WEIGHT_MAP", (kiln_address){view.buffer, view.offset}, &map);
+}
+
+static void define_slab_map(kiln_kernel *kernel, const char *name, const kiln_product *product,
+                            const kiln_wgmma_tiling *t, const kiln_operand *operand) {
+    kiln_tensor_map map = map_over(product, operand, t->patch, t->slab_bytes);
+    map.box[1] = t->patch ? 8 : 16;
+    map.box[2] = 2;
+    kiln_define_map(kernel, name, address_of(kernel, operand), &map);
+}
+
+static void define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                            const kiln_wgmma_tiling *t) {
+    const kiln_staged_epilogue *staged = &problem->staged;
+    kiln_define(kernel, "STAGED", problem->is_staged);
+    kiln_define(kernel, "HAS_RESIDUAL", staged->residual != NULL);
+    if (!problem->is_staged) {
+        kiln_product_emit_store(kernel, &problem->product, 2);
+        return;
+    }
+    define_slab_map(kernel, "RESULT_MAP", &problem->product, t, staged->result);
+    if (staged->residual)
+        define_slab_map(kernel, "RESIDUAL_MAP", &problem->product, t, staged->residual);
+    else
+        kiln_define_text(kernel, "RESIDUAL_MAP", "RESULT_MAP");
+    kiln_staged_epilogue_emit(kernel, &problem->product, staged);
+}
+
+static void define_instruction(kiln_kernel *kernel, kiln_dtype type, int tile_n) {
+    const char *types = "k16.f32.f16.f16", *options = ", 1, 1, 0, 0";
+    if (type == KILN_BFLOAT16) types = "k16.f32.bf16.bf16";
+    if (type == KILN_FLOAT32) types = "k8.f32.tf32.tf32", options = ", 1, 1";
+    if (type == KILN_FLOAT8_E4M3) types = "k32.f32.e4m3.e4m3", options = ", 1, 1";
+    if (type == KILN_INT8) types = "k32.s32.s8.s8", options = "";
+    int sums = tile_n / 2;
+    kiln_text *code = &kernel->code;
+    kiln_append(code,
+                "#define WGMMA_TEXT \"{.reg .pred p; setp.ne.b32 p, %%%d, 0; "
+                "wgmma.mma_async.sync.aligned.m64n%d%s {",
+                sums + 2, tile_n, types);
+    for (int i = 0; i < sums; i++) kiln_append(code, "%s%%%d", i ? ", " : "", i);
+    kiln_append(code, "}, %%%d, %%%d, p%s;}\"\n#define WGMMA_SUMS(d) ", sums, sums + 1, options);
+    for (int i = 0; i < sums; i++)
+        kiln_append(code, "%s\"+%c\"(d[%d])", i ? ", " : "", type == KILN_INT8 ? 'r' : 'f', i);
+    kiln_append(code, "\n");
+}
+
+static void define_tiling(kiln_kernel *kernel, const kiln_wgmma_tiling *t) {
+    const kiln_constant_macro macros[] = {
+        {"FEED", t->feed},
+        {"TILE_N", t->tile_n},
+        {"ROW_BLOCKS", t->row_blocks},
+        {"TEAM_GROUPS", t->team_groups},
+        {"TEAMS", t->teams},
+        {"BLOCKS_PER_SM", t->blocks_per_sm},
+        {"THREADS", t->threads},
+        {"CONSUMER_REGISTERS", t->consumer_registers},
+        {"SPLIT", t->split},
+        {"PAIRED", t->paired},
+        {"RESIDENT", t->resident},
+        {"STEPS", t->steps},
+        {"STAGES", t->stages},
+        {"PATCH_X", t->patch_x},
+        {"INPUT_BOX_BYTES", t->input_box_bytes},
+        {"INPUT_STAGE_BYTES", t->input_stage_bytes},
+        {"SLAB_COLUMNS", t->slab_columns},
+        {"SLAB_BYTES", t->slab_bytes},
+        {"STAGING_SLOTS", t->staging_slots},
+        {"WEIGHTS_AT", t->weights_at},
+        {"STAGING_AT", t->staging_at},
+        {"PARTS_AT", t->parts_at},
+        {"BARRIERS_AT", t->barriers_at},
+    };
+    kiln_define_all(kernel, macros, KILN_COUNT(macros));
+}
+
+static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+                 kiln_program_builder *out) {
+    kiln_wgmma_problem problem;
+    kiln_wgmma_tiling t;
+    if (!kiln_wgmma_problem_of(device, group, &problem) || !kiln_wgmma_parse(tactic, &t) ||
+        !kiln_wgmma_complete(&problem, &t))
+        return false;
+    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_product_define(kernel, &problem.product);
+    kiln_define(kernel, "STEP_BYTES", problem.step_bytes);
+    define_tiling(kernel, &t);
+    define_instruction(kernel, problem.product.type, t.tile_n);
+    define_input(kernel, &problem, &t);
+    define_weights(kernel, &problem, &t);
+    define_epilogue(kernel, &problem, &t);
+    kiln_define_upcoming_weights(kernel);
+    kiln_define_direction(kernel);
+
+    kiln_dim tiles = kiln_wgmma_tiles(&problem, &t);
+    kiln_dim limit = kiln_dim_constant(kiln_dims_of(tiles), kiln_wgmma_cluster_limit(&problem, &t));
+    kernel->launch.cluster = t.paired ? 2 : t.split;
+    kernel->launch.grid[0] = kiln_dim_times(kiln_dim_min(tiles, limit), kernel->launch.cluster);
+    kernel->launch.block = t.threads;
+    kernel->launch.shared_bytes = t.shared_bytes;
+    kiln_kernel_finish(kernel, "wgmma.cu");
+    return true;
+}
+
+const kiln_cuda_family kiln_cuda_wgmma = {"wgmma", kiln_wgmma_list, make};

@@ -1,0 +1,162 @@
+#include "cuda/product/product.h"
+
+#include "base/dtype.h"
+#include "base/numbers.h"
+
+bool kiln_is_depthwise(const kiln_node *conv) {
+    int64_t groups = conv->attrs.conv.groups;
+    return conv->attrs.conv.window.rank == 2 && groups > 1 &&
+           kiln_dim_is(conv->in[0]->shape.dim[1], groups) &&
+           kiln_dim_is(conv->out[0]->shape.dim[1], groups);
+}
+
+bool kiln_is_stem(const kiln_node *conv) {
+    const kiln_conv_attrs *attrs = &conv->attrs.conv;
+    const kiln_value *x = conv->in[0];
+    return attrs->window.rank == 2 && attrs->groups == 1 && conv->in[1]->constant &&
+           (x->dtype == KILN_FLOAT16 || x->dtype == KILN_BFLOAT16) &&
+           kiln_dim_highest(x->shape.dim[1]) <= 4;
+}
+
+/* Wide enough for whole tiles, if some divisor of the group count allows. */
+static int64_t groups_to_merge(const kiln_product *product) {
+    int64_t channel_bytes = kiln_dim_usual(product->channels) * product->element_bytes;
+    int64_t filters = kiln_dim_usual(product->filters) / product->groups, best = 1;
+    int64_t tile = product->type == KILN_FLOAT32 && !product->tf32 ? 2 : 16;
+    for (int64_t merged = 1; merged <= kiln_min(product->groups, 32); merged++) {
+        if (product->groups % merged || merged * channel_bytes % 16 || merged * filters % tile)
+            continue;
+        best = merged;
+        if (merged * filters >= 2 * tile) break;
+    }
+    return best;
+}
+
+static bool describe_conv(kiln_product *product) {
+    const kiln_conv_attrs *attrs = &product->anchor->attrs.conv;
+    const kiln_shape *x = &product->anchor->in[0]->shape, *w = &product->anchor->in[1]->shape;
+    if (attrs->window.rank != 2 || !product->packs_weights) return false;
+    const kiln_window *window = &attrs->window;
+    product->window = *window;
+    product->tf32 &= attrs->tf32;
+    product->groups = attrs->groups;
+    product->taps = window->size[0] * window->size[1];
+    product->row_rank = 3;
+    product->row_axes[1] = 2, product->row_axes[2] = 3;
+    product->column_axis = 1;
+    product->images = x->dim[0], product->in_y = x->dim[2], product->in_x = x->dim[3];
+    product->rows = kiln_dim_mul(x->dim[0], kiln_dim_mul(window->out[0], window->out[1]));
+    product->filters = w->dim[0], product->channels = w->dim[1];
+    product->is_pointwise = product->taps == 1;
+    for (int i = 0; i < 2; i++)
+        product->is_pointwise &= kiln_dim_is(window->pad[i], 0) &&
+                                 window->out[i] == x->dim[2 + i] && window->stride[i] == 1;
+    if (product->groups > 1) product->merged = groups_to_merge(product);
+    return true;
+}
+
+static void describe_matmul(kiln_product *product) {
+    const kiln_shape *b = &product->anchor->in[1]->shape, *result = &product->anchor->out[0]->shape;
+    kiln_dims *dims = kiln_dims_of(b->dim[0]);
+    kiln_dim zero = kiln_dim_constant(dims, 0), one = product->batches;
+    int rank = result->rank;
+    product->packs_weights &= kiln_dim_is(kiln_shape_product(dims, b, 0, rank - 2), 1);
+    product->tf32 &= product->anchor->attrs.matmul.tf32;
+    product->batch_rank = product->packs_weights ? 0 : rank - 2;
+    for (int axis = product->batch_rank; axis < rank - 1; axis++)
+        product->row_axes[product->row_rank++] = axis;
+    product->column_axis = rank - 1;
+    product->batches = kiln_shape_product(dims, result, 0, product->batch_rank);
+    product->rows = product->images =
+        kiln_shape_product(dims, result, product->batch_rank, rank - 1);
+    product->filters = b->dim[rank - 1], product->channels = b->dim[rank - 2];
+    product->in_y = product->in_x = one;
+    product->window = (kiln_window){2, {1, 1}, {1, 1}, {1, 1}, {zero, zero}, {one, one}};
+    product->is_pointwise = true;
+}
+
+bool kiln_product_of(const kiln_group *group, kiln_product *product) {
+    const kiln_node *anchor = group->anchor;
+    if (!anchor || (anchor->op != KILN_OP_CONV && anchor->op != KILN_OP_MATMUL)) return false;
+    kiln_dtype type = anchor->in[0]->dtype;
+    if (type != KILN_FLOAT32 && type != KILN_FLOAT16 && type != KILN_BFLOAT16 &&
+        type != KILN_INT8 && type != KILN_FLOAT8_E4M3)
+        return false;
+    if (anchor->in[1]->dtype != type) return false;
+    *product = (kiln_product){
+        .group = group,
+        .anchor = anchor,
+        .is_conv = anchor->op == KILN_OP_CONV,
+        .tf32 = type == KILN_FLOAT32,
+        .type = type,
+        .element_bytes = (int)kiln_dtype_size(type),
+        .input = kiln_group_input(group, anchor->in[0]),
+        .weights = kiln_group_input(group, anchor->in[1]),
+        .batches = kiln_dim_constant(kiln_dims_of(anchor->out[0]->shape.dim[0]), 1),
+        .groups = 1,
+        .taps = 1,
+        .merged = 1,
+    };
+    product->packs_weights = product->weights && product->weights->view.constant &&
+                             kiln_shape_is_constant(&anchor->in[1]->shape);
+    if (!product->is_conv)
+        describe_matmul(product);
+    else if (!describe_conv(product))
+        return false;
+    const kiln_dim sizes[] = {product->rows, product->filters, product->channels, product->in_y,
+                              product->in_x};
+    for (size_t i = 0; i < KILN_COUNT(sizes); i++)
+        if (kiln_dim_is(sizes[i], 0)) return false;
+    return true;
+}
+
+int64_t kiln_product_width(const kiln_product *product) {
+    return kiln_dim_usual(product->channels) * product->merged;
+}
+
+int64_t kiln_product_group_filters(const kiln_product *product) {
+    return kiln_dim_usual(product->filters) / product->groups * product->merged;
+}
+
+kiln_dim kiln_product_pitch(const kiln_product *product, const kiln_operand *operand) {
+    if (!operand) return NULL;
+    int64_t aligned = 16 / (int64_t)kiln_dtype_size(operand->value->dtype);
+    kiln_dim pitch;
+    if (!kiln_view_is_aligned(operand, product->column_axis, aligned) ||
+        !kiln_view_merges(operand, product->row_axes, product->row_rank, &pitch))
+        return NULL;
+    if (kiln_dim_usual(pitch) > 0) return pitch;
+    const kiln_shape *shape = &operand->value->shape;
+    for (int i = 0; i < product->row_rank; i++)
+        if (!kiln_dim_is(shape->dim[product->row_axes[i]], 1)) return NULL;
+    return kiln_dim_times(kiln_dim_ceil_div(shape->dim[product->column_axis], aligned), aligned);
+}
+
+static double stored_bytes(const kiln_operand *operand, const int64_t *symbols) {
+    double bytes = (double)kiln_dtype_size(operand->value->dtype);
+    for (int axis = 0; axis < operand->value->shape.rank; axis++)
+        if (!kiln_dim_is(operand->view.stride[axis], 0))
+            bytes *= (double)kiln_dim_eval(operand->value->shape.dim[axis], symbols);
+    return bytes;
+}
+
+kiln_product_load kiln_product_load_at(const kiln_product *product, const int64_t *symbols) {
+    const double bytes_per_us = 3.0e6;
+    kiln_product_load load = {
+        .batches = (double)kiln_dim_eval(product->batches, symbols),
+        .rows = (double)kiln_dim_eval(product->rows, symbols),
+        .filters = (double)kiln_dim_eval(product->filters, symbols),
+        .depth = (double)kiln_dim_eval(product->channels, symbols) *
+                 (double)(product->merged * product->taps),
+        .epilogue_cycles = 0.03,
+    };
+    KILN_EACH (input, &product->group->inputs)
+        if (!input->view.constant) load.memory_us += stored_bytes(input, symbols) / bytes_per_us;
+    KILN_EACH (output, &product->group->outputs)
+        load.memory_us += stored_bytes(output, symbols) / bytes_per_us;
+    KILN_EACH (node, &product->group->nodes) {
+        bool costly = (*node)->op == KILN_OP_UNARY && (*node)->attrs.unary.function != KILN_RELU;
+        load.epilogue_cycles += costly ? 0.06 : 0.008;
+    }
+    return load;
+}

@@ -1,0 +1,94 @@
+/* A matmul or a 2-D convolution seen as one product:
+ *     result[batches, rows, filters] = input[batches, rows, taps * channels] * weights' */
+#pragma once
+
+#include "cuda/kernel.h"
+
+typedef struct {
+    const kiln_group *group;
+    const kiln_node *anchor;
+    bool is_conv, tf32;
+    kiln_dtype type; /* of both operands */
+    int element_bytes;
+    const kiln_operand *input, *weights; /* NULL behind a prologue */
+    bool packs_weights;                  /* they are constant, and the same for every batch */
+
+    int batch_rank, row_rank, row_axes[KILN_MAX_RANK], column_axis; /* of the result */
+    kiln_dim batches, rows, filters, channels;                      /* channels of one group */
+    int64_t groups, taps;
+    int64_t merged; /* narrow groups run this many at a time, with block-diagonal weights */
+
+    /* A matmul's rows are images of one pixel. */
+    kiln_window window;
+    kiln_dim images, in_y, in_x;
+    bool is_pointwise; /* row r of the result reads only row r of the input */
+} kiln_product;
+
+/* False if the group is not such a product, or has a type that only the plain kernel takes. */
+bool kiln_product_of(const kiln_group *group, kiln_product *product);
+
+bool kiln_is_depthwise(const kiln_node *conv);
+/* A 16-bit convolution over at most 4 channels: the first layer of an image network. */
+bool kiln_is_stem(const kiln_node *conv);
+
+/* Of one merged group. Only for packed weights. */
+int64_t kiln_product_width(const kiln_product *product);
+int64_t kiln_product_group_filters(const kiln_product *product);
+
+/* The distance in elements between rows of an operand that is shaped like the input or the result.
+ * NULL unless its rows are evenly spaced, contiguous and aligned to 16 bytes. */
+kiln_dim kiln_product_pitch(const kiln_product *product, const kiln_operand *operand);
+
+/* Channel c of tap t of filter f goes to
+ *     f * filter_stride + t * tap_stride + c / block * block_stride + c % block.
+ * With `run` 1 or 4, filters are reordered so that a thread's sums come in runs of that many
+ * neighbours; 2 is the natural order. */
+typedef struct {
+    int64_t elements, filter_stride, tap_stride, block, block_stride;
+    int run;
+} kiln_weight_layout;
+kiln_view kiln_product_pack(kiln_kernel *kernel, const kiln_product *product,
+                            const kiln_weight_layout *layout);
+
+/* Packs each filter as one row, with taps and rows padded to multiples of the given bytes. Defines
+ * WEIGHTS and WEIGHT_PITCH, and returns the pitch. */
+int64_t kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *product,
+                                 int tap_alignment, int row_alignment);
+
+/* Defines OPERAND, OPERAND_VALUE, SUM, BATCHES, ROWS, FILTERS, GROUP_CHANNELS, GROUP_FILTERS, TAPS,
+ * IMAGES, and for X and Y: IN_, OUT_, WINDOW_, STRIDE_, DILATION_ and PAD_. */
+void kiln_product_define(kiln_kernel *kernel, const kiln_product *product);
+
+/* store_row(p, batch, row, column, v): the epilogue and store of `lanes` neighbouring columns. */
+void kiln_product_emit_store(kiln_kernel *kernel, const kiln_product *product, int lanes);
+/* read_input(p, batch, image, y, x, channel, v) and read_weights(p, batch, filter, channel, v):
+ * 16 bytes' worth of channels, from any layout and through any prologue. */
+void kiln_product_emit_input_reader(kiln_kernel *kernel, const kiln_product *product);
+void kiln_product_emit_weight_reader(kiln_kernel *kernel, const kiln_product *product);
+/* NAME(batch): the offset of a batch in a matmul's operand. */
+void kiln_product_define_batch_offset(kiln_kernel *kernel, const kiln_product *product,
+                                      const char *name, const kiln_operand *operand);
+
+typedef struct {
+    const char *name;
+    int64_t value;
+} kiln_constant_macro;
+void kiln_define_all(kiln_kernel *kernel, const kiln_constant_macro *macros, size_t count);
+
+/* Defines BACKWARDS. Layers that strain L2 walk their tiles in alternate directions, so that each
+ * starts on what its predecessor left there. */
+void kiln_define_direction(kiln_kernel *kernel);
+
+/* Defines a pointer to an operand, which may be a constant. */
+void kiln_define_operand(kiln_kernel *kernel, const char *name, const kiln_operand *operand);
+
+/* For cost models, at given values of the symbols. */
+typedef struct {
+    double batches, rows, filters, depth; /* depth counts merged groups' zeros */
+    double memory_us;                     /* to move the group's activations once */
+    double epilogue_cycles;               /* of one multiprocessor, for each result */
+} kiln_product_load;
+kiln_product_load kiln_product_load_at(const kiln_product *product, const int64_t *symbols);
+
+#define KILN_CYCLES_PER_US 1750.0
+#define KILN_LAUNCH_US 1.6

@@ -1,0 +1,135 @@
+#include "cuda/product/staged.h"
+
+#include "base/dtype.h"
+
+static bool is_column_vector(const kiln_product *product, const kiln_operand *operand) {
+    const kiln_value *value = operand->value;
+    if (!operand->view.constant || !kiln_dtype_is_float(value->dtype) ||
+        value->dtype == KILN_FLOAT64)
+        return false;
+    for (int i = 0; i < product->row_rank; i++)
+        if (!kiln_dim_is(operand->view.stride[product->row_axes[i]], 0)) return false;
+    return true;
+}
+
+static bool is_residual(const kiln_product *product, const kiln_staged_epilogue *staged,
+                        const kiln_operand *operand) {
+    return kiln_shape_equal(&operand->value->shape, &staged->result->value->shape) &&
+           (int)kiln_dtype_size(operand->value->dtype) == staged->result_bytes &&
+           (staged->result_bytes == 1 || kiln_dtype_is_float(operand->value->dtype)) &&
+           kiln_product_pitch(product, operand);
+}
+
+static int column_index(const kiln_staged_epilogue *staged, const kiln_operand *operand) {
+    for (int i = 0; i < staged->column_count; i++)
+        if (staged->columns[i] == operand) return i;
+    return -1;
+}
+
+static bool admit(const kiln_product *product, kiln_staged_epilogue *staged,
+                  const kiln_operand *operand) {
+    if (operand == staged->residual || column_index(staged, operand) >= 0 ||
+        kiln_cuda_literal(kiln_scratch(), operand->value))
+        return true;
+    if (is_column_vector(product, operand) && staged->column_count < KILN_MAX_COLUMN_VECTORS) {
+        staged->columns[staged->column_count++] = operand;
+        return true;
+    }
+    if (staged->residual || !is_residual(product, staged, operand)) return false;
+    staged->residual = operand;
+    return true;
+}
+
+bool kiln_staged_epilogue_of(const kiln_product *product, kiln_staged_epilogue *staged) {
+    const kiln_group *group = product->group;
+    *staged = (kiln_staged_epilogue){.result = &group->outputs.items[0]};
+    staged->result_bytes = (int)kiln_dtype_size(staged->result->value->dtype);
+    if (group->outputs.count != 1 || staged->result_bytes > 4 ||
+        !kiln_product_pitch(product, staged->result))
+        return false;
+    /* Other widths need the filters reordered, 32 bytes of results at a time. */
+    if (staged->result_bytes != 2 &&
+        (product->groups > 1 ||
+         !kiln_dim_is_multiple_of(product->filters, staged->result_bytes == 1 ? 16 : 8)))
+        return false;
+    KILN_EACH (node, &group->nodes) {
+        if (*node == product->anchor) continue;
+        if (!kiln_op_is_pointwise((*node)->op)) return false;
+        for (size_t i = 0; i < (*node)->in_count; i++) {
+            const kiln_operand *operand = kiln_group_input(group, (*node)->in[i]);
+            if (operand && !admit(product, staged, operand)) return false;
+        }
+    }
+    return true;
+}
+
+static const char *name_of(kiln_kernel *kernel, const kiln_staged_epilogue *staged,
+                           const kiln_value *value) {
+    const kiln_group *group = kernel->group;
+    const kiln_operand *operand = kiln_group_input(group, value);
+    if (!operand) {
+        size_t at = 0;
+        while (group->nodes.items[at] != value->producer) at++;
+        return value->producer == group->anchor ? "sum" : kiln_format(kernel->arena, "v%zu", at);
+    }
+    if (operand == staged->residual) return "residual";
+    int column = column_index(staged, operand);
+    return column < 0 ? kiln_cuda_literal(kernel->arena, value)
+                      : kiln_format(kernel->arena, "columns[%d]", column);
+}
+
+static void define_columns(kiln_kernel *kernel, const kiln_product *product,
+                           const kiln_staged_epilogue *staged) {
+    kiln_define(kernel, "COLUMN_VECTORS", staged->column_count);
+    if (!staged->column_count) {
+        kiln_define_text(kernel, "COLUMNS", "((const f32 *)0)");
+        return;
+    }
+    int64_t filters = kiln_dim_usual(product->filters);
+    kiln_pack packs[KILN_MAX_COLUMN_VECTORS];
+    for (int i = 0; i < staged->column_count; i++) {
+        const kiln_view *view = &staged->columns[i]->view;
+        packs[i] = (kiln_pack){.source = view->constant,
+                               .from_type = staged->columns[i]->value->dtype,
+                               .to_type = KILN_FLOAT32,
+                               .rank = 1,
+                               .from_offset = kiln_dim_usual(view->offset),
+                               .to_offset = i * filters,
+                               .size = {filters},
+                               .from_stride = {kiln_dim_usual(view->stride[product->column_axis])},
+                               .to_stride = {1}};
+    }
+    kiln_view view = {.buffer = kiln_add_weights(kernel->out, staged->column_count * filters * 4,
+                                                 packs, (size_t)staged->column_count),
+                      .offset = kiln_dim_times(product->filters, 0)};
+    kiln_define_pointer(kernel, "COLUMNS", &view, KILN_FLOAT32);
+}
+
+void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
+                               const kiln_staged_epilogue *staged) {
+    kiln_dtype result = staged->result->value->dtype;
+    kiln_dtype residual = staged->residual ? staged->residual->value->dtype : result;
+    kiln_define_text(kernel, "RESULT", kiln_cuda_stored_type(result));
+    kiln_define_text(kernel, "RESULT_VALUE", kiln_cuda_value_type(result));
+    kiln_define_text(kernel, "RESIDUAL", kiln_cuda_stored_type(residual));
+    define_columns(kernel, product, staged);
+
+    bool fast = kiln_cuda_may_approximate(product->group);
+    kiln_append(
+        &kernel->code,
+        "DEVICE RESULT_VALUE apply_epilogue(SUM sum, const float *columns, %s residual) {\n",
+        kiln_cuda_value_type(residual));
+    KILN_EACH (at, &product->group->nodes) {
+        const kiln_node *node = *at;
+        if (node == product->anchor) continue;
+        const char *operands[3];
+        for (size_t i = 0; i < node->in_count; i++)
+            operands[i] = name_of(kernel, staged, node->in[i]);
+        kiln_append(&kernel->code, "    const %s %s = %s;\n",
+                    kiln_cuda_value_type(node->out[0]->dtype),
+                    name_of(kernel, staged, node->out[0]),
+                    kiln_cuda_expression(kernel->arena, node, operands, fast));
+    }
+    kiln_append(&kernel->code, "    return %s;\n}\n",
+                name_of(kernel, staged, staged->result->value));
+}

@@ -1,0 +1,130 @@
+/* The macros and accessors through which a kernel sees a product. */
+#include "cuda/product/product.h"
+
+#include <stdlib.h>
+
+void kiln_define_all(kiln_kernel *kernel, const kiln_constant_macro *macros, size_t count) {
+    for (size_t i = 0; i < count; i++) kiln_define(kernel, macros[i].name, macros[i].value);
+}
+
+static int64_t usual_bytes(const kiln_value *value) {
+    const kiln_shape *shape = &value->shape;
+    return kiln_dim_usual(kiln_shape_product(kiln_dims_of(shape->dim[0]), shape, 0, shape->rank)) *
+           (int64_t)kiln_dtype_size(value->dtype);
+}
+
+void kiln_define_direction(kiln_kernel *kernel) {
+    int64_t bytes = usual_bytes(kernel->group->anchor->in[0]) +
+                    usual_bytes(kernel->group->outputs.items[0].value);
+    bool odd = kiln_program_of(kernel->out)->launches.count % 2;
+    kiln_define(kernel, "BACKWARDS",
+                odd && bytes > kernel->device->l2_bytes / 4 && !getenv("X_FORWARD"));
+    kiln_define(kernel, "RELEASE_EARLY", getenv("X_EARLY") != NULL);
+}
+
+void kiln_define_operand(kiln_kernel *kernel, const char *name, const kiln_operand *operand) {
+    kiln_view view = kiln_resident_view(kernel->out, operand, operand->value->dtype);
+    kiln_define_pointer(kernel, name, &view, operand->value->dtype);
+}
+
+void kiln_product_define(kiln_kernel *kernel, const kiln_product *product) {
+    kiln_define_text(kernel, "OPERAND", kiln_cuda_stored_type(product->type));
+    kiln_define_text(kernel, "OPERAND_VALUE", kiln_cuda_value_type(product->type));
+    kiln_define_text(kernel, "SUM", kiln_cuda_value_type(product->anchor->out[0]->dtype));
+    kiln_define_size(kernel, "BATCHES", product->batches);
+    kiln_define_size(kernel, "ROWS", product->rows);
+    kiln_define_size(kernel, "FILTERS", product->filters);
+    kiln_define_size(kernel, "GROUP_CHANNELS", kiln_dim_times(product->channels, product->merged));
+    kiln_define_size(kernel, "GROUP_FILTERS",
+                     kiln_dim_floor_div(product->filters, product->groups / product->merged));
+    kiln_define(kernel, "TAPS", product->taps);
+    kiln_define_size(kernel, "IMAGES", product->images);
+    kiln_define_size(kernel, "IN_Y", product->in_y);
+    kiln_define_size(kernel, "IN_X", product->in_x);
+    const kiln_window *window = &product->window;
+    for (int i = 0; i < 2; i++) {
+        kiln_define_size(kernel, i ? "OUT_X" : "OUT_Y", window->out[i]);
+        kiln_define_size(kernel, i ? "PAD_X" : "PAD_Y", window->pad[i]);
+        kiln_define(kernel, i ? "WINDOW_X" : "WINDOW_Y", window->size[i]);
+        kiln_define(kernel, i ? "STRIDE_X" : "STRIDE_Y", window->stride[i]);
+        kiln_define(kernel, i ? "DILATION_X" : "DILATION_Y", window->dilation[i]);
+    }
+}
+
+/* Fills index[axis] for the listed axes of the result, which the variable `flat` walks as one. */
+static void unflatten(kiln_kernel *kernel, const kiln_product *product, const char *flat,
+                      const int *axes, int count, const char **index) {
+    const char *rest = kiln_format(kernel->arena, "(u32)(%s)", flat);
+    for (int i = count - 1; i > 0; i--) {
+        const char *size = kiln_kernel_size(kernel, product->anchor->out[0]->shape.dim[axes[i]]);
+        index[axes[i]] = kiln_format(kernel->arena, "%s %% %s", rest, size);
+        rest = kiln_format(kernel->arena, "%s / %s", rest, size);
+    }
+    if (count) index[axes[0]] = rest;
+}
+
+static void index_batch(kiln_kernel *kernel, const kiln_product *product, const char **index) {
+    static const int leading[KILN_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+    unflatten(kernel, product, "batch", leading, product->batch_rank, index);
+}
+
+/* A function that passes its run `v` on to `callee`, at `index` of `value`. */
+static void emit_adapter(kiln_kernel *kernel, const char *head, const char *callee,
+                         const kiln_value *value, int batch_rank, const char **index, int lanes) {
+    kiln_append(&kernel->code, "DEVICE void %s, %s (&v)[%d]) {\n    %s(p, ", head,
+                kiln_cuda_value_type(value->dtype), lanes, callee);
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        bool repeats = axis < batch_rank && kiln_dim_is(value->shape.dim[axis], 1);
+        kiln_append(&kernel->code, "%s, ", repeats ? "0" : index[axis]);
+    }
+    kiln_append(&kernel->code, "v);\n}\n");
+}
+
+void kiln_product_emit_store(kiln_kernel *kernel, const kiln_product *product, int lanes) {
+    const kiln_value *result = product->anchor->out[0];
+    const char *index[KILN_MAX_RANK] = {0};
+    kiln_emit_writer(kernel, "write_result", result, product->column_axis, lanes);
+    index_batch(kernel, product, index);
+    unflatten(kernel, product, "row", product->row_axes, product->row_rank, index);
+    index[product->column_axis] = "column";
+    emit_adapter(kernel, "store_row(const Params &p, int batch, int row, int column",
+                 "write_result", result, 0, index, lanes);
+}
+
+void kiln_product_emit_input_reader(kiln_kernel *kernel, const kiln_product *product) {
+    const kiln_value *input = product->anchor->in[0];
+    const char *index[KILN_MAX_RANK] = {"image", "channel", "y", "x"};
+    int lanes = 16 / product->element_bytes;
+    kiln_emit_reader(kernel, "read_first", input, product->column_axis, lanes);
+    if (!product->is_conv) {
+        index_batch(kernel, product, index);
+        unflatten(kernel, product, "image", product->row_axes, product->row_rank, index);
+        index[product->column_axis] = "channel";
+    }
+    emit_adapter(kernel,
+                 "read_input(const Params &p, int batch, int image, int y, int x, int channel",
+                 "read_first", input, product->batch_rank, index, lanes);
+}
+
+void kiln_product_emit_weight_reader(kiln_kernel *kernel, const kiln_product *product) {
+    const kiln_value *weights = product->anchor->in[1];
+    const char *index[KILN_MAX_RANK] = {0};
+    int lanes = 16 / product->element_bytes;
+    kiln_emit_reader(kernel, "read_second", weights, product->column_axis - 1, lanes);
+    index_batch(kernel, product, index);
+    index[product->column_axis - 1] = "channel";
+    index[product->column_axis] = "filter";
+    emit_adapter(kernel, "read_weights(const Params &p, int batch, int filter, int channel",
+                 "read_second", weights, product->batch_rank, index, lanes);
+}
+
+void kiln_product_define_batch_offset(kiln_kernel *kernel, const kiln_product *product,
+                                      const char *name, const kiln_operand *operand) {
+    const char *index[KILN_MAX_RANK] = {0};
+    index_batch(kernel, product, index);
+    const char *sum = "0";
+    for (int axis = 0; axis < product->batch_rank; axis++)
+        sum = kiln_format(kernel->arena, "%s + (int)(%s) * %s", sum, index[axis],
+                          kiln_kernel_size(kernel, operand->view.stride[axis]));
+    kiln_append(&kernel->code, "#define %s(batch) (%s)\n", name, sum);
+}

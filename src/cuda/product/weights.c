@@ -1,0 +1,97 @@
+/* Recipes that pack a product's constant weights. */
+#include "base/numbers.h"
+#include "cuda/product/product.h"
+
+typedef struct {
+    int64_t filter, channel, tap[2];
+} source_strides;
+
+static source_strides strides_of(const kiln_product *product) {
+    const kiln_dim *stride = product->weights->view.stride;
+    if (product->is_conv)
+        return (source_strides){kiln_dim_usual(stride[0]),
+                                kiln_dim_usual(stride[1]),
+                                {kiln_dim_usual(stride[2]), kiln_dim_usual(stride[3])}};
+    return (source_strides){kiln_dim_usual(stride[product->column_axis]),
+                            kiln_dim_usual(stride[product->column_axis - 1])};
+}
+
+static void add_axis(kiln_pack *pack, int64_t size, int64_t from_stride, int64_t to_stride) {
+    if (size == 1) return;
+    pack->size[pack->rank] = size;
+    pack->from_stride[pack->rank] = from_stride;
+    pack->to_stride[pack->rank++] = to_stride;
+}
+
+/* The filters of each group whose place among those merged is `member`. */
+static void add_filter_axes(kiln_pack *pack, const kiln_product *product,
+                            const kiln_weight_layout *layout, int64_t member) {
+    int64_t from = strides_of(product).filter, to = layout->filter_stride;
+    int64_t filters = kiln_dim_usual(product->filters) / product->groups;
+    pack->from_offset += member * filters * from;
+    pack->to_offset += member * filters * to;
+    if (layout->run == 4) {
+        add_axis(pack, filters / 16, 16 * from, 16 * to);
+        add_axis(pack, 2, 2 * from, 8 * to);
+        add_axis(pack, 4, 4 * from, 2 * to);
+        add_axis(pack, 2, from, to);
+    } else if (layout->run == 1) {
+        add_axis(pack, filters / 8, 8 * from, 8 * to);
+        add_axis(pack, 4, from, 2 * to);
+        add_axis(pack, 2, 4 * from, to);
+    } else {
+        int64_t span = product->merged * filters;
+        add_axis(pack, product->groups / product->merged, span * from, span * to);
+        add_axis(pack, filters, from, to);
+    }
+}
+
+kiln_view kiln_product_pack(kiln_kernel *kernel, const kiln_product *product,
+                            const kiln_weight_layout *layout) {
+    KILN_ASSERT(layout->run == 2 || product->groups == 1);
+    source_strides from = strides_of(product);
+    const int64_t channels = kiln_dim_usual(product->channels), *window = product->window.size;
+    KILN_LIST(kiln_pack) packs = {0};
+    for (int64_t member = 0; member < product->merged; member++) {
+        kiln_pack filters = {.source = product->weights->view.constant,
+                             .from_type = product->type,
+                             .to_type = product->type,
+                             .round_to_tf32 = product->tf32,
+                             .from_offset = kiln_dim_usual(product->weights->view.offset)};
+        add_filter_axes(&filters, product, layout, member);
+        add_axis(&filters, window[0], from.tap[0], window[1] * layout->tap_stride);
+        add_axis(&filters, window[1], from.tap[1], layout->tap_stride);
+        /* Part of a block, whole blocks, and part of a block. */
+        for (int64_t done = 0; done < channels;) {
+            int64_t at = member * channels + done, within = at % layout->block;
+            int64_t length = kiln_min(layout->block - within, channels - done);
+            int64_t blocks = length == layout->block ? (channels - done) / length : 1;
+            kiln_pack pack = filters;
+            pack.from_offset += done * from.channel;
+            pack.to_offset += at / layout->block * layout->block_stride + within;
+            add_axis(&pack, blocks, layout->block * from.channel, layout->block_stride);
+            add_axis(&pack, length, from.channel, 1);
+            KILN_PUSH(kernel->arena, &packs, pack);
+            done += blocks * length;
+        }
+    }
+    int64_t bytes = layout->elements * product->element_bytes;
+    return (kiln_view){.buffer = kiln_add_weights(kernel->out, bytes, packs.items, packs.count),
+                       .offset = kiln_dim_times(product->batches, 0)};
+}
+
+int64_t kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *product,
+                                 int tap_alignment, int row_alignment) {
+    int64_t tap =
+        kiln_round_up(kiln_product_width(product), tap_alignment / product->element_bytes);
+    int64_t pitch = kiln_round_up(tap * product->taps, row_alignment / product->element_bytes);
+    kiln_weight_layout layout = {.elements = pitch * kiln_dim_usual(product->filters),
+                                 .filter_stride = pitch,
+                                 .tap_stride = tap,
+                                 .block = tap,
+                                 .run = 2};
+    kiln_view view = kiln_product_pack(kernel, product, &layout);
+    kiln_define_pointer(kernel, "WEIGHTS", &view, product->type);
+    kiln_define(kernel, "WEIGHT_PITCH", pitch);
+    return pitch;
+}

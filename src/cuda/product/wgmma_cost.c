@@ -1,0 +1,111 @@
+/* Ranks wgmma tilings, so that the tuner need time only a few. */
+#include "base/numbers.h"
+#include "cuda/product/wgmma_tiling.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct {
+    kiln_wgmma_tiling tiling;
+    double us;
+} candidate;
+typedef KILN_LIST(candidate) candidates;
+
+static double estimate_us(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t,
+                          const kiln_product_load *load, const int64_t *symbols) {
+    double sms = problem->device->multiprocessors, cluster = t->paired ? 2 : t->split;
+    double tiles = (double)kiln_dim_eval(kiln_wgmma_tiles(problem, t), symbols) * cluster;
+    double rounds = ceil(tiles / sms), steps = (double)t->block_steps;
+    double together = fmin(rounds, t->blocks_per_sm * t->teams);
+
+    double instructions = t->step_taps * problem->step_bytes / 32.0 * t->tile_m / 64;
+    double tensor = instructions * fmax(t->tile_n / 2.0, 16 + t->tile_n / 4.0);
+    if (t->team_groups * fmin(rounds, t->blocks_per_sm) == 1) tensor = tensor * 1.05 + 40;
+    double weights = t->resident ? 0 : t->weight_step_bytes * (t->paired ? 0.55 : 1);
+    double rows = t->patch_x * t->patch_y;
+    double feed = fmax((t->input_box_bytes + weights) / 50, rows * 2);
+    double latency = 1000.0 / (t->stages * fmin(rounds, t->blocks_per_sm));
+    double products = steps * fmax(fmax(tensor, feed), latency);
+
+    double epilogue = 250 + t->tile_m * t->tile_n * load->epilogue_cycles *
+                                (problem->is_staged ? 1 : 3) * (t->team_groups == 1 ? 1.4 : 1) /
+                                t->split;
+    if (t->split > 1) epilogue += 500 + t->tile_m * t->tile_n / 8.0;
+    double busy = together > 1
+                      ? rounds * fmax(products, (products + epilogue) / together) + epilogue
+                      : rounds * (products + epilogue);
+    if (t->resident) busy += steps * t->weight_step_bytes / 100;
+    if (t->split > 1) busy += (ceil(rounds / t->blocks_per_sm) - 1) * 2500;
+    double us = busy / KILN_CYCLES_PER_US;
+    /* A block that fills its multiprocessor cannot start under the previous kernel. */
+    return KILN_LAUNCH_US + (t->blocks_per_sm == 1 ? 0.7 : 0) + fmax(us, load->memory_us) +
+           0.15 * fmin(us, load->memory_us);
+}
+
+/* Passes over tiles that are mostly padding, or that pad more than a narrower one with as many. */
+static bool suits_filters(int64_t filters, int tile_n) {
+    int64_t tiles = kiln_ceil_div(filters, tile_n);
+    if (tile_n == 16) return true;
+    if (tile_n & (tile_n - 1)) return tiles * tile_n - filters < 32;
+    return filters > tile_n / 2;
+}
+
+static void add_variants(const kiln_wgmma_problem *problem, kiln_wgmma_tiling shape,
+                         const kiln_product_load *load, const int64_t *symbols, kiln_arena *arena,
+                         candidates *found) {
+    static const struct {
+        int split;
+        bool paired, resident;
+    } variants[] = {{1}, {1, true}, {1, false, true}, {2}, {3}, {4}, {6}, {8}};
+    int64_t sms = problem->device->multiprocessors;
+    for (size_t i = 0; i < KILN_COUNT(variants); i++) {
+        kiln_wgmma_tiling t = shape;
+        t.split = variants[i].split, t.paired = variants[i].paired;
+        t.resident = variants[i].resident;
+        if (!kiln_wgmma_complete(problem, &t)) continue;
+        int64_t tiles = kiln_dim_eval(kiln_wgmma_tiles(problem, &t), symbols) * (t.paired ? 2 : 1);
+        if (t.split > 1 && tiles * t.split > sms * t.blocks_per_sm) continue;
+        if ((t.teams > 1 || t.blocks_per_sm > 2) && tiles <= sms) continue;
+        if (t.paired && (t.blocks_per_sm > 1 || tiles < sms / 2 || t.steps < 4)) continue;
+        if (t.resident && tiles <= sms && t.steps <= 2) continue;
+        KILN_PUSH(arena, found, (candidate){t, estimate_us(problem, &t, load, symbols)});
+    }
+}
+
+static int by_time(const void *a, const void *b) {
+    double x = ((const candidate *)a)->us, y = ((const candidate *)b)->us;
+    return (x > y) - (x < y);
+}
+
+void kiln_wgmma_list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+                     kiln_arena *arena, kiln_tactics *tactics) {
+    static const int widths[] = {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256};
+    static const struct {
+        int tile_m, team_groups, teams;
+    } crews[] = {{64, 1, 1},  {64, 1, 2},  {128, 1, 1}, {128, 1, 2},
+                 {128, 2, 1}, {256, 1, 2}, {256, 2, 1}};
+    enum { MOST_LISTED = 40 };
+    kiln_wgmma_problem problem;
+    if (!kiln_wgmma_problem_of(device, group, &problem)) return;
+    kiln_product_load load = kiln_product_load_at(&problem.product, symbols);
+    kiln_arena *scratch = kiln_arena_create(arena);
+    candidates found = {0};
+    for (size_t w = 0; w < KILN_COUNT(widths); w++) {
+        if (!suits_filters(kiln_product_group_filters(&problem.product), widths[w])) continue;
+        for (size_t c = 0; c < KILN_COUNT(crews); c++)
+            for (int choice = 0; choice < 6; choice++) {
+                kiln_wgmma_tiling shape = {.patch = choice % 2,
+                                           .tile_m = crews[c].tile_m,
+                                           .tile_n = widths[w],
+                                           .team_groups = crews[c].team_groups,
+                                           .teams = crews[c].teams,
+                                           .blocks_per_sm = 1 << choice / 2};
+                add_variants(&problem, shape, &load, symbols, scratch, &found);
+            }
+    }
+    if (found.count) qsort(found.items, found.count, sizeof(candidate), by_time);
+    for (size_t i = 0; i < found.count && i < MOST_LISTED; i++)
+        KILN_PUSH(arena, tactics,
+                  (kiln_tactic){kiln_wgmma_name(arena, &found.items[i].tiling), found.items[i].us});
+    kiln_arena_destroy(scratch);
+}

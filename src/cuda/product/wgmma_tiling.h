@@ -1,0 +1,52 @@
+/* The choices that make one wgmma kernel, and what follows from them. See kernels/wgmma.cu. */
+#pragma once
+
+#include "cuda/product/staged.h"
+
+typedef struct {
+    const kiln_device *device;
+    kiln_product product;
+    bool is_staged;
+    kiln_staged_epilogue staged;
+    kiln_dim input_pitch;
+    int step_bytes;         /* of K in one row of a stage */
+    int64_t channel_blocks; /* steps that cover the channels of one tap */
+} kiln_wgmma_problem;
+
+/* False if the device or the group rules the family out. */
+bool kiln_wgmma_problem_of(const kiln_device *device, const kiln_group *group,
+                           kiln_wgmma_problem *problem);
+
+typedef enum { KILN_FEED_ROWS, KILN_FEED_IM2COL, KILN_FEED_PATCH } kiln_wgmma_feed;
+
+typedef struct {
+    /* Chosen */
+    bool patch;
+    int tile_m, tile_n;
+    int team_groups, teams; /* warpgroups that share a tile; teams that take tiles in turn */
+    int blocks_per_sm, split;
+    bool paired, resident;
+
+    /* Derived by kiln_wgmma_complete */
+    kiln_wgmma_feed feed;
+    int row_blocks, threads, consumer_registers;
+    int64_t steps, block_steps, tiles_n;
+    int stages, step_taps, patch_y, patch_x, input_box_bytes, input_stage_bytes, weight_step_bytes;
+    int slab_columns, slab_bytes, staging_slots;
+    int weights_at, staging_at, parts_at, barriers_at, shared_bytes;
+} kiln_wgmma_tiling;
+
+/* False if the choices do not fit the problem, the registers or the shared memory. */
+bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *tiling);
+
+/* Tiles, or pairs of them, and the clusters that share them out. */
+kiln_dim kiln_wgmma_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *tiling);
+int64_t kiln_wgmma_cluster_limit(const kiln_wgmma_problem *problem,
+                                 const kiln_wgmma_tiling *tiling);
+
+const char *kiln_wgmma_name(kiln_arena *arena, const kiln_wgmma_tiling *tiling);
+bool kiln_wgmma_parse(const char *name, kiln_wgmma_tiling *tiling);
+
+/* The promising tilings, with estimates. */
+void kiln_wgmma_list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+                     kiln_arena *arena, kiln_tactics *tactics);
