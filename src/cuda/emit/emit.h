@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "cuda/kernel.h"
+#include "cuda/emit/family.h"
 
 #define KILN_MAX_LANES 64
 
@@ -110,12 +110,10 @@ kiln_position kiln_broadcast_position(const kiln_shape *shape, const kiln_positi
 
 /* walk.c */
 int kiln_walk_lanes(const kiln_walk *walk);
-void kiln_emit_nest_with(kiln_emitter *e, const char *name, const kiln_walk *walk);
+/* Only the main path of a reader, or with no value of the nest, so that its accesses can be
+ * counted. */
+void kiln_sketch_walk(kiln_emitter *e, const kiln_value *value, const kiln_walk *walk);
 
 /* expression.c */
 const char *kiln_cuda_number(kiln_arena *arena, kiln_dtype dtype, double number);
 bool kiln_node_is_coarse(const kiln_group *group, const kiln_node *node);
-
-static inline kiln_dims *kiln_group_dims(const kiln_group *group) {
-    return kiln_dims_of(group->outputs.items[0].view.offset);
-}

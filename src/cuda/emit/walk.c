@@ -198,7 +198,8 @@ static void choose_preloaded(function *f) {
         if (!takes_result(f, *node)) continue;
         for (size_t i = 0; i < (*node)->in_count && f->preloaded.count < MOST; i++) {
             const kiln_value *operand = (*node)->in[i];
-            if (operand->constant && !kiln_cuda_literal(f->e->arena, operand))
+            const kiln_operand *input = kiln_group_input(f->e->kernel->group, operand);
+            if (input && input->view.constant && !kiln_cuda_literal(f->e->arena, operand))
                 KILN_PUSH(f->e->arena, &f->preloaded, operand);
         }
     }
@@ -223,14 +224,16 @@ void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kil
     kiln_arena_destroy(arena);
 }
 
-void kiln_emit_nest_with(kiln_emitter *e, const char *name, const kiln_walk *walk) {
-    emit_function(&(function){e, walk, NULL, cover_outputs}, name, "", NULL);
+void kiln_emit_nest(kiln_kernel *kernel, const char *name, const kiln_walk *walk) {
+    function f = {kiln_emitter_create(kernel), walk, NULL, cover_outputs};
+    emit_function(&f, name, "", NULL);
+    kiln_arena_destroy(f.e->arena);
 }
 
-void kiln_emit_nest(kiln_kernel *kernel, const char *name, const kiln_walk *walk) {
-    kiln_emitter *e = kiln_emitter_create(kernel);
-    kiln_emit_nest_with(e, name, walk);
-    kiln_arena_destroy(e->arena);
+void kiln_sketch_walk(kiln_emitter *e, const kiln_value *value, const kiln_walk *walk) {
+    function f = {e, walk, value, value ? cover_reader : cover_outputs};
+    for (int i = 0; i < walk->count; i++) f.start[i] = start_of(&f, i);
+    cover_lanes(&f, 0, kiln_walk_lanes(walk));
 }
 
 static kiln_walk walk_by_axes(const kiln_value *value, int axis, int lanes) {

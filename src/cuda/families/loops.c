@@ -1,0 +1,154 @@
+/* Groups with no anchor. The outputs' axes, in memory order, are cut into rows and columns, and a
+ * thread covers a small tile of them. Usually all axes are columns. Where an input runs along
+ * another axis, that axis ends the rows: the thread then loads along rows and stores along columns,
+ * transposing in registers. */
+#include "base/numbers.h"
+#include "cuda/emit/emit.h"
+
+#include <math.h>
+
+enum { BLOCK = 128, MOST_STATEMENTS = 2048, SHORT_AXIS = 8 };
+
+typedef struct {
+    int row_axes, row_lanes, lanes;
+    int spaced; /* lanes lie a block apart, for operands that allow no wide access */
+} loops_plan;
+
+#define SETTINGS(plan)                                                                             \
+    (const kiln_setting[]){{"row_axes", &(plan).row_axes, 0, KILN_MAX_RANK},                       \
+                           {"row_lanes", &(plan).row_lanes, 1, 16},                                \
+                           {"lanes", &(plan).lanes, 1, 16},                                        \
+                           {"spaced", &(plan).spaced, 0, 1}},                                      \
+        4
+
+static kiln_walk walk_of(const kiln_group *group, const loops_plan *plan) {
+    int order[KILN_MAX_RANK];
+    kiln_output_order(group, order);
+    kiln_walk walk = {&group->outputs.items[0].value->shape};
+    kiln_walk_add(&walk, order, plan->row_axes, plan->row_lanes);
+    kiln_walk_add(&walk, order + plan->row_axes, walk.shape->rank - plan->row_axes, plan->lanes);
+    walk.coordinate[1].spacing = plan->spaced ? BLOCK : 0;
+    return walk;
+}
+
+/* Long groups get fewer lanes, to keep compiling quick. */
+static int most_lanes(const kiln_group *group, int most) {
+    while (most > 1 && (size_t)most * group->nodes.count > MOST_STATEMENTS) most /= 2;
+    return most;
+}
+
+static int dividing_lanes(kiln_dim size, int most) {
+    while (most > 1 && !kiln_dim_is_multiple_of(size, most)) most /= 2;
+    return most;
+}
+
+static loops_plan flat_plan(const kiln_device *device, const kiln_group *group, double elements) {
+    loops_plan plan = {0, 1, 1, 0};
+    kiln_walk walk = walk_of(group, &plan);
+    kiln_choose_lanes(device, group, NULL, &walk, 1, most_lanes(group, 16));
+    plan.lanes = walk.coordinate[1].lanes;
+    if (plan.lanes == 1 && elements > 2048.0 * device->multiprocessors)
+        plan = (loops_plan){0, 1, most_lanes(group, 4), 1};
+    return plan;
+}
+
+/* A short axis, such as an image's three colours, is covered whole. */
+static int whole_if_short(kiln_dim size) {
+    bool is_short = kiln_dim_is_constant(size) && kiln_dim_usual(size) < SHORT_AXIS;
+    return is_short ? (int)kiln_max(kiln_dim_usual(size), 1) : 1;
+}
+
+static bool tiled_plan(const kiln_device *device, const kiln_group *group, int side,
+                       loops_plan *plan) {
+    const kiln_shape *shape = &group->outputs.items[0].value->shape;
+    if (shape->rank < 2 || most_lanes(group, side * side) < side * side) return false;
+    int order[KILN_MAX_RANK];
+    kiln_output_order(group, order);
+    int crossing = kiln_crossing_axis(device, group, order[shape->rank - 1]);
+    if (crossing < 0) return false;
+
+    *plan = (loops_plan){1, whole_if_short(shape->dim[crossing]), 1, 0};
+    while (order[plan->row_axes - 1] != crossing) plan->row_axes++;
+    kiln_walk walk = walk_of(group, plan);
+    walk.coordinate[1].lanes = whole_if_short(kiln_walk_size(group, &walk, 1));
+    for (int i = 1; i >= 0; i--)
+        if (walk.coordinate[i].lanes == 1)
+            kiln_choose_lanes(device, group, NULL, &walk, i,
+                              dividing_lanes(kiln_walk_size(group, &walk, i), side));
+    plan->row_lanes = walk.coordinate[0].lanes;
+    plan->lanes = walk.coordinate[1].lanes;
+    return true;
+}
+
+/* Small tensors are bound by the work of one thread, and large ones by memory. */
+static void offer(const kiln_group *group, const int64_t *symbols, loops_plan plan, double waste,
+                  kiln_arena *arena, kiln_tactics *tactics) {
+    const char *name = kiln_tactic_name(arena, "loops", SETTINGS(plan));
+    KILN_EACH (tactic, tactics)
+        if (strcmp(tactic->name, name) == 0) return;
+    double thread_us = 0.002 * plan.row_lanes * plan.lanes * (double)group->nodes.count;
+    double memory_us = waste * kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
+    KILN_PUSH(arena, tactics, (kiln_tactic){name, KILN_LAUNCH_US + thread_us + memory_us});
+}
+
+static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+                 kiln_arena *arena, kiln_tactics *tactics) {
+    if (group->anchor) return;
+    double elements = kiln_elements_at(group->outputs.items[0].value, symbols);
+    loops_plan plan;
+    bool crosses = false;
+    for (int side = 8; side >= 4; side /= 2) {
+        if (!tiled_plan(device, group, side, &plan)) continue;
+        offer(group, symbols, plan, 1 + 1 / sqrt(plan.row_lanes * plan.lanes), arena, tactics);
+        crosses = true;
+    }
+    plan = flat_plan(device, group, elements);
+    if (plan.lanes > 1) offer(group, symbols, plan, crosses ? 3 : 1, arena, tactics);
+    double memory_us = kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
+    kiln_offer_plain(group, symbols, 1, memory_us * (crosses ? 5 : 1.5), arena, tactics);
+}
+
+/* The threads of a warp along columns: it touches whole sectors in both directions. */
+static int block_width(const loops_plan *plan, kiln_dim column_tiles) {
+    if (!plan->row_axes) return BLOCK;
+    int width = plan->lanes == 1 && plan->row_lanes > 1   ? 16
+                : plan->row_lanes == 1 && plan->lanes > 1 ? 4
+                                                          : 8;
+    if (plan->row_lanes > 1 && plan->row_lanes < 4) width = 32;
+    while (width > 1 && width / 2 >= kiln_dim_highest(column_tiles)) width /= 2;
+    return width;
+}
+
+static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+                 kiln_program_builder *out) {
+    loops_plan plan = {0, 1, 1, 0};
+    if (group->anchor) return false;
+    if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "loops", SETTINGS(plan))) return false;
+    if (plan.row_axes > group->outputs.items[0].value->shape.rank ||
+        plan.row_lanes * plan.lanes > KILN_MAX_LANES || (plan.spaced && plan.row_axes))
+        return false;
+
+    kiln_walk walk = walk_of(group, &plan);
+    kiln_dim rows = kiln_walk_size(group, &walk, 0), columns = kiln_walk_size(group, &walk, 1);
+    int width = block_width(&plan, kiln_dim_ceil_div(columns, plan.lanes));
+    kiln_dim blocks_across = kiln_dim_ceil_div(columns, (int64_t)width * plan.lanes);
+    kiln_dim blocks_down = kiln_dim_ceil_div(rows, (int64_t)BLOCK / width * plan.row_lanes);
+
+    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_define_size(kernel, "ROWS", rows);
+    kiln_define_size(kernel, "COLUMNS", columns);
+    kiln_define_size(kernel, "BLOCKS_ACROSS", blocks_across);
+    kiln_define(kernel, "FLAT", !plan.row_axes);
+    kiln_define(kernel, "ROW_LANES", plan.row_lanes);
+    kiln_define(kernel, "LANES", plan.lanes);
+    kiln_define(kernel, "SPACED", plan.spaced);
+    kiln_define(kernel, "WIDTH", width);
+    kiln_define(kernel, "BLOCK", BLOCK);
+    kiln_emit_nest(kernel, "nest", &walk);
+    kernel->launch.block = BLOCK;
+    kernel->launch.grid[0] = kiln_dim_mul(blocks_across, blocks_down);
+    kiln_kernel_finish(kernel, "loops.cu");
+    return true;
+}
+
+const kiln_cuda_family kiln_cuda_loops = {"loops", list, make};

@@ -1,0 +1,296 @@
+/* Reduce, arg_reduce, norm and softmax: the reduced axes form a row, which a team of threads
+ * shares. kernels/rows.cuh explains the settings. */
+#include "base/dtype.h"
+#include "base/numbers.h"
+#include "cuda/emit/family.h"
+
+#include <math.h>
+
+enum { LARGEST_BLOCK = 1024, USUAL_BLOCK = 128, LARGEST_CLUSTER = 8, SHORTLIST = 4 };
+
+typedef struct {
+    int lanes, across, side, team, held;
+    int cluster; /* blocks that share a row through their shared memory */
+    int parts;   /* blocks that share a row of a reduction, which a second launch finishes */
+} rows_plan;
+
+#define SETTINGS(plan)                                                                             \
+    (const kiln_setting[]){                                                                        \
+        {"lanes", &(plan).lanes, 1, 16},  {"across", &(plan).across, 0, 1},                        \
+        {"side", &(plan).side, 1, 32},    {"team", &(plan).team, 1, LARGEST_BLOCK},                \
+        {"held", &(plan).held, 1, 16},    {"cluster", &(plan).cluster, 1, LARGEST_CLUSTER},        \
+        {"parts", &(plan).parts, 1, 1024}},                                                        \
+        7
+
+typedef struct {
+    const kiln_device *device;
+    const kiln_group *group;
+    const kiln_node *node;
+    const char *file;
+    int passes;      /* over a row */
+    bool keeps_rows; /* the result has the operand's shape */
+    bool across;     /* memory runs along a kept axis */
+    kiln_walk walk;  /* rows, then columns */
+    kiln_dim rows, columns;
+} rows_problem;
+
+static bool describe(const kiln_device *device, const kiln_group *group, rows_problem *problem) {
+    const kiln_node *node = group->anchor;
+    uint32_t axes;
+    if (kiln_group_is(group, KILN_OP_REDUCE)) {
+        *problem = (rows_problem){device, group, node, "reduce.cu", 1, false};
+        axes = node->attrs.reduce.axes;
+    } else if (kiln_group_is(group, KILN_OP_ARG_REDUCE)) {
+        *problem = (rows_problem){device, group, node, "arg_reduce.cu", 2, false};
+        axes = 1u << node->attrs.arg_reduce.axis;
+    } else if (kiln_group_is(group, KILN_OP_NORM)) {
+        *problem = (rows_problem){device, group, node, "norm.cu", 3, true};
+        axes = node->attrs.norm.axes;
+    } else if (kiln_group_is(group, KILN_OP_SOFTMAX)) {
+        *problem = (rows_problem){device, group, node, "softmax.cu", 3, true};
+        axes = 1u << node->attrs.softmax.axis;
+    } else {
+        return false;
+    }
+    const kiln_shape *shape = &node->in[0]->shape;
+    int order[KILN_MAX_RANK], sorted[2][KILN_MAX_RANK], count[2] = {0};
+    kiln_source_order(device, group, node->in[0], order);
+    for (int i = 0; i < shape->rank; i++) {
+        bool reduced = axes >> order[i] & 1;
+        sorted[reduced][count[reduced]++] = order[i];
+        problem->across = !reduced;
+    }
+    problem->walk = (kiln_walk){shape};
+    for (int i = 0; i < 2; i++) kiln_walk_add(&problem->walk, sorted[i], count[i], 1);
+    problem->rows = kiln_walk_size(group, &problem->walk, 0);
+    problem->columns = kiln_walk_size(group, &problem->walk, 1);
+    return true;
+}
+
+static bool is_power_of_two(int n) { return (n & (n - 1)) == 0; }
+
+static int crew_of(const rows_plan *plan) { return plan->side * plan->team; }
+static int block_of(const rows_plan *plan) {
+    return crew_of(plan) > 32 ? crew_of(plan) : USUAL_BLOCK;
+}
+static int row_lanes(const rows_plan *plan) { return plan->across ? plan->lanes : 1; }
+static int column_lanes(const rows_plan *plan) { return plan->across ? 1 : plan->lanes; }
+static int rows_per_block(const rows_plan *plan) {
+    return block_of(plan) / plan->team * row_lanes(plan);
+}
+/* The columns that a row's threads cover with one load each. */
+static int64_t sweep_of(const rows_plan *plan) {
+    return (int64_t)plan->team * plan->cluster * plan->parts * column_lanes(plan);
+}
+
+static bool is_valid(const rows_problem *problem, const rows_plan *plan) {
+    int crew = crew_of(plan), words = kiln_dtype_size(problem->node->in[0]->dtype) > 4 ? 2 : 1;
+    if (!is_power_of_two(plan->lanes) || !is_power_of_two(plan->side)) return false;
+    if (crew > LARGEST_BLOCK || (crew > 32 ? crew % 32 : !is_power_of_two(crew))) return false;
+    if (plan->held * plan->lanes * words > (crew > 512 ? 16 : crew > 256 ? 32 : 64)) return false;
+    if (crew > 32 && (crew / 32 + plan->cluster) * plan->side * row_lanes(plan) > 2048)
+        return false;
+    if (plan->cluster > 1 && (problem->device->feature_sm != 90 || crew <= 32)) return false;
+    return plan->parts == 1 || (problem->node->op == KILN_OP_REDUCE && plan->cluster == 1);
+}
+
+/* The slowest of memory, the SMs' share of it and instruction issue, plus the latencies in line. */
+static double estimate_us(const rows_problem *problem, const rows_plan *plan,
+                          const int64_t *symbols) {
+    double rows = (double)kiln_size_at(problem->rows, symbols);
+    double loads = ceil((double)kiln_size_at(problem->columns, symbols) / (double)sweep_of(plan));
+    double blocks = ceil(rows / rows_per_block(plan)) * plan->cluster * plan->parts;
+    double busy = fmax(fmin(blocks, problem->device->multiprocessors), 1);
+    double threads = blocks * block_of(plan), values = plan->held * plan->lanes;
+    double waves = fmax(threads / busy / fmin(2048, 65536 / (24 + 1.5 * values)), 1);
+
+    double run = (double)kiln_dtype_size(problem->node->in[0]->dtype) * plan->lanes *
+                 (plan->across ? plan->side : plan->team);
+    double rounds = ceil(loads / plan->held), rereads = rounds > 1 ? problem->passes : 1;
+    double bytes = kiln_group_traffic(problem->group, symbols) * (rereads + 1) / 2 *
+                   fmax(1, 32 / run) * (1 + 4 / fmin(run, 128));
+    double totals = fmin(problem->passes, 2), shuffles = log2(fmin(plan->team, 32.0 / plan->side));
+    double instructions = 40 +
+                          rounds * (values * (3 * problem->passes + rereads) + 6 * plan->held) +
+                          totals * row_lanes(plan) * (3 * shuffles + (crew_of(plan) > 32 ? 8 : 0));
+    double throughput_us = fmax(fmax(bytes / KILN_BYTES_PER_US, bytes / busy / 6e4),
+                                threads / 32 * instructions / busy / 5e3);
+    double total_us = 0.02 * shuffles + (crew_of(plan) > 32 ? 0.05 + crew_of(plan) * 2e-4 : 0) +
+                      (plan->cluster > 1 ? 0.4 : 0);
+    double latency_us = 0.4 * rounds * rereads + totals * total_us + 0.0015 * instructions;
+    return KILN_LAUNCH_US * (plan->parts > 1 ? 2 : 1) + latency_us +
+           fmax(throughput_us, latency_us * (waves - 1));
+}
+
+typedef struct {
+    const rows_problem *problem;
+    const int64_t *symbols;
+    int count;
+    rows_plan plan[SHORTLIST];
+    double us[SHORTLIST];
+} shortlist;
+
+/* Settles how much of a row a thread holds, and keeps the plan if it is among the best. */
+static void consider(shortlist *best, rows_plan plan) {
+    int64_t columns = kiln_max(kiln_size_at(best->problem->columns, best->symbols), 1);
+    if (sweep_of(&plan) >= 2 * columns + column_lanes(&plan)) return;
+    int64_t loads = kiln_ceil_div(columns, sweep_of(&plan));
+    plan.held = (int)kiln_min(loads, 16);
+    if (loads > 16 || !is_valid(best->problem, &plan)) plan.held = crew_of(&plan) > 512 ? 2 : 4;
+    if (plan.held > loads || !is_valid(best->problem, &plan)) return;
+
+    double us = estimate_us(best->problem, &plan, best->symbols);
+    int place = best->count < SHORTLIST ? best->count++ : SHORTLIST;
+    for (; place > 0 && best->us[place - 1] > us; place--) {
+        if (place == SHORTLIST) continue;
+        best->plan[place] = best->plan[place - 1];
+        best->us[place] = best->us[place - 1];
+    }
+    if (place == SHORTLIST) return;
+    best->plan[place] = plan;
+    best->us[place] = us;
+}
+
+static void consider_sharing(shortlist *best, rows_plan plan) {
+    consider(best, plan);
+    if (crew_of(&plan) < 128) return;
+    for (plan.cluster = 2; plan.cluster <= LARGEST_CLUSTER; plan.cluster *= 2) consider(best, plan);
+    plan.cluster = 1;
+    for (plan.parts = 8; plan.parts <= 512; plan.parts *= 4) consider(best, plan);
+}
+
+static void consider_teams(shortlist *best, int lanes) {
+    const rows_problem *problem = best->problem;
+    rows_plan plan = {lanes, problem->across, 1, 1, 1, 1, 1};
+    int64_t vectors = kiln_ceil_div(kiln_size_at(problem->rows, best->symbols), lanes);
+    for (; plan.side <= (problem->across ? 32 : 1) && plan.side < 2 * vectors; plan.side *= 2)
+        for (plan.team = 1; crew_of(&plan) <= LARGEST_BLOCK; plan.team *= 2)
+            consider_sharing(best, plan);
+    if (problem->across) return;
+    /* A team that fits the row exactly, such as three warps for 768 halves. */
+    vectors = kiln_ceil_div(kiln_size_at(problem->columns, best->symbols), lanes);
+    plan.side = 1;
+    plan.team = (int)kiln_min(kiln_round_up(vectors, 32), LARGEST_BLOCK);
+    if (!is_power_of_two(plan.team)) consider(best, plan);
+}
+
+/* Long rows get a team even here, or their sums would be both slow and inaccurate. */
+static rows_plan plain_plan(const rows_problem *problem) {
+    int64_t columns = kiln_dim_usual(problem->columns);
+    bool is_short = kiln_dim_highest(problem->columns) <= 32;
+    return (rows_plan){1, 0, 1, is_short ? 1 : columns <= 4096 ? 32 : 512, 1, 1, 1};
+}
+
+static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+                 kiln_arena *arena, kiln_tactics *tactics) {
+    rows_problem problem;
+    if (!describe(device, group, &problem)) return;
+    kiln_walk walk = problem.walk;
+    int along = !problem.across;
+    kiln_choose_lanes(device, group, problem.node->in[0], &walk, along, 8);
+    shortlist best = {&problem, symbols};
+    int lanes = walk.coordinate[along].lanes;
+    consider_teams(&best, lanes);
+    if (problem.across && lanes > 2) consider_teams(&best, 2);
+    for (int i = 0; i < best.count; i++)
+        KILN_PUSH(
+            arena, tactics,
+            (kiln_tactic){kiln_tactic_name(arena, "rows", SETTINGS(best.plan[i])), best.us[i]});
+    rows_plan plain = plain_plan(&problem);
+    double penalty = problem.across ? 4 : 1.1;
+    KILN_PUSH(arena, tactics,
+              (kiln_tactic){KILN_PLAIN_TACTIC, penalty * estimate_us(&problem, &plain, symbols)});
+}
+
+static kiln_kernel *begin(const rows_problem *problem, const rows_plan *plan, kiln_dim columns,
+                          kiln_program_builder *out) {
+    kiln_kernel *kernel = kiln_kernel_begin(problem->device, problem->group, out);
+    kiln_define_types(kernel, problem->node->in[0]->dtype);
+    kiln_define_size(kernel, "ROWS", problem->rows);
+    kiln_define_size(kernel, "COLUMNS", columns);
+    kiln_define(kernel, "LANES", plan->lanes);
+    kiln_define(kernel, "ACROSS", plan->across);
+    kiln_define(kernel, "SIDE", plan->side);
+    kiln_define(kernel, "TEAM", plan->team);
+    kiln_define(kernel, "HELD", plan->held);
+    kiln_define(kernel, "CLUSTER", plan->cluster);
+    kiln_define(kernel, "PARTS", plan->parts);
+    kiln_define(kernel, "BLOCK", block_of(plan));
+    kiln_define(kernel, "RAGGED", !kiln_dim_is_multiple_of(columns, column_lanes(plan)));
+    kiln_define(kernel, "STREAMS", kiln_dim_highest(columns) > plan->held * sweep_of(plan));
+    kiln_define(kernel, "APPROXIMATE",
+                kiln_dtype_size(problem->node->in[0]->dtype) < 4 &&
+                    kiln_cuda_may_approximate(problem->group));
+    kernel->launch.block = block_of(plan);
+    kernel->launch.cluster = plan->cluster > 1 ? plan->cluster : 0;
+    kernel->launch.grid[0] = kiln_dim_times(kiln_dim_ceil_div(problem->rows, rows_per_block(plan)),
+                                            (int64_t)plan->cluster * plan->parts);
+    return kernel;
+}
+
+static void define_attributes(kiln_kernel *kernel, const rows_problem *problem) {
+    const kiln_attrs *attrs = &problem->node->attrs;
+    if (problem->node->op == KILN_OP_REDUCE) {
+        kiln_define_combine(kernel, attrs->reduce.combine);
+        kiln_define_size(kernel, "REDUCED", problem->columns);
+    } else if (problem->node->op == KILN_OP_ARG_REDUCE) {
+        kiln_define_combine(kernel,
+                            attrs->arg_reduce.largest ? KILN_COMBINE_MAX : KILN_COMBINE_MIN);
+        kiln_define(kernel, "LAST", attrs->arg_reduce.last);
+    } else if (problem->node->op == KILN_OP_NORM) {
+        kiln_define_number(kernel, "EPSILON", problem->node->in[0]->dtype, attrs->norm.epsilon);
+        kiln_define(kernel, "CENTERED", attrs->norm.centered);
+    } else {
+        kiln_define(kernel, "LOGARITHM", attrs->softmax.log);
+    }
+}
+
+static kiln_walk walk_of(const rows_problem *problem, const rows_plan *plan) {
+    kiln_walk walk = problem->walk;
+    walk.coordinate[!plan->across].lanes = plan->lanes;
+    return walk;
+}
+
+static void finish(kiln_kernel *kernel, const rows_problem *problem, const rows_plan *plan) {
+    kiln_walk walk = walk_of(problem, plan);
+    if (!problem->keeps_rows) walk.count = 1;
+    if (problem->node->op == KILN_OP_NORM)
+        kiln_emit_preloaded_writer(kernel, "write", problem->node->out[0], &walk);
+    else
+        kiln_emit_writer_over(kernel, "write", problem->node->out[0], &walk);
+    kiln_kernel_finish(kernel, problem->file);
+}
+
+static void finish_in_two(kiln_kernel *kernel, const rows_problem *problem, int parts) {
+    kiln_view sums = kiln_workspace_view(kernel->out, kiln_dim_times(problem->rows, 8LL * parts));
+    kiln_define_pointer(kernel, "PARTS_OUT", &sums, KILN_UINT8);
+    kiln_kernel_finish(kernel, problem->file);
+
+    rows_plan plan = {1, 0, 1, parts < 32 ? 8 : 32, 4, 1, 1};
+    kernel =
+        begin(problem, &plan, kiln_dim_constant(kiln_dims_of(problem->rows), parts), kernel->out);
+    define_attributes(kernel, problem);
+    kiln_define_pointer(kernel, "PARTS_IN", &sums, KILN_UINT8);
+    finish(kernel, problem, &plan);
+}
+
+static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+                 kiln_program_builder *out) {
+    rows_problem problem;
+    if (!describe(device, group, &problem)) return false;
+    rows_plan plan = plain_plan(&problem);
+    if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "rows", SETTINGS(plan))) return false;
+    if (!is_valid(&problem, &plan)) return false;
+
+    kiln_kernel *kernel = begin(&problem, &plan, problem.columns, out);
+    define_attributes(kernel, &problem);
+    kiln_walk walk = walk_of(&problem, &plan);
+    kiln_emit_reader_over(kernel, "read", problem.node->in[0], &walk);
+    if (plan.parts > 1)
+        finish_in_two(kernel, &problem, plan.parts);
+    else
+        finish(kernel, &problem, &plan);
+    return true;
+}
+
+const kiln_cuda_family kiln_cuda_rows = {"rows", list, make};

@@ -1,0 +1,26 @@
+// What a sort orders: a KEY whose unsigned order is the wanted one, and the element's first place,
+// which breaks ties.
+#pragma once
+
+#include "combine.cuh"
+
+struct alignas(2 * sizeof(KEY)) Entry {
+    KEY key;
+    u32 place;
+
+    DEVICE bool operator<(const Entry &other) const {
+        return key < other.key || (key == other.key && place < other.place);
+    }
+};
+
+// How many of the sorted entries come before `entry`.
+DEVICE int count_before(const Entry *entries, int count, Entry entry) {
+    int low = 0;
+    while (count > 0) {
+        const int half = count / 2;
+        const bool before = entries[low + half] < entry;
+        low += before ? half + 1 : 0;
+        count = before ? count - half - 1 : half;
+    }
+    return low;
+}
