@@ -1,0 +1,229 @@
+/* Turns a schedule and the tuner's choices into a program. */
+#include "base/numbers.h"
+#include "builder/summary.h"
+#include "builder/tuner.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    bool placed;
+    uint32_t step, launch, buffer; /* how many of each come before it */
+} label;
+
+/* The launches that one tactic added. */
+typedef struct {
+    kiln_problem *problem;
+    const char *tactic;
+    size_t first, end;
+} span;
+
+typedef struct {
+    kiln_tuner *tuner;
+    kiln_program_builder *out;
+    kiln_program *program;
+    uint32_t segment_start;
+    label *labels;
+    KILN_LIST(span) spans;
+    kiln_map earlier_launches; /* the first of each of its layers, by key */
+    bool failed;
+} assembler;
+
+static void add_step(assembler *a, kiln_step step) {
+    KILN_PUSH(a->program->arena, &a->program->steps, step);
+}
+
+/* A step that is added before this is called runs ahead of the launches made so far. */
+static void end_segment(assembler *a) {
+    uint32_t count = (uint32_t)a->program->launches.count - a->segment_start;
+    if (count) add_step(a, (kiln_step){KILN_STEP_SEGMENT, a->segment_start, count});
+    a->segment_start += count;
+}
+
+/* Late sizes change only between segments, so room can be made before the segment begins. */
+static void reserve_new_buffers(assembler *a, size_t first) {
+    for (size_t i = first; i < a->program->buffers.count; i++) {
+        kiln_buffer *buffer = a->program->buffers.items[i];
+        if (!kiln_dim_is_late(buffer->bytes)) continue;
+        add_step(a, (kiln_step){KILN_STEP_RESERVE, .size = buffer->bytes,
+                                .address = {buffer, kiln_dim_constant(a->program->dims, 0)}});
+    }
+}
+
+static void add_variant(assembler *a, const kiln_group *group, kiln_problem *problem,
+                        const char *tactic) {
+    size_t first = a->program->launches.count;
+    if (a->tuner->backend->make(a->tuner->device, group, tactic, a->out)) {
+        KILN_PUSH(a->tuner->arena, &a->spans, {problem, tactic, first, a->program->launches.count});
+    } else {
+        kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this device");
+        a->failed = true;
+    }
+}
+
+static void add_variants(assembler *a, const kiln_group *group, kiln_problem *problem,
+                         const char *choice) {
+    static const char up_to[] = " up to ";
+    kiln_dim size = NULL, beyond = NULL;
+    for (const char *end; (end = strstr(choice, up_to));) {
+        char *rest;
+        if (!size) size = kiln_group_size(a->program->dims, group);
+        int64_t limit = strtoll(end + strlen(up_to), &rest, 10);
+        kiln_dim above = kiln_dim_less(kiln_dim_constant(a->program->dims, limit), size);
+        a->out->when = kiln_dim_plus(kiln_dim_times(above, -1), 1);
+        if (beyond) a->out->when = kiln_dim_mul(a->out->when, beyond);
+        add_variant(a, group, problem,
+                    kiln_string(a->program->arena, choice, (size_t)(end - choice)));
+        beyond = above;
+        choice = rest + strspn(rest, "; ");
+    }
+    a->out->when = beyond;
+    add_variant(a, group, problem, choice);
+    a->out->when = NULL;
+}
+
+static void inherit_code(assembler *a, const kiln_layer *layer, size_t first) {
+    const kiln_program *earlier = a->tuner->earlier;
+    const kiln_launch *old = kiln_map_get(&a->earlier_launches, layer->key);
+    if (!old || strcmp(earlier->layers.items[old->layer].tactic, layer->tactic) != 0) return;
+    size_t count = a->program->launches.count - first;
+    if (count > (size_t)(earlier->launches.items + earlier->launches.count - old)) return;
+    for (size_t i = 0; i < count; i++) {
+        kiln_module *module = a->program->launches.items[first + i].module;
+        if (module && old[i].module && old[i].layer == old->layer)
+            module->code = old[i].module->code;
+    }
+}
+
+static void add_group(assembler *a, size_t index) {
+    const kiln_task *task = &a->tuner->schedule->tasks.items[index];
+    kiln_problem *problem = a->tuner->problem_of[index];
+    kiln_program *program = a->program;
+    kiln_layer layer = {task->step.origin,
+                        kiln_group_operations(program->arena, task->group),
+                        kiln_format(program->arena, "%s", a->tuner->key_of[index]),
+                        kiln_problem_choice(program->arena, problem),
+                        kiln_group_precision(task->group),
+                        kiln_group_flops(program->dims, task->group),
+                        kiln_group_bytes(program->dims, task->group),
+                        problem->inherited ? problem->inherited_us
+                                           : problem->contests.items[0].winner.measured_us};
+    size_t first_buffer = program->buffers.count, first_launch = program->launches.count;
+    a->out->layer = (uint32_t)program->layers.count;
+    KILN_PUSH(program->arena, &program->layers, layer);
+    add_variants(a, task->group, problem, layer.tactic);
+    inherit_code(a, &layer, first_launch);
+    reserve_new_buffers(a, first_buffer);
+}
+
+static void keep_through_loop(const assembler *a, kiln_buffer *buffer, const label *top) {
+    if (buffer && buffer->id < top->buffer)
+        buffer->last_launch = (uint32_t)a->program->launches.count;
+}
+
+/* What a loop reads from before it must outlast its last turn. */
+static void close_loop(assembler *a, const label *top) {
+    const kiln_program *program = a->program;
+    for (size_t i = top->launch; i < program->launches.count; i++)
+        KILN_EACH (argument, &program->launches.items[i].arguments)
+            keep_through_loop(a, argument->address.buffer, top);
+    for (size_t i = top->step; i < program->steps.count; i++)
+        keep_through_loop(a, program->steps.items[i].address.buffer, top);
+}
+
+static void add_host_step(assembler *a, const kiln_step *step) {
+    kiln_buffer *buffer = step->address.buffer;
+    if (step->kind == KILN_STEP_RESERVE && buffer->kind == KILN_BUFFER_ARENA) {
+        kiln_use_buffer(a->out, buffer);
+        return;
+    }
+    if (step->kind != KILN_STEP_CHECK) end_segment(a);
+    if (buffer) kiln_use_buffer(a->out, buffer);
+    if (step->kind == KILN_STEP_JUMP && a->labels[step->first].placed)
+        close_loop(a, &a->labels[step->first]);
+    add_step(a, *step);
+}
+
+static void add_tasks(assembler *a) {
+    const kiln_schedule *schedule = a->tuner->schedule;
+    kiln_program *program = a->program;
+    KILN_EACH (input, &schedule->inputs) kiln_use_buffer(a->out, *input);
+    for (size_t i = 0; i < schedule->tasks.count; i++) {
+        const kiln_task *task = &schedule->tasks.items[i];
+        if (task->kind == KILN_TASK_GROUP) {
+            add_group(a, i);
+        } else if (task->kind == KILN_TASK_STEP) {
+            add_host_step(a, &task->step);
+        } else {
+            end_segment(a);
+            a->labels[task->step.first] =
+                (label){true, (uint32_t)program->steps.count, (uint32_t)program->launches.count,
+                        (uint32_t)program->buffers.count};
+        }
+    }
+    size_t written = program->buffers.count;
+    KILN_EACH (output, &schedule->outputs) kiln_use_buffer(a->out, *output);
+    reserve_new_buffers(a, written);
+    end_segment(a);
+}
+
+static void finish(assembler *a) {
+    kiln_program *program = a->program;
+    KILN_EACH (step, &program->steps)
+        if (step->kind == KILN_STEP_JUMP) step->first = a->labels[step->first].step;
+    KILN_EACH (check, &a->tuner->schedule->shape_checks)
+        KILN_PUSH(program->arena, &program->shape_checks, *check);
+    int64_t last = kiln_max(0, (int64_t)program->launches.count - 1);
+    KILN_EACH (buffer, &program->buffers) {
+        (*buffer)->first_launch = (uint32_t)kiln_min((*buffer)->first_launch, last);
+        (*buffer)->last_launch = (uint32_t)kiln_min((*buffer)->last_launch, last);
+    }
+}
+
+static void compile(assembler *a) {
+    kiln_program *program = a->program;
+    kiln_compile_modules(a->tuner, program->modules.items, program->modules.count);
+    KILN_EACH (made, &a->spans)
+        for (size_t i = made->first; i < made->end; i++) {
+            const kiln_module *module = program->launches.items[i].module;
+            if (!module || !module->failure) continue;
+            kiln_problem_drop(a->tuner, made->problem, made->tactic, module->failure);
+            a->failed = true;
+        }
+    if (a->failed) return;
+    KILN_EACH (at, &program->modules) {
+        kiln_module *module = *at;
+        module->source = kiln_format(program->arena, "%s", module->source);
+        module->code.data = kiln_copy(program->arena, module->code.data, module->code.size, 1);
+    }
+    const kiln_program *earlier = a->tuner->earlier;
+    program->cuda_version =
+        !a->tuner->cuda_version && earlier ? earlier->cuda_version : a->tuner->cuda_version;
+}
+
+static void index_earlier_launches(assembler *a) {
+    const kiln_program *earlier = a->tuner->earlier;
+    a->earlier_launches.arena = a->tuner->arena;
+    if (!earlier || strcmp(earlier->target, a->program->target) != 0) return;
+    KILN_EACH (launch, &earlier->launches) {
+        const char *key = earlier->layers.items[launch->layer].key;
+        if (key && !kiln_map_get(&a->earlier_launches, key))
+            kiln_map_put(&a->earlier_launches, key, launch);
+    }
+}
+
+kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena) {
+    for (;;) {
+        assembler a = {tuner,
+                       kiln_program_begin(kiln_arena_create(arena), tuner->dims, tuner->device)};
+        a.program = a.out->program;
+        a.labels = KILN_NEW(tuner->arena, label, tuner->schedule->label_count);
+        index_earlier_launches(&a);
+        add_tasks(&a);
+        if (!a.failed) compile(&a);
+        if (!a.failed) {
+            finish(&a);
+            return a.program;
+        }
+        kiln_arena_destroy(a.program->arena);
+    }
+}

@@ -1,0 +1,81 @@
+#include "builder/points.h"
+
+#include <math.h>
+#include <string.h>
+
+static int64_t common_factor(int64_t a, int64_t b) { return b ? common_factor(b, a % b) : a; }
+
+/* Keeps the factor that both ends share, which the network may well require. */
+static int64_t half_way(int64_t a, int64_t b) {
+    int64_t unit = common_factor(a, b);
+    return unit ? unit * llround(sqrt((double)a * (double)b) / (double)unit) : 0;
+}
+
+typedef enum { AT_OPT, AT_MIN, AT_MAX, TOWARDS_MIN, TOWARDS_MAX, PLACE_COUNT } place;
+
+static int64_t size_at(const kiln_range *range, int axis, place where) {
+    int64_t end = where == AT_MIN || where == TOWARDS_MIN ? range->min[axis] : range->max[axis];
+    if (where == AT_OPT) return range->opt[axis];
+    return where >= TOWARDS_MIN ? half_way(end, range->opt[axis]) : end;
+}
+
+static void add_point(kiln_arena *arena, const kiln_graph *graph, size_t profile, place where,
+                      kiln_points *points) {
+    size_t count = kiln_symbol_count(graph->dims);
+    int64_t *symbols = kiln_copy(arena, points->symbols[0], count, sizeof *symbols);
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const kiln_port *port = &graph->inputs.items[i];
+        const kiln_shape *shape = &graph->body.params.items[i]->shape;
+        for (int axis = 0; axis < shape->rank && profile < port->ranges.count; axis++) {
+            int symbol = kiln_dim_symbol_index(shape->dim[axis]);
+            if (symbol >= 0) symbols[symbol] = size_at(&port->ranges.items[profile], axis, where);
+        }
+    }
+    for (int i = 0; i < points->count; i++)
+        if (memcmp(points->symbols[i], symbols, count * sizeof *symbols) == 0) return;
+    if (points->count < KILN_MOST_POINTS) points->symbols[points->count++] = symbols;
+}
+
+kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph) {
+    size_t count = kiln_symbol_count(graph->dims), profiles = 0;
+    int64_t *usual = KILN_NEW(arena, int64_t, count);
+    for (size_t i = 0; i < count; i++) usual[i] = kiln_symbol_at(graph->dims, i)->usual;
+    kiln_points points = {1, {usual}};
+    KILN_EACH (port, &graph->inputs)
+        if (port->ranges.count > profiles) profiles = port->ranges.count;
+    for (place where = AT_OPT; where < PLACE_COUNT; where++)
+        for (size_t profile = 0; profile < profiles; profile++)
+            add_point(arena, graph, profile, where, &points);
+    return points;
+}
+
+static uint32_t points_that_pass(const kiln_check_attrs *check, const kiln_points *points) {
+    if (kiln_dim_is_late(check->a) || kiln_dim_is_late(check->b)) return UINT32_MAX;
+    uint32_t passing = 0;
+    for (int i = 0; i < points->count; i++) {
+        int64_t a = kiln_dim_eval(check->a, points->symbols[i]),
+                b = kiln_dim_eval(check->b, points->symbols[i]);
+        if (check->relation == KILN_CHECK_EQUAL ? a == b : a <= b) passing |= 1u << i;
+    }
+    return passing;
+}
+
+uint32_t *kiln_valid_points(kiln_arena *arena, const kiln_schedule *schedule,
+                            const kiln_points *points) {
+    uint32_t *valid = KILN_NEW(arena, uint32_t, schedule->tasks.count);
+    KILN_LIST(uint32_t) by_depth = {0};
+    KILN_PUSH(arena, &by_depth, UINT32_MAX);
+    KILN_EACH (step, &schedule->shape_checks)
+        by_depth.items[0] &= points_that_pass(&step->check, points);
+    for (size_t i = 0; i < schedule->tasks.count; i++) {
+        const kiln_task *task = &schedule->tasks.items[i];
+        size_t depth = (size_t)task->depth;
+        while (by_depth.count <= depth)
+            KILN_PUSH(arena, &by_depth, by_depth.items[by_depth.count - 1]);
+        by_depth.count = depth + 1;
+        if (task->kind == KILN_TASK_STEP && task->step.kind == KILN_STEP_CHECK)
+            by_depth.items[depth] &= points_that_pass(&task->step.check, points);
+        valid[i] = by_depth.items[depth];
+    }
+    return valid;
+}

@@ -1,0 +1,18 @@
+/* The shapes at which a graph is tuned, each as a value for every symbol. */
+#pragma once
+
+#include "schedule/schedule.h"
+
+enum { KILN_MOST_POINTS = 32 };
+
+typedef struct {
+    int count; /* the usual shapes come first */
+    const int64_t *symbols[KILN_MOST_POINTS];
+} kiln_points;
+
+/* Each profile's opt, its ends, and shapes half-way to them. */
+kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph);
+
+/* For each task, a bit for each point at which every check that guards the task holds. */
+uint32_t *kiln_valid_points(kiln_arena *arena, const kiln_schedule *schedule,
+                            const kiln_points *points);

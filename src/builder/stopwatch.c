@@ -1,0 +1,199 @@
+#include "builder/stopwatch.h"
+
+#include "base/dtype.h"
+#include "base/numbers.h"
+#include "runtime/weights.h"
+
+#include <math.h>
+
+enum {
+    TYPE_COUNT = KILN_INT4 + 1,
+    ALIGNMENT = 256,
+    PATTERN_ELEMENTS = 65521, /* a prime, so that no stride lines up with it */
+    SAMPLES = 16384
+};
+
+typedef struct {
+    kiln_arena *arena;
+    char *data;
+    int64_t size;
+} pool;
+
+struct kiln_stopwatch {
+    kiln_arena *arena;
+    kiln_device *device;
+    pool random[TYPE_COUNT], scratch, host;
+
+    kiln_trial *trial;
+    kiln_arena *loaded; /* the trial's weights and code */
+    char **buffers;
+    const int64_t *symbols;
+};
+
+kiln_stopwatch *kiln_stopwatch_create(kiln_arena *arena, kiln_device *device) {
+    kiln_stopwatch *watch = KILN_NEW(arena, kiln_stopwatch, 1);
+    watch->arena = arena;
+    watch->device = device;
+    return watch;
+}
+
+/* Returns whether the memory is new. */
+static bool reserve(kiln_stopwatch *watch, pool *memory, int64_t size) {
+    if (size <= memory->size) return false;
+    kiln_arena_destroy(memory->arena);
+    *memory = (pool){0};
+    memory->arena = kiln_arena_create(watch->arena);
+    const kiln_device_ops *ops = watch->device->ops;
+    memory->data = (memory == &watch->host ? ops->allocate_pinned : ops->allocate)(
+        watch->device, memory->arena, (size_t)size);
+    memory->size = size;
+    return true;
+}
+
+/* Fills device memory with copies of a pattern on the host. */
+static void tile(kiln_device *device, char *to, int64_t size, const void *pattern,
+                 int64_t pattern_size) {
+    int64_t done = kiln_min(size, pattern_size);
+    device->ops->copy(device, KILN_COPY_TO_DEVICE, to, pattern, (size_t)done, NULL);
+    for (; done < size; done *= 2)
+        device->ops->copy(device, KILN_COPY_ON_DEVICE, to + done, to,
+                          (size_t)kiln_min(done, size - done), NULL);
+    device->ops->wait(device, NULL);
+}
+
+static void reserve_random(kiln_stopwatch *watch, kiln_dtype dtype, int64_t size) {
+    pool *memory = &watch->random[dtype];
+    if (!reserve(watch, memory, size)) return;
+    int64_t element = (int64_t)kiln_dtype_size(dtype),
+            count = kiln_min(PATTERN_ELEMENTS, size / element);
+    void *pattern = kiln_alloc(memory->arena, (size_t)count, (size_t)element);
+    kiln_fill_random(dtype, pattern, count, 0);
+    tile(watch->device, memory->data, size, pattern, count * element);
+}
+
+static int64_t size_of(const kiln_stopwatch *watch, const kiln_buffer *buffer) {
+    return kiln_max(0, kiln_dim_eval(buffer->bytes, watch->symbols));
+}
+
+typedef struct {
+    pool *pool; /* NULL until it is placed, and for weights */
+    int64_t offset;
+} slot;
+
+static void take(const kiln_stopwatch *watch, slot *slots, const kiln_buffer *buffer, pool *from,
+                 int64_t *used) {
+    if (!buffer || buffer->kind == KILN_BUFFER_WEIGHT || slots[buffer->id].pool) return;
+    slots[buffer->id] = (slot){from, *used};
+    *used += kiln_round_up(size_of(watch, buffer) + 1, ALIGNMENT);
+}
+
+static void place_activations(kiln_stopwatch *watch) {
+    const kiln_trial *trial = watch->trial;
+    size_t count = trial->builder->program->buffers.count;
+    slot *slots = KILN_NEW(watch->loaded, slot, count);
+    int64_t random[TYPE_COUNT] = {0}, outputs = 0;
+    KILN_EACH (input, &trial->group.inputs) {
+        kiln_dtype dtype = input->value->dtype;
+        take(watch, slots, input->view.buffer, &watch->random[dtype], &random[dtype]);
+    }
+    KILN_EACH (output, &trial->group.outputs)
+        take(watch, slots, output->view.buffer, &watch->scratch, &outputs);
+    int64_t scratch = outputs;
+    KILN_EACH (candidate, &trial->candidates) {
+        int64_t used = outputs;
+        KILN_EACH (launch, &(*candidate)->program.launches)
+            KILN_EACH (argument, &launch->arguments)
+                take(watch, slots, argument->address.buffer, &watch->scratch, &used);
+        scratch = kiln_max(scratch, used);
+    }
+    for (kiln_dtype dtype = 0; dtype < TYPE_COUNT; dtype++)
+        reserve_random(watch, dtype, random[dtype]);
+    reserve(watch, &watch->scratch, scratch);
+    for (size_t i = 0; i < count; i++)
+        if (slots[i].pool) watch->buffers[i] = slots[i].pool->data + slots[i].offset;
+}
+
+void kiln_stopwatch_prepare(kiln_stopwatch *watch, kiln_trial *trial, const int64_t *symbols) {
+    if (trial != watch->trial) {
+        if (watch->trial) kiln_trial_unload(watch->trial);
+        kiln_arena_destroy(watch->loaded);
+        watch->loaded = NULL;
+        watch->trial = trial;
+        watch->loaded = kiln_arena_create(watch->arena);
+        watch->buffers = kiln_place_weights(watch->loaded, watch->device, trial->builder->program);
+    }
+    watch->symbols = symbols;
+    place_activations(watch);
+}
+
+static double run(kiln_stopwatch *watch, kiln_candidate *candidate, int repeats) {
+    return kiln_candidate_run(watch->trial, candidate, watch->loaded, watch->symbols,
+                              watch->buffers, repeats);
+}
+
+double kiln_stopwatch_time(kiln_stopwatch *watch, kiln_candidate *candidate, double expected_us,
+                           bool careful) {
+    if (kiln_candidate_failure(candidate)) return INFINITY;
+    /* A GPU warms up as it times, and needs two passes for one launch to overlap the next. */
+    bool is_cuda = watch->device->is_cuda;
+    if (!is_cuda && !candidate->queue) run(watch, candidate, 0);
+    double repeats = fmin((careful ? 400 : 150) / fmax(expected_us, 1), careful ? 32 : 12);
+    double microseconds =
+        run(watch, candidate, (int)fmax(repeats, is_cuda && expected_us < 1e3 ? 2 : 1));
+    return candidate->failure ? INFINITY : microseconds;
+}
+
+static void poison_outputs(kiln_stopwatch *watch) {
+    unsigned char poison[4096];
+    KILN_EACH (output, &watch->trial->group.outputs) {
+        const kiln_buffer *buffer = output->view.buffer;
+        memset(poison, kiln_poison_byte(output->value->dtype), sizeof poison);
+        tile(watch->device, watch->buffers[buffer->id], size_of(watch, buffer), poison,
+             sizeof poison);
+    }
+}
+
+/* Scattered elements, and the last ones, where partial tiles lie. */
+static double *sample(kiln_stopwatch *watch, const kiln_operand *output, int64_t *count) {
+    const kiln_buffer *buffer = output->view.buffer;
+    kiln_device *device = watch->device;
+    const char *data = watch->buffers[buffer->id];
+    if (device->is_cuda) {
+        reserve(watch, &watch->host, size_of(watch, buffer));
+        device->ops->copy(device, KILN_COPY_TO_HOST, watch->host.data, data,
+                          (size_t)size_of(watch, buffer), NULL);
+        device->ops->wait(device, NULL);
+        data = watch->host.data;
+    }
+    kiln_strided strided = kiln_strided_of(output, watch->symbols);
+    *count = kiln_min(strided.count, SAMPLES);
+    double *values = KILN_NEW(watch->loaded, double, (size_t)*count);
+    for (int64_t i = 0; i < *count; i++) {
+        bool scattered = strided.count > SAMPLES && i >= SAMPLES / 8;
+        int64_t index = scattered ? i * 2654435761 % strided.count : strided.count - 1 - i;
+        values[i] = kiln_load_float(output->value->dtype, data, kiln_strided_at(&strided, index));
+    }
+    return values;
+}
+
+const char *kiln_stopwatch_compare(kiln_stopwatch *watch, kiln_candidate *candidate,
+                                   kiln_candidate *reference) {
+    const kiln_group *group = &watch->trial->group;
+    double **wanted = KILN_NEW(watch->loaded, double *, group->outputs.count);
+    int64_t count;
+    poison_outputs(watch);
+    run(watch, reference, 0);
+    if (reference->failure) return NULL;
+    for (size_t i = 0; i < group->outputs.count; i++)
+        wanted[i] = sample(watch, &group->outputs.items[i], &count);
+    poison_outputs(watch);
+    run(watch, candidate, 0);
+    const char *fault = candidate->failure;
+    for (size_t i = 0; i < group->outputs.count && !fault; i++) {
+        const kiln_operand *output = &group->outputs.items[i];
+        const double *got = sample(watch, output, &count);
+        fault = kiln_compare_results(candidate->program.arena, group, output->value->dtype, got,
+                                     wanted[i], count);
+    }
+    return fault;
+}

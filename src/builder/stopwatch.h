@@ -1,0 +1,21 @@
+/* Runs trials on random data, in memory that all of them share. */
+#pragma once
+
+#include "builder/trial.h"
+
+typedef struct kiln_stopwatch kiln_stopwatch;
+
+/* The device must be entered. */
+kiln_stopwatch *kiln_stopwatch_create(kiln_arena *arena, kiln_device *device);
+
+/* Places the trial's weights and activations for these shapes, until the next call. */
+void kiln_stopwatch_prepare(kiln_stopwatch *watch, kiln_trial *trial, const int64_t *symbols);
+
+/* Microseconds for one run, from enough repeats of one that takes about `expected_us`. A
+ * `careful` measurement takes longer. Infinite if the candidate fails. */
+double kiln_stopwatch_time(kiln_stopwatch *watch, kiln_candidate *candidate, double expected_us,
+                           bool careful);
+
+/* Runs both, and says how a sample of the first's results differs from the second's; else NULL. */
+const char *kiln_stopwatch_compare(kiln_stopwatch *watch, kiln_candidate *candidate,
+                                   kiln_candidate *reference);

@@ -1,0 +1,121 @@
+#include "builder/timing_cache.h"
+
+#include "base/map.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static const char header[] = "kiln timing cache 1";
+enum { MOST_ENTRIES = 20000, HASH_DIGITS = 16 };
+
+typedef struct {
+    uint64_t key;
+    kiln_timing timing;
+} entry;
+
+typedef struct {
+    kiln_map by_key;
+    KILN_LIST(entry *) entries; /* oldest first */
+    bool damaged;
+} table;
+
+struct kiln_timing_cache {
+    kiln_arena *arena;
+    const kiln_config *config;
+    const char *path; /* NULL for none */
+    uint64_t device;
+    table known, added;
+};
+
+static void put(kiln_arena *arena, table *into, entry added) {
+    into->by_key.arena = arena;
+    entry **slot = (entry **)kiln_map_slot(&into->by_key, &added.key, sizeof added.key);
+    if (!*slot) {
+        *slot = KILN_NEW(arena, entry, 1);
+        KILN_PUSH(arena, &into->entries, *slot);
+    }
+    **slot = added;
+}
+
+/* A line is "CHECKSUM KEY NANOSECONDS TACTIC". */
+static bool read_line(kiln_arena *arena, table *into, const char *line) {
+    char *at;
+    uint64_t checksum = strtoull(line, &at, 16);
+    if (at != line + HASH_DIGITS || checksum != kiln_hash(at, strlen(at), 0)) return false;
+    entry read = {.key = strtoull(at, &at, 16)};
+    read.timing.nanoseconds = strtoll(at, &at, 10);
+    if (*at != ' ' || read.timing.nanoseconds < 0) return false;
+    read.timing.tactic = at + 1;
+    put(arena, into, read);
+    return true;
+}
+
+static table read_table(kiln_arena *arena, const char *path) {
+    table read = {.damaged = false};
+    kiln_bytes file = path ? kiln_cache_read(arena, path) : (kiln_bytes){0};
+    if (!file.data || !file.size) return read;
+    char *text = kiln_string(arena, file.data, file.size), *rest;
+    read.damaged = strlen(text) != file.size;
+    const char *line = strtok_r(text, "\r\n", &rest);
+    if (!line || strcmp(line, header) != 0) return (table){.damaged = true};
+    while ((line = strtok_r(NULL, "\r\n", &rest))) read.damaged |= !read_line(arena, &read, line);
+    return read;
+}
+
+kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_device *device,
+                                          const kiln_config *config) {
+    kiln_timing_cache *cache = KILN_NEW(arena, kiln_timing_cache, 1);
+    const char *identity = kiln_format(arena, "%s %s %s %d %d %d", kiln_version(), device->name,
+                                       device->target, device->feature_sm, device->multiprocessors,
+                                       device->is_cuda ? 0 : device->threads);
+    *cache = (kiln_timing_cache){arena, config, .device = kiln_hash(identity, strlen(identity), 0)};
+    if (config->timing_cache) {
+        cache->path = *config->timing_cache ? config->timing_cache : NULL;
+    } else {
+        const char *folder = kiln_cache_folder(arena, "timings");
+        if (folder)
+            cache->path = kiln_format(arena, "%s/%016" PRIx64 ".txt", folder, cache->device);
+    }
+    cache->known = read_table(arena, cache->path);
+    if (cache->known.damaged)
+        kiln_log(config, config->timing_cache ? KILN_LOG_WARNING : KILN_LOG_VERBOSE,
+                 "the timing cache %s is damaged or from another release; it will be replaced",
+                 cache->path);
+    return cache;
+}
+
+const kiln_timing *kiln_timing_cache_find(const kiln_timing_cache *cache, uint64_t question) {
+    uint64_t key = kiln_hash(&question, sizeof question, cache->device);
+    const entry *found = kiln_map_find(&cache->known.by_key, &key, sizeof key);
+    return found ? &found->timing : NULL;
+}
+
+void kiln_timing_cache_add(kiln_timing_cache *cache, uint64_t question, kiln_timing timing) {
+    timing.tactic = kiln_format(cache->arena, "%s", timing.tactic);
+    put(cache->arena, &cache->added,
+        (entry){kiln_hash(&question, sizeof question, cache->device), timing});
+}
+
+void kiln_timing_cache_save(kiln_timing_cache *cache) {
+    if (!cache->path) return;
+    bool must_exist = cache->config->timing_cache && !kiln_file_exists(cache->path);
+    if (!cache->added.entries.count && !cache->known.damaged && !must_exist) return;
+    table merged = read_table(cache->arena, cache->path);
+    KILN_EACH (added, &cache->added.entries) put(cache->arena, &merged, **added);
+    kiln_text text = {.arena = cache->arena};
+    kiln_append(&text, "%s\n", header);
+    size_t count = merged.entries.count;
+    for (size_t i = count > MOST_ENTRIES ? count - MOST_ENTRIES : 0; i < count; i++) {
+        const entry *at = merged.entries.items[i];
+        const char *line = kiln_format(cache->arena, " %016" PRIx64 " %" PRId64 " %s", at->key,
+                                       at->timing.nanoseconds, at->timing.tactic);
+        kiln_append(&text, "%016" PRIx64 "%s\n", kiln_hash(line, strlen(line), 0), line);
+    }
+    if (!kiln_cache_write(cache->path, &(kiln_bytes){text.data, text.length}, 1) &&
+        cache->config->timing_cache)
+        kiln_log(cache->config, KILN_LOG_WARNING,
+                 "cannot write the timing cache %s; check that its folder exists and is writable",
+                 cache->path);
+    cache->added = (table){.damaged = false};
+    cache->known.damaged = false;
+}

@@ -1,0 +1,278 @@
+#include "builder/tuner.h"
+
+#include "builder/stopwatch.h"
+#include "builder/summary.h"
+#include "builder/verify.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+static const size_t shortlist_by_level[] = {1, 2, 4, 8, 16, SIZE_MAX};
+
+static int by_estimate(const void *first, const void *second) {
+    const kiln_entrant *a = first, *b = second;
+    if (a->estimate_us != b->estimate_us) return a->estimate_us < b->estimate_us ? -1 : 1;
+    return strcmp(a->tactic, b->tactic);
+}
+
+static bool worth_timing(const kiln_tuner *tuner, const kiln_problem *problem,
+                         const kiln_contest *contest) {
+    if (!tuner->cache || !contest->runnable) return false;
+    double best_us = contest->entrants.items[0].estimate_us;
+    if (!tuner->device->is_cuda && best_us < 3 && tuner->config->optimization_level < 5)
+        return false;
+    if (!problem->contests.count) return true;
+    /* The far end of a range can be too large to try. */
+    return best_us < 5e4 &&
+           kiln_dim_eval(kiln_group_bytes(tuner->dims, problem->group), contest->symbols) < 1 << 30;
+}
+
+static size_t shortlist(const kiln_tuner *tuner, const kiln_problem *problem,
+                        const kiln_contest *contest) {
+    enum { HOPELESS = 8 };
+    int level = tuner->config->optimization_level;
+    size_t most = shortlist_by_level[level], count = 0;
+    if (problem->contests.count && level > 1 && level < 5) most /= 2;
+    const kiln_entrant *entrants = contest->entrants.items;
+    while (count < most && count < contest->entrants.count &&
+           (level == 5 || entrants[count].estimate_us <= HOPELESS * entrants[0].estimate_us))
+        count++;
+    return count > 1 ? count : 0;
+}
+
+static uint64_t question_of(const kiln_problem *problem, const kiln_contest *contest) {
+    uint64_t hash = kiln_hash(problem->key, KILN_TACTIC_KEY_LENGTH, (uint64_t)contest->size);
+    for (size_t i = 0; i < contest->shortlisted; i++) {
+        const char *tactic = contest->entrants.items[i].tactic;
+        hash = kiln_hash(tactic, strlen(tactic), hash);
+    }
+    return hash;
+}
+
+static void add_contest(kiln_tuner *tuner, kiln_problem *problem, kiln_contest contest) {
+    kiln_tactics tactics = {0};
+    tuner->backend->list(tuner->device, problem->group, contest.symbols, tuner->arena, &tactics);
+    if (!tactics.count) KILN_PUSH(tuner->arena, &tactics, {KILN_PLAIN_TACTIC, 1});
+    KILN_EACH (tactic, &tactics)
+        KILN_PUSH(tuner->arena, &contest.entrants, {tactic->name, tactic->estimate_us});
+    qsort(contest.entrants.items, contest.entrants.count, sizeof(kiln_entrant), by_estimate);
+    contest.winner = contest.entrants.items[0];
+    if (worth_timing(tuner, problem, &contest))
+        contest.shortlisted = shortlist(tuner, problem, &contest);
+    contest.question = question_of(problem, &contest);
+    const kiln_timing *known =
+        contest.shortlisted ? kiln_timing_cache_find(tuner->cache, contest.question) : NULL;
+    if (known) {
+        contest.winner = (kiln_entrant){known->tactic, contest.winner.estimate_us,
+                                        (double)known->nanoseconds / 1e3};
+        contest.shortlisted = 0;
+    }
+    if (!contest.shortlisted)
+        kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: %s %.2f us",
+                 kiln_group_describe(tuner->arena, problem->group, contest.symbols),
+                 contest.winner.tactic, known ? "from the timing cache," : "untimed, estimate",
+                 known ? contest.winner.measured_us : contest.winner.estimate_us);
+    KILN_PUSH(tuner->arena, &problem->contests, contest);
+}
+
+/* One at the usual shapes, and one at each other point where the group's size is much different. */
+static void add_contests(kiln_tuner *tuner, kiln_problem *problem) {
+    double apart = tuner->config->verify_tactics ? 1 : 2;
+    kiln_dim size = kiln_group_size(tuner->dims, problem->group);
+    bool late = kiln_group_is_late(problem->group);
+    for (int i = 0; i < tuner->points.count; i++) {
+        const int64_t *symbols = tuner->points.symbols[i];
+        kiln_contest contest = {symbols, kiln_dim_eval(size, symbols),
+                                !late && (problem->valid_points >> i & 1)};
+        contest.runnable &= contest.size > 0;
+        bool is_new = !i || contest.runnable;
+        KILN_EACH (other, &problem->contests)
+            is_new &= (double)contest.size > apart * (double)other->size ||
+                      (double)other->size > apart * (double)contest.size;
+        if (is_new) add_contest(tuner, problem, contest);
+    }
+}
+
+static void find_problems(kiln_tuner *tuner) {
+    kiln_arena *arena = tuner->arena;
+    kiln_map by_key = {.arena = arena}, inherited = {.arena = arena};
+    if (tuner->earlier)
+        KILN_EACH (layer, &tuner->earlier->layers)
+            if (layer->key && layer->tactic && strlen(layer->key) >= KILN_TACTIC_KEY_LENGTH)
+                *kiln_map_slot(&inherited, layer->key, KILN_TACTIC_KEY_LENGTH) = layer;
+    size_t count = tuner->schedule->tasks.count;
+    const uint32_t *valid = kiln_valid_points(arena, tuner->schedule, &tuner->points);
+    tuner->problem_of = KILN_NEW(arena, kiln_problem *, count);
+    tuner->key_of = KILN_NEW(arena, const char *, count);
+    for (size_t i = 0; i < count; i++) {
+        const kiln_task *task = &tuner->schedule->tasks.items[i];
+        if (!task->group) continue;
+        const char *key = tuner->key_of[i] = kiln_group_key(arena, task->group);
+        void **slot = kiln_map_slot(&by_key, key, KILN_TACTIC_KEY_LENGTH);
+        if (!*slot) {
+            kiln_problem problem = {task->group, task->step.origin, key, valid[i]};
+            const kiln_layer *layer = kiln_map_find(&inherited, key, KILN_TACTIC_KEY_LENGTH);
+            if (layer) problem.inherited = layer->tactic, problem.inherited_us = layer->tuned_us;
+            if (!layer) add_contests(tuner, &problem);
+            *slot = kiln_copy(arena, &problem, 1, sizeof problem);
+            KILN_PUSH(arena, &tuner->problems, *slot);
+        }
+        tuner->problem_of[i] = *slot;
+    }
+}
+
+static void report_compiling(void *user, size_t done, size_t total) {
+    kiln_report_progress(((const kiln_tuner *)user)->config, "compiling kernels", (int64_t)done,
+                         (int64_t)total);
+}
+
+void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t count) {
+    if (!tuner->backend->compile) return;
+    KILN_LIST(kiln_module *) fresh = {0};
+    for (size_t i = 0; i < count; i++) {
+        const char *source = modules[i]->source;
+        if (modules[i]->code.data || kiln_map_get(&tuner->compiled, source)) continue;
+        kiln_module module = {kiln_string(tuner->arena, source, strlen(source))};
+        KILN_PUSH(tuner->arena, &fresh, kiln_copy(tuner->arena, &module, 1, sizeof module));
+        kiln_map_put(&tuner->compiled, source, fresh.items[fresh.count - 1]);
+    }
+    if (fresh.count) {
+        double start = kiln_seconds();
+        tuner->cuda_version = tuner->backend->compile(tuner->device, tuner->arena, fresh.items,
+                                                      fresh.count, report_compiling, tuner);
+        kiln_log(tuner->config, KILN_LOG_VERBOSE, "compiled %zu kernels in %.2f s", fresh.count,
+                 kiln_seconds() - start);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (!modules[i]->code.data)
+            *modules[i] = *(kiln_module *)kiln_map_get(&tuner->compiled, modules[i]->source);
+}
+
+static bool needs_timing(const kiln_problem *problem) {
+    KILN_EACH (contest, &problem->contests)
+        if (contest->shortlisted) return true;
+    return false;
+}
+
+/* Choices that are settled join the batch too, so that there need be no second one. */
+static void make_trials(kiln_tuner *tuner) {
+    KILN_LIST(kiln_module *) modules = {0};
+    bool verifying = tuner->config->verify_tactics;
+    KILN_EACH (at, &tuner->problems) {
+        kiln_problem *problem = *at;
+        if (!verifying && !needs_timing(problem) && !tuner->backend->compile) continue;
+        problem->trial = kiln_trial_create(tuner->arena, tuner->device, tuner->backend, tuner->dims,
+                                           problem->group, problem->origin);
+        KILN_EACH (contest, &problem->contests) {
+            kiln_trial_candidate(problem->trial, contest->winner.tactic);
+            for (size_t i = 0; i < (verifying ? contest->entrants.count : contest->shortlisted);
+                 i++)
+                kiln_trial_candidate(problem->trial, contest->entrants.items[i].tactic);
+        }
+        if (verifying || needs_timing(problem))
+            kiln_trial_candidate(problem->trial, KILN_PLAIN_TACTIC);
+        KILN_EACH (module, &problem->trial->builder->program->modules)
+            KILN_PUSH(tuner->arena, &modules, *module);
+    }
+    kiln_compile_modules(tuner, modules.items, modules.count);
+}
+
+static void verify_all(kiln_tuner *tuner) {
+    kiln_text faults = {.arena = tuner->arena};
+    KILN_EACH (at, &tuner->problems) {
+        const kiln_problem *problem = *at;
+        kiln_report_progress(tuner->config, "verifying kernels", at - tuner->problems.items,
+                             (int64_t)tuner->problems.count);
+        size_t known_faults = faults.length;
+        KILN_EACH (contest, &problem->contests) {
+            const char *title = kiln_format(
+                tuner->arena, "%s, %s", kiln_origin_describe(tuner->arena, problem->origin),
+                kiln_group_describe(tuner->arena, problem->group, contest->symbols));
+            kiln_verify_trial(problem->trial, contest->runnable ? contest->symbols : NULL, title,
+                              &faults);
+            if (faults.length > known_faults) break;
+            KILN_EACH (candidate, &problem->trial->candidates)
+                kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: %s", title, (*candidate)->tactic,
+                         contest->runnable && tuner->device->ops ? "verified" : "compiled");
+        }
+    }
+    if (faults.length)
+        kiln_raise(KILN_ERROR_INTERNAL, "some kernels are faulty; please report it:%s",
+                   faults.data);
+}
+
+static void time_all(kiln_tuner *tuner, kiln_arena *arena) {
+    kiln_stopwatch *watch = kiln_stopwatch_create(arena, tuner->device);
+    double start = kiln_seconds();
+    int64_t count = (int64_t)tuner->problems.count;
+    for (int64_t i = 0; i < count; i++) {
+        kiln_report_progress(tuner->config, "timing kernels", i, count);
+        if (needs_timing(tuner->problems.items[i]))
+            kiln_hold_contests(tuner, watch, tuner->problems.items[i]);
+    }
+    kiln_report_progress(tuner->config, "timing kernels", count, count);
+    kiln_log(tuner->config, KILN_LOG_VERBOSE, "timed the kernels in %.2f s",
+             kiln_seconds() - start);
+}
+
+void kiln_tune(kiln_tuner *tuner) {
+    const kiln_config *config = tuner->config;
+    tuner->compiled.arena = tuner->arena;
+    find_problems(tuner);
+    bool runs = config->verify_tactics;
+    KILN_EACH (problem, &tuner->problems) runs |= needs_timing(*problem);
+    if (!runs) return;
+    make_trials(tuner);
+    kiln_arena *arena = kiln_arena_create(tuner->arena);
+    if (tuner->device->ops) tuner->device->ops->enter(tuner->device, arena);
+    if (config->verify_tactics)
+        verify_all(tuner);
+    else
+        time_all(tuner, arena);
+    kiln_arena_destroy(arena);
+}
+
+static int by_size(const void *first, const void *second) {
+    const kiln_contest *a = first, *b = second;
+    return (a->size > b->size) - (a->size < b->size);
+}
+
+const char *kiln_problem_choice(kiln_arena *arena, const kiln_problem *problem) {
+    if (problem->inherited) return kiln_format(arena, "%s", problem->inherited);
+    size_t count = problem->contests.count;
+    kiln_contest sorted[KILN_MOST_POINTS];
+    memcpy(sorted, problem->contests.items, count * sizeof *sorted);
+    qsort(sorted, count, sizeof *sorted, by_size);
+    kiln_text text = {.arena = arena};
+    for (size_t i = 0; i + 1 < count; i++)
+        if (strcmp(sorted[i].winner.tactic, sorted[i + 1].winner.tactic) != 0)
+            kiln_append(&text, "%s up to %" PRId64 "; ", sorted[i].winner.tactic,
+                        (int64_t)sqrt((double)sorted[i].size * (double)sorted[i + 1].size));
+    kiln_append(&text, "%s", sorted[count - 1].winner.tactic);
+    return text.data;
+}
+
+void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, const char *tactic,
+                       const char *reason) {
+    if (problem->inherited) {
+        problem->inherited = NULL;
+        add_contests(tuner, problem);
+        return;
+    }
+    kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: failed: %s",
+             kiln_group_describe(tuner->arena, problem->group, tuner->points.symbols[0]), tactic,
+             reason);
+    KILN_EACH (contest, &problem->contests) {
+        size_t kept = 0;
+        KILN_EACH (entrant, &contest->entrants)
+            if (strcmp(entrant->tactic, tactic) != 0) contest->entrants.items[kept++] = *entrant;
+        contest->entrants.count = kept;
+        if (!kept)
+            kiln_raise(KILN_ERROR_INTERNAL,
+                       "%s: no kernel works for it; please report it. The last was \"%s\": %s",
+                       kiln_origin_describe(tuner->arena, problem->origin), tactic, reason);
+        if (strcmp(contest->winner.tactic, tactic) == 0)
+            contest->winner = contest->entrants.items[0];
+    }
+}

@@ -1,0 +1,71 @@
+/* Chooses a tactic for each group. Equal groups are one problem, and are tuned once. */
+#pragma once
+
+#include "builder/points.h"
+#include "builder/timing_cache.h"
+#include "builder/trial.h"
+
+typedef struct {
+    const char *tactic;
+    double estimate_us, measured_us; /* the second is 0 until it is timed */
+} kiln_entrant;
+
+/* The choice for one problem at one point. */
+typedef struct {
+    const int64_t *symbols;
+    int64_t size;                     /* the group's, there */
+    bool runnable;                    /* those shapes are valid and known */
+    KILN_LIST(kiln_entrant) entrants; /* by estimate, and once they are timed, by time */
+    size_t shortlisted;               /* how many of them are to be timed; 0 once it is settled */
+    uint64_t question;                /* for the timing cache */
+    kiln_entrant winner;
+} kiln_contest;
+
+typedef struct {
+    const kiln_group *group; /* the first of its kind */
+    kiln_origin origin;
+    const char *key;
+    uint32_t valid_points;
+    KILN_LIST(kiln_contest) contests; /* the usual shapes first */
+    const char *inherited;            /* an earlier program's choice, in place of contests */
+    double inherited_us;
+    kiln_trial *trial;
+} kiln_problem;
+
+typedef struct {
+    kiln_arena *arena;
+    kiln_device *device;
+    const kiln_backend *backend;
+    const kiln_config *config;
+    kiln_dims *dims;
+    const kiln_schedule *schedule;
+    const kiln_program *earlier;
+    kiln_points points;
+    kiln_timing_cache *cache; /* NULL if nothing may be timed */
+
+    KILN_LIST(kiln_problem *) problems;
+    kiln_problem **problem_of; /* by task */
+    const char **key_of;
+    kiln_map compiled; /* modules, by source */
+    int cuda_version;
+} kiln_tuner;
+
+/* tuner.c */
+/* Needs the fields up to `earlier`. Enters the device, if it times anything. */
+void kiln_tune(kiln_tuner *tuner);
+/* The problem's choice as a layer keeps it: "a", or "a up to 4096; b" by the group's size. */
+const char *kiln_problem_choice(kiln_arena *arena, const kiln_problem *problem);
+/* Chooses again without a tactic that turned out not to work, or raises if no other is left. */
+void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, const char *tactic,
+                       const char *reason);
+/* Gives each module its code or its failure, compiling all that are new in one batch. */
+void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t count);
+
+/* contest.c */
+typedef struct kiln_stopwatch kiln_stopwatch;
+void kiln_hold_contests(kiln_tuner *tuner, kiln_stopwatch *watch, kiln_problem *problem);
+
+/* assemble.c */
+/* The program for the choices as they stand, in a new child of `arena`. It takes over the
+ * schedule's buffers from any program assembled before. */
+kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena);

@@ -1,0 +1,191 @@
+/* The first pass: starts a job at each anchor, and grows its epilogue. */
+#include "schedule/scheduler.h"
+
+/* A longer chain of views is broken, so that no walk along one is long. */
+enum { LONGEST_VIEW_CHAIN = 32, LONGEST_EPILOGUE = 48 };
+
+static double own_work(const kiln_node *node) {
+    enum { SLOW = 8 };
+    if (node->op == KILN_OP_UNARY) {
+        kiln_unary_function function = node->attrs.unary.function;
+        bool quick = function <= KILN_ROUND || function == KILN_RELU || function >= KILN_IS_NAN;
+        return quick ? 1 : SLOW;
+    }
+    if (node->op == KILN_OP_BINARY) {
+        kiln_binary_function function = node->attrs.binary.function;
+        return function >= KILN_DIV && function <= KILN_POW ? SLOW : 1;
+    }
+    if (node->op == KILN_OP_GATHER) return SLOW;
+    return kiln_op_is_pointwise(node->op) || !node->in_count ? 1 : 3;
+}
+
+static value_facts *introduce(scheduler *s, const kiln_region *region, kiln_value *value) {
+    value_facts *facts = facts_of(s, value);
+    facts->region = region;
+    facts->position = s->position;
+    facts->block = s->block;
+    facts->base = value;
+    facts->reads = kiln_usual_elements(value);
+    return facts;
+}
+
+static const job *later(const job *a, const job *b) {
+    return !a || (b && b->time > a->time) ? b : a;
+}
+
+/* Notes that a node outside `except` reads the operands. Returns the latest job that they wait for.
+ */
+static const job *note_operands(scheduler *s, const kiln_node *node, const job *except) {
+    const job *after = NULL;
+    for (size_t i = 0; i < node->in_count; i++) {
+        value_facts *operand = facts_of(s, node->in[i]);
+        if (node->in[i]->constant) {
+            introduce(s, NULL, node->in[i]);
+            operand->from_constants = true;
+        }
+        if (operand->member_of && operand->member_of != except) operand->member_of->is_read = true;
+        after = later(after, operand->after);
+    }
+    return after;
+}
+
+static void describe_view(scheduler *s, const kiln_node *node, value_facts *facts) {
+    const value_facts *operand = facts_of(s, node->in[0]);
+    facts->base = operand->base;
+    facts->view_depth = operand->view_depth + 1;
+    facts->has_private_base = node->in[0]->uses == 1 && node->op != KILN_OP_BROADCAST &&
+                              (!operand->view_depth || operand->has_private_base);
+}
+
+static void describe_loose(scheduler *s, const kiln_node *node, value_facts *facts) {
+    bool is_view = kiln_op_is_view(node->op);
+    if (is_view && facts_of(s, node->in[0])->view_depth < LONGEST_VIEW_CHAIN)
+        describe_view(s, node, facts);
+    double elements = facts->reads;
+    facts->work = is_view ? 0 : own_work(node);
+    facts->reads = 0;
+    facts->from_constants = node->in_count > 0;
+    for (size_t i = 0; i < node->in_count; i++) {
+        const kiln_value *in = node->in[i];
+        const value_facts *operand = facts_of(s, in);
+        bool inlined = is_loose(s, in) && in->uses == 1;
+        double size = kiln_usual_elements(in), share = size > elements ? elements / size : 1;
+        if (inlined) facts->work += operand->work;
+        facts->reads += share * (inlined ? operand->reads : size);
+        facts->from_constants &= operand->from_constants;
+    }
+}
+
+/* The job runs at its own time if all else that the node reads is ready by then. If nothing has
+ * read the job yet, it can be put off until the node's time instead. */
+static bool join(scheduler *s, job *anchor, kiln_node *node) {
+    if (anchor->kind != JOB_ANCHOR || anchor->block != s->block || anchor->node->out_count != 1 ||
+        anchor->draft.nodes.count > LONGEST_EPILOGUE ||
+        !kiln_shape_equal(&anchor->node->out[0]->shape, &node->out[0]->shape))
+        return false;
+    bool ready = true;
+    for (size_t i = 0; i < node->in_count; i++) {
+        const value_facts *operand = facts_of(s, node->in[i]);
+        if (operand->member_of != anchor && operand->after)
+            ready &= operand->after->time < anchor->time;
+    }
+    if (!ready && anchor->is_read) return false;
+    if (!s->backend->takes_epilogue(s->device, &anchor->draft, node)) return false;
+    if (!ready) anchor->time = s->position;
+    KILN_PUSH(s->arena, &anchor->draft.nodes, node);
+    return true;
+}
+
+/* Tries the operands' jobs, the latest first. */
+static job *join_epilogue(scheduler *s, kiln_node *node) {
+    for (uint32_t before = UINT32_MAX;;) {
+        job *latest = NULL;
+        for (size_t i = 0; i < node->in_count; i++) {
+            job *maker = facts_of(s, node->in[i])->member_of;
+            if (maker && maker->time < before && later(latest, maker) == maker) latest = maker;
+        }
+        if (!latest || join(s, latest, node)) return latest;
+        before = latest->time;
+    }
+}
+
+static void visit_computed(scheduler *s, const kiln_region *region, kiln_node *node) {
+    job *anchor = kiln_op_is_pointwise(node->op) ? join_epilogue(s, node) : NULL;
+    const job *after = note_operands(s, node, anchor);
+    value_facts *facts = introduce(s, region, node->out[0]);
+    facts->member_of = anchor;
+    facts->after = anchor ? anchor : after;
+    if (!anchor) describe_loose(s, node, facts);
+}
+
+static job *start_job(scheduler *s, const kiln_region *region, kiln_node *node, int kind) {
+    note_operands(s, node, NULL);
+    return kiln_add_job(s, region,
+                        (job){.kind = kind,
+                              .time = s->position,
+                              .position = s->position,
+                              .block = s->block,
+                              .phase = PHASE_ANCHOR,
+                              .node = node,
+                              .origin = node->origin});
+}
+
+static void introduce_results(scheduler *s, job *maker) {
+    for (size_t i = 0; i < maker->node->out_count; i++) {
+        value_facts *facts = introduce(s, maker->region, maker->node->out[i]);
+        facts->after = facts->member_of = maker;
+    }
+}
+
+static void visit_anchor(scheduler *s, const kiln_region *region, kiln_node *node) {
+    job *anchor = start_job(s, region, node, JOB_ANCHOR);
+    anchor->draft.anchor = node;
+    anchor->result_layout = kiln_anchor_layout(s, node, -1);
+    KILN_PUSH(s->arena, &anchor->draft.nodes, node);
+    introduce_results(s, anchor);
+}
+
+/* A check moves to the start of its block, ahead of any kernel that could rely on it. */
+static void visit_check(scheduler *s, const kiln_region *region, kiln_node *node, uint32_t start) {
+    const kiln_check_attrs *check = &node->attrs.check;
+    if (region == &s->graph->body && !kiln_dim_is_late(check->a) && !kiln_dim_is_late(check->b)) {
+        KILN_PUSH(s->arena, &s->out->shape_checks,
+                  {.kind = KILN_STEP_CHECK, .check = *check, .origin = node->origin});
+        return;
+    }
+    job *step = start_job(s, region, node, JOB_CONTROL);
+    step->time = start;
+    step->phase = PHASE_CHECK;
+}
+
+static void visit_control(scheduler *s, const kiln_region *region, kiln_node *node) {
+    job *control = start_job(s, region, node, JOB_CONTROL);
+    *kiln_map_slot(&s->region_jobs, (const void *)&node, sizeof(void *)) = control;
+    for (int i = 0; i < 2; i++)
+        if (node->regions[i]) kiln_find_anchors(s, node->regions[i]);
+    s->block++;
+    s->position++;
+    introduce_results(s, control);
+}
+
+void kiln_find_anchors(scheduler *s, const kiln_region *region) {
+    uint32_t block_start = ++s->position;
+    s->block++;
+    KILN_EACH (param, &region->params) introduce(s, region, *param);
+    KILN_EACH (at, &region->nodes) {
+        kiln_node *node = *at;
+        s->position++;
+        if (kiln_op_is_pointwise(node->op) || kiln_op_is_movement(node->op)) {
+            visit_computed(s, region, node);
+        } else if (node->op == KILN_OP_CHECK) {
+            visit_check(s, region, node, block_start);
+        } else if (node->op == KILN_OP_READ_SIZES || node->regions[0]) {
+            visit_control(s, region, node);
+            block_start = s->position;
+        } else {
+            visit_anchor(s, region, node);
+        }
+    }
+    KILN_EACH (result, &region->results)
+        if ((*result)->constant) introduce(s, NULL, *result);
+}

@@ -1,0 +1,280 @@
+/* The third pass: turns a job into a group, with copies before it where a need is not met. */
+#include "base/numbers.h"
+#include "schedule/program_builder.h"
+#include "schedule/scheduler.h"
+
+static kiln_buffer *weight_buffer(scheduler *s, const kiln_pack *pack, int64_t bytes) {
+    kiln_buffer *buffer = KILN_NEW(s->arena, kiln_buffer, 1);
+    buffer->kind = KILN_BUFFER_WEIGHT;
+    buffer->bytes = kiln_dim_constant(s->graph->dims, bytes);
+    KILN_PUSH(s->arena, &buffer->packs, *pack);
+    return buffer;
+}
+
+/* Back ends pack constants by fixed strides, so a view that holds symbols reads a resident copy. */
+static void make_resident(scheduler *s, kiln_dtype dtype, kiln_view *view) {
+    const kiln_blob *blob = view->constant;
+    void **known = kiln_map_slot(&s->resident, (const void *)&blob, sizeof(void *));
+    kiln_pack pack = kiln_pack_whole(blob, dtype, dtype);
+    if (!*known) *known = weight_buffer(s, &pack, (int64_t)blob->size);
+    view->buffer = *known;
+    view->constant = NULL;
+}
+
+bool kiln_find_view(scheduler *s, const kiln_value *value, kiln_view *view) {
+    value_facts *facts = facts_of(s, value);
+    if (facts->available) {
+        *view = facts->view;
+        return true;
+    }
+    const kiln_node *node = value->producer;
+    if (value->constant) {
+        *view = kiln_dense_view(s->graph->dims, value);
+        view->constant = value->constant;
+        return true;
+    }
+    if (facts->stored || !node || !kiln_op_is_view(node->op) ||
+        !kiln_find_view(s, node->in[0], view) || !kiln_view_forward(node, view))
+        return false;
+    if (!view->buffer && !kiln_view_is_static(value, view)) make_resident(s, value->dtype, view);
+    return true;
+}
+
+/* Kernels index with 32 bits. */
+static void limit_elements(scheduler *s, kiln_dim count, kiln_origin origin) {
+    if (kiln_dim_highest(count) <= INT32_MAX) return;
+    if (kiln_dim_is_constant(count))
+        kiln_raise(
+            KILN_ERROR_UNSUPPORTED,
+            "%s: a tensor of %lld elements is over the limit of 2^31 - 1; use a smaller batch",
+            kiln_origin_describe(s->arena, origin), (long long)kiln_dim_usual(count));
+    const void *key[] = {count, s->region};
+    void **checked = kiln_map_slot(&s->limits, (const void *)key, sizeof key);
+    if (*checked) return;
+    *checked = s;
+    kiln_step step = {.kind = KILN_STEP_CHECK, .origin = origin};
+    step.check =
+        (kiln_check_attrs){count, kiln_dim_constant(s->graph->dims, INT32_MAX), KILN_CHECK_AT_MOST,
+                           "a tensor must have fewer than 2^31 elements"};
+    if (s->depth || kiln_dim_is_late(count))
+        kiln_emit_step(s, step);
+    else
+        KILN_PUSH(s->arena, &s->out->shape_checks, step);
+}
+
+static void limit_operand(scheduler *s, const kiln_operand *operand, kiln_origin origin) {
+    limit_elements(s, kiln_view_extent(operand->value, &operand->view), origin);
+}
+
+static void finish_group(scheduler *s, kiln_group *group, kiln_origin fallback) {
+    bool is_empty = true;
+    KILN_EACH (output, &group->outputs) is_empty &= kiln_value_is_empty(output->value);
+    if (is_empty) return;
+    kiln_origin origin = group->anchor ? group->anchor->origin : (kiln_origin){0};
+    KILN_EACH (node, &group->nodes) origin = kiln_origin_join(s->arena, origin, (*node)->origin);
+    if (!origin.count) origin = fallback;
+    KILN_EACH (input, &group->inputs) limit_operand(s, input, origin);
+    KILN_EACH (output, &group->outputs) limit_operand(s, output, origin);
+    KILN_EACH (node, &group->nodes) {
+        const kiln_shape *shape = &(*node)->out[0]->shape;
+        limit_elements(s, kiln_shape_product(s->graph->dims, shape, 0, shape->rank), origin);
+    }
+    KILN_PUSH(s->arena, &s->out->tasks, {KILN_TASK_GROUP, s->depth, group, {.origin = origin}});
+}
+
+/* Adds the nodes that compute the value from what is in memory, and that as inputs. */
+static void gather(scheduler *s, kiln_group *group, uint32_t visit, const kiln_value *value,
+                   bool in_epilogue) {
+    value_facts *facts = facts_of(s, value);
+    const kiln_node *node = value->producer;
+    if (facts->visit == visit || (node && node == group->anchor) || kiln_group_input(group, value))
+        return;
+    kiln_view view;
+    if (kiln_find_view(s, value, &view)) {
+        KILN_PUSH(s->arena, &group->inputs, {value, view});
+        return;
+    }
+    KILN_ASSERT(node && (kiln_op_is_pointwise(node->op) || kiln_op_is_movement(node->op)));
+    if (in_epilogue && !kiln_op_is_pointwise(node->op)) {
+        kiln_layout any = kiln_row_major(KILN_LAYOUT_ANY);
+        KILN_PUSH(s->arena, &group->inputs, {value, kiln_view_for(s, value, &any, node->origin)});
+        return;
+    }
+    for (size_t i = 0; i < node->in_count; i++) gather(s, group, visit, node->in[i], in_epilogue);
+    facts->visit = visit;
+    KILN_PUSH(s->arena, &group->nodes, node);
+}
+
+/* A new value like this one, which the scheduler keeps no facts about. */
+static kiln_value *twin(scheduler *s, const kiln_value *value) {
+    kiln_value *other = KILN_NEW(s->arena, kiln_value, 1);
+    *other = (kiln_value){s->graph->value_count++, value->dtype, value->shape, .name = value->name,
+                          .uses = 1};
+    return other;
+}
+
+static kiln_node *identity(scheduler *s, const kiln_value *value) {
+    kiln_node *node = KILN_NEW(s->arena, kiln_node, 1);
+    *node = (kiln_node){s->graph->node_count++, KILN_OP_CAST, {.cast = {value->dtype}}, 1, 1};
+    node->in = KILN_NEW(s->arena, kiln_value *, 2);
+    node->out = node->in + 1;
+    node->in[0] = (kiln_value *)value;
+    node->out[0] = twin(s, value);
+    node->out[0]->producer = node;
+    return node;
+}
+
+static void finish_copy(scheduler *s, kiln_group *group, const kiln_value *value,
+                        const kiln_view *to, kiln_origin origin) {
+    if (!group->nodes.count) {
+        const kiln_node *node = identity(s, value);
+        KILN_PUSH(s->arena, &group->nodes, node);
+        if (!origin.count && value->producer) origin = value->producer->origin;
+        value = node->out[0];
+    }
+    KILN_PUSH(s->arena, &group->outputs, {value, *to});
+    finish_group(s, group, origin);
+}
+
+void kiln_emit_copy(scheduler *s, const kiln_value *value, const kiln_view *to,
+                    kiln_origin origin) {
+    kiln_group *group = KILN_NEW(s->arena, kiln_group, 1);
+    gather(s, group, ++s->visit, value, false);
+    finish_copy(s, group, value, to, origin);
+}
+
+void kiln_emit_move(scheduler *s, const kiln_operand *from, const kiln_view *to,
+                    kiln_origin origin) {
+    kiln_group *group = KILN_NEW(s->arena, kiln_group, 1);
+    KILN_PUSH(s->arena, &group->inputs, *from);
+    finish_copy(s, group, from->value, to, origin);
+}
+
+static void pack_constant(scheduler *s, const kiln_value *value, const kiln_view *from,
+                          kiln_view *to) {
+    kiln_pack pack = {from->constant, value->dtype, value->dtype, .rank = value->shape.rank};
+    pack.from_offset = kiln_dim_usual(from->offset);
+    for (int i = 0; i < pack.rank; i++) {
+        pack.size[i] = kiln_dim_usual(value->shape.dim[i]);
+        pack.from_stride[i] = kiln_dim_usual(from->stride[i]);
+        pack.to_stride[i] = kiln_dim_usual(to->stride[i]);
+    }
+    to->buffer = weight_buffer(s, &pack, kiln_dim_usual(to->buffer->bytes));
+}
+
+kiln_view kiln_view_for(scheduler *s, const kiln_value *value, const kiln_layout *layout,
+                        kiln_origin origin) {
+    value_facts *facts = facts_of(s, value);
+    kiln_view view;
+    bool found = kiln_find_view(s, value, &view);
+    if (found && kiln_view_meets(value, &view, layout)) return view;
+    KILN_EACH (copy, &facts->copies)
+        if (copy->region == s->region && kiln_view_meets(value, &copy->view, layout))
+            return copy->view;
+    kiln_view copy = kiln_view_in_layout(s->graph->dims, value, layout);
+    kiln_give_buffer(s, value, &copy);
+    if (found && !view.buffer)
+        pack_constant(s, value, &view, &copy);
+    else
+        kiln_emit_copy(s, value, &copy, origin);
+    KILN_PUSH(s->arena, &facts->copies, {copy, s->region});
+    return copy;
+}
+
+static bool is_weights(const kiln_node *anchor, int operand) {
+    return operand == 1 && (anchor->op == KILN_OP_CONV || anchor->op == KILN_OP_MATMUL ||
+                            anchor->op == KILN_OP_RECURRENT);
+}
+
+/* Adds an operand that the anchor reads from memory. False if it has a prologue instead. */
+static bool add_direct_operand(scheduler *s, const job *work, kiln_group *group, int index) {
+    kiln_node *anchor = work->node;
+    const kiln_value *value = anchor->in[index];
+    kiln_layout layout = kiln_anchor_layout(s, anchor, index);
+    kiln_view view;
+    bool found = kiln_find_view(s, value, &view);
+    if (!found && (work->prologues >> index & 1)) return false;
+    if (!found || view.buffer || !is_weights(anchor, index))
+        view = kiln_view_for(s, value, &layout, anchor->origin);
+    const kiln_operand *known = kiln_group_input(group, value);
+    if (known && kiln_view_equal(&known->view, &view, value->shape.rank)) return true;
+    if (known) value = anchor->in[index] = twin(s, value);
+    KILN_PUSH(s->arena, &group->inputs, {value, view});
+    return true;
+}
+
+/* Returns the group's mark for the values that it computes. */
+static uint32_t gather_anchor(scheduler *s, const job *work, kiln_group *group) {
+    uint32_t prologues = 0;
+    group->anchor = work->node;
+    for (int i = 0; i < (int)work->node->in_count; i++)
+        if (!add_direct_operand(s, work, group, i)) prologues |= 1u << i;
+    uint32_t visit = ++s->visit;
+    for (int i = 0; i < (int)work->node->in_count; i++)
+        if (prologues >> i & 1) gather(s, group, visit, work->node->in[i], false);
+    KILN_PUSH(s->arena, &group->nodes, work->node);
+    return visit;
+}
+
+static double distinct_elements(const kiln_value *value, const kiln_view *view) {
+    double count = 1;
+    for (int i = 0; i < value->shape.rank; i++)
+        if (!kiln_dim_is(view->stride[i], 0)) count *= (double)kiln_dim_usual(value->shape.dim[i]);
+    return count;
+}
+
+/* The order of the group's largest input of that rank, so that reads and writes run together. */
+static kiln_layout follow_inputs(scheduler *s, const kiln_group *group, int rank, int align) {
+    kiln_layout layout = kiln_row_major(KILN_LAYOUT_ANY);
+    double largest = 0;
+    KILN_EACH (input, &group->inputs) {
+        const kiln_value *value = input->value;
+        kiln_view view = input->view;
+        if (value->shape.rank != rank && value->producer) {
+            value = facts_of(s, value)->base;
+            if (!kiln_find_view(s, value, &view)) continue;
+        }
+        if (value->shape.rank != rank || !view.buffer || distinct_elements(value, &view) <= largest)
+            continue;
+        largest = distinct_elements(value, &view);
+        layout = kiln_layout_of_view(&view, rank, 0);
+    }
+    layout.align = align;
+    return layout;
+}
+
+static kiln_view output_view(scheduler *s, const job *work, const kiln_group *group,
+                             const kiln_value *value) {
+    const value_facts *facts = facts_of(s, value);
+    if (facts->placed) return facts->view;
+    kiln_layout writer =
+        work->kind == JOB_ANCHOR ? work->result_layout : kiln_row_major(KILN_LAYOUT_ANY);
+    if (work->kind == JOB_ANCHOR && work->node->out_count > 1)
+        writer = kiln_row_major(KILN_LAYOUT_DENSE);
+    if (writer.need != KILN_LAYOUT_ANY || writer.prefers)
+        return kiln_allocate(s, value, &writer, &writer);
+    kiln_layout usual = follow_inputs(s, group, value->shape.rank, writer.align);
+    return kiln_allocate(s, value, &writer, &usual);
+}
+
+void kiln_emit_job(scheduler *s, const job *work) {
+    if (work->kind == JOB_COPY) {
+        kiln_emit_copy(s, work->outputs.items[0], &work->destination, work->origin);
+        return;
+    }
+    if (!work->outputs.count) return;
+    kiln_group *group = KILN_NEW(s->arena, kiln_group, 1);
+    bool has_anchor = work->kind == JOB_ANCHOR;
+    uint32_t visit = has_anchor ? gather_anchor(s, work, group) : ++s->visit;
+    for (size_t i = work->outputs.count; i-- > 0;)
+        gather(s, group, visit, work->outputs.items[i], has_anchor);
+    for (size_t i = work->outputs.count; i-- > 0;) {
+        const kiln_value *value = work->outputs.items[i];
+        KILN_PUSH(s->arena, &group->outputs, {value, output_view(s, work, group, value)});
+    }
+    KILN_EACH (output, &group->outputs) {
+        facts_of(s, output->value)->view = output->view;
+        facts_of(s, output->value)->available = true;
+    }
+    finish_group(s, group, work->origin);
+}
