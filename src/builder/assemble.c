@@ -10,22 +10,15 @@ typedef struct {
     uint32_t step, launch, buffer; /* how many of each come before it */
 } label;
 
-/* The launches that one tactic added. */
-typedef struct {
-    kiln_problem *problem;
-    const char *tactic;
-    size_t first, end;
-} span;
-
 typedef struct {
     kiln_tuner *tuner;
     kiln_program_builder *out;
     kiln_program *program;
     uint32_t segment_start;
     label *labels;
-    KILN_LIST(span) spans;
+
     kiln_map earlier_launches; /* the first of each of its layers, by key */
-    bool failed;
+    bool rehearsal, failed;
 } assembler;
 
 static void add_step(assembler *a, kiln_step step) {
@@ -53,7 +46,7 @@ static void add_variant(assembler *a, const kiln_group *group, kiln_problem *pro
                         const char *tactic) {
     size_t first = a->program->launches.count;
     if (a->tuner->backend->make(a->tuner->device, group, tactic, a->out)) {
-        KILN_PUSH(a->tuner->arena, &a->spans, {problem, tactic, first, a->program->launches.count});
+        KILN_PUSH(a->tuner->arena, &problem->spans, {tactic, first, a->program->launches.count});
     } else {
         kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this device");
         a->failed = true;
@@ -110,7 +103,12 @@ static void add_group(assembler *a, size_t index) {
     size_t first_buffer = program->buffers.count, first_launch = program->launches.count;
     a->out->layer = (uint32_t)program->layers.count;
     KILN_PUSH(program->arena, &program->layers, layer);
-    add_variants(a, task->group, problem, layer.tactic);
+    if (a->rehearsal) {
+        add_variant(a, task->group, problem, problem->contests.items[0].winner.tactic);
+        KILN_EACH (rival, &problem->rivals) add_variant(a, task->group, problem, rival->tactic);
+    } else {
+        add_variants(a, task->group, problem, layer.tactic);
+    }
     inherit_code(a, &layer, first_launch);
     reserve_new_buffers(a, first_buffer);
 }
@@ -179,16 +177,21 @@ static void finish(assembler *a) {
     }
 }
 
+static void drop_if_failed(assembler *a, kiln_problem *problem) {
+    KILN_EACH (span, &problem->spans)
+        for (size_t i = span->first; i < span->end; i++) {
+            const kiln_module *module = a->program->launches.items[i].module;
+            if (!module || !module->failure) continue;
+            kiln_problem_drop(a->tuner, problem, span->tactic, module->failure);
+            a->failed = true;
+            return;
+        }
+}
+
 static void compile(assembler *a) {
     kiln_program *program = a->program;
     kiln_compile_modules(a->tuner, program->modules.items, program->modules.count);
-    KILN_EACH (made, &a->spans)
-        for (size_t i = made->first; i < made->end; i++) {
-            const kiln_module *module = program->launches.items[i].module;
-            if (!module || !module->failure) continue;
-            kiln_problem_drop(a->tuner, made->problem, made->tactic, module->failure);
-            a->failed = true;
-        }
+    KILN_EACH (problem, &a->tuner->problems) drop_if_failed(a, *problem);
     if (a->failed) return;
     KILN_EACH (at, &program->modules) {
         kiln_module *module = *at;
@@ -211,11 +214,13 @@ static void index_earlier_launches(assembler *a) {
     }
 }
 
-kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena) {
+kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena, bool rehearsal) {
     for (;;) {
+        KILN_EACH (problem, &tuner->problems) (*problem)->spans.count = 0;
         assembler a = {tuner,
                        kiln_program_begin(kiln_arena_create(arena), tuner->dims, tuner->device)};
         a.program = a.out->program;
+        a.rehearsal = rehearsal;
         a.labels = KILN_NEW(tuner->arena, label, tuner->schedule->label_count);
         index_earlier_launches(&a);
         add_tasks(&a);

@@ -1,7 +1,15 @@
 #include "builder/compile.h"
 
-#include "builder/tuner.h"
+#include "builder/lanes.h"
+#include "builder/rehearsal.h"
 #include "passes/passes.h"
+
+static int lanes_of(const kiln_program *program) {
+    uint32_t last = 0;
+    KILN_EACH (launch, &program->launches)
+        if (launch->lane > last && launch->lane < KILN_MOST_LANES) last = launch->lane;
+    return (int)last + 1;
+}
 
 kiln_program *kiln_compile(kiln_arena *arena, const kiln_graph *graph, kiln_device *device,
                            const kiln_config *config, const kiln_program *earlier) {
@@ -22,7 +30,9 @@ kiln_program *kiln_compile(kiln_arena *arena, const kiln_graph *graph, kiln_devi
     if (device->ops && config->optimization_level > 0 && !config->verify_tactics && !earlier)
         tuner.cache = kiln_timing_cache_open(tuner.arena, device, config);
     kiln_tune(&tuner);
-    kiln_program *program = kiln_assemble(&tuner, arena);
+    int lanes = earlier ? lanes_of(earlier) : kiln_rehearse(&tuner, specialized);
+    kiln_program *program = kiln_assemble(&tuner, arena, false);
+    if (lanes > 1) kiln_assign_lanes(&tuner, program, lanes);
     if (tuner.cache) kiln_timing_cache_save(tuner.cache);
     kiln_arena_destroy(tuner.arena);
     return program;

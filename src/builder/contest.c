@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { FINALISTS = 3, ROUNDS = 3 };
+enum { FINALISTS = 3, ROUNDS = 3, RIVALS = 3 };
 
 typedef struct {
     kiln_tuner *tuner;
@@ -134,6 +134,29 @@ static void log_field(const race *r) {
     }
 }
 
+void kiln_declare_winner(kiln_tuner *tuner, kiln_contest *contest, kiln_entrant winner) {
+    kiln_timing timing = {winner.tactic, llround(winner.measured_us * 1e3)};
+    winner.measured_us = (double)timing.nanoseconds / 1e3;
+    contest->winner = winner;
+    contest->shortlisted = 0;
+    kiln_timing_cache_add(tuner->cache, contest->question, timing);
+}
+
+/* Those that might yet win in the whole program. */
+static void keep_rivals(race *r, const kiln_entrant *winner) {
+    const kiln_tuner *tuner = r->tuner;
+    if (!tuner->device->is_cuda || tuner->config->optimization_level < 3 ||
+        r->contest != r->problem->contests.items)
+        return;
+    double margin = winner->measured_us < 15 ? 1.3 : 1.1;
+    for (const kiln_entrant *at = winner + 1;
+         at < r->field.items + r->field.count && at <= winner + RIVALS; at++)
+        if (at->measured_us < margin * winner->measured_us &&
+            !kiln_stopwatch_compare(r->watch, candidate_of(r, at->tactic),
+                                    candidate_of(r, winner->tactic)))
+            KILN_PUSH(tuner->arena, &r->problem->rivals, *at);
+}
+
 static void hold(race *r) {
     kiln_stopwatch_prepare(r->watch, r->problem->trial, r->contest->symbols);
     enter_field(r);
@@ -142,11 +165,8 @@ static void hold(race *r) {
     const kiln_entrant *right = first_that_is_right(r);
     kiln_entrant winner =
         right ? *right : (kiln_entrant){KILN_PLAIN_TACTIC, r->contest->winner.estimate_us};
-    kiln_timing timing = {winner.tactic, llround(winner.measured_us * 1e3)};
-    winner.measured_us = (double)timing.nanoseconds / 1e3;
-    r->contest->winner = winner;
-    r->contest->shortlisted = 0;
-    kiln_timing_cache_add(r->tuner->cache, r->contest->question, timing);
+    kiln_declare_winner(r->tuner, r->contest, winner);
+    if (right) keep_rivals(r, right);
     log_field(r);
 }
 

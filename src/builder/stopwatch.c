@@ -61,14 +61,14 @@ static void tile(kiln_device *device, char *to, int64_t size, const void *patter
     device->ops->wait(device, NULL);
 }
 
-static void reserve_random(kiln_stopwatch *watch, kiln_dtype dtype, int64_t size) {
-    pool *memory = &watch->random[dtype];
-    if (!reserve(watch, memory, size)) return;
+void kiln_upload_random(kiln_device *device, kiln_dtype dtype, char *to, int64_t size) {
     int64_t element = (int64_t)kiln_dtype_size(dtype),
             count = kiln_min(PATTERN_ELEMENTS, size / element);
-    void *pattern = kiln_alloc(memory->arena, (size_t)count, (size_t)element);
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    void *pattern = kiln_alloc(arena, (size_t)count, (size_t)element);
     kiln_fill_random(dtype, pattern, count, 0);
-    tile(watch->device, memory->data, size, pattern, count * element);
+    tile(device, to, size, pattern, count * element);
+    kiln_arena_destroy(arena);
 }
 
 static int64_t size_of(const kiln_stopwatch *watch, const kiln_buffer *buffer) {
@@ -107,7 +107,8 @@ static void place_activations(kiln_stopwatch *watch) {
         scratch = kiln_max(scratch, used);
     }
     for (kiln_dtype dtype = 0; dtype < TYPE_COUNT; dtype++)
-        reserve_random(watch, dtype, random[dtype]);
+        if (reserve(watch, &watch->random[dtype], random[dtype]))
+            kiln_upload_random(watch->device, dtype, watch->random[dtype].data, random[dtype]);
     reserve(watch, &watch->scratch, scratch);
     for (size_t i = 0; i < count; i++)
         if (slots[i].pool) watch->buffers[i] = slots[i].pool->data + slots[i].offset;

@@ -5,6 +5,9 @@
 
 typedef struct kiln_stopwatch kiln_stopwatch;
 
+/* Fills device memory with plausible elements. */
+void kiln_upload_random(kiln_device *device, kiln_dtype dtype, char *to, int64_t size);
+
 /* The device must be entered. */
 kiln_stopwatch *kiln_stopwatch_create(kiln_arena *arena, kiln_device *device);
 

@@ -263,6 +263,10 @@ void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, const char *tac
     kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: failed: %s",
              kiln_group_describe(tuner->arena, problem->group, tuner->points.symbols[0]), tactic,
              reason);
+    size_t rivals = 0;
+    KILN_EACH (rival, &problem->rivals)
+        if (strcmp(rival->tactic, tactic) != 0) problem->rivals.items[rivals++] = *rival;
+    problem->rivals.count = rivals;
     KILN_EACH (contest, &problem->contests) {
         size_t kept = 0;
         KILN_EACH (entrant, &contest->entrants)

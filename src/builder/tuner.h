@@ -21,6 +21,12 @@ typedef struct {
     kiln_entrant winner;
 } kiln_contest;
 
+/* The launches that one tactic added for one group. */
+typedef struct {
+    const char *tactic;
+    size_t first, end;
+} kiln_span;
+
 typedef struct {
     const kiln_group *group; /* the first of its kind */
     kiln_origin origin;
@@ -30,6 +36,8 @@ typedef struct {
     const char *inherited;            /* an earlier program's choice, in place of contests */
     double inherited_us;
     kiln_trial *trial;
+    KILN_LIST(kiln_entrant) rivals; /* checked, and nearly as fast at the usual shapes */
+    KILN_LIST(kiln_span) spans;     /* in the program last assembled */
 } kiln_problem;
 
 typedef struct {
@@ -65,7 +73,10 @@ void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t
 typedef struct kiln_stopwatch kiln_stopwatch;
 void kiln_hold_contests(kiln_tuner *tuner, kiln_stopwatch *watch, kiln_problem *problem);
 
+void kiln_declare_winner(kiln_tuner *tuner, kiln_contest *contest, kiln_entrant winner);
+
 /* assemble.c */
 /* The program for the choices as they stand, in a new child of `arena`. It takes over the
- * schedule's buffers from any program assembled before. */
-kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena);
+ * schedule's buffers from any program assembled before. One for a `rehearsal` has only the winners
+ * at the usual shapes, each followed by its rivals. */
+kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena, bool rehearsal);

@@ -96,17 +96,31 @@ static bool join(scheduler *s, job *anchor, kiln_node *node) {
     return true;
 }
 
-/* Tries the operands' jobs, the latest first. */
+/* Tries the operand at the end of the longest path first, which leaves the shorter branches free to
+ * run beside that path. */
 static job *join_epilogue(scheduler *s, kiln_node *node) {
-    for (uint32_t before = UINT32_MAX;;) {
-        job *latest = NULL;
+    for (uint64_t below = UINT64_MAX;;) {
+        job *best = NULL;
+        uint64_t highest = 0;
         for (size_t i = 0; i < node->in_count; i++) {
-            job *maker = facts_of(s, node->in[i])->member_of;
-            if (maker && maker->time < before && later(latest, maker) == maker) latest = maker;
+            const value_facts *operand = facts_of(s, node->in[i]);
+            if (!operand->member_of) continue;
+            uint64_t rank = (uint64_t)operand->anchors_before << 32 | operand->member_of->time;
+            if (rank >= below || rank <= highest) continue;
+            best = operand->member_of;
+            highest = rank;
         }
-        if (!latest || join(s, latest, node)) return latest;
-        before = latest->time;
+        if (!best || join(s, best, node)) return best;
+        below = highest;
     }
+}
+
+static uint32_t anchors_before(const scheduler *s, const kiln_node *node) {
+    uint32_t most = 0;
+    for (size_t i = 0; i < node->in_count; i++)
+        if (facts_of(s, node->in[i])->anchors_before > most)
+            most = facts_of(s, node->in[i])->anchors_before;
+    return most;
 }
 
 static void visit_computed(scheduler *s, const kiln_region *region, kiln_node *node) {
@@ -114,6 +128,7 @@ static void visit_computed(scheduler *s, const kiln_region *region, kiln_node *n
     const job *after = note_operands(s, node, anchor);
     value_facts *facts = introduce(s, region, node->out[0]);
     facts->member_of = anchor;
+    facts->anchors_before = anchors_before(s, node);
     facts->after = anchor ? anchor : after;
     if (!anchor) describe_loose(s, node, facts);
 }
@@ -134,6 +149,7 @@ static void introduce_results(scheduler *s, job *maker) {
     for (size_t i = 0; i < maker->node->out_count; i++) {
         value_facts *facts = introduce(s, maker->region, maker->node->out[i]);
         facts->after = facts->member_of = maker;
+        facts->anchors_before = anchors_before(s, maker->node) + 1;
     }
 }
 

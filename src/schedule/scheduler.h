@@ -61,7 +61,8 @@ typedef struct {
     const job *after;         /* the latest such job that it depends on */
     kiln_value *base;         /* itself, or what it is a view of */
     int view_depth;
-    bool has_private_base; /* no other value reads the base, and none of the views broadcasts */
+    uint32_t anchors_before; /* on the longest path to it, its own among them */
+    bool has_private_base;   /* no other value reads the base, and none of the views broadcasts */
     bool from_constants;
     double work, reads; /* to compute it: operations for one element, and elements read in all */
 

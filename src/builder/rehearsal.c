@@ -1,0 +1,182 @@
+#include "builder/rehearsal.h"
+
+#include "builder/lanes.h"
+#include "builder/stopwatch.h"
+#include "builder/summary.h"
+#include "runtime/layout.h"
+#include "runtime/weights.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const double budget_seconds = 3;
+
+typedef struct {
+    kiln_tuner *tuner;
+    kiln_arena *arena, *loaded;
+    kiln_program *program; /* holds every rival; all but the winners are switched off */
+    kiln_queue *queue;
+    kiln_frame frame;
+    char **buffers;
+    int64_t arena_bytes;
+    int passes;
+} stage;
+
+static void switch_to(stage *s, const kiln_problem *problem, const char *tactic) {
+    KILN_EACH (span, &problem->spans)
+        for (size_t i = span->first; i < span->end; i++)
+            s->program->launches.items[i].when =
+                kiln_dim_constant(s->tuner->dims, strcmp(span->tactic, tactic) == 0);
+}
+
+static void place_ports(stage *s, const kiln_graph *graph) {
+    kiln_device *device = s->tuner->device;
+    KILN_EACH (at, &s->program->buffers) {
+        const kiln_buffer *buffer = *at;
+        if (buffer->kind != KILN_BUFFER_INPUT && buffer->kind != KILN_BUFFER_OUTPUT) continue;
+        int64_t size = kiln_padded_size(kiln_dim_usual(buffer->bytes) + 1);
+        s->buffers[buffer->id] = device->ops->allocate(device, s->arena, (size_t)size);
+        if (buffer->kind == KILN_BUFFER_INPUT)
+            kiln_upload_random(device, graph->body.params.items[buffer->port]->dtype,
+                               s->buffers[buffer->id], size);
+    }
+}
+
+/* Loads the program with its lanes as they now are. False if that would take far more memory. */
+static bool load(stage *s) {
+    kiln_device *device = s->tuner->device;
+    int64_t *offsets = KILN_NEW(s->arena, int64_t, s->program->buffers.count);
+    int64_t size = kiln_lay_out_arena(s->program, s->frame.symbols, offsets);
+    if (s->loaded && size > 2 * s->arena_bytes + (64 << 20)) return false;
+    if (!s->loaded) s->arena_bytes = size;
+    kiln_arena_destroy(s->loaded);
+    s->loaded = kiln_arena_create(s->arena);
+    char *memory = device->ops->allocate(device, s->loaded, (size_t)kiln_padded_size(size + 1));
+    KILN_EACH (buffer, &s->program->buffers)
+        if ((*buffer)->kind == KILN_BUFFER_ARENA)
+            s->buffers[(*buffer)->id] = memory + offsets[(*buffer)->id];
+    s->queue = device->ops->open_queue(device->ops->load(device, s->loaded, s->program), s->loaded,
+                                       &s->frame.stream);
+    return true;
+}
+
+static double time_once(const stage *s) {
+    return s->tuner->device->ops->time(s->queue, &s->frame, 0, (uint32_t)s->program->launches.count,
+                                       s->passes);
+}
+
+/* A rival must win every round, so that noise seldom unseats a winner. */
+static double advantage_us(stage *s, const kiln_problem *problem, const char *winner,
+                           const char *rival) {
+    enum { ROUNDS = 3 };
+    double least = INFINITY;
+    for (int round = 0; round < ROUNDS && least > 0; round++) {
+        switch_to(s, problem, rival);
+        double rival_us = time_once(s);
+        switch_to(s, problem, winner);
+        least = fmin(least, time_once(s) - rival_us);
+    }
+    return least;
+}
+
+static void settle(stage *s, kiln_problem *problem) {
+    kiln_contest *contest = &problem->contests.items[0];
+    KILN_EACH (rival, &problem->rivals) {
+        double gain_us = advantage_us(s, problem, contest->winner.tactic, rival->tactic);
+        kiln_log(s->tuner->config, KILN_LOG_VERBOSE,
+                 "%s: %s: gains %.2f us on %s in the whole program%s",
+                 kiln_group_describe(s->arena, problem->group, contest->symbols), rival->tactic,
+                 gain_us, contest->winner.tactic, gain_us > 0 ? ", chosen" : "");
+        if (gain_us <= 0) continue;
+        kiln_declare_winner(s->tuner, contest, *rival);
+        switch_to(s, problem, rival->tactic);
+    }
+}
+
+static double weight_of(const kiln_problem *problem) {
+    return problem->contests.items[0].winner.measured_us * (double)problem->spans.count /
+           (double)(problem->rivals.count + 1);
+}
+
+static int heaviest_first(const void *first, const void *second) {
+    double a = weight_of(*(kiln_problem *const *)first),
+           b = weight_of(*(kiln_problem *const *)second);
+    return (a < b) - (a > b);
+}
+
+static void settle_ties(stage *s) {
+    const kiln_tuner *tuner = s->tuner;
+    size_t count = tuner->problems.count;
+    kiln_problem **problems =
+        kiln_copy(s->arena, (const void *)tuner->problems.items, count, sizeof(void *));
+    qsort((void *)problems, count, sizeof(void *), heaviest_first);
+    double deadline = kiln_seconds() + budget_seconds * (tuner->config->optimization_level - 2);
+    for (size_t i = 0; i < count && kiln_seconds() < deadline; i++) {
+        kiln_report_progress(tuner->config, "timing the network", (int64_t)i, (int64_t)count);
+        settle(s, problems[i]);
+    }
+    kiln_report_progress(tuner->config, "timing the network", (int64_t)count, (int64_t)count);
+}
+
+static double best_time(const stage *s) {
+    return fmin(time_once(s), fmin(time_once(s), time_once(s)));
+}
+
+static int choose_lanes(stage *s) {
+    int best = 1;
+    double best_us = best_time(s);
+    kiln_log(s->tuner->config, KILN_LOG_VERBOSE, "the whole program in one lane: %.1f us", best_us);
+    for (int lanes = 2; lanes <= KILN_MOST_LANES; lanes *= 2) {
+        if (!kiln_assign_lanes(s->tuner, s->program, lanes) || !load(s)) break;
+        double microseconds = best_time(s);
+        kiln_log(s->tuner->config, KILN_LOG_VERBOSE, "the whole program in %d lanes: %.1f us",
+                 lanes, microseconds);
+        if (microseconds > 0.99 * best_us) continue;
+        best = lanes;
+        best_us = microseconds;
+    }
+    return best;
+}
+
+static uint64_t lanes_question(const kiln_tuner *tuner) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < tuner->schedule->tasks.count; i++)
+        if (tuner->key_of[i]) hash = kiln_hash(tuner->key_of[i], KILN_TACTIC_KEY_LENGTH, hash);
+    return hash;
+}
+
+static bool can_rehearse(const kiln_tuner *tuner) {
+    if (!tuner->cache || !tuner->device->is_cuda || tuner->config->optimization_level < 3 ||
+        tuner->schedule->tasks.count < 3)
+        return false;
+    KILN_EACH (task, &tuner->schedule->tasks)
+        if (task->kind != KILN_TASK_GROUP) return false;
+    KILN_EACH (problem, &tuner->problems)
+        if (!(*problem)->contests.items[0].runnable) return false;
+    return true;
+}
+
+int kiln_rehearse(kiln_tuner *tuner, const kiln_graph *graph) {
+    if (!can_rehearse(tuner)) return 1;
+    const kiln_timing *known = kiln_timing_cache_find(tuner->cache, lanes_question(tuner));
+    if (known) return (int)fmin((double)strtol(known->tactic, NULL, 10), KILN_MOST_LANES);
+    double start = kiln_seconds();
+    stage s = {tuner, kiln_arena_create(tuner->arena), .passes = 1};
+    tuner->device->ops->enter(tuner->device, s.arena);
+    s.program = kiln_assemble(tuner, s.arena, true);
+    s.buffers = kiln_place_weights(s.arena, tuner->device, s.program);
+    s.frame = (kiln_frame){tuner->points.symbols[0], s.buffers};
+    KILN_EACH (problem, &tuner->problems)
+        switch_to(&s, *problem, (*problem)->contests.items[0].winner.tactic);
+    place_ports(&s, graph);
+    load(&s);
+    s.passes = time_once(&s) < 600 ? 3 : 1;
+    settle_ties(&s);
+    int lanes = choose_lanes(&s);
+    kiln_timing_cache_add(tuner->cache, lanes_question(tuner),
+                          (kiln_timing){kiln_format(s.arena, "%d lanes", lanes)});
+    kiln_arena_destroy(s.arena);
+    kiln_log(tuner->config, KILN_LOG_VERBOSE, "timed the whole program in %.2f s",
+             kiln_seconds() - start);
+    return lanes;
+}
