@@ -1,0 +1,37 @@
+"""Exports zoo cases for the GPU benchmarks: the model, its inputs, and PyTorch's FP32 output.
+
+python bench/gpu_cases.py FOLDER resnet50:1 bert-base:32
+"""
+
+import multiprocessing
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+import zoo
+
+
+def export(folder: Path, case: str) -> None:
+    name, batch = case.split(":")
+    torch.set_num_threads(2)
+    warnings.simplefilter("ignore")
+    path = zoo.export(name, int(batch), folder)
+    net, inputs = zoo.load(name, int(batch))
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.backends.cudnn.allow_tf32 = False
+    with torch.no_grad():
+        reference = net.to(device)(*(tensor.to(device) for tensor in inputs.values()))
+    arrays = {key: tensor.numpy() for key, tensor in inputs.items()}
+    np.savez(path.with_suffix(".npz"), reference=reference.cpu().numpy(), **arrays)
+
+
+def main(folder: Path, cases: list[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
+        pool.starmap(export, [(folder, case) for case in cases], chunksize=1)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

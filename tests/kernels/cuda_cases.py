@@ -1,0 +1,85 @@
+"""Layers of odd sizes that between them reach every path of the product and attention kernels."""
+
+import numpy as np
+from graphs import Graph, random
+
+
+def case(g, **outputs):
+    shapes = {i.name: [d.dim_value for d in i.type.tensor_type.shape.dim] for i in g.inputs}
+    return g.model(**outputs), {
+        name: random(*shape, seed=len(name)) for name, shape in shapes.items()
+    }
+
+
+def conv(shape, filters, window, activation="Relu", residual=False, group=1, **attributes):
+    """Between two pools, so that the layer reads and writes the layout that it has in a network."""
+    g = Graph()
+    x = g.input("x", shape)
+    if shape[1] > 4:
+        x = g.MaxPool(x, kernel_shape=[1, 2], pads=[0, 0, 0, 1])
+    weights = random(filters, shape[1] // group, *window)
+    y = g.Conv(
+        x, weights / np.float32(weights[0].size ** 0.5), random(filters), group=group, **attributes
+    )
+    if residual:
+        y = g.Add(y, x)
+    y = g.Mul(y, g.Sigmoid(y)) if activation == "SiLU" else g.node(activation, y)
+    return case(g, y=g.MaxPool(y, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
+
+
+def linear(rows, depth, filters, residual=False, last=False):
+    g = Graph(20)
+    x = g.LayerNormalization(g.input("x", [*rows, depth]), random(depth))
+    y = g.Add(g.MatMul(x, random(depth, filters) / np.float32(depth**0.5)), random(filters))
+    y = g.Add(y, x) if residual else g.Gelu(y)
+    return case(g, y=y if last else g.LayerNormalization(y, random(filters)))
+
+
+def batched(first, second, swap=False):
+    g = Graph()
+    a, b = g.Relu(g.input("a", first)), g.Relu(g.input("second", second))
+    return case(g, y=g.MatMul(a, g.Transpose(b, perm=[0, 1, 3, 2]) if swap else b))
+
+
+def attention(queries, keys, size, value_size=None, heads=(3, 3), bias=None, causal=False):
+    g = Graph(23)
+    q = g.input("q", [2, heads[0], queries, size])
+    k = g.input("keys", [2, heads[1], keys, size])
+    v = g.input("values", [2, heads[1], keys, value_size or size])
+    masks = [g.input("the_bias", bias)] if bias else []
+    return case(g, y=g.Attention(q, k, v, *masks, is_causal=int(causal)))
+
+
+SAME = {"pads": [1, 1, 1, 1]}
+PRODUCTS = {
+    "one_row": lambda: linear([1], 1100, 37, last=True),
+    "few_rows": lambda: linear([1, 7], 52, 200),
+    "long_depth": lambda: linear([3, 23], 1480, 72),
+    "residual": lambda: linear([2, 75], 328, 328, residual=True),
+    "many_tiles": lambda: linear([2, 4801], 264, 264, residual=True),
+    "odd_filters": lambda: linear([333], 77, 131, last=True),
+    "batched": lambda: batched([2, 3, 45, 70], [2, 1, 70, 51]),
+    "batched_swapped": lambda: batched([2, 3, 45, 72], [2, 3, 67, 72], swap=True),
+    "pointwise": lambda: conv([3, 24, 101, 103], 144, [1, 1], "SiLU"),
+    "deep_3x3": lambda: conv([1, 208, 7, 9], 208, [3, 3], residual=True, **SAME),
+    "narrow_3x3": lambda: conv([5, 16, 83, 91], 16, [3, 3], "SiLU", residual=True, **SAME),
+    "medium_3x3": lambda: conv([3, 32, 67, 93], 80, [3, 3], **SAME),
+    "uneven_window": lambda: conv(
+        [2, 40, 19, 23], 56, [2, 5], pads=[1, 3, 0, 1], strides=[2, 1], dilations=[3, 1]
+    ),
+    "dilated": lambda: conv([2, 64, 19, 23], 32, [3, 2], pads=[2, 0, 1, 3], dilations=[2, 3]),
+    "grouped": lambda: conv([2, 96, 13, 11], 96, [3, 3], group=12, **SAME),
+    "depthwise": lambda: conv([3, 40, 15, 13], 40, [3, 3], "SiLU", group=40, **SAME),
+    "depthwise_strided": lambda: conv(
+        [2, 22, 15, 18], 22, [5, 5], group=22, strides=[2, 2], pads=[1, 2, 2, 1]
+    ),
+    "stem": lambda: conv([2, 3, 61, 68], 64, [7, 7], strides=[2, 2], pads=[3, 3, 3, 3]),
+    "grey_stem": lambda: conv([3, 1, 29, 31], 20, [3, 4], "SiLU", **SAME),
+}
+
+ATTENTIONS = {
+    "plain": lambda: attention(77, 197, 64),
+    "key_bias": lambda: attention(50, 130, 32, 64, bias=[2, 1, 1, 130]),
+    "full_bias": lambda: attention(49, 49, 40, bias=[1, 3, 49, 49]),
+    "causal": lambda: attention(100, 100, 128, heads=(4, 2), causal=True),
+}

@@ -1,0 +1,33 @@
+"""Every candidate of the fused attention kernel, and the masks that trouble such kernels."""
+
+import numpy as np
+import pytest
+from cuda_cases import ATTENTIONS, attention
+from graphs import relative_error
+
+import tensorkiln as kiln
+
+pytestmark = pytest.mark.gpu
+
+
+def compare_with_cpu(model, inputs, error, **options):
+    engine = kiln.build(model, device="cuda", **options)
+    assert any(k["tactic"].startswith("attention") for k in engine.describe()["kernels"])
+    expected = kiln.build(model, device="cpu").run(inputs)["y"]
+    assert relative_error(engine.run(inputs)["y"], expected) < error
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_every_tactic(name):
+    compare_with_cpu(*ATTENTIONS[name](), 2e-3, precision="fp16", verify_tactics=True)
+
+
+def test_bf16():
+    compare_with_cpu(*ATTENTIONS["key_bias"](), 2e-2, precision="bf16")
+
+
+@pytest.mark.parametrize("hidden", [slice(70, None), slice(0, 330), slice(None)])
+def test_padding_at_either_end_or_everywhere(hidden):
+    model, inputs = attention(40, 400, 64, bias=[2, 1, 1, 400])
+    inputs["the_bias"][0, ..., hidden] = np.finfo(np.float32).min
+    compare_with_cpu(model, inputs, 2e-3, precision="fp16", optimization_level=0)
