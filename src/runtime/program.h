@@ -90,6 +90,9 @@ typedef struct {
 
     /* CPU. Its kernels are in the library, so its programs are made again at load, not saved. */
     const void *closure;
+
+    /* If not NULL, the context calls this plugin, with its saved fields, and devices skip it. */
+    const char *plugin, *plugin_fields;
 } kiln_launch;
 
 /* What a fused group became, for inspection and profiles. */

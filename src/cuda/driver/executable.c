@@ -232,7 +232,7 @@ static void write_arguments(const kiln_executable *executable, uint32_t index,
 bool kiln_cuda_prepare(const kiln_executable *executable, uint32_t index, const kiln_frame *frame,
                        void **parameters, kiln_cu_kernel_node *kernel) {
     const kiln_launch *launch = &executable->program->launches.items[index];
-    if (!value_or(launch->when, frame, 1)) return false;
+    if (launch->plugin || !value_or(launch->when, frame, 1)) return false;
     int64_t grid[3];
     for (int axis = 0; axis < 3; axis++)
         if ((grid[axis] = value_or(launch->grid[axis], frame, 1)) <= 0) return false;
