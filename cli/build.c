@@ -1,0 +1,56 @@
+/* kiln build: a model in, a plan out. */
+#include "cli.h"
+
+#include <sys/stat.h>
+
+static bool is_same_file(const char *path, const char *other_path) {
+    struct stat file, other;
+    return other_path && stat(path, &file) == 0 && stat(other_path, &other) == 0 &&
+           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
+}
+
+static kiln_engine *refit(const cli_arguments *arguments, const char *plan) {
+    kiln_engine *earlier, *engine;
+    kiln_network *network;
+    CLI_CALL(kiln_network_read, arguments->operands[0], cli_value(arguments, "weights"), &network);
+    CLI_CALL(kiln_engine_load, plan, arguments->config, &earlier);
+    CLI_CALL(kiln_refit, earlier, network, arguments->config, &engine);
+    return engine;
+}
+
+static int run(const cli_arguments *arguments) {
+    const char *source = arguments->operands[0], *path = cli_value(arguments, "output");
+    if (!path) cli_wrong_usage(arguments->command, "say where the plan goes, with -o PLAN");
+    bool is_plan = kiln_is_plan(source);
+    if ((!is_plan && is_same_file(path, source)) || is_same_file(path, cli_value(arguments, "weights")))
+        cli_wrong_usage(arguments->command, "the plan would overwrite the model, %s", path);
+
+    double start = cli_seconds();
+    kiln_engine *engine;
+    if (cli_value(arguments, "refit"))
+        engine = refit(arguments, cli_value(arguments, "refit"));
+    else if (is_plan)
+        CLI_CALL(kiln_rebuild, source, arguments->config, &engine);
+    else
+        engine = cli_build_engine(arguments);
+    cli_clear_progress();
+    CLI_CALL(kiln_engine_save, engine, path);
+
+    struct stat file = {0};
+    stat(path, &file);
+    printf("Built %s (%.2f MB) for %s in %.1f s\n", path, (double)file.st_size / 1e6,
+           cli_device_text(engine), cli_seconds() - start);
+    kiln_engine_release(engine);
+    return 0;
+}
+
+const cli_command cli_build = {
+    "build", "MODEL -o PLAN [OPTIONS]", "Compiles and tunes a model, and saves the plan.",
+    "MODEL is an ONNX, Caffe or UFF file, or a plan to which this device is to be added.",
+    (const kiln_option[]){
+        {"output", "PLAN", "The plan to write."},
+        CLI_WEIGHTS_FLAG,
+        {"refit", "OLD_PLAN", "Reuses the kernels of a plan of this model with other weights, built with the same options."},
+        {NULL}},
+    .takes_options = true, .min_operands = 1, .max_operands = 1, .run = run,
+};

@@ -1,0 +1,82 @@
+/* kiln run: .npy files in, .npy files out. */
+#include "cli.h"
+#include "npy.h"
+#include "tensors.h"
+
+#include <string.h>
+
+enum { STEM_LIMIT = 200 };
+
+static bool is_taken(const char *stem, const char *const *stems, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(stems[i], stem) == 0) return true;
+    return false;
+}
+
+/* An output's name as a file's, which stays inside the folder and differs from those before it. */
+static const char *file_stem(const char *name, const char *const *earlier, size_t count) {
+    char *plain = cli_format("%.*s", STEM_LIMIT, name);
+    for (char *at = plain; *at; at++)
+        if (*at == '/' || (unsigned char)*at < ' ') *at = '_';
+    const char *stem = plain;
+    for (int copy = 2; is_taken(stem, earlier, count); copy++) stem = cli_format("%s-%d", plain, copy);
+    return stem;
+}
+
+static void print_values(const kiln_tensor *tensor) {
+    enum { SHOWN = 10 };
+    size_t count = cli_element_count(tensor);
+    for (size_t i = 0; i < count && i < SHOWN; i++) printf(" %g", cli_element(tensor, i));
+    puts(count > SHOWN ? " ..." : "");
+}
+
+static const char **write_outputs(kiln_engine *engine, kiln_context *context, const char *folder) {
+    const char **stems = NULL, *name;
+    cli_make_folder(folder);
+    for (size_t i = 0; (name = kiln_engine_output(engine, i, NULL)); i++) {
+        kiln_tensor tensor;
+        CLI_CALL(kiln_context_get_output, context, name, &tensor);
+        stems = cli_grow(stems, i, sizeof *stems);
+        stems[i] = file_stem(name, stems, i);
+        cli_write_npy(cli_create(cli_format("%s/%s.npy", folder, stems[i])), &tensor);
+    }
+    cli_commit();
+    return stems;
+}
+
+static int run(const cli_arguments *arguments) {
+    cli_inputs inputs = cli_read_inputs(arguments);
+    kiln_engine *engine = cli_open_engine(arguments);
+    cli_match_inputs(&inputs, engine);
+    kiln_context *context = cli_bind_inputs(engine, &inputs);
+    CLI_CALL(kiln_context_run, context);
+
+    const char *folder = cli_value(arguments, "output-dir"), *name;
+    const char **stems = folder ? write_outputs(engine, context, folder) : NULL;
+    for (size_t i = 0; (name = kiln_engine_output(engine, i, NULL)); i++) {
+        kiln_tensor tensor;
+        CLI_CALL(kiln_context_get_output, context, name, &tensor);
+        printf("%s: %s %s", name, kiln_dtype_name(tensor.dtype), cli_shape_text(tensor.shape, tensor.rank));
+        if (stems) {
+            printf(" -> %s/%s.npy\n", folder, stems[i]);
+        } else {
+            printf(" =");
+            print_values(&tensor);
+        }
+    }
+    kiln_context_release(context);
+    kiln_engine_release(engine);
+    return 0;
+}
+
+const cli_command cli_run = {
+    "run", "MODEL_OR_PLAN --input NAME=FILE.npy ... --output-dir DIR [OPTIONS]",
+    "Runs a model or a plan once, on .npy files.",
+    "NAME= may be left out if there is only one input.",
+    (const kiln_option[]){
+        CLI_INPUT_FLAG,
+        {"output-dir", "DIR", "Where each output is written, as NAME.npy. Without it, their first values are printed."},
+        CLI_WEIGHTS_FLAG,
+        {NULL}},
+    .takes_options = true, .min_operands = 1, .max_operands = 1, .run = run,
+};

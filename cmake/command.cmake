@@ -1,0 +1,6 @@
+# The kiln command, which sees only the public headers.
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(kiln_command ${command_sources})
+target_include_directories(kiln_command PRIVATE cli)
+target_link_libraries(kiln_command PRIVATE kiln m ${CMAKE_DL_LIBS})
+set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
