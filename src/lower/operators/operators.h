@@ -6,9 +6,10 @@
 
 #define KILN_OPERATOR_FAMILIES(X)                                                                  \
     X(activation)                                                                                  \
-    X(arithmetic)                                                                                  \
-    X(cast) X(control) X(convolution) X(generator) X(indexing) X(linear) X(normalization)          \
-        X(pooling) X(reduction) X(resize) X(shape) X(slicing)
+    X(arithmetic) X(attention) X(cast) X(control) X(convolution) X(einsum) X(fused) X(generator)   \
+        X(indexing) X(linear) X(loss) X(normalization) X(pooling) X(quantization) X(recurrent)     \
+            X(reduction) X(resize) X(sampling) X(selection) X(sequence) X(shape) X(signal)         \
+                X(slicing)
 
 #define KILN_DECLARE_FAMILY(name) extern const kiln_operator kiln_##name##_operators[];
 KILN_OPERATOR_FAMILIES(KILN_DECLARE_FAMILY)
@@ -77,3 +78,9 @@ typedef struct {
     size_t carried_count, scan_count;
 } kiln_loop_body;
 kiln_value **kiln_repeat(kiln_call *c, const kiln_loop_body *body, kiln_value *const *initial);
+
+/* softmax(scale * q k' + bias) v over [B,H,S,D]; `bias` may be NULL, and broadcasts. */
+kiln_value *kiln_attend(kiln_builder *b, kiln_value *q, kiln_value *k, kiln_value *v,
+                        kiln_value *bias, const kiln_attention_attrs *attrs);
+/* The call's "scale", or else one over the root of q's last size. */
+double kiln_attention_scale(kiln_call *c, const kiln_value *q);

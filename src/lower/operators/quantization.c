@@ -1,0 +1,236 @@
+/* Quantised operators. A QLinear operator is its float namesake between dequantize and quantize,
+ * which is the form that the passes turn into 8-bit kernels. */
+#include "lower/operators/operators.h"
+
+/* A scale or zero point, shaped to broadcast against `x`: for all of it, an axis, or blocks. */
+static kiln_value *spread(kiln_call *c, kiln_value *parameter, const kiln_value *x, int64_t axis) {
+    kiln_builder *b = c->b;
+    if (kiln_dim_is(kiln_element_count(b, parameter), 1)) return as_scalar(b, parameter);
+    int along = kiln_checked_axis(c, axis, x->shape.rank);
+    if (kiln_int_attribute(c, "block_size", 0)) {
+        kiln_value *index = kiln_iota(b, KILN_INT64, size_of(x, along));
+        return kiln_gather(b, parameter,
+                           divide_k(b, index, (double)kiln_count_attribute(c, "block_size", 0)),
+                           along);
+    }
+    return parameter->shape.rank == 1 ? kiln_along(b, parameter, along, x->shape.rank) : parameter;
+}
+
+static kiln_value *scale_of(kiln_call *c, size_t index, const kiln_value *x, int64_t axis) {
+    return spread(c, kiln_cast(c->b, kiln_input(c, index), KILN_FLOAT32), x, axis);
+}
+
+static kiln_value *zero_of(kiln_call *c, size_t index, const kiln_value *x, int64_t axis,
+                           kiln_dtype dtype) {
+    kiln_value *zero = kiln_optional_input(c, index);
+    return zero ? spread(c, zero, x, axis) : kiln_scalar(c->b, dtype, 0);
+}
+
+/* The input at `index`, with the scale and zero point that follow it. */
+static kiln_value *dequantized(kiln_call *c, size_t index, int64_t axis, kiln_dtype dtype) {
+    kiln_value *q = kiln_input(c, index), *scale = scale_of(c, index + 1, q, axis);
+    return kiln_dequantize(c->b, q, scale, zero_of(c, index + 2, q, axis, q->dtype), dtype);
+}
+
+/* By the scale at `index` and the zero point after it. */
+static kiln_value *quantized(kiln_call *c, kiln_value *x, size_t index, int64_t axis,
+                             kiln_dtype dtype) {
+    kiln_value *scale = scale_of(c, index, x, axis);
+    return kiln_quantize(c->b, x, scale, zero_of(c, index + 1, x, axis, dtype));
+}
+
+static kiln_value *lower_quantize(kiln_call *c) {
+    kiln_value *x = kiln_input(c, 0);
+    if (!kiln_dtype_is_float(x->dtype)) x = widened(c->b, x);
+    kiln_value *q = quantized(c, x, 1, kiln_int_attribute(c, "axis", 1),
+                              kiln_dtype_attribute(c, "output_dtype", KILN_UINT8));
+    if (kiln_dtype_is_float(q->dtype) && !kiln_int_attribute(c, "saturate", 1))
+        kiln_unsupported(c, "quantising to an 8-bit float must saturate");
+    return q;
+}
+
+static kiln_value *lower_dequantize(kiln_call *c) {
+    return dequantized(c, 0, kiln_int_attribute(c, "axis", 1),
+                       kiln_dtype_attribute(c, "output_dtype", kiln_input(c, 1)->dtype));
+}
+
+/* Fills the quantised tensor, its scale and its zero point. */
+static void quantize_to_fit(kiln_builder *b, kiln_value *x, kiln_operand *out) {
+    kiln_value *all = flatten(b, kiln_cast(b, x, KILN_FLOAT32));
+    kiln_value *low = minimum_k(b, as_scalar(b, kiln_reduce(b, KILN_COMBINE_MIN, all, 1)), 0);
+    kiln_value *high = maximum_k(b, as_scalar(b, kiln_reduce(b, KILN_COMBINE_MAX, all, 1)), 0);
+    kiln_value *any = less(b, low, high);
+    kiln_value *scale = out[1].tensor = select_k(b, any, divide_k(b, sub(b, high, low), 255), 1);
+    kiln_value *zero = kiln_unary(b, KILN_ROUND, kiln_unary(b, KILN_NEG, divide(b, low, scale)));
+    out[2].tensor = kiln_cast(b, zero, KILN_UINT8);
+    out[0].tensor = kiln_quantize(b, x, scale, out[2].tensor);
+}
+
+static kiln_value *lower_dynamic_quantize(kiln_call *c) {
+    quantize_to_fit(c->b, kiln_input(c, 0), c->out);
+    return NULL;
+}
+
+/* An integer bias counts in units of the two operands' scales, which are inputs 1 and 4. */
+static kiln_value *dequantized_bias(kiln_call *c, size_t index) {
+    kiln_builder *b = c->b;
+    kiln_value *bias = kiln_optional_input(c, index);
+    if (!bias) return NULL;
+    kiln_value *unit = kiln_cast(b, mul(b, kiln_input(c, 1), kiln_input(c, 4)), KILN_FLOAT32);
+    return mul(b, kiln_cast(b, bias, KILN_FLOAT32), unit);
+}
+
+static kiln_value *lower_qlinear_conv(kiln_call *c) {
+    kiln_value *x = dequantized(c, 0, 1, KILN_FLOAT32), *w = dequantized(c, 3, 0, KILN_FLOAT32);
+    return quantized(c, kiln_convolve(c, x, w, dequantized_bias(c, 8)), 6, 1,
+                     kiln_input(c, 0)->dtype);
+}
+
+static kiln_value *lower_qlinear_matmul(kiln_call *c) {
+    kiln_value *x = dequantized(c, 0, -2, KILN_FLOAT32), *y = dequantized(c, 3, -1, KILN_FLOAT32);
+    return quantized(c, kiln_matmul(c->b, x, y), 6, -2, kiln_input(c, 0)->dtype);
+}
+
+static kiln_value *lower_qgemm(kiln_call *c) {
+    kiln_value *x = dequantized(c, 0, 0, KILN_FLOAT32),
+               *y = dequantized(c, 3, !kiln_int_attribute(c, "transB", 0), KILN_FLOAT32);
+    kiln_value *bias = dequantized_bias(c, 6);
+    y = kiln_gemm(c, x, y, bias ? scale_k(c->b, bias, kiln_float_attribute(c, "alpha", 1)) : NULL);
+    return kiln_optional_input(c, 7) ? quantized(c, y, 7, 0, kiln_input(c, 0)->dtype) : y;
+}
+
+static kiln_value *lower_qlinear_binary(kiln_call *c) {
+    kiln_value *x = dequantized(c, 0, 0, KILN_FLOAT32), *y = dequantized(c, 3, 0, KILN_FLOAT32);
+    return quantized(c, kiln_binary(c->b, c->variant, x, y), 6, 0, kiln_input(c, 0)->dtype);
+}
+
+enum { SIGMOID, LEAKY_RELU, SOFTMAX, AVERAGE_POOL, GLOBAL_AVERAGE_POOL };
+
+static kiln_value *float_unary(kiln_call *c, kiln_value *x) {
+    kiln_builder *b = c->b;
+    kiln_floats alpha = kiln_floats_attribute(c, "alpha");
+    if (kiln_int_attribute(c, "channels_last", 0))
+        kiln_unsupported(c, "channels_last is not supported");
+    switch (c->variant) {
+    case SIGMOID: return kiln_unary(b, KILN_SIGMOID, x);
+    case LEAKY_RELU:
+        return kiln_activate(b, kiln_activation_named(c, "LeakyRelu", &alpha, &alpha), x);
+    case SOFTMAX: {
+        int axis = kiln_axis_attribute(c, -1, x->shape.rank);
+        if (kiln_int_attribute(c, "opset", 13) >= 13) return kiln_softmax(b, x, axis, false);
+        kiln_value *rows = kiln_reshape(
+            b, x, SHAPE(size_between(b, x, 0, axis), size_between(b, x, axis, x->shape.rank)));
+        return kiln_reshape(b, kiln_softmax(b, rows, 1, false), &x->shape);
+    }
+    case AVERAGE_POOL: return kiln_average_pool(c, x);
+    default:
+        return kiln_reduce(b, KILN_COMBINE_MEAN, x,
+                           axes_between(2, kiln_input_of_rank(c, 0, 3, KILN_MAX_RANK)->shape.rank));
+    }
+}
+
+static kiln_value *lower_qlinear_unary(kiln_call *c) {
+    return quantized(c, float_unary(c, dequantized(c, 0, 0, KILN_FLOAT32)), 3, 0,
+                     kiln_input(c, 0)->dtype);
+}
+
+static kiln_value *lower_qlinear_concat(kiln_call *c) {
+    kiln_values parts = {0};
+    int axis = kiln_axis_attribute(c, 0, kiln_input(c, 2)->shape.rank);
+    for (size_t i = 2; i < c->in_count; i += 3)
+        KILN_PUSH(c->arena, &parts, dequantized(c, i, 0, KILN_FLOAT32));
+    return quantized(c, kiln_concat(c->b, parts.items, parts.count, axis), 0, 0,
+                     kiln_input(c, 2)->dtype);
+}
+
+static kiln_value *centered(kiln_call *c, size_t index, int axis) {
+    kiln_value *x = kiln_cast(c->b, kiln_input(c, index), KILN_INT32);
+    return sub(c->b, x, kiln_cast(c->b, zero_of(c, index + 2, x, axis, KILN_INT32), KILN_INT32));
+}
+
+static kiln_value *lower_conv_integer(kiln_call *c) {
+    kiln_value *x = centered(c, 0, 1);
+    return kiln_convolve(c, x, centered(c, 1, 0), NULL);
+}
+
+static kiln_value *as_signed(kiln_builder *b, kiln_value *x) {
+    return x->dtype == KILN_UINT8 ? kiln_cast(b, kiln_binary_scalar(b, KILN_XOR, x, 128), KILN_INT8)
+                                  : x;
+}
+
+/* (x - x0)(y - y0) = xy - x0 sum(y) - (sum(x) - k x0) y0, so the product itself stays in 8 bits. */
+static kiln_value *integer_product(kiln_builder *b, kiln_value *x, kiln_value *x_zero,
+                                   kiln_value *y, kiln_value *y_zero) {
+    bool x_is_vector = x->shape.rank == 1, y_is_vector = y->shape.rank == 1;
+    x = as_signed(b, x_is_vector ? kiln_unsqueeze(b, x, 0) : x);
+    y = as_signed(b, y_is_vector ? kiln_unsqueeze(b, y, 1) : y);
+    x_zero = kiln_cast(b, as_signed(b, x_zero), KILN_INT32);
+    y_zero = kiln_cast(b, as_signed(b, y_zero), KILN_INT32);
+    kiln_value *product = kiln_matmul(b, x, y);
+    kiln_value *columns =
+        kiln_reduce(b, KILN_COMBINE_SUM, kiln_cast(b, y, KILN_INT32), 1U << (y->shape.rank - 2));
+    product = sub(b, product, mul(b, x_zero, columns));
+    double uniform;
+    if (!kiln_value_is_uniform(y_zero, &uniform) || uniform != 0) {
+        kiln_value *rows = kiln_reduce(b, KILN_COMBINE_SUM, kiln_cast(b, x, KILN_INT32),
+                                       1U << (x->shape.rank - 1));
+        rows = sub(b, rows, kiln_with_size(b, KILN_MUL, x_zero, size_of(x, -1)));
+        product = sub(b, product, mul(b, rows, y_zero));
+    }
+    int last = product->shape.rank - 1;
+    return kiln_drop_axes(b, product,
+                          (uint32_t)x_is_vector << (last - 1) | (uint32_t)y_is_vector << last);
+}
+
+static kiln_value *matmul_integer(kiln_call *c, size_t zeros) {
+    kiln_value *x = kiln_input_of_rank(c, 0, 1, KILN_MAX_RANK),
+               *y = kiln_input_of_rank(c, 1, 1, KILN_MAX_RANK);
+    kiln_value *x_zero = zero_of(c, zeros, x, -2, x->dtype);
+    return integer_product(c->b, x, x_zero, y, zero_of(c, zeros + 1, y, -1, y->dtype));
+}
+
+static kiln_value *lower_matmul_integer(kiln_call *c) { return matmul_integer(c, 2); }
+
+static kiln_value *scaled_product(kiln_call *c, kiln_value *product, kiln_value *unit,
+                                  size_t bias) {
+    kiln_value *y = mul(c->b, kiln_cast(c->b, product, unit->dtype), unit);
+    return kiln_optional_input(c, bias) ? add(c->b, y, kiln_input(c, bias)) : y;
+}
+
+static kiln_value *lower_matmul_integer_to_float(kiln_call *c) {
+    kiln_value *product = matmul_integer(c, 4);
+    return scaled_product(c, product, mul(c->b, kiln_input(c, 2), kiln_input(c, 3)), 6);
+}
+
+static kiln_value *lower_dynamic_quantize_matmul(kiln_call *c) {
+    kiln_operand x[3];
+    quantize_to_fit(c->b, kiln_input_of_rank(c, 0, 1, KILN_MAX_RANK), x);
+    kiln_value *y = kiln_input_of_rank(c, 1, 1, KILN_MAX_RANK);
+    kiln_value *product =
+        integer_product(c->b, x[0].tensor, x[2].tensor, y, zero_of(c, 3, y, -1, y->dtype));
+    return scaled_product(c, product, mul(c->b, x[1].tensor, kiln_input(c, 2)), 4);
+}
+
+const kiln_operator kiln_quantization_operators[] = {
+    {"ConvInteger", lower_conv_integer},
+    {"DequantizeLinear", lower_dequantize},
+    {"DynamicQuantizeLinear", lower_dynamic_quantize},
+    {"MatMulInteger", lower_matmul_integer},
+    {"QLinearConv", lower_qlinear_conv},
+    {"QLinearMatMul", lower_qlinear_matmul},
+    {"QuantizeLinear", lower_quantize},
+    {"com.microsoft.DequantizeLinear", lower_dequantize},
+    {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_quantize_matmul},
+    {"com.microsoft.MatMulIntegerToFloat", lower_matmul_integer_to_float},
+    {"com.microsoft.QGemm", lower_qgemm},
+    {"com.microsoft.QLinearAdd", lower_qlinear_binary, KILN_ADD},
+    {"com.microsoft.QLinearAveragePool", lower_qlinear_unary, AVERAGE_POOL},
+    {"com.microsoft.QLinearConcat", lower_qlinear_concat},
+    {"com.microsoft.QLinearGlobalAveragePool", lower_qlinear_unary, GLOBAL_AVERAGE_POOL},
+    {"com.microsoft.QLinearLeakyRelu", lower_qlinear_unary, LEAKY_RELU},
+    {"com.microsoft.QLinearMul", lower_qlinear_binary, KILN_MUL},
+    {"com.microsoft.QLinearSigmoid", lower_qlinear_unary, SIGMOID},
+    {"com.microsoft.QLinearSoftmax", lower_qlinear_unary, SOFTMAX},
+    {"com.microsoft.QuantizeLinear", lower_quantize},
+    {0},
+};
