@@ -1,0 +1,64 @@
+# Short names for the usual jobs. CMake does the building, and Python's tools live in .venv.
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+VENV := $(CURDIR)/.venv
+IN_VENV := VIRTUAL_ENV="$(VENV)" PATH="$(VENV)/bin:$$PATH"
+BUILD := cmake --build build --parallel $(JOBS) --target
+PYTEST := -m pytest -q -rfEs
+C_FILES = $(shell find cli examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+MAKEFLAGS += --no-print-directory
+
+.PHONY: all configure demo test-programs test test-gpu test-slow lint clean
+.NOTPARALLEL:
+
+all: configure
+	$(BUILD) kiln kiln_command
+
+configure:
+	cmake -S . -B build --log-level=WARNING $(CMAKE_FLAGS)
+
+# Only a machine with NVIDIA's driver needs NVRTC, and only to build the plan.
+HAS_DRIVER := $(wildcard /dev/nvidiactl /dev/dxg)
+demo: all
+	$(BUILD) classify
+	$(if $(HAS_DRIVER),-$(MAKE) .venv/nvrtc.stamp)
+	$(IN_VENV) build/kiln build examples/digits/digits.onnx --shape image=1x1x8x8 -o build/digits.plan
+	build/classify build/digits.plan examples/digits/images/*.pgm
+
+test-programs: configure
+	$(BUILD) all test_programs
+
+test: test-programs .venv/test.stamp
+	cd build && $(IN_VENV) ctest --output-on-failure --parallel $(JOBS)
+	$(IN_VENV) python $(PYTEST) -n $(JOBS) $(PYTEST_FLAGS)
+
+test-slow: test-programs .venv/test.stamp
+	$(IN_VENV) python $(PYTEST) -m slow $(PYTEST_FLAGS)
+
+# A GPU machine often has the packages already, and no network.
+test-gpu: test-programs
+	@if $(PYTHON) -c 'import onnx, onnxruntime, pytest, xdist' 2>/dev/null; then python=$(PYTHON); \
+	else $(MAKE) .venv/test.stamp && export $(IN_VENV) && python=python; fi && \
+	$$python $(PYTEST) -m 'gpu and not slow' -n auto --maxprocesses 8 $(PYTEST_FLAGS)
+
+lint: configure .venv/test.stamp
+	@echo clang-format && clang-format --dry-run --Werror $(C_FILES)
+	$(IN_VENV) ruff format --check .
+	$(IN_VENV) ruff check .
+	$(IN_VENV) mypy
+	$(IN_VENV) run-clang-tidy -quiet -j $(JOBS) -p build '^$(CURDIR)/(cli|examples|src)/' \
+	    >build/clang-tidy.log 2>&1 || { grep -A2 'error\|not found' build/clang-tidy.log; false; }
+
+clean:
+	rm -rf build .venv
+
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/nvrtc.stamp: | .venv/bin/pip
+	.venv/bin/pip install --quiet --disable-pip-version-check --retries 1 nvidia-cuda-nvrtc-cu12
+	touch $@
+
+.venv/test.stamp: tests/requirements.txt .venv/nvrtc.stamp
+	.venv/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
+	touch $@
