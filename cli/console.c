@@ -22,7 +22,7 @@ void cli_clear_progress(void) {
     console.bar_is_drawn = false;
 }
 
-static void report(bool is_failure, const char *format, va_list arguments) {
+static void tell(bool is_failure, const char *format, va_list arguments) {
     char message[2 * sizeof(kiln_error)];
     vsnprintf(message, sizeof message, format, arguments);
     cli_clear_progress();
@@ -36,7 +36,7 @@ static void report(bool is_failure, const char *format, va_list arguments) {
 void cli_fail(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    report(true, format, arguments);
+    tell(true, format, arguments);
     va_end(arguments);
     exit(CLI_FAILED);
 }
@@ -44,11 +44,11 @@ void cli_fail(const char *format, ...) {
 void cli_warn(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    report(false, format, arguments);
+    tell(false, format, arguments);
     va_end(arguments);
 }
 
-void cli_redirect_reports(cli_report_fn *redirected) { console.report = redirected; }
+void cli_redirect_reports(cli_report_fn *report) { console.report = report; }
 
 static void print_message(void *user, kiln_log_level level, const char *message) {
     (void)user;
