@@ -52,7 +52,8 @@ KILN_API const char *kiln_engine_device_name(const kiln_engine *engine);
 KILN_API kiln_status kiln_engine_describe(const kiln_engine *engine, const char **json,
                                           kiln_error *error);
 
-/* The name of input or output `index`, or NULL past the last. Fills `signature` if not NULL. */
+/* The name of input or output `index`, or NULL past the last. Fills `signature` if not NULL.
+ * An input that the build fixed has its value as the signature's data, and need not be set. */
 KILN_API const char *kiln_engine_input(const kiln_engine *engine, size_t index,
                                        kiln_tensor *signature);
 KILN_API const char *kiln_engine_output(const kiln_engine *engine, size_t index,

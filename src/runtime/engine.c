@@ -65,8 +65,10 @@ kiln_tensor kiln_signature(const kiln_value *value) {
 const char *kiln_engine_input(const kiln_engine *engine, size_t index, kiln_tensor *signature) {
     const kiln_graph *graph = engine->plan.graph;
     if (index >= graph->inputs.count) return NULL;
+    const kiln_port *port = &graph->inputs.items[index];
     if (signature) *signature = kiln_signature(graph->body.params.items[index]);
-    return graph->inputs.items[index].name;
+    if (signature && port->fixed) signature->data = (void *)port->fixed->data;
+    return port->name;
 }
 
 const char *kiln_engine_output(const kiln_engine *engine, size_t index, kiln_tensor *signature) {
