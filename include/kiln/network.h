@@ -26,7 +26,7 @@ enum {
     KILN_ATTRIBUTE_STRING = 3,  /* `count` bytes */
     KILN_ATTRIBUTE_STRINGS = 4, /* `count` pointers to C strings */
     KILN_ATTRIBUTE_TENSOR = 5,  /* one kiln_tensor in host memory */
-    KILN_ATTRIBUTE_GRAPH = 6    /* a subgraph that was read from a file; opaque */
+    KILN_ATTRIBUTE_GRAPH = 6    /* a subgraph that this network was read with; opaque */
 };
 
 typedef struct {
@@ -48,7 +48,52 @@ typedef struct {
     const kiln_attribute *attributes;
 } kiln_network_layer;
 
-/* The name of supported operator `index`, such as "Conv" or "com.microsoft.Gelu"; NULL past the last. */
+/* Defining and editing. These calls copy what they are given. Layers may be added in any order, and
+ * are checked when the network is built or a shape is asked for. One thread at a time may edit a
+ * network, and none while it is being built; engines already built do not change. */
+KILN_API kiln_status kiln_network_create(kiln_network **network, kiln_error *error);
+
+/* Adds an input, or changes the one of that name. A size of -1 is open. */
+KILN_API kiln_status kiln_network_set_input(kiln_network *network, const char *name,
+                                            const kiln_tensor *signature, kiln_error *error);
+
+/* Adds a constant from host memory, or replaces the one of that name. */
+KILN_API kiln_status kiln_network_set_constant(kiln_network *network, const char *name,
+                                               const kiln_tensor *tensor, kiln_error *error);
+
+KILN_API kiln_status kiln_network_add_layer(kiln_network *network, const kiln_network_layer *layer,
+                                            kiln_error *error);
+KILN_API kiln_status kiln_network_replace_layer(kiln_network *network, size_t index,
+                                                const kiln_network_layer *layer, kiln_error *error);
+
+/* Makes a tensor an output, converted to `dtype` unless that is 0. Layers that no output needs are
+ * left out of the engine. */
+KILN_API kiln_status kiln_network_mark_output(kiln_network *network, const char *name,
+                                              kiln_dtype dtype, kiln_error *error);
+KILN_API kiln_status kiln_network_unmark_output(kiln_network *network, const char *name,
+                                                kiln_error *error);
+
+/* Renames a tensor wherever it is made or read. */
+KILN_API kiln_status kiln_network_rename_tensor(kiln_network *network, const char *name,
+                                                const char *new_name, kiln_error *error);
+
+/* Inspecting. Each list gives NULL past its end, and what it gives lasts until the next edit.
+ * `signature` and `tensor` may be NULL; a rank of -1 means that the model does not state it. */
+KILN_API const char *kiln_network_input(const kiln_network *network, size_t index,
+                                        kiln_tensor *signature);
+KILN_API const char *kiln_network_output(const kiln_network *network, size_t index);
+KILN_API const char *kiln_network_constant(const kiln_network *network, size_t index,
+                                           kiln_tensor *tensor);
+KILN_API const kiln_network_layer *kiln_network_layer_at(const kiln_network *network, size_t index);
+
+/* Works out any tensor's type and shape, with -1 for a size that the inputs or the data decide.
+ * With a NULL name it only checks the layers that the outputs need. It counts as an edit where
+ * threads are concerned. */
+KILN_API kiln_status kiln_network_infer(kiln_network *network, const char *name,
+                                        kiln_tensor *signature, kiln_error *error);
+
+/* The name of supported operator `index`, such as "Conv" or "com.microsoft.Gelu"; NULL past the
+ * last. */
 KILN_API const char *kiln_operator_at(size_t index);
 
 #endif

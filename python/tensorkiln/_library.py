@@ -107,6 +107,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_network_read": (Error, c_char_p, c_char_p, _OUT),
     "kiln_network_read_bytes": (Error, c_void_p, c_size_t, c_char_p, _OUT),
     "kiln_network_release": (None, c_void_p),
+    "kiln_operator_at": (c_char_p, c_size_t),
     "kiln_build": (Error, c_void_p, c_void_p, _OUT),
     "kiln_engine_save": (Error, c_void_p, c_char_p),
     "kiln_engine_save_bytes": (Error, c_void_p, c_void_p, POINTER(c_size_t)),

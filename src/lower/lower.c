@@ -35,6 +35,9 @@ static void lower_body(kiln_lowering *lowering) {
         if (!kiln_map_get(&listed, declared->name)) add_output(&b, declared, out[i]);
         kiln_map_put(&listed, declared->name, declared);
     }
+    for (size_t i = 0; lowering->watch && i < graph->outputs.count; i++)
+        lowering->watch(lowering->watch_user, graph->outputs.items[i].name,
+                        graph->body.results.items[i]);
     kiln_graph_prune(graph);
 }
 

@@ -51,7 +51,9 @@ struct kiln_network {
     kiln_block body;
     kiln_map functions; /* by kiln_qualified_type */
     KILN_LIST(kiln_metadata) metadata;
-    struct kiln_network_index *index; /* what the public calls that inspect it have worked out */
+    kiln_map weight_places; /* size_t by name, for the first `weights_placed` weights */
+    size_t weights_placed;
+    kiln_map inferred; /* kiln_tensor by name, in an arena that each edit destroys */
 };
 
 /* Its arena is a child of `parent`, until kiln_arena_adopt(NULL, network->arena). */
