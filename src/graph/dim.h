@@ -26,7 +26,9 @@ kiln_dim kiln_dim_symbol(kiln_dims *dims, size_t index);
 kiln_dim kiln_dim_add(kiln_dim a, kiln_dim b);
 kiln_dim kiln_dim_sub(kiln_dim a, kiln_dim b);
 kiln_dim kiln_dim_mul(kiln_dim a, kiln_dim b);
-kiln_dim kiln_dim_div(kiln_dim a, kiln_dim b); /* floors; 0 when b is 0 */
+/* Floors. Common factors cancel even if they may be 0, so that an empty batch keeps its other
+ * sizes: b * 768 / b is 768. Any other division by 0 gives 0. */
+kiln_dim kiln_dim_div(kiln_dim a, kiln_dim b);
 kiln_dim kiln_dim_mod(kiln_dim a, kiln_dim b); /* a - b * div(a, b) */
 kiln_dim kiln_dim_min(kiln_dim a, kiln_dim b);
 kiln_dim kiln_dim_max(kiln_dim a, kiln_dim b);
@@ -45,6 +47,7 @@ int kiln_dim_symbol_index(kiln_dim dim);
 bool kiln_dim_is_late(kiln_dim dim);
 /* True only where it is provable. */
 bool kiln_dim_is_multiple_of(kiln_dim dim, int64_t factor);
+bool kiln_dim_is_at_most(kiln_dim a, kiln_dim b);
 /* Bounds that hold for every value of the symbols; they saturate. */
 int64_t kiln_dim_lowest(kiln_dim dim);
 int64_t kiln_dim_highest(kiln_dim dim);
@@ -55,6 +58,8 @@ int64_t kiln_dim_eval(kiln_dim dim, const int64_t *symbols);
 int64_t kiln_dim_usual(kiln_dim dim);
 
 void kiln_dim_print(kiln_text *text, kiln_dim dim);
+/* With symbols by number, as names may repeat. */
+void kiln_dim_print_exact(kiln_text *text, kiln_dim dim);
 
 typedef struct {
     int rank;
