@@ -19,7 +19,8 @@ KILN_API kiln_status kiln_rebuild(const char *plan_path, const kiln_config *conf
                                   kiln_engine **engine, kiln_error *error);
 
 /* Builds a network that differs from `earlier`'s only in its weights, with that engine's tactics
- * and code: it times nothing and needs no NVRTC. Give the options that `earlier` was built with. */
+ * and code: it times nothing and needs no NVRTC. The precision, shapes and targets are `earlier`'s;
+ * give any other options, such as layers' precisions and plugins, again. */
 KILN_API kiln_status kiln_refit(const kiln_engine *earlier, const kiln_network *network,
                                 const kiln_config *config, kiln_engine **engine, kiln_error *error);
 

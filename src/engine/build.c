@@ -1,4 +1,5 @@
 /* Network to engine. */
+#include "engine/refit.h"
 #include "engine/targets.h"
 #include "lower/lower.h"
 #include "passes/passes.h"
@@ -13,6 +14,7 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
     if (config.float_type_is_open && (engine->device->is_cuda || config.targets.count))
         config.float_type = KILN_FLOAT16;
     plan->graph = kiln_lower(engine->arena, network, &config);
+    if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
     kiln_optimize(plan->graph, &config);
     kiln_add_targets(engine, &config, earlier_plan);
     kiln_engine_start(engine,
@@ -38,8 +40,6 @@ kiln_status kiln_refit(const kiln_engine *earlier, const kiln_network *network,
     *engine = NULL;
     KILN_REQUIRE(earlier);
     KILN_REQUIRE(network);
-    kiln_config untimed = *kiln_config_or_defaults(config);
-    untimed.optimization_level = 0;
-    *engine = build(network, untimed, earlier);
+    *engine = build(network, kiln_refit_config(earlier, kiln_config_or_defaults(config)), earlier);
     return kiln_guard_leave();
 }

@@ -1,0 +1,105 @@
+#include "subject.h"
+
+#include <dlfcn.h>
+#include <malloc.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *model_path, *device_name;
+_Thread_local kiln_error error;
+
+void fail(const char *file, int line, const char *condition) {
+    fprintf(stderr, "%s:%d: %s\nlast error: %s\n", file, line, condition, error.message);
+    _Exit(1);
+}
+
+kiln_status make_config(kiln_config **config) {
+    const char *const options[][2] = {{"device", device_name},
+                                      {"shape", "x=0x16,8x16,64x16"},
+                                      {"threads", "2"},
+                                      {"optimization-level", "0"}};
+    kiln_status status = kiln_config_create(config, &error);
+    for (size_t i = 0; !status && i < sizeof options / sizeof *options; i++)
+        status = kiln_config_set(*config, options[i][0], options[i][1], &error);
+    return status;
+}
+
+kiln_status try_build(kiln_engine **engine) {
+    kiln_config *config = NULL;
+    kiln_network *network = NULL;
+    kiln_status status = make_config(&config);
+    if (!status) status = kiln_network_read(model_path, NULL, &network, &error);
+    if (!status) status = kiln_build(network, config, engine, &error);
+    kiln_network_release(network);
+    kiln_config_release(config);
+    return status;
+}
+
+kiln_engine *build_engine(void) {
+    kiln_engine *engine = NULL;
+    OK(try_build(&engine));
+    return engine;
+}
+
+void fill_input(float *x, int rows, int seed) {
+    for (int i = 0; i < rows * WIDTH; i++) x[i] = (float)((i * 7 + i / WIDTH + seed) % 5 - 2);
+}
+
+kiln_status set_input(kiln_context *context, const float *x, int rows, kiln_memory memory) {
+    kiln_tensor tensor = {KILN_FLOAT32, 2, {rows, WIDTH}, (void *)x, memory};
+    return kiln_context_set_input(context, "x", &tensor, &error);
+}
+
+static void multiply(float *row, bool relu) {
+    float product[WIDTH] = {0};
+    for (int i = 0; i < WIDTH * WIDTH; i++)
+        product[i % WIDTH] += row[i / WIDTH] * (float)(i % 7 - 3);
+    for (int i = 0; i < WIDTH; i++) row[i] = relu ? fmaxf(product[i], 0) : product[i];
+}
+
+bool is_right(const float *x, const float *y, int rows) {
+    for (size_t start = 0; start < (size_t)rows * WIDTH; start += WIDTH) {
+        float row[WIDTH];
+        memcpy(row, x + start, sizeof row);
+        for (int layer = 0; layer < 3; layer++) multiply(row, layer < 2);
+        for (size_t i = 0; i < WIDTH; i++)
+            if (row[i] != y[start + i]) return false;
+    }
+    return true;
+}
+
+kiln_status run_and_check(kiln_context *context, int rows, int seed) {
+    float x[MOST_ELEMENTS];
+    fill_input(x, rows, seed);
+    kiln_status status = set_input(context, x, rows, KILN_MEMORY_HOST);
+    if (!status) status = kiln_context_run(context, &error);
+    if (status) return status;
+    kiln_tensor y, where;
+    OK(kiln_context_get_output(context, "y", &y, &error));
+    CHECK(y.shape[0] == rows && is_right(x, y.data, rows));
+    OK(kiln_context_get_output(context, "where", &where, &error));
+    int64_t found = 0;
+    for (int64_t row = 0; row < rows; row++)
+        if (x[row * WIDTH] > 0)
+            CHECK(found < where.shape[1] && ((int64_t *)where.data)[found++] == row);
+    CHECK(found == where.shape[1]);
+    return KILN_OK;
+}
+
+size_t host_bytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+size_t device_bytes(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), *context = NULL;
+    if (!driver) return 0;
+    size_t unused = 0, total = 0;
+    CHECK(!((int (*)(void **, int))dlsym(driver, "cuDevicePrimaryCtxRetain"))(&context, 0));
+    CHECK(!((int (*)(void *))dlsym(driver, "cuCtxPushCurrent_v2"))(context));
+    CHECK(!((int (*)(size_t *, size_t *))dlsym(driver, "cuMemGetInfo_v2"))(&unused, &total));
+    CHECK(!((int (*)(void **))dlsym(driver, "cuCtxPopCurrent_v2"))(&context));
+    return total - unused;
+}

@@ -1,0 +1,32 @@
+/* The model that test_c_api.py writes, and its right answers, which are small integers:
+ *     y[n,16] = relu(relu(x W) W) W,    where = NonZero(the first column of x > 0) */
+#pragma once
+
+#include "kiln/kiln.h"
+
+#include <stdbool.h>
+
+enum { WIDTH = 16, MOST_ROWS = 64, MOST_ELEMENTS = WIDTH * MOST_ROWS };
+
+extern const char *model_path, *device_name;
+extern _Thread_local kiln_error error;
+
+_Noreturn void fail(const char *file, int line, const char *condition);
+#define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
+#define OK(call) CHECK((call) == KILN_OK)
+
+kiln_status make_config(kiln_config **config);
+kiln_status try_build(kiln_engine **engine);
+kiln_engine *build_engine(void);
+
+void fill_input(float *x, int rows, int seed);
+kiln_status set_input(kiln_context *context, const float *x, int rows, kiln_memory memory);
+bool is_right(const float *x, const float *y, int rows);
+
+/* Runs from host memory, and checks both outputs unless the run fails. */
+kiln_status run_and_check(kiln_context *context, int rows, int seed);
+
+/* In use by this process. */
+size_t host_bytes(void);
+/* In use on the GPU; 0 on the CPU. */
+size_t device_bytes(void);
