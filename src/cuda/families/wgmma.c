@@ -109,6 +109,7 @@ static void define_instruction(kiln_kernel *kernel, kiln_dtype type, int tile_n)
     if (type == KILN_FLOAT32) types = "k8.f32.tf32.tf32", options = ", 1, 1";
     if (type == KILN_FLOAT8_E4M3) types = "k32.f32.e4m3.e4m3", options = ", 1, 1";
     if (type == KILN_INT8) types = "k32.s32.s8.s8", options = "";
+    if (type == KILN_UINT8) types = "k32.s32.u8.s8", options = "";
     int sums = tile_n / 2;
     kiln_text *code = &kernel->code;
     kiln_append(code,
@@ -118,7 +119,7 @@ static void define_instruction(kiln_kernel *kernel, kiln_dtype type, int tile_n)
     for (int i = 0; i < sums; i++) kiln_append(code, "%s%%%d", i ? ", " : "", i);
     kiln_append(code, "}, %%%d, %%%d, p%s;}\"\n#define WGMMA_SUMS(d) ", sums, sums + 1, options);
     for (int i = 0; i < sums; i++)
-        kiln_append(code, "%s\"+%c\"(d[%d])", i ? ", " : "", type == KILN_INT8 ? 'r' : 'f', i);
+        kiln_append(code, "%s\"+%c\"(d[%d])", i ? ", " : "", *options ? 'f' : 'r', i);
     kiln_append(code, "\n");
 }
 
@@ -162,7 +163,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_product_define(kernel, &problem.product);
     kiln_define(kernel, "STEP_BYTES", problem.step_bytes);
     define_tiling(kernel, &t);
-    define_instruction(kernel, problem.product.type, t.tile_n);
+    define_instruction(kernel, problem.product.input_type, t.tile_n);
     define_input(kernel, &problem, &t);
     define_weights(kernel, &problem, &t);
     define_epilogue(kernel, &problem, &t);

@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
     SUM sums[TILE_M] = {};
     const auto accumulate = [&](int chunk, const Packed<OPERAND, CHUNK> &weights) {
         UNROLL for (int m = 0; m < TILE_M; m++) {
-            OPERAND_VALUE v[CHUNK];
+            ValueOf<INPUT_TYPE> v[CHUNK];
             read_row(p, min(first_row + m, ROWS - 1), min(chunk, CHUNKS - 1) * CHUNK, v);
             SUM sum = 0;
             UNROLL for (int e = 0; e < CHUNK; e++) sum += (SUM)v[e] * (SUM)weights.element(e);

@@ -13,9 +13,9 @@ struct Tile {
 
 // The chunks of a stage that one thread fetches: COUNT rows, all in one column of chunks.
 // An operand that cp.async cannot take goes through a reader, and waits in `held`.
-template <int TILE_ROWS, bool DIRECT> struct Share {
+template <class Element, int TILE_ROWS, bool DIRECT> struct Share {
     static constexpr int PASS = THREADS / ROW_CHUNKS, COUNT = (TILE_ROWS + PASS - 1) / PASS;
-    OPERAND_VALUE held[DIRECT ? 1 : COUNT][CHUNK];
+    ValueOf<Element> held[DIRECT ? 1 : COUNT][CHUNK];
 
     static DEVICE int chunk() { return threadIdx.x % ROW_CHUNKS; }
     static DEVICE int row(int i) { return threadIdx.x / ROW_CHUNKS + i * PASS; }
@@ -28,12 +28,12 @@ template <int TILE_ROWS, bool DIRECT> struct Share {
     DEVICE void deliver(char *to) const {
         if constexpr (!DIRECT) {
             UNROLL for (int i = 0; i < COUNT; i++) if (has(i))
-                store_lanes<CHUNK>((OPERAND *)(to + place(i)), held[i]);
+                store_lanes<CHUNK>((Element *)(to + place(i)), held[i]);
         }
     }
 };
 
-struct Input : Share<TILE_M, DIRECT_INPUT> {
+struct Input : Share<INPUT_TYPE, TILE_M, DIRECT_INPUT> {
     int image[COUNT], y[COUNT], x[COUNT];
 
     DEVICE Input(const Params &p, const Tile &tile) {
@@ -70,7 +70,7 @@ struct Input : Share<TILE_M, DIRECT_INPUT> {
     }
 };
 
-struct Weights : Share<TILE_N, DIRECT_WEIGHTS> {
+struct Weights : Share<OPERAND, TILE_N, DIRECT_WEIGHTS> {
     DEVICE void fetch(const Params &p, const Tile &tile, int step, char *to) {
         const int at = (step * ROW_CHUNKS + chunk()) * CHUNK;
         const int elements = min(max(WEIGHT_DEPTH - at, 0), CHUNK);
@@ -113,7 +113,7 @@ DEVICE void multiply(Sums &sums, const char *stage, int first_row, int first_col
 #endif
         UNROLL for (int m = 0; m < BLOCKS_M; m++) {
             UNROLL for (int n = 0; n < BLOCKS_N; n++)
-                mma(sums[m][n], a[m], b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1], OPERAND{});
+                mma(sums[m][n], a[m], b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1], INPUT_TYPE{});
         }
     }
 }

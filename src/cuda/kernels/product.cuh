@@ -2,6 +2,8 @@
 #pragma once
 #include "ptx.cuh"
 
+template <class Stored> using ValueOf = decltype(Packed<Stored, 4>{}.element(0));
+
 DEVICE constexpr int ceil_div(int a, int b) { return (u32)(a + b - 1) / (u32)b; }
 
 // Where byte `offset` of a tile with rows of WIDTH bytes lives, so that a column spans all banks.

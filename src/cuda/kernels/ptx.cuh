@@ -60,7 +60,8 @@ template <int PENDING> DEVICE void copy_async_wait() {
 #endif
 }
 
-// d[16 x 8] += a[16 x 32 bytes] * b[8 x 32 bytes]', for the type of the last argument (f32: TF32).
+// d[16 x 8] += a[16 x 32 bytes] * b[8 x 32 bytes]', where a has the last argument's type.
+// f32 means TF32, and u8 multiplies an i8 b.
 #define MMA(shape_and_types, constraint)                                                           \
     asm("mma.sync.aligned." shape_and_types                                                        \
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                         \
@@ -80,6 +81,9 @@ DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f32) {
 DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) {
     MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
 }
+DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u8) {
+    MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
+}
 DEVICE u32 round_to_tf32(u32 bits) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
     return bits;
@@ -93,13 +97,12 @@ DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
             : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
             : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
 }
-DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) {
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-            : "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1])
-            : "r"(a[i]), "r"(i / 2 ? b1 : b0));
-}
+#define MMA_8BIT(a_type)                                                                           \
+    UNROLL for (int i = 0; i < 4; i++) asm(                                                        \
+        "mma.sync.aligned.m8n8k16.row.col.s32." a_type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" : \
+        "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1]) : "r"(a[i]), "r"(i / 2 ? b1 : b0))
+DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) { MMA_8BIT("s8"); }
+DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u8) { MMA_8BIT("u8"); }
 #endif
 
 #if FEATURE_SM >= 89

@@ -78,17 +78,18 @@ static void describe_matmul(kiln_product *product) {
 bool kiln_product_of(const kiln_group *group, kiln_product *product) {
     const kiln_node *anchor = group->anchor;
     if (!anchor || (anchor->op != KILN_OP_CONV && anchor->op != KILN_OP_MATMUL)) return false;
-    kiln_dtype type = anchor->in[0]->dtype;
+    kiln_dtype type = anchor->in[1]->dtype, input_type = anchor->in[0]->dtype;
     if (type != KILN_FLOAT32 && type != KILN_FLOAT16 && type != KILN_BFLOAT16 &&
         type != KILN_INT8 && type != KILN_FLOAT8_E4M3)
         return false;
-    if (anchor->in[1]->dtype != type) return false;
+    if (input_type != type && !(input_type == KILN_UINT8 && type == KILN_INT8)) return false;
     *product = (kiln_product){
         .group = group,
         .anchor = anchor,
         .is_conv = anchor->op == KILN_OP_CONV,
         .tf32 = type == KILN_FLOAT32,
         .type = type,
+        .input_type = input_type,
         .element_bytes = (int)kiln_dtype_size(type),
         .input = kiln_group_input(group, anchor->in[0]),
         .weights = kiln_group_input(group, anchor->in[1]),

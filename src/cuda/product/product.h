@@ -8,7 +8,7 @@ typedef struct {
     const kiln_group *group;
     const kiln_node *anchor;
     bool is_conv, tf32;
-    kiln_dtype type; /* of both operands */
+    kiln_dtype type, input_type; /* they differ only for UINT8 inputs and INT8 weights */
     int element_bytes;
     const kiln_operand *input, *weights; /* NULL behind a prologue */
     bool packs_weights;                  /* they are constant, and the same for every batch */
@@ -55,7 +55,7 @@ kiln_view kiln_product_pack(kiln_kernel *kernel, const kiln_product *product,
 int64_t kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *product,
                                  int tap_alignment, int row_alignment);
 
-/* Defines OPERAND, OPERAND_VALUE, SUM, BATCHES, ROWS, FILTERS, GROUP_CHANNELS, GROUP_FILTERS, TAPS,
+/* Defines OPERAND, INPUT_TYPE, SUM, BATCHES, ROWS, FILTERS, GROUP_CHANNELS, GROUP_FILTERS, TAPS,
  * IMAGES, and for X and Y: IN_, OUT_, WINDOW_, STRIDE_, DILATION_ and PAD_. */
 void kiln_product_define(kiln_kernel *kernel, const kiln_product *product);
 
