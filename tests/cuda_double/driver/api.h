@@ -1,0 +1,53 @@
+// What the double's entry points share. Work is done at once, so no stream is ever busy.
+#pragma once
+
+#include "machine.h"
+
+#include <mutex>
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+enum {
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
+    INVALID_DEVICE = 101,
+    INVALID_IMAGE = 200,
+    INVALID_CONTEXT = 201,
+    NOT_FOUND = 500,
+    LAUNCH_FAILED = 719,
+    NOT_SUPPORTED = 801,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_UNJOINED = 904
+};
+
+struct Card {
+    int driver, sm, multiprocessors, shared_bytes;
+};
+const Card &card();
+
+struct Module {
+    void *library;
+    void (*enter)(const void *);
+    size_t parameter_bytes;
+    u32 most_shared_bytes = 48 << 10, largest_cluster = 8;
+};
+
+extern std::recursive_mutex driver_lock;
+
+// Keeps the reason for cuGetErrorString, and returns `code`.
+int refuse(int code, const std::string &reason);
+// A failed kernel spoils the context for good.
+extern bool is_spoilt;
+int check_context();
+
+#define ENTER()                                                                                    \
+    std::lock_guard held(driver_lock);                                                             \
+    if (int refusal = check_context()) return refusal
+#define REQUIRE(condition)                                                                         \
+    if (!(condition)) return refuse(INVALID_VALUE, std::string(__func__) + " needs " #condition)
+
+// Whether the bytes lie within one allocation of the card's.
+bool is_allocated(const void *start, size_t size);
+// False if they begin in one and run out of it.
+bool stays_in_allocation(const void *start, size_t size);

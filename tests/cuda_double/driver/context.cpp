@@ -1,0 +1,178 @@
+// The card, its context, memory and modules.
+#include "api.h"
+
+#include <algorithm>
+#include <cstring>
+#include <dlfcn.h>
+#include <filesystem>
+#include <sys/mman.h>
+#include <unistd.h>
+
+std::recursive_mutex driver_lock;
+bool is_spoilt;
+
+namespace {
+
+constexpr size_t PAGE = 4096, ALIGNMENT = 256, CARD_BYTES = 16ull << 30;
+constexpr char POISON = '\xFF';
+
+std::string last_reason = "no error";
+thread_local std::vector<void *> contexts;
+std::map<const char *, size_t, std::greater<>> allocations;
+
+int setting(const char *name, int otherwise) {
+    const char *value = getenv(name);
+    return value ? atoi(value) : otherwise;
+}
+
+size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
+
+// An allocation ends as close to an unmapped page as its alignment allows.
+size_t lead_of(size_t size) { return PAGE + round_up(size, PAGE) - round_up(size, ALIGNMENT); }
+
+bool is_poison(const char *start, const char *end) {
+    return std::all_of(start, end, [](char c) { return c == POISON; });
+}
+
+} // namespace
+
+const Card &card() {
+    static const int sm = setting("KILN_DOUBLE_SM", 90);
+    static const int kibibytes = sm == 75                ? 64
+                                 : sm == 80 || sm == 87  ? 163
+                                 : sm == 90 || sm == 100 ? 227
+                                                         : 99;
+    static const Card only = {setting("KILN_DOUBLE_DRIVER", 13000), sm,
+                              setting("KILN_DOUBLE_MULTIPROCESSORS", 132), kibibytes << 10};
+    return only;
+}
+
+int refuse(int code, const std::string &reason) {
+    if (!is_spoilt) last_reason = reason;
+    return code;
+}
+
+int check_context() {
+    if (is_spoilt) return LAUNCH_FAILED;
+    return contexts.empty() ? refuse(INVALID_CONTEXT, "no context is current") : 0;
+}
+
+bool is_allocated(const void *start, size_t size) {
+    auto found = allocations.lower_bound(static_cast<const char *>(start));
+    return found != allocations.end() &&
+           static_cast<const char *>(start) + size <= found->first + found->second;
+}
+
+bool stays_in_allocation(const void *start, size_t size) {
+    return !is_allocated(start, 1) || is_allocated(start, size);
+}
+
+EXPORT int cuDriverGetVersion(int *version) { return *version = card().driver, 0; }
+EXPORT int cuInit(unsigned) { return card().sm ? 0 : refuse(NO_DEVICE, "no device"); }
+EXPORT int cuGetErrorString(int, const char **text) { return *text = last_reason.c_str(), 0; }
+EXPORT int cuDeviceGetCount(int *count) { return *count = 1, 0; }
+EXPORT int cuDeviceGet(int *device, int ordinal) {
+    return *device = 0, ordinal ? INVALID_DEVICE : 0;
+}
+EXPORT int cuDeviceGetName(char *name, int size, int) {
+    return snprintf(name, size, "Test double"), 0;
+}
+
+EXPORT int cuDeviceGetAttribute(int *value, int attribute, int) {
+    const std::map<int, int> values = {{16, card().multiprocessors},
+                                       {38, 50 << 20},
+                                       {75, card().sm / 10},
+                                       {76, card().sm % 10},
+                                       {97, card().shared_bytes}};
+    REQUIRE(values.count(attribute));
+    return *value = values.at(attribute), 0;
+}
+
+EXPORT int cuDevicePrimaryCtxRetain(void **context, int) { return *context = &allocations, 0; }
+EXPORT int cuCtxGetCurrent(void **context) {
+    return *context = contexts.empty() ? nullptr : contexts.back(), 0;
+}
+EXPORT int cuCtxGetDevice(int *device) {
+    return *device = 0, contexts.empty() ? INVALID_CONTEXT : 0;
+}
+EXPORT int cuCtxPushCurrent_v2(void *context) { return contexts.push_back(context), 0; }
+
+EXPORT int cuCtxPopCurrent_v2(void **context) {
+    if (contexts.empty()) return INVALID_CONTEXT;
+    cuCtxGetCurrent(context);
+    return contexts.pop_back(), 0;
+}
+
+EXPORT int cuMemAlloc_v2(char **pointer, size_t size) {
+    ENTER();
+    REQUIRE(size > 0);
+    if (size > CARD_BYTES) return refuse(OUT_OF_MEMORY, "out of memory");
+    size_t usable = round_up(size, PAGE);
+    void *mapping = mmap(nullptr, usable + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *start = static_cast<char *>(mapping);
+    if (mapping == MAP_FAILED || mprotect(start + PAGE, usable, PROT_READ | PROT_WRITE))
+        return refuse(OUT_OF_MEMORY, "out of memory");
+    memset(start + PAGE, POISON, usable);
+    *pointer = start + lead_of(size);
+    allocations[*pointer] = size;
+    return 0;
+}
+
+// Nobody looks at what a free returns, so a write beside an allocation ends the process.
+EXPORT int cuMemFree_v2(char *pointer) {
+    ENTER();
+    REQUIRE(allocations.count(pointer));
+    size_t size = allocations[pointer], usable = round_up(size, PAGE);
+    char *start = pointer - lead_of(size);
+    if (!is_poison(start + PAGE, pointer) || !is_poison(pointer + size, start + PAGE + usable)) {
+        fprintf(stderr, "CUDA double: a write beside an allocation of %zu bytes\n", size);
+        abort();
+    }
+    allocations.erase(pointer);
+    return munmap(start, usable + 2 * PAGE);
+}
+
+EXPORT int cuMemHostAlloc(char **pointer, size_t size, unsigned) {
+    return cuMemAlloc_v2(pointer, size);
+}
+EXPORT int cuMemFreeHost(char *pointer) { return cuMemFree_v2(pointer); }
+
+EXPORT int cuModuleLoadData(Module **module, const HostImage *image) {
+    ENTER();
+    if (memcmp(image->magic, HOST_IMAGE_MAGIC, sizeof image->magic) != 0)
+        return refuse(INVALID_IMAGE, "the double runs only what NVRTC's double compiled");
+    std::string path = std::filesystem::temp_directory_path() / "kernel-XXXXXX";
+    int file = mkstemp(path.data());
+    bool written = write(file, image + 1, image->size) == (ssize_t)image->size;
+    close(file);
+    void *library = written ? dlopen(path.c_str(), RTLD_NOW) : nullptr;
+    unlink(path.c_str());
+    if (!library) return refuse(INVALID_IMAGE, written ? dlerror() : "no room for the module");
+    auto attach = reinterpret_cast<size_t (*)(HostMachine *)>(dlsym(library, "host_attach"));
+    auto enter = reinterpret_cast<void (*)(const void *)>(dlsym(library, "host_enter"));
+    *module = new Module{library, enter, attach(&machine)};
+    return 0;
+}
+
+EXPORT int cuModuleUnload(Module *module) {
+    ENTER();
+    dlclose(module->library);
+    delete module;
+    return 0;
+}
+
+EXPORT int cuModuleGetFunction(Module **function, Module *module, const char *name) {
+    *function = module;
+    return strcmp(name, "kernel") == 0 ? 0 : NOT_FOUND;
+}
+
+EXPORT int cuFuncSetAttribute(Module *function, int attribute, int value) {
+    enum { DYNAMIC_SHARED_BYTES = 8, CARVEOUT = 9, LARGE_CLUSTERS = 14 };
+    ENTER();
+    REQUIRE(attribute == DYNAMIC_SHARED_BYTES || attribute == CARVEOUT ||
+            attribute == LARGE_CLUSTERS);
+    REQUIRE(value <= card().shared_bytes);
+    if (attribute == DYNAMIC_SHARED_BYTES) function->most_shared_bytes = value;
+    if (attribute == LARGE_CLUSTERS) function->largest_cluster = 16;
+    return 0;
+}
