@@ -1,5 +1,6 @@
 /* kiln bench: latency with and without transfers, and throughput over several streams. */
-#include "cli.h"
+#include "kiln/inspect.h"
+#include "profile.h"
 #include "tensors.h"
 
 #include <inttypes.h>
@@ -12,19 +13,26 @@ typedef struct {
     cli_statistics compute, enqueue, with_transfers;
     size_t streams;
     double runs_per_second;
+    const cli_profile *profile; /* NULL unless it is to be shown */
 } figures;
 
-static figures measure(kiln_engine *engine, const cli_inputs *inputs, size_t streams, double seconds) {
+static figures measure(kiln_engine *engine, const cli_inputs *inputs, size_t streams,
+                       double seconds, bool nvtx) {
     kiln_context *contexts[MAX_STREAMS] = {NULL};
-    for (size_t i = 0; i < streams; i++) contexts[i] = cli_bind_inputs(engine, inputs);
+    for (size_t i = 0; i < streams; i++) {
+        contexts[i] = cli_bind_inputs(engine, inputs);
+        CLI_CALL(kiln_context_set_nvtx, contexts[i], nvtx);
+    }
     kiln_bench_options options = {.warmup_ms = 1000 * seconds * warmup_share,
-                                  .duration_ms = 1000 * seconds, .min_runs = MIN_RUNS};
+                                  .duration_ms = 1000 * seconds,
+                                  .min_runs = MIN_RUNS};
     cli_samples alone = cli_measure(contexts, 1, options);
     cli_samples together = streams > 1 ? cli_measure(contexts, streams, options) : alone;
     options.transfers = true;
     cli_samples copied = cli_measure(contexts, 1, options);
     for (size_t i = 0; i < streams; i++) kiln_context_release(contexts[i]);
-    return (figures){cli_summarize_phase(&alone, CLI_COMPUTE), cli_summarize_phase(&alone, CLI_ENQUEUE),
+    return (figures){cli_summarize_phase(&alone, CLI_COMPUTE),
+                     cli_summarize_phase(&alone, CLI_ENQUEUE),
                      cli_summarize_phase(&copied, CLI_LATENCY), streams,
                      1000 * (double)together.count / cli_elapsed_ms(&together)};
 }
@@ -34,7 +42,8 @@ static void print_row(const char *label, const cli_statistics *ms) {
            cli_percentile(ms, 99), ms->count);
 }
 
-static void print_table(const kiln_engine *engine, const cli_inputs *inputs, const figures *result) {
+static void print_table(const kiln_engine *engine, const cli_inputs *inputs,
+                        const figures *result) {
     printf("Device: %s\n", cli_device_text(engine));
     for (size_t i = 0; i < inputs->count; i++) {
         const kiln_tensor *tensor = &inputs->items[i].tensor;
@@ -47,11 +56,13 @@ static void print_table(const kiln_engine *engine, const cli_inputs *inputs, con
     print_row("Host time to enqueue", &result->enqueue);
     printf("\nThroughput: %.1f runs/s on %zu stream%s\n", result->runs_per_second, result->streams,
            result->streams == 1 ? "" : "s");
+    if (result->profile) cli_print_profile(result->profile);
 }
 
 static void print_member(const char *key, const cli_statistics *ms) {
-    printf("  \"%s\": {\"median\": %g, \"min\": %g, \"mean\": %g, \"p99\": %g, \"max\": %g, \"runs\": %zu},\n",
-           key, ms->median, ms->min, ms->mean, cli_percentile(ms, 99), ms->max, ms->count);
+    printf(
+        "  \"%s\": {\"median\": %g, \"min\": %g, \"mean\": %g, \"p99\": %g, \"max\": %g, \"runs\": %zu},\n",
+        key, ms->median, ms->min, ms->mean, cli_percentile(ms, 99), ms->max, ms->count);
 }
 
 static void print_json(const kiln_engine *engine, const cli_inputs *inputs, const figures *result) {
@@ -63,14 +74,21 @@ static void print_json(const kiln_engine *engine, const cli_inputs *inputs, cons
         fputs(i ? ", " : "", stdout);
         cli_json_string(stdout, inputs->items[i].name);
         printf(": [");
-        for (int axis = 0; axis < tensor->rank; axis++) printf("%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
+        for (int axis = 0; axis < tensor->rank; axis++)
+            printf("%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
         printf("]");
     }
     printf("},\n");
     print_member("latency_ms", &result->compute);
     print_member("latency_with_transfers_ms", &result->with_transfers);
     print_member("enqueue_ms", &result->enqueue);
-    printf("  \"streams\": %zu,\n  \"runs_per_second\": %g\n}\n", result->streams, result->runs_per_second);
+    if (result->profile) {
+        printf("  \"profile\": ");
+        cli_write_profile(stdout, result->profile);
+        printf(",\n");
+    }
+    printf("  \"streams\": %zu,\n  \"runs_per_second\": %g\n}\n", result->streams,
+           result->runs_per_second);
 }
 
 static int run(const cli_arguments *arguments) {
@@ -82,21 +100,38 @@ static int run(const cli_arguments *arguments) {
     cli_invent_inputs(&inputs, engine, arguments);
     if (!streams) streams = strcmp(kiln_engine_device(engine), "cpu") == 0 ? 1 : GPU_STREAMS;
 
-    figures result = measure(engine, &inputs, streams, seconds);
+    figures result = measure(engine, &inputs, streams, seconds, cli_switch(arguments, "nvtx"));
+    const char *trace = cli_value(arguments, "trace");
+    cli_profile profile = {0};
+    if (cli_switch(arguments, "profile")) result.profile = &profile;
+    if (trace || result.profile) profile = cli_take_profile(engine, &inputs);
+    if (trace) {
+        cli_write_trace(cli_create(trace), &profile);
+        cli_commit();
+    }
     (cli_switch(arguments, "json") ? print_json : print_table)(engine, &inputs, &result);
     kiln_engine_release(engine);
     return 0;
 }
 
 const cli_command cli_bench = {
-    "bench", "MODEL_OR_PLAN [--json] [OPTIONS]", "Measures latency and throughput.",
+    "bench",
+    "MODEL_OR_PLAN [--json] [OPTIONS]",
+    "Measures latency and throughput.",
     "An input with no file is invented, in the shape that --shape gives or else its usual one.",
     (const kiln_option[]){
         CLI_INPUT_FLAG,
         {"seconds", "N", "How long each figure is measured for. The default is 1."},
-        {"streams", "N", "Runs at once, for the throughput. The default is 4 on a GPU and 1 on the CPU."},
+        {"streams", "N",
+         "Runs at once, for the throughput. The default is 4 on a GPU and 1 on the CPU."},
         {"json", NULL, "Prints the figures as JSON."},
+        {"profile", NULL, "Also times each kernel, under the names of its layers."},
+        {"trace", "FILE", "Writes those times as a trace for Perfetto or chrome://tracing."},
+        {"nvtx", NULL, "Marks each kernel with an NVTX range, for Nsight Systems."},
         CLI_WEIGHTS_FLAG,
         {NULL}},
-    .takes_options = true, .min_operands = 1, .max_operands = 1, .run = run,
+    .takes_options = true,
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run,
 };

@@ -1,19 +1,21 @@
 /* kiln inspect: an engine's inputs, outputs and kernels. */
-#include "cli.h"
+#include "profile.h"
 #include "tensors.h"
 
 #include <string.h>
 
 static void print_ranges(const kiln_engine *engine, size_t index, int rank) {
     int64_t min[KILN_MAX_RANK], opt[KILN_MAX_RANK], max[KILN_MAX_RANK];
-    for (size_t profile = 0; kiln_engine_input_range(engine, index, profile, min, opt, max); profile++)
+    for (size_t profile = 0; kiln_engine_input_range(engine, index, profile, min, opt, max);
+         profile++)
         if (profile || memcmp(min, max, (size_t)rank * sizeof *min) != 0)
-            printf("    profile %zu: from %s to %s, tuned for %s\n", profile, cli_shape_text(min, rank),
-                   cli_shape_text(max, rank), cli_shape_text(opt, rank));
+            printf("    profile %zu: from %s to %s, tuned for %s\n", profile,
+                   cli_shape_text(min, rank), cli_shape_text(max, rank), cli_shape_text(opt, rank));
 }
 
 static void print_port(const char *name, const kiln_tensor *signature) {
-    printf("  %s: %s %s\n", name, kiln_dtype_name(signature->dtype), cli_shape_text(signature->shape, signature->rank));
+    printf("  %s: %s %s\n", name, kiln_dtype_name(signature->dtype),
+           cli_shape_text(signature->shape, signature->rank));
 }
 
 static void print_summary(const kiln_engine *engine) {
@@ -25,22 +27,33 @@ static void print_summary(const kiln_engine *engine) {
         print_ranges(engine, i, signature.rank);
     }
     puts("\nOutputs");
-    for (size_t i = 0; (name = kiln_engine_output(engine, i, &signature)); i++) print_port(name, &signature);
+    for (size_t i = 0; (name = kiln_engine_output(engine, i, &signature)); i++)
+        print_port(name, &signature);
     printf("\nKernels\n  %4s  %-9s %-36s %s\n", "", "precision", "tactic", "layers");
     const kiln_kernel_info *kernel;
     for (size_t i = 0; (kernel = kiln_engine_kernel(engine, i)); i++) {
         const char *precision = kiln_dtype_name(kernel->precision);
-        printf("  %4zu  %-9s %-36s %s\n", i + 1, precision ? precision : "", kernel->tactic, kernel->name);
+        printf("  %4zu  %-9s %-36s %s\n", i + 1, precision ? precision : "", kernel->tactic,
+               kernel->name);
     }
 }
 
 static int run(const cli_arguments *arguments) {
+    cli_inputs inputs = cli_read_inputs(arguments);
     kiln_engine *engine = cli_open_engine(arguments);
+    const char *page = cli_value(arguments, "html");
+    if (page) {
+        cli_match_inputs(&inputs, engine);
+        cli_invent_inputs(&inputs, engine, arguments);
+        cli_profile profile = cli_take_profile(engine, &inputs);
+        cli_write_page(cli_create(page), basename(arguments->operands[0]), &profile);
+        cli_commit();
+    }
     if (cli_switch(arguments, "json")) {
         const char *json;
         CLI_CALL(kiln_engine_describe, engine, &json);
         puts(json);
-    } else {
+    } else if (!page) {
         print_summary(engine);
     }
     kiln_engine_release(engine);
@@ -48,10 +61,20 @@ static int run(const cli_arguments *arguments) {
 }
 
 const cli_command cli_inspect = {
-    "inspect", "MODEL_OR_PLAN [--json] [OPTIONS]", "Shows an engine's inputs, outputs and kernels.", NULL,
+    "inspect",
+    "MODEL_OR_PLAN [--json] [--html FILE] [OPTIONS]",
+    "Shows an engine's inputs, outputs and kernels.",
+    NULL,
     (const kiln_option[]){
-        {"json", NULL, "Prints everything as JSON, with the arena's layout and the model's metadata."},
+        {"json", NULL,
+         "Prints everything as JSON, with the arena's layout and the model's metadata."},
+        {"html", "FILE",
+         "Times each kernel, and writes a page with the fused graph, the kernels and the arena."},
+        CLI_INPUT_FLAG,
         CLI_WEIGHTS_FLAG,
         {NULL}},
-    .takes_options = true, .min_operands = 1, .max_operands = 1, .run = run,
+    .takes_options = true,
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run,
 };

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
-#define COMMANDS(X) X(build) X(run) X(bench) X(inspect)
+#define COMMANDS(X) X(build) X(run) X(bench) X(inspect) X(check)
 
 #define DECLARE(name) extern const cli_command cli_##name;
 #define ADDRESS(name) &cli_##name,
@@ -13,10 +13,12 @@ static const cli_command *const commands[] = {COMMANDS(ADDRESS)};
 
 static void print_help(FILE *file) {
     fputs("TensorKiln compiles a trained network into a tuned engine, and runs it.\n\n"
-          "Usage: kiln COMMAND [ARGUMENTS]\n\n", file);
+          "Usage: kiln COMMAND [ARGUMENTS]\n\n",
+          file);
     for (size_t i = 0; i < CLI_COUNT(commands); i++)
         fprintf(file, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
-    fputs("\nkiln COMMAND --help describes a command, and kiln --version prints the version.\n", file);
+    fputs("\nkiln COMMAND --help describes a command, and kiln --version prints the version.\n",
+          file);
 }
 
 static int run_command(const char *name, int argc, char **argv) {
@@ -32,7 +34,8 @@ static int run_command(const char *name, int argc, char **argv) {
 }
 
 static int dispatch(int argc, char **argv) {
-    if (argc > 0 && strcmp(basename(argv[0]), "trtexec") == 0) return run_command("exec", argc, argv);
+    if (argc > 0 && strcmp(basename(argv[0]), "trtexec") == 0)
+        return run_command("exec", argc, argv);
     if (argc < 2) {
         print_help(stderr);
         return CLI_WRONG_USAGE;

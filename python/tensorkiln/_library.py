@@ -87,6 +87,27 @@ class CSample(ctypes.Structure):
     )
 
 
+class CCheckOptions(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("max_error", c_double),
+        ("reference_count", c_size_t),
+        ("reference_names", POINTER(c_char_p)),
+        ("references", POINTER(CTensor)),
+    )
+
+
+class CComparison(ctypes.Structure):
+    _fields_ = (
+        ("tensor", c_char_p),
+        ("layer", c_char_p),
+        ("fault", c_char_p),
+        ("error", c_double),
+        ("is_output", c_int32),
+    )
+
+
+ComparisonFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CComparison))
 SampleFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CSample))
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 ProgressFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_int64, c_int64)
@@ -134,6 +155,13 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_context_enqueue": (Error, c_void_p, c_void_p),
     "kiln_context_run": (Error, c_void_p),
     "kiln_context_profile": (Error, c_void_p, POINTER(CKernelCost), c_size_t),
+    "kiln_context_check": (
+        Error,
+        *[c_void_p] * 3,
+        POINTER(CCheckOptions),
+        ComparisonFunction,
+        c_void_p,
+    ),
     "kiln_bench": (Error, _OUT, c_size_t, POINTER(CBenchOptions), SampleFunction, c_void_p),
     "kiln_allocation_create": (Error, c_void_p, c_size_t, _OUT, _OUT),
     "kiln_allocation_release": (None, c_void_p),

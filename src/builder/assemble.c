@@ -18,6 +18,7 @@ typedef struct {
     label *labels;
 
     kiln_map earlier_launches; /* the first of each of its layers, by key */
+    kiln_map writers;          /* lists of layers, by buffer */
     bool rehearsal, failed;
 } assembler;
 
@@ -87,6 +88,31 @@ static void inherit_code(assembler *a, const kiln_layer *layer, size_t first) {
     }
 }
 
+typedef KILN_LIST(uint32_t) layer_list;
+
+static layer_list *writers_of(assembler *a, const kiln_buffer *buffer) {
+    void **writers = kiln_map_slot(&a->writers, (const void *)&buffer, sizeof(void *));
+    if (!*writers) *writers = KILN_NEW(a->tuner->arena, layer_list, 1);
+    return *writers;
+}
+
+static void link_layer(assembler *a, kiln_layer *layer) {
+    enum { MOST_LINKS = 32 };
+    KILN_EACH (input, &layer->group->inputs) {
+        const layer_list *writers = writers_of(a, input->view.buffer);
+        for (size_t i = writers->count; i-- > 0 && layer->reads_from.count < MOST_LINKS;) {
+            bool known = false;
+            KILN_EACH (source, &layer->reads_from) known |= *source == writers->items[i];
+            if (known) break;
+            KILN_PUSH(a->program->arena, &layer->reads_from, writers->items[i]);
+        }
+    }
+    KILN_EACH (output, &layer->group->outputs) {
+        layer_list *writers = writers_of(a, output->view.buffer);
+        KILN_PUSH(a->tuner->arena, writers, a->out->layer);
+    }
+}
+
 static void add_group(assembler *a, size_t index) {
     const kiln_task *task = &a->tuner->schedule->tasks.items[index];
     kiln_problem *problem = a->tuner->problem_of[index];
@@ -102,6 +128,8 @@ static void add_group(assembler *a, size_t index) {
                                            : problem->contests.items[0].winner.measured_us};
     size_t first_buffer = program->buffers.count, first_launch = program->launches.count;
     a->out->layer = (uint32_t)program->layers.count;
+    layer.group = task->group;
+    link_layer(a, &layer);
     KILN_PUSH(program->arena, &program->layers, layer);
     if (a->rehearsal) {
         add_variant(a, task->group, problem, problem->contests.items[0].winner.tactic);
@@ -221,6 +249,7 @@ kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena, bool rehearsal
                        kiln_program_begin(kiln_arena_create(arena), tuner->dims, tuner->device)};
         a.program = a.out->program;
         a.rehearsal = rehearsal;
+        a.writers.arena = tuner->arena;
         a.labels = KILN_NEW(tuner->arena, label, tuner->schedule->label_count);
         index_earlier_launches(&a);
         add_tasks(&a);

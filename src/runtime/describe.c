@@ -87,6 +87,9 @@ static void write_kernels(kiln_json *json, const kiln_engine *engine) {
         kiln_json_int(json, "flops", layer->flops ? kiln_dim_usual(layer->flops) : 0);
         kiln_json_int(json, "bytes", layer->bytes ? kiln_dim_usual(layer->bytes) : 0);
         if (layer->tuned_us > 0) kiln_json_float(json, "tuned_us", layer->tuned_us);
+        kiln_json_open(json, "reads_from", '[');
+        KILN_EACH (source, &layer->reads_from) kiln_json_int(json, NULL, *source);
+        kiln_json_close(json, ']');
         write_sizes(json, "buffers", buffers[i].items, (int)buffers[i].count);
         kiln_json_close(json, '}');
     }

@@ -101,7 +101,9 @@ typedef struct {
     const char *operations, *key, *tactic;
     kiln_dtype precision;
     kiln_dim flops, bytes;
-    double tuned_us; /* 0 if it was not timed */
+    double tuned_us;                /* 0 if it was not timed */
+    KILN_LIST(uint32_t) reads_from; /* the earlier layers whose results it reads */
+    const struct kiln_group *group; /* NULL in a loaded plan */
 } kiln_layer;
 
 /* If and Loop become jumps between segments. */

@@ -6,7 +6,8 @@
 /* Element (i0, i1, ...) is at offset + i0 * stride[0] + i1 * stride[1] + ..., counted in elements.
  * Transposes, slices, broadcasts, most reshapes and most concats are views, and cost nothing. */
 typedef struct {
-    kiln_buffer *buffer; /* NULL for a constant: the view is over its blob, for the kernel to pack */
+    kiln_buffer
+        *buffer; /* NULL for a constant: the view is over its blob, for the kernel to pack */
     const kiln_blob *constant;
     kiln_dim offset, stride[KILN_MAX_RANK];
 } kiln_view;
@@ -19,7 +20,7 @@ typedef struct {
 /* With no anchor, a group is a loop nest of pointwise and movement nodes whose outputs share one
  * shape. With one, pointwise and movement nodes may feed the anchor (the prologue), and pointwise
  * nodes of its result's shape may follow it (the epilogue). Outputs never overlap inputs. */
-typedef struct {
+typedef struct kiln_group {
     const kiln_node *anchor;
     KILN_LIST(const kiln_node *) nodes; /* in order, the anchor among them */
     KILN_LIST(kiln_operand) inputs, outputs;
@@ -45,5 +46,6 @@ typedef struct {
  * size 1 are ignored; if all are, the stride is 0. */
 bool kiln_view_merges(const kiln_operand *operand, const int *axes, int count, kiln_dim *stride);
 
-/* Whether `axis` has stride 1 or size 1, and `elements` divides the offset and the other strides. */
+/* Whether `axis` has stride 1 or size 1, and `elements` divides the offset and the other strides.
+ */
 bool kiln_view_is_aligned(const kiln_operand *operand, int axis, int64_t elements);
