@@ -9,6 +9,7 @@
 
 #include "kiln/config.h"
 #include "kiln/engine.h"
+#include "kiln/inspect.h"
 #include "kiln/measure.h"
 #include "kiln/network.h"
 #include "kiln/types.h"

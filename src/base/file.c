@@ -1,5 +1,4 @@
 #include "base/os.h"
-#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -99,48 +98,4 @@ void kiln_file_write(const char *path, const kiln_bytes *pieces, size_t count, b
 const char *kiln_environment(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
-}
-
-const char *kiln_cache_folder(kiln_arena *arena, const char *name) {
-    const char *root;
-    char *path;
-    if ((root = kiln_environment("KILN_CACHE_DIR")))
-        path = kiln_format(arena, "%s/%s", root, name);
-    else if ((root = kiln_environment("XDG_CACHE_HOME")))
-        path = kiln_format(arena, "%s/tensorkiln/%s", root, name);
-    else if ((root = kiln_environment("HOME")))
-        path = kiln_format(arena, "%s/.cache/tensorkiln/%s", root, name);
-    else
-        return NULL;
-    if (!access(path, W_OK | X_OK)) return path;
-    /* Private, since the cache holds code that we run. */
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
-    mkdir(path, 0700);
-    return access(path, W_OK | X_OK) ? NULL : path;
-}
-
-static kiln_status try_write(const char *path, const kiln_bytes *pieces, size_t count) {
-    KILN_GUARD(NULL);
-    kiln_file_write(path, pieces, count, false);
-    return kiln_guard_leave();
-}
-
-bool kiln_cache_write(const char *path, const kiln_bytes *pieces, size_t count) {
-    return try_write(path, pieces, count) == KILN_OK;
-}
-
-static kiln_status try_map(kiln_arena *arena, const char *path, kiln_bytes *file) {
-    KILN_GUARD(NULL);
-    *file = kiln_file_map(arena, path);
-    return kiln_guard_leave();
-}
-
-kiln_bytes kiln_cache_read(kiln_arena *arena, const char *path) {
-    kiln_bytes file = {0};
-    try_map(arena, path, &file);
-    return file;
 }

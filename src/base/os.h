@@ -27,6 +27,9 @@ const char *kiln_cache_folder(kiln_arena *arena, const char *name);
 kiln_bytes kiln_cache_read(kiln_arena *arena, const char *path);
 bool kiln_cache_write(const char *path, const kiln_bytes *pieces, size_t count);
 
+/* Deletes the files that were used longest ago until the rest fit, sparing the newest. */
+void kiln_cache_trim(const char *folder, int64_t most_bytes);
+
 /* An environment variable; NULL if it is unset or empty. */
 const char *kiln_environment(const char *name);
 

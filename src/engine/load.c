@@ -56,9 +56,11 @@ static const char *misfit(const kiln_plan *plan, const kiln_device *device,
     return NULL;
 }
 
+static const char *cache_folder(void) { return kiln_cache_folder(kiln_scratch(), "plans"); }
+
 /* NULL if there is no cache. */
 static const char *cached_plan_path(const kiln_engine *engine) {
-    const char *folder = kiln_cache_folder(kiln_scratch(), "plans");
+    const char *folder = cache_folder();
     const kiln_device *device = engine->device;
     if (!folder) return NULL;
     return kiln_format(kiln_scratch(), "%s/%016" PRIx64 "-%s-%d-%s.plan", folder,
@@ -104,7 +106,8 @@ static void rebuild_for_gpu(kiln_engine *engine, const kiln_config *config, cons
     alone.programs.count = 1;
     if (!cached) return;
     kiln_pieces pieces = kiln_plan_write(kiln_scratch(), &alone);
-    kiln_cache_write(cached, pieces.items, pieces.count);
+    if (kiln_cache_write(cached, pieces.items, pieces.count))
+        kiln_cache_trim(cache_folder(), (int64_t)8 << 30);
 }
 
 static kiln_engine *start_plan(kiln_engine *engine, const kiln_config *config, const char *name) {

@@ -1,6 +1,10 @@
 #include "base/map.h"
+#include "base/os.h"
 #include "base/text.h"
 #include "expect.h"
+
+#include <stdlib.h>
+#include <utime.h>
 
 static int cleanups;
 static void count_cleanup(void *step) { cleanups += *(int *)step; }
@@ -26,6 +30,21 @@ static void a_map_keeps_every_key_as_it_grows(void) {
     EXPECT(map.count == 1000 && !kiln_map_get(&map, "n1000"));
 }
 
+static void trimming_a_cache_drops_the_stalest_files(void) {
+    char folder[] = "/tmp/kiln-cache-XXXXXX";
+    const char *paths[3];
+    EXPECT(mkdtemp(folder));
+    for (int i = 0; i < 3; i++) {
+        paths[i] = kiln_format(kiln_scratch(), "%s/%d", folder, i);
+        EXPECT(kiln_cache_write(paths[i], &(kiln_bytes){"0123456789", 10}, 1));
+        EXPECT(!utime(paths[i], &(struct utimbuf){i ? 0 : 9, i}));
+    }
+    kiln_cache_trim(folder, 25);
+    EXPECT(!kiln_cache_read(kiln_scratch(), paths[1]).data);
+    EXPECT(!remove(paths[0]) && !remove(paths[2]) && !remove(folder));
+}
+
 int main(void) {
-    return RUN(a_raise_frees_what_the_guard_owns) + RUN(a_map_keeps_every_key_as_it_grows);
+    return RUN(trimming_a_cache_drops_the_stalest_files) + RUN(a_raise_frees_what_the_guard_owns) +
+           RUN(a_map_keeps_every_key_as_it_grows);
 }

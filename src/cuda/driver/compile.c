@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-enum { TRIVIAL_SPILL_BYTES = 64 };
+enum { TRIVIAL_SPILL_BYTES = 64, CACHE_BYTES = 512 << 20 };
 
 typedef KILN_LIST(const char *) strings;
 
@@ -26,6 +26,7 @@ typedef struct {
     const char *cache_folder, *dump_folder;
     KILN_LIST(task) tasks;
     atomic_size_t done;
+    atomic_bool cache_grew;
     pthread_t caller;
     void (*tick)(void *user, size_t done, size_t total);
     void *user;
@@ -64,12 +65,13 @@ static bool read_cache(const batch *work, const char *name, outcome *result) {
     return header.checksum == checksum(name, log, code);
 }
 
-static void write_cache(const batch *work, const char *name, outcome result) {
+static void write_cache(batch *work, const char *name, outcome result) {
     if (!work->cache_folder) return;
     kiln_bytes log = {result.log, strlen(result.log)};
     cache_header header = {checksum(name, log, result.code), log.size};
     kiln_bytes pieces[] = {{&header, sizeof header}, log, result.code};
-    kiln_cache_write(cache_path(work, name), pieces, KILN_COUNT(pieces));
+    if (kiln_cache_write(cache_path(work, name), pieces, KILN_COUNT(pieces)))
+        work->cache_grew = true;
 }
 
 typedef struct {
@@ -204,6 +206,7 @@ int kiln_cuda_compile(const kiln_device *device, kiln_arena *arena, kiln_module 
         if (work.dump_folder) mkdir(work.dump_folder, 0777);
         qsort(work.tasks.items, work.tasks.count, sizeof(task), hardest_first);
         kiln_parallel(device->threads, work.tasks.count, compile_task, &work);
+        if (work.cache_grew) kiln_cache_trim(work.cache_folder, CACHE_BYTES);
         if (tick) tick(user, work.tasks.count, work.tasks.count);
     }
     kiln_arena_destroy(scratch);
