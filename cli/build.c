@@ -50,7 +50,7 @@ const cli_command cli_build = {
     (const kiln_option[]){
         {"output", "PLAN", "The plan to write."},
         CLI_WEIGHTS_FLAG,
-        {"refit", "OLD_PLAN", "Reuses the kernels of a plan of this model with other weights, built with the same options."},
+        {"refit", "OLD_PLAN", "Reuses the kernels of a plan of this model with other weights."},
         {NULL}},
     .takes_options = true, .min_operands = 1, .max_operands = 1, .run = run,
 };

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import tensorkiln as kiln
+from graphs import Graph
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -79,3 +82,15 @@ def models():
     if not folder or not Path(folder).is_dir():
         pytest.skip("KILN_TEST_MODELS does not name a folder of real models")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def nvrtc():
+    """Skips a test that compiles CUDA kernels, if there is no compiler."""
+    g = Graph()
+    try:
+        kiln.build(g.model(y=g.Neg(g.input("x", [1]))), device="cpu", target="sm_90")
+    except kiln.Error as failure:
+        if "needs NVRTC" not in str(failure):
+            raise
+        pytest.skip("needs NVRTC")

@@ -2,14 +2,13 @@
 
 import contextlib
 import functools
-import itertools
 import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ._library import COption, Error, Handle, LogFunction, ProgressFunction, encode, library
+from ._library import COption, Error, Handle, LogFunction, ProgressFunction, encode, library, listed
 
 Shape = Sequence[int]
 Profile = Mapping[str, Shape | Sequence[Shape] | str]
@@ -20,7 +19,7 @@ _LEVELS = {1: logging.WARNING, 2: logging.INFO, 3: logging.DEBUG}
 
 @functools.cache
 def _options() -> dict[str, COption]:
-    rows = itertools.takewhile(bool, map(library.kiln_option_at, itertools.count()))
+    rows = listed(library.kiln_option_at)
     return {row.contents.key.decode().replace("-", "_"): row.contents for row in rows}
 
 

@@ -59,6 +59,13 @@ class Engine:
         library.kiln_engine_save_bytes(self._handle, plan.ctypes.data, size)
         return plan.tobytes()
 
+    def refit(
+        self, model: Path | Bytes | ModelProto, *, weights: Path | None = None, **options: Any
+    ) -> "Engine":
+        """Builds this model with other weights, reusing the kernels: no timing, and no NVRTC."""
+        network = read_network(model, weights)
+        return Engine(Config(options).make_engine(library.kiln_refit, self._handle, network))
+
     def describe(self) -> dict[str, Any]:
         """The device, signature, kernels, arena and metadata, as `kiln inspect --json` has them."""
         text = ctypes.c_char_p()

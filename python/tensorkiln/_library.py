@@ -1,8 +1,9 @@
 """The C library, through ctypes, which releases the GIL for the length of each call."""
 
 import ctypes
+import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,25 @@ class COption(ctypes.Structure):
         ("value_hint", c_char_p),
         ("help", c_char_p),
         ("repeatable", c_int32),
+    )
+
+
+class CAttribute(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("kind", c_int32), ("count", c_size_t), ("values", c_void_p))
+
+
+class CLayer(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("type", c_char_p),
+        ("domain", c_char_p),
+        ("opset", c_int32),
+        ("input_count", c_size_t),
+        ("output_count", c_size_t),
+        ("attribute_count", c_size_t),
+        ("inputs", POINTER(c_char_p)),
+        ("outputs", POINTER(c_char_p)),
+        ("attributes", POINTER(CAttribute)),
     )
 
 
@@ -127,6 +147,18 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_config_set_progress": (None, c_void_p, ProgressFunction, c_void_p),
     "kiln_network_read": (Error, c_char_p, c_char_p, _OUT),
     "kiln_network_read_bytes": (Error, c_void_p, c_size_t, c_char_p, _OUT),
+    "kiln_network_create": (Error, _OUT),
+    "kiln_network_set_input": (Error, c_void_p, c_char_p, _TENSOR),
+    "kiln_network_set_constant": (Error, c_void_p, c_char_p, _TENSOR),
+    "kiln_network_add_layer": (Error, c_void_p, POINTER(CLayer)),
+    "kiln_network_replace_layer": (Error, c_void_p, c_size_t, POINTER(CLayer)),
+    "kiln_network_mark_output": (Error, c_void_p, c_char_p, c_int32),
+    "kiln_network_unmark_output": (Error, c_void_p, c_char_p),
+    "kiln_network_rename_tensor": (Error, c_void_p, c_char_p, c_char_p),
+    "kiln_network_input": (c_char_p, c_void_p, c_size_t, _TENSOR),
+    "kiln_network_output": (c_char_p, c_void_p, c_size_t),
+    "kiln_network_layer_at": (POINTER(CLayer), c_void_p, c_size_t),
+    "kiln_network_infer": (Error, c_void_p, c_char_p, _TENSOR),
     "kiln_network_release": (None, c_void_p),
     "kiln_operator_at": (c_char_p, c_size_t),
     "kiln_build": (Error, c_void_p, c_void_p, _OUT),
@@ -233,6 +265,15 @@ class Allocation(Handle):
 
 def new_context(engine: Handle) -> Handle:
     return Handle(library.kiln_context_create, library.kiln_context_release, engine)
+
+
+def listed(item_at: Callable[..., Any], *owner: object) -> Iterator[Any]:
+    """The items of one of the library's lists, each of which ends with NULL."""
+    for index in itertools.count():
+        item = item_at(*owner, index)
+        if not item and item != b"":
+            return
+        yield item
 
 
 def encode(text: str) -> bytes:

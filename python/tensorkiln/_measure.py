@@ -1,7 +1,6 @@
 """Timing an engine, as a whole and by kernel."""
 
 import ctypes
-import itertools
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from ._library import (
     SampleFunction,
     decode,
     library,
+    listed,
 )
 from ._tensors import DTYPE_NAMES
 
@@ -65,8 +65,7 @@ def bench(contexts: Sequence[Handle], seconds: float, transfers: bool) -> Timing
 
 
 def kernels(engine: Handle) -> list[CKernelInfo]:
-    rows = (library.kiln_engine_kernel(engine, index) for index in itertools.count())
-    return [row.contents for row in itertools.takewhile(bool, rows)]
+    return [row.contents for row in listed(library.kiln_engine_kernel, engine)]
 
 
 def profile(engine: Handle, context: Handle) -> list[KernelTime]:

@@ -25,7 +25,9 @@ def files(tmp_path_factory, command):
     folder = tmp_path_factory.mktemp("command") / "mes modèles"
     folder.mkdir()
     g = Graph()
-    onnx.save(g.model(y=g.MatMul(g.input("x", ["n", 3, 4]), WEIGHTS, name="dense")), folder / "m.onnx")
+    onnx.save(
+        g.model(y=g.MatMul(g.input("x", ["n", 3, 4]), WEIGHTS, name="dense")), folder / "m.onnx"
+    )
     g = Graph()
     onnx.save(g.model(y=g.Frobnicate(g.input("x", [1]), name="odd")), folder / "unknown.onnx")
     np.save(folder / "x.npy", X)
@@ -33,7 +35,16 @@ def files(tmp_path_factory, command):
     np.save(folder / "integers.npy", X.astype(np.int32))
     np.save(folder / "words.npy", np.array(["a"]))
     np.savez(folder / "x.npz", x=X)
-    command("build", "m.onnx", "-o", "m.plan", "--device=cpu", "--shape", "x=1x3x4,2x3x4,8x3x4", cwd=folder)
+    command(
+        "build",
+        "m.onnx",
+        "-o",
+        "m.plan",
+        "--device=cpu",
+        "--shape",
+        "x=1x3x4,2x3x4,8x3x4",
+        cwd=folder,
+    )
     for name in ("m.onnx", "m.plan", "x.npy"):
         whole = (folder / name).read_bytes()
         (folder / f"cut-{name}").write_bytes(whole[: len(whole) * 2 // 3])
@@ -61,7 +72,9 @@ def test_run(command, files, device, source, tmp_path):
 def test_npy_files_as_people_save_them(command, files, tmp_path, version, dtype, order):
     with open(tmp_path / "x.npy", "wb") as file:
         np.lib.format.write_array(file, X.astype(dtype, order), version)
-    command("run", files / "m.plan", "--device=cpu", "--input=x=x.npy", "--output-dir=.", cwd=tmp_path)
+    command(
+        "run", files / "m.plan", "--device=cpu", "--input=x=x.npy", "--output-dir=.", cwd=tmp_path
+    )
     expected = kiln.load(files / "m.plan", device="cpu").run({"x": X})["y"]
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), expected)
 
@@ -74,13 +87,17 @@ def test_every_type_passes_through(command, tmp_path, dtype, shape):
     np.testing.assert_array_equal(outputs["y.npy"], x, strict=True)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+@pytest.mark.parametrize(
+    "dtype", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+)
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_narrow_floats_round_as_numpy_does(command, tmp_path, dtype):
     exact = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
     x = np.concatenate([exact, exact * np.float32(1 + 2**-11), exact * np.float32(1e-37)])
     g = Graph(opset=21)
-    outputs = run_one(command, tmp_path, g.model(y=g.input("x", x.shape, dtype)), x.astype(np.float64))
+    outputs = run_one(
+        command, tmp_path, g.model(y=g.input("x", x.shape, dtype)), x.astype(np.float64)
+    )
     np.testing.assert_array_equal(outputs["y.npy"], x.astype(dtype).astype(np.float32))
 
 
@@ -125,7 +142,9 @@ def test_a_failure_gives_one_message_and_no_output(command, files, tmp_path, lin
     assert not os.listdir(tmp_path)
 
 
-@pytest.mark.parametrize("line", ["build m.onnx -o OUT/y.npy", "run m.plan --input x.npy --output-dir OUT"])
+@pytest.mark.parametrize(
+    "line", ["build m.onnx -o OUT/y.npy", "run m.plan --input x.npy --output-dir OUT"]
+)
 def test_a_full_disk_leaves_the_old_file(command, files, tmp_path, line):
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -183,7 +202,10 @@ def test_inspect(command, files):
     text = command("inspect", files / "m.plan").stdout
     assert "from 1x3x4 to 8x3x4, tuned for 2x3x4" in text
     assert "dense" in text
-    assert json.loads(command("inspect", files / "m.plan", "--json").stdout)["inputs"][0]["name"] == "x"
+    assert (
+        json.loads(command("inspect", files / "m.plan", "--json").stdout)["inputs"][0]["name"]
+        == "x"
+    )
 
 
 def test_only_a_terminal_gets_a_progress_bar(command, build_dir, files, tmp_path):

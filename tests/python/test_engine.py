@@ -38,7 +38,10 @@ def engine(device):
 def test_signature(engine, device):
     assert engine.device.startswith(device)
     assert engine.inputs == {"x": (np.float32, (-1, 6))}
-    assert list(engine.outputs.items()) == [("y", (np.float32, (-1, 4))), ("product", (np.float32, (-1, 4)))]
+    assert list(engine.outputs.items()) == [
+        ("y", (np.float32, (-1, 4))),
+        ("product", (np.float32, (-1, 4))),
+    ]
     assert engine.describe()["device"] == engine.device
 
 
@@ -156,7 +159,11 @@ def test_shape_ranges_and_profiles():
 
 @pytest.mark.parametrize(
     ("options", "word"),
-    [({"precison": "fp16"}, "precison"), ({"precision": "fp17"}, "fp17"), ({"shapes": {"q": (1,)}}, '"q"')],
+    [
+        ({"precison": "fp16"}, "precison"),
+        ({"precision": "fp17"}, "fp17"),
+        ({"shapes": {"q": (1,)}}, '"q"'),
+    ],
 )
 def test_wrong_options_are_named(options, word):
     with pytest.raises(kiln.Error, match=word):
@@ -213,7 +220,9 @@ def test_progress_may_cancel_a_build():
 
 def test_control_c_cancels_a_build():
     with pytest.raises(KeyboardInterrupt):
-        kiln.build(dense_model(), device="cpu", progress=lambda *_: os.kill(os.getpid(), signal.SIGINT))
+        kiln.build(
+            dense_model(), device="cpu", progress=lambda *_: os.kill(os.getpid(), signal.SIGINT)
+        )
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 

@@ -1,0 +1,270 @@
+"""Building: TensorRT's config and profiles as Kiln's options."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .._config import Config
+from .._engine import Engine
+from .._library import Error, Handle, library
+from ._basics import Dims, Flags, IHostMemory, Reporter, Scoped, fails_with
+from ._calibration import IInt8Calibrator, calibrate
+from ._enums import (
+    BuilderFlag,
+    DataType,
+    DeviceType,
+    EngineCapability,
+    HardwareCompatibilityLevel,
+    MemoryPoolType,
+    NetworkDefinitionCreationFlag,
+    PreviewFeature,
+    ProfilingVerbosity,
+    QuantizationFlag,
+)
+from ._network import INetworkDefinition
+
+_LAYER_PRECISIONS = {
+    DataType.FLOAT: "fp32",
+    DataType.HALF: "fp16",
+    DataType.BF16: "bf16",
+    DataType.INT8: "int8",
+    DataType.FP8: "fp8",
+}
+
+
+class IOptimizationProfile:
+    def __init__(self) -> None:
+        self._shapes: dict[str, list[Dims]] = {}
+        self._values: dict[str, list[Dims]] = {}
+
+    def __bool__(self) -> bool:
+        return all(
+            len(low) == len(usual) == len(high)
+            and all(0 <= a <= b <= c for a, b, c in zip(low, usual, high, strict=True))
+            for low, usual, high in self._shapes.values()
+        )
+
+    def set_shape(
+        self, input: str, min: Sequence[int], opt: Sequence[int], max: Sequence[int]
+    ) -> None:
+        self._shapes[input] = [Dims(min), Dims(opt), Dims(max)]
+
+    def get_shape(self, input: str) -> list[Dims]:
+        return self._shapes.get(input, [])
+
+    def set_shape_input(
+        self, input: str, min: Sequence[int], opt: Sequence[int], max: Sequence[int]
+    ) -> None:
+        """Only recorded: Kiln needs no bounds on the values in a shape tensor."""
+        self._values[input] = [Dims(min), Dims(opt), Dims(max)]
+
+    def get_shape_input(self, input: str) -> list[Dims]:
+        return self._values.get(input, [])
+
+
+class ITimingCache(Scoped):
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def serialize(self) -> IHostMemory:
+        return IHostMemory(self._content)
+
+    def combine(self, input_cache: "ITimingCache", ignore_mismatch: bool) -> bool:
+        """Keeps the fuller of the two, which costs at worst some timing done again."""
+        self._content = max(self._content, input_cache._content, key=len)
+        return True
+
+    def reset(self) -> bool:
+        self._content = b""
+        return True
+
+
+class IProgressMonitor:
+    def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
+        pass
+
+    def step_complete(self, phase_name: str, step: int) -> bool:
+        return True
+
+    def phase_finish(self, phase_name: str) -> None:
+        pass
+
+
+class _Phases:
+    """Tells a monitor of Kiln's stages."""
+
+    def __init__(self, monitor: IProgressMonitor) -> None:
+        self._monitor = monitor
+        self._stage: str | None = None
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if stage != self._stage:
+            self.finish()
+            self._stage = stage
+            self._monitor.phase_start(stage, None, total)
+        if done and not self._monitor.step_complete(stage, done - 1):
+            raise Error("the progress monitor cancelled the build")
+
+    def finish(self) -> None:
+        if self._stage is not None:
+            self._monitor.phase_finish(self._stage)
+
+
+class IBuilderConfig(Scoped, Flags):
+    """Settings that only steer TensorRT's own search are kept and have no effect."""
+
+    flags = 1 << int(BuilderFlag.TF32)
+    builder_optimization_level = 3
+    int8_calibrator: IInt8Calibrator | None = None
+    progress_monitor: IProgressMonitor | None = None
+    default_device_type = DeviceType.GPU
+    DLA_core = -1
+    profiling_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY
+    engine_capability = EngineCapability.STANDARD
+    hardware_compatibility_level = HardwareCompatibilityLevel.NONE
+    avg_timing_iterations = 1
+    max_aux_streams = -1
+
+    def __init__(self) -> None:
+        self._profiles: list[IOptimizationProfile] = []
+        self._calibration_profile: IOptimizationProfile | None = None
+        self._timing_cache: ITimingCache | None = None
+        self._unused: dict[object, Any] = {}
+
+    @property
+    def num_optimization_profiles(self) -> int:
+        return len(self._profiles)
+
+    def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
+        if not profile:
+            return -1
+        self._profiles.append(profile)
+        return len(self._profiles) - 1
+
+    def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
+        self._calibration_profile = profile
+        return True
+
+    def get_calibration_profile(self) -> IOptimizationProfile | None:
+        return self._calibration_profile
+
+    def create_timing_cache(self, serialized_timing_cache: Any) -> ITimingCache:
+        return ITimingCache(bytes(serialized_timing_cache))
+
+    def set_timing_cache(self, cache: ITimingCache, ignore_mismatch: bool) -> bool:
+        self._timing_cache = cache
+        return True
+
+    def get_timing_cache(self) -> ITimingCache | None:
+        return self._timing_cache
+
+    def set_memory_pool_limit(self, pool: MemoryPoolType, pool_size: int) -> None:
+        self._unused[pool] = pool_size
+
+    def get_memory_pool_limit(self, pool: MemoryPoolType) -> int:
+        return int(self._unused.get(pool, 0))
+
+    def set_tactic_sources(self, tactic_sources: int) -> bool:
+        self._unused["tactic sources"] = tactic_sources
+        return True
+
+    def get_tactic_sources(self) -> int:
+        return int(self._unused.get("tactic sources", 0))
+
+    def set_preview_feature(self, feature: PreviewFeature, enable: bool) -> None:
+        self._unused[feature] = enable
+
+    def get_preview_feature(self, feature: PreviewFeature) -> bool:
+        return bool(self._unused.get(feature))
+
+    def set_quantization_flag(self, flag: QuantizationFlag) -> None:
+        self._unused[flag] = True
+
+    def get_quantization_flag(self, flag: QuantizationFlag) -> bool:
+        return flag in self._unused
+
+
+def _precision(network: INetworkDefinition, config: IBuilderConfig) -> str:
+    floats = "tf32" if config.get_flag(BuilderFlag.TF32) else "fp32"
+    if network.get_flag(NetworkDefinitionCreationFlag.STRONGLY_TYPED):
+        return floats
+    if config.get_flag(BuilderFlag.FP16):
+        floats = "fp16"
+    elif config.get_flag(BuilderFlag.BF16):
+        floats = "bf16"
+    return f"{floats}+int8" if config.get_flag(BuilderFlag.INT8) else floats
+
+
+def _options(network: INetworkDefinition, config: IBuilderConfig) -> dict[str, Any]:
+    if config.default_device_type is DeviceType.DLA:
+        raise Error("Kiln does not run on the DLA; leave default_device_type as GPU")
+    options: dict[str, Any] = {
+        "precision": _precision(network, config),
+        "shapes": [profile._shapes for profile in config._profiles],
+        "optimization_level": config.builder_optimization_level,
+    }
+    constraints = BuilderFlag.OBEY_PRECISION_CONSTRAINTS, BuilderFlag.PREFER_PRECISION_CONSTRAINTS
+    if any(map(config.get_flag, constraints)):
+        options["layer_precision"] = {
+            layer.name: _LAYER_PRECISIONS[layer.precision]
+            for layer in network._graph.layers
+            if layer.precision in _LAYER_PRECISIONS
+        }
+    if config.get_flag(BuilderFlag.DISABLE_TIMING_CACHE):
+        options["timing_cache"] = "none"
+    return options
+
+
+class Builder(Reporter):
+    platform_has_fast_fp16 = True
+    platform_has_fast_int8 = True
+    platform_has_tf32 = True
+    num_DLA_cores = 0  # noqa: N815
+    max_threads: int | None = None
+    _network_class = INetworkDefinition
+
+    def create_network(self, flags: int = 0) -> INetworkDefinition:
+        return self._network_class(int(flags))
+
+    def create_builder_config(self) -> IBuilderConfig:
+        return IBuilderConfig()
+
+    def create_optimization_profile(self) -> IOptimizationProfile:
+        return IOptimizationProfile()
+
+    @fails_with(False)
+    def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
+        library.kiln_network_infer(network._graph.finished(), None, None)
+        return True
+
+    @fails_with(None)
+    def build_serialized_network(
+        self, network: INetworkDefinition, config: IBuilderConfig
+    ) -> IHostMemory:
+        return IHostMemory(Engine(self._build(network, config)).to_bytes())
+
+    def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> Handle:
+        self._log(logging.INFO, f"Building with TensorKiln {library.kiln_version().decode()}")
+        phases = _Phases(config.progress_monitor) if config.progress_monitor else None
+        settings = Config(
+            {**_options(network, config), "threads": self.max_threads}, self._log, phases
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            cache, cache_file = config._timing_cache, Path(folder, "timings")
+            if cache is not None:
+                settings.set("timing_cache", cache_file)
+                if cache._content:
+                    cache_file.write_bytes(cache._content)
+            profile = config._calibration_profile or next(
+                iter(config._profiles), IOptimizationProfile()
+            )
+            calibrator = config.int8_calibrator if config.get_flag(BuilderFlag.INT8) else None
+            with calibrate(settings, network._graph, calibrator, profile._shapes, Path(folder)):
+                engine = settings.make_engine(library.kiln_build, network._graph.finished())
+            if cache is not None and cache_file.exists():
+                cache._content = cache_file.read_bytes()
+        if phases:
+            phases.finish()
+        return engine

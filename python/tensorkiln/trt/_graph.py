@@ -1,0 +1,387 @@
+"""TensorRT's tensors and layers, kept in step with a kiln_network.
+
+A layer is edited after it is added, so it is written to the network, as ONNX nodes, only when a
+shape is asked for or the network is built.
+"""
+
+import ctypes
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._library import (
+    MEMORY_HOST,
+    CAttribute,
+    CLayer,
+    CTensor,
+    Error,
+    Handle,
+    decode,
+    encode,
+    library,
+    listed,
+)
+from .._tensors import DTYPE_NAMES, describe_array, make_tensor, numpy_dtype
+from ._basics import Dims, trt_dtype
+from ._enums import KILN_TYPES, DataType, LayerType, TensorFormat, TensorLocation
+
+_INTS, _FLOATS, _STRING = 1, 2, 3
+_OPERATORS_BY_TYPE = {
+    LayerType.ACTIVATION: "Relu Sigmoid Tanh LeakyRelu Elu Selu Softplus Clip HardSigmoid Gelu",
+    LayerType.CAST: "Cast CastLike",
+    LayerType.CONCATENATION: "Concat",
+    LayerType.CONSTANT: "Constant",
+    LayerType.CONVOLUTION: "Conv",
+    LayerType.DECONVOLUTION: "ConvTranspose",
+    LayerType.DEQUANTIZE: "DequantizeLinear",
+    LayerType.EINSUM: "Einsum",
+    LayerType.ELEMENTWISE: "Add Sub Mul Div Pow Max Min Sum Mod And Or Xor Equal Greater Less",
+    LayerType.FILL: "ConstantOfShape Range",
+    LayerType.GATHER: "Gather GatherElements GatherND",
+    LayerType.GRID_SAMPLE: "GridSample",
+    LayerType.IDENTITY: "Identity Dropout",
+    LayerType.LRN: "LRN",
+    LayerType.MATRIX_MULTIPLY: "MatMul Gemm",
+    LayerType.NMS: "NonMaxSuppression",
+    LayerType.NON_ZERO: "NonZero",
+    LayerType.NORMALIZATION: "LayerNormalization GroupNormalization InstanceNormalization",
+    LayerType.PARAMETRIC_RELU: "PRelu",
+    LayerType.POOLING: "MaxPool AveragePool",
+    LayerType.QUANTIZE: "QuantizeLinear",
+    LayerType.REDUCE: "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd GlobalAveragePool",
+    LayerType.RESIZE: "Resize Upsample",
+    LayerType.SCALE: "BatchNormalization",
+    LayerType.SCATTER: "ScatterND ScatterElements",
+    LayerType.SELECT: "Where",
+    LayerType.SHAPE: "Shape",
+    LayerType.SHUFFLE: "Reshape Transpose Flatten Squeeze Unsqueeze DepthToSpace SpaceToDepth",
+    LayerType.SLICE: "Slice Split Expand Pad Tile",
+    LayerType.SOFTMAX: "Softmax LogSoftmax",
+    LayerType.TOPK: "TopK ArgMax ArgMin",
+    LayerType.UNARY: "Exp Log Sqrt Reciprocal Abs Neg Sin Cos Tan Ceil Floor Erf Not Sign Round",
+}
+_LAYER_TYPES = {name: kind for kind, names in _OPERATORS_BY_TYPE.items() for name in names.split()}
+
+
+class ITensor:
+    location = TensorLocation.DEVICE
+    is_shape_tensor = False
+    is_execution_tensor = True
+
+    def __init__(self, graph: "Graph", name: str) -> None:
+        self._graph = graph
+        self._name = name
+        self._output_type: DataType | None = None
+        self.dynamic_range: tuple[float, float] | None = None
+        self.allowed_formats = 1 << int(TensorFormat.LINEAR)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._graph.rename(self, name)
+
+    @property
+    def shape(self) -> Dims:
+        return Dims(self._graph.signature(self).sizes)
+
+    @shape.setter
+    def shape(self, shape: Sequence[int]) -> None:
+        if not self.is_network_input:
+            raise Error(f'"{self.name}" is not an input, so its shape cannot be set')
+        self._graph.declare_input(self, self.dtype, shape)
+
+    @property
+    def dtype(self) -> DataType:
+        return self._output_type or trt_dtype(self._graph.signature(self).dtype)
+
+    @dtype.setter
+    def dtype(self, dtype: DataType) -> None:
+        if self.is_network_input:
+            self._graph.retype_input(self, dtype)
+        else:
+            self._output_type = dtype
+
+    @property
+    def is_network_input(self) -> bool:
+        return self in self._graph.inputs
+
+    @property
+    def is_network_output(self) -> bool:
+        return self in self._graph.outputs
+
+    def set_dynamic_range(self, min: float, max: float) -> bool:
+        self.dynamic_range = (min, max)
+        return True
+
+
+class ILayer:
+    """A subclass holds a layer's settings, and `_write` says what they mean in ONNX."""
+
+    type = LayerType.PLUGIN
+    precision: DataType | None = None
+    metadata = ""
+    name: str
+    num_outputs = 1
+    _graph: "Graph"
+    _index: int
+    _inputs: list[ITensor | None]
+    _outputs: list[ITensor]
+    _nodes: list[int]  # where its nodes stand in the kiln_network
+
+    def __setattr__(self, key: str, value: object) -> None:
+        if hasattr(self, "_index"):
+            if key == "type" or not hasattr(self, key):
+                raise AttributeError(f'{key} cannot be set on layer "{self.name}"')
+            self._graph.touch(self._index)
+        super().__setattr__(key, value)
+
+    @property
+    def num_inputs(self) -> int:
+        return len(self._inputs)
+
+    @property
+    def precision_is_set(self) -> bool:
+        return self.precision is not None
+
+    def reset_precision(self) -> None:
+        self.precision = None
+
+    def get_input(self, index: int) -> ITensor | None:
+        return self._inputs[index] if index < len(self._inputs) else None
+
+    def set_input(self, index: int, tensor: ITensor) -> None:
+        inputs = self._inputs + [None] * (index + 1 - len(self._inputs))
+        inputs[index] = tensor
+        self._inputs = inputs
+
+    def get_output(self, index: int) -> ITensor:
+        return self._outputs[index]
+
+    def get_output_type(self, index: int) -> DataType:
+        return self._outputs[index].dtype
+
+    def set_output_type(self, index: int, dtype: DataType) -> None:
+        """Asks for that precision in the layer; a network's output takes its type from `dtype`."""
+        self.precision = self.precision or dtype
+
+    def _write(self, onnx: "Writer", *inputs: Any) -> Any:
+        """Adds nodes, and returns the name of the result, or a list of them."""
+        raise NotImplementedError
+
+    def _save(self) -> None:
+        onnx = Writer(self._graph, self)
+        results = self._write(onnx, *(tensor and tensor.name for tensor in self._inputs))
+        onnx.finish([results] if isinstance(results, str) else results)
+
+
+class _ParsedLayer(ILayer):
+    """One node of a model. Its name, inputs and precision can change."""
+
+    def _save(self) -> None:
+        node = library.kiln_network_layer_at(self._graph.handle, self._index).contents
+        names = [encode(tensor.name if tensor else "") for tensor in self._inputs]
+        if (node.name, node.inputs[: node.input_count]) != (encode(self.name), names):
+            edited = CLayer.from_buffer_copy(node)
+            edited.name, edited.input_count = encode(self.name), len(names)
+            edited.inputs = (ctypes.c_char_p * len(names))(*names)
+            library.kiln_network_replace_layer(self._graph.handle, self._index, edited)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.handle = Handle(library.kiln_network_create, library.kiln_network_release)
+        self.inputs: list[ITensor] = []
+        self.outputs: list[ITensor] = []
+        self.layers: list[ILayer] = []
+        self.tensors: dict[str, ITensor] = {}
+        self.node_count = 0
+        self._saved = 0  # the layers before this one are in the kiln_network as they are now
+
+    def tensor(self, name: str) -> ITensor:
+        if name not in self.tensors:
+            self.tensors[name] = ITensor(self, name)
+        return self.tensors[name]
+
+    def adopt(self, handle: Handle) -> None:
+        """Takes a network that was read from a model."""
+        if self.tensors:
+            raise Error("a model can be parsed only into an empty network")
+        self.handle = handle
+        names = listed(lambda index: library.kiln_network_input(handle, index, None))
+        self.inputs = [self.tensor(decode(name)) for name in names]
+        self.outputs = [
+            self.tensor(decode(name)) for name in listed(library.kiln_network_output, handle)
+        ]
+        for pointer in listed(library.kiln_network_layer_at, handle):
+            node, layer = pointer.contents, _ParsedLayer()
+            layer.type = _LAYER_TYPES.get(decode(node.type), LayerType.PLUGIN)
+            inputs = [
+                self.tensor(decode(x)) if x else None for x in node.inputs[: node.input_count]
+            ]
+            outputs = [decode(name) for name in node.outputs[: node.output_count] if name]
+            self._append(layer, decode(node.name), inputs, outputs)
+        self._saved = self.node_count = len(self.layers)
+
+    def add(self, layer: ILayer, inputs: Sequence[ITensor | None]) -> None:
+        name = f"(Unnamed Layer* {len(self.layers)}) [{layer.type.name.title().replace('_', ' ')}]"
+        outputs = [f"{name}_output{f'_{i + 1}' if i else ''}" for i in range(layer.num_outputs)]
+        self._append(layer, name, inputs, outputs)
+
+    def _append(
+        self, layer: ILayer, name: str, inputs: Sequence[ITensor | None], outputs: list[str]
+    ) -> None:
+        layer.name, layer.num_outputs = name, len(outputs)
+        layer._graph, layer._nodes = self, []
+        layer._inputs, layer._outputs = list(inputs), list(map(self.tensor, outputs))
+        layer._index = len(self.layers)
+        self.layers.append(layer)
+
+    def touch(self, index: int) -> None:
+        self._saved = min(self._saved, index)
+
+    def save(self) -> None:
+        for layer in self.layers[self._saved :]:
+            try:
+                layer._save()
+            except (Error, ValueError) as failure:
+                raise Error(f'layer "{layer.name}": {failure}') from None
+            self._saved += 1
+
+    def finished(self) -> Handle:
+        """The kiln_network with every edit in it."""
+        self.save()
+        for name in list(listed(library.kiln_network_output, self.handle)):
+            library.kiln_network_unmark_output(self.handle, name)
+        for tensor in self.outputs:
+            dtype = KILN_TYPES[tensor._output_type] if tensor._output_type else 0
+            library.kiln_network_mark_output(self.handle, encode(tensor.name), dtype)
+        return self.handle
+
+    def infer(self, name: str) -> CTensor:
+        signature = CTensor()
+        library.kiln_network_infer(self.handle, encode(name), signature)
+        return signature
+
+    def signature(self, tensor: ITensor) -> CTensor:
+        self.save()
+        return self.infer(tensor.name)
+
+    def rename(self, tensor: ITensor, name: str) -> None:
+        if name != tensor.name:
+            self.save()
+            library.kiln_network_rename_tensor(self.handle, encode(tensor.name), encode(name))
+            self.tensors[name] = self.tensors.pop(tensor.name)
+            tensor._name = name
+
+    def declare_input(self, tensor: ITensor, dtype: DataType, shape: Sequence[int]) -> None:
+        signature = make_tensor(
+            tensor.name, DTYPE_NAMES[KILN_TYPES[dtype]], Dims(shape), None, MEMORY_HOST
+        )
+        library.kiln_network_set_input(self.handle, encode(tensor.name), signature)
+        self.touch(0)
+
+    def retype_input(self, tensor: ITensor, dtype: DataType) -> None:
+        """The layers that read it now go on seeing the type that they were written for."""
+        original, shape = tensor.dtype, tensor.shape
+        readers = [layer for layer in self.layers if tensor in layer._inputs]
+        self.declare_input(tensor, dtype, shape)
+        if readers and dtype != original:
+            converted = self.tensor(f"{tensor.name} as {original.name} ({self.node_count})")
+            cast = make_node(
+                converted.name,
+                "Cast",
+                [tensor.name],
+                [converted.name],
+                {"to": KILN_TYPES[original]},
+            )
+            library.kiln_network_add_layer(self.handle, cast)
+            self.node_count += 1
+            for layer in readers:
+                layer._inputs = [converted if x is tensor else x for x in layer._inputs]
+
+
+def _make_attribute(name: str, value: Any) -> CAttribute:
+    values: ctypes.Array[Any]
+    if isinstance(value, str):
+        kind, values = _STRING, ctypes.create_string_buffer(encode(value), len(encode(value)))
+    elif (array := np.ravel(value)).dtype.kind == "f" and array.size:
+        kind, values = _FLOATS, (ctypes.c_float * array.size)(*array.tolist())
+    else:
+        kind, values = _INTS, (ctypes.c_int64 * array.size)(*array.tolist())
+    return CAttribute(encode(name), kind, len(values), ctypes.cast(values, ctypes.c_void_p))
+
+
+def make_node(
+    name: str, operator: str, inputs: list[str], outputs: list[str], attributes: dict[str, Any]
+) -> CLayer:
+    rows = [_make_attribute(key, value) for key, value in attributes.items() if value is not None]
+    return CLayer(
+        name=encode(name),
+        type=encode(operator),
+        input_count=len(inputs),
+        output_count=len(outputs),
+        attribute_count=len(rows),
+        inputs=(ctypes.c_char_p * len(inputs))(*map(encode, inputs)),
+        outputs=(ctypes.c_char_p * len(outputs))(*map(encode, outputs)),
+        attributes=(CAttribute * len(rows))(*rows),
+    )
+
+
+class Writer:
+    """Writes a layer's nodes, over those that it had before."""
+
+    def __init__(self, graph: Graph, layer: ILayer) -> None:
+        self._graph = graph
+        self._layer = layer
+        self._names = (f"(Layer* {layer._index}) value {i}" for i in itertools.count())
+        self._constants = (f"(Layer* {layer._index}) constant {i}" for i in itertools.count())
+        self._written = 0
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Adds a node. An input is a name, None for one left out, or a constant."""
+        return self.several(1, operator, *inputs, **attributes)[0]
+
+    def several(self, count: int, operator: str, /, *inputs: Any, **attributes: Any) -> list[str]:
+        names = [x if isinstance(x, str) else "" if x is None else self.constant(x) for x in inputs]
+        outputs = list(itertools.islice(self._names, count))
+        self._put(make_node(self._layer.name, operator, names, outputs, attributes))
+        return outputs
+
+    def constant(self, value: Any) -> str:
+        name, array = next(self._constants), np.asarray(value, order="C")
+        library.kiln_network_set_constant(
+            self._graph.handle, encode(name), describe_array(name, array)
+        )
+        return name
+
+    def like(self, tensor: str, value: Any) -> str:
+        """A constant in the type of `tensor`."""
+        return self("CastLike", value, tensor)
+
+    def shape(self, tensor: str) -> tuple[int, ...]:
+        return self._graph.infer(tensor).sizes
+
+    def dtype(self, tensor: str) -> np.dtype[Any]:
+        return numpy_dtype(self._graph.infer(tensor).dtype)
+
+    def finish(self, results: list[str]) -> None:
+        for result, tensor in zip(results, self._layer._outputs, strict=True):
+            self._put(make_node(self._layer.name, "Identity", [result], [tensor.name], {}))
+        # Nodes cannot be removed, but one that no output needs is left out of the engine.
+        while self._written < len(self._layer._nodes):
+            self("Identity", results[0])
+
+    def _put(self, node: CLayer) -> None:
+        graph, places = self._graph, self._layer._nodes
+        if self._written < len(places):
+            library.kiln_network_replace_layer(graph.handle, places[self._written], node)
+        else:
+            library.kiln_network_add_layer(graph.handle, node)
+            places.append(graph.node_count)
+            graph.node_count += 1
+        self._written += 1
