@@ -51,6 +51,7 @@ struct kiln_node {
 struct kiln_region {
     kiln_values params, results;
     kiln_nodes nodes; /* in an order that can run */
+    kiln_region *parent;
 };
 
 /* An input's sizes in one profile. */
@@ -77,6 +78,7 @@ typedef struct kiln_graph {
     KILN_LIST(kiln_metadata) metadata;
     KILN_LIST(const kiln_source *) sources; /* every layer of the model, folded away or not */
     uint32_t value_count, node_count;
+    size_t fold_limit; /* unless 0, folding makes no constant of more bytes than this */
     struct kiln_graph_tables *tables;
 } kiln_graph;
 
@@ -85,7 +87,7 @@ kiln_graph *kiln_graph_create(kiln_arena *arena);
 /* A copy to rewrite for one target. It borrows the original's dimensions, names and constants. */
 kiln_graph *kiln_graph_clone(kiln_arena *arena, const kiln_graph *graph);
 
-/* Removes dead nodes, frees dead constants that the graph owns, and recounts uses. */
+/* Removes dead nodes, frees dead constants that the graph owns, recounts uses and renumbers. */
 void kiln_graph_prune(kiln_graph *graph);
 
 void kiln_graph_verify(const kiln_graph *graph);

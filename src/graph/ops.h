@@ -36,6 +36,7 @@
     X(NMS, nms)               /* see kiln_nms_attrs */                                             \
     X(READ_SIZES, read_sizes) /* (int64 x) -> nothing; gives its elements to late symbols */       \
     X(CHECK, check)           /* () -> nothing; fails the run unless a relation holds */           \
+    X(PLUGIN, plugin)         /* (x...) -> y..., by the user's code; see kiln_plugin_attrs */      \
     X(IF, if)                 /* see kiln_control_attrs */                                         \
     X(LOOP, loop)
 
@@ -49,19 +50,21 @@ typedef enum { KILN_OPS(KILN_OP_ENUM) KILN_OP_COUNT } kiln_op;
 
 /* ROUND goes to even. IS_NAN and IS_INF give bool. NOT is logical on bool, bitwise on integers. */
 #define KILN_UNARY_FUNCTIONS(X)                                                                    \
-    X(NEG, neg) X(ABS, abs) X(SIGN, sign) X(FLOOR, floor) X(CEIL, ceil) X(ROUND, round)            \
-    X(SQRT, sqrt) X(EXP, exp) X(LOG, log) X(SIN, sin) X(COS, cos) X(TAN, tan) X(ASIN, asin)        \
-    X(ACOS, acos) X(ATAN, atan) X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) X(ASINH, asinh)          \
-    X(ACOSH, acosh) X(ATANH, atanh) X(ERF, erf) X(RELU, relu) X(SIGMOID, sigmoid) X(SILU, silu)    \
-    X(GELU, gelu) X(GELU_TANH, gelu_tanh) X(SOFTPLUS, softplus) X(IS_NAN, is_nan)                  \
-    X(IS_INF, is_inf) X(NOT, not)
+    X(NEG, neg)                                                                                    \
+    X(ABS, abs) X(SIGN, sign) X(FLOOR, floor) X(CEIL, ceil) X(ROUND, round) X(SQRT, sqrt)          \
+        X(EXP, exp) X(LOG, log) X(SIN, sin) X(COS, cos) X(TAN, tan) X(ASIN, asin) X(ACOS, acos)    \
+            X(ATAN, atan) X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) X(ASINH, asinh)                \
+                X(ACOSH, acosh) X(ATANH, atanh) X(ERF, erf) X(RELU, relu) X(SIGMOID, sigmoid)      \
+                    X(SILU, silu) X(GELU, gelu) X(GELU_TANH, gelu_tanh) X(SOFTPLUS, softplus)      \
+                        X(IS_NAN, is_nan) X(IS_INF, is_inf) X(NOT, not )
 
 /* Both operands have one type; comparisons give bool. Integer DIV truncates, and division by 0
  * gives 0. MOD takes the divisor's sign and REM the dividend's. MIN and MAX pass NaN on. */
 #define KILN_BINARY_FUNCTIONS(X)                                                                   \
-    X(ADD, add) X(SUB, sub) X(MUL, mul) X(DIV, div) X(MOD, mod) X(REM, rem) X(POW, pow)            \
-    X(MIN, min) X(MAX, max) X(EQUAL, equal) X(LESS, less) X(LESS_EQUAL, less_equal) X(AND, and)    \
-    X(OR, or) X(XOR, xor) X(SHIFT_LEFT, shift_left) X(SHIFT_RIGHT, shift_right)
+    X(ADD, add)                                                                                    \
+    X(SUB, sub) X(MUL, mul) X(DIV, div) X(MOD, mod) X(REM, rem) X(POW, pow) X(MIN, min)            \
+        X(MAX, max) X(EQUAL, equal) X(LESS, less) X(LESS_EQUAL, less_equal) X(AND, and) X(OR, or)  \
+            X(XOR, xor) X(SHIFT_LEFT, shift_left) X(SHIFT_RIGHT, shift_right)
 
 #define KILN_FUNCTION_ENUM(NAME, name) KILN_##NAME,
 typedef enum { KILN_UNARY_FUNCTIONS(KILN_FUNCTION_ENUM) } kiln_unary_function;
@@ -90,7 +93,7 @@ typedef struct {
     const kiln_dim *items;
 } kiln_dim_span;
 
-/* Products of INT8 give INT32, and of 8-bit floats FP32; other types give their own.
+/* INT8 or UINT8 times INT8 gives INT32, and 8-bit floats give FP32; other types give their own.
  * `tf32` permits FP32 operands to be rounded to TF32. */
 typedef struct {
     kiln_window window;
@@ -135,48 +138,113 @@ typedef struct {
     const char *what; /* such as "the inner sizes must be equal"; the values follow it */
 } kiln_check_attrs;
 
+/* `outputs` holds, for each result, its type, its rank and then its sizes. No text is NULL. */
+typedef struct {
+    const char *name, *fields, *source;
+    kiln_dim_span outputs;
+    kiln_dim workspace;
+} kiln_plugin_attrs;
+
 /* Regions read outer values freely.
  * if: (scalar bool) with two regions. Where the branches' sizes differ, a result has a late symbol.
- * loop: (scalar bool, carried...) with one region, from (carried...) to (bool, carried..., scans...).
- * It runs while the condition holds, at most `trip_limit` times, with the late symbol `iteration`
- * counting from 0. Its results are the carried values and the scans, stacked on a new first axis.
- * A size that changes from turn to turn is a late symbol in the parameter, and one in the result. */
+ * loop: (scalar bool, carried...) with one region, from (carried...) to (bool, carried...,
+ * scans...). It runs while the condition holds, at most `trip_limit` times, with the late symbol
+ * `iteration` counting from 0. Its results are the carried values and the scans, stacked on a new
+ * first axis. A size that changes from turn to turn is a late symbol in the parameter, and one in
+ * the result. */
 typedef struct {
     kiln_dim trip_limit, iteration;
 } kiln_control_attrs;
 
 typedef union {
-    struct { kiln_dtype dtype; kiln_shape shape; kiln_dim_span values; } sizes;
-    struct { kiln_dtype dtype; kiln_dim count; } iota;
-    struct { kiln_unary_function function; } unary;
-    struct { kiln_binary_function function; } binary;
-    struct { kiln_dtype dtype; } cast, dequantize;
-    struct { kiln_shape shape; } reshape, broadcast;
-    struct { int from[KILN_MAX_RANK]; } transpose; /* result axis i is operand axis from[i] */
-    struct { kiln_dim start[KILN_MAX_RANK]; int64_t step[KILN_MAX_RANK]; kiln_shape shape; } slice;
-    struct { kiln_dim before[KILN_MAX_RANK]; kiln_shape shape; } pad; /* a negative amount crops */
-    struct { int axis; } concat, gather;
-    struct { kiln_combine combine; } scatter;
-    struct { kiln_combine combine; uint32_t axes; } reduce; /* a bit for each axis */
-    struct { int axis; bool largest, last; } arg_reduce;
-    struct { kiln_combine combine; int axis; } cumulative;
-    struct { kiln_dim k; bool largest; } top_k;
-    struct { bool tf32; } matmul;
+    struct {
+        kiln_dtype dtype;
+        kiln_shape shape;
+        kiln_dim_span values;
+    } sizes;
+    struct {
+        kiln_dtype dtype;
+        kiln_dim count;
+    } iota;
+    struct {
+        kiln_unary_function function;
+    } unary;
+    struct {
+        kiln_binary_function function;
+    } binary;
+    struct {
+        kiln_dtype dtype;
+    } cast, dequantize;
+    struct {
+        kiln_shape shape;
+    } reshape, broadcast;
+    struct {
+        int from[KILN_MAX_RANK];
+    } transpose; /* result axis i is operand axis from[i] */
+    struct {
+        kiln_dim start[KILN_MAX_RANK];
+        int64_t step[KILN_MAX_RANK];
+        kiln_shape shape;
+    } slice;
+    struct {
+        kiln_dim before[KILN_MAX_RANK];
+        kiln_shape shape;
+    } pad; /* a negative amount crops */
+    struct {
+        int axis;
+    } concat, gather;
+    struct {
+        kiln_combine combine;
+    } scatter;
+    struct {
+        kiln_combine combine;
+        uint32_t axes;
+    } reduce; /* a bit for each axis */
+    struct {
+        int axis;
+        bool largest, last;
+    } arg_reduce;
+    struct {
+        kiln_combine combine;
+        int axis;
+    } cumulative;
+    struct {
+        kiln_dim k;
+        bool largest;
+    } top_k;
+    struct {
+        bool tf32;
+    } matmul;
     kiln_conv_attrs conv;
+    struct {
+        bool optional;
+    } quantize; /* a target may drop it, with its dequantize */
     kiln_pool_attrs pool;
-    struct { int axis; bool log; } softmax;
-    struct { uint32_t axes; double epsilon; bool centered; } norm; /* not centered: RMS norm */
+    struct {
+        int axis;
+        bool log;
+    } softmax;
+    struct {
+        uint32_t axes;
+        double epsilon;
+        bool centered;
+    } norm; /* not centered: RMS norm */
     kiln_attention_attrs attention;
     kiln_recurrent_attrs recurrent;
     kiln_nms_attrs nms;
-    struct { kiln_dim_span symbols; } read_sizes;
+    struct {
+        kiln_dim_span symbols;
+    } read_sizes;
     kiln_check_attrs check;
+    kiln_plugin_attrs plugin;
     kiln_control_attrs loop;
 } kiln_attrs;
 
 const char *kiln_op_name(kiln_op op);
 const char *kiln_unary_name(kiln_unary_function function);
 const char *kiln_binary_name(kiln_binary_function function);
+
+const char *kiln_combine_name(kiln_combine combine);
 
 /* unary, binary, select, cast, quantize, dequantize */
 bool kiln_op_is_pointwise(kiln_op op);
