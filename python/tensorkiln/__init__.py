@@ -5,6 +5,7 @@
 >>> outputs = engine.run({"x": array})
 """
 
+from ._check import Comparison, Report, check
 from ._dlpack import DeviceArray
 from ._engine import Engine, build, load
 from ._library import Error
@@ -14,13 +15,16 @@ from ._tensors import Signature
 
 __version__: str = _c.kiln_version().decode()
 __all__ = [
+    "Comparison",
     "DeviceArray",
     "Engine",
     "Error",
     "KernelTime",
+    "Report",
     "Signature",
     "Timing",
     "__version__",
     "build",
+    "check",
     "load",
 ]

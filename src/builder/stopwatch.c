@@ -166,13 +166,13 @@ static double *sample(kiln_stopwatch *watch, const kiln_operand *output, int64_t
         device->ops->wait(device, NULL);
         data = watch->host.data;
     }
-    kiln_strided strided = kiln_strided_of(output, watch->symbols);
-    *count = kiln_min(strided.count, SAMPLES);
+    kiln_places places = kiln_places_of(output, watch->symbols);
+    *count = kiln_min(places.count, SAMPLES);
     double *values = KILN_NEW(watch->loaded, double, (size_t)*count);
     for (int64_t i = 0; i < *count; i++) {
-        bool scattered = strided.count > SAMPLES && i >= SAMPLES / 8;
-        int64_t index = scattered ? i * 2654435761 % strided.count : strided.count - 1 - i;
-        values[i] = kiln_load_float(output->value->dtype, data, kiln_strided_at(&strided, index));
+        bool scattered = places.count > SAMPLES && i >= SAMPLES / 8;
+        int64_t index = scattered ? i * 2654435761 % places.count : places.count - 1 - i;
+        values[i] = kiln_load_float(output->value->dtype, data, kiln_places_at(&places, index));
     }
     return values;
 }

@@ -1,13 +1,14 @@
 /* What the tuner and the reports need to know of a group. */
 #pragma once
 
-#include "schedule/group.h"
+#include "schedule/backend.h"
 
 /* A key is two hashes with a dash between them. The first covers structure, types, shapes and
  * strides, and decides the tactic. With the second, which covers the numbers that a kernel may hold
- * as literals and the release, it decides the code. Neither covers names or weights. */
+ * as literals the release and the device's limits, it decides the code. Neither covers names or
+ * weights. */
 enum { KILN_TACTIC_KEY_LENGTH = 16 };
-const char *kiln_group_key(kiln_arena *arena, const kiln_group *group);
+const char *kiln_group_key(kiln_arena *arena, const kiln_device *device, const kiln_group *group);
 
 /* Such as "conv+add+relu". */
 const char *kiln_group_operations(kiln_arena *arena, const kiln_group *group);

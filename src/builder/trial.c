@@ -118,22 +118,22 @@ void kiln_fill_random(kiln_dtype dtype, void *data, int64_t count, uint64_t seed
 
 int kiln_poison_byte(kiln_dtype dtype) { return kiln_dtype_is_float(dtype) ? 0xFF : 0x5B; }
 
-kiln_strided kiln_strided_of(const kiln_operand *operand, const int64_t *symbols) {
-    kiln_strided strided = {operand->value->shape.rank, 1,
-                            kiln_dim_eval(operand->view.offset, symbols)};
-    for (int i = 0; i < strided.rank; i++) {
-        strided.size[i] = kiln_dim_eval(operand->value->shape.dim[i], symbols);
-        strided.stride[i] = kiln_dim_eval(operand->view.stride[i], symbols);
-        strided.count *= strided.size[i];
+kiln_places kiln_places_of(const kiln_operand *operand, const int64_t *symbols) {
+    kiln_places places = {operand->value->shape.rank, 1,
+                          kiln_dim_eval(operand->view.offset, symbols)};
+    for (int i = 0; i < places.rank; i++) {
+        places.size[i] = kiln_dim_eval(operand->value->shape.dim[i], symbols);
+        places.stride[i] = kiln_dim_eval(operand->view.stride[i], symbols);
+        places.count *= places.size[i];
     }
-    return strided;
+    return places;
 }
 
-int64_t kiln_strided_at(const kiln_strided *strided, int64_t index) {
-    int64_t at = strided->offset;
-    for (int i = strided->rank - 1; i >= 0; i--) {
-        at += index % strided->size[i] * strided->stride[i];
-        index /= strided->size[i];
+int64_t kiln_places_at(const kiln_places *places, int64_t index) {
+    int64_t at = places->offset;
+    for (int i = places->rank - 1; i >= 0; i--) {
+        at += index % places->size[i] * places->stride[i];
+        index /= places->size[i];
     }
     return at;
 }

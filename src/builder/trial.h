@@ -48,11 +48,11 @@ int kiln_poison_byte(kiln_dtype dtype);
 typedef struct {
     int rank;
     int64_t count, offset, size[KILN_MAX_RANK], stride[KILN_MAX_RANK];
-} kiln_strided;
+} kiln_places;
 
-kiln_strided kiln_strided_of(const kiln_operand *operand, const int64_t *symbols);
+kiln_places kiln_places_of(const kiln_operand *operand, const int64_t *symbols);
 /* Where the element with this row-major index lies. */
-int64_t kiln_strided_at(const kiln_strided *strided, int64_t index);
+int64_t kiln_places_at(const kiln_places *places, int64_t index);
 
 /* Compares two computations of one of a group's outputs, allowing for the rounding that the group's
  * types permit. Returns NULL if they agree, and else says how they differ. */

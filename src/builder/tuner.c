@@ -108,7 +108,7 @@ static void find_problems(kiln_tuner *tuner) {
     for (size_t i = 0; i < count; i++) {
         const kiln_task *task = &tuner->schedule->tasks.items[i];
         if (!task->group) continue;
-        const char *key = tuner->key_of[i] = kiln_group_key(arena, task->group);
+        const char *key = tuner->key_of[i] = kiln_group_key(arena, tuner->device, task->group);
         void **slot = kiln_map_slot(&by_key, key, KILN_TACTIC_KEY_LENGTH);
         if (!*slot) {
             kiln_problem problem = {task->group, task->step.origin, key, valid[i]};

@@ -56,10 +56,10 @@ static const kiln_tensor *tensor_of(const bench *b, const kiln_value *value) {
 /* Copies between a dense tensor and the operand's place in `memory`. */
 static void transfer(const bench *b, const kiln_operand *operand, char *dense, char *memory,
                      bool to_memory) {
-    kiln_strided strided = kiln_strided_of(operand, b->symbols);
+    kiln_places places = kiln_places_of(operand, b->symbols);
     int64_t size = (int64_t)kiln_dtype_size(operand->value->dtype);
-    for (int64_t i = 0; i < strided.count; i++) {
-        char *element = dense + i * size, *place = memory + kiln_strided_at(&strided, i) * size;
+    for (int64_t i = 0; i < places.count; i++) {
+        char *element = dense + i * size, *place = memory + kiln_places_at(&places, i) * size;
         memcpy(to_memory ? place : element, to_memory ? element : place, (size_t)size);
     }
 }

@@ -135,12 +135,12 @@ static void adopt_reference(checker *c, const kiln_graph *graph,
 
 /* The engine */
 
-static void compare(finding *f, const void *data, const kiln_strided *places,
+static void compare(finding *f, const void *data, const kiln_places *places,
                     const kiln_tensor *reference) {
     double difference = 0, norm = 0;
     f->count = places->count;
     for (int64_t i = 0; i < places->count; i++) {
-        double got = kiln_load_float(f->dtype, data, kiln_strided_at(places, i));
+        double got = kiln_load_float(f->dtype, data, kiln_places_at(places, i));
         double wanted = reference ? kiln_load_float(reference->dtype, reference->data, i) : got;
         if (isnan(wanted) && isnan(got))
             ++*(reference ? &f->undefined : &f->lost);
@@ -160,7 +160,7 @@ static void inspect(checker *c, const kiln_layer *kernel, const kiln_operand *op
     void **seen = kiln_map_slot(&c->seen, (const void *)&value, sizeof(void *));
     if (*seen) return;
     *seen = c;
-    kiln_strided places = kiln_strided_of(operand, c->context->symbols);
+    kiln_places places = kiln_places_of(operand, c->context->symbols);
     const kiln_tensor *reference = value->name ? kiln_map_get(&c->references, value->name) : NULL;
     /* A quantised tensor is on another scale. */
     if (reference && (kiln_tensor_count(reference) != places.count ||
@@ -228,7 +228,7 @@ static void inspect_outputs(checker *c, const kiln_graph *graph) {
         f.source = i < graph->body.results.count ? maker_of(graph->body.results.items[i]) : NULL;
         int64_t count = kiln_tensor_count(&got);
         if (!reference || kiln_tensor_count(reference) == count)
-            compare(&f, got.data, &(kiln_strided){1, count, 0, {count}, {1}}, reference);
+            compare(&f, got.data, &(kiln_places){1, count, 0, {count}, {1}}, reference);
         KILN_PUSH(c->arena, &c->findings, f);
     }
 }

@@ -1,0 +1,109 @@
+"""Timing, the timing cache, and choices that depend on the shape."""
+
+import logging
+import subprocess
+
+import onnx
+import pytest
+from graphs import Graph, check, random
+
+import tensorkiln as kiln
+
+
+def network(batch=8, width=64):
+    g = Graph()
+    y = g.input("x", [batch, width])
+    for seed in range(3):
+        y = g.Relu(g.MatMul(y, random(width, width, seed=seed) / 8))
+    return g.model(y=g.Softmax(y))
+
+
+@pytest.fixture
+def build(device, tmp_path, caplog):
+    """Returns the plan, and the log's lines about candidates that were timed."""
+
+    def run(model=None, **options):
+        caplog.clear()
+        settings = {"timing_cache": tmp_path / "timings", "optimization_level": 5, **options}
+        with caplog.at_level(logging.DEBUG, "tensorkiln"):
+            plan = kiln.build(model or network(), device=device, **settings).to_bytes()
+        return plan, [line for line in caplog.messages if ", timed " in line]
+
+    return run
+
+
+def test_equal_layers_are_timed_once_and_a_cache_repeats_the_plan(build):
+    first, timed = build()
+    assert sum(line.startswith("matmul") and line.endswith("chosen") for line in timed) in (1, 2)
+    assert build() == (first, [])
+
+
+def test_level_zero_times_nothing(build):
+    assert build(optimization_level=0)[1] == []
+
+
+def test_a_cache_with_windows_line_ends_still_serves(build, tmp_path):
+    first, _ = build()
+    cache = tmp_path / "timings"
+    cache.write_bytes(cache.read_bytes().replace(b"\n", b"\r\n"))
+    assert build() == (first, [])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda text: text[:-5], lambda text: b"\0\xff" + text, lambda text: text.replace(b"0", b"1")],
+)
+def test_a_damaged_cache_is_replaced(build, tmp_path, caplog, damage):
+    build()
+    cache = tmp_path / "timings"
+    cache.write_bytes(damage(cache.read_bytes()))
+    repaired, _ = build()
+    assert "is damaged" in caplog.text
+    assert build() == (repaired, [])
+    assert "is damaged" not in caplog.text
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_warning(build, tmp_path, caplog):
+    assert build(timing_cache=tmp_path / "absent" / "timings")[1]
+    assert "cannot write the timing cache" in caplog.text
+
+
+def test_processes_share_a_cache(build_dir, tmp_path):
+    def start(width):
+        onnx.save(network(width=width), tmp_path / f"{width}.onnx")
+        flags = ["--device", "cpu", "--optimization-level", "5", "--timing-cache", "timings"]
+        command = [build_dir / "kiln", "build", f"{width}.onnx", "-o", f"{width}.plan", *flags]
+        return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+
+    for _ in range(2):
+        for process in [start(width) for width in (32, 48, 64, 80)]:
+            assert "warning" not in process.communicate(timeout=120)[1]
+            assert process.returncode == 0
+
+
+def test_a_range_is_right_on_both_sides_of_every_threshold(device):
+    model, shapes = network("n"), {"x": ((1, 64), (16, 64), (1024, 64))}
+    engine = check(model, {"x": random(16, 64)}, device, shapes=shapes, timing_cache="none")
+    loaded = kiln.load(engine.to_bytes(), device=device)
+    assert loaded.describe()["kernels"] == engine.describe()["kernels"]
+    whole = engine.run({"x": random(1024, 64)})["y"]
+    for rows in (1, 2, 3, 7, 8, 9, 45, 46, 128, 362, 363):
+        assert loaded.run({"x": random(1024, 64)[:rows]})["y"] == pytest.approx(
+            whole[:rows], abs=1e-5
+        )
+
+
+@pytest.mark.gpu
+def test_branches_in_lanes_give_the_same_bits_on_every_run():
+    g = Graph()
+    x = g.Relu(g.Conv(g.input("x", [1, 32, 20, 20]), random(32, 32, 1, 1) / 6))
+    heads = []
+    for head in range(4):
+        y = x
+        for depth in range(4):
+            y = g.Relu(g.Conv(y, random(32, 32, 3, 3, seed=4 * head + depth) / 12, pads=[1] * 4))
+        heads.append(y)
+    model = g.model(y=g.Conv(g.Concat(*heads, axis=1), random(8, 128, 1, 1)))
+    inputs = {"x": random(1, 32, 20, 20)}
+    engine = check(model, inputs, "cuda", error=5e-3, precision="fp16")
+    assert len({engine.run(inputs)["y"].tobytes() for _ in range(50)}) == 1

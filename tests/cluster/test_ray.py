@@ -1,0 +1,60 @@
+"""tensorkiln.ray: the predictor alone, and on real clusters."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from graphs import Graph, random
+
+import tensorkiln as kiln
+
+pytest.importorskip("ray.serve", reason="needs the ray extra")
+from tensorkiln.ray import Predictor
+
+# With a PID namespace as well, nothing that Ray starts can outlive the test.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
+
+
+def build(batch="n", **options):
+    g = Graph()
+    y = g.MatMul(g.Relu(g.MatMul(g.input("x", [batch, 16]), random(16, 32))), random(32, 4))
+    return kiln.build(g.model(y=g.Softmax(g.Mul(y, 0.1))), device="cpu", **options)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"batch": 4}, {"shapes": {"x": ((3, 16), (4, 16), (5, 16))}}],
+    ids=["open", "fixed", "range"],
+)
+def test_any_batch_is_split_and_padded_to_fit(settings):
+    rows = random(11, 16)
+    result = Predictor(pickle.loads(pickle.dumps(build(**settings))), device="cpu")(
+        {"id": np.arange(11), "x": rows.astype(np.float64)}
+    )
+    assert list(result) == ["id", "y"]
+    np.testing.assert_allclose(result["y"], build().run({"x": rows})["y"], atol=1e-5)
+
+
+def test_a_missing_column_is_named():
+    with pytest.raises(kiln.Error, match='no column "x"; the columns are image'):
+        Predictor(build(), device="cpu")({"image": random(2, 16)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", ["data", "data_example", "serve_example"])
+def test_on_a_cluster(scenario, tmp_path):
+    if not shutil.which("ip") or subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("needs `ip`, and leave to make a network namespace")
+    build(shapes={"x": ((1, 16), (32, 16), (64, 16))}).save(tmp_path / "model.plan")
+    script = [sys.executable, Path(__file__).with_name("scenarios.py"), scenario, tmp_path]
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": folder}
+        command = [*ISOLATED, "sh", "-c", 'ip link set lo up && "$@"', "sh", *script]
+        subprocess.run(command, env=environment, check=True, timeout=400)

@@ -1,0 +1,64 @@
+"""kiln check, and tensorkiln.check."""
+
+import numpy as np
+import onnx
+import pytest
+from graphs import Graph, random
+
+import tensorkiln as kiln
+
+
+def network(gain=1.0):
+    """With a large gain, "amplify" leaves FP16's range and "restore" comes back into it."""
+    g = Graph()
+    y = g.Relu(g.MatMul(g.input("x", [4, 32]), random(32, 32), name="first"))
+    y = g.Relu(g.MatMul(y, random(32, 32, seed=1) * np.float32(gain), name="amplify"))
+    y = g.MatMul(y, random(32, 8) / np.float32(gain), name="restore")
+    return g.model(y=g.Tanh(g.Mul(y, 0.01)))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_sound_model_passes(command, tmp_path, device, precision):
+    onnx.save(network(), tmp_path / "model.onnx")
+    result = command(
+        "check", tmp_path / "model.onnx", "--device", device, "--precision", precision, "--all"
+    )
+    assert "agrees with the reference (3 stored" in result.stdout
+
+
+def test_a_planted_overflow_is_named(command, tmp_path, device):
+    onnx.save(network(5000), tmp_path / "model.onnx")
+    arguments = ["check", tmp_path / "model.onnx", "--device", device, "--precision", "fp16"]
+    assert 'node "amplify" (MatMul) overflows float16' in command(*arguments, status=1).stderr
+    command(*arguments, "--layer-precision", "*=fp32")
+
+
+@pytest.mark.parametrize("reference", ["kiln", "onnxruntime"])
+def test_from_python(device, reference):
+    sound = kiln.check(network(), {"x": random(4, 32)}, device=device, reference=reference)
+    assert sound.fault is None
+    assert [row.tensor for row in sound.tensors if row.is_output] == ["y"]
+    assert 0 < max(row.error for row in sound.tensors) < 1e-5
+    assert (
+        kiln.check(network(5000), device=device, precision="fp16", reference=reference).layer
+        == "amplify"
+    )
+
+
+def test_the_first_tensor_past_the_error_is_named(device):
+    report = kiln.check(network(), device=device, precision="bf16", max_error=1e-4)
+    assert "first to differ" in report.fault
+    assert report.layer == next(row.layer for row in report.tensors if row.error > 1e-4)
+
+
+def test_a_model_that_gives_nan_by_itself_is_told_apart():
+    g = Graph()
+    y = g.Log(g.MatMul(g.input("x", [4, 8]), random(8, 8)), name="logarithm")
+    report = kiln.check(g.model(y=g.MatMul(y, random(8, 2))), device="cpu")
+    assert report.layer == "logarithm"
+    assert "in the reference" in report.fault
+
+
+def test_a_plan_is_refused_with_the_remedy(command, tmp_path):
+    kiln.build(network(), device="cpu").save(tmp_path / "model.plan")
+    assert "give the model" in command("check", tmp_path / "model.plan", status=1).stderr
