@@ -12,6 +12,7 @@
 #include "kiln/inspect.h"
 #include "kiln/measure.h"
 #include "kiln/network.h"
+#include "kiln/plugin.h"
 #include "kiln/types.h"
 
 #endif

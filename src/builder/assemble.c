@@ -46,7 +46,8 @@ static void reserve_new_buffers(assembler *a, size_t first) {
 static void add_variant(assembler *a, const kiln_group *group, kiln_problem *problem,
                         const char *tactic) {
     size_t first = a->program->launches.count;
-    if (a->tuner->backend->make(a->tuner->device, group, tactic, a->out)) {
+    if (kiln_backend_for(a->tuner->backend, group->anchor)
+            ->make(a->tuner->device, group, tactic, a->out)) {
         KILN_PUSH(a->tuner->arena, &problem->spans, {tactic, first, a->program->launches.count});
     } else {
         kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this device");

@@ -1,5 +1,6 @@
 /* The table of options, and how each is parsed. An option that is refused changes nothing. */
 #include "builder/options.h"
+#include "plugin/plugin.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -231,6 +232,8 @@ static void set_timing_cache(const setting *s) {
     s->config->timing_cache = none ? "" : kiln_format(s->config->arena, "%s", s->value);
 }
 
+static void add_plugin(const setting *s) { kiln_load_plugins(s->config, s->value); }
+
 static void set_verify_tactics(const setting *s) { s->config->verify_tactics = truth(s); }
 static void set_no_rebuild(const setting *s) { s->config->no_rebuild = truth(s); }
 static void set_portable_only(const setting *s) { s->config->portable_only = truth(s); }
@@ -267,6 +270,9 @@ static const struct {
      add_targets},
     {{"max-features", "SM", "Uses no instruction newer than this architecture's, as in sm_80."},
      set_max_features},
+    {{"plugin", "FILE", "Loads operators from a shared library or a .cu file. Its code is run.",
+      true},
+     add_plugin},
     {{"no-rebuild", NULL,
       "Refuses a plan that holds no program for the device, rather than rebuild it."},
      set_no_rebuild},

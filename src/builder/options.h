@@ -43,6 +43,8 @@ struct kiln_config {
     bool no_rebuild;        /* a load fails rather than build for the device */
     bool portable_only;     /* a load ignores the plan's target sections, which are code */
 
+    KILN_LIST(const struct kiln_plugin_entry *) plugins;
+
     const char *timing_cache; /* a file; NULL for the user's cache folder, "" for none */
     bool verify_tactics;
 

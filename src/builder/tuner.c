@@ -52,7 +52,8 @@ static uint64_t question_of(const kiln_problem *problem, const kiln_contest *con
 
 static void add_contest(kiln_tuner *tuner, kiln_problem *problem, kiln_contest contest) {
     kiln_tactics tactics = {0};
-    tuner->backend->list(tuner->device, problem->group, contest.symbols, tuner->arena, &tactics);
+    kiln_backend_for(tuner->backend, problem->group->anchor)
+        ->list(tuner->device, problem->group, contest.symbols, tuner->arena, &tactics);
     if (!tactics.count) KILN_PUSH(tuner->arena, &tactics, {KILN_PLAIN_TACTIC, 1});
     KILN_EACH (tactic, &tactics)
         KILN_PUSH(tuner->arena, &contest.entrants, {tactic->name, tactic->estimate_us});
@@ -155,12 +156,18 @@ static bool needs_timing(const kiln_problem *problem) {
     return false;
 }
 
+/* A plugin has one tactic, and no reference to check it against. */
+static bool is_plugin(const kiln_tuner *tuner, const kiln_problem *problem) {
+    return kiln_backend_for(tuner->backend, problem->group->anchor) == &kiln_plugin_backend;
+}
+
 /* Choices that are settled join the batch too, so that there need be no second one. */
 static void make_trials(kiln_tuner *tuner) {
     KILN_LIST(kiln_module *) modules = {0};
     bool verifying = tuner->config->verify_tactics;
     KILN_EACH (at, &tuner->problems) {
         kiln_problem *problem = *at;
+        if (is_plugin(tuner, problem)) continue;
         if (!verifying && !needs_timing(problem) && !tuner->backend->compile) continue;
         problem->trial = kiln_trial_create(tuner->arena, tuner->device, tuner->backend, tuner->dims,
                                            problem->group, problem->origin);
@@ -184,6 +191,7 @@ static void verify_all(kiln_tuner *tuner) {
         const kiln_problem *problem = *at;
         kiln_report_progress(tuner->config, "verifying kernels", at - tuner->problems.items,
                              (int64_t)tuner->problems.count);
+        if (is_plugin(tuner, problem)) continue;
         size_t known_faults = faults.length;
         KILN_EACH (contest, &problem->contests) {
             const char *title = kiln_format(
@@ -272,6 +280,9 @@ void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, const char *tac
         KILN_EACH (entrant, &contest->entrants)
             if (strcmp(entrant->tactic, tactic) != 0) contest->entrants.items[kept++] = *entrant;
         contest->entrants.count = kept;
+        if (is_plugin(tuner, problem))
+            kiln_raise(KILN_ERROR_ARGUMENT, "%s: its plugin does not compile:\n%s",
+                       kiln_origin_describe(tuner->arena, problem->origin), reason);
         if (!kept)
             kiln_raise(KILN_ERROR_INTERNAL,
                        "%s: no kernel works for it; please report it. The last was \"%s\": %s",

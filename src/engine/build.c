@@ -17,10 +17,9 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
     if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
     kiln_optimize(plan->graph, &config);
     kiln_add_targets(engine, &config, earlier_plan);
-    kiln_engine_start(engine,
-                      kiln_add_program(engine, engine->device, &config,
-                                       kiln_find_program(earlier_plan, engine->device->target)));
-    return kiln_engine_publish(engine);
+    kiln_add_program(engine, engine->device, &config,
+                     kiln_find_program(earlier_plan, engine->device->target));
+    return kiln_finish_engine(engine, &config);
 }
 
 kiln_status kiln_build(const kiln_network *network, const kiln_config *config, kiln_engine **engine,

@@ -1,6 +1,7 @@
 /* Engines to and from plans. */
 #include "cuda/driver/nvrtc.h"
 #include "engine/targets.h"
+#include "runtime/plugins.h"
 
 #include <inttypes.h>
 
@@ -86,7 +87,8 @@ static kiln_status find_compiler(const kiln_device *device, kiln_error *error) {
 
 static void rebuild_for_gpu(kiln_engine *engine, const kiln_config *config, const char *name,
                             const char *reason) {
-    const char *cached = cached_plan_path(engine);
+    /* A stranger's plan could forge the checksum that names another's place in the cache. */
+    const char *cached = config->portable_only ? NULL : cached_plan_path(engine);
     if (cached && adopt_cached_plan(engine, cached) == KILN_OK) {
         kiln_log(config, KILN_LOG_INFO, "%s was rebuilt for %s earlier; using %s", name,
                  engine->device->target, cached);
@@ -96,10 +98,9 @@ static void rebuild_for_gpu(kiln_engine *engine, const kiln_config *config, cons
     if (find_compiler(engine->device, &error))
         kiln_raise(error.code, "%s must be rebuilt for this GPU, as %s; %s", name, reason,
                    error.message);
-    kiln_log(config, KILN_LOG_WARNING, "rebuilding %s for the %s, as %s; the result will be cached",
-             name, engine->device->name, reason);
+    kiln_log(config, KILN_LOG_WARNING, "rebuilding %s for the %s, as %s%s", name,
+             engine->device->name, reason, cached ? "; the result will be cached" : "");
     kiln_add_program(engine, engine->device, config, NULL);
-    /* Code from a plan that was not trusted must not reach the cache. */
     kiln_program *rebuilt = kiln_find_program(&engine->plan, engine->device->target);
     kiln_plan alone = engine->plan;
     alone.programs.items = &rebuilt;
@@ -110,7 +111,18 @@ static void rebuild_for_gpu(kiln_engine *engine, const kiln_config *config, cons
         kiln_cache_trim(cache_folder(), (int64_t)8 << 30);
 }
 
+static void drop_code(kiln_plan *plan, const char *name) {
+    const char *plugin = kiln_first_source_plugin(plan->graph);
+    if (plugin)
+        kiln_raise(
+            KILN_ERROR_UNSUPPORTED,
+            "%s holds the source of the plugin \"%s\", which is code that portable-only forbids",
+            name, plugin);
+    plan->programs.count = 0;
+}
+
 static kiln_engine *start_plan(kiln_engine *engine, const kiln_config *config, const char *name) {
+    if (config->portable_only) drop_code(&engine->plan, name);
     kiln_device *device = engine->device = kiln_open_device(engine->arena, config, false);
     const char *reason = misfit(&engine->plan, device, config);
     if (reason && config->no_rebuild)
@@ -118,15 +130,13 @@ static kiln_engine *start_plan(kiln_engine *engine, const kiln_config *config, c
                    "%s cannot run on %s without rebuilding, as %s; run `kiln build` on the plan "
                    "here, or drop no-rebuild",
                    name, device->id, reason);
-    if (config->portable_only) engine->plan.programs.count = 0;
     if (device->is_cuda) {
         if (reason) rebuild_for_gpu(engine, config, name, reason);
     } else {
         if (reason) kiln_log(config, KILN_LOG_INFO, "building %s for the CPU, as %s", name, reason);
         kiln_add_program(engine, device, config, kiln_find_program(&engine->plan, device->target));
     }
-    kiln_engine_start(engine, kiln_find_program(&engine->plan, device->target));
-    return kiln_engine_publish(engine);
+    return kiln_finish_engine(engine, config);
 }
 
 static kiln_engine *read_plan_file(const char *path) {
@@ -166,10 +176,10 @@ kiln_status kiln_rebuild(const char *plan_path, const kiln_config *config, kiln_
     KILN_REQUIRE(plan_path);
     config = kiln_config_or_defaults(config);
     kiln_engine *fresh = read_plan_file(plan_path);
-    if (config->portable_only) fresh->plan.programs.count = 0;
+    if (config->portable_only) drop_code(&fresh->plan, plan_path);
     fresh->device = kiln_open_device(fresh->arena, config, true);
     kiln_add_targets(fresh, config, NULL);
-    kiln_engine_start(fresh, kiln_add_program(fresh, fresh->device, config, NULL));
-    *engine = kiln_engine_publish(fresh);
+    kiln_add_program(fresh, fresh->device, config, NULL);
+    *engine = kiln_finish_engine(fresh, config);
     return kiln_guard_leave();
 }

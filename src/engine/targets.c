@@ -2,6 +2,7 @@
 
 #include "builder/compile.h"
 #include "cuda/driver/nvrtc.h"
+#include "runtime/plugins.h"
 
 static kiln_device *apply_limits(kiln_device *device, const kiln_config *config) {
     if (config->threads > 0) device->threads = config->threads;
@@ -65,6 +66,12 @@ kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const k
     else
         KILN_PUSH(engine->arena, &engine->plan.programs, program);
     return program;
+}
+
+kiln_engine *kiln_finish_engine(kiln_engine *engine, const kiln_config *config) {
+    kiln_engine_start(engine, kiln_find_program(&engine->plan, engine->device->target));
+    kiln_bind_plugins(engine, config);
+    return kiln_engine_publish(engine);
 }
 
 void kiln_add_targets(kiln_engine *engine, const kiln_config *config, const kiln_plan *earlier) {

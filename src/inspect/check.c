@@ -198,7 +198,7 @@ static void run_and_inspect(void *user, kiln_context *context, uint32_t first, u
         const kiln_layer *kernel = &c->program->layers.items[c->program->launches.items[at].layer];
         taken = kiln_launches_in_layer(c->program, at, first + count);
         inspect_named_views(c, kernel->group);
-        context->device->ops->run(context->queue, &context->frame, at, taken);
+        kiln_run_launches(context, at, taken);
         KILN_EACH (output, &kernel->group->outputs) {
             c->writers[output->view.buffer->id] = kernel;
             inspect(c, kernel, output);

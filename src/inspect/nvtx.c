@@ -22,7 +22,7 @@ static void run_in_ranges(void *user, kiln_context *context, uint32_t first, uin
     for (uint32_t at = first, taken; at < first + count; at += taken) {
         taken = kiln_launches_in_layer(engine->program, at, first + count);
         push_range(engine->kernels[engine->program->launches.items[at].layer].name);
-        context->device->ops->run(context->queue, &context->frame, at, taken);
+        kiln_run_launches(context, at, taken);
         pop_range();
     }
 }

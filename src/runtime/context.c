@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "runtime/layout.h"
+#include "runtime/plugins.h"
 
 static void list_inputs(kiln_context *context, const kiln_graph *graph) {
     for (size_t i = 0; i < graph->inputs.count; i++) {
@@ -63,6 +64,7 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context, kil
     match_buffers(fresh, program);
     fresh->queue = device->ops->open_queue(engine->executable, arena, &fresh->own_stream);
     if (device->ops->create_event) fresh->uploaded = device->ops->create_event(device, arena);
+    kiln_create_plugin_states(fresh);
     kiln_engine_retain(engine);
     kiln_arena_adopt(NULL, arena);
     *context = fresh;

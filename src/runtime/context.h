@@ -40,6 +40,8 @@ typedef struct {
     size_t size;
 } kiln_placement;
 
+typedef struct kiln_plugin_state kiln_plugin_state;
+
 typedef void kiln_segment_fn(void *user, kiln_context *context, uint32_t first, uint32_t count);
 
 struct kiln_context {
@@ -68,7 +70,9 @@ struct kiln_context {
     void *uploaded; /* an event: the inputs have left the staging area */
     bool is_uploading;
 
-    kiln_segment_fn *run_segment; /* if set, called in place of the device's `run` */
+    kiln_plugin_state **plugins; /* by launch; NULL if it calls none */
+
+    kiln_segment_fn *run_segment; /* if set, called in place of kiln_run_launches */
     void *run_segment_user;
 };
 
@@ -86,6 +90,9 @@ void kiln_run_steps(kiln_context *context);
 /* True if any output is on its way to the host, and needs kiln_deliver_outputs. */
 bool kiln_fetch_outputs(kiln_context *context);
 void kiln_deliver_outputs(kiln_context *context);
+
+/* Part of a segment: the device runs its kernels, and plugins are called between them. */
+void kiln_run_launches(kiln_context *context, uint32_t first, uint32_t count);
 
 /* Makes the room hold `size` bytes, preserving its contents if `keep`. */
 char *kiln_reserve(kiln_context *context, kiln_room *room, size_t size, bool keep);

@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "runtime/engine.h"
 #include "runtime/layout.h"
+#include "runtime/plugins.h"
 
 struct kiln_description {
     kiln_arena *arena;
@@ -156,6 +157,7 @@ static const char *write_engine(const kiln_engine *engine) {
     KILN_EACH (program, &engine->plan.programs) kiln_json_string(&json, NULL, (*program)->target);
     kiln_json_close(&json, ']');
     kiln_json_string(&json, "precision", engine->plan.precision);
+    kiln_json_bool(&json, "holds_plugin_source", kiln_first_source_plugin(graph));
     write_ports(&json, "inputs", graph->inputs.items, &graph->body.params);
     write_ports(&json, "outputs", graph->outputs.items, &graph->body.results);
     write_kernels(&json, engine);

@@ -3,6 +3,7 @@
 
 #include "base/map.h"
 #include "kiln/engine.h"
+#include "kiln/plugin.h"
 #include "plan/plan.h"
 #include "runtime/device.h"
 
@@ -18,9 +19,10 @@ struct kiln_engine {
     const kiln_program *program;
 
     kiln_executable *executable;
-    char **weights;            /* by buffer id */
-    kiln_map inputs, outputs;  /* name -> kiln_port */
-    kiln_kernel_info *kernels; /* by layer */
+    char **weights;              /* by buffer id */
+    kiln_map inputs, outputs;    /* name -> kiln_port */
+    kiln_kernel_info *kernels;   /* by layer */
+    const kiln_plugin **plugins; /* by launch; NULL if it calls none */
     kiln_description *_Atomic description;
 };
 

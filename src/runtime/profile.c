@@ -12,8 +12,17 @@ typedef struct {
     double *launch_us;       /* by launch, on a GPU; 0 until it is timed */
 } profiler;
 
+static double time_plugin(kiln_context *context, uint32_t index) {
+    context->device->ops->wait(context->device, context->frame.stream);
+    double start = kiln_seconds();
+    kiln_run_launches(context, index, 1);
+    context->device->ops->wait(context->device, context->frame.stream);
+    return 1e6 * (kiln_seconds() - start);
+}
+
 static double time_launch(profiler *self, kiln_context *context, uint32_t index) {
     const kiln_device_ops *ops = context->device->ops;
+    if (context->plugins && context->plugins[index]) return time_plugin(context, index);
     if (!context->device->is_cuda) return ops->time(context->queue, &context->frame, index, 1, 1);
     if (self->launch_us[index] > 0)
         ops->run(context->queue, &context->frame, index, 1);

@@ -1,7 +1,7 @@
 /* Interprets a program's steps. */
 #include "base/dtype.h"
 #include "base/numbers.h"
-#include "runtime/context.h"
+#include "runtime/plugins.h"
 
 #include <inttypes.h>
 
@@ -41,11 +41,23 @@ static void reserve(kiln_context *context, const kiln_step *step) {
     if (output) output->address = output->room.data;
 }
 
+void kiln_run_launches(kiln_context *context, uint32_t first, uint32_t count) {
+    const kiln_device_ops *ops = context->device->ops;
+    uint32_t end = first + count;
+    for (uint32_t index = first; context->plugins && index < end; index++) {
+        if (!context->plugins[index]) continue;
+        if (index > first) ops->run(context->queue, &context->frame, first, index - first);
+        kiln_call_plugin(context, index);
+        first = index + 1;
+    }
+    if (end > first) ops->run(context->queue, &context->frame, first, end - first);
+}
+
 static void run_segment(kiln_context *context, const kiln_step *step) {
     if (context->run_segment)
         context->run_segment(context->run_segment_user, context, step->first, step->count);
     else
-        context->device->ops->run(context->queue, &context->frame, step->first, step->count);
+        kiln_run_launches(context, step->first, step->count);
 }
 
 void kiln_run_steps(kiln_context *context) {

@@ -90,7 +90,9 @@ static bool join(scheduler *s, job *anchor, kiln_node *node) {
             ready &= operand->after->time < anchor->time;
     }
     if (!ready && anchor->is_read) return false;
-    if (!s->backend->takes_epilogue(s->device, &anchor->draft, node)) return false;
+    if (!kiln_backend_for(s->backend, anchor->node)
+             ->takes_epilogue(s->device, &anchor->draft, node))
+        return false;
     if (!ready) anchor->time = s->position;
     KILN_PUSH(s->arena, &anchor->draft.nodes, node);
     return true;

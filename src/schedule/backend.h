@@ -46,7 +46,13 @@ typedef struct {
                    size_t count, void (*tick)(void *user, size_t done, size_t total), void *user);
 } kiln_backend;
 
-extern const kiln_backend kiln_cpu_backend, kiln_cuda_backend;
+extern const kiln_backend kiln_cpu_backend, kiln_cuda_backend, kiln_plugin_backend;
+
+/* Plugins are made in one way on every device. `anchor` may be NULL. */
+static inline const kiln_backend *kiln_backend_for(const kiln_backend *usual,
+                                                   const kiln_node *anchor) {
+    return anchor && anchor->op == KILN_OP_PLUGIN ? &kiln_plugin_backend : usual;
+}
 
 /* What `make` builds with. Arguments name every buffer that a launch touches. */
 kiln_program *kiln_program_of(kiln_program_builder *out);

@@ -18,7 +18,7 @@ int kiln_job_compare(const job *a, const job *b) {
 }
 
 kiln_layout kiln_anchor_layout(const scheduler *s, const kiln_node *anchor, int operand) {
-    kiln_layout layout = s->backend->layout(s->device, anchor, operand);
+    kiln_layout layout = kiln_backend_for(s->backend, anchor)->layout(s->device, anchor, operand);
     int rank = (operand < 0 ? anchor->out[0] : anchor->in[operand])->shape.rank;
     unsigned listed = 0;
     for (int i = 0; i < rank; i++) listed |= 1u << layout.order[i];

@@ -97,7 +97,8 @@ static bool can_compute(const scheduler *s, const reader *read, const kiln_node 
         if (other->job == read->job && other->role == READ_IN_PROLOGUE) return false;
     return kiln_op_is_pointwise(node->op) &&
            kiln_shape_equal(&node->out[0]->shape, &read->job->node->out[0]->shape) &&
-           s->backend->takes_epilogue(s->device, &read->job->draft, node);
+           kiln_backend_for(s->backend, read->job->node)
+               ->takes_epilogue(s->device, &read->job->draft, node);
 }
 
 static bool all_can_compute(const scheduler *s, const kiln_node *node) {
@@ -232,7 +233,8 @@ static void visit_anchor(scheduler *s, const kiln_node *node) {
         const kiln_value *operand = node->in[i], *base = facts_of(s, operand)->base;
         demand wanted = {anchor, operand, kiln_anchor_layout(s, node, i)};
         if ((is_loose(s, base) || widens(base)) &&
-            s->backend->takes_prologue(s->device, node, i, operand->producer)) {
+            kiln_backend_for(s->backend, node)
+                ->takes_prologue(s->device, node, i, operand->producer)) {
             anchor->prologues |= 1u << i;
             kiln_add_reader(s, operand,
                             (reader){anchor, READ_IN_PROLOGUE, (uint64_t)i + 1,

@@ -1,0 +1,106 @@
+/* The plugins that a config offers. */
+#include "base/os.h"
+#include "builder/options.h"
+#include "plugin/plugin.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+const char *kiln_plugin_identity(kiln_arena *arena, const char *name, const char *version,
+                                 const char *name_space) {
+    kiln_text text = {.arena = arena};
+    if (name_space && *name_space) kiln_append(&text, "%s::", name_space);
+    kiln_append(&text, "%s", name);
+    if (version && strcmp(version, "1") != 0) kiln_append(&text, " version %s", version);
+    return text.data;
+}
+
+const kiln_plugin_entry *kiln_find_plugin(const kiln_config *config, const char *identity) {
+    KILN_EACH (entry, &config->plugins)
+        if (!strcmp((*entry)->identity, identity)) return *entry;
+    return NULL;
+}
+
+static const char *text_attribute(kiln_arena *arena, const kiln_network_layer *layer,
+                                  const char *name) {
+    for (size_t i = 0; i < layer->attribute_count; i++) {
+        const kiln_attribute *attribute = &layer->attributes[i];
+        if (attribute->kind == KILN_ATTRIBUTE_STRING && !strcmp(attribute->name, name))
+            return kiln_string(arena, attribute->values, attribute->count);
+    }
+    return NULL;
+}
+
+const kiln_plugin_entry *kiln_match_plugin(kiln_arena *arena, const kiln_config *config,
+                                           const kiln_network_layer *layer) {
+    if (!config->plugins.count) return NULL;
+    const char *version = text_attribute(arena, layer, "plugin_version");
+    const char *name_space = text_attribute(arena, layer, "plugin_namespace");
+    return kiln_find_plugin(config, kiln_plugin_identity(arena, layer->type, version, name_space));
+}
+
+static void add_entry(kiln_config *config, kiln_plugin_entry entry) {
+    const kiln_plugin_entry *known = kiln_find_plugin(config, entry.identity);
+    if (known && (known->table.describe != entry.table.describe ||
+                  (entry.source && strcmp(known->source, entry.source) != 0)))
+        kiln_raise(KILN_ERROR_ARGUMENT, "two plugins are named \"%s\"; give only one",
+                   entry.identity);
+    KILN_PUSH(config->arena, &config->plugins, kiln_copy(config->arena, &entry, 1, sizeof entry));
+}
+
+static void add_table(kiln_config *config, const kiln_plugin *plugin, const char *where) {
+    kiln_plugin table = {0};
+    memcpy(&table, plugin, plugin->struct_size < sizeof table ? plugin->struct_size : sizeof table);
+    if (!table.name || !table.describe || !(table.run_cpu || table.run_cuda))
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "%s: a plugin needs struct_size, name, describe, and run_cpu or run_cuda",
+                   where);
+    const char *identity =
+        kiln_plugin_identity(config->arena, table.name, table.version, table.name_space);
+    add_entry(config, (kiln_plugin_entry){identity, table});
+}
+
+kiln_status kiln_config_add_plugin(kiln_config *config, const kiln_plugin *plugin,
+                                   kiln_error *error) {
+    KILN_GUARD(error);
+    if (!config || !plugin)
+        kiln_raise(KILN_ERROR_ARGUMENT, "kiln_config_add_plugin needs a config and a plugin");
+    add_table(config, plugin, __func__);
+    return kiln_guard_leave();
+}
+
+static void load_source(kiln_config *config, const char *path) {
+    kiln_bytes file = kiln_file_map(kiln_scratch(), path);
+    const char *source = kiln_string(config->arena, file.data, file.size);
+    if (!strncmp(source, "\xEF\xBB\xBF", 3)) source += 3;
+    add_entry(config, (kiln_plugin_entry){kiln_source_plugin_name(config->arena, path, source),
+                                          .path = kiln_format(config->arena, "%s", path),
+                                          .source = source});
+}
+
+/* The library stays loaded, since engines outlive the config. */
+static void load_library(kiln_config *config, const char *path) {
+    /* A bare name would send the loader along its search path. */
+    const char *exact = strchr(path, '/') ? path : kiln_format(kiln_scratch(), "./%s", path);
+    void *library = dlopen(exact, RTLD_NOW | RTLD_LOCAL);
+    if (!library) kiln_raise(KILN_ERROR_FILE, "cannot load the plugin library %s", dlerror());
+    const kiln_plugin *(*plugin_at)(size_t);
+    void *address = dlsym(library, "kiln_plugin_at");
+    memcpy((void *)&plugin_at, (const void *)&address, sizeof address);
+    if (!address) {
+        dlclose(library);
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "%s does not define kiln_plugin_at; a TensorRT plugin must be ported, as "
+                   "docs/plugins.md shows",
+                   path);
+    }
+    for (size_t i = 0; plugin_at(i); i++) add_table(config, plugin_at(i), path);
+}
+
+void kiln_load_plugins(kiln_config *config, const char *path) {
+    const char *extension = strrchr(path, '.');
+    if (extension && !strcmp(extension, ".cu"))
+        load_source(config, path);
+    else
+        load_library(config, path);
+}
