@@ -7,6 +7,7 @@
 #ifndef KILN_KILN_H
 #define KILN_KILN_H
 
+#include "kiln/calibration.h"
 #include "kiln/config.h"
 #include "kiln/engine.h"
 #include "kiln/inspect.h"

@@ -16,6 +16,7 @@ kiln_program *kiln_compile(kiln_arena *arena, const kiln_graph *graph, kiln_devi
     config = kiln_config_or_defaults(config);
     const kiln_backend *backend = device->is_cuda ? &kiln_cuda_backend : &kiln_cpu_backend;
     kiln_graph *specialized = kiln_graph_clone(arena, graph);
+    kiln_spell_out_attention(specialized, device, backend->runs_whole);
     kiln_specialize(specialized, device);
     kiln_graph_prune(specialized);
     kiln_tuner tuner = {kiln_arena_create(kiln_scratch()),

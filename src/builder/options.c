@@ -4,6 +4,8 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <locale.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -47,6 +49,18 @@ static bool accept_number(const char **at, int64_t *number) {
     *number = strtoll(*at, &end, 10);
     *at = end;
     return errno == 0;
+}
+
+/* With a point for its decimal mark, whatever the locale. */
+static bool accept_real(const char **at, double *number) {
+    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
+    if (!plain) kiln_raise(KILN_ERROR_MEMORY, "out of host memory");
+    char *end;
+    *number = strtod_l(*at, &end, plain);
+    freelocale(plain);
+    bool found = end != *at && isfinite(*number);
+    *at = end;
+    return found;
 }
 
 static int whole_number(const setting *s, const char *text, int most, const char *remedy) {
@@ -179,7 +193,66 @@ static void add_layer_precision(const setting *s) {
     KILN_PUSH(s->config->arena, &s->config->layer_precisions, {pattern, dtype});
 }
 
+static void set_calibration_method(const setting *s) {
+    static const char *const names[] = {[KILN_CALIBRATE_MSE] = "mse",
+                                        [KILN_CALIBRATE_ENTROPY] = "entropy",
+                                        [KILN_CALIBRATE_MINMAX] = "minmax",
+                                        [KILN_CALIBRATE_PERCENTILE] = "percentile",
+                                        [KILN_CALIBRATE_INVENT] = "invent"};
+    const char *remedy = "give mse, entropy, minmax, percentile, or one such as percentile:99.9";
+    const char *at = s->value;
+    size_t method = KILN_CALIBRATE_MSE;
+    while (method < KILN_COUNT(names) && !accept(&at, names[method])) method++;
+    double percentile = 99.99;
+    if (method == KILN_CALIBRATE_PERCENTILE && accept(&at, ":") && !accept_real(&at, &percentile))
+        refuse(s, remedy);
+    if (method == KILN_COUNT(names) || !at_end(at)) refuse(s, remedy);
+    if (percentile < 50 || percentile > 100) refuse(s, "a percentile is from 50 to 100");
+    s->config->calibration_method = (kiln_calibration_method)method;
+    s->config->percentile = percentile;
+}
+
+static void set_calibration_cache(const setting *s) {
+    if (!*s->value) refuse(s, "name a file");
+    s->config->calibration_cache = kiln_format(s->config->arena, "%s", s->value);
+}
+
+static void set_tolerance(const setting *s) {
+    const char *at = s->value;
+    double tolerance;
+    bool found = accept_real(&at, &tolerance);
+    if (accept(&at, "%")) tolerance /= 100;
+    if (!found || !at_end(at) || tolerance <= 0)
+        refuse(s, "give a relative error above 0, such as 0.01");
+    s->config->tolerance = tolerance;
+}
+
 /* Inputs */
+
+static const char image_remedy[] =
+    "give NAME=MEAN:SCALE, each one number or one for each channel, as in images=0:1/255";
+
+static int channel_numbers(const setting *s, const char **at, float *numbers, int most) {
+    int count = 0;
+    do {
+        double number, divisor = 1;
+        if (count == most || !accept_real(at, &number) ||
+            (accept(at, "/") && !accept_real(at, &divisor)) || !isfinite((float)(number / divisor)))
+            refuse(s, image_remedy);
+        numbers[count++] = (float)(number / divisor);
+    } while (accept(at, ","));
+    return count;
+}
+
+static void add_image_input(const setting *s) {
+    const char *at;
+    kiln_image_option image = {.input = split_name(s, &at, image_remedy)};
+    image.mean_count = channel_numbers(s, &at, image.mean, KILN_COUNT(image.mean));
+    if (!accept(&at, ":")) refuse(s, image_remedy);
+    image.scale_count = channel_numbers(s, &at, image.scale, KILN_COUNT(image.scale));
+    if (!at_end(at)) refuse(s, image_remedy);
+    KILN_PUSH(s->config->arena, &s->config->images, image);
+}
 
 static const char shape_remedy[] =
     "give NAME=1x3x224x224, or NAME=MIN,OPT,MAX with three such shapes";
@@ -251,12 +324,25 @@ static const struct {
     {{"layer-precision", "LAYER=TYPE",
       "The precision of the layers that match; * matches anything, and later ones win.", true},
      add_layer_precision},
+    {{"calibration-method", "METHOD",
+      "How 8-bit ranges follow from samples: mse (the default), entropy, minmax or percentile[:99.99]. With no samples, invent makes them up, for timing only."},
+     set_calibration_method},
+    {{"calibration-cache", "FILE",
+      "8-bit ranges in TensorRT's format: read if the file exists, else written after calibrating."},
+     set_calibration_cache},
+    {{"tolerance", "ERROR",
+      "Raises layers' precision until each output is within this relative L2 error of FP32 on the samples."},
+     set_tolerance},
     {{"shape", "NAME=SHAPE",
       "An input's shape, as 1x3x224x224, or its range, as MIN,OPT,MAX. Repeat a name for more profiles.",
       true},
      add_shape},
     {{"fix-input", "NAME=VALUES", "Builds for one value of an input, as in sr=16000.", true},
      add_fixed_input},
+    {{"image-input", "NAME=MEAN:SCALE",
+      "Takes an input as uint8 NHWC, and gives the model (pixel - MEAN) * SCALE, as in images=0:1/255.",
+      true},
+     add_image_input},
     {{"threads", "N",
       "Host threads for building, and for running on the CPU. The default is every core."},
      set_threads},

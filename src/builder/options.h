@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "kiln/config.h"
+#include "kiln/calibration.h"
 
 /* Giving one input several shapes makes several profiles, in the order given. */
 typedef struct {
@@ -22,6 +22,22 @@ typedef struct {
     kiln_dtype dtype;
 } kiln_layer_precision;
 
+typedef enum {
+    KILN_CALIBRATE_DEFAULT,
+    KILN_CALIBRATE_MSE,
+    KILN_CALIBRATE_ENTROPY,
+    KILN_CALIBRATE_MINMAX,
+    KILN_CALIBRATE_PERCENTILE,
+    KILN_CALIBRATE_INVENT /* the default, but with no data ranges are made up */
+} kiln_calibration_method;
+
+/* From "image-input". A count of 1 serves every channel. */
+typedef struct {
+    const char *input;
+    int mean_count, scale_count;
+    float mean[4], scale[4];
+} kiln_image_option;
+
 struct kiln_config {
     kiln_arena *arena;
     enum { KILN_DEVICE_AUTO, KILN_DEVICE_CPU, KILN_DEVICE_CUDA } device;
@@ -34,8 +50,17 @@ struct kiln_config {
     bool tf32;
     KILN_LIST(kiln_layer_precision) layer_precisions;
 
+    kiln_batch_fn *next_batch;
+    void *batch_user;
+    int64_t expected_batches;
+    kiln_calibration_method calibration_method;
+    double percentile;
+    const char *calibration_cache;
+    double tolerance; /* 0 for none */
+
     KILN_LIST(kiln_shape_option) shapes;
     KILN_LIST(kiln_fixed_option) fixed_inputs;
+    KILN_LIST(kiln_image_option) images;
 
     int optimization_level; /* 0 to 5; 0 trusts the cost model and times nothing */
     int feature_sm;         /* from "max-features"; 0 for no limit */

@@ -2,7 +2,7 @@
 #include "engine/refit.h"
 #include "engine/targets.h"
 #include "lower/lower.h"
-#include "passes/passes.h"
+#include "quantize/quantize.h"
 
 static kiln_engine *build(const kiln_network *network, kiln_config config,
                           const kiln_engine *earlier) {
@@ -15,7 +15,7 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
         config.float_type = KILN_FLOAT16;
     plan->graph = kiln_lower(engine->arena, network, &config);
     if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
-    kiln_optimize(plan->graph, &config);
+    kiln_optimize_with_samples(plan->graph, &config, engine->device);
     kiln_add_targets(engine, &config, earlier_plan);
     kiln_add_program(engine, engine->device, &config,
                      kiln_find_program(earlier_plan, engine->device->target));

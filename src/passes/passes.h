@@ -4,9 +4,35 @@
 #include "builder/options.h"
 #include "runtime/device.h"
 
-/* The passes that know no target: simplify, recognise, fold and merge, then lower the precision.
+/* The passes that know no target: kiln_simplify, then kiln_lower_precision.
  * Their result is what a plan's portable section holds. */
 void kiln_optimize(kiln_graph *graph, const kiln_config *config);
 
-/* Rewrites a clone of that result for one device. Makes no large constant. */
+/* Applies the config's image inputs. */
+void kiln_take_images_as_bytes(kiln_graph *graph, const kiln_config *config);
+
+/* That, then simplifies, recognises, folds and merges, all in the model's own types. */
+void kiln_simplify(kiln_graph *graph, const kiln_config *config);
+
+/* Moves FP32 arithmetic to the config's float type where that is safe, and applies its precisions
+ * for single layers. Inputs and outputs keep their types. */
+void kiln_lower_precision(kiln_graph *graph, const kiln_config *config);
+
+/* The type that the config asks for the layers behind a node, or 0 if it names none of them. */
+kiln_dtype kiln_pinned_precision(const kiln_config *config, kiln_origin origin);
+
+/* Makes one matmul or convolution of those that read one value, followed by slices. */
+void kiln_merge_siblings(kiln_graph *graph, const kiln_config *config);
+
+/* Moves FP16 and BF16 arithmetic to FP32. With `rounds`, each result is still rounded to its old
+ * type, which is the worst that any device may do. */
+void kiln_widen(kiln_graph *graph, bool rounds);
+
+/* Rewrites a clone of the portable graph for one device. Its only large new constants are weights
+ * that go to or from 8 bits. */
 void kiln_specialize(kiln_graph *graph, const kiln_device *device);
+
+/* Turns each attention node that the device cannot run whole into matmuls and a softmax. */
+typedef bool kiln_runs_whole_fn(const kiln_device *device, const kiln_node *attention);
+void kiln_spell_out_attention(kiln_graph *graph, const kiln_device *device,
+                              kiln_runs_whole_fn *runs_whole);

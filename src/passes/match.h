@@ -1,0 +1,59 @@
+/* Questions that rules ask of values, and the small constructions that they share. */
+#pragma once
+
+#include "graph/build.h"
+
+static inline bool kiln_is_sole(const kiln_value *value) { return value->uses <= 1; }
+
+static inline bool kiln_same_shape(const kiln_value *x, const kiln_value *y) {
+    return kiln_shape_equal(&x->shape, &y->shape);
+}
+
+/* The value's producer if it is that primitive and nothing else reads the value. */
+static inline kiln_node *kiln_solely_made_by(const kiln_value *value, kiln_op op) {
+    return kiln_is_sole(value) ? kiln_made_by(value, op) : NULL;
+}
+
+/* The value's producer if it applies that function, else NULL. */
+const kiln_node *kiln_made_by_unary(const kiln_value *value, kiln_unary_function function);
+const kiln_node *kiln_made_by_binary(const kiln_value *value, kiln_binary_function function);
+
+/* FP16, BF16, FP32 or FP64. */
+bool kiln_is_real(kiln_dtype dtype);
+bool kiln_is_number(const kiln_value *value, double number);
+/* Equal, as far as exporters and the type's rounding preserve a constant. */
+bool kiln_is_near(kiln_dtype dtype, double x, double y);
+/* The largest finite magnitude among a constant's elements. */
+double kiln_largest_magnitude(const kiln_value *constant);
+int64_t kiln_usual_count(const kiln_shape *shape);
+
+/* For `x op number` of x's shape, in either order if op commutes: x, with `number` set. */
+kiln_value *kiln_beside_number(const kiln_node *binary, double *number);
+/* Looks through one multiplication or division by a number, and multiplies `factor` by it.
+ * NULL if the value is neither. */
+kiln_value *kiln_unscaled(const kiln_value *value, double *factor);
+/* x times a number, which is dropped if it is 1 but for rounding. */
+kiln_value *kiln_scaled(kiln_builder *b, kiln_value *x, double factor);
+
+/* The convolution, matmul, norm or reduction whose kernel could compute the value in its epilogue,
+ * or could if the reshapes and transposes between them were moved. NULL if there is none. */
+const kiln_node *kiln_anchor_of(const kiln_value *value, bool across_views);
+/* The same for a pointwise node, however many read its result. */
+const kiln_node *kiln_anchor_before(const kiln_node *pointwise);
+
+/* Cuts two shapes of one size into as many runs of axes with equal products as possible.
+ * Run i is axes from[i]..from[i+1]-1 of one and to[i]..to[i+1]-1 of the other. */
+typedef struct {
+    int count;
+    int from[2 * KILN_MAX_RANK + 1], to[2 * KILN_MAX_RANK + 1];
+} kiln_axis_runs;
+bool kiln_pair_axes(kiln_builder *b, const kiln_shape *from, const kiln_shape *to,
+                    kiln_axis_runs *runs);
+
+/* For x that broadcasts to `from`: what broadcasts to `to`, a reshape of `from`, in the same way.
+ * NULL if x would have to grow past `limit` elements to fit. */
+kiln_value *kiln_reshape_operand(kiln_builder *b, kiln_value *x, const kiln_shape *from,
+                                 const kiln_shape *to, int64_t limit);
+
+/* The smallest value at hand that broadcasts to x: a broadcast's source, or part of a constant. */
+kiln_value *kiln_unbroadcast(kiln_builder *b, kiln_value *x);

@@ -1,0 +1,26 @@
+#include "passes/passes.h"
+
+#include "passes/rule.h"
+
+#define SIMPLIFYING_RULES                                                                          \
+    kiln_view_rules, kiln_broadcast_rules, kiln_algebra_rules, kiln_cast_rules, kiln_index_rules,  \
+        kiln_window_rules
+#define RECOGNISING_RULES                                                                          \
+    kiln_activation_rules, kiln_norm_rules, kiln_attention_rules, kiln_mask_rules
+
+void kiln_simplify(kiln_graph *graph, const kiln_config *config) {
+    /* Folding waits its turn, since it scatters the constants by which a pattern is known. */
+    static const kiln_rule *const recognise[] = {SIMPLIFYING_RULES, RECOGNISING_RULES, NULL};
+    static const kiln_rule *const fold[] = {SIMPLIFYING_RULES, RECOGNISING_RULES, kiln_scale_rules,
+                                            kiln_hoist_rules, NULL};
+    kiln_take_images_as_bytes(graph, config);
+    kiln_graph_prune(graph);
+    kiln_apply_rules(graph, recognise, config);
+    kiln_apply_rules(graph, fold, config);
+    kiln_merge_siblings(graph, config);
+}
+
+void kiln_optimize(kiln_graph *graph, const kiln_config *config) {
+    kiln_simplify(graph, config);
+    kiln_lower_precision(graph, config);
+}

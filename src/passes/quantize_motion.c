@@ -1,0 +1,127 @@
+/* Keeps tensors in 8 bits from the kernel that makes them to the one that uses them. */
+#include "passes/match.h"
+#include "passes/quantized.h"
+
+enum { MOST_PARTS = 64 };
+
+size_t kiln_picked_operands(const kiln_node *node) {
+    if (node->op == KILN_OP_POOL) return node->attrs.pool.combine == KILN_COMBINE_MAX;
+    if (node->op == KILN_OP_GATHER) return 1;
+    return kiln_op_is_movement(node->op) && node->in_count <= MOST_PARTS ? node->in_count : 0;
+}
+
+/* A quantize or dequantize with one positive scale and one zero point. */
+typedef struct {
+    double scale, zero;
+    kiln_dtype dtype;
+} grid;
+
+static bool has_one_grid(const kiln_node *node, grid *g) {
+    if (!node) return false;
+    g->dtype = node->in[2]->dtype;
+    return kiln_value_is_uniform(node->in[1], &g->scale) && g->scale > 0 &&
+           kiln_value_is_uniform(node->in[2], &g->zero);
+}
+
+static bool is_on_grid(const kiln_node *node, grid g) {
+    grid own;
+    return has_one_grid(node, &own) && own.scale == g.scale && own.zero == g.zero &&
+           own.dtype == g.dtype;
+}
+
+static kiln_value *redo_on_grid(kiln_builder *b, const kiln_node *node, kiln_value *x, grid g) {
+    kiln_shape ones = {x->shape.rank};
+    for (int axis = 0; axis < ones.rank; axis++) ones.dim[axis] = kiln_size(b, 1);
+    kiln_value *in[3] = {x, kiln_reshape(b, kiln_scalar(b, KILN_FLOAT32, g.scale), &ones)};
+    in[2] = kiln_reshape(b, kiln_scalar(b, g.dtype, g.zero), &ones);
+    return kiln_redo(b, node, in);
+}
+
+static kiln_value *quantize_before_picking(kiln_builder *b, const kiln_node *node) {
+    const kiln_node *pick = node->in[0]->producer;
+    grid g;
+    if (!pick || !kiln_picked_operands(pick) || pick->in[0]->constant || !has_one_grid(node, &g))
+        return NULL;
+    bool is_free = pick->op == KILN_OP_RESHAPE || pick->op == KILN_OP_TRANSPOSE ||
+                   pick->op == KILN_OP_SLICE || pick->op == KILN_OP_BROADCAST;
+    if (!is_free && !kiln_is_sole(node->in[0])) return NULL;
+    kiln_value *in[MOST_PARTS];
+    for (size_t i = 0; i < pick->in_count; i++)
+        in[i] =
+            i < kiln_picked_operands(pick) ? redo_on_grid(b, node, pick->in[i], g) : pick->in[i];
+    return kiln_redo(b, pick, in);
+}
+
+static kiln_value *pick_before_dequantize(kiln_builder *b, const kiln_node *node) {
+    size_t picked = kiln_picked_operands(node);
+    const kiln_node *first = picked ? kiln_made_by(node->in[0], KILN_OP_DEQUANTIZE) : NULL;
+    grid g;
+    if (!has_one_grid(first, &g) || kiln_dtype_size(g.dtype) != 1 ||
+        kiln_under_optional_pair(node->in[0]))
+        return NULL;
+    kiln_value *in[MOST_PARTS];
+    for (size_t i = 0; i < node->in_count; i++) {
+        const kiln_node *dequantize = kiln_made_by(node->in[i], KILN_OP_DEQUANTIZE);
+        if (i >= picked)
+            in[i] = node->in[i];
+        else if (is_on_grid(dequantize, g))
+            in[i] = dequantize->in[0];
+        else if (node->op == KILN_OP_PAD && kiln_is_number(node->in[i], 0))
+            in[i] = kiln_scalar(b, g.dtype, g.zero);
+        else
+            return NULL;
+    }
+    return redo_on_grid(b, first, kiln_redo(b, node, in), g);
+}
+
+/* Weights with a scale for each channel, which a Gemm transposes or a 1-D convolution reshapes. */
+static kiln_value *view_weights_before_dequantize(kiln_builder *b, const kiln_node *node) {
+    const kiln_node *dequantize = kiln_made_by(node->in[0], KILN_OP_DEQUANTIZE);
+    if (!dequantize || !dequantize->in[0]->constant) return NULL;
+    kiln_value *in[3];
+    for (int i = 0; i < 3; i++) {
+        in[i] = node->op == KILN_OP_TRANSPOSE
+                    ? kiln_redo_over(b, node, dequantize->in[i])
+                    : kiln_reshape_operand(b, dequantize->in[i], &node->in[0]->shape,
+                                           &node->out[0]->shape, 0);
+        if (!in[i]) return NULL;
+    }
+    return kiln_redo(b, dequantize, in);
+}
+
+static kiln_value *requantize_on_same_grid(kiln_builder *b, const kiln_node *node) {
+    (void)b;
+    const kiln_node *dequantize = kiln_made_by(node->in[0], KILN_OP_DEQUANTIZE);
+    grid g;
+    return has_one_grid(node, &g) && is_on_grid(dequantize, g) ? dequantize->in[0] : NULL;
+}
+
+/* INT8 from -128 is UINT8 from 0, and UINT8 about 128 is INT8 about 0. With no zero point, a
+ * convolution can pad as usual. */
+static kiln_value *remove_zero_point(kiln_builder *b, const kiln_node *node) {
+    const kiln_node *quantize = kiln_made_by(node->in[0], KILN_OP_QUANTIZE);
+    grid g;
+    if (!has_one_grid(node, &g) || !is_on_grid(quantize, g)) return NULL;
+    if (g.dtype == KILN_INT8 && g.zero == -128)
+        g = (grid){g.scale, 0, KILN_UINT8};
+    else if (g.dtype == KILN_UINT8 && g.zero == 128)
+        g = (grid){g.scale, 0, KILN_INT8};
+    else
+        return NULL;
+    return redo_on_grid(b, node, redo_on_grid(b, quantize, quantize->in[0], g), g);
+}
+
+const kiln_rule kiln_quantize_motion_rules[] = {
+    {"requantize-on-same-grid", KILN_OP_QUANTIZE, requantize_on_same_grid},
+    {"quantize-before-picking", KILN_OP_QUANTIZE, quantize_before_picking},
+    {"remove-zero-point", KILN_OP_DEQUANTIZE, remove_zero_point},
+    {"reshape-weights-before-dequantize", KILN_OP_RESHAPE, view_weights_before_dequantize},
+    {"transpose-weights-before-dequantize", KILN_OP_TRANSPOSE, view_weights_before_dequantize},
+    {"reshape-before-dequantize", KILN_OP_RESHAPE, pick_before_dequantize},
+    {"transpose-before-dequantize", KILN_OP_TRANSPOSE, pick_before_dequantize},
+    {"slice-before-dequantize", KILN_OP_SLICE, pick_before_dequantize},
+    {"pad-before-dequantize", KILN_OP_PAD, pick_before_dequantize},
+    {"concat-before-dequantize", KILN_OP_CONCAT, pick_before_dequantize},
+    {"gather-before-dequantize", KILN_OP_GATHER, pick_before_dequantize},
+    {"pool-before-dequantize", KILN_OP_POOL, pick_before_dequantize},
+    {0}};

@@ -1,0 +1,125 @@
+/* Calibration permits 8 bits. A roofline, with the conversions counted, says where they pay. */
+#include "passes/match.h"
+#include "passes/quantized.h"
+
+#include <math.h>
+
+enum { ROUNDS = 4, DEEPEST_SOURCE = 8 };
+
+/* A layer must gain this share of its time, so that the model's errors do not decide. */
+static const double least_gain = 0.03;
+
+typedef struct {
+    double float_flops, eight_bit_flops, bytes; /* in a microsecond */
+    double launch_us;
+} speeds;
+
+typedef struct {
+    speeds speed;
+    const kiln_device *device;
+    bool *in_eight_bits; /* by node */
+    bool *read_as_float; /* by value */
+} choice;
+
+static speeds speeds_of(const kiln_device *device) {
+    if (!device->is_cuda) return (speeds){1e5, 3e5, 2e4, 1};
+    double flops = device->multiprocessors * (device->feature_sm == 90 ? 4.5e6 : 1.5e6);
+    return (speeds){flops, 2 * flops, device->multiprocessors * 2e4, 2};
+}
+
+kiln_value *kiln_under_optional_pair(const kiln_value *value) {
+    const kiln_node *dequantize = kiln_made_by(value, KILN_OP_DEQUANTIZE);
+    const kiln_node *quantize =
+        dequantize ? kiln_made_by(dequantize->in[0], KILN_OP_QUANTIZE) : NULL;
+    return quantize && quantize->attrs.quantize.optional ? quantize->in[0] : NULL;
+}
+
+/* A chosen layer itself, or the sum in its epilogue that takes a residual. */
+static bool reads_eight_bits(const choice *c, const kiln_node *node) {
+    if (!kiln_op_is_pointwise(node->op)) return c->in_eight_bits[node->id];
+    const kiln_node *anchor = kiln_anchor_before(node);
+    return anchor && c->in_eight_bits[anchor->id];
+}
+
+static void find_float_readers(choice *c, const kiln_region *region) {
+    KILN_EACH (result, &region->results) c->read_as_float[(*result)->id] = true;
+    for (size_t n = region->nodes.count; n-- > 0;) {
+        const kiln_node *node = region->nodes.items[n];
+        for (int r = 0; r < 2 && node->regions[r]; r++) find_float_readers(c, node->regions[r]);
+        bool passes_on = kiln_picked_operands(node) || node->op == KILN_OP_DEQUANTIZE ||
+                         node->op == KILN_OP_QUANTIZE;
+        for (size_t i = 0; i < node->in_count; i++)
+            c->read_as_float[node->in[i]->id] |=
+                passes_on ? c->read_as_float[node->out[0]->id]
+                          : !kiln_under_optional_pair(node->in[i]) || !reads_eight_bits(c, node);
+    }
+}
+
+/* What it costs to have the value in 8 bits. Below zero where that replaces writing it as floats.
+ */
+static double conversion_us(const choice *c, const kiln_value *x, int depth) {
+    const kiln_node *node = x->producer;
+    double count = (double)kiln_usual_count(&x->shape), width = (double)kiln_dtype_size(x->dtype);
+    size_t picked = node && depth && kiln_op_is_movement(node->op) ? kiln_picked_operands(node) : 0;
+    double total = 0;
+    for (size_t i = 0; i < picked; i++)
+        if (!node->in[i]->constant)
+            total += conversion_us(c, node->in[i], picked > 1 ? depth / 2 : depth - 1);
+    if (picked) return total;
+    bool in_epilogue = node && !kiln_op_is_movement(node->op) &&
+                       (!kiln_op_is_pointwise(node->op) || kiln_anchor_before(node));
+    if (!in_epilogue) return c->speed.launch_us + count * (width + 1) / c->speed.bytes;
+    return count * (c->read_as_float[x->id] ? 1 : 1 - width) / c->speed.bytes;
+}
+
+static bool pays(const choice *c, const kiln_node *node) {
+    const kiln_value *x = kiln_under_optional_pair(node->in[0]), *w = node->in[1];
+    const speeds *speed = &c->speed;
+    double width = c->device->is_cuda ? (double)kiln_dtype_size(w->dtype) : 4;
+    double weights = (double)kiln_usual_count(&w->shape);
+    double read = (double)kiln_usual_count(&x->shape) + weights;
+    double results = (double)kiln_usual_count(&node->out[0]->shape);
+    int filter_axis = node->op == KILN_OP_CONV ? 0 : w->shape.rank - 1;
+    double flops = 2 * results * weights / (double)kiln_dim_usual(w->shape.dim[filter_axis]);
+
+    double in_floats = fmax(flops / speed->float_flops, (read + results) * width / speed->bytes);
+    double in_bytes = fmax(flops / speed->eight_bit_flops, (read + results * width) / speed->bytes);
+    in_bytes += conversion_us(c, x, DEEPEST_SOURCE);
+    return in_floats - in_bytes > least_gain * (in_floats + speed->launch_us);
+}
+
+static bool drop_pairs(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
+                       kiln_value **out) {
+    const choice *c = user;
+    kiln_value *operands[3];
+    if (node->in_count > KILN_COUNT(operands) || c->in_eight_bits[node->id]) return false;
+    bool changed = false;
+    for (size_t i = 0; i < node->in_count; i++) {
+        const kiln_value *x = kiln_under_optional_pair(node->in[i]);
+        operands[i] = in[i];
+        if (!x || (reads_eight_bits(c, node) && !c->read_as_float[x->id])) continue;
+        operands[i] = kiln_cast(b, kiln_under_optional_pair(in[i]), in[i]->dtype);
+        changed = true;
+    }
+    if (changed) out[0] = kiln_redo(b, node, operands);
+    return changed;
+}
+
+void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_device *device) {
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    choice c = {speeds_of(device), device, KILN_NEW(arena, bool, graph->node_count)};
+    KILN_EACH (node, &graph->body.nodes)
+        c.in_eight_bits[(*node)->id] = kiln_has_eight_bit_form(*node, device);
+
+    /* A layer that goes back to floats can leave its neighbours with conversions to pay for. */
+    for (int round = 0;; round++) {
+        c.read_as_float = KILN_NEW(arena, bool, graph->value_count);
+        find_float_readers(&c, &graph->body);
+        if (round == ROUNDS) break;
+        KILN_EACH (node, &graph->body.nodes)
+            if (c.in_eight_bits[(*node)->id] && kiln_under_optional_pair((*node)->in[0]))
+                c.in_eight_bits[(*node)->id] = pays(&c, *node);
+    }
+    kiln_graph_rewrite(graph, drop_pairs, &c);
+    kiln_arena_destroy(arena);
+}

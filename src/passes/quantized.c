@@ -1,0 +1,186 @@
+#include "passes/quantized.h"
+
+#include "base/dtype.h"
+#include "passes/match.h"
+
+enum { FEWEST_CHANNELS = 8, CUDA_ALIGNMENT = 16, DEEPEST_SUM = 1 << 16 /* within INT32 */ };
+
+static int filter_axis(const kiln_node *node) {
+    return node->op == KILN_OP_CONV ? 0 : node->in[1]->shape.rank - 1;
+}
+
+static int channel_axis(const kiln_node *node) {
+    return node->op == KILN_OP_CONV ? 1 : node->in[1]->shape.rank - 2;
+}
+
+static bool is_constant_along(const kiln_value *x, int varying) {
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (axis != varying && !kiln_dim_is(x->shape.dim[axis], 1)) return false;
+    return x->constant != NULL;
+}
+
+static bool suits_device(const kiln_node *node, kiln_dtype dtype, const kiln_device *device) {
+    const kiln_shape *w = &node->in[1]->shape;
+    int64_t channels = kiln_dim_usual(w->dim[channel_axis(node)]);
+    int64_t filters = kiln_dim_usual(w->dim[filter_axis(node)]), count = kiln_usual_count(w);
+    if (channels < FEWEST_CHANNELS || !count || count / filters > DEEPEST_SUM) return false;
+    if (node->op == KILN_OP_CONV ? node->attrs.conv.groups != 1 : count != channels * filters)
+        return false;
+    if (device->is_cuda && (channels % CUDA_ALIGNMENT || filters % CUDA_ALIGNMENT)) return false;
+    if (dtype == KILN_INT8 || dtype == KILN_UINT8) return true;
+    return dtype == KILN_FLOAT8_E4M3 && node->op == KILN_OP_MATMUL && device->is_cuda &&
+           device->feature_sm >= 89;
+}
+
+bool kiln_has_eight_bit_form(const kiln_node *node, const kiln_device *device) {
+    if (node->op != KILN_OP_CONV && node->op != KILN_OP_MATMUL) return false;
+    const kiln_node *x = kiln_made_by(node->in[0], KILN_OP_DEQUANTIZE);
+    const kiln_node *w = kiln_made_by(node->in[1], KILN_OP_DEQUANTIZE);
+    if (!x || !w || node->out[0]->dtype == KILN_FLOAT64) return false;
+    kiln_dtype x_type = x->in[0]->dtype, w_type = w->in[0]->dtype;
+    const kiln_value *floats = kiln_under_optional_pair(node->in[1]);
+    bool types_agree =
+        kiln_dtype_is_float(x_type)
+            ? w_type == x_type && kiln_is_number(x->in[2], 0) && kiln_is_number(w->in[2], 0)
+            : kiln_dtype_size(w_type) == 1 && !kiln_dtype_is_float(w_type);
+    return types_agree && (floats ? floats : w->in[0])->constant &&
+           is_constant_along(x->in[1], -1) && is_constant_along(x->in[2], -1) &&
+           is_constant_along(w->in[1], filter_axis(node)) && w->in[2]->constant &&
+           suits_device(node, x_type, device);
+}
+
+/* The weights as 8-bit numbers about zero, or NULL if their zero point leaves them too wide. */
+static kiln_value *eight_bit_weights(kiln_builder *b, const kiln_node *dequantize) {
+    kiln_value *w = dequantize->in[0], *zero = dequantize->in[2];
+    if (!w->constant) w = kiln_redo_as(b, w->producer, &(kiln_attrs){0}, w->producer->in);
+    if (kiln_is_number(zero, 0) && (w->dtype == KILN_INT8 || kiln_dtype_is_float(w->dtype)))
+        return w;
+    w = kiln_cast(b, w, KILN_INT16);
+    w = kiln_binary(b, KILN_SUB, w, kiln_cast(b, zero, KILN_INT16));
+    if (!w->constant) return NULL;
+    for (int64_t i = kiln_usual_count(&w->shape) - 1; i >= 0; i--) {
+        int64_t value = kiln_load_int(KILN_INT16, w->constant->data, i);
+        if (value < INT8_MIN || value > INT8_MAX) return NULL;
+    }
+    return kiln_cast(b, w, KILN_INT8);
+}
+
+/* The primitive pads with 0, so padding that stands for a zero point is spelt out. */
+static kiln_value *pad_with(kiln_builder *b, kiln_value *x, kiln_window *window, double zero) {
+    kiln_dim before[KILN_MAX_RANK], after[KILN_MAX_RANK], none = kiln_size(b, 0);
+    for (int axis = 0; axis < x->shape.rank; axis++) before[axis] = after[axis] = none;
+    for (int i = 0; i < window->rank; i++) {
+        kiln_dim reach =
+            kiln_dim_plus(kiln_dim_times(kiln_dim_plus(window->out[i], -1), window->stride[i]),
+                          (window->size[i] - 1) * window->dilation[i] + 1);
+        before[2 + i] = window->pad[i];
+        after[2 + i] = kiln_dim_max(
+            none, kiln_dim_sub(kiln_dim_sub(reach, window->pad[i]), x->shape.dim[2 + i]));
+        window->pad[i] = none;
+    }
+    return kiln_pad(b, x, before, after, kiln_scalar(b, x->dtype, zero));
+}
+
+/* A value with one element for each filter, laid along the result's channels. */
+static kiln_value *per_channel(kiln_builder *b, const kiln_node *node, kiln_value *x) {
+    return node->op == KILN_OP_CONV ? kiln_swap_axes(b, x, 0, 1) : x;
+}
+
+static bool make_eight_bit(void *user, kiln_builder *b, const kiln_node *old, kiln_value *const *in,
+                           kiln_value **out) {
+    kiln_node node = *old;
+    node.in = (kiln_value **)in;
+    if (!kiln_has_eight_bit_form(&node, user)) return false;
+    const kiln_node *x = in[0]->producer, *w = in[1]->producer;
+    kiln_value *operands[2] = {x->in[0], eight_bit_weights(b, w)};
+    if (!operands[1]) return false;
+    double zero = kiln_load_float(x->in[2]->dtype, x->in[2]->constant->data, 0);
+    if (node.op == KILN_OP_CONV)
+        node.attrs.conv.tf32 = false;
+    else
+        node.attrs.matmul.tf32 = false;
+    if (zero != 0 && node.op == KILN_OP_CONV)
+        operands[0] = pad_with(b, operands[0], &node.attrs.conv.window, zero);
+
+    kiln_value *y = kiln_redo(b, &node, operands);
+    if (zero != 0) {
+        uint32_t summed = ((1u << in[1]->shape.rank) - 1) & ~(1u << filter_axis(&node));
+        kiln_value *sums =
+            kiln_reduce(b, KILN_COMBINE_SUM, kiln_cast(b, operands[1], KILN_INT32), summed);
+        y = kiln_binary(b, KILN_SUB, y,
+                        per_channel(b, &node, kiln_binary_scalar(b, KILN_MUL, sums, zero)));
+    }
+    kiln_value *scale = kiln_binary(b, KILN_MUL, per_channel(b, &node, w->in[1]), x->in[1]);
+    y = kiln_binary(b, KILN_MUL, kiln_cast(b, y, KILN_FLOAT32), scale);
+    out[0] = kiln_cast(b, y, old->out[0]->dtype);
+    return true;
+}
+
+/* For the cast that rounds an 8-bit layer's result to 16 bits: the FP32 value. */
+static kiln_value *before_rounding(const kiln_value *value) {
+    const kiln_node *cast = kiln_made_by(value, KILN_OP_CAST);
+    if (!cast || cast->in[0]->dtype != KILN_FLOAT32 || !kiln_is_real(value->dtype) ||
+        kiln_dtype_size(value->dtype) != 2)
+        return NULL;
+    const kiln_node *maker = cast->in[0]->producer;
+    const kiln_node *anchor =
+        maker && kiln_op_is_pointwise(maker->op) ? kiln_anchor_before(maker) : NULL;
+    return anchor && kiln_dtype_size(anchor->in[0]->dtype) == 1 ? cast->in[0] : NULL;
+}
+
+static kiln_value *as_fp32(kiln_builder *b, kiln_value *x) {
+    const kiln_node *dequantize = kiln_made_by(x, KILN_OP_DEQUANTIZE);
+    if (dequantize)
+        return kiln_redo_as(b, dequantize, &(kiln_attrs){.dequantize.dtype = KILN_FLOAT32},
+                            dequantize->in);
+    return before_rounding(x) ? before_rounding(x) : kiln_cast(b, x, KILN_FLOAT32);
+}
+
+/* The epilogue is in FP32 registers anyway, so rounding in the middle of it only adds work. */
+static kiln_value *round_last(kiln_builder *b, const kiln_node *node) {
+    bool follows = false;
+    for (size_t i = 0; i < node->in_count; i++)
+        follows |= kiln_is_sole(node->in[i]) && before_rounding(node->in[i]);
+    if (!follows) return NULL;
+    kiln_value *in[2];
+    for (size_t i = 0; i < node->in_count; i++) in[i] = as_fp32(b, node->in[i]);
+    return kiln_cast(b, kiln_redo(b, node, in), node->out[0]->dtype);
+}
+
+static kiln_value *quantize_unrounded(kiln_builder *b, const kiln_node *node) {
+    kiln_value *x = before_rounding(node->in[0]);
+    return x ? kiln_redo_over(b, node, x) : NULL;
+}
+
+/* The weights of a layer that stays in floats. */
+static kiln_value *dequantize_constant(kiln_builder *b, const kiln_node *node) {
+    if (!node->in[0]->constant || !node->in[1]->constant || !node->in[2]->constant) return NULL;
+    kiln_value *x = kiln_cast(b, node->in[0], KILN_FLOAT32);
+    x = kiln_binary(b, KILN_SUB, x, kiln_cast(b, node->in[2], KILN_FLOAT32));
+    return kiln_cast(b, kiln_binary(b, KILN_MUL, x, node->in[1]), node->out[0]->dtype);
+}
+
+static const kiln_rule finishing_rules[] = {
+    {"round-after-unary", KILN_OP_UNARY, round_last},
+    {"round-after-binary", KILN_OP_BINARY, round_last},
+    {"quantize-unrounded", KILN_OP_QUANTIZE, quantize_unrounded},
+    {"dequantize-constant", KILN_OP_DEQUANTIZE, dequantize_constant},
+    {0}};
+
+static bool dequantizes(const kiln_region *region) {
+    KILN_EACH (each, &region->nodes) {
+        const kiln_node *node = *each;
+        if (node->op == KILN_OP_DEQUANTIZE) return true;
+        for (int r = 0; r < 2 && node->regions[r]; r++)
+            if (dequantizes(node->regions[r])) return true;
+    }
+    return false;
+}
+
+void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device) {
+    if (!dequantizes(&graph->body)) return;
+    kiln_drop_unprofitable_pairs(graph, device);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_quantize_motion_rules, NULL}, NULL);
+    kiln_graph_rewrite(graph, make_eight_bit, (void *)device);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, NULL}, NULL);
+}

@@ -1,0 +1,31 @@
+/* Named rewrite rules, and the driver that runs them to a fixed point. */
+#pragma once
+
+#include "builder/options.h"
+#include "graph/build.h"
+
+/* `apply` sees a node of that primitive over operands that are already rewritten. It returns an
+ * equal value, or one that broadcasts to it, or NULL to leave the node alone. Counts of uses may
+ * lag by a round, so they decide only whether a rewrite pays, never whether it is right. */
+typedef struct {
+    const char *name;
+    kiln_op op;
+    kiln_value *(*apply)(kiln_builder *b, const kiln_node *node);
+} kiln_rule;
+
+/* Each table ends with a NULL name. */
+extern const kiln_rule kiln_view_rules[], kiln_broadcast_rules[], kiln_algebra_rules[],
+    kiln_cast_rules[], kiln_index_rules[], kiln_window_rules[], kiln_activation_rules[],
+    kiln_norm_rules[], kiln_attention_rules[], kiln_mask_rules[], kiln_scale_rules[],
+    kiln_hoist_rules[];
+
+/* `tables` ends with NULL. The first rule that applies to a node wins. `config`, which may be NULL,
+ * has each rule's count of hits logged. */
+void kiln_apply_rules(kiln_graph *graph, const kiln_rule *const *tables, const kiln_config *config);
+
+/* Adds a node like `node`, with its origin, over other operands or with other attributes. */
+kiln_value *kiln_redo(kiln_builder *b, const kiln_node *node, kiln_value *const *in);
+kiln_value *kiln_redo_as(kiln_builder *b, const kiln_node *node, const kiln_attrs *attrs,
+                         kiln_value *const *in);
+/* The same with only the first operand changed. */
+kiln_value *kiln_redo_over(kiln_builder *b, const kiln_node *node, kiln_value *x);

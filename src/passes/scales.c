@@ -1,0 +1,92 @@
+/* Folds constant scales and shifts into weights and one bias. */
+#include "base/dtype.h"
+#include "passes/match.h"
+#include "passes/rule.h"
+
+#include <math.h>
+
+/* Larger or smaller scales stay in the epilogue, so that the weights keep to FP16's range. */
+static bool is_moderate(const kiln_value *scale) {
+    double largest = kiln_largest_magnitude(scale);
+    for (int64_t i = kiln_usual_count(&scale->shape) - 1; i >= 0; i--)
+        if (!isfinite(kiln_load_float(scale->dtype, scale->constant->data, i))) return false;
+    return largest >= 1e-4 && largest <= 1e4;
+}
+
+static bool varies_only_along(const kiln_value *x, int kept) {
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (axis != kept && !kiln_dim_is(x->shape.dim[axis], 1)) return false;
+    return true;
+}
+
+/* The conv or matmul whose constant weights can take this scale of its result. */
+static const kiln_node *scalable_product(const kiln_value *x, const kiln_value *scale) {
+    const kiln_node *node = kiln_is_sole(x) ? x->producer : NULL;
+    if (!node || (node->op != KILN_OP_CONV && node->op != KILN_OP_MATMUL)) return NULL;
+    const kiln_value *weights = node->in[1];
+    return weights->constant && kiln_is_sole(weights) && weights->dtype == x->dtype &&
+                   varies_only_along(scale, node->op == KILN_OP_CONV ? 1 : x->shape.rank - 1)
+               ? node
+               : NULL;
+}
+
+/* For `x function constant`, with x's shape and no other reader: that node. */
+static const kiln_node *with_constant(const kiln_value *value, kiln_binary_function function) {
+    const kiln_node *node = kiln_is_sole(value) ? kiln_made_by_binary(value, function) : NULL;
+    return node && node->in[1]->constant && kiln_same_shape(node->in[0], value) ? node : NULL;
+}
+
+static bool applies_constant(const kiln_node *node, kiln_binary_function function) {
+    return node->attrs.binary.function == function && node->in[1]->constant &&
+           kiln_is_real(node->in[1]->dtype) && kiln_same_shape(node->in[0], node->out[0]);
+}
+
+static bool combine_without_growing(kiln_builder *b, const kiln_value *x, const kiln_value *y) {
+    kiln_shape shape = kiln_broadcast_shapes(b, &x->shape, &y->shape);
+    return kiln_shape_equal(&shape, &x->shape) || kiln_shape_equal(&shape, &y->shape);
+}
+
+/* Regrouping sums changes their rounding, which only a value that is already rounded can afford. */
+static bool is_inexact(const kiln_value *x) {
+    const kiln_node *anchor = kiln_anchor_of(x, false);
+    return anchor && anchor->op != KILN_OP_REDUCE;
+}
+
+static kiln_value *times(kiln_builder *b, kiln_value *x, kiln_value *scale) {
+    const kiln_node *product = scalable_product(x, scale), *earlier = with_constant(x, KILN_MUL);
+    if (product) {
+        if (product->op == KILN_OP_CONV) scale = kiln_swap_axes(b, scale, 0, 1);
+        kiln_value *weights = kiln_binary(b, KILN_MUL, product->in[1], scale);
+        return kiln_redo(b, product, (kiln_value *[]){product->in[0], weights});
+    }
+    if (!earlier || !is_inexact(x) || !is_moderate(earlier->in[1]) ||
+        !combine_without_growing(b, earlier->in[1], scale))
+        return NULL;
+    return kiln_binary(b, KILN_MUL, earlier->in[0],
+                       kiln_binary(b, KILN_MUL, earlier->in[1], scale));
+}
+
+static kiln_value *fold_scale(kiln_builder *b, const kiln_node *node) {
+    if (!applies_constant(node, KILN_MUL)) return NULL;
+    kiln_value *scale = node->in[1];
+    const kiln_node *bias = with_constant(node->in[0], KILN_ADD);
+    if (!is_inexact(node->in[0]) || !is_moderate(scale)) return NULL;
+    if (!bias) return times(b, node->in[0], scale);
+    if (!combine_without_growing(b, bias->in[1], scale)) return NULL;
+    kiln_value *scaled = times(b, bias->in[0], scale);
+    if (!scaled) return NULL;
+    return kiln_redo(b, bias,
+                     (kiln_value *[]){scaled, kiln_binary(b, KILN_MUL, bias->in[1], scale)});
+}
+
+static kiln_value *fold_shift(kiln_builder *b, const kiln_node *node) {
+    if (!applies_constant(node, KILN_ADD)) return NULL;
+    const kiln_node *bias = with_constant(node->in[0], KILN_ADD);
+    if (!bias || !is_inexact(node->in[0]) || !combine_without_growing(b, bias->in[1], node->in[1]))
+        return NULL;
+    kiln_value *sum = kiln_binary(b, KILN_ADD, bias->in[1], node->in[1]);
+    return kiln_redo(b, bias, (kiln_value *[]){bias->in[0], sum});
+}
+
+const kiln_rule kiln_scale_rules[] = {
+    {"fold-scale", KILN_OP_BINARY, fold_scale}, {"fold-shift", KILN_OP_BINARY, fold_shift}, {0}};

@@ -1,0 +1,93 @@
+#include "quantize/calibrate.h"
+
+#include "base/os.h"
+#include "quantize/histogram.h"
+#include "quantize/placement.h"
+#include "quantize/runner.h"
+
+struct kiln_calibration {
+    kiln_values tensors;
+    kiln_runner runner;
+    int threads;
+    kiln_tensor *results;
+    kiln_histogram *histograms;
+    const char *what;
+
+    kiln_calibration_method method;
+    double percentile, *ranges;
+};
+
+kiln_values kiln_tensors_to_calibrate(kiln_arena *arena, kiln_graph *graph) {
+    kiln_values tensors = {0};
+    kiln_map seen = {.arena = arena};
+    kiln_candidates candidates = kiln_find_candidates(arena, graph);
+    KILN_EACH (c, &candidates) {
+        kiln_value *read[] = {c->product->in[0], c->residual};
+        for (int i = 0; i < 2 && read[i]; i++) {
+            const kiln_value *namesake = read[i]->name ? kiln_map_get(&seen, read[i]->name) : NULL;
+            if (namesake == read[i]) continue;
+            if (!read[i]->name || namesake)
+                read[i]->name = kiln_format(graph->arena, "(Unnamed tensor %zu)", tensors.count);
+            kiln_map_put(&seen, read[i]->name, read[i]);
+            KILN_PUSH(arena, &tensors, read[i]);
+        }
+    }
+    return tensors;
+}
+
+/* A copy of the graph whose outputs are the tensors. */
+static kiln_graph *with_outputs(kiln_arena *arena, const kiln_graph *graph, kiln_values tensors) {
+    kiln_graph shown = *graph;
+    shown.body.results = tensors;
+    shown.outputs = (__typeof__(shown.outputs)){0};
+    KILN_EACH (tensor, &tensors)
+        KILN_PUSH(arena, &shown.outputs, {kiln_format(arena, "%s (calibrated)", (*tensor)->name)});
+    kiln_graph *clone = kiln_graph_clone(arena, &shown);
+    kiln_graph_prune(clone);
+    return clone;
+}
+
+kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *graph,
+                                         kiln_values tensors, kiln_device *device) {
+    kiln_calibration *c = KILN_NEW(arena, kiln_calibration, 1);
+    c->tensors = tensors;
+    c->threads = device->threads;
+    kiln_graph *shown =
+        tensors.count ? with_outputs(arena, graph, tensors) : kiln_graph_clone(arena, graph);
+    c->results = KILN_NEW(arena, kiln_tensor, shown->outputs.count);
+    c->histograms = KILN_NEW(arena, kiln_histogram, tensors.count);
+    c->ranges = KILN_NEW(arena, double, tensors.count);
+    c->runner = kiln_runner_start(arena, shown, device);
+    return c;
+}
+
+static void count_tensor(void *user, size_t index) {
+    kiln_calibration *c = user;
+    if (!kiln_histogram_add(&c->histograms[index], &c->results[index]))
+        kiln_raise(
+            KILN_ERROR_ARGUMENT,
+            "%s makes tensor \"%s\" infinite or NaN in FP32; check how the samples are scaled",
+            c->what, c->tensors.items[index]->name);
+}
+
+void kiln_calibration_add(kiln_calibration *c, const kiln_tensor *inputs, const char *what) {
+    c->what = what;
+    kiln_runner_run(&c->runner, inputs, c->results, what);
+    kiln_parallel(c->threads, c->tensors.count, count_tensor, c);
+}
+
+static void choose_range(void *user, size_t index) {
+    kiln_calibration *c = user;
+    int levels = kiln_is_unsigned(c->tensors.items[index]) ? 255 : 127;
+    c->ranges[index] =
+        kiln_histogram_range(&c->histograms[index], c->method, c->percentile, levels);
+}
+
+void kiln_calibration_finish(kiln_calibration *c, kiln_calibration_method method, double percentile,
+                             kiln_ranges *ranges) {
+    c->method = method;
+    c->percentile = percentile;
+    kiln_parallel(c->threads, c->tensors.count, choose_range, c);
+    for (size_t i = 0; i < c->tensors.count; i++)
+        kiln_set_range(ranges, c->tensors.items[i]->name, c->ranges[i]);
+}

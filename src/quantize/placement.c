@@ -1,0 +1,223 @@
+#include "quantize/placement.h"
+
+#include "base/dtype.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+#include "passes/quantized.h"
+
+#include <math.h>
+
+enum { FEWEST_CHANNELS = 16, FEWEST_FILTERS = 8, DEEPEST_SIGN = 8 };
+
+static int filter_axis(const kiln_node *product) {
+    return product->op == KILN_OP_CONV ? 0 : product->in[1]->shape.rank - 1;
+}
+
+static bool is_candidate(const kiln_node *node) {
+    if (node->op != KILN_OP_CONV && node->op != KILN_OP_MATMUL) return false;
+    const kiln_value *w = node->in[1];
+    return w->constant && w->constant->size && kiln_is_real(w->dtype) && w->dtype != KILN_FLOAT64;
+}
+
+static void note_residual(const kiln_node *sum, kiln_candidates *list, const size_t *place) {
+    const kiln_node *conv =
+        kiln_made_by_binary(sum->out[0], KILN_ADD) ? kiln_anchor_before(sum) : NULL;
+    if (!conv || conv->op != KILN_OP_CONV || !place[conv->id]) return;
+    kiln_value *residual = sum->in[kiln_anchor_of(sum->in[0], false) == conv];
+    kiln_candidate *candidate = &list->items[place[conv->id] - 1];
+    if (residual->constant || !kiln_same_shape(residual, sum->out[0]) || candidate->sum) return;
+    candidate->sum = sum;
+    candidate->residual = residual;
+}
+
+kiln_candidates kiln_find_candidates(kiln_arena *arena, const kiln_graph *graph) {
+    kiln_candidates list = {0};
+    size_t *place = KILN_NEW(arena, size_t, graph->node_count); /* counting from 1 */
+    KILN_EACH (node, &graph->body.nodes) {
+        if ((*node)->op == KILN_OP_BINARY) note_residual(*node, &list, place);
+        if (!is_candidate(*node)) continue;
+        KILN_PUSH(arena, &list, {*node});
+        place[(*node)->id] = list.count;
+    }
+    return list;
+}
+
+kiln_dtype kiln_eight_bit_type(const kiln_config *config, const kiln_node *product) {
+    kiln_dtype pinned = kiln_pinned_precision(config, product->origin);
+    if (pinned) return kiln_dtype_size(pinned) == 1 ? pinned : 0;
+    const kiln_shape *w = &product->in[1]->shape;
+    bool is_conv = product->op == KILN_OP_CONV;
+    if (is_conv && (product->attrs.conv.groups != 1 || config->quantized_type != KILN_INT8))
+        return 0;
+    if (kiln_dim_usual(w->dim[is_conv ? 1 : w->rank - 2]) < FEWEST_CHANNELS ||
+        kiln_dim_usual(w->dim[filter_axis(product)]) < FEWEST_FILTERS)
+        return 0;
+    return config->quantized_type;
+}
+
+static bool is_unsigned(const kiln_value *value, int depth) {
+    const kiln_node *node = value->producer;
+    double number;
+    if (kiln_value_is_uniform(value, &number)) return number >= 0;
+    if (!node || !depth) return false;
+    size_t count = kiln_picked_operands(node);
+    if (node->op == KILN_OP_UNARY) {
+        kiln_unary_function function = node->attrs.unary.function;
+        return function == KILN_RELU || function == KILN_SIGMOID || function == KILN_ABS;
+    }
+    if (node->op == KILN_OP_BINARY) {
+        kiln_binary_function function = node->attrs.binary.function;
+        if (function == KILN_ADD || function == KILN_MUL || function == KILN_MIN) count = 2;
+    } else if (node->op == KILN_OP_POOL || node->op == KILN_OP_REDUCE || node->op == KILN_OP_CAST) {
+        count = 1;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (!is_unsigned(node->in[i], count > 2 ? depth / 2 : depth - 1)) return false;
+    return count > 0;
+}
+
+bool kiln_is_unsigned(const kiln_value *value) { return is_unsigned(value, DEEPEST_SIGN); }
+
+/* Tensors that are cut from or joined into one another share a scale, so that each is written once
+ * and a concat costs nothing. The groups are a union-find forest over values. */
+typedef struct group {
+    struct group *parent;
+    double range;
+    bool is_signed, walked;
+} group;
+
+typedef struct {
+    const kiln_config *config;
+    group *groups;                 /* by value */
+    const kiln_candidate **chosen; /* by node: for its product, and for its sum */
+} placing;
+
+static group *group_of(const placing *p, const kiln_value *value) {
+    group *g = &p->groups[value->id];
+    for (; g->parent; g = g->parent)
+        if (g->parent->parent) g->parent = g->parent->parent;
+    return g;
+}
+
+static void merge_groups(group *into, group *from) {
+    if (into == from) return;
+    from->parent = into;
+    into->range = fmax(into->range, from->range);
+    into->is_signed |= from->is_signed;
+}
+
+static bool observe(placing *p, const kiln_ranges *ranges, const kiln_value *value) {
+    double range = kiln_range_of(ranges, value);
+    if (range < 0) return false;
+    group *g = &p->groups[value->id];
+    g->range = range;
+    g->is_signed = !kiln_is_unsigned(value);
+    g->walked = true;
+    return true;
+}
+
+static void share_scales(placing *p, const kiln_graph *graph) {
+    for (size_t n = graph->body.nodes.count; n-- > 0;) {
+        const kiln_node *node = graph->body.nodes.items[n];
+        for (size_t i = 0; i < kiln_picked_operands(node); i++) {
+            if (!p->groups[node->out[0]->id].walked || node->in[i]->constant) continue;
+            p->groups[node->in[i]->id].walked = true;
+            merge_groups(group_of(p, node->out[0]), group_of(p, node->in[i]));
+        }
+    }
+}
+
+static kiln_value *through_eight_bits(kiln_builder *b, kiln_value *x, kiln_value *scale,
+                                      kiln_dtype dtype, bool optional) {
+    kiln_shape ones = {x->shape.rank};
+    for (int axis = 0; axis < ones.rank; axis++) ones.dim[axis] = kiln_size(b, 1);
+    kiln_value *in[3] = {x, scale->shape.rank ? scale : kiln_reshape(b, scale, &ones)}, *q;
+    in[2] = kiln_reshape(b, kiln_scalar(b, dtype, 0), &ones);
+    kiln_add_node(b, KILN_OP_QUANTIZE, &(kiln_attrs){.quantize.optional = optional}, in, 3, &q);
+    return kiln_dequantize(b, q, in[1], in[2], x->dtype);
+}
+
+static float scale_for(double range, kiln_dtype dtype) {
+    /* By way of the float that a cache holds, so that a build from the cache is the same. */
+    double held = (double)(float)(range / 127) * 127;
+    return (float)(fmax(held, 1e-12) / kiln_dtype_highest(dtype));
+}
+
+static kiln_value *place_on_activation(const placing *p, kiln_builder *b, const kiln_value *old,
+                                       kiln_value *x, kiln_dtype dtype, bool optional) {
+    const group *g = group_of(p, old);
+    if (dtype == KILN_INT8 && !g->is_signed) dtype = KILN_UINT8;
+    /* FP8 is as precise at any scale, so it can leave room for inputs larger than the samples. */
+    double range = dtype == KILN_FLOAT8_E4M3 ? 2 * g->range : g->range;
+    kiln_builder own = {b->graph, b->region, x->producer ? x->producer->origin : b->origin};
+    return through_eight_bits(&own, x, kiln_scalar(b, KILN_FLOAT32, scale_for(range, dtype)), dtype,
+                              optional);
+}
+
+static kiln_value *filter_scales(kiln_builder *b, const kiln_node *product, const kiln_value *w,
+                                 kiln_dtype dtype) {
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    kiln_tensor scales = {KILN_FLOAT32, w->shape.rank};
+    for (int axis = 0; axis < scales.rank; axis++) scales.shape[axis] = 1;
+    int64_t filters = kiln_dim_usual(w->shape.dim[filter_axis(product)]);
+    int64_t count = kiln_usual_count(&w->shape);
+    bool by_row = product->op == KILN_OP_CONV;
+    int64_t length = by_row ? count / filters : filters;
+    float *largest = KILN_NEW(arena, float, (size_t)filters),
+          *row = KILN_NEW(arena, float, (size_t)length);
+    for (int64_t r = 0; r < count / length; r++) {
+        const char *from =
+            (const char *)w->constant->data + (size_t)(r * length) * kiln_dtype_size(w->dtype);
+        kiln_convert(KILN_FLOAT32, row, w->dtype, from, length);
+        for (int64_t i = 0; i < length; i++)
+            if (fabsf(row[i]) > largest[by_row ? r : i]) largest[by_row ? r : i] = fabsf(row[i]);
+    }
+    for (int64_t f = 0; f < filters; f++) largest[f] = scale_for(largest[f], dtype);
+    scales.shape[filter_axis(product)] = filters;
+    scales.data = largest;
+    kiln_value *result = kiln_constant(b, &scales);
+    kiln_arena_destroy(arena);
+    return result;
+}
+
+static bool place(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
+                  kiln_value **out) {
+    const placing *p = user;
+    const kiln_candidate *c = p->chosen[node->id];
+    if (!c) return false;
+    kiln_dtype dtype = kiln_eight_bit_type(p->config, c->product);
+    kiln_value *operands[2] = {in[0], in[1]};
+    if (node == c->sum) {
+        int side = node->in[1] == c->residual;
+        operands[side] = place_on_activation(p, b, c->residual, in[side], dtype, true);
+    } else {
+        bool optional = !kiln_pinned_precision(p->config, node->origin);
+        operands[0] = place_on_activation(p, b, node->in[0], in[0], dtype, optional);
+        operands[1] =
+            through_eight_bits(b, in[1], filter_scales(b, node, in[1], dtype), dtype, optional);
+    }
+    out[0] = kiln_redo(b, node, operands);
+    return true;
+}
+
+void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
+                             const kiln_ranges *ranges) {
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    placing p = {config, KILN_NEW(arena, group, graph->value_count),
+                 KILN_NEW(arena, const kiln_candidate *, graph->node_count)};
+    kiln_candidates candidates = kiln_find_candidates(arena, graph);
+    KILN_EACH (c, &candidates) {
+        /* A layer whose values are too much for 16 bits would fare no better in 8. */
+        bool kept_wide = config->float_type != KILN_FLOAT32 &&
+                         c->product->in[0]->dtype == KILN_FLOAT32 &&
+                         !kiln_pinned_precision(config, c->product->origin);
+        if (kept_wide || !kiln_eight_bit_type(config, c->product) ||
+            !observe(&p, ranges, c->product->in[0]))
+            continue;
+        p.chosen[c->product->id] = c;
+        if (c->sum && observe(&p, ranges, c->residual)) p.chosen[c->sum->id] = c;
+    }
+    share_scales(&p, graph);
+    kiln_graph_rewrite(graph, place, &p);
+    kiln_arena_destroy(arena);
+}

@@ -1,0 +1,25 @@
+/* Where a calibrated graph gets its quantize and dequantize nodes. */
+#pragma once
+
+#include "quantize/ranges.h"
+
+/* A conv or matmul with constant weights, and the residual that its epilogue adds, if any. */
+typedef struct {
+    const kiln_node *product, *sum;
+    kiln_value *residual;
+} kiln_candidate;
+typedef KILN_LIST(kiln_candidate) kiln_candidates;
+
+/* Those outside any branch or loop, in order. */
+kiln_candidates kiln_find_candidates(kiln_arena *arena, const kiln_graph *graph);
+
+/* The 8-bit type that the config asks or permits for the layer, or 0. Stems, depthwise and narrow
+ * layers gain nothing on any device, so they get one only if it is asked for by name. */
+kiln_dtype kiln_eight_bit_type(const kiln_config *config, const kiln_node *product);
+
+/* Whether no element can be below zero, so that all 8 bits can go to its magnitude. */
+bool kiln_is_unsigned(const kiln_value *value);
+
+/* Weights stay floats, each filter with a scale of its own. Layers with no range are left alone. */
+void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
+                             const kiln_ranges *ranges);

@@ -1,0 +1,110 @@
+#include "quantize/ranges.h"
+
+#include "base/os.h"
+#include "passes/match.h"
+#include "passes/quantized.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { DEEPEST_SOURCE = 8, LEVELS = 127 };
+
+void kiln_set_range(kiln_ranges *ranges, const char *name, double range) {
+    kiln_arena *arena = ranges->by_name.arena;
+    kiln_named_range *entry = kiln_map_get(&ranges->by_name, name);
+    if (!entry) {
+        entry = KILN_NEW(arena, kiln_named_range, 1);
+        entry->name = name;
+        kiln_map_put(&ranges->by_name, name, entry);
+        KILN_PUSH(arena, &ranges->list, entry);
+    }
+    entry->range = range;
+}
+
+static double range_within(const kiln_ranges *ranges, const kiln_value *value, int depth) {
+    const kiln_named_range *own = value->name ? kiln_map_get(&ranges->by_name, value->name) : NULL;
+    const kiln_node *node = value->producer;
+    if (own) return own->range;
+    if (value->constant) return kiln_largest_magnitude(value);
+    if (!node || !depth) return -1;
+    bool keeps_range = node->op == KILN_OP_CAST || kiln_made_by_unary(value, KILN_RELU);
+    size_t count = keeps_range ? 1 : kiln_picked_operands(node);
+    double range = -1;
+    for (size_t i = 0; i < count; i++) {
+        double part = range_within(ranges, node->in[i], count > 1 ? depth / 2 : depth - 1);
+        if (part < 0) return -1;
+        range = fmax(range, part);
+    }
+    return range;
+}
+
+double kiln_range_of(const kiln_ranges *ranges, const kiln_value *value) {
+    return range_within(ranges, value, DEEPEST_SOURCE);
+}
+
+static char *trimmed(char *text) {
+    while (isspace((unsigned char)*text)) text++;
+    for (char *end = text + strlen(text); end > text && isspace((unsigned char)end[-1]);)
+        *--end = 0;
+    return text;
+}
+
+/* A name, which may hold colons, then a colon and the bits of a float in hexadecimal. */
+static bool read_entry(kiln_ranges *ranges, char *line) {
+    char *colon = strrchr(line, ':');
+    if (!colon) return false;
+    *colon = 0;
+    const char *digits = trimmed(colon + 1);
+    size_t length = strspn(digits, "0123456789abcdefABCDEF");
+    uint32_t bits = (uint32_t)strtoul(digits, NULL, 16);
+    float scale;
+    memcpy(&scale, &bits, sizeof scale);
+    /* Only zero and the tiniest scales have fewer digits, so a short one was cut off. */
+    if (digits[length] || length > 8 || (length < 7 && strcmp(digits, "0") != 0) || !(scale >= 0))
+        return false;
+    if (isfinite(scale)) kiln_set_range(ranges, trimmed(line), (double)scale * LEVELS);
+    return true;
+}
+
+void kiln_read_calibration_cache(kiln_ranges *ranges, const char *path) {
+    kiln_arena *mapping = kiln_arena_create(kiln_scratch());
+    kiln_bytes file = kiln_file_map(mapping, path);
+    char *text = kiln_string(ranges->by_name.arena, file.data, file.size);
+    kiln_arena_destroy(mapping);
+    const char *remedy = "delete it to calibrate again";
+    if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) text += 3;
+    bool has_header = false;
+    for (int number = 1; text; number++) {
+        char *line = trimmed(strsep(&text, "\n"));
+        if (!*line) continue;
+        if (!has_header && strncmp(line, "TRT-", 4) != 0) break;
+        if (has_header && !read_entry(ranges, line))
+            kiln_raise(
+                KILN_ERROR_FILE,
+                "%s, line %d: expected a tensor's name and its scale, as in \"images: 3c010a14\"; %s",
+                path, number, remedy);
+        has_header = true;
+    }
+    if (!has_header)
+        kiln_raise(
+            KILN_ERROR_FILE,
+            "%s is not a calibration cache, which is UTF-8 text that starts with \"TRT-\"; %s",
+            path, remedy);
+}
+
+void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,
+                                  kiln_calibration_method method) {
+    kiln_text text = {.arena = ranges->by_name.arena};
+    kiln_append(&text, "TRT-100300-%s\n",
+                method == KILN_CALIBRATE_ENTROPY  ? "EntropyCalibration2"
+                : method == KILN_CALIBRATE_MINMAX ? "MinMaxCalibration"
+                                                  : "LegacyCalibration");
+    KILN_EACH (entry, &ranges->list) {
+        float scale = (float)((*entry)->range / LEVELS);
+        uint32_t bits;
+        memcpy(&bits, &scale, sizeof bits);
+        if (!strchr((*entry)->name, '\n')) kiln_append(&text, "%s: %08x\n", (*entry)->name, bits);
+    }
+    kiln_file_write(path, &(kiln_bytes){text.data, text.length}, 1, true);
+}

@@ -1,0 +1,24 @@
+/* The largest magnitude to keep of each tensor, by name, and TensorRT's calibration cache. */
+#pragma once
+
+#include "base/map.h"
+#include "builder/options.h"
+
+typedef struct {
+    const char *name;
+    double range;
+} kiln_named_range;
+
+/* Start it as {.by_name.arena = arena}. */
+typedef struct {
+    KILN_LIST(kiln_named_range *) list;
+    kiln_map by_name;
+} kiln_ranges;
+
+void kiln_set_range(kiln_ranges *ranges, const char *name, double range);
+/* The value's own range, or one that follows from those of its operands. Negative if none. */
+double kiln_range_of(const kiln_ranges *ranges, const kiln_value *value);
+
+void kiln_read_calibration_cache(kiln_ranges *ranges, const char *path);
+void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,
+                                  kiln_calibration_method method);

@@ -1,0 +1,18 @@
+/* Runs a graph in the middle of a build, untuned and without a word to the user. */
+#pragma once
+
+#include "builder/options.h"
+#include "runtime/engine.h"
+
+typedef struct {
+    const kiln_graph *graph;
+    kiln_context *context;
+} kiln_runner;
+
+/* It lasts as long as `arena`, and so must the graph. */
+kiln_runner kiln_runner_start(kiln_arena *arena, kiln_graph *graph, kiln_device *device);
+
+/* Inputs and outputs are on the host, and the outputs last until the next run. `what` names the
+ * inputs in a message. */
+void kiln_runner_run(const kiln_runner *runner, const kiln_tensor *inputs, kiln_tensor *outputs,
+                     const char *what);
