@@ -20,14 +20,15 @@ DEVICE void prefetch_share(Span span) {
 }
 
 // An mma leaves each thread two neighbouring columns in every 8. With weight row `row` holding the
-// column that this returns, a thread's sums cover LANES neighbouring columns instead.
-template <int LANES> DEVICE int column_of_row(u32 row) {
-    const u32 inner = row % (4 * LANES);
-    return row - inner + inner % 8 / 2 * LANES + inner / 8 * 2 + inner % 2;
+// column that this returns, a thread's sums cover RUN neighbouring columns instead.
+template <int RUN> DEVICE int column_of_row(u32 row) {
+    const u32 inner = row % (4 * RUN);
+    return row - inner + inner % 8 / 2 * RUN + inner / 8 * 2 + inner % 2;
 }
 
 // Gathers such a run from a row of mma results: `half` 1 is the lower eight rows.
-template <int LANES, class Sum>
-DEVICE void gather_run(Sum (&run)[LANES], const Sum (*sums)[4], int half) {
-    UNROLL for (int i = 0; i < LANES; i++) run[i] = sums[i / 2][2 * half + i % 2];
+template <int RUN, class Sum>
+DEVICE void gather_run(Sum (&run)[RUN], const Sum (*sums)[4], int half) {
+    UNROLL
+    for (int i = 0; i < RUN; i++) run[i] = sums[i / 2][2 * half + i % 2];
 }
