@@ -9,7 +9,7 @@ typedef struct {
     /* Over the graph's dimensions and constants. A CPU program keeps only its layers. */
     KILN_LIST(kiln_program *) programs;
     size_t unreadable_targets; /* sections in a launch format that this release does not know */
-    uint64_t identity;         /* the portable section's checksum, in a plan that was read */
+    uint64_t identity; /* a checksum of the graph and its weights, in a plan that was read */
 } kiln_plan;
 
 typedef KILN_LIST(kiln_bytes) kiln_pieces;
@@ -19,3 +19,6 @@ kiln_pieces kiln_plan_write(kiln_arena *arena, const kiln_plan *plan);
 
 /* Verifies and decodes a file, whose bytes must outlive the plan. `name` is for messages. */
 kiln_plan *kiln_plan_read(kiln_arena *arena, kiln_bytes file, bool mapped, const char *name);
+
+/* Whether the bytes begin as a plan does, whole or not. */
+bool kiln_plan_recognize(kiln_bytes file);
