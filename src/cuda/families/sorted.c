@@ -77,7 +77,8 @@ static void make_nms(const kiln_device *device, const kiln_group *group,
         kiln_workspace_view(out, kiln_dim_times(kiln_dim_mul(rows, limit), 4 * sizeof(double)));
     kiln_define_type(kernel, "Value", node->in[0]);
     kiln_define_type(kernel, "Score", scores);
-    kiln_define_type(kernel, "Threshold", node->in[2]);
+    kiln_define_type(kernel, "MostOverlap", node->in[2]);
+    kiln_define_type(kernel, "LeastScore", node->in[3]);
     kiln_define_pointer(kernel, "KEPT", &kept, KILN_UINT8);
     kiln_define_size(kernel, "CLASSES", scores->shape.dim[1]);
     kiln_define_size(kernel, "LIMIT", limit);

@@ -42,12 +42,9 @@ template <class T> DEVICE auto wrapping(T x) {
         return (u32)x;
 }
 
-// Integers take the function in double precision.
-#define REAL_FUNCTION(name, single, twice)                                                         \
-    DEVICE float name(float x) { return ::single(x); }                                             \
-    DEVICE double name(double x) { return ::twice(x); }                                            \
-    template <class T> DEVICE T name(T x) { return saturate<T>(::twice((double)x)); }
-#define LIBRARY_FUNCTION(name) REAL_FUNCTION(name, name##f, name)
+#define LIBRARY_FUNCTION(name)                                                                     \
+    DEVICE float name(float x) { return ::name##f(x); }                                            \
+    DEVICE double name(double x) { return ::name(x); }
 LIBRARY_FUNCTION(sqrt)
 LIBRARY_FUNCTION(exp)
 LIBRARY_FUNCTION(log)
@@ -66,14 +63,10 @@ LIBRARY_FUNCTION(acosh)
 LIBRARY_FUNCTION(atanh)
 LIBRARY_FUNCTION(erf)
 LIBRARY_FUNCTION(erfc)
-
-#define ROUNDING_FUNCTION(name, single, twice)                                                     \
-    DEVICE float name(float x) { return ::single(x); }                                             \
-    DEVICE double name(double x) { return ::twice(x); }                                            \
-    template <class T> DEVICE T name(T x) { return x; }
-ROUNDING_FUNCTION(floor, floorf, floor)
-ROUNDING_FUNCTION(ceil, ceilf, ceil)
-ROUNDING_FUNCTION(round, rintf, rint)
+LIBRARY_FUNCTION(floor)
+LIBRARY_FUNCTION(ceil)
+LIBRARY_FUNCTION(rint)
+template <class T> DEVICE T round(T x) { return rint(x); }
 
 template <class T> DEVICE bool is_negative(T x) {
     if constexpr (is_signed<T>) return x < 0;

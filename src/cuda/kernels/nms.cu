@@ -28,7 +28,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
     Box *const kept = (Box *)KEPT + (i64)row * LIMIT;
     grid_wait();
     grid_release();
-    Threshold most_overlap[1], least_score[1];
+    MostOverlap most_overlap[1];
+    LeastScore least_score[1];
     read_overlap(p, most_overlap);
     read_least_score(p, least_score);
 

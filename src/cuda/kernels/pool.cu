@@ -40,6 +40,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
     const Sum count = counted(DEPTH, o.z, COUNTED_DEPTH) * counted(HEIGHT, o.y, COUNTED_HEIGHT) *
                       counted(WIDTH, o.x, COUNTED_WIDTH);
     UNROLL for (int l = 0; l < LANES; l++) results[l] =
-        (Value)(is_same<COMBINE, Mean> ? MATHS::div(totals[l], count) : totals[l]);
+        (Value)(is_same<COMBINE, Mean> ? MATHS::div(totals[l], greatest(count, (Sum)1)) : totals[l]);
     write(p, o.n, o.c, o.z, o.y, o.x, results);
 }
