@@ -15,6 +15,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
         return v == extreme[r] || v != v ? (LAST ? -column : column) : nowhere;
     });
     i64 results[ROW_LANES];
-    UNROLL for (int r = 0; r < ROW_LANES; r++) results[r] = LAST ? -place[r] : place[r];
+    UNROLL
+    for (int r = 0; r < ROW_LANES; r++) results[r] = LAST ? -place[r] : place[r];
     if (x.leads()) write(p, x.row, results);
 }

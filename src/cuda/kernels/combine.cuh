@@ -27,7 +27,8 @@ DEVICE u32 thread_number() { return blockIdx.x * blockDim.x + threadIdx.x; }
 // Combines the values of a block's threads up to each one, and gives all of them the total.
 template <class How, int THREADS, class T> DEVICE T scan_block(T x, T &total) {
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    UNROLL for (int step = 1; step < 32; step *= 2) {
+    UNROLL
+    for (int step = 1; step < 32; step *= 2) {
         const T before = __shfl_up_sync(ALL_LANES, x, step);
         if (lane >= step) x = How::of(before, x);
     }
@@ -36,7 +37,8 @@ template <class How, int THREADS, class T> DEVICE T scan_block(T x, T &total) {
     if (lane == 31) of_warp[warp] = x;
     __syncthreads();
     total = of_warp[0];
-    UNROLL for (int w = 1; w < THREADS / 32; w++) {
+    UNROLL
+    for (int w = 1; w < THREADS / 32; w++) {
         if (w == warp) x = How::of(total, x);
         total = How::of(total, of_warp[w]);
     }

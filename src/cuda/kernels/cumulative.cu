@@ -8,12 +8,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
     const u32 row = SCANS ? blockIdx.x : thread_number();
     if (row >= ROWS) return;
     Sum carried = COMBINE::identity<Sum>();
-    NO_UNROLL for (u32 first = 0; first < COLUMNS; first += (SCANS ? BLOCK : 1) * LANES) {
+    NO_UNROLL
+    for (u32 first = 0; first < COLUMNS; first += (SCANS ? BLOCK : 1) * LANES) {
         const u32 column = first + (SCANS ? threadIdx.x * LANES : 0);
         Value v[LANES] = {};
         if (column < COLUMNS) read(p, row, column, v);
         Sum running[LANES] = {(Sum)v[0]}, before = carried;
-        UNROLL for (int l = 1; l < LANES; l++) running[l] = COMBINE::of(running[l - 1], (Sum)v[l]);
+        UNROLL
+        for (int l = 1; l < LANES; l++) running[l] = COMBINE::of(running[l - 1], (Sum)v[l]);
         Sum total = running[LANES - 1];
 #if SCANS
         __shared__ Sum through[BLOCK];
@@ -21,7 +23,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
         __syncthreads();
         if (threadIdx.x > 0) before = COMBINE::of(carried, through[threadIdx.x - 1]);
 #endif
-        UNROLL for (int l = 0; l < LANES; l++) v[l] = (Value)COMBINE::of(before, running[l]);
+        UNROLL
+        for (int l = 0; l < LANES; l++) v[l] = (Value)COMBINE::of(before, running[l]);
         if (column < COLUMNS) write(p, row, column, v);
         carried = COMBINE::of(carried, total);
     }

@@ -92,7 +92,8 @@ template <class Stored, int COUNT> struct Packed {
     }
 
     template <class Value> DEVICE void pack(const Value *from) {
-        UNROLL for (int w = 0; w < (BYTES + 3) / 4; w++) {
+        UNROLL
+        for (int w = 0; w < (BYTES + 3) / 4; w++) {
             if constexpr (is_half<Stored>) {
                 word[w] = pack2<Stored>(from[2 * w], from[2 * w + 1]);
             } else if constexpr (sizeof(Stored) == 8) {
@@ -100,8 +101,9 @@ template <class Stored, int COUNT> struct Packed {
             } else {
                 constexpr int IN_WORD = (BYTES < 4 ? BYTES : 4) / sizeof(Stored);
                 word[w] = 0;
-                UNROLL for (int i = 0; i < IN_WORD; i++) word[w] |=
-                    (u32)bits_of(from[w * IN_WORD + i]) << (i * 8 * sizeof(Stored));
+                UNROLL
+                for (int i = 0; i < IN_WORD; i++)
+                    word[w] |= (u32)bits_of(from[w * IN_WORD + i]) << (i * 8 * sizeof(Stored));
             }
         }
     }
@@ -115,7 +117,8 @@ DEVICE void load_lanes(const Stored *from, Value *to) {
     } else {
         Packed<Stored, COUNT> packed;
         packed.template load<WEIGHT>(from);
-        UNROLL for (int i = 0; i < COUNT; i++) to[i] = (Value)packed.element(i);
+        UNROLL
+        for (int i = 0; i < COUNT; i++) to[i] = (Value)packed.element(i);
     }
 }
 

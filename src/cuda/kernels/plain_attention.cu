@@ -28,17 +28,19 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
     const int keys = CAUSAL ? min(KEYS, query + CAUSAL_OFFSET + 1) : KEYS;
 
     Value peak = -INFINITY, total = 0, sums[LANES] = {};
-    NO_UNROLL for (int key = 0; key < keys; key++) {
+    NO_UNROLL
+    for (int key = 0; key < keys; key++) {
         const Value score = score_of(p, b, head, query, key), higher = greatest(peak, score);
         if (higher == -INFINITY) continue;
         const Value fading = exact::exp(peak - higher), weight = exact::exp(score - higher);
         Value v[LANES];
         read_v(p, b, head / HEADS_PER_KEY, key, e, v);
-        UNROLL for (int l = 0; l < LANES; l++) sums[l] = sums[l] * fading + weight * v[l];
+        UNROLL
+        for (int l = 0; l < LANES; l++) sums[l] = sums[l] * fading + weight * v[l];
         total = total * fading + weight;
         peak = higher;
     }
-    if (total != 0 || (!ZERO_MASKED_ROWS && KEYS > 0))
-        UNROLL for (int l = 0; l < LANES; l++) sums[l] /= total;
+    if (total != 0 || (!ZERO_MASKED_ROWS && KEYS > 0)) UNROLL
+    for (int l = 0; l < LANES; l++) sums[l] /= total;
     write(p, b, head, query, e, sums);
 }

@@ -8,7 +8,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
     const Output o(p, thread_number());
     const int first_channel = o.c / GROUP_FILTERS * GROUP_CHANNELS;
     Value total[1] = {};
-    NO_UNROLL for (int tap = 0; tap < DEPTH.taps * HEIGHT.taps * WIDTH.taps; tap++) {
+    NO_UNROLL
+    for (int tap = 0; tap < DEPTH.taps * HEIGHT.taps * WIDTH.taps; tap++) {
         const int k = tap / WIDTH.taps / HEIGHT.taps, i = tap / WIDTH.taps % HEIGHT.taps;
         const int j = tap % WIDTH.taps, z = DEPTH.position(o.z, k);
         const int y = HEIGHT.position(o.y, i), x = WIDTH.position(o.x, j);

@@ -10,7 +10,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
     if (item >= ITEMS) return;
     const int column = item % COLUMNS, row = item / COLUMNS % ROWS, batch = item / COLUMNS / ROWS;
     Value total[1] = {};
-    NO_UNROLL for (int first = 0; first < INNER; first += STRETCH) {
+    NO_UNROLL
+    for (int first = 0; first < INNER; first += STRETCH) {
         Value sum = 0;
         for (int k = first; k < min(first + STRETCH, INNER); k++) {
             Left a[1];

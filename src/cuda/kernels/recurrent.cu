@@ -36,10 +36,11 @@ DEVICE void multiply(const Params &p, int thread, int first, int end, const Valu
             Value r[LANES], h[LANES];
             read_r(p, min(row, end - 1), k, r);
             load_lanes<LANES>(state + k, h);
-            UNROLL for (int l = 0; l < LANES; l++) sum += r[l] * h[l];
+            UNROLL
+            for (int l = 0; l < LANES; l++) sum += r[l] * h[l];
         }
-        UNROLL for (int step = 1; step < PARTNERS; step *= 2) sum +=
-            __shfl_xor_sync(ALL_LANES, sum, step);
+        UNROLL
+        for (int step = 1; step < PARTNERS; step *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
         if (row < end && thread % PARTNERS == 0) products[row] = sum;
     }
     sync_row();
@@ -88,7 +89,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
         read_c(p, b, u, v), c[u] = v[0];
     }
     sync_row();
-    NO_UNROLL for (int t = 0; t < STEPS; t++) {
+    NO_UNROLL
+    for (int t = 0; t < STEPS; t++) {
         if (t < length[0]) step(p, thread, t, b, h, c, c + HIDDEN);
         for (int u = thread; u < HIDDEN; u += THREADS)
             v[0] = t < length[0] ? h[u] : 0, write_y(p, t, b, u, v);

@@ -22,12 +22,15 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
                          [](Element v, int, int) { return (Sum)v; });
     if (!x.leads()) return;
 #ifdef PARTS_OUT
-    UNROLL for (int r = 0; r < ROW_LANES; r++) if (x.row + r < ROWS)(
-        (Sum *)PARTS_OUT)[(x.row + r) * PARTS + blockIdx.x % PARTS] = totals[r];
+    UNROLL
+    for (int r = 0; r < ROW_LANES; r++)
+        if (x.row + r < ROWS)
+            ((Sum *)PARTS_OUT)[(x.row + r) * PARTS + blockIdx.x % PARTS] = totals[r];
 #else
     Value results[ROW_LANES];
-    UNROLL for (int r = 0; r < ROW_LANES; r++) results[r] =
-        (Value)(is_same<COMBINE, Mean> ? divided(totals[r], (Sum)REDUCED) : totals[r]);
+    UNROLL
+    for (int r = 0; r < ROW_LANES; r++)
+        results[r] = (Value)(is_same<COMBINE, Mean> ? divided(totals[r], (Sum)REDUCED) : totals[r]);
     write(p, x.row, results);
 #endif
 }

@@ -41,22 +41,23 @@ template <class T> struct Row {
 
     // Loads are unconditional, so that they are all in flight together.
     DEVICE void load(const Params &p, int column, T (&v)[HELD][LANES]) const {
-        if (COLUMNS > 0)
-            UNROLL for (int h = 0; h < HELD; h++)
-                read(p, row, clamped(p, column + h * SWEEP), v[h]);
+        if (COLUMNS > 0) UNROLL
+        for (int h = 0; h < HELD; h++) read(p, row, clamped(p, column + h * SWEEP), v[h]);
     }
     DEVICE void load(const Params &p) { load(p, first_column, held); }
 
     // Calls visit(column, values, h), where h is -1 for values that are not held. The column may be
     // past the end.
     template <class Visit> DEVICE void each_load(const Params &p, Visit visit) {
-        UNROLL for (int h = 0; h < HELD; h++) visit(first_column + h * SWEEP, held[h], h);
+        UNROLL
+        for (int h = 0; h < HELD; h++) visit(first_column + h * SWEEP, held[h], h);
 #if STREAMS
-        NO_UNROLL for (u32 column = first_column + HELD * SWEEP; column < COLUMNS;
-                       column += HELD * SWEEP) {
+        NO_UNROLL
+        for (u32 column = first_column + HELD * SWEEP; column < COLUMNS; column += HELD * SWEEP) {
             T v[HELD][LANES];
             load(p, column, v);
-            UNROLL for (int h = 0; h < HELD; h++) visit(column + h * SWEEP, v[h], -1);
+            UNROLL
+            for (int h = 0; h < HELD; h++) visit(column + h * SWEEP, v[h], -1);
         }
 #endif
     }
@@ -65,28 +66,34 @@ template <class T> struct Row {
     // Each use within a kernel has a `TURN` of its own.
     template <class How, int TURN, class Total, class Term>
     DEVICE void reduce(const Params &p, Total (&totals)[ROW_LANES], Total identity, Term term) {
-        UNROLL for (int r = 0; r < ROW_LANES; r++) totals[r] = identity;
+        UNROLL
+        for (int r = 0; r < ROW_LANES; r++) totals[r] = identity;
         each_load(p, [&](int column, T(&v)[LANES], int) {
             Total terms[LANES];
-            UNROLL for (int l = 0; l < LANES; l++) {
+            UNROLL
+            for (int l = 0; l < LANES; l++) {
                 terms[l] = term(v[l], row_of(l), column + (ACROSS ? 0 : l));
                 if (RAGGED && column + l >= COLUMNS) terms[l] = identity;
             }
-            UNROLL for (int half = COLUMN_LANES / 2; half > 0; half /= 2)
-                UNROLL for (int l = 0; l < half; l++) terms[l] = How::of(terms[l], terms[l + half]);
-            UNROLL for (int r = 0; r < ROW_LANES; r++) totals[r] =
-                column < COLUMNS ? How::of(totals[r], terms[r]) : totals[r];
+            UNROLL
+            for (int half = COLUMN_LANES / 2; half > 0; half /= 2) UNROLL
+            for (int l = 0; l < half; l++) terms[l] = How::of(terms[l], terms[l + half]);
+            UNROLL
+            for (int r = 0; r < ROW_LANES; r++)
+                totals[r] = column < COLUMNS ? How::of(totals[r], terms[r]) : totals[r];
         });
-        UNROLL for (int r = 0; r < ROW_LANES; r++)
-            UNROLL for (int step = SIDE; step < (CREW < 32 ? CREW : 32); step *= 2) totals[r] =
-                How::of(totals[r], __shfl_xor_sync(ALL_LANES, totals[r], step));
+        UNROLL
+        for (int r = 0; r < ROW_LANES; r++) UNROLL
+        for (int step = SIDE; step < (CREW < 32 ? CREW : 32); step *= 2)
+            totals[r] = How::of(totals[r], __shfl_xor_sync(ALL_LANES, totals[r], step));
         if constexpr (CREW > 32) join_warps<How, TURN>(totals);
     }
 
     template <class How, int COUNT, int WIDTH, class Total>
     DEVICE static Total fold(const Total (&parts)[COUNT][WIDTH], int slot) {
         Total total = parts[0][slot];
-        UNROLL for (int i = 1; i < COUNT; i++) total = How::of(total, parts[i][slot]);
+        UNROLL
+        for (int i = 1; i < COUNT; i++) total = How::of(total, parts[i][slot]);
         return total;
     }
 
@@ -95,26 +102,26 @@ template <class T> struct Row {
         constexpr int WARPS = BLOCK / 32, SLOTS = SIDE * ROW_LANES;
         __shared__ Total of_warp[WARPS][SLOTS];
         const int side = threadIdx.x % SIDE;
-        if (threadIdx.x % 32 < SIDE)
-            UNROLL for (int r = 0; r < ROW_LANES; r++) of_warp[threadIdx.x / 32][r * SIDE + side] =
-                totals[r];
+        if (threadIdx.x % 32 < SIDE) UNROLL
+        for (int r = 0; r < ROW_LANES; r++) of_warp[threadIdx.x / 32][r * SIDE + side] = totals[r];
         __syncthreads();
         if constexpr (CLUSTER == 1 && WARPS * ROW_LANES <= 16) {
-            UNROLL for (int r = 0; r < ROW_LANES; r++) totals[r] =
-                fold<How>(of_warp, r * SIDE + side);
+            UNROLL
+            for (int r = 0; r < ROW_LANES; r++) totals[r] = fold<How>(of_warp, r * SIDE + side);
         } else {
             __shared__ Total of_block[CLUSTER][SLOTS];
             for (int slot = threadIdx.x; slot < SLOTS; slot += BLOCK)
                 publish(&of_block[blockIdx.x % CLUSTER][slot], fold<How>(of_warp, slot));
             sync_sharers();
-            UNROLL for (int r = 0; r < ROW_LANES; r++) totals[r] =
-                fold<How>(of_block, r * SIDE + side);
+            UNROLL
+            for (int r = 0; r < ROW_LANES; r++) totals[r] = fold<How>(of_block, r * SIDE + side);
         }
     }
 
 #if CLUSTER > 1
     template <class Total> DEVICE static void publish(Total *to, Total total) {
-        UNROLL for (int rank = 0; rank < CLUSTER; rank++) * in_peer(to, rank) = total;
+        UNROLL
+        for (int rank = 0; rank < CLUSTER; rank++) *in_peer(to, rank) = total;
     }
     DEVICE static void sync_sharers() { sync_cluster(); }
 #else

@@ -16,14 +16,16 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
     const auto apply = [&](int update) {
         Value change[LANES];
         read_update(p, update, column, change);
-        UNROLL for (int l = 0; l < LANES; l++) v[l] = COMBINE::of(v[l], change[l]);
+        UNROLL
+        for (int l = 0; l < LANES; l++) v[l] = COMBINE::of(v[l], change[l]);
     };
 #ifdef SORTED
     int i = is_same<COMBINE, Replace> ? max(count_before(SORTED, LENGTH, {(KEY)row + 1, 0}) - 1, 0)
                                       : count_before(SORTED, LENGTH, {(KEY)row, 0});
     for (; i < LENGTH && SORTED[i].key == row; i++) apply(SORTED[i].place);
 #else
-    NO_UNROLL for (int update = 0; update < UPDATES; update++) {
+    NO_UNROLL
+    for (int update = 0; update < UPDATES; update++) {
         Index index[1];
         read_index(p, 0, update, index);
         if ((i64)index[0] == row || (is_signed<Index> && (i64)index[0] == row - ROWS))

@@ -20,11 +20,13 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
         v = shifted(v, r);
         return LOGARITHM ? exponential(v) : v;
     });
-    UNROLL for (int r = 0; r < ROW_LANES; r++) total[r] =
-        LOGARITHM ? exact::log(total[r]) : divided((Value)1, total[r]);
+    UNROLL
+    for (int r = 0; r < ROW_LANES; r++)
+        total[r] = LOGARITHM ? exact::log(total[r]) : divided((Value)1, total[r]);
 
     x.each_load(p, [&](int column, Value(&v)[LANES], int h) {
-        UNROLL for (int l = 0; l < LANES; l++) {
+        UNROLL
+        for (int l = 0; l < LANES; l++) {
             if (h < 0) v[l] = shifted(v[l], row_of(l));
             v[l] = LOGARITHM ? v[l] - total[row_of(l)] : v[l] * total[row_of(l)];
         }
