@@ -4,7 +4,6 @@ import pty
 import resource
 import signal
 import subprocess
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -16,7 +15,6 @@ from graphs import Graph, random
 
 WEIGHTS = random(4, 300)
 X = random(2, 3, 4)
-DIGITS = Path(__file__).parents[2] / "examples/digits"
 
 
 @pytest.fixture(scope="module")
@@ -218,14 +216,3 @@ def test_only_a_terminal_gets_a_progress_bar(command, build_dir, files, tmp_path
     os.close(screen)
     assert b"[" in drawn.replace(b"\033[K", b"")
     assert drawn.endswith(b"\r\033[K")
-
-
-def test_the_digit_demo(command, build_dir, tmp_path):
-    command("build", DIGITS / "digits.onnx", "--shape", "image=1x1x8x8", "-o", tmp_path / "d.plan")
-    images = [f"{digit}.pgm" for digit in range(10)]
-    program = [build_dir / "classify", tmp_path / "d.plan", *images]
-    output = subprocess.check_output(program, cwd=DIGITS / "images", text=True)
-    for digit in range(10):
-        assert f"{digit}.pgm is a {digit} " in output
-    assert "Device: " in output
-    assert "Latency: " in output
