@@ -5,7 +5,9 @@
 #include <limits.h>
 #include <math.h>
 #include <string.h>
+#include <errno.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { MIN, OPT, MAX, BOUNDS, MAX_PROFILE = 1000 };
 static const char *const bound_flags[BOUNDS] = {"minShapes", "optShapes", "maxShapes"};
@@ -99,6 +101,9 @@ static void set_precision(const cli_arguments *flags, const kiln_network *networ
     const char *floats = fp16 ? "fp16" : bf16 ? "bf16" : cli_switch(flags, "noTF32") ? "fp32" : "tf32";
     bool quantizes = (int8 || fp8) && !has_own_scales(network);
     set(flags, "precision", quantizes ? cli_format("%s+%s", floats, int8 ? "int8" : "fp8") : floats);
+    const char *cache = cli_value(flags, "calib");
+    if (quantizes && cache && access(cache, R_OK) != 0) cli_fail("cannot read %s: %s", cache, strerror(errno));
+    if (quantizes) set(flags, cache ? "calibration-cache" : "calibration-method", cache ? cache : "invent");
     set_layer_precisions(flags, "layerOutputTypes");
     set_layer_precisions(flags, "layerPrecisions");
 }
