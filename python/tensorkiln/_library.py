@@ -153,6 +153,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_network_add_layer": (Error, c_void_p, POINTER(CLayer)),
     "kiln_network_replace_layer": (Error, c_void_p, c_size_t, POINTER(CLayer)),
     "kiln_network_mark_output": (Error, c_void_p, c_char_p, c_int32),
+    "kiln_network_convert_input": (Error, c_void_p, c_char_p, c_int32),
     "kiln_network_unmark_output": (Error, c_void_p, c_char_p),
     "kiln_network_rename_tensor": (Error, c_void_p, c_char_p, c_char_p),
     "kiln_network_input": (c_char_p, c_void_p, c_size_t, _TENSOR),

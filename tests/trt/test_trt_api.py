@@ -89,7 +89,7 @@ def test_failures_are_logged_and_returned(engine):
     x = Buffer.of(engine, random(2, 32))
     for call, word in (
         (lambda: context.execute_async_v3(0), "set_input_shape"),
-        (lambda: context.set_input_shape("x", (17, 32)), "17x32"),
+        (lambda: context.set_input_shape("x", (17, 32)), "(16, 32)"),
         (lambda: context.set_tensor_address("z", 1), '"z"'),
         (lambda: context.set_input_shape("x", (2, 32)) and context.execute_v2([x, 0]), '"y"'),
         (lambda: context.execute_v2([0, x]), '"x"'),
@@ -142,7 +142,7 @@ def test_a_timing_cache_round_trips():
         assert config.set_timing_cache(config.create_timing_cache(content), ignore_mismatch=False)
         plans.append(builder.build_serialized_network(network, config))
         content = config.get_timing_cache().serialize()
-    assert plans[0] is not None
+    assert None not in plans
     assert plans[0] == plans[1]
 
 

@@ -81,10 +81,21 @@ class IExecutionContext(Reporter):
     def set_input_shape(self, name: str, shape: Sequence[int]) -> bool:
         dtype = DTYPE_NAMES[self.engine._signature(name).dtype]
         tensor = make_tensor(name, dtype, Dims(shape), self._addresses[name], MEMORY_DEVICE)
+        self._check_range(name, tensor.sizes)
         self._is_bound = False
         library.kiln_context_set_input(self._handle, encode(name), tensor)
         self._inputs[name] = tensor
         return True
+
+    def _check_range(self, name: str, shape: Sequence[int]) -> None:
+        """Kiln checks ranges once it has every input, but programs expect the answer here."""
+        ranges = self.engine._ranges.get(name, [])
+        for low, _, high in ranges:
+            if all(a <= size <= b or b < 0 for a, size, b in zip(low, shape, high, strict=False)):
+                return
+        if ranges:
+            allowed = " or ".join(f"from {low} to {high}" for low, _, high in ranges)
+            raise Error(f'input "{name}" has shape {shape}, but the engine takes {allowed}')
 
     def _tensor(self, name: str) -> CTensor:
         if name in self._inputs:

@@ -73,7 +73,7 @@ class ITensor:
     def __init__(self, graph: "Graph", name: str) -> None:
         self._graph = graph
         self._name = name
-        self._output_type: DataType | None = None
+        self._outer_type: DataType | None = None
         self.dynamic_range: tuple[float, float] | None = None
         self.allowed_formats = 1 << int(TensorFormat.LINEAR)
 
@@ -93,18 +93,16 @@ class ITensor:
     def shape(self, shape: Sequence[int]) -> None:
         if not self.is_network_input:
             raise Error(f'"{self.name}" is not an input, so its shape cannot be set')
-        self._graph.declare_input(self, self.dtype, shape)
+        self._graph.declare_input(self, trt_dtype(self._graph.signature(self).dtype), shape)
 
     @property
     def dtype(self) -> DataType:
-        return self._output_type or trt_dtype(self._graph.signature(self).dtype)
+        return self._outer_type or trt_dtype(self._graph.signature(self).dtype)
 
     @dtype.setter
     def dtype(self, dtype: DataType) -> None:
-        if self.is_network_input:
-            self._graph.retype_input(self, dtype)
-        else:
-            self._output_type = dtype
+        """Counts for an input or output, which is converted at the edge of the engine."""
+        self._outer_type = dtype
 
     @property
     def is_network_input(self) -> bool:
@@ -258,8 +256,11 @@ class Graph:
         for name in list(listed(library.kiln_network_output, self.handle)):
             library.kiln_network_unmark_output(self.handle, name)
         for tensor in self.outputs:
-            dtype = KILN_TYPES[tensor._output_type] if tensor._output_type else 0
+            dtype = KILN_TYPES[tensor._outer_type] if tensor._outer_type else 0
             library.kiln_network_mark_output(self.handle, encode(tensor.name), dtype)
+        for tensor in self.inputs:
+            if tensor._outer_type:
+                library.kiln_network_convert_input(self.handle, encode(tensor.name), KILN_TYPES[tensor._outer_type])
         return self.handle
 
     def infer(self, name: str) -> CTensor:
@@ -284,25 +285,6 @@ class Graph:
         )
         library.kiln_network_set_input(self.handle, encode(tensor.name), signature)
         self.touch(0)
-
-    def retype_input(self, tensor: ITensor, dtype: DataType) -> None:
-        """The layers that read it now go on seeing the type that they were written for."""
-        original, shape = tensor.dtype, tensor.shape
-        readers = [layer for layer in self.layers if tensor in layer._inputs]
-        self.declare_input(tensor, dtype, shape)
-        if readers and dtype != original:
-            converted = self.tensor(f"{tensor.name} as {original.name} ({self.node_count})")
-            cast = make_node(
-                converted.name,
-                "Cast",
-                [tensor.name],
-                [converted.name],
-                {"to": KILN_TYPES[original]},
-            )
-            library.kiln_network_add_layer(self.handle, cast)
-            self.node_count += 1
-            for layer in readers:
-                layer._inputs = [converted if x is tensor else x for x in layer._inputs]
 
 
 def _make_attribute(name: str, value: Any) -> CAttribute:

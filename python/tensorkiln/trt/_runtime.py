@@ -7,7 +7,7 @@ from typing import Any
 
 from .._config import Config
 from .._engine import Engine, open_plan
-from .._library import MAX_RANK, CTensor, Error, Handle, library
+from .._library import MAX_RANK, CTensor, Error, Handle, library, listed
 from .._measure import kernels
 from .._tensors import DTYPE_CODES, dtype_name
 from ._basics import Dims, IHostMemory, ILogger, Reporter, Scoped, fails_with, trt_dtype
@@ -42,9 +42,8 @@ class ICudaEngine(Reporter):
         self._names = [*self._engine.inputs, *self._engine.outputs]
         self.num_io_tensors = len(self._names)
         self.num_layers = len(kernels(handle))
-        self.num_optimization_profiles = 1
-        while self._engine.inputs and self._range(0, self.num_optimization_profiles):
-            self.num_optimization_profiles += 1
+        self._ranges = {name: list(listed(self._range, self[name])) for name in self._engine.inputs}
+        self.num_optimization_profiles = max(map(len, self._ranges.values()), default=1)
 
     def __len__(self) -> int:
         return self.num_io_tensors
@@ -84,7 +83,8 @@ class ICudaEngine(Reporter):
         return Dims(self._signature(name).sizes)
 
     def get_tensor_profile_shape(self, name: str, profile_index: int) -> list[Dims]:
-        return self._range(self[name], profile_index) if name in self._engine.inputs else []
+        ranges = self._ranges.get(name, [])
+        return list(map(Dims, ranges[profile_index])) if profile_index < len(ranges) else []
 
     def get_tensor_location(self, name: str) -> TensorLocation:
         return TensorLocation.DEVICE
