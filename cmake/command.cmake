@@ -4,6 +4,5 @@ add_executable(kiln_command ${command_sources})
 target_include_directories(kiln_command PRIVATE cli)
 target_link_libraries(kiln_command PRIVATE kiln m ${CMAKE_DL_LIBS})
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
-target_link_options(kiln_command PRIVATE LINKER:--allow-shlib-undefined)
 set_source_files_properties(cli/page.c PROPERTIES
   OBJECT_DEPENDS "${PROJECT_SOURCE_DIR}/cli/page/page.html;${PROJECT_SOURCE_DIR}/cli/page/page.js")
