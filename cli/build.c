@@ -1,5 +1,5 @@
 /* kiln build: a model in, a plan out. */
-#include "cli.h"
+#include "calibration.h"
 
 #include <sys/stat.h>
 
@@ -22,9 +22,11 @@ static int run(const cli_arguments *arguments) {
     const char *source = arguments->operands[0], *path = cli_value(arguments, "output");
     if (!path) cli_wrong_usage(arguments->command, "say where the plan goes, with -o PLAN");
     bool is_plan = kiln_is_plan(source);
-    if ((!is_plan && is_same_file(path, source)) || is_same_file(path, cli_value(arguments, "weights")))
+    if ((!is_plan && is_same_file(path, source)) ||
+        is_same_file(path, cli_value(arguments, "weights")))
         cli_wrong_usage(arguments->command, "the plan would overwrite the model, %s", path);
 
+    cli_use_calibration(arguments);
     double start = cli_seconds();
     kiln_engine *engine;
     if (cli_value(arguments, "refit"))
@@ -45,12 +47,18 @@ static int run(const cli_arguments *arguments) {
 }
 
 const cli_command cli_build = {
-    "build", "MODEL -o PLAN [OPTIONS]", "Compiles and tunes a model, and saves the plan.",
+    "build",
+    "MODEL -o PLAN [OPTIONS]",
+    "Compiles and tunes a model, and saves the plan.",
     "MODEL is an ONNX, Caffe or UFF file, or a plan to which this device is to be added.",
     (const kiln_option[]){
         {"output", "PLAN", "The plan to write."},
         CLI_WEIGHTS_FLAG,
+        CLI_CALIBRATION_FLAG,
         {"refit", "OLD_PLAN", "Reuses the kernels of a plan of this model with other weights."},
         {NULL}},
-    .takes_options = true, .min_operands = 1, .max_operands = 1, .run = run,
+    .takes_options = true,
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run,
 };

@@ -11,6 +11,7 @@ from ._engine import Engine, build, load
 from ._library import Error
 from ._library import library as _c
 from ._measure import KernelTime, Timing
+from ._samples import ImageFolder
 from ._tensors import Signature
 
 __version__: str = _c.kiln_version().decode()
@@ -19,6 +20,7 @@ __all__ = [
     "DeviceArray",
     "Engine",
     "Error",
+    "ImageFolder",
     "KernelTime",
     "Report",
     "Signature",

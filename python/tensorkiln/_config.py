@@ -8,7 +8,19 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ._library import COption, Error, Handle, LogFunction, ProgressFunction, encode, library, listed
+from ._library import (
+    BatchFunction,
+    COption,
+    Error,
+    Handle,
+    LogFunction,
+    ProgressFunction,
+    decode,
+    encode,
+    library,
+    listed,
+)
+from ._samples import BatchReader
 
 Shape = Sequence[int]
 Profile = Mapping[str, Shape | Sequence[Shape] | str]
@@ -43,6 +55,10 @@ def _shape_text(shape: Any) -> str:
     return ("," if any(map(_is_list, shape)) else "x").join(map(_shape_text, shape))
 
 
+def _image_text(image: Any) -> str:
+    return ":".join(map(_text, image)) if _is_list(image) else str(image)
+
+
 class Config(Handle):
     """The options of one build or load, with its callbacks."""
 
@@ -60,18 +76,23 @@ class Config(Handle):
         )
         library.kiln_config_set_logger(self, self._functions[0], None)
         library.kiln_config_set_progress(self, self._functions[1], None)
+        self._reader: BatchReader | None = None
         for keyword, value in options.items():
             if value is not None:
                 self.set(keyword, value)
 
     def set(self, keyword: str, value: Any) -> None:
         """A mapping gives NAME=VALUE for each item, and a list repeats an option that allows it."""
+        if keyword == "calibration":
+            self._reader = BatchReader(value)
+            self.set_batches(self._reader, self._reader.expected)
+            return
         keyword = "shape" if keyword == "shapes" else keyword
         option = _options().get(keyword)
         if option is None:
             raise Error(f"there is no option {keyword!r}; the options are {', '.join(_options())}")
         if isinstance(value, Mapping):
-            as_text = _shape_text if keyword == "shape" else _text
+            as_text = {"shape": _shape_text, "image_input": _image_text}.get(keyword, _text)
             for name, item in value.items():
                 library.kiln_config_set(self, option.key, encode(f"{name}={as_text(item)}"))
         elif option.repeatable and _is_list(value):
@@ -80,10 +101,26 @@ class Config(Handle):
         else:
             library.kiln_config_set(self, option.key, encode(_text(value)))
 
+    def set_batches(self, next_batch: Callable[[list[str], Any], bool], expected: int = 0) -> None:
+        """`next_batch(names, tensors)` fills in the CTensors, or returns False at the end."""
+        callbacks = self._callbacks
+
+        def on_batch(_user: int, count: int, names: Any, tensors: Any) -> int:
+            given = callbacks.call(next_batch, [decode(name) for name in names[:count]], tensors)
+            return -1 if given is None else int(given)
+
+        self._batch_function = BatchFunction(on_batch)
+        library.kiln_config_set_calibration(self, self._batch_function, None, expected)
+
     def make_engine(self, create: Callable[..., None], *arguments: object) -> Handle:
         """Calls `create(*arguments, config, &engine)`."""
         with self._callbacks.watching():
-            return Handle(create, library.kiln_engine_release, *arguments, self)
+            try:
+                return Handle(create, library.kiln_engine_release, *arguments, self)
+            except Error as failure:
+                if not (self._reader and self._reader.source):
+                    raise
+                raise Error(f"{self._reader.source}: {failure}", failure.code) from None
 
 
 class _Callbacks:

@@ -14,6 +14,7 @@ from ._config import Config, Profile, Progress
 from ._library import Error, Handle, library, new_context
 from ._measure import KernelTime, Timing, bench, profile
 from ._run import HostArrays, arrays_for, bind_inputs, bind_output, collect_output
+from ._samples import Samples
 from ._tensors import Signature, read_signatures
 
 Path = str | os.PathLike[str]
@@ -174,6 +175,8 @@ def build(
     precision: str | None = None,
     shapes: Profile | Sequence[Profile] | None = None,
     weights: Path | None = None,
+    calibration: Samples | None = None,
+    tolerance: float | None = None,
     logger: logging.Logger | None = None,
     progress: Progress | None = None,
     **options: Any,
@@ -184,8 +187,12 @@ def build(
     profiles. `weights` names a prototxt's caffemodel. Messages go to `logger`, or to the logger
     "tensorkiln". `progress(stage, done, total)` may raise to cancel the build. Every other flag of
     `kiln build` is a keyword too, with underscores for dashes.
+
+    `calibration` gives sample inputs, for int8, fp8 or a `tolerance`: an iterable of dicts of
+    arrays, a folder of .npy or .npz files, or an ImageFolder.
     """
     options.update(device=device, precision=precision, shapes=shapes)
+    options.update(calibration=calibration, tolerance=tolerance)
     config = Config(options, logger.log if logger else None, progress)
     if isinstance(model, str | os.PathLike) and library.kiln_is_plan(os.fsencode(model)):
         return Engine(config.make_engine(library.kiln_rebuild, os.fsencode(model)))

@@ -129,6 +129,7 @@ class CComparison(ctypes.Structure):
 
 ComparisonFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CComparison))
 SampleFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CSample))
+BatchFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_size_t, POINTER(c_char_p), POINTER(CTensor))
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 ProgressFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_int64, c_int64)
 
@@ -145,6 +146,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_config_set": (Error, c_void_p, c_char_p, c_char_p),
     "kiln_config_set_logger": (None, c_void_p, LogFunction, c_void_p),
     "kiln_config_set_progress": (None, c_void_p, ProgressFunction, c_void_p),
+    "kiln_config_set_calibration": (None, c_void_p, BatchFunction, c_void_p, c_int64),
     "kiln_network_read": (Error, c_char_p, c_char_p, _OUT),
     "kiln_network_read_bytes": (Error, c_void_p, c_size_t, c_char_p, _OUT),
     "kiln_network_create": (Error, _OUT),

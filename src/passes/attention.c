@@ -234,6 +234,10 @@ static kiln_value *spelt_out_attention(kiln_builder *b, const kiln_node *node) {
 
 /* Keys or values before each of their heads was repeated for several queries' heads. */
 static kiln_value *unrepeated(kiln_builder *b, kiln_value *x) {
+    if (x->producer && flips_matrices(x->producer)) {
+        kiln_value *few = unrepeated(b, x->producer->in[0]);
+        return few ? flipped(b, few) : NULL;
+    }
     const kiln_node *merge = kiln_made_by(x, KILN_OP_RESHAPE);
     const kiln_node *repeat = kiln_made_by(merge ? merge->in[0] : x, KILN_OP_BROADCAST);
     if (!repeat) return NULL;

@@ -214,8 +214,8 @@ static kiln_dtype choose_movement(const kiln_node *node, const operands *o, kiln
     if (node->op == KILN_OP_IOTA) {
         result->care = STRONG_PRECISE;
     } else if (!o->variables && result->care == ORDINARY) {
-        bool is_table = node->op == KILN_OP_GATHER && result->feeds_product &&
-                        !result->feeds_index && !o->tiny_constant &&
+        bool is_table = node->in_count && result->feeds_product && !result->feeds_index &&
+                        !o->tiny_constant &&
                         kiln_usual_count(&node->in[0]->shape) >= SMALLEST_TABLE;
         if (!is_table) result->care = WEAK_GIVEN;
     } else if (result->care == WEAK_GIVEN && o->narrow_stored && result->feeds_product) {

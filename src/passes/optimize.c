@@ -12,7 +12,7 @@ void kiln_simplify(kiln_graph *graph, const kiln_config *config) {
     /* Folding waits its turn, since it scatters the constants by which a pattern is known. */
     static const kiln_rule *const recognise[] = {SIMPLIFYING_RULES, RECOGNISING_RULES, NULL};
     static const kiln_rule *const fold[] = {SIMPLIFYING_RULES, RECOGNISING_RULES, kiln_scale_rules,
-                                            kiln_hoist_rules, NULL};
+                                            kiln_hoist_rules,  kiln_slice_rules,  NULL};
     kiln_take_images_as_bytes(graph, config);
     kiln_graph_prune(graph);
     kiln_apply_rules(graph, recognise, config);

@@ -12,6 +12,7 @@ typedef struct family family;
 /* A product with the bias and activation that follow it, either of which may be NULL. */
 typedef struct {
     const kiln_node *product, *bias, *activation, *last;
+    const kiln_node *concat; /* of channels, if the result is its last part */
     family *family;
     int64_t first, width;
 } member;
@@ -66,7 +67,17 @@ static bool describe(const survey *s, const kiln_node *product, member *m) {
 
     /* As a slice, the result could no longer join an epilogue, a concat or an output in place. */
     next = s->reader[m->last->out[0]->id];
-    if (!next || next->op == KILN_OP_CONCAT || kiln_op_is_pointwise(next->op)) return false;
+    if (!next) return false;
+    if (kiln_op_is_pointwise(next->op)) {
+        const kiln_node *anchor = kiln_anchor_before(next);
+        if (!anchor || anchor == product) return false;
+    }
+    if (next->op == KILN_OP_CONCAT) {
+        if (!sole_reader(s, m->last) || next->attrs.concat.axis != channel_axis(product) ||
+            next->in[next->in_count - 1] != m->last->out[0])
+            return false;
+        m->concat = next;
+    }
     return m->width && m->width % ALIGNMENT == 0;
 }
 
@@ -91,6 +102,23 @@ static void find_readers(survey *s, const kiln_region *region) {
     }
 }
 
+/* One member may end a concat. It goes first, so that the others can hang past the concat's end. */
+static void adopt(survey *s, family *f, member *m) {
+    if (m->concat && f->members.count && f->members.items[0]->concat) return;
+    m->family = f;
+    m->first = m->concat ? 0 : f->width;
+    f->width += m->width;
+    KILN_PUSH(s->arena, &f->members, m);
+    for (size_t i = f->members.count - 1; m->concat && i > 0; i--) {
+        f->members.items[i] = f->members.items[i - 1];
+        f->members.items[i]->first += m->width;
+        f->members.items[i - 1] = m;
+    }
+    s->member_of[m->product->id] = s->member_of[m->last->id] = m;
+    if (m->concat) s->member_of[m->concat->id] = m;
+    s->any_family |= f->members.count > 1;
+}
+
 static void find_families(survey *s, const kiln_region *region) {
     kiln_map families = {.arena = s->arena};
     KILN_EACH (node, &region->nodes) {
@@ -101,12 +129,7 @@ static void find_families(survey *s, const kiln_region *region) {
         const char *key = family_key(s, m);
         if (!kiln_map_get(&families, key))
             kiln_map_put(&families, key, KILN_NEW(s->arena, family, 1));
-        m->family = kiln_map_get(&families, key);
-        m->first = m->family->width;
-        m->family->width += m->width;
-        KILN_PUSH(s->arena, &m->family->members, m);
-        s->member_of[m->product->id] = s->member_of[m->last->id] = m;
-        s->any_family |= m->first > 0;
+        adopt(s, kiln_map_get(&families, key), m);
     }
 }
 
@@ -149,6 +172,14 @@ static bool replace_member(void *user, kiln_builder *b, const kiln_node *node,
     if (!m || m->family->members.count < 2) return false;
     family *f = m->family;
     if (node == m->product && !f->merged) f->merged = merge(s, b, f, in[0]);
+    if (node == m->concat) {
+        kiln_value **parts = kiln_copy(s->arena, in, node->in_count, sizeof(kiln_value *));
+        int axis = node->attrs.concat.axis;
+        parts[node->in_count - 1] = f->merged;
+        out[0] = kiln_slice(b, kiln_redo(b, node, parts), axis, kiln_size(b, 0),
+                            node->out[0]->shape.dim[axis], 1);
+        return true;
+    }
     if (node != m->last) return false;
     out[0] = kiln_slice(b, f->merged, channel_axis(m->product), kiln_size(b, m->first),
                         kiln_size(b, m->width), 1);

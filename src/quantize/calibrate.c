@@ -35,16 +35,14 @@ kiln_values kiln_tensors_to_calibrate(kiln_arena *arena, kiln_graph *graph) {
     return tensors;
 }
 
-/* A copy of the graph whose outputs are the tensors. */
+/* The graph with the tensors as its outputs, to be cloned. */
 static kiln_graph *with_outputs(kiln_arena *arena, const kiln_graph *graph, kiln_values tensors) {
     kiln_graph shown = *graph;
     shown.body.results = tensors;
     shown.outputs = (__typeof__(shown.outputs)){0};
     KILN_EACH (tensor, &tensors)
         KILN_PUSH(arena, &shown.outputs, {kiln_format(arena, "%s (calibrated)", (*tensor)->name)});
-    kiln_graph *clone = kiln_graph_clone(arena, &shown);
-    kiln_graph_prune(clone);
-    return clone;
+    return kiln_copy(arena, &shown, 1, sizeof shown);
 }
 
 kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *graph,
@@ -52,8 +50,7 @@ kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *gr
     kiln_calibration *c = KILN_NEW(arena, kiln_calibration, 1);
     c->tensors = tensors;
     c->threads = device->threads;
-    kiln_graph *shown =
-        tensors.count ? with_outputs(arena, graph, tensors) : kiln_graph_clone(arena, graph);
+    const kiln_graph *shown = tensors.count ? with_outputs(arena, graph, tensors) : graph;
     c->results = KILN_NEW(arena, kiln_tensor, shown->outputs.count);
     c->histograms = KILN_NEW(arena, kiln_histogram, tensors.count);
     c->ranges = KILN_NEW(arena, double, tensors.count);

@@ -25,7 +25,7 @@ void kiln_judge_add(kiln_judge *judge, const kiln_tensor *inputs, const char *wh
     }
     if (!judge->reference_arena) {
         kiln_arena *arena = judge->reference_arena = kiln_arena_create(judge->arena);
-        judge->reference = kiln_runner_start(arena, kiln_graph_clone(arena, graph), judge->device);
+        judge->reference = kiln_runner_start(arena, graph, judge->device);
     }
     kiln_tensor *outputs = KILN_NEW(judge->arena, kiln_tensor, graph->outputs.count);
     kiln_runner_run(&judge->reference, inputs, outputs, what);

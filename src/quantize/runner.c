@@ -5,22 +5,23 @@
 static void release_engine(void *engine) { kiln_engine_release(engine); }
 static void release_context(void *context) { kiln_context_release(context); }
 
-kiln_runner kiln_runner_start(kiln_arena *arena, kiln_graph *graph, kiln_device *device) {
+kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_device *device) {
     kiln_config untimed = *kiln_config_or_defaults(NULL);
     untimed.optimization_level = 0;
     untimed.threads = device->threads;
 
     kiln_engine *engine = kiln_engine_create(arena);
+    kiln_graph *own = engine->plan.graph = kiln_graph_clone(engine->arena, graph);
+    kiln_graph_prune(own);
     engine->device = device;
-    engine->plan.graph = graph;
     kiln_arena *visit = kiln_arena_create(arena);
     device->ops->enter(device, visit);
-    kiln_program *program = kiln_compile(engine->arena, graph, device, &untimed, NULL);
+    kiln_program *program = kiln_compile(engine->arena, own, device, &untimed, NULL);
     kiln_arena_destroy(visit);
     kiln_engine_start(engine, program);
     kiln_arena_defer(arena, release_engine, kiln_engine_publish(engine));
 
-    kiln_runner runner = {graph};
+    kiln_runner runner = {own};
     kiln_error error;
     if (kiln_context_create(engine, &runner.context, &error))
         kiln_raise(error.code, "%s", error.message);

@@ -9,8 +9,8 @@ typedef struct {
     kiln_context *context;
 } kiln_runner;
 
-/* It lasts as long as `arena`, and so must the graph. */
-kiln_runner kiln_runner_start(kiln_arena *arena, kiln_graph *graph, kiln_device *device);
+/* It lasts as long as `arena`, and borrows the graph's names and constants. */
+kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_device *device);
 
 /* Inputs and outputs are on the host, and the outputs last until the next run. `what` names the
  * inputs in a message. */

@@ -1,0 +1,109 @@
+#include "calibration.h"
+
+#include "npy.h"
+#include "tensors.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+/* The files of one input. Those of several inputs pair up in the order of their names. */
+typedef struct {
+    const char *input; /* NULL for a model's only input */
+    const char *source;
+    const char **paths;
+    size_t count;
+    void *data; /* of the file last read */
+} sample_files;
+
+typedef struct {
+    sample_files *inputs;
+    size_t count, next;
+} samples;
+
+static int is_array_file(const struct dirent *entry) {
+    const char *extension = strrchr(entry->d_name, '.');
+    return entry->d_name[0] != '.' && extension && strcasecmp(extension, ".npy") == 0;
+}
+
+static void list_files(sample_files *files) {
+    struct dirent **entries;
+    int count = scandir(files->source, &entries, is_array_file, alphasort);
+    if (count < 0 && errno == ENOTDIR) {
+        files->paths = &files->source;
+        files->count = 1;
+        return;
+    }
+    if (count < 0) cli_fail("cannot read %s: %s", files->source, strerror(errno));
+    if (!count)
+        cli_fail(
+            "the calibration data is empty: %s holds no .npy file (for images, use tensorkiln.ImageFolder in Python)",
+            files->source);
+    files->count = (size_t)count;
+    files->paths = cli_alloc(files->count, sizeof(char *));
+    for (int i = 0; i < count; i++) {
+        files->paths[i] = cli_format("%s/%s", files->source, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free((void *)entries);
+}
+
+static sample_files *files_for(const samples *all, const char *input, size_t input_count) {
+    for (size_t i = 0; i < all->count; i++)
+        if (all->inputs[i].input ? strcmp(all->inputs[i].input, input) == 0 : input_count == 1)
+            return &all->inputs[i];
+    cli_fail("input \"%s\" has no calibration data; give --calibration %s=FOLDER", input, input);
+}
+
+/* The library would refuse these too, but it cannot name the file. */
+static void check_file(const char *path, const char *input, const kiln_tensor *tensor) {
+    size_t count = cli_is_float(tensor->dtype) ? cli_element_count(tensor) : 0;
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(cli_element(tensor, i)))
+            cli_fail("%s, for input \"%s\", is not finite at element %zu; remove that sample", path,
+                     input, i);
+}
+
+static int32_t next_batch(void *user, size_t count, const char *const *names,
+                          kiln_tensor *tensors) {
+    samples *all = user;
+    if (all->next == all->inputs[0].count) return 0;
+    for (size_t i = 0; i < count; i++) {
+        sample_files *files = files_for(all, names[i], count);
+        free(files->data);
+        tensors[i] = cli_read_npy(files->paths[all->next]);
+        files->data = tensors[i].data;
+        check_file(files->paths[all->next], names[i], &tensors[i]);
+    }
+    for (size_t i = 0; i < all->count; i++)
+        if (all->count > count && !all->inputs[i].data)
+            cli_fail(
+                "--calibration %s belongs to no input of the model, or to one that has data already",
+                all->inputs[i].source);
+    all->next++;
+    return 1;
+}
+
+void cli_use_calibration(const cli_arguments *arguments) {
+    static samples all;
+    all = (samples){0};
+    for (const char *value; (value = cli_value_at(arguments, "calibration", all.count));) {
+        all.inputs = cli_grow(all.inputs, all.count, sizeof(sample_files));
+        sample_files *files = &all.inputs[all.count++];
+        struct stat file;
+        const char *equals = stat(value, &file) == 0 ? NULL : strchr(value, '=');
+        *files = (sample_files){.source = equals ? equals + 1 : value};
+        if (equals) files->input = cli_format("%.*s", (int)(equals - value), value);
+        list_files(files);
+        if (files->count != all.inputs[0].count)
+            cli_fail("%s has %zu samples, but %s has %zu; give each input as many", files->source,
+                     files->count, all.inputs[0].source, all.inputs[0].count);
+    }
+    if (all.count)
+        kiln_config_set_calibration(arguments->config, next_batch, &all,
+                                    (int64_t)all.inputs[0].count);
+}

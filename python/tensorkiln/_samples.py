@@ -1,0 +1,169 @@
+"""Sample inputs for calibration and for the accuracy guard."""
+
+import ctypes
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._library import CTensor, Error
+from ._tensors import dense_array, describe_array, numpy_dtype
+
+Samples = str | os.PathLike[str] | Iterable[Any]
+
+_IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+
+def _files(folder: str | os.PathLike[str], suffixes: set[str], kind: str) -> list[Path]:
+    root = Path(folder).expanduser()
+    if not root.is_dir():
+        raise Error(f"cannot read calibration data: {root} is not a folder")
+    found = sorted(
+        path
+        for path in root.rglob("*")
+        if path.suffix.lower() in suffixes
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(root).parts)
+    )
+    if not found:
+        raise Error(f"the calibration data is empty: {root} holds no {kind}")
+    return found
+
+
+@dataclass(frozen=True)
+class ImageFolder:
+    """The images in a folder and those below it, as batches of `(pixel - mean) * scale`.
+
+    Pixels run from 0 to 255; `mean` and `scale` are one number, or one for each channel. `size` is
+    (height, width). `resize` stretches an image to it, crops the middle, or pads with grey.
+    With `layout="NHWC"` and `dtype="uint8"`, batches suit an engine built with `image_input`.
+    """
+
+    folder: str | os.PathLike[str]
+    size: tuple[int, int]
+    _: KW_ONLY
+    mean: float | Sequence[float]
+    scale: float | Sequence[float]
+    resize: Literal["stretch", "crop", "pad"] = "stretch"
+    channels: Literal["RGB", "BGR", "L"] = "RGB"
+    layout: Literal["NCHW", "NHWC"] = "NCHW"
+    dtype: str = "float32"
+    batch_size: int = 1
+
+    def __post_init__(self) -> None:
+        for name, allowed in (
+            ("resize", ("stretch", "crop", "pad")),
+            ("channels", ("RGB", "BGR", "L")),
+            ("layout", ("NCHW", "NHWC")),
+        ):
+            if getattr(self, name) not in allowed:
+                raise Error(f"{name} must be one of {', '.join(allowed)}")
+        if np.shape(self.size) != (2,) or min(*self.size, self.batch_size) < 1:
+            raise Error("size must be (height, width), and it and batch_size must be positive")
+        if not {np.size(self.mean), np.size(self.scale)} <= {1, len(self.channels)}:
+            raise Error("give one mean and scale, or one for each channel")
+
+    def __len__(self) -> int:
+        return -(-len(_files(self.folder, _IMAGE_SUFFIXES, "images")) // self.batch_size)
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        paths = _files(self.folder, _IMAGE_SUFFIXES, "images")
+        for first in range(0, len(paths), self.batch_size):
+            pixels = np.stack([self._read(path) for path in paths[first : first + self.batch_size]])
+            batch = ((pixels - np.asarray(self.mean, float)) * self.scale).astype(self.dtype)
+            yield batch.transpose(0, 3, 1, 2) if self.layout == "NCHW" else batch
+
+    def _read(self, path: Path) -> NDArray[np.uint8]:
+        try:
+            from PIL import Image, ImageOps
+        except ImportError:
+            raise Error("reading images needs Pillow: pip install pillow") from None
+        try:
+            with Image.open(path) as file:
+                image = ImageOps.exif_transpose(file)
+                if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
+                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+                image = image.convert("L" if self.channels == "L" else "RGB")
+        except (OSError, ValueError, Image.DecompressionBombError) as failure:
+            raise Error(f"cannot read the image {path}: {failure}") from None
+        size, method = (self.size[1], self.size[0]), Image.Resampling.BILINEAR
+        if self.resize == "stretch":
+            image = image.resize(size, method)
+        elif self.resize == "crop":
+            image = ImageOps.fit(image, size, method)
+        else:
+            image = ImageOps.pad(image, size, method, color="#727272")
+        pixels = np.atleast_3d(np.asarray(image))
+        return pixels[..., ::-1] if self.channels == "BGR" else pixels
+
+
+def _load(path: Path) -> Any:
+    try:
+        content = np.load(path)
+        if isinstance(content, np.ndarray):
+            return content
+        with content:
+            return dict(content)
+    except Exception as failure:  # NumPy and zipfile raise many kinds for a damaged file
+        raise Error(f"cannot read {path}: {failure}") from None
+
+
+class BatchReader:
+    """Fills in the library's tensors from each sample in turn.
+
+    A sample is a mapping from input names to arrays, or one array for a model with one input.
+    """
+
+    def __init__(self, samples: Samples) -> None:
+        self._arrays: list[NDArray[Any]] = []
+        self.source: Path | None = None  # the file that was read last
+        if isinstance(samples, Mapping):
+            samples = [samples]
+        if isinstance(samples, str | os.PathLike):
+            path = Path(samples).expanduser()
+            paths = (
+                [path] if path.is_file() else _files(path, {".npy", ".npz"}, ".npy or .npz file")
+            )
+            self.expected = len(paths)
+            self._samples = self._read(paths)
+        elif isinstance(samples, Iterable):
+            try:
+                self.expected = len(samples) if isinstance(samples, Sized) else 0
+            except TypeError:  # a DataLoader over a stream has __len__, but no length
+                self.expected = 0
+            self._samples = iter(samples)
+        else:
+            raise Error(
+                "calibration must be a folder, or an iterable of arrays or of dicts of them"
+            )
+
+    def _read(self, paths: list[Path]) -> Iterator[Any]:
+        for self.source in paths:
+            yield _load(self.source)
+        self.source = None
+
+    def __call__(self, names: list[str], tensors: "ctypes._Pointer[CTensor]") -> bool:
+        end = object()
+        sample = next(self._samples, end)
+        if sample is end:
+            return False
+        if not isinstance(sample, Mapping):
+            if len(names) != 1 or isinstance(sample, tuple):
+                raise Error(f"give each calibration sample as a dict with the inputs {names}")
+            sample = {names[0]: sample}
+        self._arrays = []
+        for i, name in enumerate(names):
+            if name not in sample:
+                raise Error(
+                    f'{self.source or "a calibration sample"} lacks input "{name}": '
+                    f"it has {list(sample)}"
+                )
+            value = sample[name]
+            value = value.detach().cpu() if hasattr(value, "detach") else value
+            self._arrays.append(dense_array(name, value, numpy_dtype(tensors[i].dtype)))
+            tensors[i] = describe_array(name, self._arrays[-1])
+        return True
