@@ -1,49 +1,113 @@
+#include "base/dtype.h"
+#include "cpu/device.h"
+#include "cpu/family.h"
 #include "cpu/plain.h"
 
-#include <string.h>
+#include <math.h>
 
-static bool runs_whole(const kiln_device *device, const kiln_node *attention) {
-    (void)device, (void)attention;
-    return true;
+static const double CYCLES_PER_US = 3000, LAUNCH_US = 0.1;
+/* What the plain tactic takes for one element of one node, and for one term of a sum. */
+static const double PLAIN_ELEMENT_US = 0.01, PLAIN_TERM_US = 0.0005;
+
+static const kiln_isa *isa_of(const kiln_device *device) {
+    return ((const kiln_cpu_state *)device->state)->isa;
 }
 
+static bool runs_whole(const kiln_device *device, const kiln_node *attention) {
+    (void)device;
+    return kiln_cpu_tiles_attention(attention);
+}
+
+/* The kernels take any strides, copying for themselves where they must, so these are preferences. */
 static kiln_layout layout(const kiln_device *device, const kiln_node *anchor, int operand) {
     (void)device;
-    int rank = (operand < 0 ? anchor->out[0] : anchor->in[operand])->shape.rank;
-    kiln_layout wanted = {.need = KILN_LAYOUT_ANY};
-    for (int axis = 0; axis < rank; axis++) wanted.order[axis] = axis;
-    if ((anchor->op == KILN_OP_CONV || anchor->op == KILN_OP_POOL) && operand < 1) {
-        for (int axis = 1; axis < rank - 1; axis++) wanted.order[axis] = axis + 1;
-        wanted.order[rank - 1] = 1;
-        wanted.prefers = true;
+    int rank = (operand < 0 ? anchor->out[0] : anchor->in[operand])->shape.rank, inner = rank - 1;
+    kiln_layout wanted = {.need = KILN_LAYOUT_ANY, .prefers = true};
+    switch (anchor->op) {
+    case KILN_OP_CONV:
+    case KILN_OP_POOL: inner = 1; break;
+    case KILN_OP_SOFTMAX: inner = anchor->attrs.softmax.axis; break;
+    case KILN_OP_REDUCE:
+    case KILN_OP_NORM: wanted.prefers = false; break;
+    default: break;
     }
+    kiln_cpu_order_ending(rank, inner, wanted.order);
     return wanted;
 }
 
+static bool is_product(const kiln_node *node) {
+    return node->op == KILN_OP_CONV || node->op == KILN_OP_MATMUL;
+}
+
+/* Packing widens narrow weights, and BF16 may be multiplied as it is. */
 static bool takes_prologue(const kiln_device *device, const kiln_node *anchor, int operand,
                            const kiln_node *producer) {
-    (void)device, (void)anchor, (void)operand, (void)producer;
-    return false;
+    (void)device;
+    if (!is_product(anchor) && anchor->op != KILN_OP_RECURRENT) return false;
+    if (producer->op != KILN_OP_CAST || producer->out[0]->dtype != KILN_FLOAT32) return false;
+    const kiln_value *narrow = producer->in[0];
+    return operand == 1 && narrow->constant && kiln_cpu_fits_float(narrow->dtype);
 }
 
 static bool takes_epilogue(const kiln_device *device, const kiln_group *group,
                            const kiln_node *node) {
     (void)device, (void)node;
-    return group->anchor->op == KILN_OP_CONV || group->anchor->op == KILN_OP_MATMUL;
+    kiln_op op = group->anchor->op;
+    return is_product(group->anchor) || op == KILN_OP_POOL || op == KILN_OP_NORM;
+}
+
+static kiln_cpu_survey survey_of(const kiln_device *device, const kiln_group *group,
+                                 const int64_t *symbols, kiln_arena *arena) {
+    static void (*const families[])(kiln_cpu_survey *) = {
+        kiln_cpu_offer_nest,      kiln_cpu_offer_window,    kiln_cpu_offer_product,
+        kiln_cpu_offer_rows,      kiln_cpu_offer_attention, kiln_cpu_offer_recurrent,
+        kiln_cpu_offer_rare};
+    kiln_cpu_survey survey = {isa_of(device), group, symbols, arena};
+    for (size_t i = 0; i < KILN_COUNT(families) && !survey.offers.count; i++) families[i](&survey);
+    kiln_cpu_offer_winograd(&survey);
+    return survey;
+}
+
+static double plain_us(const kiln_cpu_survey *survey) {
+    double us = 0;
+    KILN_EACH (node, &survey->group->nodes) {
+        double results = kiln_cpu_count_of(survey, (*node)->out[0]);
+        us += 2 * LAUNCH_US + results * PLAIN_ELEMENT_US;
+        if (is_product(*node))
+            us += results * kiln_cpu_size_of(survey, kiln_cpu_product_depth(*node)) * PLAIN_TERM_US;
+    }
+    return us;
 }
 
 static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
-    (void)device, (void)group, (void)symbols;
-    KILN_PUSH(arena, tactics, (kiln_tactic){KILN_PLAIN_TACTIC, 1e3});
+    kiln_cpu_survey survey = survey_of(device, group, symbols, arena);
+    double slowest = 0;
+    KILN_EACH (offer, &survey.offers) {
+        double us = LAUNCH_US + offer->cycles / CYCLES_PER_US;
+        KILN_PUSH(arena, tactics, (kiln_tactic){offer->name, us});
+        slowest = fmax(slowest, us);
+    }
+    KILN_PUSH(arena, tactics, (kiln_tactic){KILN_PLAIN_TACTIC, fmax(plain_us(&survey), 8 * slowest)});
 }
 
 static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
-    (void)device;
-    if (strcmp(tactic, KILN_PLAIN_TACTIC) != 0) return false;
-    kiln_cpu_make_plain(group, out);
-    return true;
+    if (!strcmp(tactic, KILN_PLAIN_TACTIC)) {
+        kiln_cpu_make_plain(group, out);
+        return true;
+    }
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    kiln_cpu_survey survey = survey_of(device, group, NULL, arena);
+    kiln_cpu_maker maker = {survey.isa, group, out, arena, {.arena = arena}, {.arena = arena}};
+    bool found = false;
+    KILN_EACH (offer, &survey.offers) {
+        if (strcmp(offer->name, tactic) != 0) continue;
+        offer->make(&maker, offer);
+        found = true;
+    }
+    kiln_arena_destroy(arena);
+    return found;
 }
 
 const kiln_backend kiln_cpu_backend = {.runs_whole = runs_whole,

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { BUFFER_ALIGNMENT = 256, MOST_THREADS = 1024 };
+enum { MOST_THREADS = 1024 };
 
 struct kiln_executable {
     const kiln_device *device;
@@ -40,8 +40,7 @@ static void enter(kiln_device *device, kiln_arena *arena) { (void)device, (void)
 
 static void *allocate(kiln_device *device, kiln_arena *arena, size_t size) {
     (void)device;
-    char *memory = kiln_alloc(arena, 1, size + BUFFER_ALIGNMENT);
-    return memory + -(uintptr_t)memory % BUFFER_ALIGNMENT;
+    return kiln_cpu_allocate(arena, size);
 }
 
 static void copy(kiln_device *device, kiln_copy_kind kind, void *to, const void *from, size_t size,
@@ -68,15 +67,16 @@ static kiln_queue *open_queue(kiln_executable *executable, kiln_arena *arena, vo
     int64_t scratch = 0;
     for (size_t i = 0; i < program->launches.count; i++) {
         const kiln_cpu_kernel *kernel = program->launches.items[i].closure;
-        queue->launches[i].kernel = kernel;
+        if (!kernel) continue; /* a plugin's, which the runtime calls */
+ queue->launches[i].kernel = kernel;
         queue->launches[i].parameters = kiln_alloc(arena, 1, kernel->parameter_bytes);
         queue->launches[i].pointers = KILN_NEW(arena, pointer, kernel->fields.count);
         scratch = kiln_max(scratch, (int64_t)kernel->scratch_bytes);
     }
     int threads = executable->device->threads;
-    size_t pitch = (size_t)kiln_round_up(scratch, BUFFER_ALIGNMENT);
+    size_t pitch = (size_t)kiln_round_up(scratch, KILN_CPU_ALIGNMENT);
     queue->team = (kiln_cpu_team){state->pool, threads, queue->symbols,
-                                  allocate(NULL, arena, pitch * (size_t)threads), pitch};
+                                  kiln_cpu_allocate(arena, pitch * (size_t)threads), pitch};
     if (stream) *stream = NULL;
     return queue;
 }
@@ -84,7 +84,7 @@ static kiln_queue *open_queue(kiln_executable *executable, kiln_arena *arena, vo
 static void bind(const kiln_queue *queue, const kiln_launch *launch, bound_launch *bound) {
     const kiln_cpu_kernel *kernel = bound->kernel;
     bound->bound_in = queue->epoch;
-    bound->skipped = launch->when && !kiln_dim_eval(launch->when, queue->symbols);
+    bound->skipped = !kernel || (launch->when && !kiln_dim_eval(launch->when, queue->symbols));
     if (bound->skipped) return;
     memcpy(bound->parameters, kernel->parameters, kernel->parameter_bytes);
     bound->pointer_count = 0;
@@ -139,10 +139,11 @@ static const kiln_device_ops operations = {
 kiln_device *kiln_cpu_open(kiln_arena *arena, int threads) {
     threads = (int)kiln_min(threads > 0 ? threads : kiln_core_count(), MOST_THREADS);
     kiln_cpu_state *state = KILN_NEW(arena, kiln_cpu_state, 1);
+    state->isa = kiln_choose_isa();
     state->pool = kiln_pool_create(arena, threads);
     kiln_device device = {.ops = &operations,
                           .id = "cpu",
-                          .name = "CPU",
+                          .name = kiln_format(arena, "%s (%s)", kiln_processor_name(arena), state->isa->name),
                           .target = "cpu",
                           .threads = threads,
                           .state = state};

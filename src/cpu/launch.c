@@ -32,6 +32,13 @@ void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const ki
     kiln_add_launch(launch->out, &launch->launch);
 }
 
+void *kiln_cpu_allocate(kiln_arena *arena, size_t size) {
+    enum { OWN_PAGES_FROM = 256 << 10 };
+    if (size >= OWN_PAGES_FROM) return kiln_pages(arena, size);
+    char *memory = kiln_alloc(arena, 1, size + KILN_CPU_ALIGNMENT);
+    return memory + -(uintptr_t)memory % KILN_CPU_ALIGNMENT;
+}
+
 kiln_dim kiln_cpu_constant(kiln_program_builder *out, int64_t value) {
     return kiln_dim_constant(kiln_program_of(out)->dims, value);
 }

@@ -39,11 +39,16 @@ void kiln_cpu_set_size(kiln_cpu_launch *launch, int64_t *field, kiln_dim size);
 void kiln_cpu_set_address(kiln_cpu_launch *launch, void *field, kiln_address address);
 void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const kiln_cpu_team *));
 
+/* Zeroed, and aligned as a buffer is. */
+void *kiln_cpu_allocate(kiln_arena *arena, size_t size);
+
 kiln_dim kiln_cpu_constant(kiln_program_builder *out, int64_t value);
 kiln_address kiln_cpu_view_address(const kiln_view *view, kiln_dtype dtype);
 /* Workspace for a tensor, with its axes in `order` from the outermost; NULL for row-major. */
 kiln_view kiln_cpu_temporary(kiln_program_builder *out, const kiln_shape *shape, kiln_dtype dtype,
                              const int *order);
+
+enum { KILN_CPU_ALIGNMENT = 256 };
 
 typedef void kiln_cpu_task(const void *parameters, int64_t index, void *scratch);
 void kiln_cpu_spread(const kiln_cpu_team *team, int64_t count, kiln_cpu_task *task,

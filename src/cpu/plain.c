@@ -170,9 +170,7 @@ static void add_node(plan *p, const kiln_node *node) {
         add_copy(p->out, &result->shape, home_of(p, result), result->dtype, &widened, KILN_FLOAT32);
 }
 
-void kiln_cpu_make_plain(const kiln_group *whole, kiln_program_builder *out) {
-    kiln_group *group = &(kiln_group){0};
-    *group = *whole;
+void kiln_cpu_make_plain(const kiln_group *group, kiln_program_builder *out) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     plan p = {out, arena, {.arena = arena}};
     KILN_EACH (input, &group->inputs) {

@@ -1,4 +1,4 @@
-/* Matmul and convolution as one dot product for each result, over FP32 or INT8. */
+/* Matmul and convolution as one dot product for each result, over FP32 or bytes. */
 #include "cpu/plain.h"
 
 #include <string.h>
@@ -8,8 +8,8 @@ enum { PARTIAL_SUMS = 16 };
 bool kiln_cpu_has_plain_product(const kiln_node *node) {
     if (node->op != KILN_OP_MATMUL && node->op != KILN_OP_CONV) return false;
     kiln_dtype dtype = node->in[0]->dtype;
-    return dtype == node->in[1]->dtype && (dtype == KILN_FLOAT32 || dtype == KILN_FLOAT16 ||
-                                           dtype == KILN_BFLOAT16 || dtype == KILN_INT8);
+    if (dtype == KILN_INT8 || dtype == KILN_UINT8) return node->in[1]->dtype == KILN_INT8;
+    return dtype == KILN_FLOAT32 || dtype == KILN_FLOAT16 || dtype == KILN_BFLOAT16;
 }
 
 kiln_dim kiln_cpu_product_depth(const kiln_node *node) {
@@ -28,17 +28,21 @@ static float dot_floats(const float *a, const float *b, int64_t count) {
     return sum;
 }
 
-static int32_t dot_bytes(const int8_t *a, const int8_t *b, int64_t count) {
-    uint32_t sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += (uint32_t)(a[i] * b[i]);
+static int32_t dot_bytes(const int16_t *a, const uint8_t *b, bool is_signed, int64_t count) {
+    uint32_t partial[PARTIAL_SUMS] = {0}, sum = 0;
+    int16_t sign = is_signed ? 128 : 0;
+    int64_t i = 0;
+    for (; i + PARTIAL_SUMS <= count; i += PARTIAL_SUMS)
+        for (int j = 0; j < PARTIAL_SUMS; j++) partial[j] += (uint32_t)(a[i + j] * (int16_t)((b[i + j] ^ sign) - sign));
+    for (int j = 0; i && j < PARTIAL_SUMS; j++) sum += partial[j];
+    for (; i < count; i++) sum += (uint32_t)(a[i] * ((b[i] ^ sign) - sign));
     return (int32_t)sum;
 }
 
 /* out[at] = `row` times the `count` elements of `other` from `first` on. */
 static void dot(kiln_tensor *out, int64_t at, const void *row, const kiln_tensor *other,
                 int64_t first, int64_t count) {
-    if (other->dtype == KILN_INT8)
-        ((int32_t *)out->data)[at] = dot_bytes(row, (const int8_t *)other->data + first, count);
+    if (other->dtype != KILN_FLOAT32) ((int32_t *)out->data)[at] = dot_bytes(row, (const uint8_t *)other->data + first, other->dtype == KILN_INT8, count);
     else
         ((float *)out->data)[at] = dot_floats(row, (const float *)other->data + first, count);
 }
@@ -46,7 +50,9 @@ static void dot(kiln_tensor *out, int64_t at, const void *row, const kiln_tensor
 /* row[to] = x[from], or zero if `from` is negative. */
 static void fetch(void *row, int64_t to, const kiln_tensor *x, int64_t from) {
     if (x->dtype == KILN_INT8)
-        ((int8_t *)row)[to] = (int8_t)(from < 0 ? 0 : ((const int8_t *)x->data)[from]);
+        ((int16_t *)row)[to] = (int16_t)(from < 0 ? 0 : ((const int8_t *)x->data)[from]);
+    else if (x->dtype == KILN_UINT8)
+        ((int16_t *)row)[to] = (int16_t)(from < 0 ? 0 : ((const uint8_t *)x->data)[from]);
     else
         ((float *)row)[to] = from < 0 ? 0 : ((const float *)x->data)[from];
 }

@@ -1,0 +1,29 @@
+/* Where a sliding window reads, always as three spatial axes. */
+#pragma once
+
+#include "cpu/family.h"
+
+typedef struct {
+    int64_t in, out, pad, pitch; /* the pitch is the input's, in elements */
+    int64_t taps, stride, dilation;
+} kiln_window_axis;
+
+typedef struct {
+    int64_t images, image_pitch;
+    kiln_window_axis axis[3];
+} kiln_geometry;
+
+/* For each of the three, which of the window's axes it is, or -1. Axes along which nothing slides
+ * come first, so that the innermost has work in it. */
+void kiln_geometry_axes(const kiln_window *window, int *axes);
+
+/* `input` is a view of `shape`, as [N, C, ...]. */
+void kiln_geometry_set(kiln_cpu_launch *launch, kiln_geometry *geometry, const kiln_window *window,
+                       const kiln_shape *shape, const kiln_view *input);
+
+/* The input size that an axis needs, padding included. */
+kiln_dim kiln_window_span(const kiln_window *window, int axis);
+int64_t kiln_window_taps(const kiln_window *window);
+
+/* Room for a row of zeros that stands for the padding. */
+void kiln_cpu_set_zeros(kiln_cpu_launch *launch, void *field, int64_t bytes);

@@ -1,0 +1,82 @@
+#include "cpu/isa.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#define DECLARE_KERNELS(set)                                                                       \
+    extern const kiln_pointwise_kernels kiln_pointwise_##set;                                      \
+    extern const kiln_copy_kernels kiln_copy_##set;                                                \
+    extern const kiln_window_kernels kiln_window_##set;                                            \
+    extern const kiln_winograd_kernels kiln_winograd_##set;                                        \
+    extern const kiln_row_kernels kiln_row_##set;                                                  \
+    extern const kiln_cell_kernels kiln_cell_##set;                                                \
+    extern const kiln_tile_kernels kiln_tile_float32_##set, kiln_tile_int16_##set,                 \
+        kiln_tile_int8_##set, kiln_tile_uint8_##set, kiln_tile_bfloat16_##set
+
+#define KERNELS(set)                                                                               \
+    &kiln_pointwise_##set, &kiln_copy_##set, &kiln_window_##set, &kiln_winograd_##set,             \
+        &kiln_row_##set, &kiln_cell_##set, &kiln_tile_float32_##set
+
+#define BYTES(set) &kiln_tile_int8_##set, &kiln_tile_uint8_##set
+#define WIDENED_BYTES(set) &kiln_tile_int16_##set, &kiln_tile_int16_##set
+
+DECLARE_KERNELS(portable);
+static bool always(void) { return true; }
+
+#ifdef KILN_HAS_X86_KERNELS
+#include <cpuid.h>
+
+DECLARE_KERNELS(avx2);
+DECLARE_KERNELS(avx512);
+
+/* Bits of CPUID leaf 7, subleaf 1, which older compilers have no name for. */
+enum { AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5 };
+static bool has_extension(unsigned bit) {
+    unsigned a = 0, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit;
+}
+
+static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+static bool has_avx2_vnni(void) { return has_avx2() && has_extension(AVX_VNNI); }
+static bool has_avx512(void) {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+static bool has_avx512_vnni(void) { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
+static bool has_avx512_bf16(void) { return has_avx512_vnni() && has_extension(AVX512_BF16); }
+#endif
+
+#ifdef KILN_HAS_NEON_KERNELS
+#include <sys/auxv.h>
+
+DECLARE_KERNELS(neon);
+static bool has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#endif
+
+const kiln_isa kiln_isas[] = {
+#ifdef KILN_HAS_X86_KERNELS
+    {"avx512-bf16", has_avx512_bf16, 16, KERNELS(avx512), BYTES(avx512),
+     &kiln_tile_bfloat16_avx512},
+    {"avx512-vnni", has_avx512_vnni, 16, KERNELS(avx512), BYTES(avx512)},
+    {"avx512", has_avx512, 16, KERNELS(avx512), WIDENED_BYTES(avx512)},
+    {"avx2-vnni", has_avx2_vnni, 8, KERNELS(avx2), BYTES(avx2)},
+    {"avx2", has_avx2, 8, KERNELS(avx2), WIDENED_BYTES(avx2)},
+#endif
+#ifdef KILN_HAS_NEON_KERNELS
+    {"neon-dot", has_dot_product, 4, KERNELS(neon), BYTES(neon)},
+    {"neon", always, 4, KERNELS(neon), WIDENED_BYTES(neon)},
+#endif
+    {"portable", always, 4, KERNELS(portable), WIDENED_BYTES(portable)},
+    {0}};
+
+const kiln_isa *kiln_choose_isa(void) {
+    const char *wanted = getenv("KILN_CPU_ISA");
+    for (const kiln_isa *isa = kiln_isas; isa->name; isa++)
+        if ((!wanted || !*wanted || !strcasecmp(wanted, isa->name)) && isa->is_present()) return isa;
+    kiln_text names = {.arena = kiln_scratch()};
+    for (const kiln_isa *isa = kiln_isas; isa->name; isa++)
+        if (isa->is_present()) kiln_append(&names, "%s%s", names.length ? ", " : "", isa->name);
+    kiln_raise(KILN_ERROR_ARGUMENT,
+               "KILN_CPU_ISA is \"%s\", which this processor does not have; unset it, or use one of %s",
+               wanted, kiln_text_string(&names));
+}

@@ -1,0 +1,24 @@
+/* The instruction sets that the library holds kernels for, and the choice among them. */
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+
+typedef struct {
+    const char *name;
+    bool (*is_present)(void);
+    int lanes; /* FP32 elements in a vector */
+    const kiln_pointwise_kernels *pointwise;
+    const kiln_copy_kernels *copy;
+    const kiln_window_kernels *window;
+    const kiln_winograd_kernels *winograd;
+    const kiln_row_kernels *row;
+    const kiln_cell_kernels *cell;
+    const kiln_tile_kernels *float_tiles, *int8_tiles, *uint8_tiles;
+    const kiln_tile_kernels *bfloat_tiles; /* NULL if the set has no BF16 products */
+} kiln_isa;
+
+/* From the best to the portable one, and then an entry with no name. */
+extern const kiln_isa kiln_isas[];
+
+/* The set that KILN_CPU_ISA names, or else the best that the processor has. */
+const kiln_isa *kiln_choose_isa(void);

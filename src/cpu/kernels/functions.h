@@ -1,0 +1,116 @@
+/* Transcendental functions on vectors, within a few units in the last place. The polynomials are
+ * minimax fits over the ranges that they are used on. */
+#pragma once
+
+#include "cpu/kernels/vector.h"
+
+INLINE vec horner(vec x, const float *coefficients, int count) {
+    vec sum = splat(coefficients[0]);
+    UNROLLED for (int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
+    return sum;
+}
+#define POLYNOMIAL(x, ...)                                                                         \
+    horner(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
+
+/* Adding this leaves a small number rounded, as an integer in the low bits. */
+static const float ROUNDER = 0x1.8p23F;
+static const float LOG2_E = 1.44269502F, LN2_HIGH = 0.693359375F, LN2_LOW = -2.12194442e-4F;
+
+/* x * 2^n, where `biased` is n + ROUNDER and n is from -126 to 127. */
+INLINE vec times_power_of_two(vec x, vec biased) {
+#ifdef KILN_AVX512
+    return _mm512_scalef_ps(x, biased - ROUNDER);
+#else
+    return x * (vec)(((uvec)biased + 127) << 23);
+#endif
+}
+
+/* exp(x) / 2^n */
+INLINE vec exp_remainder(vec x, vec n) {
+    vec r = multiply_add(n, splat(-LN2_LOW), multiply_add(n, splat(-LN2_HIGH), x));
+    return POLYNOMIAL(r, 0.00138146128F, 0.00836871006F, 0.041668389F, 0.166665211F, 0.49999994F, 1,
+                      1);
+}
+
+/* For x from -87 to 88. */
+INLINE vec exp_in_range(vec x) {
+    vec biased = multiply_add(x, splat(LOG2_E), splat(ROUNDER));
+    return times_power_of_two(exp_remainder(x, biased - ROUNDER), biased);
+}
+
+/* For x up to 88. Gives zero rather than a subnormal, which would slow the sums that follow. */
+INLINE vec exp_flushed(vec x) {
+    vec least = splat(-87);
+    return if_less(x, least, splat(0), exp_in_range(at_least(x, least)));
+}
+
+INLINE vec vec_exp(vec x) {
+    x = at_most(at_least(x, splat(-104)), splat(89));
+    vec n = multiply_add(x, splat(LOG2_E), splat(ROUNDER)) - ROUNDER;
+    vec half = multiply_add(n, splat(0.5F), splat(ROUNDER));
+    vec partly = times_power_of_two(exp_remainder(x, n), half);
+    return times_power_of_two(partly, n - (half - ROUNDER) + ROUNDER);
+}
+
+/* log(1 + f) for f from -0.5 to 1, as 2 atanh(f / (2 + f)). */
+INLINE vec log_near_one(vec f) {
+    vec s = f / (2 + f);
+    return s * POLYNOMIAL(s * s, 2.F / 13, 2.F / 11, 2.F / 9, 2.F / 7, 2.F / 5, 2.F / 3, 2);
+}
+
+INLINE vec vec_log(vec x) {
+    vec least_normal = splat(0x1p-126F);
+    uvec bits = (uvec)if_less(x, least_normal, x * 0x1p24F, x);
+    ivec exponent = (ivec)(bits - (uvec)splat(0.707106769F)) >> 23;
+    vec n = to_float(exponent) - if_less(x, least_normal, splat(24), splat(0));
+    vec rest = log_near_one((vec)(bits - ((uvec)exponent << 23)) - 1);
+    vec y = multiply_add(n, splat(LN2_HIGH), multiply_add(n, splat(LN2_LOW), rest));
+    y = if_less(splat(0), x, y, choose(x == 0, splat(-INFINITY), splat(NAN)));
+    return if_less(x, splat(INFINITY), y, x);
+}
+
+/* y * sigmoid(x) */
+INLINE vec times_sigmoid(vec y, vec x) {
+    vec e = exp_in_range(at_most(at_least(-x, splat(-80)), splat(87)));
+    return if_less(x, splat(-87), splat(0), y / (1 + e));
+}
+INLINE vec vec_sigmoid(vec x) { return times_sigmoid(splat(1), x); }
+INLINE vec vec_silu(vec x) { return times_sigmoid(x, x); }
+INLINE vec vec_gelu_tanh(vec x) {
+    return times_sigmoid(x, x * POLYNOMIAL(x * x, 0.0713548139F, 1.59576917F));
+}
+
+INLINE vec vec_softplus(vec x) {
+    return at_least(x, splat(0)) + log_near_one(exp_flushed(-magnitude(x)));
+}
+
+INLINE vec vec_tanh(vec x) {
+    vec a = at_most(magnitude(x), splat(10)), s = a * a;
+    vec small = POLYNOMIAL(s, -0.00566078443F, 0.0206020027F, -0.0537292287F, 0.133313283F,
+                           -0.333332777F);
+    vec large = 1 - 2 / (exp_in_range(a + a) + 1);
+    return with_sign_of(if_less(s, splat(0.4F), multiply_add(small * s, a, a), large), x);
+}
+
+/* The chance that a standard normal variable exceeds `a`, for `a` from 0 to 6. */
+INLINE vec normal_tail(vec a) {
+    vec power = POLYNOMIAL(a, -8.46906744e-07F, 1.49327843e-05F, -6.94632472e-05F, -0.000412564696F,
+                           0.00740371738F, -0.0527093746F, -0.459148258F, -1.15111053F, -1);
+    vec biased = power + ROUNDER;
+    vec fraction = POLYNOMIAL(power - (biased - ROUNDER), 0.00132647273F, 0.00967151299F,
+                              0.0555073358F, 0.240222424F, 0.693147004F, 1);
+    return times_power_of_two(fraction, biased);
+}
+
+INLINE vec vec_gelu(vec x) {
+    vec a = at_most(magnitude(x), splat(6)), relu = at_least(x, splat(0));
+    return if_less(a, splat(6), multiply_add(-a, normal_tail(a), relu), relu);
+}
+
+INLINE vec vec_erf(vec x) {
+    vec a = at_most(magnitude(x), splat(4.2F));
+    vec small = a * POLYNOMIAL(a * a, 7.88871184e-05F, -0.00080207095F, 0.00518951891F,
+                               -0.026854435F, 0.112835996F, -0.37612626F, 1.12837911F);
+    vec large = multiply_add(splat(-2), normal_tail(a * 1.41421354F), splat(1));
+    return with_sign_of(if_less(a, splat(1), small, large), x);
+}

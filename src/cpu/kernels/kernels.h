@@ -1,0 +1,151 @@
+/* The inner loops. Each file in this folder is compiled once for each instruction set, and gives
+ * a table of functions. A result's bits never depend on how the work was divided. */
+#pragma once
+
+#include "graph/ops.h"
+
+enum { KILN_MOST_LANES = 16, KILN_MOST_TILE_VECTORS = 4 };
+
+/* Pointwise functions */
+
+typedef struct {
+    const char *data;
+    int64_t pitch; /* bytes from row to row */
+    int64_t step;  /* 1, or 0 where a row is one number, given KILN_MOST_LANES times */
+} kiln_block_operand;
+
+typedef struct {
+    int64_t rows, columns;
+    char *out;
+    int64_t out_pitch;
+    kiln_block_operand in[3];
+} kiln_block;
+
+typedef void kiln_block_fn(const kiln_block *block);
+
+/* Distances are in bytes. */
+typedef struct {
+    char *to;
+    const char *from;
+    int64_t to_pitch, to_step, from_pitch, from_step;
+    int64_t rows, columns, element_bytes;
+} kiln_block_copy;
+
+typedef struct {
+    /* These give NULL where there is no vector loop. Operands are FP32 unless a type says otherwise. */
+    kiln_block_fn *(*unary)(kiln_unary_function function);
+    kiln_block_fn *(*binary)(kiln_binary_function function, kiln_dtype dtype);
+    kiln_block_fn *(*select)(kiln_dtype dtype);
+    kiln_block_fn *(*cast)(kiln_dtype to, kiln_dtype from);
+    kiln_block_fn *(*quantize)(kiln_dtype to);
+    kiln_block_fn *(*dequantize)(kiln_dtype from);
+} kiln_pointwise_kernels;
+
+typedef struct {
+    void (*block)(const kiln_block_copy *copy);
+} kiln_copy_kernels;
+
+/* Where sums go, and what is done to them on the way, while they are still in registers. */
+typedef struct {
+    const float *bias, *residual; /* either may be NULL */
+    bool clamps;
+    float low, high;
+    float *out;
+    int64_t out_pitch, residual_pitch; /* in elements */
+} kiln_finish;
+
+/* Products */
+
+/* Rows of A times one panel of B. The depth is counted in words of four bytes: one FP32, two
+ * 16-bit numbers or four bytes. A row is a run of segments, such as a convolution's taps. */
+typedef struct {
+    const char *const *a; /* segment s of row r begins at a[s * a_pitch + r] + a_offset */
+    int64_t a_pitch, a_offset, a_step;
+    int64_t segments, depth;
+    const char *b; /* [segments * depth][b_pitch bytes], in whole vectors */
+    int64_t b_pitch;
+    int64_t rows, columns;
+    const float *start; /* sums to go on from, in place of the bias; or NULL */
+    int64_t start_pitch;
+    kiln_finish finish;   /* for integers, INT32 sums and bias, with no residual or clamp */
+    const char *upcoming; /* weights to fetch into the cache meanwhile */
+    int64_t upcoming_bytes;
+} kiln_panel_product;
+
+typedef struct {
+    void (*multiply)(const kiln_panel_product *product);
+    kiln_dtype a_type, b_type;
+    int a_moved_by; /* sums come out too large by this times the column's sum */
+    int most_vectors;   /* in a panel */
+    int rows[KILN_MOST_TILE_VECTORS + 1]; /* in a register tile, by its vectors */
+    int products_per_lane;                /* in the time of one FP32 product; for estimates */
+} kiln_tile_kernels;
+
+/* Sliding windows over channels-last rows */
+
+/* The taps of an outer axis that lie inside the input. */
+typedef struct {
+    int64_t count, input_pitch, weight_pitch;
+} kiln_tap_range;
+
+/* Part of one output row. Distances are in elements. */
+typedef struct {
+    const float *input;   /* column 0 of the first row that is read */
+    const float *weights; /* that row's first tap; NULL for a pool */
+    kiln_tap_range outer[2];
+    int64_t width, pixel_pitch, tap_pitch;
+    int64_t taps, stride, dilation, first_column;
+    int64_t pixels, channels;
+    kiln_combine combine;
+    int64_t counted_rows, counted_from, counted_to; /* for a mean */
+    kiln_finish finish;
+} kiln_window_row;
+
+typedef struct {
+    void (*row)(const kiln_window_row *row);
+} kiln_window_kernels;
+
+/* Winograd's F(m x m, 3 x 3) for m of 2 or 4; a tile has (m + 2)^2 points, `pitch` elements apart */
+
+typedef struct {
+    /* `taps` is [9][lanes]. */
+    void (*weights)(int m, const float *taps, float *points, int64_t pitch);
+    /* `pixels` has a pointer for each point. Writes whole vectors. */
+    void (*input)(int m, const float *const *pixels, int64_t channels, float *points, int64_t pitch);
+    /* Pixel (y, x) goes to row y * line + x of `finish`, for y below `height` and x below `width`. */
+    void (*output)(int m, const float *points, int64_t pitch, int64_t channels, int64_t height,
+                   int64_t width, int64_t line, const kiln_finish *finish);
+} kiln_winograd_kernels;
+
+/* Rows */
+
+/* One query's progress through the keys. */
+typedef struct {
+    float largest, total;
+} kiln_softmax_state;
+
+typedef struct {
+    /* SUM, PRODUCT, MIN or MAX of a run; with a `center`, the SUM of squared distances from it. */
+    float (*along)(kiln_combine combine, const float *x, int64_t count, const float *center);
+    /* The same for each of `columns` columns, whose elements are `pitch` apart. */
+    void (*across)(kiln_combine combine, const float *x, int64_t count, int64_t pitch,
+                   int64_t columns, const float *center, float *out);
+    void (*softmax)(float *to, const float *from, int64_t count, bool logarithm);
+    /* Turns products into weights that are not yet normalised, of which those from `visible` on are
+     * zero. Returns the factor by which sums over earlier keys shrink. */
+    float (*weigh)(float *scores, const float *bias, int64_t visible, int64_t count, float scale,
+                   kiln_softmax_state *state);
+    void (*scale)(float *to, const float *from, int64_t count, float factor);
+} kiln_row_kernels;
+
+/* Recurrent cells. `sums` holds the gates, each of `size` elements, and `recurrent` a GRU's
+ * products with h. */
+typedef struct {
+    void (*rnn)(const float *sums, int64_t size, float *h);
+    void (*lstm)(const float *sums, const float *peepholes, int64_t size, float *h, float *c);
+    /* reset_h = the reset gate times h */
+    void (*gru_reset)(const float *sums, const float *recurrent, int64_t size, const float *h,
+                      float *reset_h);
+    void (*gru)(const float *sums, const float *recurrent, const float *bias, bool resets_product,
+                int64_t size, float *h);
+} kiln_cell_kernels;

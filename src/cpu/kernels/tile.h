@@ -1,0 +1,103 @@
+/* The register-tiled product. The including file defines `sums`, a vector type, and
+ *   sums spread_word(const char *a)             one word of A in every lane
+ *   sums accumulate(sums sum, sums a, sums b) */
+#pragma once
+
+enum {
+    MOST_VECTORS = REGISTERS == 32 ? 4 : 3,
+    MOST_ROWS = 8,
+    ROWS_BY_2 = REGISTERS == 32 ? 8 : 6 - SPARE_REGISTERS,
+    ROWS_BY_3 = REGISTERS == 32 ? 8 : 4 - SPARE_REGISTERS,
+    ROWS_BY_4 = REGISTERS == 32 ? 6 : 0,
+};
+#define TILE_SHAPES .most_vectors = MOST_VECTORS, .rows = {0, MOST_ROWS, ROWS_BY_2, ROWS_BY_3, ROWS_BY_4}
+
+/* A tile's share of the upcoming weights. */
+typedef struct {
+    const char *next;
+    int64_t step;
+} lookahead;
+
+#define EACH_SUM(rows, vectors)                                                                    \
+    UNROLLED for (int r = 0; r < (rows); r++) UNROLLED for (int v = 0; v < (vectors); v++)
+
+INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead ahead, int rows,
+                         int vectors, sums sum[MOST_ROWS][MOST_VECTORS]) {
+    const char *b = p->b;
+    const int64_t step = p->a_step, b_pitch = p->b_pitch;
+    for (int64_t segment = 0; segment < p->segments; segment++) {
+        const char *a[MOST_ROWS], *end = b + p->depth * b_pitch;
+        UNROLLED for (int r = 0; r < rows; r++) a[r] = p->a[segment * p->a_pitch + first + r];
+        for (int64_t at = p->a_offset; b != end; at += step, b += b_pitch) {
+            sums weights[MOST_VECTORS];
+            UNROLLED for (int v = 0; v < vectors; v++) weights[v] = (sums)load(b + v * sizeof(vec));
+            if (vectors > 1) __builtin_prefetch(ahead.next += ahead.step, 0, 2);
+            UNROLLED for (int r = 0; r < rows; r++) {
+                sums word = spread_word(a[r] + at);
+                UNROLLED for (int v = 0; v < vectors; v++)
+                    sum[r][v] = accumulate(sum[r][v], word, weights[v]);
+            }
+        }
+    }
+}
+
+INLINE void multiply_tile(const kiln_panel_product *p, int64_t first, lookahead ahead, int rows,
+                          int vectors) {
+    static const float no_bias[MOST_VECTORS * LANES];
+    sums sum[MOST_ROWS][MOST_VECTORS];
+    const int64_t last = p->columns - (int64_t)(vectors - 1) * LANES;
+#define LANES_OF(v) ((v) + 1 < vectors ? LANES : last)
+#define AT(base, pitch) ((base) + r * (pitch) + (int64_t)v * LANES)
+    const int64_t start_pitch = p->start ? p->start_pitch : 0;
+    const float *start = p->start ? p->start + first * start_pitch : p->finish.bias;
+    if (!start) start = no_bias;
+    EACH_SUM (rows, vectors) sum[r][v] = (sums)load_some(AT(start, start_pitch), LANES_OF(v));
+
+    add_products(p, first, ahead, rows, vectors, sum);
+
+    const kiln_finish f = p->finish;
+    if (SUMS_ARE_FLOATS && f.residual) {
+        const float *residual = f.residual + first * f.residual_pitch;
+        EACH_SUM (rows, vectors)
+            sum[r][v] += (sums)load_some(AT(residual, f.residual_pitch), LANES_OF(v));
+    }
+    if (SUMS_ARE_FLOATS && f.clamps)
+        EACH_SUM (rows, vectors)
+            sum[r][v] = (sums)at_most(at_least((vec)sum[r][v], splat(f.low)), splat(f.high));
+    float *out = f.out + first * f.out_pitch;
+    EACH_SUM (rows, vectors) store_some(AT(out, f.out_pitch), LANES_OF(v), (vec)sum[r][v]);
+}
+
+typedef void tile_fn(const kiln_panel_product *p, int64_t first, lookahead ahead);
+
+// clang-format off
+#define TILES_OF(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
+#define TILES(X) TILES_OF(X, 1) TILES_OF(X, 2) TILES_OF(X, 3) TILES_OF(X, 4)
+// clang-format on
+#define ROWS_BY(v) ((v) == 1 ? MOST_ROWS : (v) == 2 ? ROWS_BY_2 : (v) == 3 ? ROWS_BY_3 : ROWS_BY_4)
+#define DEFINE_TILE(rows, vectors)                                                                 \
+    static void tile_##rows##_##vectors(const kiln_panel_product *p, int64_t first,                \
+                                        lookahead ahead) {                                         \
+        if ((rows) <= ROWS_BY(vectors)) multiply_tile(p, first, ahead, rows, vectors);             \
+    }
+TILES(DEFINE_TILE)
+
+/* Rows are shared out evenly, since a tile of one or two would leave the multipliers waiting. */
+static void multiply_panel(const kiln_panel_product *p) {
+#define LIST_TILE(rows, vectors) [vectors][rows] = tile_##rows##_##vectors,
+    static tile_fn *const tiles[KILN_MOST_TILE_VECTORS + 1][MOST_ROWS + 1] = {TILES(LIST_TILE)};
+    uint32_t vectors = (uint32_t)(p->columns + LANES - 1) / LANES, most = ROWS_BY(vectors);
+    uint32_t count = ((uint32_t)p->rows + most - 1) / most;
+    if (!count) return;
+    uint32_t rows = (uint32_t)p->rows / count, taller = (uint32_t)p->rows % count;
+    int64_t steps = p->segments * p->depth;
+    lookahead ahead = {p->b, 0};
+    if (p->upcoming_bytes && steps)
+        ahead = (lookahead){p->upcoming, kiln_min(kiln_ceil_div(p->upcoming_bytes, steps * count), 64)};
+    for (uint32_t tile = 0, first = 0; tile < count; tile++) {
+        uint32_t height = rows + (tile < taller);
+        tiles[vectors][height](p, first, ahead);
+        first += height;
+        ahead.next += ahead.step * steps;
+    }
+}

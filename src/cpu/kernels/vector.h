@@ -1,0 +1,108 @@
+/* Vectors of the instruction set being compiled for. Arithmetic uses the compiler's operators; this
+ * holds what they cannot say. `n` counts the lanes that memory has, and may exceed LANES. */
+#pragma once
+
+#include "base/numbers.h"
+#include "cpu/kernels/kernels.h"
+
+#include <math.h>
+#include <string.h>
+
+#if defined(KILN_AVX512)
+#include <immintrin.h>
+#define FOR_ISA(name) name##_avx512
+enum { LANES = 16, REGISTERS = 32 };
+#elif defined(KILN_AVX2)
+#include <immintrin.h>
+#define FOR_ISA(name) name##_avx2
+enum { LANES = 8, REGISTERS = 16 };
+#elif defined(KILN_NEON)
+#include <arm_neon.h>
+#define FOR_ISA(name) name##_neon
+enum { LANES = 4, REGISTERS = 32 };
+#else
+#define FOR_ISA(name) name##_portable
+enum { LANES = 4, REGISTERS = 16 };
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef int32_t ivec __attribute__((vector_size(LANES * 4)));
+typedef uint32_t uvec __attribute__((vector_size(LANES * 4)));
+
+INLINE vec load(const void *from) {
+    vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+INLINE void store(void *to, vec v) { memcpy(to, &v, sizeof v); }
+INLINE ivec load_word(const void *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return (ivec){0} + word;
+}
+INLINE vec splat(float x) { return x - (vec){0}; }
+INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
+INLINE vec with_sign_of(vec positive, vec x) { return (vec)((ivec)positive | ((ivec)x & INT32_MIN)); }
+INLINE vec to_float(ivec x) { return __builtin_convertvector(x, vec); }
+INLINE ivec to_int(vec x) { return __builtin_convertvector(x, ivec); }
+INLINE vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+
+INLINE ivec lane_numbers(void) {
+    ivec numbers;
+    UNROLLED for (int i = 0; i < LANES; i++) numbers[i] = i;
+    return numbers;
+}
+
+/* Each set then defines:
+ *   multiply_add(a, b, c)            a * b + c
+ *   at_least, at_most(x, bound)      a NaN in x passes
+ *   if_less(a, b, then, otherwise)
+ *   rounded, square_root
+ *   load_some, store_some            lanes past n load as zero
+ *   load_bytes, store_bytes          one byte to a lane; stored values are in range
+ *   zip_low, zip_high                the lanes of two halves, alternating
+ *   add_pair_products(sum, a, b)     over the two int16 in each lane */
+#if defined(KILN_AVX512)
+#include "cpu/kernels/vector_avx512.h"
+#elif defined(KILN_AVX2)
+#include "cpu/kernels/vector_avx2.h"
+#else
+#include "cpu/kernels/vector_128.h"
+#endif
+
+/* These pass on a NaN from either side. */
+INLINE vec maximum(vec a, vec b) { return choose(b != b, b, at_least(a, b)); } // NOLINT
+INLINE vec minimum(vec a, vec b) { return choose(b != b, b, at_most(a, b)); }  // NOLINT
+
+/* Lanes past n are `fill`. */
+INLINE vec keep_some(vec x, int64_t n, vec fill) {
+    return n >= LANES ? x : choose(lane_numbers() < (int32_t)n, x, fill);
+}
+
+/* Stores a sum that already holds its bias. */
+INLINE void finish_vector(const kiln_finish *f, int64_t row, int64_t column, int64_t n, vec sum) {
+    if (f->residual) sum += load_some(f->residual + row * f->residual_pitch + column, n);
+    if (f->clamps) sum = at_most(at_least(sum, splat(f->low)), splat(f->high));
+    store_some(f->out + row * f->out_pitch + column, n, sum);
+}
+
+INLINE vec load_bias(const kiln_finish *f, int64_t column, int64_t n) {
+    return f->bias ? load_some(f->bias + column, n) : splat(0);
+}
+
+/* Runs the statement for `i` = 0, LANES, ... below `count`, with `n` lanes left. The whole vectors
+ * get a copy of their own, in which `n` is a constant. */
+#define EACH_VECTOR(count, ...)                                                                    \
+    do {                                                                                           \
+        int64_t i = 0;                                                                             \
+        for (const int64_t n = LANES; i + LANES <= (count); i += LANES) __VA_ARGS__;               \
+        const int64_t n = (count) - i;                                                             \
+        if (n > 0) __VA_ARGS__;                                                                    \
+    } while (0)

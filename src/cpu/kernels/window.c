@@ -1,0 +1,131 @@
+/* Depthwise convolution and pooling: a few neighbouring pixels at a time, one vector of channels
+ * each. The common windows are unrolled, so that each input is loaded once for all its taps. */
+#include "cpu/kernels/vector.h"
+
+enum { PIXELS = REGISTERS == 32 ? 8 : 6, MOST_UNROLLED_TAPS = 7 };
+
+typedef enum { WEIGHTED, SUMMED, LARGEST } window_kind;
+
+/* What is fixed in one copy of the loops. `taps` is 0 where the window is not unrolled. */
+typedef struct {
+    window_kind kind;
+    int taps, stride;
+} window_form;
+
+INLINE vec take(window_kind kind, vec sum, vec x, vec weight) {
+    return kind == WEIGHTED ? multiply_add(x, weight, sum)
+           : kind == SUMMED ? sum + x
+                            : maximum(sum, x);
+}
+
+INLINE bool is_inside(const kiln_window_row *w, int64_t column) {
+    return (uint64_t)column < (uint64_t)w->width;
+}
+
+INLINE void take_unrolled_row(const kiln_window_row *w, window_form form, bool at_edge,
+                              const float *input, const float *weights, int64_t column, int64_t n,
+                              vec *sum) {
+    vec weight[MOST_UNROLLED_TAPS];
+    UNROLLED for (int tap = 0; tap < form.taps; tap++)
+        weight[tap] = load(weights + tap * w->tap_pitch);
+    const float *at = input + column * w->pixel_pitch;
+    UNROLLED for (int x = 0; x < (PIXELS - 1) * form.stride + form.taps; x++) {
+        if (!at_edge || is_inside(w, column + x)) {
+            vec value = load_some(at, n);
+            UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) {
+                int tap = x - pixel * form.stride;
+                if (tap >= 0 && tap < form.taps)
+                    sum[pixel] = multiply_add(value, weight[tap], sum[pixel]);
+            }
+        }
+        at += w->pixel_pitch;
+    }
+}
+
+INLINE void take_any_row(const kiln_window_row *w, window_kind kind, bool at_edge,
+                         const float *input, const float *weights, int64_t column, int64_t n,
+                         vec *sum) {
+    for (int64_t tap = 0; tap < w->taps; tap++) {
+        vec weight = kind == WEIGHTED ? load(weights + tap * w->tap_pitch) : splat(0);
+        int64_t x = column + tap * w->dilation;
+        UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++, x += w->stride)
+            if (!at_edge || is_inside(w, x))
+                sum[pixel] = take(kind, sum[pixel], load_some(input + x * w->pixel_pitch, n), weight);
+    }
+}
+
+static float counted_taps(const kiln_window_row *w, int64_t column) {
+    int64_t count = 0;
+    for (int64_t tap = 0; tap < w->taps; tap++, column += w->dilation)
+        count += column >= w->counted_from && column < w->counted_to;
+    return (float)(count * w->counted_rows);
+}
+
+INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge, int64_t first,
+                       int64_t channel, int64_t n) {
+    int64_t column = w->first_column + first * w->stride;
+    vec sum[PIXELS];
+    vec start = form.kind == LARGEST ? splat(-INFINITY) : load_bias(&w->finish, channel, n);
+    UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] = start;
+    for (int64_t z = 0; z < w->outer[0].count; z++)
+        for (int64_t y = 0; y < w->outer[1].count; y++) {
+            const float *input =
+                w->input + z * w->outer[0].input_pitch + y * w->outer[1].input_pitch + channel;
+            int64_t tap = z * w->outer[0].weight_pitch + y * w->outer[1].weight_pitch;
+            const float *weights = form.kind == WEIGHTED ? w->weights + tap + channel : NULL;
+            if (form.taps)
+                take_unrolled_row(w, form, at_edge, input, weights, column, n, sum);
+            else
+                take_any_row(w, form.kind, at_edge, input, weights, column, n, sum);
+        }
+    UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) {
+        if (at_edge && first + pixel >= w->pixels) break;
+        if (form.kind == SUMMED && w->combine == KILN_COMBINE_MEAN)
+            sum[pixel] /= counted_taps(w, column + pixel * w->stride);
+        finish_vector(&w->finish, first + pixel, channel, n, sum[pixel]);
+    }
+}
+
+INLINE void slide(const kiln_window_row *given, window_form form) {
+    const kiln_window_row w = *given;
+    int64_t reach = (PIXELS - 1) * w.stride + (w.taps - 1) * w.dilation;
+    for (int64_t first = 0; first < w.pixels; first += PIXELS) {
+        int64_t column = w.first_column + first * w.stride, channel = 0;
+        if (column >= 0 && column + reach < w.width && first + PIXELS <= w.pixels)
+            for (; channel + LANES <= w.channels; channel += LANES)
+                slide_tile(&w, form, false, first, channel, LANES);
+        for (; channel + LANES <= w.channels; channel += LANES)
+            slide_tile(&w, form, true, first, channel, LANES);
+        if (channel < w.channels)
+            slide_tile(&w, form, true, first, channel, (w.channels - channel) % LANES);
+    }
+}
+
+#define SLIDER(name, ...)                                                                          \
+    static __attribute__((noinline)) void name(const kiln_window_row *w) {                         \
+        slide(w, (window_form){__VA_ARGS__});                                                      \
+    }
+SLIDER(weigh_3_by_1, WEIGHTED, 3, 1)
+SLIDER(weigh_3_by_2, WEIGHTED, 3, 2)
+SLIDER(weigh_5_by_1, WEIGHTED, 5, 1)
+SLIDER(weigh_5_by_2, WEIGHTED, 5, 2)
+SLIDER(weigh_7_by_1, WEIGHTED, 7, 1)
+SLIDER(weigh_any, WEIGHTED)
+SLIDER(sum_any, SUMMED)
+SLIDER(largest_any, LARGEST)
+
+static void slide_row(const kiln_window_row *w) {
+    static void (*const unrolled[MOST_UNROLLED_TAPS + 1][3])(const kiln_window_row *) = {
+        [3] = {NULL, weigh_3_by_1, weigh_3_by_2},
+        [5] = {NULL, weigh_5_by_1, weigh_5_by_2},
+        [7] = {NULL, weigh_7_by_1}};
+    if (!w->weights)
+        (w->combine == KILN_COMBINE_MAX ? largest_any : sum_any)(w);
+    else if (w->dilation == 1 && w->taps <= MOST_UNROLLED_TAPS && w->stride <= 2 &&
+             unrolled[w->taps][w->stride])
+        unrolled[w->taps][w->stride](w);
+    else
+        weigh_any(w);
+}
+
+const kiln_window_kernels FOR_ISA(kiln_window) = {slide_row};

@@ -1,0 +1,81 @@
+/* Loop nests: terms compiled to instructions, each of which works on a block of rows and columns
+ * that stays in the first-level cache. Memory is thus passed over once. */
+#pragma once
+
+#include "cpu/term.h"
+
+/* Elements in a block. */
+enum { KILN_NEST_BLOCK = 1024 };
+
+typedef struct {
+    enum {
+        KILN_NEST_LOAD,
+        KILN_NEST_GATHER,
+        KILN_NEST_NUMBER,
+        KILN_NEST_SOURCE,
+        KILN_NEST_VECTOR,    /* by `function` */
+        KILN_NEST_CONVERT,   /* by kiln_convert */
+        KILN_NEST_REFERENCE, /* by the reference evaluation of `node` */
+        KILN_NEST_STORE,     /* of its argument */
+        KILN_NEST_COPY       /* from one place straight to another */
+    } kind;
+    int result, arguments[3], argument_count; /* registers */
+    int from, lookup_count;                   /* a place; its lookups' places follow it */
+    int to;                                   /* the place where the result is stored, or -1 */
+    int64_t element_bytes;
+    kiln_dtype dtype, argument_types[3];
+    kiln_block_fn *function;
+    const kiln_node *node;
+    const char *number; /* KILN_MOST_LANES times over */
+} kiln_nest_instruction;
+
+/* Axis 0 is the columns and axis 1 the rows. Distances are in bytes. */
+typedef struct {
+    char *data;
+    int64_t stride[KILN_MAX_RANK];
+    int64_t lookup_size, lookup_stride;
+} kiln_nest_place;
+
+typedef struct {
+    const kiln_copy_kernels *copy;
+    const kiln_nest_instruction *instructions;
+    int instruction_count, place_count, register_count, rank;
+    int64_t register_bytes;
+    bool is_serial; /* an instruction may need the caller's guard */
+    int64_t size[KILN_MAX_RANK];
+    int64_t block_columns, task_rows, task_columns, rows;
+    kiln_nest_place places[];
+} kiln_nest;
+
+typedef struct {
+    const kiln_term *term;
+    kiln_view view;
+} kiln_nest_output;
+
+/* Adds a launch that stores the terms at every position of the shape. */
+void kiln_nest_add(kiln_cpu_maker *m, const kiln_shape *shape, const kiln_nest_output *outputs,
+                   size_t count);
+
+/* The view's axes from the longest stride to the shortest. */
+void kiln_nest_order(const kiln_shape *shape, const kiln_view *view, int *order);
+
+/* For a nest within another kernel's launch: compile it, leave `bytes` for it among the parameters,
+ * and install it there. The last axis of `order` is the columns, and the others number the rows. */
+typedef struct {
+    size_t bytes, scratch_bytes;
+    bool is_serial;
+    struct kiln_nest_compiler *compiler;
+} kiln_nest_code;
+kiln_nest_code kiln_nest_compile(kiln_cpu_maker *m, const kiln_nest_output *outputs, size_t count);
+void kiln_nest_install(const kiln_nest_code *code, kiln_cpu_launch *launch, kiln_nest *nest,
+                       const kiln_shape *shape, const int *order);
+
+/* Merges the axes from `first` on wherever every place allows. Call it when the sizes are known. */
+void kiln_nest_merge_axes(kiln_nest *nest, int first);
+
+typedef struct {
+    int64_t row, rows, column, columns;
+    const void *source; /* at that row and column; its elements have four bytes */
+    int64_t source_pitch;
+} kiln_nest_area;
+void kiln_nest_run(const kiln_nest *nest, kiln_nest_area area, void *scratch);

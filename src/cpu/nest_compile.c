@@ -1,0 +1,175 @@
+#include "base/numbers.h"
+#include "cpu/nest.h"
+#include "cpu/plain.h"
+
+enum { CACHE_LINE = 64 };
+
+typedef struct {
+    const kiln_view *view;
+    kiln_dtype dtype;
+    kiln_dim lookup_size, lookup_stride;
+} place;
+
+/* Until registers are given out, an instruction's arguments are other instructions. */
+typedef struct kiln_nest_compiler {
+    kiln_cpu_maker *m;
+    kiln_arena *program_arena;
+    kiln_map emitted; /* from a term to its instruction's number */
+    KILN_LIST(kiln_nest_instruction) instructions;
+    KILN_LIST(place) places;
+    int register_count;
+    int64_t register_bytes;
+    bool is_serial;
+} compiler;
+
+static int add_place(compiler *c, place added) {
+    added.view = kiln_copy(c->m->arena, added.view, 1, sizeof *added.view);
+    KILN_PUSH(c->m->arena, &c->places, added);
+    return (int)c->places.count - 1;
+}
+
+static kiln_block_fn *vector_function(const kiln_pointwise_kernels *k, const kiln_term *term) {
+    kiln_dtype from = term->arguments[0]->dtype;
+    if (term->kind == KILN_TERM_CAST) return k->cast(term->dtype, from);
+    const kiln_attrs *attrs = &term->node->attrs;
+    switch (term->node->op) {
+    case KILN_OP_UNARY: return from == KILN_FLOAT32 ? k->unary(attrs->unary.function) : NULL;
+    case KILN_OP_BINARY: return k->binary(attrs->binary.function, from);
+    case KILN_OP_SELECT: return k->select(term->dtype);
+    case KILN_OP_QUANTIZE: return from == KILN_FLOAT32 ? k->quantize(term->dtype) : NULL;
+    default: return term->dtype == KILN_FLOAT32 ? k->dequantize(from) : NULL;
+    }
+}
+
+static void choose_function(compiler *c, const kiln_term *term, kiln_nest_instruction *step) {
+    step->function = vector_function(c->m->isa->pointwise, term);
+    step->kind = step->function                 ? KILN_NEST_VECTOR
+                 : term->kind == KILN_TERM_CAST ? KILN_NEST_CONVERT
+                                                : KILN_NEST_REFERENCE;
+    if (step->kind != KILN_NEST_REFERENCE) return;
+    step->node = kiln_cpu_keep_node(c->program_arena, term->node);
+    c->is_serial = true;
+}
+
+static void describe_load(compiler *c, const kiln_term *term, kiln_nest_instruction *step) {
+    step->kind = term->lookup_count ? KILN_NEST_GATHER : KILN_NEST_LOAD;
+    step->from = add_place(c, (place){&term->view, term->dtype});
+    step->lookup_count = term->lookup_count;
+    for (const kiln_lookup *l = term->lookups; l < term->lookups + term->lookup_count; l++)
+        add_place(c, (place){&l->indices, KILN_INT64, l->size,
+                             kiln_dim_times(l->stride, step->element_bytes)});
+}
+
+static kiln_nest_instruction instruction_for(kiln_dtype dtype) {
+    return (kiln_nest_instruction){
+        .to = -1, .dtype = dtype, .element_bytes = (int64_t)kiln_dtype_size(dtype)};
+}
+
+static int emit(compiler *c, const kiln_term *term) {
+    uintptr_t key = (uintptr_t)term;
+    const int *known = kiln_map_find(&c->emitted, &key, sizeof key);
+    if (known) return *known;
+    kiln_nest_instruction step = instruction_for(term->dtype);
+    for (; step.argument_count < term->argument_count; step.argument_count++) {
+        step.arguments[step.argument_count] = emit(c, term->arguments[step.argument_count]);
+        step.argument_types[step.argument_count] = term->arguments[step.argument_count]->dtype;
+    }
+    if (term->kind == KILN_TERM_LOAD) {
+        describe_load(c, term, &step);
+    } else if (term->kind == KILN_TERM_NUMBER) {
+        size_t size = (size_t)step.element_bytes;
+        char *lanes = kiln_alloc(c->program_arena, KILN_MOST_LANES, size);
+        for (size_t i = 0; i < KILN_MOST_LANES; i++) memcpy(lanes + i * size, term->number, size);
+        step.kind = KILN_NEST_NUMBER;
+        step.number = lanes;
+    } else if (term->kind == KILN_TERM_SOURCE) {
+        step.kind = KILN_NEST_SOURCE;
+    } else {
+        choose_function(c, term, &step);
+    }
+    int number = (int)c->instructions.count;
+    KILN_PUSH(c->m->arena, &c->instructions, step);
+    *kiln_map_slot(&c->emitted, &key, sizeof key) = kiln_copy(c->m->arena, &number, 1, sizeof number);
+    return number;
+}
+
+static void emit_output(compiler *c, const kiln_nest_output *output) {
+    const kiln_term *term = output->term;
+    kiln_nest_instruction step = instruction_for(term->dtype);
+    step.to = add_place(c, (place){&output->view, term->dtype});
+    if (term->kind == KILN_TERM_LOAD && !term->lookup_count) {
+        step.kind = KILN_NEST_COPY;
+        step.from = add_place(c, (place){&term->view, term->dtype});
+    } else {
+        int number = emit(c, term);
+        if (c->instructions.items[number].to < 0) {
+            c->instructions.items[number].to = step.to;
+            return;
+        }
+        step.kind = KILN_NEST_STORE;
+        step.arguments[step.argument_count++] = number;
+    }
+    KILN_PUSH(c->m->arena, &c->instructions, step);
+}
+
+/* A result never shares a register with its arguments, whose elements may be narrower. */
+static void give_registers(compiler *c) {
+    int count = (int)c->instructions.count, free_count = 0;
+    kiln_nest_instruction *steps = c->instructions.items;
+    int *last_use = KILN_NEW(c->m->arena, int, (size_t)count);
+    int *free_registers = KILN_NEW(c->m->arena, int, (size_t)count);
+    for (int i = 0; i < count; i++)
+        for (int a = 0; a < steps[i].argument_count; a++) last_use[steps[i].arguments[a]] = i;
+    for (int i = 0; i < count; i++) {
+        steps[i].result = free_count ? free_registers[--free_count] : c->register_count++;
+        for (int a = 0; a < steps[i].argument_count; a++) {
+            int maker = steps[i].arguments[a];
+            steps[i].arguments[a] = steps[maker].result;
+            if (last_use[maker] != i) continue;
+            free_registers[free_count++] = steps[maker].result;
+            last_use[maker] = -1;
+        }
+        /* The odd line keeps registers out of each other's cache sets. */
+        int64_t bytes = steps[i].element_bytes * KILN_NEST_BLOCK + CACHE_LINE;
+        c->register_bytes = kiln_max(c->register_bytes, bytes);
+    }
+}
+
+kiln_nest_code kiln_nest_compile(kiln_cpu_maker *m, const kiln_nest_output *outputs, size_t count) {
+    compiler *c = KILN_NEW(m->arena, compiler, 1);
+    *c = (compiler){m, kiln_program_of(m->out)->arena, {.arena = m->arena}};
+    for (size_t i = 0; i < count; i++) emit_output(c, &outputs[i]);
+    give_registers(c);
+    size_t each = (size_t)c->register_bytes + sizeof(kiln_block_operand);
+    return (kiln_nest_code){sizeof(kiln_nest) + c->places.count * sizeof(kiln_nest_place),
+                            (size_t)c->register_count * each, c->is_serial, c};
+}
+
+void kiln_nest_install(const kiln_nest_code *code, kiln_cpu_launch *launch, kiln_nest *nest,
+                       const kiln_shape *shape, const int *order) {
+    const compiler *c = code->compiler;
+    *nest = (kiln_nest){.copy = c->m->isa->copy,
+                        .instructions = kiln_copy(launch->arena, c->instructions.items,
+                                                  c->instructions.count, sizeof *nest->instructions),
+                        .instruction_count = (int)c->instructions.count,
+                        .place_count = (int)c->places.count,
+                        .register_count = c->register_count,
+                        .rank = shape->rank,
+                        .register_bytes = c->register_bytes,
+                        .is_serial = c->is_serial,
+                        .block_columns = KILN_NEST_BLOCK};
+    for (int i = 0; i < shape->rank; i++)
+        kiln_cpu_set_size(launch, &nest->size[i], shape->dim[order[shape->rank - 1 - i]]);
+    for (int p = 0; p < nest->place_count; p++) {
+        const place *from = &c->places.items[p];
+        kiln_nest_place *to = &nest->places[p];
+        kiln_cpu_set_address(launch, &to->data, kiln_cpu_view_address(from->view, from->dtype));
+        for (int i = 0; i < shape->rank; i++)
+            kiln_cpu_set_size(launch, &to->stride[i],
+                              kiln_dim_times(from->view->stride[order[shape->rank - 1 - i]],
+                                             (int64_t)kiln_dtype_size(from->dtype)));
+        if (!from->lookup_size) continue;
+        kiln_cpu_set_size(launch, &to->lookup_size, from->lookup_size);
+        kiln_cpu_set_size(launch, &to->lookup_stride, from->lookup_stride);
+    }
+}

@@ -1,0 +1,182 @@
+#include "base/dtype.h"
+#include "base/numbers.h"
+#include "cpu/nest.h"
+
+/* One block, as the instructions see it. */
+typedef struct {
+    const kiln_nest *nest;
+    int64_t at[KILN_MAX_RANK], rows, columns, pitch;
+    kiln_block_operand source, *registers;
+    char *memory;
+} block;
+
+static char *address(const block *b, const kiln_nest_place *place) {
+    char *data = place->data;
+    for (int axis = 0; axis < b->nest->rank; axis++) data += b->at[axis] * place->stride[axis];
+    return data;
+}
+
+static kiln_block_operand load(const block *b, const kiln_nest_instruction *step, char *own) {
+    const kiln_nest_place *place = &b->nest->places[step->from];
+    const char *from = address(b, place);
+    int64_t size = step->element_bytes, along = place->stride[0], down = place->stride[1];
+    if (along == size || b->columns == 1) return (kiln_block_operand){from, down, 1};
+    int64_t pitch = (along ? b->pitch : KILN_MOST_LANES) * size;
+    b->nest->copy->block(&(kiln_block_copy){own, from, pitch, size, down, along, down ? b->rows : 1,
+                                            along ? b->columns : KILN_MOST_LANES, size});
+    return (kiln_block_operand){own, down ? pitch : 0, along != 0};
+}
+
+static int64_t looked_up(const kiln_nest_place *lookup, const char *at) {
+    int64_t index = *(const int64_t *)at;
+    if (index < 0) index += lookup->lookup_size;
+    return kiln_max(0, kiln_min(index, lookup->lookup_size - 1)) * lookup->lookup_stride;
+}
+
+static inline void pick(char *to, const char *from, const int64_t *offsets, int64_t count,
+                        size_t size) {
+    for (int64_t i = 0; i < count; i++, to += size) memcpy(to, from + offsets[i], size);
+}
+
+static void pick_row(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t size) {
+    switch (size) {
+    case 1: pick(to, from, offsets, count, 1); break;
+    case 2: pick(to, from, offsets, count, 2); break;
+    case 4: pick(to, from, offsets, count, 4); break;
+    default: pick(to, from, offsets, count, 8); break;
+    }
+}
+
+static void gather(const block *b, const kiln_nest_instruction *step, char *to, int64_t to_pitch) {
+    const kiln_nest_place *place = &b->nest->places[step->from], *lookups = place + 1;
+    const char *base = address(b, place), *indices[KILN_MOST_LOOKUPS];
+    int64_t size = step->element_bytes, offsets[KILN_NEST_BLOCK];
+    bool by_element = false, rows_differ = false;
+    for (int i = 0; i < step->lookup_count; i++) {
+        if (!lookups[i].lookup_size) return; /* there is nothing to read */
+        indices[i] = address(b, &lookups[i]);
+        by_element |= lookups[i].stride[0] != 0;
+        rows_differ |= lookups[i].stride[0] && lookups[i].stride[1];
+    }
+    for (int64_t row = 0; row < b->rows; row++, to += to_pitch) {
+        const char *from = base + row * place->stride[1];
+        bool locates = by_element && (row == 0 || rows_differ);
+        for (int64_t c = 0; locates && c < b->columns; c++) offsets[c] = c * place->stride[0];
+        for (int i = 0; i < step->lookup_count; i++) {
+            const char *index = indices[i] + row * lookups[i].stride[1];
+            int64_t along = lookups[i].stride[0];
+            if (!along) from += looked_up(&lookups[i], index);
+            for (int64_t c = 0; locates && along && c < b->columns; c++)
+                offsets[c] += looked_up(&lookups[i], index + c * along);
+        }
+        if (by_element)
+            pick_row(to, from, offsets, b->columns, size);
+        else if (place->stride[0] == size)
+            memcpy(to, from, (size_t)(b->columns * size));
+        else
+            b->nest->copy->block(
+                &(kiln_block_copy){to, from, 0, size, 0, place->stride[0], 1, b->columns, size});
+    }
+}
+
+static void convert(const kiln_nest_instruction *step, const kiln_block *work) {
+    const kiln_block_operand *in = &work->in[0];
+    int64_t run = in->step ? work->columns : KILN_MOST_LANES;
+    for (int64_t row = 0; row < work->rows; row++)
+        for (int64_t i = 0; i < work->columns; i += run)
+            kiln_convert(step->dtype, work->out + row * work->out_pitch + i * step->element_bytes,
+                         step->argument_types[0], in->data + row * in->pitch,
+                         kiln_min(run, work->columns - i));
+}
+
+static void evaluate(const kiln_nest_instruction *step, const kiln_block *work) {
+    for (int64_t row = 0; row < work->rows; row++) {
+        kiln_tensor in[3], out = {step->dtype, 1, {work->columns}, work->out + row * work->out_pitch};
+        for (int i = 0; i < step->argument_count; i++)
+            in[i] = (kiln_tensor){step->argument_types[i], 1, {work->in[i].step ? work->columns : 1},
+                                  (char *)work->in[i].data + row * work->in[i].pitch};
+        kiln_node_evaluate(step->node, NULL, in, &out);
+    }
+}
+
+static void compute(const block *b, const kiln_nest_instruction *step, char *out, int64_t pitch) {
+    kiln_block work;
+    work.rows = b->rows;
+    work.columns = b->columns;
+    work.out = out;
+    work.out_pitch = pitch;
+    for (int i = 0; i < 3; i++) work.in[i] = b->registers[step->arguments[i]];
+    switch (step->kind) {
+    case KILN_NEST_VECTOR: step->function(&work); break;
+    case KILN_NEST_GATHER: gather(b, step, out, pitch); break;
+    case KILN_NEST_CONVERT: convert(step, &work); break;
+    default: evaluate(step, &work); break;
+    }
+}
+
+static void store(const block *b, const kiln_nest_instruction *step, const char *from,
+                  int64_t from_pitch, int64_t from_step) {
+    const kiln_nest_place *to = &b->nest->places[step->to];
+    b->nest->copy->block(&(kiln_block_copy){address(b, to), from, to->stride[1], to->stride[0],
+                                            from_pitch, from_step, b->rows, b->columns,
+                                            step->element_bytes});
+}
+
+static void execute(const block *b, const kiln_nest_instruction *step) {
+    const kiln_nest_place *places = b->nest->places;
+    kiln_block_operand *result = &b->registers[step->result];
+    char *own = b->memory + step->result * b->nest->register_bytes;
+    int64_t size = step->element_bytes, pitch = b->pitch * size;
+    bool stored = step->to < 0;
+    switch (step->kind) {
+    case KILN_NEST_COPY:
+        store(b, step, address(b, &places[step->from]), places[step->from].stride[1],
+              places[step->from].stride[0]);
+        return;
+    case KILN_NEST_LOAD: *result = load(b, step, own); break;
+    case KILN_NEST_NUMBER: *result = (kiln_block_operand){step->number, 0, 0}; break;
+    case KILN_NEST_SOURCE: *result = b->source; break;
+    case KILN_NEST_STORE: *result = b->registers[step->arguments[0]]; break;
+    default:
+        if (!stored && places[step->to].stride[0] == size) {
+            own = address(b, &places[step->to]);
+            pitch = places[step->to].stride[1];
+            stored = true;
+        }
+        compute(b, step, own, pitch);
+        *result = (kiln_block_operand){own, pitch, 1};
+    }
+    if (!stored) store(b, step, result->data, result->pitch, result->step * size);
+}
+
+static void locate_row(const kiln_nest *nest, int64_t row, int64_t *at) {
+    for (int axis = 1; axis < nest->rank - 1; axis++) {
+        at[axis] = row % nest->size[axis];
+        row /= nest->size[axis];
+    }
+    at[nest->rank - 1] = row;
+}
+
+void kiln_nest_run(const kiln_nest *nest, kiln_nest_area area, void *scratch) {
+    if (area.columns <= 0) return;
+    block b;
+    b.nest = nest;
+    b.memory = scratch;
+    b.registers = (void *)(b.memory + nest->register_count * nest->register_bytes);
+    int64_t width = kiln_min(area.columns, nest->block_columns);
+    b.pitch = kiln_round_up(width, KILN_MOST_LANES);
+    int64_t height = KILN_NEST_BLOCK / (uint32_t)b.pitch;
+    for (int64_t row = 0; row < area.rows; row += b.rows) {
+        locate_row(nest, area.row + row, b.at);
+        b.rows = kiln_min(kiln_min(height, area.rows - row), nest->size[1] - b.at[1]);
+        for (int64_t column = 0; column < area.columns; column += width) {
+            b.at[0] = area.column + column;
+            b.columns = kiln_min(width, area.columns - column);
+            if (area.source)
+                b.source = (kiln_block_operand){
+                    (const char *)area.source + (row * area.source_pitch + column) * 4,
+                    area.source_pitch * 4, 1};
+            for (int i = 0; i < nest->instruction_count; i++) execute(&b, &nest->instructions[i]);
+        }
+    }
+}

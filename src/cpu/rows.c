@@ -1,0 +1,200 @@
+/* Reductions, norms and softmax in FP32. A norm's kernel finds only the statistics, and a loop nest
+ * applies them along with whatever follows. */
+#include "base/numbers.h"
+#include "cpu/nest.h"
+
+#include <math.h>
+
+enum { COLUMN_PIECE = 256 };
+
+typedef struct {
+    const kiln_row_kernels *kernels;
+    const float *x;
+    float *out, *mean; /* a norm's `out` is its scale; it has a mean if it is centered */
+    kiln_op op;
+    kiln_combine combine;
+    bool logarithm, across;
+    float epsilon;
+    int64_t count, pitch; /* of the elements that are combined */
+    int rank;             /* of the other axes, innermost first */
+    int64_t size[KILN_MAX_RANK], x_stride[KILN_MAX_RANK], out_stride[KILN_MAX_RANK];
+    int64_t pieces, items, tasks;
+} rows;
+
+/* Combines for `columns` neighbours along the innermost other axis. */
+static void combine(const rows *r, kiln_combine how, const float *x, int64_t columns,
+                    const float *center, float *out) {
+    if (r->across)
+        r->kernels->across(how, x, r->count, r->pitch, columns, center, out);
+    else
+        for (int64_t i = 0; i < columns; i++)
+            out[i] = r->kernels->along(how, x + i * r->x_stride[0], r->count, center ? center + i : NULL);
+    for (int64_t i = 0; how == KILN_COMBINE_MEAN && i < columns; i++) out[i] /= (float)r->count;
+}
+
+static void run_piece(const rows *r, const float *x, int64_t at, int64_t columns) {
+    static const float origin[COLUMN_PIECE];
+    float *out = r->out + at;
+    if (r->op == KILN_OP_SOFTMAX) {
+        for (int64_t i = 0; i < columns; i++)
+            r->kernels->softmax(out + i * r->out_stride[0], x + i * r->x_stride[0], r->count,
+                                r->logarithm);
+    } else if (r->op == KILN_OP_REDUCE) {
+        combine(r, r->combine, x, columns, NULL, out);
+    } else {
+        if (r->mean) combine(r, KILN_COMBINE_MEAN, x, columns, NULL, r->mean + at);
+        combine(r, KILN_COMBINE_MEAN, x, columns, r->mean ? r->mean + at : origin, out);
+        for (int64_t i = 0; i < columns; i++) out[i] = 1 / sqrtf(out[i] + r->epsilon);
+    }
+}
+
+static int64_t piece_columns(const rows *r) {
+    return r->across ? COLUMN_PIECE / 4 : kiln_max(1, kiln_min(COLUMN_PIECE, 4096 / (r->count + 1)));
+}
+
+static void run_task(const void *parameters, int64_t task, void *scratch) {
+    (void)scratch;
+    const rows *r = parameters;
+    int64_t width = piece_columns(r), end = r->items * (task + 1) / r->tasks;
+    for (int64_t item = r->items * task / r->tasks; item < end; item++) {
+        int64_t column = item % r->pieces * width, rest = item / r->pieces;
+        int64_t from = column * r->x_stride[0], to = column * r->out_stride[0];
+        for (int axis = 1; axis < r->rank; axis++) {
+            from += rest % r->size[axis] * r->x_stride[axis];
+            to += rest % r->size[axis] * r->out_stride[axis];
+            rest /= r->size[axis];
+        }
+        run_piece(r, r->x + from, to, kiln_min(width, r->size[0] - column));
+    }
+}
+
+static void run(const void *parameters, const kiln_cpu_team *team) {
+    const rows *r = parameters;
+    if (r->items > 0) kiln_cpu_spread(team, r->tasks, run_task, r);
+}
+
+static void prepare(void *parameters, int threads) {
+    rows *r = parameters;
+    int64_t outer = 1;
+    for (int axis = 1; axis < r->rank; axis++) outer *= r->size[axis];
+    r->pieces = kiln_ceil_div(r->size[0], piece_columns(r));
+    r->items = r->pieces * outer;
+    double cycles = (double)(outer * r->size[0]) * (double)(r->count + (r->across ? 0 : 64)) /
+                    (r->op == KILN_OP_SOFTMAX ? 2 : 6);
+    r->tasks = kiln_min(kiln_cpu_task_count(cycles, threads), r->items);
+}
+
+/* How the operand is walked. */
+typedef struct {
+    kiln_view view;
+    int order[KILN_MAX_RANK]; /* the other axes, then the combined ones, each as in memory */
+    int others;
+    bool across;
+    kiln_dim count, pitch;
+} walk;
+
+static uint32_t combined_axes(const kiln_node *node) {
+    if (node->op == KILN_OP_SOFTMAX) return 1U << node->attrs.softmax.axis;
+    return node->op == KILN_OP_NORM ? node->attrs.norm.axes : node->attrs.reduce.axes;
+}
+
+static walk choose_walk(kiln_cpu_maker *m) {
+    const kiln_node *node = m->group->anchor;
+    const kiln_value *x = node->in[0];
+    int rank = x->shape.rank, in_memory[KILN_MAX_RANK], placed = 0;
+    walk w = {kiln_term_resident(m, x, KILN_FLOAT32, NULL, 0), .count = kiln_cpu_constant(m->out, 1)};
+    kiln_nest_order(&x->shape, &w.view, in_memory);
+    for (uint32_t combined = 0; combined < 2; combined++) {
+        w.others = placed;
+        for (int i = 0; i < rank; i++)
+            if ((combined_axes(node) >> in_memory[i] & 1) == combined) w.order[placed++] = in_memory[i];
+    }
+    for (int i = w.others; i < rank; i++) w.count = kiln_dim_mul(w.count, x->shape.dim[w.order[i]]);
+    if (kiln_view_merges(&(kiln_operand){x, w.view}, w.order + w.others, rank - w.others, &w.pitch)) {
+        if (kiln_dim_is(w.pitch, 1)) return w;
+        w.across = node->op != KILN_OP_SOFTMAX && w.others &&
+                   kiln_dim_is(w.view.stride[w.order[w.others - 1]], 1);
+        if (w.across) return w;
+    }
+    w.view = kiln_term_resident(m, x, KILN_FLOAT32, w.order, rank - w.others);
+    w.pitch = kiln_cpu_constant(m->out, 1);
+    return w;
+}
+
+static void set_other_axes(kiln_cpu_launch *launch, rows *r, const kiln_shape *shape, const walk *w,
+                           const kiln_view *out) {
+    kiln_dim size[KILN_MAX_RANK], from[KILN_MAX_RANK], to[KILN_MAX_RANK];
+    for (int i = w->others - 1; i >= 0; i--) {
+        int axis = w->order[i], last = r->rank - 1;
+        if (kiln_dim_is(shape->dim[axis], 1)) continue;
+        if (r->rank && w->view.stride[axis] == kiln_dim_mul(from[last], size[last]) &&
+            out->stride[axis] == kiln_dim_mul(to[last], size[last])) {
+            size[last] = kiln_dim_mul(size[last], shape->dim[axis]);
+            continue;
+        }
+        size[r->rank] = shape->dim[axis];
+        from[r->rank] = w->view.stride[axis];
+        to[r->rank++] = out->stride[axis];
+    }
+    r->size[0] = 1;
+    for (int i = 0; i < r->rank; i++) {
+        kiln_cpu_set_size(launch, &r->size[i], size[i]);
+        kiln_cpu_set_size(launch, &r->x_stride[i], from[i]);
+        kiln_cpu_set_size(launch, &r->out_stride[i], to[i]);
+    }
+}
+
+static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out, const kiln_view *mean) {
+    const kiln_node *node = m->group->anchor;
+    kiln_cpu_launch launch;
+    rows *r = kiln_cpu_begin(&launch, m->out, sizeof *r);
+    *r = (rows){m->isa->row, .op = node->op, .across = w->across};
+    if (node->op == KILN_OP_REDUCE) r->combine = node->attrs.reduce.combine;
+    if (node->op == KILN_OP_SOFTMAX) r->logarithm = node->attrs.softmax.log;
+    if (node->op == KILN_OP_NORM) r->epsilon = (float)node->attrs.norm.epsilon;
+    kiln_cpu_set_address(&launch, &r->x, kiln_cpu_view_address(&w->view, KILN_FLOAT32));
+    kiln_cpu_set_address(&launch, &r->out, kiln_cpu_view_address(out, KILN_FLOAT32));
+    if (mean) kiln_cpu_set_address(&launch, &r->mean, kiln_cpu_view_address(mean, KILN_FLOAT32));
+    kiln_cpu_set_size(&launch, &r->count, w->count);
+    kiln_cpu_set_size(&launch, &r->pitch, w->pitch);
+    set_other_axes(&launch, r, &node->in[0]->shape, w, out);
+    launch.kernel->prepare = prepare;
+    kiln_cpu_finish(&launch, run);
+}
+
+static void add_norm(kiln_cpu_maker *m, const walk *w) {
+    const kiln_node *node = m->group->anchor;
+    kiln_shape shape = node->in[0]->shape;
+    const kiln_term *x = kiln_term_cast(m, kiln_term_of(m, node->in[0]), KILN_FLOAT32);
+    for (int i = w->others; i < shape.rank; i++) shape.dim[w->order[i]] = kiln_cpu_constant(m->out, 1);
+    kiln_view scale = kiln_cpu_temporary(m->out, &shape, KILN_FLOAT32, w->order), mean;
+    bool centered = node->attrs.norm.centered;
+    if (centered) mean = kiln_cpu_temporary(m->out, &shape, KILN_FLOAT32, w->order);
+    add_launch(m, w, &scale, centered ? &mean : NULL);
+    if (centered) x = kiln_term_binary(m, KILN_SUB, x, kiln_term_load(m, &shape, mean, KILN_FLOAT32));
+    x = kiln_term_binary(m, KILN_MUL, x, kiln_term_load(m, &shape, scale, KILN_FLOAT32));
+    kiln_term_define(m, node->out[0], kiln_term_cast(m, x, node->out[0]->dtype));
+}
+
+static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
+    (void)offer;
+    const kiln_node *node = m->group->anchor;
+    walk w = choose_walk(m);
+    if (node->op == KILN_OP_NORM) {
+        add_norm(m, &w);
+    } else {
+        int dense_axes = node->op == KILN_OP_SOFTMAX ? 1 : node->out[0]->shape.rank;
+        kiln_view out = kiln_term_destination(m, node->out[0], KILN_FLOAT32, w.order, dense_axes);
+        add_launch(m, &w, &out, NULL);
+    }
+    kiln_term_store_outputs(m);
+}
+
+void kiln_cpu_offer_rows(kiln_cpu_survey *survey) {
+    const kiln_node *node = survey->group->anchor;
+    if (!node || (node->op != KILN_OP_REDUCE && node->op != KILN_OP_NORM && node->op != KILN_OP_SOFTMAX))
+        return;
+    if (!kiln_cpu_fits_float(node->in[0]->dtype)) return;
+    double vectors = kiln_cpu_count_of(survey, node->in[0]) / survey->isa->lanes;
+    kiln_cpu_offer_add(survey, (kiln_cpu_offer){"rows", vectors * (node->op == KILN_OP_REDUCE ? 2 : 10), make});
+}

@@ -1,0 +1,260 @@
+/* 3 x 3 convolution by Winograd's method. A task transforms a block of input tiles, multiplies them
+ * by the transformed weights at each point, and transforms back, all within its own scratch. */
+#include "base/dtype.h"
+#include "base/numbers.h"
+#include "cpu/panels.h"
+#include "cpu/product.h"
+
+#include <math.h>
+
+enum {
+    MOST_POINTS = 36,
+    FEWEST_CHANNELS = 8,
+    FEWEST_TILES = 12, /* with fewer, fetching the larger weights costs more than is saved */
+    SHORTEST_BLOCK = 18,
+    LONGEST_BLOCK = 54,
+    BLOCK_BYTES = 512 << 10,
+    SKEW = 16 /* keeps the points out of each other's cache sets */
+};
+
+typedef struct {
+    kiln_epilogue epilogue;
+    const kiln_isa *isa;
+    const float *input, *zeros;
+    const float *weights; /* [panel][point][channel][width] */
+    kiln_geometry geometry;
+    int m;
+    int64_t points, channels, channel_pitch, columns, width, panels, capacity;
+    int64_t input_pitch, sum_pitch; /* from point to point */
+    int64_t across, down, tiles, block_tiles, task_panels, ranges, tasks;
+} winograd;
+
+typedef struct {
+    int64_t image, y, x;
+} corner;
+
+static corner corner_of(const winograd *w, int64_t tile) {
+    int64_t line = tile / w->across;
+    return (corner){line / w->down, line % w->down * w->m, tile % w->across * w->m};
+}
+
+static void transform_tile(const winograd *w, int64_t tile, float *points) {
+    const kiln_window_axis *h = &w->geometry.axis[1], *v = h + 1;
+    corner at = corner_of(w, tile);
+    const float *pixels[MOST_POINTS], **next = pixels;
+    const float *image = w->input + at.image * w->geometry.image_pitch;
+    for (int64_t y = at.y - h->pad; y < at.y - h->pad + w->m + 2; y++)
+        for (int64_t x = at.x - v->pad; x < at.x - v->pad + w->m + 2; x++) {
+            bool inside = (uint64_t)y < (uint64_t)h->in && (uint64_t)x < (uint64_t)v->in;
+            *next++ = inside ? image + y * h->pitch + x * v->pitch : w->zeros;
+        }
+    w->isa->winograd->input(w->m, pixels, w->channels, points, w->input_pitch);
+}
+
+/* A block of tiles by one panel. */
+typedef struct {
+    int64_t tile, tiles, column, columns;
+    float *inputs, *sums, *pixels;
+    void *scratch;
+} patch;
+
+static void multiply_points(const winograd *w, const patch *at, const char *const *rows) {
+    int64_t bytes = w->channels * w->width * (int64_t)sizeof(float);
+    kiln_panel_product product = {
+        .a = rows,
+        .a_step = sizeof(float),
+        .segments = 1,
+        .depth = w->channels,
+        .b = (const char *)(w->weights + at->column * w->points * w->channels),
+        .b_pitch = w->width * (int64_t)sizeof(float),
+        .rows = at->tiles,
+        .columns = kiln_round_up(at->columns, w->isa->lanes),
+        .finish = {.out = at->sums, .out_pitch = w->width},
+        .upcoming_bytes = bytes};
+    for (int64_t point = 0; point < w->points; point++) {
+        product.upcoming = product.b + bytes;
+        w->isa->float_tiles->multiply(&product);
+        product.a_offset += w->input_pitch * (int64_t)sizeof(float);
+        product.b += bytes;
+        product.finish.out += w->sum_pitch;
+    }
+}
+
+/* Takes the tiles a run at a time: those side by side, whose pixels make a few lines. */
+static void finish_tiles(const winograd *w, const patch *at) {
+    int64_t height = w->geometry.axis[1].out, width = w->geometry.axis[2].out;
+    for (int64_t done = 0, count; done < at->tiles; done += count) {
+        corner first = corner_of(w, at->tile + done);
+        count = kiln_min(at->tiles - done, w->across - first.x / w->m);
+        int64_t row = (first.image * height + first.y) * width + first.x;
+        int64_t lines = kiln_min(w->m, height - first.y);
+        int64_t pixels = kiln_min(count * w->m, width - first.x);
+        for (int64_t i = 0, x = 0; i < count; i++, x += w->m) {
+            kiln_finish finish =
+                kiln_epilogue_at(&w->epilogue, row + x, at->column, at->pixels + x * w->width, w->width);
+            w->isa->winograd->output(w->m, at->sums + (done + i) * w->width, w->sum_pitch,
+                                     at->columns, lines, pixels - x,
+                                     w->epilogue.nest_offset ? pixels : width, &finish);
+        }
+        for (int64_t y = 0; y < lines; y++)
+            kiln_epilogue_flush(&w->epilogue,
+                                (kiln_nest_area){row + y * width, pixels, at->column, at->columns,
+                                                 at->pixels + y * pixels * w->width, w->width},
+                                at->scratch);
+    }
+}
+
+static void run_task(const void *parameters, int64_t task, void *scratch) {
+    const winograd *w = parameters;
+    patch at = {.tile = task / w->ranges * w->block_tiles, .inputs = scratch, .scratch = scratch};
+    at.tiles = kiln_min(w->block_tiles, w->tiles - at.tile);
+    at.sums = at.inputs + w->points * w->input_pitch;
+    at.pixels = at.sums + w->points * w->sum_pitch;
+    const char *rows[LONGEST_BLOCK];
+    for (int64_t i = 0; i < at.tiles; i++) {
+        transform_tile(w, at.tile + i, at.inputs + i * w->channel_pitch);
+        rows[i] = (const char *)(at.inputs + i * w->channel_pitch);
+    }
+    int64_t first = task % w->ranges * w->task_panels;
+    for (int64_t panel = first; panel < kiln_min(w->panels, first + w->task_panels); panel++) {
+        at.column = panel * w->width;
+        at.columns = kiln_min(w->width, w->columns - at.column);
+        multiply_points(w, &at, rows);
+        finish_tiles(w, &at);
+    }
+}
+
+static void run(const void *parameters, const kiln_cpu_team *team) {
+    const winograd *w = parameters;
+    if (!w->epilogue.is_serial)
+        kiln_cpu_spread(team, w->tasks, run_task, w);
+    else
+        for (int64_t task = 0; task < w->tasks; task++) run_task(w, task, team->scratch);
+}
+
+static void prepare(void *parameters, int threads) {
+    winograd *w = parameters;
+    threads = kiln_epilogue_prepare(&w->epilogue, threads);
+    w->down = kiln_ceil_div(w->geometry.axis[1].out, w->m);
+    w->across = kiln_ceil_div(w->geometry.axis[2].out, w->m);
+    w->tiles = w->geometry.images * w->down * w->across;
+    if (w->tiles <= 0) return;
+    int64_t blocks = kiln_ceil_div(w->tiles, w->capacity);
+    w->task_panels = kiln_ceil_div(w->panels, kiln_ceil_div(threads, blocks));
+    w->ranges = kiln_ceil_div(w->panels, w->task_panels);
+    if (w->ranges == 1 || blocks * w->ranges < threads) {
+        int64_t wanted = kiln_round_up(blocks, kiln_ceil_div(threads, w->ranges));
+        blocks = kiln_max(blocks, kiln_min(wanted, w->tiles / (FEWEST_TILES / 2)));
+    }
+    w->block_tiles = kiln_ceil_div(w->tiles, blocks);
+    w->tasks = kiln_ceil_div(w->tiles, w->block_tiles) * w->ranges;
+}
+
+static void fetch_taps(const kiln_operand *filters, const int64_t *stride, int64_t first,
+                       int64_t count, int64_t lanes, float *taps) {
+    const char *data = filters->view.constant->data;
+    kiln_dtype dtype = filters->value->dtype;
+    for (int64_t lane = 0; lane < count; lane++)
+        for (int64_t tap = 0; tap < 9; tap++) {
+            int64_t at = first + lane * stride[0] + tap / 3 * stride[2] + tap % 3 * stride[3];
+            if (dtype == KILN_FLOAT32)
+                memcpy(&taps[tap * lanes + lane], data + at * 4, sizeof(float));
+            else
+                taps[tap * lanes + lane] = (float)kiln_load_float(dtype, data, at);
+        }
+}
+
+/* No kiln_pack can say this, so the result lives with the program. */
+static const float *transform_weights(const winograd *w, kiln_arena *arena,
+                                      const kiln_operand *filters) {
+    int64_t stride[4], lanes = w->isa->lanes, pitch = w->channels * w->width;
+    for (int axis = 0; axis < 4; axis++) stride[axis] = kiln_dim_usual(filters->view.stride[axis]);
+    float *weights = kiln_cpu_allocate(arena, (size_t)(w->panels * w->points * pitch) * sizeof(float));
+    int64_t offset = kiln_dim_usual(filters->view.offset);
+    for (int64_t column = 0; column < w->columns; column += lanes) {
+        float *to = weights + column / w->width * w->points * pitch + column % w->width;
+        float taps[9 * KILN_MOST_LANES] = {0};
+        for (int64_t c = 0; c < w->channels; c++) {
+            fetch_taps(filters, stride, offset + column * stride[0] + c * stride[1],
+                       kiln_min(lanes, w->columns - column), lanes, taps);
+            w->isa->winograd->weights(w->m, taps, to + c * w->width, pitch);
+        }
+    }
+    const kiln_blob *blob = filters->view.constant;
+    if (blob->mapped) kiln_file_release_pages(blob->data, blob->size);
+    return weights;
+}
+
+static winograd describe(const kiln_isa *isa, const kiln_node *conv, int m) {
+    winograd w = {.isa = isa, .m = m, .points = (int64_t)(m + 2) * (m + 2)};
+    w.channels = kiln_dim_usual(conv->in[1]->shape.dim[1]);
+    w.columns = kiln_dim_usual(conv->in[1]->shape.dim[0]);
+    w.channel_pitch = kiln_round_up(w.channels, KILN_MOST_LANES);
+    int64_t widest = kiln_panel_width(isa, conv->in[1]->shape.dim[0]);
+    w.panels = kiln_ceil_div(w.columns, widest);
+    w.width = kiln_round_up(kiln_ceil_div(w.columns, w.panels), isa->lanes);
+    int64_t tile_bytes = w.points * (w.channel_pitch + w.width) * (int64_t)sizeof(float);
+    w.capacity = kiln_min(kiln_max(BLOCK_BYTES / tile_bytes / 6 * 6, SHORTEST_BLOCK), LONGEST_BLOCK);
+    w.input_pitch = w.capacity * w.channel_pitch + SKEW;
+    w.sum_pitch = w.capacity * w.width + SKEW;
+    return w;
+}
+
+static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
+    const kiln_node *conv = m->group->anchor;
+    kiln_view input = kiln_term_resident(m, conv->in[0], KILN_FLOAT32, (int[]){0, 2, 3, 1}, 1);
+    winograd plan = describe(m->isa, conv, offer->size);
+    int64_t floats = plan.points * (plan.input_pitch + plan.sum_pitch) +
+                     plan.capacity * plan.m * plan.m * plan.width;
+    kiln_cpu_launch launch;
+    winograd *w = kiln_epilogue_begin(
+        m, &launch,
+        &(kiln_epilogue_request){1, KILN_FLOAT32, true, sizeof *w, (size_t)floats * sizeof(float)});
+    plan.epilogue = w->epilogue;
+    *w = plan;
+    w->weights = transform_weights(w, launch.arena, kiln_cpu_operand(m->group, 1));
+    kiln_cpu_set_address(&launch, &w->input, kiln_cpu_view_address(&input, KILN_FLOAT32));
+    kiln_cpu_set_zeros(&launch, &w->zeros, w->channels * (int64_t)sizeof(float));
+    kiln_geometry_set(&launch, &w->geometry, &conv->attrs.conv.window, &conv->in[0]->shape, &input);
+    launch.kernel->prepare = prepare;
+    kiln_cpu_finish(&launch, run);
+}
+
+static bool applies(const kiln_group *group) {
+    const kiln_node *conv = group->anchor;
+    if (!conv || conv->op != KILN_OP_CONV || conv->attrs.conv.groups != 1) return false;
+    const kiln_window *window = &conv->attrs.conv.window;
+    const kiln_operand *filters = kiln_cpu_operand(group, 1);
+    for (int axis = 0; axis < window->rank; axis++)
+        if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
+            return false;
+    return window->rank == 2 && kiln_cpu_fits_float(conv->in[0]->dtype) && filters &&
+           filters->view.constant && kiln_dim_usual(conv->in[1]->shape.dim[0]) > 0 &&
+           kiln_dim_usual(conv->in[1]->shape.dim[1]) >= FEWEST_CHANNELS;
+}
+
+static double estimate(const kiln_cpu_survey *survey, const winograd *w, double tiles) {
+    const double memory_bytes_per_cycle = 8, cycles_per_point = 4;
+    double channels = (double)w->channels, columns = (double)w->columns, points = (double)w->points;
+    double blocks = ceil(tiles / (double)w->capacity);
+    double products = points * blocks *
+                      kiln_product_cycles(w->isa, w->isa->float_tiles, (int)w->width / w->isa->lanes,
+                                          ceil(tiles / blocks), channels, columns);
+    double fetching = points * channels * columns * sizeof(float) / memory_bytes_per_cycle;
+    double vectors = ceil(channels / survey->isa->lanes) + ceil(columns / survey->isa->lanes);
+    return fmax(products, fetching) + tiles * points * (vectors * cycles_per_point + 2);
+}
+
+void kiln_cpu_offer_winograd(kiln_cpu_survey *survey) {
+    if (!applies(survey->group)) return;
+    const kiln_node *conv = survey->group->anchor;
+    const kiln_dim *size = conv->out[0]->shape.dim;
+    for (int m = 2; m <= 4; m += 2) {
+        kiln_dim area = kiln_dim_mul(kiln_dim_ceil_div(size[2], m), kiln_dim_ceil_div(size[3], m));
+        kiln_dim tiles = kiln_dim_mul(size[0], area);
+        if (kiln_dim_highest(tiles) < FEWEST_TILES) continue;
+        winograd w = describe(survey->isa, conv, m);
+        double cycles = estimate(survey, &w, kiln_cpu_size_of(survey, tiles));
+        kiln_cpu_offer_add(survey, (kiln_cpu_offer){m == 2 ? "winograd-2" : "winograd-4", cycles, make, m});
+    }
+}
