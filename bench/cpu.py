@@ -1,0 +1,192 @@
+"""Times Kiln on the CPU beside ONNX Runtime and OpenVINO, and prints Markdown tables.
+
+    python bench/cpu.py --zoo ZOO_DIR [--models DIR] [--only NAME ...]
+
+The zoo's networks are exported to ZOO_DIR if they are not there. Each folder under --models holds a
+model.onnx and an inputs.npz. OpenVINO is timed if it is installed.
+"""
+
+import argparse
+import importlib.util
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ZOO = ["resnet50", "efficientnet-b0", "yolo11n", "vit-b16", "bert-base"]
+ROUNDS = 7
+# Lets the last engine's threads stop spinning before the next one's turn.
+PAUSE_SECONDS = 0.05
+
+Inputs = dict[str, Any]
+Runner = Callable[[], Any]
+
+
+def kiln_runner(plan: Path, inputs: Inputs, threads: int) -> Runner:
+    import tensorkiln as kiln
+
+    engine = kiln.load(plan, device="cpu", threads=threads)
+    return lambda: list(engine.run(inputs).values())
+
+
+def onnxruntime_runner(model: Path, inputs: Inputs, threads: int) -> Runner:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, inputs)
+
+
+def openvino_runner(model: Path, inputs: Inputs, threads: int) -> Runner:
+    # Without its converter, the package does not start its usage reporting.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(inputs)
+
+
+def zoo_inputs(name: str) -> Inputs:
+    generator = np.random.default_rng(0)
+    if name == "bert-base":
+        mask = (np.arange(128) < 112).astype(np.int64)[None]
+        return {"input_ids": generator.integers(1000, 30000, (1, 128)), "attention_mask": mask}
+    size = 640 if name == "yolo11n" else 224
+    return {"images": generator.standard_normal((1, 3, size, size), np.float32)}
+
+
+def build(model: Path, plan: Path, **options: Any) -> float:
+    """Builds with an empty timing cache, and returns the seconds that it took."""
+    import tensorkiln as kiln
+
+    os.environ["KILN_CACHE_DIR"] = tempfile.mkdtemp(dir=plan.parent)
+    start = time.perf_counter()
+    kiln.build(model, device="cpu", **options).save(plan)
+    return time.perf_counter() - start
+
+
+def median_ms(runner: Runner, seconds: float) -> float:
+    time.sleep(PAUSE_SECONDS)
+    runner()
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < 2 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        runner()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) * 1e3
+
+
+def interleaved_ms(runners: list[Runner], seconds: float) -> list[float]:
+    rounds = [[median_ms(runner, seconds) for runner in runners] for _ in range(ROUNDS)]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def worst_error(actual: list[Any], expected: list[Any]) -> float:
+    return max(
+        float(np.linalg.norm(a.astype(np.float64) - b) / (np.linalg.norm(b) or 1))
+        for a, b in zip(actual, expected, strict=True)
+    )
+
+
+def peak_megabytes(runner: str, file: Path, name: str) -> float:
+    """The peak resident size of a new process that loads one engine and runs it three times."""
+    script = (
+        f"import cpu; run = cpu.{runner}({str(file)!r}, cpu.zoo_inputs({name!r}), {cores()})\n"
+        "run(), run(), run()\n"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    return int(output) / 1024
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def print_row(*cells: str | float) -> None:
+    texts = [c if isinstance(c, str) else f"{c:.3g}" if c < 1000 else f"{c:.0f}" for c in cells]
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def print_head(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def compare(cases: dict[str, tuple[Path, Inputs]], folder: Path, with_openvino: bool) -> None:
+    peers = {"ONNX Runtime": onnxruntime_runner}
+    if with_openvino and importlib.util.find_spec("openvino"):
+        peers["OpenVINO"] = openvino_runner
+    for threads in sorted({1, cores()}):
+        print_head(f"Threads: {threads}", "Kiln", *peers, "Kiln / ONNX Runtime", "Difference")
+        ratios = []
+        for name, (model, inputs) in cases.items():
+            runners = [kiln_runner(folder / f"{name}.plan", inputs, threads)]
+            runners += [make(model, inputs, threads) for make in peers.values()]
+            error = worst_error(runners[0](), runners[1]())
+            times = interleaved_ms(runners, 0.15 if name in ZOO else 0.04)
+            ratios.append(times[0] / times[1])
+            print_row(name, *times, f"{ratios[-1]:.2f}", f"{error:.0e}")
+        mean = statistics.geometric_mean(ratios)
+        print_row("geometric mean", *[""] * (len(peers) + 1), f"{mean:.2f}", "")
+
+
+def compare_zoo(zoo: Path, names: list[str], folder: Path) -> None:
+    cases = {name: (zoo / f"{name}-b1.onnx", zoo_inputs(name)) for name in names}
+    missing = [f"{name}:1" for name, (model, _) in cases.items() if not model.exists()]
+    if missing:
+        subprocess.run([sys.executable, Path(__file__).with_name("zoo.py"), zoo, *missing], check=True)
+    print_head("Network", "Build, s", "Kiln's peak, MB", "ONNX Runtime's peak, MB")
+    for name, (model, inputs) in cases.items():
+        plan = folder / f"{name}.plan"
+        seconds = build(model, plan)
+        ours = peak_megabytes("kiln_runner", plan, name)
+        print_row(name, seconds, ours, peak_megabytes("onnxruntime_runner", model, name))
+    compare(cases, folder, with_openvino=True)
+
+
+def compare_models(models: list[Path], folder: Path) -> None:
+    cases = {m.parent.name: (m, dict(np.load(m.with_name("inputs.npz")))) for m in models}
+    for name, (model, inputs) in cases.items():
+        build(model, folder / f"{name}.plan")
+    compare(cases, folder, with_openvino=False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--zoo", type=Path, help="the folder for the zoo's ONNX files")
+    parser.add_argument("--models", type=Path, help="a folder of model folders")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="the networks to time")
+    arguments = parser.parse_args()
+    names = [name for name in ZOO if name in (arguments.only or ZOO)] if arguments.zoo else []
+    models = sorted(arguments.models.glob("*/model.onnx")) if arguments.models else []
+    models = [m for m in models if not arguments.only or m.parent.name in arguments.only]
+    if not names and not models:
+        parser.error("there is nothing to time; give --zoo or --models")
+    print("Times are in milliseconds. Difference is the relative L2 from ONNX Runtime's outputs.")
+    with tempfile.TemporaryDirectory() as folder:
+        if names:
+            compare_zoo(arguments.zoo.resolve(), names, Path(folder))
+        if models:
+            compare_models(models, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

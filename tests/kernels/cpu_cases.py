@@ -1,0 +1,145 @@
+"""Small layers of odd sizes that between them reach every path of the CPU's kernels."""
+
+import numpy as np
+from cuda_cases import attention, batched, case, conv, linear
+from graphs import Graph, random
+
+SAME = {"pads": [1, 1, 1, 1]}
+
+
+def single(operator, shape, *constants, opset=20, **attributes):
+    g = Graph(opset)
+    return case(g, y=g.node(operator, g.input("x", shape), *constants, **attributes))
+
+
+def after_conv(operator, shape, *constants, **attributes):
+    """The operator on a channels-last tensor."""
+    g = Graph(20)
+    x = g.Conv(g.input("x", shape), random(shape[1], shape[1], 1, 1))
+    return case(g, y=g.node(operator, x, *constants, **attributes))
+
+
+def open_sizes():
+    g = Graph()
+    x = g.Conv(g.input("x", ["n", 3, "h", "w"]), random(24, 3, 3, 3), strides=[2, 2], **SAME)
+    x = g.Add(g.Conv(g.Relu(x), random(24, 24, 3, 3) / 16, **SAME), x)
+    x = g.Conv(g.Tanh(x), random(24, 1, 3, 3), group=24, **SAME)
+    rows = g.Reshape(x, [0, 24, -1])
+    y = g.MatMul(g.Transpose(rows, perm=[0, 2, 1]), rows)
+    return g.model(y=y), {"x": random(2, 3, 19, 26)}
+
+
+def variable_filters():
+    g = Graph()
+    return case(g, y=g.Conv(g.input("x", [2, 6, 9, 8]), g.input("filters", [70, 3, 3, 2]), group=2))
+
+
+def left_constant():
+    g = Graph()
+    return case(g, y=g.Relu(g.MatMul(random(83, 45), g.input("x", [3, 45, 2]))))
+
+
+def two_outputs():
+    g = Graph()
+    y = g.Add(g.MatMul(g.input("x", [2, 61, 33]), random(33, 70)), g.input("row", [2, 1, 70]))
+    return case(g, y=y, z=g.Transpose(g.Clip(y, -1.0, 2.0), perm=[0, 2, 1]), w=g.Sinh(g.Tanh(y)))
+
+
+def movement():
+    g = Graph(20)
+    x = g.input("x", [2, 19, 21, 37])
+    turned = g.Transpose(g.Exp(x), perm=[0, 3, 1, 2])
+    padded = g.Pad(g.Abs(turned), [0, 2, -1, 1, 0, 1, 3, -2], 0.5)
+    picked = g.Gather(g.Gather(padded, [[3, -1, 0], [7, 7, 2]], axis=3), [5, 1, 1, -4], axis=1)
+    joined = g.Concat(g.Neg(x), g.Slice(x, [30], [3], [3], [-2]), axis=3)
+    return case(g, picked=picked, joined=g.Reshape(g.Transpose(joined, perm=[2, 1, 0, 3]), [57, -1]))
+
+
+def recurrent(cell, gates, batch, size, **attributes):
+    g = Graph()
+    x = g.input("x", [5, batch, 9])
+    weights = [random(1, gates * size, 9) / 3, random(1, gates * size, size) / size**0.5]
+    lengths = (np.arange(batch, dtype=np.int32) * 2 + 4) % 5 + 1
+    rest = [random(1, 2 * gates * size), lengths, g.input("state", [1, batch, size])]
+    if cell == "LSTM":
+        rest += [g.input("memory", [1, batch, size]), random(1, 3 * size)]
+    y, h = g.node(cell, x, *weights, *rest, hidden_size=size, outputs=2, **attributes)
+    return case(g, y=y, h=h)
+
+
+def quantised(dtype, shape, weights, operator, **attributes):
+    """Scales that are powers of two make the float arithmetic exact, and so the answer unique."""
+    g = Graph(20)
+    zero = np.zeros((), dtype)
+    x = g.DequantizeLinear(g.QuantizeLinear(g.input("x", shape), 1 / 64, zero), 1 / 64, zero)
+    numbers = np.clip(random(*weights) * 60, -128, 127).astype(np.int8)
+    y = g.node(operator, x, g.DequantizeLinear(numbers, 1 / 512, np.int8(0)), **attributes)
+    return case(g, y=g.DequantizeLinear(g.QuantizeLinear(y, 1 / 16, zero), 1 / 16, zero))
+
+
+CASES = {
+    "one_row": lambda: linear([1], 1100, 37, last=True),
+    "long_depth": lambda: linear([3, 23], 900, 72),
+    "many_rows": lambda: linear([2, 301], 40, 40, residual=True),
+    "large_weights": lambda: linear([13], 300, 300, residual=True),
+    "batched": lambda: batched([2, 3, 15, 70], [2, 1, 70, 71]),
+    "batched_swapped": lambda: batched([2, 3, 15, 22], [2, 3, 67, 22], swap=True),
+    "variable_rows": lambda: batched([9, 22], [22, 32]),
+    "left_constant": left_constant,
+    "two_outputs": two_outputs,
+    "pointwise_conv": lambda: conv([2, 24, 17, 13], 83, [1, 1], "SiLU"),
+    "deep_3x3": lambda: conv([1, 100, 7, 9], 100, [3, 3], residual=True, **SAME),
+    "wide_3x3": lambda: conv([2, 12, 23, 45], 12, [3, 3], "SiLU", residual=True, **SAME),
+    "unpadded_3x3": lambda: conv([1, 17, 19, 21], 35, [3, 3]),
+    "uneven_window": lambda: conv(
+        [2, 9, 19, 23], 20, [2, 5], pads=[1, 3, 0, 1], strides=[2, 1], dilations=[3, 2]
+    ),
+    "grouped": lambda: conv([2, 36, 13, 11], 48, [3, 3], group=6, **SAME),
+    "stem": lambda: conv([2, 3, 31, 38], 24, [7, 7], strides=[2, 2], pads=[3, 3, 3, 3]),
+    "conv_1d": lambda: single("Conv", [2, 1, 700], random(18, 1, 256), strides=[64]),
+    "conv_3d": lambda: single("Conv", [1, 5, 4, 6, 7], random(7, 5, 2, 3, 3), pads=[1] * 6),
+    "variable_filters": variable_filters,
+    "open_sizes": open_sizes,
+    **{
+        f"depthwise_{taps}_by_{stride}": lambda taps=taps, stride=stride: conv(
+            [2, 22, 9, 41], 22, [taps] * 2, "SiLU", group=22, strides=[stride] * 2, pads=[1, 2, 2, 1]
+        )
+        for taps, stride in [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (4, 3)]
+    },
+    "depthwise_deep": lambda: conv([1, 300, 5, 19], 300, [3, 3], residual=True, group=300, **SAME),
+    "average_pool": lambda: single(
+        "AveragePool", [2, 19, 11, 30], kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, **SAME
+    ),
+    "counted_pool": lambda: single(
+        "AveragePool", [1, 5, 4, 5, 6], kernel_shape=[2, 3, 2], pads=[1] * 6, count_include_pad=1
+    ),
+    "global_pool": lambda: after_conv("GlobalAveragePool", [2, 115, 17, 18]),
+    "row_maxima": lambda: single("ReduceMax", [5, 7, 211], [2]),
+    "scattered_sums": lambda: single("ReduceSum", [5, 7, 9, 11], [0, 2]),
+    "column_products": lambda: single("ReduceProd", [3, 4, 50], [1]),
+    "instance_norm": lambda: after_conv("InstanceNormalization", [2, 21, 9, 7], random(21), random(21)),
+    "inner_softmax": lambda: single("Softmax", [5, 7, 83]),
+    "outer_softmax": lambda: single("LogSoftmax", [5, 7, 83], axis=1),
+    "attention": lambda: attention(27, 77, 24),
+    "long_attention": lambda: attention(7, 600, 8, 70, bias=[2, 1, 1, 600]),
+    "causal_attention": lambda: attention(50, 50, 16, heads=(4, 2), bias=[50, 50], causal=True),
+    "rnn": lambda: recurrent("RNN", 1, 30, 21),
+    "lstm": lambda: recurrent("LSTM", 4, 3, 37),
+    "gru": lambda: recurrent("GRU", 3, 2, 35),
+    "linear_gru": lambda: recurrent("GRU", 3, 9, 8, linear_before_reset=1),
+    "movement": movement,
+    "resize": lambda: after_conv("Resize", [1, 19, 7, 9], None, [1, 1, 2.5, 1.7], mode="linear"),
+    "depth_to_space": lambda: after_conv("DepthToSpace", [1, 18, 17, 19], blocksize=3, mode="CRD"),
+    "running_sum": lambda: after_conv("CumSum", [1, 8, 7, 9], 2),
+    **{
+        f"{np.dtype(dtype)}_{name}": lambda dtype=dtype, layer=layer, more=more: quantised(
+            dtype, *layer, **more
+        )
+        for dtype in (np.int8, np.uint8)
+        for name, layer, more in [
+            ("conv", ([2, 32, 9, 11], [70, 32, 3, 3], "Conv"), SAME),
+            ("odd_conv", ([1, 18, 9, 11], [20, 9, 3, 3], "Conv"), {"group": 2, **SAME}),
+            ("matmul", ([3, 11, 67], [67, 45], "MatMul"), {}),
+        ]
+    },
+}
