@@ -18,8 +18,14 @@ typedef struct {
     int64_t step;
 } lookahead;
 
-#define EACH_SUM(rows, vectors)                                                                    \
-    UNROLLED for (int r = 0; r < (rows); r++) UNROLLED for (int v = 0; v < (vectors); v++)
+/* Runs the statement for sum[r][v], whose n lanes lie `at` an address, and moves `row` along. */
+#define EACH_SUM(row, pitch, ...)                                                                  \
+    UNROLLED for (int r = 0; r < rows; r++, (row) += (pitch))                                      \
+        UNROLLED for (int64_t v = 0; v < vectors; v++) {                                           \
+        __typeof__(row) at = (row) + v * LANES;                                                    \
+        const int64_t n = v + 1 < vectors ? LANES : last_lanes;                                    \
+        __VA_ARGS__;                                                                               \
+    }
 
 INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead ahead, int rows,
                          int vectors, sums sum[MOST_ROWS][MOST_VECTORS]) {
@@ -42,30 +48,29 @@ INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead a
 }
 
 INLINE void multiply_tile(const kiln_panel_product *p, int64_t first, lookahead ahead, int rows,
-                          int vectors) {
+                          int vectors, int64_t last_lanes) {
     static const float no_bias[MOST_VECTORS * LANES];
     sums sum[MOST_ROWS][MOST_VECTORS];
-    const int64_t last = p->columns - (int64_t)(vectors - 1) * LANES;
-#define LANES_OF(v) ((v) + 1 < vectors ? LANES : last)
-#define AT(base, pitch) ((base) + r * (pitch) + (int64_t)v * LANES)
     const int64_t start_pitch = p->start ? p->start_pitch : 0;
     const float *start = p->start ? p->start + first * start_pitch : p->finish.bias;
     if (!start) start = no_bias;
-    EACH_SUM (rows, vectors) sum[r][v] = (sums)load_some(AT(start, start_pitch), LANES_OF(v));
+    EACH_SUM(start, start_pitch, sum[r][v] = (sums)load_some(at, n));
 
     add_products(p, first, ahead, rows, vectors, sum);
 
-    const kiln_finish f = p->finish;
-    if (SUMS_ARE_FLOATS && f.residual) {
-        const float *residual = f.residual + first * f.residual_pitch;
-        EACH_SUM (rows, vectors)
-            sum[r][v] += (sums)load_some(AT(residual, f.residual_pitch), LANES_OF(v));
+    const kiln_finish *f = &p->finish;
+    if (SUMS_ARE_FLOATS && f->residual) {
+        const float *residual = f->residual + first * f->residual_pitch;
+        EACH_SUM(residual, f->residual_pitch, sum[r][v] += (sums)load_some(at, n));
     }
-    if (SUMS_ARE_FLOATS && f.clamps)
-        EACH_SUM (rows, vectors)
-            sum[r][v] = (sums)at_most(at_least((vec)sum[r][v], splat(f.low)), splat(f.high));
-    float *out = f.out + first * f.out_pitch;
-    EACH_SUM (rows, vectors) store_some(AT(out, f.out_pitch), LANES_OF(v), (vec)sum[r][v]);
+    float *out = f->out + first * f->out_pitch;
+    const int64_t pitch = f->out_pitch;
+    if (SUMS_ARE_FLOATS && f->clamps) {
+        const vec low = splat(f->low), high = splat(f->high);
+        EACH_SUM(out, pitch, store_some(at, n, at_most(at_least((vec)sum[r][v], low), high)));
+    } else {
+        EACH_SUM(out, pitch, store_some(at, n, (vec)sum[r][v]));
+    }
 }
 
 typedef void tile_fn(const kiln_panel_product *p, int64_t first, lookahead ahead);
@@ -78,7 +83,7 @@ typedef void tile_fn(const kiln_panel_product *p, int64_t first, lookahead ahead
 #define DEFINE_TILE(rows, vectors)                                                                 \
     static void tile_##rows##_##vectors(const kiln_panel_product *p, int64_t first,                \
                                         lookahead ahead) {                                         \
-        if ((rows) <= ROWS_BY(vectors)) multiply_tile(p, first, ahead, rows, vectors);             \
+        if ((rows) <= ROWS_BY(vectors)) multiply_tile(p, first, ahead, rows, vectors, p->columns - ((vectors) - 1) * (int64_t)LANES);             \
     }
 TILES(DEFINE_TILE)
 

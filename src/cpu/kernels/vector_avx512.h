@@ -1,7 +1,9 @@
 /* Part of vector.h. */
 #pragma once
 
-INLINE __mmask16 first_lanes(int64_t n) { return n >= LANES ? 0xffff : (__mmask16)((1U << n) - 1); }
+/* A mask costs less than a branch, so it is left out only where the compiler can see to. */
+INLINE bool is_whole(int64_t n) { return __builtin_constant_p(n >= LANES) && n >= LANES; }
+INLINE __mmask16 first_lanes(int64_t n) { return (__mmask16)((1U << kiln_min(n, LANES)) - 1); }
 
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec at_least(vec x, vec bound) { return _mm512_max_ps(bound, x); }
@@ -13,22 +15,22 @@ INLINE vec rounded(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC); }
 INLINE vec square_root(vec x) { return _mm512_sqrt_ps(x); }
 
 INLINE vec load_some(const void *from, int64_t n) {
-    return n >= LANES ? load(from) : (vec)_mm512_maskz_loadu_ps(first_lanes(n), from);
+    return is_whole(n) ? load(from) : (vec)_mm512_maskz_loadu_ps(first_lanes(n), from);
 }
 INLINE void store_some(void *to, int64_t n, vec v) {
-    if (n >= LANES)
+    if (is_whole(n))
         store(to, v);
     else
         _mm512_mask_storeu_ps(to, first_lanes(n), v);
 }
 
 INLINE ivec load_bytes(const void *from, int64_t n, bool is_signed) {
-    __m128i bytes = n >= LANES ? _mm_loadu_si128(from) : _mm_maskz_loadu_epi8(first_lanes(n), from);
+    __m128i bytes = is_whole(n) ? _mm_loadu_si128(from) : _mm_maskz_loadu_epi8(first_lanes(n), from);
     return (ivec)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
 }
 INLINE void store_bytes(void *to, int64_t n, ivec v) {
     __m128i bytes = _mm512_cvtepi32_epi8((__m512i)v);
-    if (n >= LANES)
+    if (is_whole(n))
         _mm_storeu_si128(to, bytes);
     else
         _mm_mask_storeu_epi8(to, first_lanes(n), bytes);
