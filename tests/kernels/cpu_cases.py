@@ -52,7 +52,9 @@ def movement():
     padded = g.Pad(g.Abs(turned), [0, 2, -1, 1, 0, 1, 3, -2], 0.5)
     picked = g.Gather(g.Gather(padded, [[3, -1, 0], [7, 7, 2]], axis=3), [5, 1, 1, -4], axis=1)
     joined = g.Concat(g.Neg(x), g.Slice(x, [30], [3], [3], [-2]), axis=3)
-    return case(g, picked=picked, joined=g.Reshape(g.Transpose(joined, perm=[2, 1, 0, 3]), [57, -1]))
+    return case(
+        g, picked=picked, joined=g.Reshape(g.Transpose(joined, perm=[2, 1, 0, 3]), [57, -1])
+    )
 
 
 def recurrent(cell, gates, batch, size, **attributes):
@@ -102,7 +104,13 @@ CASES = {
     "open_sizes": open_sizes,
     **{
         f"depthwise_{taps}_by_{stride}": lambda taps=taps, stride=stride: conv(
-            [2, 22, 9, 41], 22, [taps] * 2, "SiLU", group=22, strides=[stride] * 2, pads=[1, 2, 2, 1]
+            [2, 22, 9, 41],
+            22,
+            [taps] * 2,
+            "SiLU",
+            group=22,
+            strides=[stride] * 2,
+            pads=[1, 2, 2, 1],
         )
         for taps, stride in [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (4, 3)]
     },
@@ -117,11 +125,13 @@ CASES = {
     "row_maxima": lambda: single("ReduceMax", [5, 7, 211], [2]),
     "scattered_sums": lambda: single("ReduceSum", [5, 7, 9, 11], [0, 2]),
     "column_products": lambda: single("ReduceProd", [3, 4, 50], [1]),
-    "instance_norm": lambda: after_conv("InstanceNormalization", [2, 21, 9, 7], random(21), random(21)),
+    "instance_norm": lambda: after_conv(
+        "InstanceNormalization", [2, 21, 9, 7], random(21), random(21)
+    ),
     "inner_softmax": lambda: single("Softmax", [5, 7, 83]),
     "outer_softmax": lambda: single("LogSoftmax", [5, 7, 83], axis=1),
     "attention": lambda: attention(27, 77, 24),
-    "long_attention": lambda: attention(7, 600, 8, 70, bias=[2, 1, 1, 600]),
+    "long_attention": lambda: attention(7, 600, 8, 70, bias=[2, 1, 7, 600]),
     "causal_attention": lambda: attention(50, 50, 16, heads=(4, 2), bias=[50, 50], causal=True),
     "rnn": lambda: recurrent("RNN", 1, 30, 21),
     "lstm": lambda: recurrent("LSTM", 4, 3, 37),
