@@ -12,7 +12,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 
 all: configure
-	$(BUILD) kiln kiln_command
+	$(BUILD) kiln kiln_static kiln_command
 
 configure:
 	cmake -S . -B build --log-level=WARNING $(CMAKE_FLAGS)

@@ -1,4 +1,5 @@
 /* A command's flags and operands, and its --help. */
+#include "calibration.h"
 #include "cli.h"
 
 #include <stdarg.h>
@@ -7,7 +8,9 @@
 
 enum { HELP_COLUMN = 32, PAGE_WIDTH = 100 };
 
-static const kiln_option verbose_flag = {"verbose", NULL, "Says what the builder does."};
+/* These go with the library's options. */
+static const kiln_option building_flags[] = {
+    CLI_CALIBRATION_FLAG, {"verbose", NULL, "Says what the builder does."}, {NULL}};
 
 void cli_wrong_usage(const cli_command *command, const char *format, ...) {
     va_list arguments;
@@ -35,7 +38,8 @@ void cli_print_flag(const char *name, const char *help) {
 static void print_option(const kiln_option *option) {
     const char *name = cli_format("%s--%s %s", strcmp(option->key, "output") == 0 ? "-o, " : "",
                                   option->key, option->value_hint ? option->value_hint : "");
-    cli_print_flag(name, option->repeatable ? cli_format("%s Repeatable.", option->help) : option->help);
+    cli_print_flag(name,
+                   option->repeatable ? cli_format("%s Repeatable.", option->help) : option->help);
 }
 
 static _Noreturn void print_help(const cli_command *command) {
@@ -46,15 +50,20 @@ static _Noreturn void print_help(const cli_command *command) {
     if (command->takes_options) {
         puts("\nOptions for building and loading:");
         for (size_t i = 0; kiln_option_at(i); i++) print_option(kiln_option_at(i));
-        print_option(&verbose_flag);
+        for (const kiln_option *flag = building_flags; flag->key; flag++) print_option(flag);
     }
     exit(0);
 }
 
-static const kiln_option *own_flag(const cli_command *command, const char *key) {
-    for (const kiln_option *flag = command->flags; flag && flag->key; flag++)
+static const kiln_option *find_flag(const kiln_option *flags, const char *key) {
+    for (const kiln_option *flag = flags; flag && flag->key; flag++)
         if (strcmp(flag->key, key) == 0) return flag;
-    return command->takes_options && strcmp(key, verbose_flag.key) == 0 ? &verbose_flag : NULL;
+    return NULL;
+}
+
+static const kiln_option *own_flag(const cli_command *command, const char *key) {
+    const kiln_option *flag = find_flag(command->flags, key);
+    return !flag && command->takes_options ? find_flag(building_flags, key) : flag;
 }
 
 static const kiln_option *library_option(const cli_command *command, const char *key) {
@@ -106,15 +115,19 @@ cli_arguments cli_parse(const cli_command *command, int argc, char **argv) {
     if (arguments.operand_count < command->min_operands)
         cli_wrong_usage(command, "the usage is: kiln %s %s", command->name, command->usage);
     if (arguments.operand_count > command->max_operands)
-        cli_wrong_usage(command, "unexpected argument \"%s\"", arguments.operands[command->max_operands]);
-    cli_show_progress(arguments.config, cli_switch(&arguments, "verbose") ? KILN_LOG_VERBOSE : KILN_LOG_INFO,
+        cli_wrong_usage(command, "unexpected argument \"%s\"",
+                        arguments.operands[command->max_operands]);
+    cli_show_progress(arguments.config,
+                      cli_switch(&arguments, "verbose") ? KILN_LOG_VERBOSE : KILN_LOG_INFO,
                       cli_switch(&arguments, "json") ? stderr : stdout);
+    cli_use_calibration(&arguments);
     return arguments;
 }
 
 const char *cli_value_at(const cli_arguments *arguments, const char *key, size_t index) {
     for (size_t i = 0; i < arguments->flag_count; i++)
-        if (strcmp(arguments->flags[i].key, key) == 0 && index-- == 0) return arguments->flags[i].value;
+        if (strcmp(arguments->flags[i].key, key) == 0 && index-- == 0)
+            return arguments->flags[i].value;
     return NULL;
 }
 
@@ -124,7 +137,9 @@ const char *cli_value(const cli_arguments *arguments, const char *key) {
     return NULL;
 }
 
-bool cli_switch(const cli_arguments *arguments, const char *key) { return cli_value(arguments, key); }
+bool cli_switch(const cli_arguments *arguments, const char *key) {
+    return cli_value(arguments, key);
+}
 
 double cli_number(const cli_arguments *arguments, const char *key, double fallback, double min,
                   double max) {
@@ -133,6 +148,7 @@ double cli_number(const cli_arguments *arguments, const char *key, double fallba
     char *end;
     double value = strtod(text, &end);
     if (*end || !(value >= min && value <= max))
-        cli_wrong_usage(arguments->command, "--%s takes a number from %g to %g, not \"%s\"", key, min, max, text);
+        cli_wrong_usage(arguments->command, "--%s takes a number from %g to %g, not \"%s\"", key,
+                        min, max, text);
     return value;
 }

@@ -1,5 +1,4 @@
 /* kiln build: a model in, a plan out. */
-#include "calibration.h"
 
 #include <sys/stat.h>
 
@@ -26,7 +25,6 @@ static int run(const cli_arguments *arguments) {
         is_same_file(path, cli_value(arguments, "weights")))
         cli_wrong_usage(arguments->command, "the plan would overwrite the model, %s", path);
 
-    cli_use_calibration(arguments);
     double start = cli_seconds();
     kiln_engine *engine;
     if (cli_value(arguments, "refit"))
@@ -54,7 +52,6 @@ const cli_command cli_build = {
     (const kiln_option[]){
         {"output", "PLAN", "The plan to write."},
         CLI_WEIGHTS_FLAG,
-        CLI_CALIBRATION_FLAG,
         {"refit", "OLD_PLAN", "Reuses the kernels of a plan of this model with other weights."},
         {NULL}},
     .takes_options = true,

@@ -20,7 +20,8 @@ typedef struct {
     const char *summary;      /* one line */
     const char *details;      /* for --help; may be NULL */
     const kiln_option *flags; /* its own, ending with a NULL key; may be NULL */
-    bool takes_options;       /* also takes every row of the library's table, and --verbose */
+    bool takes_options; /* also takes every row of the library's table, --calibration and --verbose
+                         */
     size_t min_operands, max_operands;
     int (*run)(const cli_arguments *arguments);
     int (*run_unparsed)(int argc, char **argv); /* instead of `run`; argv[0] is its name */
@@ -99,8 +100,10 @@ void cli_json_string(FILE *file, const char *text);
 
 /* engines.c */
 
-#define CLI_WEIGHTS_FLAG {"weights", "FILE", "The caffemodel that goes with a prototxt."}
-#define CLI_INPUT_FLAG {"input", "NAME=FILE.npy", "An input's data.", true}
+#define CLI_WEIGHTS_FLAG                                                                           \
+    { "weights", "FILE", "The caffemodel that goes with a prototxt." }
+#define CLI_INPUT_FLAG                                                                             \
+    { "input", "NAME=FILE.npy", "An input's data.", true }
 
 /* Builds the first operand, a model, with the command's options and --weights. */
 kiln_engine *cli_build_engine(const cli_arguments *arguments);
