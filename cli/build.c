@@ -1,4 +1,5 @@
 /* kiln build: a model in, a plan out. */
+#include "cli.h"
 
 #include <sys/stat.h>
 

@@ -60,7 +60,13 @@ def _stated_ranges(graph: Graph) -> bytes:
 
 
 @contextlib.contextmanager
-def calibrate(config: Config, graph: Graph, calibrator: IInt8Calibrator | None, shapes: dict[str, list[Dims]], folder: Path) -> Iterator[None]:
+def calibrate(
+    config: Config,
+    graph: Graph,
+    calibrator: IInt8Calibrator | None,
+    shapes: dict[str, list[Dims]],
+    folder: Path,
+) -> Iterator[None]:
     """Gives the build in its block a cache, stated ranges, or else the calibrator's batches."""
     cache_file = folder / "calibration"
     cache = bytes(calibrator.read_calibration_cache() or b"") if calibrator else b""
@@ -77,7 +83,7 @@ def calibrate(config: Config, graph: Graph, calibrator: IInt8Calibrator | None, 
             return False
         if len(addresses) != len(names):
             raise Error(f"get_batch gave {len(addresses)} addresses for the inputs {list(names)}")
-        for name, tensor, address in zip(names, tensors, addresses, strict=True):
+        for name, tensor, address in zip(names, tensors[: len(names)], addresses, strict=True):
             tensor.data, tensor.memory = int(address), MEMORY_DEVICE
             if name in shapes:
                 tensor.shape = tuple(shapes[name][1])
