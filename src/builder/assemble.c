@@ -173,9 +173,12 @@ static void add_host_step(assembler *a, const kiln_step *step) {
 static void add_tasks(assembler *a) {
     const kiln_schedule *schedule = a->tuner->schedule;
     kiln_program *program = a->program;
+    int64_t count = (int64_t)schedule->tasks.count;
     KILN_EACH (input, &schedule->inputs) kiln_use_buffer(a->out, *input);
     for (size_t i = 0; i < schedule->tasks.count; i++) {
         const kiln_task *task = &schedule->tasks.items[i];
+        if (i % 16 == 0)
+            kiln_report_progress(a->tuner->config, "making kernels", (int64_t)i, count);
         if (task->kind == KILN_TASK_GROUP) {
             add_group(a, i);
         } else if (task->kind == KILN_TASK_STEP) {
@@ -187,6 +190,7 @@ static void add_tasks(assembler *a) {
                         (uint32_t)program->buffers.count};
         }
     }
+    kiln_report_progress(a->tuner->config, "making kernels", count, count);
     size_t written = program->buffers.count;
     KILN_EACH (output, &schedule->outputs) kiln_use_buffer(a->out, *output);
     reserve_new_buffers(a, written);

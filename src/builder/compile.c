@@ -15,6 +15,7 @@ kiln_program *kiln_compile(kiln_arena *arena, const kiln_graph *graph, kiln_devi
                            const kiln_config *config, const kiln_program *earlier) {
     config = kiln_config_or_defaults(config);
     const kiln_backend *backend = device->is_cuda ? &kiln_cuda_backend : &kiln_cpu_backend;
+    kiln_report_progress(config, "scheduling", 0, 1);
     kiln_graph *specialized = kiln_graph_clone(arena, graph);
     kiln_spell_out_attention(specialized, device, backend->runs_whole);
     kiln_specialize(specialized, device);
@@ -30,6 +31,7 @@ kiln_program *kiln_compile(kiln_arena *arena, const kiln_graph *graph, kiln_devi
     /* Loading a plan and refitting one must be quick, so they time nothing. */
     if (device->ops && config->optimization_level > 0 && !config->verify_tactics && !earlier)
         tuner.cache = kiln_timing_cache_open(tuner.arena, device, config);
+    kiln_report_progress(config, "scheduling", 1, 1);
     kiln_tune(&tuner);
     int lanes = earlier ? lanes_of(earlier) : kiln_rehearse(&tuner, specialized);
     kiln_program *program = kiln_assemble(&tuner, arena, false);

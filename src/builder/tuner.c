@@ -161,6 +161,23 @@ static bool is_plugin(const kiln_tuner *tuner, const kiln_problem *problem) {
     return kiln_backend_for(tuner->backend, problem->group->anchor) == &kiln_plugin_backend;
 }
 
+static bool is_same_family(const char *a, const char *b) {
+    return strncmp(a, b, strcspn(a, " ") + 1) == 0;
+}
+
+/* Every tactic, or at a low level the best few of each family. */
+static void add_for_verifying(const kiln_tuner *tuner, kiln_trial *trial,
+                              const kiln_contest *contest) {
+    int level = tuner->config->optimization_level;
+    KILN_EACH (entrant, &contest->entrants) {
+        size_t better = 0;
+        for (const kiln_entrant *other = contest->entrants.items; other != entrant; other++)
+            better += is_same_family(other->tactic, entrant->tactic);
+        if (level >= 3 || better < shortlist_by_level[level])
+            kiln_trial_candidate(trial, entrant->tactic);
+    }
+}
+
 /* Choices that are settled join the batch too, so that there need be no second one. */
 static void make_trials(kiln_tuner *tuner) {
     KILN_LIST(kiln_module *) modules = {0};
@@ -173,8 +190,8 @@ static void make_trials(kiln_tuner *tuner) {
                                            problem->group, problem->origin);
         KILN_EACH (contest, &problem->contests) {
             kiln_trial_candidate(problem->trial, contest->winner.tactic);
-            for (size_t i = 0; i < (verifying ? contest->entrants.count : contest->shortlisted);
-                 i++)
+            if (verifying) add_for_verifying(tuner, problem->trial, contest);
+            for (size_t i = 0; i < contest->shortlisted; i++)
                 kiln_trial_candidate(problem->trial, contest->entrants.items[i].tactic);
         }
         if (verifying || needs_timing(problem))

@@ -18,6 +18,7 @@ typedef struct {
     const kiln_layer *kernel; /* NULL for an output */
     const kiln_source *source;
     kiln_dtype dtype;
+    bool is_widened;                /* the plan says FP16, but this device keeps it wider */
     int64_t count, lost, undefined; /* elements; not finite only here; NaN in the reference too */
 } finding;
 
@@ -26,6 +27,7 @@ typedef struct {
     kiln_context *context;
     const kiln_program *program;
     kiln_map wanted, references, makers, layers; /* by the names of tensors, and of layers */
+    kiln_map half_tensors, half_layers;          /* those that the plan computes in FP16 */
     kiln_map seen;
     const kiln_layer **writers; /* by buffer */
     KILN_LIST(finding) findings;
@@ -135,6 +137,25 @@ static void adopt_reference(checker *c, const kiln_graph *graph,
 
 /* The engine */
 
+/* The CPU widens FP16, but a check made there should still find what would overflow on a GPU. */
+static void note_half_values(checker *c, const kiln_region *region) {
+    KILN_EACH (at, &region->nodes) {
+        const kiln_node *node = *at;
+        for (int i = 0; i < 2; i++)
+            if (node->regions[i]) note_half_values(c, node->regions[i]);
+        if (!node->out_count || node->out[0]->dtype != KILN_FLOAT16) continue;
+        if (node->out[0]->name) kiln_map_put(&c->half_tensors, node->out[0]->name, c);
+        if (node->origin.count && node->op != KILN_OP_CAST)
+            kiln_map_put(&c->half_layers, node->origin.items[0]->name, c);
+    }
+}
+
+static bool is_widened(const checker *c, const kiln_value *value) {
+    if (value->dtype != KILN_FLOAT32 || c->context->device->is_cuda) return false;
+    if (value->name) return kiln_map_get(&c->half_tensors, value->name);
+    return maker_of(value) && kiln_map_get(&c->half_layers, maker_of(value)->name);
+}
+
 static void compare(finding *f, const void *data, const kiln_places *places,
                     const kiln_tensor *reference) {
     double difference = 0, norm = 0;
@@ -146,7 +167,7 @@ static void compare(finding *f, const void *data, const kiln_places *places,
             ++*(reference ? &f->undefined : &f->lost);
         else if (fabs(wanted) >= mask_magnitude && got * wanted > 0 && fabs(got) >= 1e4)
             continue;
-        else if (!isfinite(got))
+        else if (!isfinite(got) || (f->is_widened && fabs(got) > kiln_dtype_highest(KILN_FLOAT16)))
             f->lost++;
         else
             difference += (got - wanted) * (got - wanted), norm += wanted * wanted;
@@ -167,7 +188,8 @@ static void inspect(checker *c, const kiln_layer *kernel, const kiln_operand *op
                       (reference->dtype != value->dtype && kiln_dtype_size(value->dtype) == 1)))
         reference = NULL;
     if (!places.count || (!reference && !kiln_dtype_is_float(value->dtype))) return;
-    finding f = {{reference ? value->name : NULL}, kernel, .dtype = value->dtype};
+    finding f = {
+        {reference ? value->name : NULL}, kernel, NULL, value->dtype, is_widened(c, value)};
     f.source = reference ? kiln_map_get(&c->makers, value->name) : NULL;
     if (!f.source && kernel->origin.count) f.source = kernel->origin.items[0];
     int64_t last = places.offset;
@@ -235,8 +257,14 @@ static void inspect_outputs(checker *c, const kiln_graph *graph) {
 
 /* The verdict */
 
-static double usual_max_error(const kiln_engine *engine) {
-    double most = strstr(engine->plan.precision, "tf32") ? 1e-2 : 1e-4;
+static double usual_max_error(const checker *c) {
+    const kiln_engine *engine = c->context->engine;
+    const char *precision = engine->plan.precision;
+    double most = strstr(precision, "8")      ? 0.15
+                  : strstr(precision, "bf16") ? 5e-2
+                  : strcmp(precision, "fp32") ? 1e-2
+                                              : 1e-4;
+    if (c->half_layers.count) most = fmax(most, 1e-2);
     KILN_EACH (layer, &engine->program->layers) {
         kiln_dtype dtype = layer->precision;
         if (dtype == KILN_FLOAT16) most = fmax(most, 1e-2);
@@ -275,9 +303,11 @@ static const layer_facts *find_overflow(const checker *c, finding *f, double lim
 
 static const char *explain(const checker *c, finding *f, double max_error) {
     kiln_dtype narrowest = f->dtype;
-    if (f->kernel && f->kernel->precision == KILN_FLOAT16) narrowest = KILN_FLOAT16;
-    const layer_facts *overflow =
-        kiln_dtype_is_float(narrowest) ? find_overflow(c, f, kiln_dtype_highest(narrowest)) : NULL;
+    if (f->is_widened || (f->kernel && f->kernel->precision == KILN_FLOAT16))
+        narrowest = KILN_FLOAT16;
+    const layer_facts *overflow = f->lost && kiln_dtype_is_float(narrowest)
+                                      ? find_overflow(c, f, kiln_dtype_highest(narrowest))
+                                      : NULL;
     kiln_text text = {.arena = c->arena};
     kiln_append(&text, "%s ",
                 kiln_origin_describe(c->arena, (kiln_origin){f->source != NULL, &f->source}));
@@ -286,6 +316,9 @@ static const char *explain(const checker *c, finding *f, double max_error) {
             &text,
             "overflows %s: its values reach %g, and the largest is %g. Keep it wider with the option layer-precision",
             kiln_dtype_name(narrowest), overflow->peak, kiln_dtype_highest(narrowest));
+    else if (f->lost && f->is_widened)
+        kiln_append(&text, "leaves the range of float16, in %lld of %lld elements",
+                    (long long)f->lost, (long long)f->count);
     else if (f->lost)
         kiln_append(&text, "stops being finite, in %lld of %lld elements", (long long)f->lost,
                     (long long)f->count);
@@ -312,10 +345,12 @@ kiln_status kiln_context_check(kiln_context *context, const kiln_network *networ
         memcpy(&given, options,
                options->struct_size < sizeof given ? options->struct_size : sizeof given);
     kiln_arena *arena = kiln_scratch();
-    checker c = {arena,   context, context->engine->program, {arena}, {arena}, {arena},
-                 {arena}, {arena}};
+    checker c = {
+        arena,   context, context->engine->program, {arena}, {arena}, {arena}, {arena}, {arena},
+        {arena}, {arena}};
     c.writers = KILN_NEW(arena, const kiln_layer *, c.program->buffers.count);
     note_wanted_names(&c);
+    note_half_values(&c, &context->engine->plan.graph->body);
     context->device->ops->enter(context->device, arena);
     context->frame.stream = context->own_stream;
     kiln_begin_run(context);
@@ -330,7 +365,7 @@ kiln_status kiln_context_check(kiln_context *context, const kiln_network *networ
     run_engine(&c);
     inspect_outputs(&c, graph);
 
-    double max_error = given.max_error > 0 ? given.max_error : usual_max_error(context->engine);
+    double max_error = given.max_error > 0 ? given.max_error : usual_max_error(&c);
     finding *faulty = first_fault(&c, max_error);
     if (faulty) faulty->shown.fault = explain(&c, faulty, max_error);
     KILN_EACH (f, &c.findings) {

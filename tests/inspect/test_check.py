@@ -11,9 +11,9 @@ import tensorkiln as kiln
 def network(gain=1.0):
     """With a large gain, "amplify" leaves FP16's range and "restore" comes back into it."""
     g = Graph()
-    y = g.Relu(g.MatMul(g.input("x", [4, 32]), random(32, 32), name="first"))
+    y = g.Relu(g.MatMul(g.input("x", [4, 32]), random(32, 32) * np.float32(gain), name="first"))
     y = g.Relu(g.MatMul(y, random(32, 32, seed=1) * np.float32(gain), name="amplify"))
-    y = g.MatMul(y, random(32, 8) / np.float32(gain), name="restore")
+    y = g.MatMul(y, random(32, 8) / np.float32(gain * gain), name="restore")
     return g.model(y=g.Tanh(g.Mul(y, 0.01)))
 
 
@@ -27,7 +27,7 @@ def test_a_sound_model_passes(command, tmp_path, device, precision):
 
 
 def test_a_planted_overflow_is_named(command, tmp_path, device):
-    onnx.save(network(5000), tmp_path / "model.onnx")
+    onnx.save(network(80), tmp_path / "model.onnx")
     arguments = ["check", tmp_path / "model.onnx", "--device", device, "--precision", "fp16"]
     assert 'node "amplify" (MatMul) overflows float16' in command(*arguments, status=1).stderr
     command(*arguments, "--layer-precision", "*=fp32")
@@ -40,7 +40,7 @@ def test_from_python(device, reference):
     assert [row.tensor for row in sound.tensors if row.is_output] == ["y"]
     assert 0 < max(row.error for row in sound.tensors) < 1e-5
     assert (
-        kiln.check(network(5000), device=device, precision="fp16", reference=reference).layer
+        kiln.check(network(80), device=device, precision="fp16", reference=reference).layer
         == "amplify"
     )
 

@@ -1,0 +1,49 @@
+"""Without a GPU, every family of CUDA kernels still goes through NVRTC."""
+
+from pathlib import Path
+
+import pytest
+from cases import make
+from graphs import Graph
+from tactics import build_verified
+
+import tensorkiln as kiln
+
+FAMILIES = Path(__file__).parents[2] / "src" / "cuda" / "families"
+CASE_OF_FAMILY = {
+    "attention": ("attention_with_a_mask", "sm_90"),
+    "depthwise": ("conv_depthwise_and_grouped", "sm_75"),
+    "gemv": ("matmul_of_one_row", "sm_120"),
+    "loops": ("movement", "sm_86"),
+    "mma": ("conv_strided_and_dilated", "sm_80"),
+    "plain": ("gather_and_scatter", "sm_75"),
+    "pool": ("conv_stem_and_pool", "sm_90"),
+    "recurrent": ("recurrent_cells", "sm_90"),
+    "rows": ("softmaxes", "sm_90"),
+    "scan": ("scans_and_sorts", "sm_100"),
+    "sorted": ("scans_and_sorts", "sm_100"),
+    "stem": ("conv_stem_and_pool", "sm_90"),
+    "wgmma": ("matmul_with_gelu", "sm_90"),
+}
+
+
+def test_no_family_is_left_out():
+    assert {path.stem for path in FAMILIES.glob("*.c")} == set(CASE_OF_FAMILY)
+
+
+@pytest.mark.parametrize("level", [0, pytest.param(3, marks=pytest.mark.slow)], ids=["best", "all"])
+@pytest.mark.parametrize("family", CASE_OF_FAMILY)
+def test_candidates_compile(family, level):
+    name, target = CASE_OF_FAMILY[family]
+    model, _, _ = make(name, Graph(), dynamic=False)
+    try:
+        _, tactics = build_verified(
+            model, device="cpu", target=target, precision="fp16", optimization_level=level
+        )
+    except kiln.Error as error:
+        if "NVRTC" in str(error) and "faulty" not in str(error):
+            pytest.skip(f"needs NVRTC: {error}")
+        raise
+    # These families are the only kernels for their operations, and so are the plain ones.
+    wanted = "plain" if family in ("recurrent", "sorted") else family
+    assert wanted in {tactic.split()[0] for tactic in tactics["compiled"]}
