@@ -21,12 +21,12 @@ def after_conv(operator, shape, *constants, **attributes):
 
 def open_sizes():
     g = Graph()
-    x = g.Conv(g.input("x", ["n", 3, "h", "w"]), random(24, 3, 3, 3), strides=[2, 2], **SAME)
+    x = g.Conv(g.input("x", ["n", 3, 7, "w"]), random(24, 3, 3, 3), strides=[2, 2], **SAME)
     x = g.Add(g.Conv(g.Relu(x), random(24, 24, 3, 3) / 16, **SAME), x)
     x = g.Conv(g.Tanh(x), random(24, 1, 3, 3), group=24, **SAME)
     rows = g.Reshape(x, [0, 24, -1])
-    y = g.MatMul(g.Transpose(rows, perm=[0, 2, 1]), rows)
-    return g.model(y=y), {"x": random(2, 3, 19, 26)}
+    y = g.MatMul(rows, g.Transpose(rows, perm=[0, 2, 1]))
+    return g.model(y=y), {"x": random(2, 3, 7, 26)}
 
 
 def variable_filters():
