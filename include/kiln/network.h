@@ -57,6 +57,10 @@ KILN_API kiln_status kiln_network_create(kiln_network **network, kiln_error *err
 KILN_API kiln_status kiln_network_set_input(kiln_network *network, const char *name,
                                             const kiln_tensor *signature, kiln_error *error);
 
+/* Makes the engine take an input as `dtype` (0 undoes that), while the layers see its own type. */
+KILN_API kiln_status kiln_network_convert_input(kiln_network *network, const char *name,
+                                                kiln_dtype dtype, kiln_error *error);
+
 /* Adds a constant from host memory, or replaces the one of that name. */
 KILN_API kiln_status kiln_network_set_constant(kiln_network *network, const char *name,
                                                const kiln_tensor *tensor, kiln_error *error);

@@ -9,14 +9,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from onnx.backend import base
+
 import onnx
 from onnx import helper
-from onnx.backend import base
 
 from ._engine import Engine, build
 from ._library import Error
 
-Arrays = dict[str, np.ndarray[Any, Any]]
+Arrays = dict[str, Any]
 
 
 class Prepared(base.BackendRep):
@@ -51,13 +52,15 @@ class Prepared(base.BackendRep):
 
     def _engine_for(self, arrays: Arrays) -> Engine:
         while True:
-            fixed = {name: arrays[name].ravel().tolist() for name in self.fixed_inputs}
-            shapes = {name: np.shape(x) for name, x in arrays.items() if self._fixes_shapes}
-            key = repr((fixed, shapes))
+            options: dict[str, Any] = {
+                "fix_input": {name: arrays[name].ravel().tolist() for name in self.fixed_inputs}
+            }
+            if self._fixes_shapes:
+                options["shapes"] = {name: np.shape(x) for name, x in arrays.items()}
+            key = repr(options)
             try:
                 if key not in self._engines:
-                    pinned = {"shapes": shapes} if shapes else {}
-                    self._engines[key] = self._build(fix_input=fixed, **pinned)
+                    self._engines[key] = self._build(**options)
                 return self._engines[key]
             except Error as error:
                 if not self._follow_remedy(str(error), arrays):
@@ -68,7 +71,8 @@ class Prepared(base.BackendRep):
         if new := [name for name in named if name not in self.fixed_inputs]:
             self.fixed_inputs += new
             return True
-        if "--shape" in message and not self._fixes_shapes:
+        tensors_only = all(isinstance(x, np.ndarray) for x in arrays.values())
+        if "--shape" in message and tensors_only and not self._fixes_shapes:
             self._fixes_shapes = True
             return True
         return False
@@ -99,7 +103,7 @@ class Backend(base.Backend):
         node: onnx.NodeProto,
         inputs: Any,
         device: str = "CPU",
-        outputs_info: Any = None,  # noqa: ARG003
+        outputs_info: Any = None,
         **options: Any,
     ) -> tuple[Any, ...]:
         opset = options.pop("opset_version", onnx.defs.onnx_opset_version())

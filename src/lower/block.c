@@ -2,6 +2,7 @@
 #include "lower/lowering.h"
 
 #include "base/dtype.h"
+#include "lower/plugins/plugin.h"
 
 enum { MOST_LAYERS = 1 << 21, MOST_OPTIONAL_OUTPUTS = 8 };
 
@@ -138,6 +139,7 @@ static void dispatch(kiln_call *c) {
         return;
     }
     const kiln_operator *known = kiln_map_get(&lowering->operators, type);
+    if (!known) known = kiln_plugin_operator(c->arena, lowering->config, c->layer);
     KILN_ASSERT(known);
     c->variant = known->variant;
     kiln_value *first = known->lower(c);

@@ -215,7 +215,7 @@ kiln_axes kiln_fixed_axes(kiln_call *c, kiln_value *list, int rank) {
 kiln_dim_span kiln_sizes_in(kiln_call *c, kiln_value *x, int64_t lowest) {
     size_t count = list_length(c, x);
     if (!count) return (kiln_dim_span){0};
-    x = kiln_to_integer(c->b, x, KILN_INT64);
+    x = kiln_cast(c->b, x, KILN_INT64);
     return (kiln_dim_span){count, kiln_read_sizes(c->b, x, lowest, KILN_LARGEST_SIZE)};
 }
 

@@ -135,14 +135,3 @@ kiln_value *kiln_cumulative(kiln_builder *b, kiln_combine combine, kiln_value *x
 /* x[R,S], indices[U], updates[U,S] */
 kiln_value *kiln_scatter_rows(kiln_builder *b, kiln_combine combine, kiln_value *x,
                               kiln_value *indices, kiln_value *updates);
-
-/* Float arithmetic on sizes, as exporters write it, followed exactly. */
-typedef struct {
-    kiln_dim top;
-    int64_t bottom;
-} kiln_fraction;
-
-bool kiln_exact_element(kiln_builder *b, const kiln_value *x, int64_t index,
-                        kiln_fraction *element);
-/* A cast, whose result stays symbolic where every element is such a fraction. */
-kiln_value *kiln_to_integer(kiln_builder *b, kiln_value *x, kiln_dtype dtype);

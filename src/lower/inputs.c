@@ -13,6 +13,7 @@ typedef struct {
     const kiln_declaration *declared;
     kiln_port port;
     kiln_shape shape;
+    kiln_dtype dtype; /* as the engine takes it */
     const char *fixed_elements;
 } input;
 
@@ -186,7 +187,7 @@ static const char *parse_element(const char *text, kiln_tensor *tensor, int64_t 
 
 static kiln_value *fixed_value(signature *s, input *in) {
     kiln_arena *arena = s->b->graph->arena;
-    kiln_tensor tensor = {in->declared->dtype, in->shape.rank};
+    kiln_tensor tensor = {in->dtype, in->shape.rank};
     for (int axis = 0; axis < tensor.rank; axis++)
         tensor.shape[axis] = kiln_dim_usual(in->shape.dim[axis]);
     tensor.data = kiln_alloc(arena, kiln_tensor_bytes(&tensor), 1);
@@ -216,7 +217,10 @@ static void declare(signature *s, input *in, const kiln_declaration *declared) {
                    kiln_describe_missing_dtype(s->lowering->arena, declared->dtype));
     if (kiln_map_get(&s->by_name, declared->name))
         kiln_raise(KILN_ERROR_MODEL, "two inputs are named \"%s\"", declared->name);
-    *in = (input){declared, {declared->name}, {declared->rank}};
+    *in = (input){declared,
+                  {declared->name},
+                  {declared->rank},
+                  declared->outer_dtype ? declared->outer_dtype : declared->dtype};
     kiln_map_put(&s->by_name, declared->name, in);
 }
 
@@ -255,9 +259,10 @@ kiln_operand *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b) {
     kiln_operand *operands = KILN_NEW(arena, kiln_operand, s.count);
     for (size_t i = 0; i < s.count; i++) {
         input *in = &s.inputs[i];
-        kiln_value *parameter = kiln_parameter(b, in->declared->dtype, &in->shape);
+        kiln_value *parameter = kiln_parameter(b, in->dtype, &in->shape);
         parameter->name = in->port.name;
-        operands[i].tensor = in->fixed_elements ? fixed_value(&s, in) : parameter;
+        operands[i].tensor =
+            kiln_cast(b, in->fixed_elements ? fixed_value(&s, in) : parameter, in->declared->dtype);
         KILN_PUSH(b->graph->arena, &b->graph->inputs, in->port);
     }
     return operands;

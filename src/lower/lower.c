@@ -12,7 +12,7 @@ static void add_output(kiln_builder *b, const kiln_declaration *declared, kiln_o
                    declared->name);
     if (made.tensor->producer) b->origin = made.tensor->producer->origin;
     kiln_value *result =
-        declared->convert ? kiln_cast(b, made.tensor, declared->dtype) : made.tensor;
+        declared->outer_dtype ? kiln_cast(b, made.tensor, declared->outer_dtype) : made.tensor;
     KILN_PUSH(graph->arena, &graph->outputs, (kiln_port){declared->name});
     KILN_PUSH(graph->arena, &graph->body.results, result);
 }

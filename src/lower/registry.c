@@ -1,6 +1,7 @@
 /* Which operators there are. */
 #include "lower/lowering.h"
 #include "lower/operators/operators.h"
+#include "lower/plugins/plugin.h"
 
 #define FAMILY_TABLE(name) kiln_##name##_operators,
 static const kiln_operator *const families[] = {KILN_OPERATOR_FAMILIES(FAMILY_TABLE)};
@@ -52,7 +53,9 @@ static void survey_layer(survey *s, const kiln_network_layer *layer) {
     kiln_function *function = kiln_map_get(&lowering->network->functions, type);
     if (!*layer->domain && layer->opset > s->newest_opset) s->newest_opset = layer->opset;
     note_subgraphs(s, layer->attributes, layer->attribute_count);
-    if (!function && !kiln_map_get(&lowering->operators, type)) note_missing(s, type, layer);
+    if (!function && !kiln_map_get(&lowering->operators, type) &&
+        !kiln_plugin_operator(lowering->arena, lowering->config, layer))
+        note_missing(s, type, layer);
     if (!function || kiln_map_get(&s->functions_seen, type)) return;
     kiln_map_put(&s->functions_seen, type, function);
     KILN_PUSH(lowering->arena, &s->blocks, &function->body);

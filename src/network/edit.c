@@ -69,6 +69,20 @@ kiln_status kiln_network_set_input(kiln_network *network, const char *name,
     return kiln_guard_leave();
 }
 
+kiln_status kiln_network_convert_input(kiln_network *network, const char *name, kiln_dtype dtype,
+                                       kiln_error *error) {
+    KILN_GUARD(error);
+    begin_edit(network);
+    require(name, "a tensor needs a name");
+    require(!dtype || kiln_dtype_size(dtype), "there is no such element type");
+    kiln_block *body = &network->body;
+    size_t place = place_of(body->inputs.items, body->inputs.count, name);
+    if (place == body->inputs.count)
+        kiln_raise(KILN_ERROR_ARGUMENT, "\"%s\" is not an input", name);
+    body->inputs.items[place].outer_dtype = dtype;
+    return kiln_guard_leave();
+}
+
 static const size_t *weight_place(kiln_network *network, const char *name) {
     kiln_map *places = &network->weight_places;
     places->arena = network->arena;
@@ -137,7 +151,7 @@ kiln_status kiln_network_mark_output(kiln_network *network, const char *name, ki
     KILN_GUARD(error);
     begin_edit(network);
     require(!dtype || kiln_dtype_size(dtype), "there is no such element type");
-    kiln_declaration output = {kept_name(network, name), dtype, -1, .convert = dtype != 0};
+    kiln_declaration output = {kept_name(network, name), .rank = -1, .outer_dtype = dtype};
     kiln_block *body = &network->body;
     size_t place = place_of(body->outputs.items, body->outputs.count, name);
     if (place == body->outputs.count) KILN_PUSH(network->arena, &body->outputs, output);

@@ -20,8 +20,8 @@ typedef struct {
     int rank;                     /* -1 if unknown */
     int64_t shape[KILN_MAX_RANK]; /* -1 where open */
     const char *size_names[KILN_MAX_RANK];
-    const char *container; /* "sequence" or the like if it is no tensor, else NULL */
-    bool convert;          /* an output that is cast to `dtype` */
+    const char *container;  /* "sequence" or the like if it is no tensor, else NULL */
+    kiln_dtype outer_dtype; /* what the engine takes or gives instead, or 0 */
 } kiln_declaration;
 
 typedef struct {

@@ -5,7 +5,9 @@ static kiln_value *convert(kiln_call *c, kiln_value *x, kiln_dtype to) {
     bool to_float8 = to == KILN_FLOAT8_E4M3 || to == KILN_FLOAT8_E5M2;
     if (to_float8 && !kiln_int_attribute(c, "saturate", 1))
         kiln_unsupported(c, "a cast to an 8-bit float must saturate");
-    if (to == KILN_INT64 || to == KILN_INT32) return kiln_to_integer(c->b, x, to);
+    if (kiln_dtype_is_float(x->dtype) &&
+        (to == KILN_INT4 || to == KILN_UINT4)) /* rounds, then wraps */
+        x = kiln_cast(c->b, kiln_unary(c->b, KILN_ROUND, x), KILN_INT32);
     return kiln_cast(c->b, x, to);
 }
 

@@ -62,11 +62,20 @@ static void settle(kiln_call *c, kiln_value *condition, const branch *sides, boo
     kiln_lower_subgraph(c, c->b, sides[taken].block, NULL, c->out);
 }
 
-/* PyTorch writes such an If to squeeze an axis of unknown size, which its user expects to be 1. */
+static bool squeezes(const kiln_block *block) {
+    KILN_EACH (layer, &block->layers) {
+        if (!strcmp(layer->type, "Squeeze")) return true;
+    }
+    return false;
+}
+
+/* Takes the branch that the usual sizes take. PyTorch writes such an If to squeeze an axis of
+ * unknown size, which its user expects to be 1; that beats usual sizes that are only a guess. */
 static void settle_rank(kiln_call *c, kiln_value *condition, const branch *sides) {
     const kiln_dim *known = kiln_known_sizes(c->b, condition);
-    bool by_shapes = known && !kiln_dim_is_late(*known) && kiln_usual_sizes_are_given(c);
-    bool taken = by_shapes ? kiln_dim_usual(*known) != 0 : rank_difference(sides) < 0;
+    bool taken = rank_difference(sides) < 0;
+    bool trusted = known && !kiln_dim_is_late(*known) && kiln_usual_sizes_are_given(c);
+    if (trusted || (known && !squeezes(sides[taken].block))) taken = kiln_dim_usual(*known) != 0;
     settle(
         c, condition, sides, taken,
         "its branches differ in rank, and this engine holds only the other one; build an engine for these inputs, with --shape or --fix-input");

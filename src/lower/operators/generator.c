@@ -41,6 +41,13 @@ static kiln_value *lower_constant_fill(kiln_call *c) {
                   kiln_float_attribute(c, "value", 0));
 }
 
+/* ceil(span / delta), where that is positive */
+static kiln_value *steps_in(kiln_builder *b, kiln_value *span, kiln_value *delta) {
+    if (kiln_dtype_is_float(span->dtype))
+        return kiln_cast(b, kiln_unary(b, KILN_CEIL, divide(b, span, delta)), KILN_INT64);
+    return divide(b, add(b, span, sub(b, delta, kiln_unary(b, KILN_SIGN, delta))), delta);
+}
+
 static kiln_value *lower_range(kiln_call *c) {
     kiln_builder *b = c->b;
     kiln_dtype result = kiln_input(c, 0)->dtype;
@@ -48,9 +55,7 @@ static kiln_value *lower_range(kiln_call *c) {
     kiln_value *start = kiln_cast(b, as_scalar(b, kiln_input(c, 0)), dtype);
     kiln_value *limit = kiln_cast(b, as_scalar(b, kiln_input(c, 1)), dtype);
     kiln_value *delta = kiln_cast(b, as_scalar(b, kiln_input(c, 2)), dtype);
-    kiln_value *span = kiln_cast(b, sub(b, limit, start), KILN_FLOAT64);
-    kiln_value *steps =
-        kiln_unary(b, KILN_CEIL, divide(b, span, kiln_cast(b, delta, KILN_FLOAT64)));
+    kiln_value *steps = steps_in(b, sub(b, limit, start), delta);
     kiln_value *index = kiln_iota(b, dtype, kiln_size_in(c, maximum_k(b, steps, 0), 0));
     return kiln_cast(b, add(b, mul(b, index, delta), start), result);
 }

@@ -46,20 +46,28 @@ static kiln_value *number(const resize *r, kiln_dim size) {
     return kiln_size_value(r->b, r->dtype, size);
 }
 
+/* Exporters join constant scales of 1 to computed ones. */
+static kiln_value *element_of(kiln_builder *b, kiln_value *list, int64_t index) {
+    const kiln_node *joined = kiln_made_by(list, KILN_OP_CONCAT);
+    for (int64_t i = 0, start = 0; joined && i < (int64_t)joined->in_count; i++) {
+        kiln_value *part = joined->in[i];
+        if (!kiln_shape_is_constant(&part->shape)) break;
+        int64_t end = start + kiln_dim_usual(size_of(part, 0));
+        if (index < end) return pick(b, part, 0, index - start);
+        start = end;
+    }
+    return pick(b, list, 0, index);
+}
+
 static void scale_by(resize *r, resized_axis *a, kiln_value *scales, int index) {
     kiln_builder *b = r->b;
-    kiln_fraction exact;
-    bool known = kiln_exact_element(b, scales, index, &exact) && kiln_dim_is_constant(exact.top);
-    kiln_value *scale =
-        known
-            ? kiln_scalar(b, KILN_FLOAT32, (double)kiln_dim_usual(exact.top) / (double)exact.bottom)
-            : kiln_cast(b, pick(b, scales, 0, index), KILN_FLOAT32);
+    kiln_value *scale = kiln_cast(b, element_of(b, scales, index), KILN_FLOAT32);
+    double known;
     a->scale = kiln_cast(b, scale, r->dtype);
-    a->scale_is_ratio = known && kiln_dim_usual(exact.top) % exact.bottom == 0;
-    if (a->scale_is_ratio)
-        a->to = kiln_dim_times(a->from, kiln_dim_usual(exact.top) / exact.bottom);
-    else
-        a->to = kiln_size_in(r->c, kiln_with_size(b, KILN_MUL, scale, a->from), 0);
+    a->scale_is_ratio = kiln_value_is_uniform(scale, &known) && known == floor(known) &&
+                        known >= 1 && known <= KILN_LARGEST_SIZE;
+    a->to = a->scale_is_ratio ? kiln_dim_times(a->from, (int64_t)known)
+                              : kiln_size_in(r->c, kiln_with_size(b, KILN_MUL, scale, a->from), 0);
 }
 
 static void keep_aspect_ratio(resize *r, kiln_binary_function choose) {
