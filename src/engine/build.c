@@ -13,9 +13,12 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
     plan->precision = kiln_config_precision(engine->arena, &config);
     if (config.float_type_is_open && (engine->device->is_cuda || config.targets.count))
         config.float_type = KILN_FLOAT16;
+    kiln_report_progress(&config, "optimising", 0, 2);
     plan->graph = kiln_lower(engine->arena, network, &config);
     if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
+    kiln_report_progress(&config, "optimising", 1, 2);
     kiln_optimize_with_samples(plan->graph, &config, engine->device);
+    kiln_report_progress(&config, "optimising", 2, 2);
     kiln_add_targets(engine, &config, earlier_plan);
     kiln_add_program(engine, engine->device, &config,
                      kiln_find_program(earlier_plan, engine->device->target));

@@ -29,8 +29,6 @@ kiln_status kiln_engine_save_bytes(const kiln_engine *engine, void *data, size_t
     return kiln_guard_leave();
 }
 
-bool kiln_plan_recognize(kiln_bytes file);
-
 static kiln_status recognize(const char *path, bool *is_plan) {
     KILN_GUARD(NULL);
     *is_plan = kiln_plan_recognize(kiln_file_map(kiln_scratch(), path));

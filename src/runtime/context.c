@@ -147,6 +147,7 @@ kiln_status kiln_context_set_input(kiln_context *context, const char *name,
         memcmp(input->tensor.shape, tensor->shape, (size_t)tensor->rank * sizeof(int64_t)) != 0)
         context->placement = NULL;
     input->tensor = *tensor;
+    if (context->has_late_sizes) context->placement = NULL;
     return kiln_guard_leave();
 }
 

@@ -61,6 +61,7 @@ struct kiln_context {
 
     kiln_placement placements[16];
     const kiln_placement *placement; /* NULL until the inputs' shapes have been accepted */
+    bool has_late_sizes; /* outputs show the last run's, which a new input makes stale */
     uint64_t clock;
     kiln_room own_arena, lent_arena;
     char *placed_at; /* the arena that `buffers` points into; NULL if they are stale */

@@ -157,6 +157,7 @@ void kiln_accept_shapes(kiln_context *context) {
     kiln_placement *placement = find_placement(context);
     placement->last_use = ++context->clock;
     KILN_EACH (output, &context->outputs) shape_output(context, output);
+    context->has_late_sizes = false;
     context->placed_at = NULL;
     context->placement = placement;
 }

@@ -184,7 +184,8 @@ void kiln_begin_run(kiln_context *context) {
     }
 }
 
-static void settle_late_output(const kiln_context *context, kiln_output *output) {
+static void settle_late_output(kiln_context *context, kiln_output *output) {
+    context->has_late_sizes = true;
     for (int axis = 0; axis < output->tensor.rank; axis++)
         output->tensor.shape[axis] =
             kiln_max(0, kiln_dim_eval(output->value->shape.dim[axis], context->symbols));

@@ -47,6 +47,10 @@ static void shapes_come_before_data(kiln_engine *engine, kiln_context *context) 
     OK(kiln_context_get_output(context, "y", &y, &error));
     OK(kiln_context_get_output(context, "where", &where, &error));
     CHECK(y.shape[0] == 5 && !y.data && where.shape[0] == 1 && where.shape[1] == -1);
+    OK(run_and_check(context, 5, 0));
+    OK(set_input(context, NULL, 5, KILN_MEMORY_HOST));
+    OK(kiln_context_get_output(context, "where", &where, &error));
+    CHECK(where.shape[1] == -1);
     OK(run_and_check(context, 0, 0));
 }
 

@@ -1,5 +1,6 @@
 /* The model that test_c_api.py writes, and its right answers, which are small integers:
- *     y[n,16] = relu(relu(x W) W) W,    where = NonZero(the first column of x > 0) */
+ *     y[n,16] = relu(relu(x W) W) W,    and optionally where = NonZero(the first column of x > 0)
+ */
 #pragma once
 
 #include "kiln/kiln.h"

@@ -12,7 +12,6 @@ QUICK = {
     "shapes_come_before_data": 1,
     "addresses_may_move_and_overlap": 1,
     "the_arena_may_be_lent": 1,
-    "a_repeated_run_allocates_nothing": 1,
     "out_of_memory_is_survived": 1,
     "a_build_can_be_cancelled": 1,
     "measuring_leaves_right_outputs": 1,
@@ -26,11 +25,14 @@ def scenario(build_dir, tmp_path_factory):
     x = g.input("x", ["n", 16])
     w = (np.arange(256) % 7 - 3).astype(np.float32).reshape(16, 16)
     y = g.MatMul(g.Relu(g.MatMul(g.Relu(g.MatMul(x, w)), w)), w)
-    path = tmp_path_factory.mktemp("subject") / "model.onnx"
-    onnx.save(g.model(y=y, where=g.NonZero(g.Greater(g.Gather(x, 0, axis=1), 0.0))), path)
+    folder = tmp_path_factory.mktemp("subject")
+    onnx.save(g.model(y=y), folder / "dense.onnx")
+    onnx.save(
+        g.model(y=y, where=g.NonZero(g.Greater(g.Gather(x, 0, axis=1), 0.0))), folder / "late.onnx"
+    )
 
-    def run(name, device, count):
-        command = [build_dir / "api_scenarios", name, path, device, str(count)]
+    def run(name, device, count, model="late.onnx"):
+        command = [build_dir / "api_scenarios", name, folder / model, device, str(count)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
         assert result.returncode == 0, result.stderr
 
@@ -42,16 +44,19 @@ def test_scenario(scenario, name, device):
     scenario(name, device, QUICK[name])
 
 
+def test_a_repeated_run_allocates_nothing(scenario, device):
+    scenario("a_repeated_run_allocates_nothing", device, 1, "dense.onnx")
+
+
 def test_any_allocation_may_fail(scenario, device):
     scenario("any_allocation_may_fail", device, 1 if device == "cpu" else 13)
 
 
 def test_memory_does_not_grow(scenario):
-    scenario("memory_does_not_grow", "cpu", 100_000)
+    scenario("memory_does_not_grow", "cpu", 10_000)
 
 
-@pytest.mark.gpu
 @pytest.mark.slow
-def test_gpu_memory_does_not_grow(scenario):
+def test_memory_does_not_grow_in_100_000_runs_and_1000_loads(scenario, device):
     """Free memory is the whole card's, so nothing else may use the GPU meanwhile."""
-    scenario("memory_does_not_grow", "cuda", 100_000)
+    scenario("memory_does_not_grow", device, 100_000)

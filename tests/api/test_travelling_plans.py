@@ -33,16 +33,6 @@ def cpu_plan(tmp_path):
     return tmp_path / "cpu.plan"
 
 
-@pytest.fixture
-def nvrtc():
-    try:
-        kiln.build(network(), device="cpu", target="sm_90")
-    except kiln.Error as error:
-        if "needs NVRTC" not in str(error):
-            raise
-        pytest.skip("needs NVRTC")
-
-
 def test_targets_are_added_and_kept(cpu_plan, nvrtc):
     kiln.build(cpu_plan, device="cpu", target="sm_90").save(cpu_plan)
     kiln.build(cpu_plan, device="cpu", target="sm_75").save(cpu_plan)
