@@ -19,7 +19,7 @@ typedef struct {
 
     kiln_map earlier_launches; /* the first of each of its layers, by key */
     kiln_map writers;          /* lists of layers, by buffer */
-    bool rehearsal, failed;
+    bool rehearsal, has_rivals, failed;
 } assembler;
 
 static void add_step(assembler *a, kiln_step step) {
@@ -48,7 +48,8 @@ static void add_variant(assembler *a, const kiln_group *group, kiln_problem *pro
     size_t first = a->program->launches.count;
     if (kiln_backend_for(a->tuner->backend, group->anchor)
             ->make(a->tuner->device, group, tactic, a->out)) {
-        KILN_PUSH(a->tuner->arena, &problem->spans, {tactic, first, a->program->launches.count});
+        KILN_PUSH(a->tuner->arena, &problem->spans,
+                  {tactic, first, a->program->launches.count, a->has_rivals});
     } else {
         kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this device");
         a->failed = true;
@@ -133,8 +134,11 @@ static void add_group(assembler *a, size_t index) {
     link_layer(a, &layer);
     KILN_PUSH(program->arena, &program->layers, layer);
     if (a->rehearsal) {
+        /* A group with other literals would need every rival compiled again. */
+        a->has_rivals = strcmp(layer.key, problem->key) == 0;
         add_variant(a, task->group, problem, problem->contests.items[0].winner.tactic);
-        KILN_EACH (rival, &problem->rivals) add_variant(a, task->group, problem, rival->tactic);
+        KILN_EACH (rival, &problem->rivals)
+            if (a->has_rivals) add_variant(a, task->group, problem, rival->tactic);
     } else {
         add_variants(a, task->group, problem, layer.tactic);
     }

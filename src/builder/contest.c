@@ -29,6 +29,7 @@ static kiln_entrant *find(kiln_entrant *entrants, size_t count, const char *tact
 static int by_time(const void *first, const void *second) {
     const kiln_entrant *a = first, *b = second;
     if (a->measured_us != b->measured_us) return a->measured_us < b->measured_us ? -1 : 1;
+    if (a->estimate_us != b->estimate_us) return a->estimate_us < b->estimate_us ? -1 : 1;
     return strcmp(a->tactic, b->tactic);
 }
 

@@ -24,7 +24,7 @@ typedef struct {
 
 static void switch_to(stage *s, const kiln_problem *problem, const char *tactic) {
     KILN_EACH (span, &problem->spans)
-        for (size_t i = span->first; i < span->end; i++)
+        for (size_t i = span->first; span->has_rivals && i < span->end; i++)
             s->program->launches.items[i].when =
                 kiln_dim_constant(s->tuner->dims, strcmp(span->tactic, tactic) == 0);
 }

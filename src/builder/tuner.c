@@ -28,8 +28,34 @@ static bool worth_timing(const kiln_tuner *tuner, const kiln_problem *problem,
            kiln_dim_eval(kiln_group_bytes(tuner->dims, problem->group), contest->symbols) < 1 << 30;
 }
 
+static bool is_same_family(const char *a, const char *b) {
+    return strncmp(a, b, strcspn(a, " ") + 1) == 0;
+}
+
+static size_t better_in_family(const kiln_contest *contest, size_t place) {
+    size_t better = 0;
+    for (size_t i = 0; i < place; i++)
+        better += is_same_family(contest->entrants.items[i].tactic,
+                                 contest->entrants.items[place].tactic);
+    return better;
+}
+
+/* Estimates compare less well between families than within one, so each gets a chance. */
+static size_t add_other_families(kiln_contest *contest, size_t count) {
+    kiln_entrant *entrants = contest->entrants.items;
+    for (size_t i = count;
+         i < contest->entrants.count && entrants[i].estimate_us < 2 * entrants[0].estimate_us;
+         i++) {
+        if (!strchr(entrants[i].tactic, ' ') || better_in_family(contest, i)) continue;
+        kiln_entrant promoted = entrants[i];
+        memmove(entrants + count + 1, entrants + count, (i - count) * sizeof *entrants);
+        entrants[count++] = promoted;
+    }
+    return count;
+}
+
 static size_t shortlist(const kiln_tuner *tuner, const kiln_problem *problem,
-                        const kiln_contest *contest) {
+                        kiln_contest *contest) {
     enum { HOPELESS = 8 };
     int level = tuner->config->optimization_level;
     size_t most = shortlist_by_level[level], count = 0;
@@ -38,6 +64,7 @@ static size_t shortlist(const kiln_tuner *tuner, const kiln_problem *problem,
     while (count < most && count < contest->entrants.count &&
            (level == 5 || entrants[count].estimate_us <= HOPELESS * entrants[0].estimate_us))
         count++;
+    if (level >= 3) count = add_other_families(contest, count);
     return count > 1 ? count : 0;
 }
 
@@ -161,21 +188,13 @@ static bool is_plugin(const kiln_tuner *tuner, const kiln_problem *problem) {
     return kiln_backend_for(tuner->backend, problem->group->anchor) == &kiln_plugin_backend;
 }
 
-static bool is_same_family(const char *a, const char *b) {
-    return strncmp(a, b, strcspn(a, " ") + 1) == 0;
-}
-
 /* Every tactic, or at a low level the best few of each family. */
 static void add_for_verifying(const kiln_tuner *tuner, kiln_trial *trial,
                               const kiln_contest *contest) {
     int level = tuner->config->optimization_level;
-    KILN_EACH (entrant, &contest->entrants) {
-        size_t better = 0;
-        for (const kiln_entrant *other = contest->entrants.items; other != entrant; other++)
-            better += is_same_family(other->tactic, entrant->tactic);
-        if (level >= 3 || better < shortlist_by_level[level])
-            kiln_trial_candidate(trial, entrant->tactic);
-    }
+    for (size_t i = 0; i < contest->entrants.count; i++)
+        if (level >= 3 || better_in_family(contest, i) < shortlist_by_level[level])
+            kiln_trial_candidate(trial, contest->entrants.items[i].tactic);
 }
 
 /* Choices that are settled join the batch too, so that there need be no second one. */

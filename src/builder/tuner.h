@@ -15,7 +15,7 @@ typedef struct {
     const int64_t *symbols;
     int64_t size;                     /* the group's, there */
     bool runnable;                    /* those shapes are valid and known */
-    KILN_LIST(kiln_entrant) entrants; /* by estimate, and once they are timed, by time */
+    KILN_LIST(kiln_entrant) entrants; /* the shortlist first, and otherwise by estimate */
     size_t shortlisted;               /* how many of them are to be timed; 0 once it is settled */
     uint64_t question;                /* for the timing cache */
     kiln_entrant winner;
@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     const char *tactic;
     size_t first, end;
+    bool has_rivals; /* beside it in a rehearsal */
 } kiln_span;
 
 typedef struct {
