@@ -13,7 +13,8 @@ cli_input *cli_add_input(cli_inputs *inputs, const char *name) {
 
 cli_input *cli_find_input(const cli_inputs *inputs, const char *name) {
     for (size_t i = 0; i < inputs->count; i++)
-        if (inputs->items[i].name && strcmp(inputs->items[i].name, name) == 0) return &inputs->items[i];
+        if (inputs->items[i].name && strcmp(inputs->items[i].name, name) == 0)
+            return &inputs->items[i];
     return NULL;
 }
 
@@ -34,7 +35,8 @@ cli_inputs cli_read_inputs(const cli_arguments *arguments) {
 /* NumPy makes float64 unasked, and has nothing narrower than float32 to offer for some types. */
 static bool serves_for(kiln_dtype given, kiln_dtype wanted) {
     if (given == wanted || !cli_is_float(wanted)) return false;
-    return given == KILN_FLOAT64 || (given == KILN_FLOAT32 && wanted != KILN_FLOAT16 && wanted != KILN_FLOAT64);
+    return given == KILN_FLOAT64 ||
+           (given == KILN_FLOAT32 && wanted != KILN_FLOAT16 && wanted != KILN_FLOAT64);
 }
 
 void cli_match_inputs(cli_inputs *inputs, const kiln_engine *engine) {
@@ -67,7 +69,8 @@ kiln_tensor cli_usual_input(const kiln_engine *engine, size_t index, size_t prof
         is_guess = true;
     }
     if (is_guess)
-        cli_warn("no shape is given for input \"%s\", so it is %s", name, cli_shape_text(tensor.shape, tensor.rank));
+        cli_warn("no shape is given for input \"%s\", so it is %s", name,
+                 cli_shape_text(tensor.shape, tensor.rank));
     return tensor;
 }
 
@@ -81,7 +84,8 @@ static bool find_shape(const cli_arguments *arguments, const char *name, kiln_te
     return false;
 }
 
-void cli_invent_inputs(cli_inputs *inputs, const kiln_engine *engine, const cli_arguments *arguments) {
+void cli_invent_inputs(cli_inputs *inputs, const kiln_engine *engine,
+                       const cli_arguments *arguments) {
     kiln_tensor tensor;
     const char *name;
     for (size_t i = 0; (name = kiln_engine_input(engine, i, &tensor)); i++) {

@@ -64,7 +64,8 @@ static size_t fortran_position(const kiln_tensor *tensor, size_t index) {
     return position;
 }
 
-static const char *read_elements(const char *bytes, size_t size, storage stored, kiln_tensor *tensor) {
+static const char *read_elements(const char *bytes, size_t size, storage stored,
+                                 kiln_tensor *tensor) {
     size_t width = kiln_dtype_size(tensor->dtype), total = width;
     for (int axis = 0; axis < tensor->rank; axis++)
         if (__builtin_mul_overflow(total, tensor->shape[axis], &total)) return damaged;
@@ -74,7 +75,8 @@ static const char *read_elements(const char *bytes, size_t size, storage stored,
     memcpy(data, bytes, total);
     if (!stored.is_big_endian && !stored.is_fortran_order) return NULL;
     for (size_t i = 0; i < total / width; i++) {
-        const char *from = bytes + width * (stored.is_fortran_order ? fortran_position(tensor, i) : i);
+        const char *from =
+            bytes + width * (stored.is_fortran_order ? fortran_position(tensor, i) : i);
         for (size_t byte = 0; byte < width; byte++)
             *data++ = from[stored.is_big_endian ? width - 1 - byte : byte];
     }
@@ -131,7 +133,8 @@ void cli_write_npy(FILE *file, const kiln_tensor *tensor) {
     const char *header = cli_format("{'descr': '<%s', 'fortran_order': False, 'shape': (%s)}",
                                     code_of(plain.dtype), shape);
     int header_at = MAGIC_SIZE + 4;
-    int length = ((header_at + (int)strlen(header)) / DATA_ALIGNMENT + 1) * DATA_ALIGNMENT - header_at;
+    int length =
+        ((header_at + (int)strlen(header)) / DATA_ALIGNMENT + 1) * DATA_ALIGNMENT - header_at;
     fprintf(file, "%s%c%c%c%c%-*s\n", magic, 1, 0, length & 0xff, length >> 8, length - 1, header);
     if (cli_byte_size(&plain)) fwrite(plain.data, 1, cli_byte_size(&plain), file);
 }

@@ -19,7 +19,8 @@ static const char *file_stem(const char *name, const char *const *earlier, size_
     for (char *at = plain; *at; at++)
         if (*at == '/' || (unsigned char)*at < ' ') *at = '_';
     const char *stem = plain;
-    for (int copy = 2; is_taken(stem, earlier, count); copy++) stem = cli_format("%s-%d", plain, copy);
+    for (int copy = 2; is_taken(stem, earlier, count); copy++)
+        stem = cli_format("%s-%d", plain, copy);
     return stem;
 }
 
@@ -56,7 +57,8 @@ static int run(const cli_arguments *arguments) {
     for (size_t i = 0; (name = kiln_engine_output(engine, i, NULL)); i++) {
         kiln_tensor tensor;
         CLI_CALL(kiln_context_get_output, context, name, &tensor);
-        printf("%s: %s %s", name, kiln_dtype_name(tensor.dtype), cli_shape_text(tensor.shape, tensor.rank));
+        printf("%s: %s %s", name, kiln_dtype_name(tensor.dtype),
+               cli_shape_text(tensor.shape, tensor.rank));
         if (stems) {
             printf(" -> %s/%s.npy\n", folder, stems[i]);
         } else {
@@ -70,13 +72,18 @@ static int run(const cli_arguments *arguments) {
 }
 
 const cli_command cli_run = {
-    "run", "MODEL_OR_PLAN --input NAME=FILE.npy ... --output-dir DIR [OPTIONS]",
+    "run",
+    "MODEL_OR_PLAN --input NAME=FILE.npy ... --output-dir DIR [OPTIONS]",
     "Runs a model or a plan once, on .npy files.",
     "NAME= may be left out if there is only one input.",
     (const kiln_option[]){
         CLI_INPUT_FLAG,
-        {"output-dir", "DIR", "Where each output is written, as NAME.npy. Without it, their first values are printed."},
+        {"output-dir", "DIR",
+         "Where each output is written, as NAME.npy. Without it, their first values are printed."},
         CLI_WEIGHTS_FLAG,
         {NULL}},
-    .takes_options = true, .min_operands = 1, .max_operands = 1, .run = run,
+    .takes_options = true,
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run,
 };

@@ -24,7 +24,8 @@ size_t cli_byte_size(const kiln_tensor *tensor) {
     return checked_product(cli_element_count(tensor), kiln_dtype_size(tensor->dtype));
 }
 
-/* A float type that C lacks. Magnitudes above `largest` are infinite, if it can be, and then NaN. */
+/* A float type that C lacks. Magnitudes above `largest` are infinite, if it can be, and then NaN.
+ */
 typedef struct {
     int fraction_bits, bias;
     unsigned sign, largest;
@@ -33,8 +34,8 @@ typedef struct {
 
 static const small_float *small_float_of(kiln_dtype dtype) {
     static const small_float half = {10, 15, 0x8000, 0x7bff, true},
-                             brain = {7, 127, 0x8000, 0x7f7f, true}, e4m3 = {3, 7, 0x80, 0x7e, false},
-                             e5m2 = {2, 15, 0x80, 0x7b, true};
+                             brain = {7, 127, 0x8000, 0x7f7f, true},
+                             e4m3 = {3, 7, 0x80, 0x7e, false}, e5m2 = {2, 15, 0x80, 0x7b, true};
     switch (dtype) {
     case KILN_FLOAT16: return &half;
     case KILN_BFLOAT16: return &brain;

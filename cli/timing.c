@@ -42,7 +42,8 @@ cli_statistics cli_summarize(double *values, size_t count) {
     qsort(values, count, sizeof *values, ascending);
     double sum = 0, median = (values[(count - 1) / 2] + values[count / 2]) / 2;
     for (size_t i = 0; i < count; i++) sum += values[i];
-    return (cli_statistics){values[0], values[count - 1], sum / (double)count, median, values, count};
+    return (cli_statistics){values[0], values[count - 1], sum / (double)count, median, values,
+                            count};
 }
 
 cli_statistics cli_summarize_phase(const cli_samples *samples, cli_phase phase) {
@@ -53,5 +54,6 @@ cli_statistics cli_summarize_phase(const cli_samples *samples, cli_phase phase) 
 
 double cli_percentile(const cli_statistics *statistics, double percent) {
     size_t above = (size_t)((100 - percent) * (double)statistics->count / 100);
-    return above < statistics->count ? statistics->sorted[statistics->count - 1 - above] : statistics->min;
+    return above < statistics->count ? statistics->sorted[statistics->count - 1 - above]
+                                     : statistics->min;
 }

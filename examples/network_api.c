@@ -25,15 +25,22 @@ static kiln_network *define_network(void) {
 
     kiln_attribute pads = {"pads", KILN_ATTRIBUTE_INTS, 4, (int64_t[]){0, 1, 0, 0}};
     kiln_network_layer difference = {
-        .name = "difference", .type = "Conv",
-        .input_count = 2, .inputs = (const char *[]){"picture", "filter"},
-        .output_count = 1, .outputs = (const char *[]){"slope"},
-        .attribute_count = 1, .attributes = &pads,
+        .name = "difference",
+        .type = "Conv",
+        .input_count = 2,
+        .inputs = (const char *[]){"picture", "filter"},
+        .output_count = 1,
+        .outputs = (const char *[]){"slope"},
+        .attribute_count = 1,
+        .attributes = &pads,
     };
     kiln_network_layer rising = {
-        .name = "rising", .type = "Relu",
-        .input_count = 1, .inputs = (const char *[]){"slope"},
-        .output_count = 1, .outputs = (const char *[]){"edges"},
+        .name = "rising",
+        .type = "Relu",
+        .input_count = 1,
+        .inputs = (const char *[]){"slope"},
+        .output_count = 1,
+        .outputs = (const char *[]){"edges"},
     };
     check(kiln_network_add_layer(network, &difference, &error));
     check(kiln_network_add_layer(network, &rising, &error));
@@ -53,7 +60,8 @@ int main(void) {
     check(kiln_context_set_input(context, "picture", &picture, &error));
     check(kiln_context_run(context, &error));
     check(kiln_context_get_output(context, "edges", &edges, &error));
-    for (int x = 0; x < WIDTH; x++) printf("%g%c", ((const float *)edges.data)[x], x < WIDTH - 1 ? ' ' : '\n');
+    for (int x = 0; x < WIDTH; x++)
+        printf("%g%c", ((const float *)edges.data)[x], x < WIDTH - 1 ? ' ' : '\n');
 
     kiln_context_release(context);
     kiln_engine_release(engine);

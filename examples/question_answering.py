@@ -16,7 +16,9 @@ MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 INPUTS = ["input_ids", "attention_mask"]
 
 question, passage = sys.argv[1:]
-tokens = AutoTokenizer.from_pretrained(MODEL)(question, passage, truncation="only_second", return_tensors="np")
+tokens = AutoTokenizer.from_pretrained(MODEL)(
+    question, passage, truncation="only_second", return_tensors="np"
+)
 
 exported = io.BytesIO()
 torch.onnx.export(

@@ -2,10 +2,10 @@
 #include "exec/exec.h"
 #include "tensors.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <math.h>
 #include <string.h>
-#include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,7 +17,8 @@ static void set(const cli_arguments *flags, const char *option, const char *valu
 }
 
 void exec_parse_shape(const char *flag, const char *text, kiln_tensor *tensor) {
-    if (!cli_parse_shape(text, tensor)) cli_fail("--%s takes shapes such as 1x3x224x224, not \"%s\"", flag, text);
+    if (!cli_parse_shape(text, tensor))
+        cli_fail("--%s takes shapes such as 1x3x224x224, not \"%s\"", flag, text);
 }
 
 /* A shape flag belongs to the last --profile before it. */
@@ -25,8 +26,10 @@ static exec_list shapes_in_profile(const cli_arguments *flags, const char *flag,
     const char *text = NULL;
     int current = 0;
     for (const cli_flag *at = flags->flags; at < flags->flags + flags->flag_count; at++) {
-        if (strcmp(at->key, "profile") == 0) current = (int)exec_number("profile", at->value, 0, MAX_PROFILE);
-        if (strcmp(at->key, flag) == 0 && current == profile) text = text ? cli_format("%s,%s", text, at->value) : at->value;
+        if (strcmp(at->key, "profile") == 0)
+            current = (int)exec_number("profile", at->value, 0, MAX_PROFILE);
+        if (strcmp(at->key, flag) == 0 && current == profile)
+            text = text ? cli_format("%s,%s", text, at->value) : at->value;
     }
     return exec_split(text);
 }
@@ -40,24 +43,37 @@ static const char *default_range(const cli_arguments *flags, const char *name, k
     }
     if (has_batch_axis) input.shape[0] = 1;
     const char *smallest = cli_shape_text(input.shape, input.rank);
-    if (is_guess) cli_warn("Dynamic dimensions required for input: %s, but no shapes were provided. Automatically overriding shape to: %s", name, smallest);
+    if (is_guess)
+        cli_warn(
+            "Dynamic dimensions required for input: %s, but no shapes were provided. Automatically overriding shape to: %s",
+            name, smallest);
     if (!has_batch_axis) return is_guess ? smallest : NULL;
-    input.shape[0] = (int64_t)fmax(1, exec_option(flags, "maxBatch", exec_option(flags, "batch", 1, 0, INT_MAX), 0, INT_MAX));
+    input.shape[0] = (int64_t)fmax(
+        1, exec_option(flags, "maxBatch", exec_option(flags, "batch", 1, 0, INT_MAX), 0, INT_MAX));
     const char *largest = cli_shape_text(input.shape, input.rank);
     return cli_format("%s,%s,%s", smallest, largest, largest);
 }
 
 static void set_profile(const cli_arguments *flags, const kiln_network *network, int profile) {
     exec_list inputs = exec_network_inputs(network);
-    const char **bounds[BOUNDS], **run = exec_assign("shapes", exec_values(flags, "shapes"), inputs);
-    for (int i = 0; i < BOUNDS; i++) bounds[i] = exec_assign(bound_flags[i], shapes_in_profile(flags, bound_flags[i], profile), inputs);
+    const char **bounds[BOUNDS],
+        **run = exec_assign("shapes", exec_values(flags, "shapes"), inputs);
+    for (int i = 0; i < BOUNDS; i++)
+        bounds[i] =
+            exec_assign(bound_flags[i], shapes_in_profile(flags, bound_flags[i], profile), inputs);
     for (size_t i = 0; i < inputs.count; i++) {
-        const char *min = bounds[MIN][i], *opt = bounds[OPT][i], *max = bounds[MAX][i], *name = inputs.items[i];
+        const char *min = bounds[MIN][i], *opt = bounds[OPT][i], *max = bounds[MAX][i],
+                   *name = inputs.items[i];
         if ((min || max) && !(min && opt && max))
-            cli_fail("input \"%s\" needs all of --minShapes, --optShapes and --maxShapes, or --optShapes alone", name);
+            cli_fail(
+                "input \"%s\" needs all of --minShapes, --optShapes and --maxShapes, or --optShapes alone",
+                name);
         kiln_tensor signature;
         kiln_network_input(network, i, &signature);
-        const char *range = min ? cli_format("%s,%s,%s", min, opt, max) : opt ? opt : run[i] ? run[i] : default_range(flags, name, signature);
+        const char *range = min      ? cli_format("%s,%s,%s", min, opt, max)
+                            : opt    ? opt
+                            : run[i] ? run[i]
+                                     : default_range(flags, name, signature);
         if (range) set(flags, "shape", cli_format("%s=%s", name, range));
     }
 }
@@ -65,7 +81,8 @@ static void set_profile(const cli_arguments *flags, const kiln_network *network,
 static void set_profiles(const cli_arguments *flags, const kiln_network *network) {
     double last = 0;
     for (size_t i = 0; cli_value_at(flags, "profile", i); i++)
-        last = fmax(last, exec_number("profile", cli_value_at(flags, "profile", i), 0, MAX_PROFILE));
+        last =
+            fmax(last, exec_number("profile", cli_value_at(flags, "profile", i), 0, MAX_PROFILE));
     for (int profile = 0; profile <= (int)last; profile++) set_profile(flags, network, profile);
 }
 
@@ -80,8 +97,11 @@ static void set_layer_precisions(const cli_arguments *flags, const char *flag) {
         cli_fail("--precisionConstraints takes none, prefer or obey, not \"%s\"", constraints);
     for (size_t i = 0; i < entries.count; i++) {
         exec_pair entry = exec_split_pair(flag, entries.items[i]);
-        bool is_exact = strncmp(entry.value, "int32", 5) == 0 || strncmp(entry.value, "int64", 5) == 0;
-        if (!is_exact) set(flags, "layer-precision", cli_format("%s=%.*s", entry.name, (int)strcspn(entry.value, "+"), entry.value));
+        bool is_exact =
+            strncmp(entry.value, "int32", 5) == 0 || strncmp(entry.value, "int64", 5) == 0;
+        if (!is_exact)
+            set(flags, "layer-precision",
+                cli_format("%s=%.*s", entry.name, (int)strcspn(entry.value, "+"), entry.value));
     }
 }
 
@@ -93,17 +113,24 @@ static bool has_own_scales(const kiln_network *network) {
 }
 
 static void set_precision(const cli_arguments *flags, const kiln_network *network) {
-    bool best = cli_switch(flags, "best"), fp16 = best || cli_switch(flags, "fp16"), bf16 = cli_switch(flags, "bf16");
+    bool best = cli_switch(flags, "best"), fp16 = best || cli_switch(flags, "fp16"),
+         bf16 = cli_switch(flags, "bf16");
     bool int8 = best || cli_switch(flags, "int8"), fp8 = cli_switch(flags, "fp8");
     if (int8 && fp8) cli_fail("--fp8 cannot be used with --int8 or --best");
     if (cli_switch(flags, "stronglyTyped") && (fp16 || bf16 || int8 || fp8))
         cli_fail("--stronglyTyped takes its types from the model, so it allows no precision flag");
-    const char *floats = fp16 ? "fp16" : bf16 ? "bf16" : cli_switch(flags, "noTF32") ? "fp32" : "tf32";
+    const char *floats = fp16                          ? "fp16"
+                         : bf16                        ? "bf16"
+                         : cli_switch(flags, "noTF32") ? "fp32"
+                                                       : "tf32";
     bool quantizes = (int8 || fp8) && !has_own_scales(network);
-    set(flags, "precision", quantizes ? cli_format("%s+%s", floats, int8 ? "int8" : "fp8") : floats);
+    set(flags, "precision",
+        quantizes ? cli_format("%s+%s", floats, int8 ? "int8" : "fp8") : floats);
     const char *cache = cli_value(flags, "calib");
-    if (quantizes && cache && access(cache, R_OK) != 0) cli_fail("cannot read %s: %s", cache, strerror(errno));
-    if (quantizes) set(flags, cache ? "calibration-cache" : "calibration-method", cache ? cache : "invent");
+    if (quantizes && cache && access(cache, R_OK) != 0)
+        cli_fail("cannot read %s: %s", cache, strerror(errno));
+    if (quantizes)
+        set(flags, cache ? "calibration-cache" : "calibration-method", cache ? cache : "invent");
     set_layer_precisions(flags, "layerOutputTypes");
     set_layer_precisions(flags, "layerPrecisions");
 }
@@ -150,15 +177,19 @@ static kiln_engine *refit(const cli_arguments *flags, kiln_engine *earlier, cons
 kiln_engine *exec_make_engine(const cli_arguments *flags) {
     const char *from = cli_value(flags, "loadEngine"), *to = cli_value(flags, "saveEngine");
     const char *new_weights = cli_value(flags, "refitFromOnnx");
-    if (from && to && !new_weights) cli_fail("--loadEngine and --saveEngine cannot be used together");
+    if (from && to && !new_weights)
+        cli_fail("--loadEngine and --saveEngine cannot be used together");
     /* Scripts say --device=0 out of habit, so that alone still allows the CPU. */
-    if (exec_option(flags, "device", 0, 0, INT_MAX) > 0) set(flags, "device", cli_format("cuda:%s", cli_value(flags, "device")));
-    for (size_t i = 0; cli_value_at(flags, "staticPlugins", i); i++) set(flags, "plugin", cli_value_at(flags, "staticPlugins", i));
+    if (exec_option(flags, "device", 0, 0, INT_MAX) > 0)
+        set(flags, "device", cli_format("cuda:%s", cli_value(flags, "device")));
+    for (size_t i = 0; cli_value_at(flags, "staticPlugins", i); i++)
+        set(flags, "plugin", cli_value_at(flags, "staticPlugins", i));
 
     kiln_engine *engine = from ? load(flags, from) : build(flags);
     if (new_weights) engine = refit(flags, engine, new_weights);
     exec_info("Selected Device: %s", kiln_engine_device_name(engine));
-    if (strcmp(kiln_engine_device(engine), "cpu") == 0) cli_warn("Running on the CPU, so the times below that say GPU are the CPU's");
+    if (strcmp(kiln_engine_device(engine), "cpu") == 0)
+        cli_warn("Running on the CPU, so the times below that say GPU are the CPU's");
     if (to) CLI_CALL(kiln_engine_save, engine, to);
     return engine;
 }

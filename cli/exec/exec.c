@@ -11,8 +11,14 @@ enum { MAX_STREAMS = 256 };
 static void fill_as_trtexec_does(kiln_tensor *tensor, long seed) {
     switch (tensor->dtype) {
     case KILN_BOOL: cli_fill_uniform(tensor, 0, 2, seed); break;
-    case KILN_UINT8: case KILN_UINT16: case KILN_UINT32: case KILN_UINT64: cli_fill_uniform(tensor, 0, 256, seed); break;
-    case KILN_INT8: case KILN_INT16: case KILN_INT32: case KILN_INT64: cli_fill_uniform(tensor, -128, 128, seed); break;
+    case KILN_UINT8:
+    case KILN_UINT16:
+    case KILN_UINT32:
+    case KILN_UINT64: cli_fill_uniform(tensor, 0, 256, seed); break;
+    case KILN_INT8:
+    case KILN_INT16:
+    case KILN_INT32:
+    case KILN_INT64: cli_fill_uniform(tensor, -128, 128, seed); break;
     default: cli_fill_uniform(tensor, tensor->dtype == KILN_UINT4 ? 0 : -1, 1, seed);
     }
 }
@@ -26,14 +32,16 @@ static void load_raw(cli_input *input, const char *path) {
     /* TensorRT 8.6 narrows 64-bit inputs, so files made for it hold 32 bits. */
     if (tensor->dtype != KILN_INT64 || 2 * size != cli_byte_size(tensor))
         cli_fail("%s has %zu bytes, but input \"%s\" (%s %s) takes %zu", path, size, input->name,
-                 kiln_dtype_name(tensor->dtype), cli_shape_text(tensor->shape, tensor->rank), cli_byte_size(tensor));
+                 kiln_dtype_name(tensor->dtype), cli_shape_text(tensor->shape, tensor->rank),
+                 cli_byte_size(tensor));
     tensor->dtype = KILN_INT32;
     *tensor = cli_convert(tensor, KILN_INT64);
 }
 
 static cli_inputs make_inputs(const cli_arguments *flags, const kiln_engine *engine) {
     exec_list names = {0};
-    for (const char *name; (name = kiln_engine_input(engine, names.count, NULL));) exec_append(&names, name);
+    for (const char *name; (name = kiln_engine_input(engine, names.count, NULL));)
+        exec_append(&names, name);
     const char **shapes = exec_assign("shapes", exec_values(flags, "shapes"), names);
     const char **files = exec_assign("loadInputs", exec_values(flags, "loadInputs"), names);
     size_t profile = (size_t)exec_option(flags, "useProfile", 0, 0, INT_MAX);
@@ -58,7 +66,8 @@ static cli_inputs make_inputs(const cli_arguments *flags, const kiln_engine *eng
             fill_as_trtexec_does(&input->tensor, (long)i);
         exec_info("Input binding for %s with dimensions %s is created, from %s", input->name,
                   cli_shape_text(tensor.shape, tensor.rank), files[i] ? files[i] : "random values");
-        if (cli_switch(flags, "dumpRawBindingsToFile")) exec_write_raw(input->name, "input", &input->tensor);
+        if (cli_switch(flags, "dumpRawBindingsToFile"))
+            exec_write_raw(input->name, "input", &input->tensor);
     }
     return inputs;
 }
@@ -90,7 +99,8 @@ static void infer(const cli_arguments *flags, kiln_engine *engine) {
 
 static int run(int argc, char **argv) {
     bool wants_help = argc < 2;
-    for (int i = 1; i < argc; i++) wants_help |= strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0;
+    for (int i = 1; i < argc; i++)
+        wants_help |= strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0;
     if (wants_help) {
         exec_print_help();
         return 0;
@@ -107,4 +117,5 @@ static int run(int argc, char **argv) {
     return 0;
 }
 
-const cli_command cli_exec = {"exec", .summary = "Builds and times a model with trtexec's flags.", .run_unparsed = run};
+const cli_command cli_exec = {"exec", .summary = "Builds and times a model with trtexec's flags.",
+                              .run_unparsed = run};

@@ -12,17 +12,20 @@
 /* Prints the RUNNING line, and from then on ends a failure with the FAILED line. */
 void exec_begin(int argc, char **argv);
 void exec_passed(void);
-/* Prints the time and a severity (E, W, I or V), and returns the stream for the rest of the line. */
+/* Prints the time and a severity (E, W, I or V), and returns the stream for the rest of the line.
+ */
 FILE *exec_begin_line(char severity);
 void exec_info(const char *format, ...) CLI_PRINTF(1);
 void exec_log_to(kiln_config *config, bool verbose);
 
-/* flags.c: the result answers cli_value and cli_switch, with old spellings under their new names. */
+/* flags.c: the result answers cli_value and cli_switch, with old spellings under their new names.
+ */
 
 cli_arguments exec_parse(int argc, char **argv);
 void exec_print_help(void);
 double exec_number(const char *flag, const char *text, double min, double max);
-double exec_option(const cli_arguments *flags, const char *flag, double fallback, double min, double max);
+double exec_option(const cli_arguments *flags, const char *flag, double fallback, double min,
+                   double max);
 
 typedef struct {
     const char **items;
@@ -62,6 +65,8 @@ void exec_parse_shape(const char *flag, const char *text, kiln_tensor *tensor);
 
 void exec_report_layers(const cli_arguments *flags, const kiln_engine *engine);
 void exec_report_times(const cli_arguments *flags, const cli_samples *samples);
-void exec_report_outputs(const cli_arguments *flags, const kiln_engine *engine, kiln_context *context);
-void exec_report_profile(const cli_arguments *flags, const kiln_engine *engine, kiln_context *context);
+void exec_report_outputs(const cli_arguments *flags, const kiln_engine *engine,
+                         kiln_context *context);
+void exec_report_profile(const cli_arguments *flags, const kiln_engine *engine,
+                         kiln_context *context);
 void exec_write_raw(const char *name, const char *role, const kiln_tensor *tensor);

@@ -63,8 +63,9 @@ static const kiln_option honoured[] = {
 };
 
 static const exec_pair old_spellings[] = {
-    {"buildOnly", "skipInference"}, {"streams", "infStreams"}, {"nvtxMode", "profilingVerbosity"},
-    {"plugins", "staticPlugins"}, {"dynamicPlugins", "staticPlugins"},
+    {"buildOnly", "skipInference"},      {"streams", "infStreams"},
+    {"nvtxMode", "profilingVerbosity"},  {"plugins", "staticPlugins"},
+    {"dynamicPlugins", "staticPlugins"},
 };
 
 /* Kiln always does what these ask, or they steer only TensorRT's own search. */
@@ -78,7 +79,8 @@ static const char ignored[] =
     "sparsity tacticSources tempdir tempfileControls tilingOptimizationLevel useCudaGraph useRuntime "
     "useSpinWait vc versionCompatible workspace ";
 
-static const char ignored_in_timing[] = " exposeDMA noCudaGraph noSpinWait threads useManagedMemory ";
+static const char ignored_in_timing[] =
+    " exposeDMA noCudaGraph noSpinWait threads useManagedMemory ";
 
 static const char refused[] =
     " allowWeightStreaming atol buildDLAStandalone consistency dumpRefit errorOnTimingCacheMiss "
@@ -92,20 +94,27 @@ void exec_print_help(void) {
          "Builds, runs and times a model with the flags and the log of TensorRT's trtexec.\n"
          "Started through a link named trtexec, kiln does the same.\n\nFlags:");
     for (const kiln_option *flag = honoured; flag < honoured + CLI_COUNT(honoured); flag++)
-        cli_print_flag(cli_format("--%s%s%s", flag->key, flag->value_hint ? "=" : "", flag->value_hint ? flag->value_hint : ""), flag->help);
+        cli_print_flag(cli_format("--%s%s%s", flag->key, flag->value_hint ? "=" : "",
+                                  flag->value_hint ? flag->value_hint : ""),
+                       flag->help);
     putchar('\n');
     for (size_t i = 0; i < CLI_COUNT(old_spellings); i++)
-        cli_print_flag(cli_format("--%s", old_spellings[i].name), cli_format("The same as --%s.", old_spellings[i].value));
+        cli_print_flag(cli_format("--%s", old_spellings[i].name),
+                       cli_format("The same as --%s.", old_spellings[i].value));
     putchar('\n');
-    cli_print_flag("Accepted, with no effect:", cli_format("%s%s", ignored + 1, ignored_in_timing + 1));
+    cli_print_flag("Accepted, with no effect:",
+                   cli_format("%s%s", ignored + 1, ignored_in_timing + 1));
     cli_print_flag("Refused:", refused + 1);
 }
 
-static bool is_in(const char *names, const char *key) { return strstr(names, cli_format(" %s ", key)); }
+static bool is_in(const char *names, const char *key) {
+    return strstr(names, cli_format(" %s ", key));
+}
 
 static void pass_over(const cli_arguments *earlier, const char *word, const char *key) {
     bool is_repeat = cli_switch(earlier, key);
-    if (is_in(refused, key) || strcmp(word, "--sparsity=force") == 0) cli_fail("Kiln does not support %s", word);
+    if (is_in(refused, key) || strcmp(word, "--sparsity=force") == 0)
+        cli_fail("Kiln does not support %s", word);
     if (is_in(ignored_in_timing, key)) {
         if (!is_repeat) cli_warn("--%s is ignored, so the times may differ from trtexec's", key);
     } else if (!is_in(ignored, key)) {
@@ -133,7 +142,8 @@ static cli_flag parse_flag(const cli_arguments *earlier, const char *word) {
 
 cli_arguments exec_parse(int argc, char **argv) {
     cli_arguments flags = {.flags = cli_alloc((size_t)argc, sizeof(cli_flag))};
-    for (int i = 1; i < argc; i++, flags.flag_count++) flags.flags[i - 1] = parse_flag(&flags, argv[i]);
+    for (int i = 1; i < argc; i++, flags.flag_count++)
+        flags.flags[i - 1] = parse_flag(&flags, argv[i]);
     CLI_CALL(kiln_config_create, &flags.config);
     exec_log_to(flags.config, cli_switch(&flags, "verbose"));
     return flags;
@@ -147,7 +157,8 @@ double exec_number(const char *flag, const char *text, double min, double max) {
     return value;
 }
 
-double exec_option(const cli_arguments *flags, const char *flag, double fallback, double min, double max) {
+double exec_option(const cli_arguments *flags, const char *flag, double fallback, double min,
+                   double max) {
     const char *text = cli_value(flags, flag);
     return text ? exec_number(flag, text, min, max) : fallback;
 }
@@ -175,7 +186,8 @@ exec_list exec_split(const char *text) {
 
 exec_list exec_values(const cli_arguments *flags, const char *flag) {
     exec_list list = {0};
-    for (size_t i = 0; cli_value_at(flags, flag, i); i++) append_parts(&list, cli_value_at(flags, flag, i));
+    for (size_t i = 0; cli_value_at(flags, flag, i); i++)
+        append_parts(&list, cli_value_at(flags, flag, i));
     return list;
 }
 
@@ -183,14 +195,16 @@ exec_pair exec_split_pair(const char *flag, const char *item) {
     const char *colon = strrchr(item, ':');
     if (!colon) cli_fail("--%s takes name:value, not \"%s\"", flag, item);
     int quotes = colon - item >= 2 && item[0] == '\'' && colon[-1] == '\'';
-    return (exec_pair){cli_format("%.*s", (int)(colon - item) - 2 * quotes, item + quotes), colon + 1};
+    return (exec_pair){cli_format("%.*s", (int)(colon - item) - 2 * quotes, item + quotes),
+                       colon + 1};
 }
 
 static bool matches(const char *pattern, const char *name) {
     const char *star = strchr(pattern, '*');
     if (!star) return strcmp(pattern, name) == 0;
     size_t head = (size_t)(star - pattern), tail = strlen(star + 1), length = strlen(name);
-    return length >= head + tail && strncmp(pattern, name, head) == 0 && strcmp(star + 1, name + length - tail) == 0;
+    return length >= head + tail && strncmp(pattern, name, head) == 0 &&
+           strcmp(star + 1, name + length - tail) == 0;
 }
 
 const char **exec_assign(const char *flag, exec_list pairs, exec_list inputs) {

@@ -8,7 +8,8 @@ static const char *command_line;
 static bool is_verbose;
 
 static void print_verdict(const char *verdict) {
-    printf("&&&& %s TensorRT.trtexec [TensorRT v" EXEC_VERSION_NUMBER "] # %s\n", verdict, command_line);
+    printf("&&&& %s TensorRT.trtexec [TensorRT v" EXEC_VERSION_NUMBER "] # %s\n", verdict,
+           command_line);
 }
 
 FILE *exec_begin_line(char severity) {

@@ -50,9 +50,11 @@ static void print_ranges(const kiln_engine *engine) {
     kiln_tensor input;
     const char *name;
     for (size_t i = 0; (name = kiln_engine_input(engine, i, &input)); i++)
-        for (size_t profile = 0; kiln_engine_input_range(engine, i, profile, min, opt, max); profile++)
+        for (size_t profile = 0; kiln_engine_input_range(engine, i, profile, min, opt, max);
+             profile++)
             exec_info("Model input %s (profile %zu): min=%s, opt=%s, max=%s", name, profile,
-                      cli_shape_text(min, input.rank), cli_shape_text(opt, input.rank), cli_shape_text(max, input.rank));
+                      cli_shape_text(min, input.rank), cli_shape_text(opt, input.rank),
+                      cli_shape_text(max, input.rank));
 }
 
 void exec_report_layers(const cli_arguments *flags, const kiln_engine *engine) {
@@ -68,10 +70,12 @@ void exec_report_layers(const cli_arguments *flags, const kiln_engine *engine) {
 }
 
 static void print_averages(const cli_samples *samples, size_t runs) {
-    for (size_t first = 0; first + runs <= samples->count && first / runs < AVERAGE_LINES; first += runs) {
+    for (size_t first = 0; first + runs <= samples->count && first / runs < AVERAGE_LINES;
+         first += runs) {
         cli_samples part = {samples->items + first, runs};
-        exec_info("Average on %zu runs - GPU latency: %g ms - Host latency: %g ms (enqueue %g ms)", runs,
-                  cli_summarize_phase(&part, CLI_COMPUTE).mean, cli_summarize_phase(&part, CLI_LATENCY).mean,
+        exec_info("Average on %zu runs - GPU latency: %g ms - Host latency: %g ms (enqueue %g ms)",
+                  runs, cli_summarize_phase(&part, CLI_COMPUTE).mean,
+                  cli_summarize_phase(&part, CLI_LATENCY).mean,
                   cli_summarize_phase(&part, CLI_ENQUEUE).mean);
     }
 }
@@ -80,27 +84,35 @@ static void print_phase(const char *label, cli_statistics ms, exec_list percents
     const char *tail = "";
     for (size_t i = 0; i < percents.count; i++) {
         double percent = exec_number("percentile", percents.items[i], 0, 100);
-        tail = cli_format("%s, percentile(%g%%) = %g ms", tail, percent, cli_percentile(&ms, percent));
+        tail =
+            cli_format("%s, percentile(%g%%) = %g ms", tail, percent, cli_percentile(&ms, percent));
     }
-    exec_info("%s: min = %g ms, max = %g ms, mean = %g ms, median = %g ms%s", label, ms.min, ms.max, ms.mean, ms.median, tail);
+    exec_info("%s: min = %g ms, max = %g ms, mean = %g ms, median = %g ms%s", label, ms.min, ms.max,
+              ms.mean, ms.median, tail);
 }
 
 static void write_times(FILE *file, const cli_samples *samples) {
     for (size_t i = 0; i < samples->count; i++) {
         const kiln_sample *run = &samples->items[i];
-        fprintf(file, "%s{\"startEnqMs\": %f, \"endEnqMs\": %f, \"startH2dMs\": %f, \"endH2dMs\": %f, "
-                      "\"startComputeMs\": %f, \"endComputeMs\": %f, \"startD2hMs\": %f, \"endD2hMs\": %f, "
-                      "\"h2dMs\": %g, \"computeMs\": %g, \"d2hMs\": %g, \"latencyMs\": %g}",
-                i ? ",\n" : "[\n", run->enqueue_start, run->enqueue_end, run->start, run->compute_start,
-                run->compute_start, run->compute_end, run->compute_end, run->end, cli_phase_ms(run, CLI_TO_DEVICE),
-                cli_phase_ms(run, CLI_COMPUTE), cli_phase_ms(run, CLI_TO_HOST), cli_phase_ms(run, CLI_LATENCY));
+        fprintf(
+            file,
+            "%s{\"startEnqMs\": %f, \"endEnqMs\": %f, \"startH2dMs\": %f, \"endH2dMs\": %f, "
+            "\"startComputeMs\": %f, \"endComputeMs\": %f, \"startD2hMs\": %f, \"endD2hMs\": %f, "
+            "\"h2dMs\": %g, \"computeMs\": %g, \"d2hMs\": %g, \"latencyMs\": %g}",
+            i ? ",\n" : "[\n", run->enqueue_start, run->enqueue_end, run->start, run->compute_start,
+            run->compute_start, run->compute_end, run->compute_end, run->end,
+            cli_phase_ms(run, CLI_TO_DEVICE), cli_phase_ms(run, CLI_COMPUTE),
+            cli_phase_ms(run, CLI_TO_HOST), cli_phase_ms(run, CLI_LATENCY));
     }
     fputs("\n]\n", file);
 }
 
 void exec_report_times(const cli_arguments *flags, const cli_samples *samples) {
-    static const char *const labels[] = {[CLI_LATENCY] = "Latency", [CLI_ENQUEUE] = "Enqueue Time",
-        [CLI_TO_DEVICE] = "H2D Latency", [CLI_COMPUTE] = "GPU Compute Time", [CLI_TO_HOST] = "D2H Latency"};
+    static const char *const labels[] = {[CLI_LATENCY] = "Latency",
+                                         [CLI_ENQUEUE] = "Enqueue Time",
+                                         [CLI_TO_DEVICE] = "H2D Latency",
+                                         [CLI_COMPUTE] = "GPU Compute Time",
+                                         [CLI_TO_HOST] = "D2H Latency"};
     exec_list percents = exec_values(flags, "percentile");
     double seconds = cli_elapsed_ms(samples) / 1000, count = (double)samples->count;
     exec_info("Timing trace has %zu queries over %g s", samples->count, seconds);
@@ -109,9 +121,11 @@ void exec_report_times(const cli_arguments *flags, const cli_samples *samples) {
     exec_info("=== Performance summary ===");
     exec_info("Throughput: %g qps", count / seconds);
     for (cli_phase phase = 0; phase < CLI_COUNT(labels); phase++)
-        print_phase(labels[phase], cli_summarize_phase(samples, phase), percents.count ? percents : exec_split("90,95,99"));
+        print_phase(labels[phase], cli_summarize_phase(samples, phase),
+                    percents.count ? percents : exec_split("90,95,99"));
     exec_info("Total Host Walltime: %g s", seconds);
-    exec_info("Total GPU Compute Time: %g s", cli_summarize_phase(samples, CLI_COMPUTE).mean * count / 1000);
+    exec_info("Total GPU Compute Time: %g s",
+              cli_summarize_phase(samples, CLI_COMPUTE).mean * count / 1000);
     FILE *file = export_file(flags, "exportTimes");
     if (file) write_times(file, samples);
 }
@@ -126,19 +140,22 @@ static void write_values(FILE *file, const kiln_tensor *tensor, const char *sepa
         else if (tensor->dtype == KILN_INT64)
             fprintf(file, "%" PRId64, ((const int64_t *)tensor->data)[i]);
         else
-            fprintf(file, "%.*g", tensor->dtype == KILN_FLOAT64 || !cli_is_float(tensor->dtype) ? 17 : 9, value);
+            fprintf(file, "%.*g",
+                    tensor->dtype == KILN_FLOAT64 || !cli_is_float(tensor->dtype) ? 17 : 9, value);
     }
 }
 
 void exec_write_raw(const char *name, const char *role, const kiln_tensor *tensor) {
     char *path = cli_format("%s.%s", name, role);
-    for (int axis = 0; axis < tensor->rank; axis++) path = cli_format("%s.%" PRId64, path, tensor->shape[axis]);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        path = cli_format("%s.%" PRId64, path, tensor->shape[axis]);
     for (char *slash; (slash = strchr(path, '/'));) *slash = '_';
     FILE *file = cli_create(cli_format("%s.%s.raw", path, kiln_dtype_name(tensor->dtype)));
     if (cli_byte_size(tensor)) fwrite(tensor->data, 1, cli_byte_size(tensor), file);
 }
 
-void exec_report_outputs(const cli_arguments *flags, const kiln_engine *engine, kiln_context *context) {
+void exec_report_outputs(const cli_arguments *flags, const kiln_engine *engine,
+                         kiln_context *context) {
     FILE *file = export_file(flags, "exportOutput");
     const char *name;
     CLI_CALL(kiln_context_run, context);
@@ -179,7 +196,8 @@ static cli_statistics *profile_kernels(kiln_context *context, size_t count) {
     return rows;
 }
 
-void exec_report_profile(const cli_arguments *flags, const kiln_engine *engine, kiln_context *context) {
+void exec_report_profile(const cli_arguments *flags, const kiln_engine *engine,
+                         kiln_context *context) {
     FILE *file = export_file(flags, "exportProfile");
     bool prints = cli_switch(flags, "dumpProfile");
     if (!file && !prints) return;
@@ -193,11 +211,15 @@ void exec_report_profile(const cli_arguments *flags, const kiln_engine *engine, 
     }
     for (size_t i = 0; i <= count; i++) {
         const char *name = i < count ? kiln_engine_kernel(engine, i)->name : "Total";
-        double sum = rows[i].mean * PROFILED_RUNS, share = rows[i].mean > 0 ? 100 * rows[i].mean / rows[count].mean : 0;
-        if (prints) exec_info("%12.2f %12.4f %12.4f %9.1f   %s", sum, rows[i].mean, rows[i].median, share, name);
+        double sum = rows[i].mean * PROFILED_RUNS,
+               share = rows[i].mean > 0 ? 100 * rows[i].mean / rows[count].mean : 0;
+        if (prints)
+            exec_info("%12.2f %12.4f %12.4f %9.1f   %s", sum, rows[i].mean, rows[i].median, share,
+                      name);
         if (!file || i == count) continue;
         write_member(file, ",\n{", "name", name);
-        fprintf(file, ", \"timeMs\": %g, \"averageMs\": %g, \"medianMs\": %g, \"percentage\": %g}", sum, rows[i].mean, rows[i].median, share);
+        fprintf(file, ", \"timeMs\": %g, \"averageMs\": %g, \"medianMs\": %g, \"percentage\": %g}",
+                sum, rows[i].mean, rows[i].median, share);
     }
     if (file) fputs("\n]\n", file);
 }

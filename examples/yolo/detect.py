@@ -38,7 +38,9 @@ pen = ImageDraw.Draw(image)
 left = np.argsort(-scores)[: np.sum(scores > MIN_SCORE)]
 while left.size:
     best, left = left[0], left[1:]
-    left = left[(classes[left] != classes[best]) | (overlap(boxes[best], boxes[left]) < MAX_OVERLAP)]
+    left = left[
+        (classes[left] != classes[best]) | (overlap(boxes[best], boxes[left]) < MAX_OVERLAP)
+    ]
     label = f"{names.get(classes[best], classes[best])} {scores[best]:.2f}"
     corners = [round(value) for value in boxes[best]]
     pen.rectangle(corners, outline="red", width=2)

@@ -17,7 +17,9 @@ RANGE = "--minShapes=input:1x3x8x8 --optShapes=input:4x3x8x8 --maxShapes=input:8
 PROTOTXT = """
 input: "data"
 input_shape { dim: 10 dim: 3 dim: 8 dim: 8 }
-layer { name: "fc" type: "InnerProduct" bottom: "data" top: "fc" inner_product_param { num_output: 5 } }
+layer {
+  name: "fc" type: "InnerProduct" bottom: "data" top: "fc" inner_product_param { num_output: 5 }
+}
 layer { name: "prob" type: "Softmax" bottom: "fc" top: "prob" }
 """
 
@@ -43,7 +45,9 @@ def files(tmp_path_factory):
     shapes = {"input": ((1, 3, 8, 8), (2, 3, 8, 8), (8, 3, 8, 8))}
     kiln.build(folder / "dynamic.onnx", device="cpu", shapes=shapes).save(folder / "model.trt")
     (folder / "deploy.prototxt").write_text(PROTOTXT)
-    (folder / "calib.cache").write_text("TRT-8601-EntropyCalibration2\ninput: 3c010a14\nconv1_output0: 3e000000\n")
+    (folder / "calib.cache").write_text(
+        "TRT-8601-EntropyCalibration2\ninput: 3c010a14\nconv1_output0: 3e000000\n"
+    )
     random(1, 3, 8, 8).tofile(folder / "input.bin")
     return folder
 
@@ -71,20 +75,40 @@ def read_json(path):
         ("--onnx=model.onnx --int8 --calib=calib.cache", "1x4x6x6"),
         ("--onnx=model.onnx --int8 --fp16 --allowGPUFallback --sparsity=enable", "1x4x6x6"),
         ("--onnx=model.onnx --stronglyTyped --noTF32 --builderOptimizationLevel=5", "1x4x6x6"),
-        ("--onnx=model.onnx --timingCacheFile=timing.cache --tacticSources=+CUBLAS,-CUDNN", "1x4x6x6"),
-        ("--onnx=model.onnx --fp16 --inputIOFormats=fp16:chw --outputIOFormats=fp16:chw", "1x4x6x6"),
-        ("--onnx=model.onnx --fp16 --precisionConstraints=obey --layerPrecisions=*:fp16,conv1:fp32 --layerOutputTypes=conv1:fp32", "1x4x6x6"),
-        ("--onnx=model.onnx --dumpProfile --separateProfileRun --dumpLayerInfo --dumpOutput", "1x4x6x6"),
+        (
+            "--onnx=model.onnx --timingCacheFile=timing.cache --tacticSources=+CUBLAS,-CUDNN",
+            "1x4x6x6",
+        ),
+        (
+            "--onnx=model.onnx --fp16 --inputIOFormats=fp16:chw --outputIOFormats=fp16:chw",
+            "1x4x6x6",
+        ),
+        (
+            "--onnx=model.onnx --fp16 --precisionConstraints=obey "
+            "--layerPrecisions=*:fp16,conv1:fp32 --layerOutputTypes=conv1:fp32",
+            "1x4x6x6",
+        ),
+        (
+            "--onnx=model.onnx --dumpProfile --separateProfileRun --dumpLayerInfo --dumpOutput",
+            "1x4x6x6",
+        ),
         ("--onnx=model.onnx --nvtxMode=verbose --streams=2 --threads --avgRuns=5", "1x4x6x6"),
         ("--onnx=dynamic.onnx --shapes=input:2x3x5x7", "2x4x3x5"),
         ("--onnx=dynamic.onnx --optShapes=input:3x3x4x4", "3x4x2x2"),
         (f"--onnx=dynamic.onnx {RANGE} --fp16", "4x4x6x6"),
         (f"--onnx=dynamic.onnx {RANGE} --shapes=input:8x3x16x9 --infStreams=3", "8x4x14x7"),
-        (f"--onnx=dynamic.onnx --profile=0 {RANGE} --profile=1 --optShapes=input:9x3x4x4 --useProfile=1", "9x4x2x2"),
+        (
+            f"--onnx=dynamic.onnx --profile=0 {RANGE} --profile=1 "
+            "--optShapes=input:9x3x4x4 --useProfile=1",
+            "9x4x2x2",
+        ),
         ("--onnx=tf.onnx", "1x4x6x6"),
         ("--onnx=tf.onnx --shapes=\\'Input:0\\':5x3x8x8", "5x4x6x6"),
         ("--onnx=bert.onnx --shapes=input_ids:2x16,attention_mask:2x16", "2x16x4"),
-        ("--onnx=bert.onnx --minShapes=*:1x1 --optShapes=*:1x8 --maxShapes=*:4x32 --shapes=*:3x5", "3x5x4"),
+        (
+            "--onnx=bert.onnx --minShapes=*:1x1 --optShapes=*:1x8 --maxShapes=*:4x32 --shapes=*:3x5",
+            "3x5x4",
+        ),
         ("--loadEngine=model.trt --iterations=20 --percentile=50,99", "2x4x6x6"),
         ("--loadEngine=model.trt --shapes=input:1x3x8x8 --loadInputs=input:input.bin", "1x4x6x6"),
         ("--deploy=deploy.prototxt --output=prob --batch=4 --fp16", "4x5"),
@@ -121,43 +145,78 @@ def test_real_caffe_and_uff_models(trtexec, models):
 
 
 def test_the_summary_and_the_exports_agree(trtexec):
-    exports = " ".join(f"--export{name}={name}.json" for name in ("Times", "Output", "Profile", "LayerInfo"))
-    log = trtexec(f"--onnx=model.onnx --noTF32 --iterations=40 --loadInputs=input:input.bin {exports}").stdout
+    exports = " ".join(
+        f"--export{name}={name}.json" for name in ("Times", "Output", "Profile", "LayerInfo")
+    )
+    log = trtexec(
+        f"--onnx=model.onnx --noTF32 --iterations=40 --loadInputs=input:input.bin {exports}"
+    ).stdout
     summary = re.findall(r"^\[\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d\] \[I\] (.*)", log, re.M)[-9:]
     assert [line.split(":")[0] for line in summary] == [
-        "=== Performance summary ===", "Throughput", "Latency", "Enqueue Time", "H2D Latency",
-        "GPU Compute Time", "D2H Latency", "Total Host Walltime", "Total GPU Compute Time",
+        "=== Performance summary ===",
+        "Throughput",
+        "Latency",
+        "Enqueue Time",
+        "H2D Latency",
+        "GPU Compute Time",
+        "D2H Latency",
+        "Total Host Walltime",
+        "Total GPU Compute Time",
     ]
     ms = sorted(run["latencyMs"] for run in read_json("Times.json"))
     assert len(ms) == 40
-    assert {key: float(value) for key, value in re.findall(r"(\S+) = (\S+) ms", summary[2])} == pytest.approx(
-        {"min": ms[0], "max": ms[-1], "mean": np.mean(ms), "median": np.median(ms),
-         "percentile(90%)": ms[35], "percentile(95%)": ms[37], "percentile(99%)": ms[39]}, rel=1e-4)
+    assert {
+        key: float(value) for key, value in re.findall(r"(\S+) = (\S+) ms", summary[2])
+    } == pytest.approx(
+        {
+            "min": ms[0],
+            "max": ms[-1],
+            "mean": np.mean(ms),
+            "median": np.median(ms),
+            "percentile(90%)": ms[35],
+            "percentile(95%)": ms[37],
+            "percentile(99%)": ms[39],
+        },
+        rel=1e-4,
+    )
 
     expected = onnxruntime_outputs("model.onnx", {"input": random(1, 3, 8, 8)})["output"]
     np.testing.assert_allclose(read_json("Output.json")[0]["values"], expected.ravel(), atol=1e-5)
     count, *layers = read_json("Profile.json")
     assert sum(layer["percentage"] for layer in layers) == pytest.approx(100, rel=1e-4)
     assert layers[0]["timeMs"] == pytest.approx(layers[0]["averageMs"] * count["count"], rel=1e-4)
-    assert read_json("LayerInfo.json") == {"Layers": [layer["name"] for layer in layers], "Bindings": ["input", "output"]}
+    assert read_json("LayerInfo.json") == {
+        "Layers": [layer["name"] for layer in layers],
+        "Bindings": ["input", "output"],
+    }
 
 
 @pytest.mark.parametrize("flag", ["--skipInference", "--buildOnly"])
 def test_a_saved_plan_has_what_the_flags_asked_for(trtexec, flag):
     types = "--inputIOFormats=uint8:chw --outputIOFormats=fp16:chw+hwc8"
-    assert "Throughput" not in trtexec(f"--onnx=dynamic.onnx {RANGE} {types} --saveEngine=a.plan {flag}").stdout
+    assert (
+        "Throughput"
+        not in trtexec(f"--onnx=dynamic.onnx {RANGE} {types} --saveEngine=a.plan {flag}").stdout
+    )
     engine = kiln.load("a.plan")
     assert (engine.inputs["input"].dtype, engine.outputs["output"].dtype) == (np.uint8, np.float16)
     assert engine.describe()["precision"] == "tf32"
-    assert engine.describe()["inputs"][0]["profiles"] == [{"min": [1, 3, 8, 8], "opt": [4, 3, 8, 8], "max": [8, 3, 16, 16]}]
+    assert engine.describe()["inputs"][0]["profiles"] == [
+        {"min": [1, 3, 8, 8], "opt": [4, 3, 8, 8], "max": [8, 3, 16, 16]}
+    ]
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_token_files_of_either_width(trtexec, dtype):
     np.array([6, 2], dtype).tofile("ids.bin")
     np.array([1, 1], dtype).tofile("mask.bin")
-    trtexec("--onnx=bert.onnx --shapes=*:1x2 --loadInputs=input_ids:ids.bin,attention_mask:mask.bin --dumpRawBindingsToFile")
-    np.testing.assert_array_equal(np.fromfile("logits.output.1.2.4.float32.raw", np.float32), random(7, 4)[[6, 2]].ravel())
+    trtexec(
+        "--onnx=bert.onnx --shapes=*:1x2 --loadInputs=input_ids:ids.bin,attention_mask:mask.bin "
+        "--dumpRawBindingsToFile"
+    )
+    np.testing.assert_array_equal(
+        np.fromfile("logits.output.1.2.4.float32.raw", np.float32), random(7, 4)[[6, 2]].ravel()
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,6 +247,8 @@ def test_failures(trtexec, line, message):
 
 def test_a_link_named_trtexec(build_dir, files, tmp_path):
     (tmp_path / "trtexec").symlink_to(build_dir / "kiln")
-    log = subprocess.check_output([tmp_path / "trtexec", f"--onnx={files}/model.onnx", *QUICK], text=True)
+    log = subprocess.check_output(
+        [tmp_path / "trtexec", f"--onnx={files}/model.onnx", *QUICK], text=True
+    )
     assert "&&&& PASSED" in log
     assert "--saveEngine=FILE" in subprocess.check_output([tmp_path / "trtexec"], text=True)

@@ -40,7 +40,9 @@ def test_mnist_with_a_published_network(models, tmp_path):
     seven = Image.new("L", (112, 112))
     ImageDraw.Draw(seven).line([(28, 28), (84, 28), (48, 96)], 255, 10)
     seven.save(tmp_path / "seven.png")
-    assert run_example("mnist.py", models / "mnist/model.onnx", tmp_path / "seven.png").startswith("7,")
+    assert run_example("mnist.py", models / "mnist/model.onnx", tmp_path / "seven.png").startswith(
+        "7,"
+    )
 
 
 def test_dynamic_shapes():
@@ -56,14 +58,21 @@ def test_int8_calibration():
 
 
 def test_yolo_draws_the_boxes_that_survive(tmp_path):
-    candidates = [[16, 8, 8, 8, 0.9, 0], [17, 8, 8, 8, 0.8, 0], [17, 8, 8, 8, 0, 0.7], [4, 4, 4, 4, 0.1, 0]]
+    candidates = [
+        [16, 8, 8, 8, 0.9, 0],
+        [17, 8, 8, 8, 0.8, 0],
+        [17, 8, 8, 8, 0, 0.7],
+        [4, 4, 4, 4, 0.1, 0],
+    ]
     g = Graph()
     brightest = g.ReduceMax(g.input("images", [1, 3, 32, 32]), keepdims=0)
     model = g.model(output0=g.Mul(np.float32(candidates).T[None], brightest))
     onnx.helper.set_model_props(model, {"names": "{0: 'box', 1: 'disc'}"})
     onnx.save(model, tmp_path / "m.onnx")
     Image.new("RGB", (128, 64), "white").save(tmp_path / "in.png")
-    found = run_example("yolo/detect.py", *(tmp_path / name for name in ("m.onnx", "in.png", "out.png")))
+    found = run_example(
+        "yolo/detect.py", *(tmp_path / name for name in ("m.onnx", "in.png", "out.png"))
+    )
     assert found.splitlines() == ["box 0.90 [48, 16, 80, 48]", "disc 0.70 [52, 16, 84, 48]"]
     assert Image.open(tmp_path / "out.png").getpixel((48, 40)) == (255, 0, 0)
 

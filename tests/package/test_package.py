@@ -1,4 +1,4 @@
-"""What is installed: the library's size and names, CMake's and pkg-config's files, and the wheel."""
+"""What is installed: the library, CMake's and pkg-config's files, and the wheel."""
 
 import os
 import re

@@ -1,7 +1,7 @@
 """Has Ultralytics export an engine and predict with it:  FOLDER OPTIONS_AS_JSON WIDTHxHEIGHT...
 
-The last line printed gives, for each of PyTorch's confident detections, the best overlap with one of
-the engine's in the same class.
+The last line printed gives, for each of PyTorch's confident detections, the best overlap with one
+of the engine's in the same class.
 """
 
 import json

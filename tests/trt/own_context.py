@@ -30,9 +30,9 @@ size, addresses = c_size_t(x.nbytes), {name: c_void_p() for name in engine}
 for name, address in addresses.items():
     cuda("cuMemAlloc_v2", byref(address), size)
     context.set_tensor_address(name, address.value)
-cuda("cuMemcpyHtoDAsync_v2", addresses["x"], c_void_p(x.ctypes.data), size, stream)
+cuda("cuMemcpyAsync", addresses["x"], c_void_p(x.ctypes.data), size, stream)
 assert context.execute_async_v3(stream.value)
-cuda("cuMemcpyDtoHAsync_v2", c_void_p(y.ctypes.data), addresses["y"], size, stream)
+cuda("cuMemcpyAsync", c_void_p(y.ctypes.data), addresses["y"], size, stream)
 cuda("cuStreamSynchronize", stream)
 print(y.tolist())
 

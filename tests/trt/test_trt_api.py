@@ -41,15 +41,23 @@ def test_a_parsed_network_can_be_read_and_edited():
     builder, network, config = start_dense()
     x, y, product = network.get_input(0), network.get_output(0), network[0].get_output(0)
     assert (x.name, x.shape, x.dtype, y.shape) == ("x", (-1, 32), trt.float32, (-1, 16))
-    assert [(layer.name, layer.type) for layer in network][:2] == [("dense", trt.LayerType.MATRIX_MULTIPLY), ("relu", trt.LayerType.ACTIVATION)]
+    assert [(layer.name, layer.type) for layer in network][:2] == [
+        ("dense", trt.LayerType.MATRIX_MULTIPLY),
+        ("relu", trt.LayerType.ACTIVATION),
+    ]
     network.unmark_output(y)
     negated = network.add_unary(product, trt.UnaryOperation.NEG).get_output(0)
     network.mark_output(negated)
     negated.name, negated.dtype, x.dtype = "negated", trt.float16, trt.int8
     engine = finish(builder, network, config)
-    assert [(name, engine.get_tensor_dtype(name)) for name in engine] == [("x", trt.int8), ("negated", trt.float16)]
+    assert [(name, engine.get_tensor_dtype(name)) for name in engine] == [
+        ("x", trt.int8),
+        ("negated", trt.float16),
+    ]
     data = (random(3, 32) * 9).astype(np.int8)
-    assert relative_error(infer(engine.create_execution_context(), data)[0], -(data @ WEIGHTS)) < 1e-3
+    assert (
+        relative_error(infer(engine.create_execution_context(), data)[0], -(data @ WEIGHTS)) < 1e-3
+    )
 
 
 def test_parser_errors():
@@ -65,12 +73,17 @@ def test_parser_errors():
 
 def test_an_engine_describes_itself(engine):
     assert not hasattr(engine, "num_bindings")
-    assert [engine.get_tensor_mode(name) for name in engine] == [trt.TensorIOMode.INPUT, trt.TensorIOMode.OUTPUT]
+    assert [engine.get_tensor_mode(name) for name in engine] == [
+        trt.TensorIOMode.INPUT,
+        trt.TensorIOMode.OUTPUT,
+    ]
     assert engine.get_tensor_shape("y") == (-1, 16)
     assert engine.num_optimization_profiles == 2
     assert engine.get_tensor_profile_shape("x", 1) == [(8, 32), (8, 32), (16, 32)]
     assert kiln.load(engine.serialize()).inputs["x"].shape == (-1, 32)
-    report = json.loads(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
+    report = json.loads(
+        engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
+    )
     assert report["Bindings"] == ["x", "y"]
     assert "dense" in report["Layers"][0]["Name"]
 
@@ -215,7 +228,11 @@ def test_bindings_are_an_opt_in():
     config.max_workspace_size = 1 << 30
     plan = builder.build_engine(network, config).serialize()
     engine = v8.Runtime(Log()).deserialize_cuda_engine(plan)
-    assert (engine.num_bindings, engine.get_binding_index("y"), engine.binding_is_input("x")) == (2, 1, True)
+    assert (engine.num_bindings, engine.get_binding_index("y"), engine.binding_is_input("x")) == (
+        2,
+        1,
+        True,
+    )
     assert engine.get_binding_dtype(0) == engine.get_binding_dtype(1) == v8.int32
     context = engine.create_execution_context()
     assert context.set_binding_shape(0, (3,))
@@ -224,7 +241,9 @@ def test_bindings_are_an_opt_in():
     assert y.read(context.get_binding_shape(1), v8.int32).tolist() == [-1, -2, -3]
 
 
-@pytest.mark.parametrize(("arguments", "version"), [(["program.py"], "10.16.1"), (["--v8", "-m", "program"], "8.6.1")])
+@pytest.mark.parametrize(
+    ("arguments", "version"), [(["program.py"], "10.16.1"), (["--v8", "-m", "program"], "8.6.1")]
+)
 def test_an_unchanged_program_imports_us(tmp_path, arguments, version):
     program = "import sys, tensorrt as trt\nprint(__name__, trt.__version__, sys.argv[1:])\nexit(3)"
     (tmp_path / "program.py").write_text(program)

@@ -52,50 +52,134 @@ def round_trip(network, x):
 
 
 CASES = {
-    "convolution": (lambda n, x: edit(n.add_convolution_nd(x, 3, (3, 3), KERNEL, BIAS), stride_nd=(2, 2), padding_nd=(1, 1)),
-        np.einsum("nchwij,kcij->nkhw", windows(3, 2, 1, 1), KERNEL) + by_channel(BIAS)),
-    "convolution-8.6": (lambda n, x: edit(n.add_convolution(x, 3, (3, 3), KERNEL, trt.Weights()), stride=(2, 2)),
-        np.einsum("nchwij,kcij->nkhw", windows(3, 2), KERNEL)),
-    "depthwise": (lambda n, x: edit(n.add_convolution_nd(x, 4, (1, 1), CHANNELS), num_groups=4), X * by_channel(CHANNELS)),
-    "deconvolution": (lambda n, x: edit(n.add_deconvolution_nd(x, 3, (3, 3), KERNEL), stride_nd=(3, 3)),
-        np.einsum("nchw,ckij->nkhiwj", X, KERNEL.reshape(4, 3, 3, 3)).reshape(2, 3, 15, 18)),
-    "fully-connected": (lambda n, x: n.add_fully_connected(x, 3, random(3, 120), BIAS),
-        (X.reshape(2, -1) @ random(3, 120).T + BIAS).reshape(2, 3, 1, 1)),
-    "max-pool": (lambda n, x: edit(n.add_pooling_nd(x, trt.PoolingType.MAX, (2, 2)), stride_nd=(2, 2), padding_mode=trt.PaddingMode.EXPLICIT_ROUND_UP),
-        windows(2, 2, 0, 1, -np.inf).max((4, 5))),
-    "average-pool": (lambda n, x: edit(n.add_pooling_nd(x, trt.PoolingType.AVERAGE, (3, 3)), padding_nd=(1, 1)),
-        np.nanmean(windows(3, 1, 1, 1, np.nan), (4, 5))),
+    "convolution": (
+        lambda n, x: edit(
+            n.add_convolution_nd(x, 3, (3, 3), KERNEL, BIAS), stride_nd=(2, 2), padding_nd=(1, 1)
+        ),
+        np.einsum("nchwij,kcij->nkhw", windows(3, 2, 1, 1), KERNEL) + by_channel(BIAS),
+    ),
+    "convolution-8.6": (
+        lambda n, x: edit(n.add_convolution(x, 3, (3, 3), KERNEL, trt.Weights()), stride=(2, 2)),
+        np.einsum("nchwij,kcij->nkhw", windows(3, 2), KERNEL),
+    ),
+    "depthwise": (
+        lambda n, x: edit(n.add_convolution_nd(x, 4, (1, 1), CHANNELS), num_groups=4),
+        X * by_channel(CHANNELS),
+    ),
+    "deconvolution": (
+        lambda n, x: edit(n.add_deconvolution_nd(x, 3, (3, 3), KERNEL), stride_nd=(3, 3)),
+        np.einsum("nchw,ckij->nkhiwj", X, KERNEL.reshape(4, 3, 3, 3)).reshape(2, 3, 15, 18),
+    ),
+    "fully-connected": (
+        lambda n, x: n.add_fully_connected(x, 3, random(3, 120), BIAS),
+        (X.reshape(2, -1) @ random(3, 120).T + BIAS).reshape(2, 3, 1, 1),
+    ),
+    "max-pool": (
+        lambda n, x: edit(
+            n.add_pooling_nd(x, trt.PoolingType.MAX, (2, 2)),
+            stride_nd=(2, 2),
+            padding_mode=trt.PaddingMode.EXPLICIT_ROUND_UP,
+        ),
+        windows(2, 2, 0, 1, -np.inf).max((4, 5)),
+    ),
+    "average-pool": (
+        lambda n, x: edit(n.add_pooling_nd(x, trt.PoolingType.AVERAGE, (3, 3)), padding_nd=(1, 1)),
+        np.nanmean(windows(3, 1, 1, 1, np.nan), (4, 5)),
+    ),
     "relu": (lambda n, x: n.add_activation(x, Activation.RELU), X.clip(0)),
-    "leaky-relu": (lambda n, x: edit(n.add_activation(x, Activation.LEAKY_RELU), alpha=0.1), np.maximum(X, X / 10)),
-    "clip": (lambda n, x: edit(n.add_activation(x, Activation.CLIP), alpha=0, beta=1), X.clip(0, 1)),
-    "scaled-tanh": (lambda n, x: edit(n.add_activation(x, Activation.SCALED_TANH), alpha=2, beta=3), 2 * np.tanh(3 * X)),
-    "prelu": (lambda n, x: n.add_parametric_relu(x, constant(n, by_channel(CHANNELS))), np.where(X > 0, X, X * by_channel(CHANNELS))),
+    "leaky-relu": (
+        lambda n, x: edit(n.add_activation(x, Activation.LEAKY_RELU), alpha=0.1),
+        np.maximum(X, X / 10),
+    ),
+    "clip": (
+        lambda n, x: edit(n.add_activation(x, Activation.CLIP), alpha=0, beta=1),
+        X.clip(0, 1),
+    ),
+    "scaled-tanh": (
+        lambda n, x: edit(n.add_activation(x, Activation.SCALED_TANH), alpha=2, beta=3),
+        2 * np.tanh(3 * X),
+    ),
+    "prelu": (
+        lambda n, x: n.add_parametric_relu(x, constant(n, by_channel(CHANNELS))),
+        np.where(X > 0, X, X * by_channel(CHANNELS)),
+    ),
     "product": (lambda n, x: n.add_elementwise(x, x, Operation.PROD), X * X),
-    "floor-division": (lambda n, x: n.add_elementwise(integers(n, x), constant(n, np.int32([[[[2]]]])), Operation.FLOOR_DIV), X.astype(np.int32) // 2),
+    "floor-division": (
+        lambda n, x: n.add_elementwise(
+            integers(n, x), constant(n, np.int32([[[[2]]]])), Operation.FLOOR_DIV
+        ),
+        X.astype(np.int32) // 2,
+    ),
     "unary": (lambda n, x: n.add_unary(x, trt.UnaryOperation.RECIP), 1 / X),
-    "select": (lambda n, x: n.add_select(constant(n, X > 1), x, constant(n, -X)), np.where(X > 1, X, -X)),
-    "matrices": (lambda n, x: n.add_matrix_multiply(x, Matrix.NONE, x, Matrix.TRANSPOSE), X @ X.swapaxes(2, 3)),
-    "vector": (lambda n, x: n.add_matrix_multiply(x, Matrix.NONE, constant(n, random(1, 1, 6)), Matrix.VECTOR), X @ random(1, 1, 6)[0, 0]),
+    "select": (
+        lambda n, x: n.add_select(constant(n, X > 1), x, constant(n, -X)),
+        np.where(X > 1, X, -X),
+    ),
+    "matrices": (
+        lambda n, x: n.add_matrix_multiply(x, Matrix.NONE, x, Matrix.TRANSPOSE),
+        X @ X.swapaxes(2, 3),
+    ),
+    "vector": (
+        lambda n, x: n.add_matrix_multiply(
+            x, Matrix.NONE, constant(n, random(1, 1, 6)), Matrix.VECTOR
+        ),
+        X @ random(1, 1, 6)[0, 0],
+    ),
     "einsum": (lambda n, x: n.add_einsum([x, x], "nchw,nchw->nc"), (X * X).sum((2, 3))),
-    "scale": (lambda n, x: n.add_scale(x, trt.ScaleMode.CHANNEL, CHANNELS, 2 * CHANNELS), (2 * X + 1) * by_channel(CHANNELS)),
+    "scale": (
+        lambda n, x: n.add_scale(x, trt.ScaleMode.CHANNEL, CHANNELS, 2 * CHANNELS),
+        (2 * X + 1) * by_channel(CHANNELS),
+    ),
     "softmax": (lambda n, x: n.add_softmax(x), np.exp(X) / np.exp(X).sum(1, keepdims=True)),
-    "layer-norm": (lambda n, x: n.add_normalization(x, constant(n, X[:1, :1, :1]), constant(n, X[1:, :1, :1]), 1 << 3),
-        normalized(X, 3) * X[0, 0, 0] + X[1, 0, 0]),
-    "group-norm": (lambda n, x: edit(n.add_normalization(x, *[constant(n, by_channel(CHANNELS[:2]))] * 2, 0b1100), num_groups=2),
-        (normalized(X.reshape(2, 2, -1), 2).reshape(X.shape) + 1) * by_channel(CHANNELS[:2].repeat(2))),
+    "layer-norm": (
+        lambda n, x: n.add_normalization(
+            x, constant(n, X[:1, :1, :1]), constant(n, X[1:, :1, :1]), 1 << 3
+        ),
+        normalized(X, 3) * X[0, 0, 0] + X[1, 0, 0],
+    ),
+    "group-norm": (
+        lambda n, x: edit(
+            n.add_normalization(x, *[constant(n, by_channel(CHANNELS[:2]))] * 2, 0b1100),
+            num_groups=2,
+        ),
+        (normalized(X.reshape(2, 2, -1), 2).reshape(X.shape) + 1)
+        * by_channel(CHANNELS[:2].repeat(2)),
+    ),
     "lrn": (lambda n, x: n.add_lrn(x, 1, 0.5, 0.75, 2), X / (2 + X * X / 2) ** 0.75),
-    "reduce": (lambda n, x: n.add_reduce(x, trt.ReduceOperation.AVG, 0b1010, False), X.mean((1, 3))),
-    "top-k": (lambda n, x: n.add_topk(x, trt.TopKOperation.MIN, 2, 1 << 3), X.argsort(3)[..., :2].astype(np.int32)),
+    "reduce": (
+        lambda n, x: n.add_reduce(x, trt.ReduceOperation.AVG, 0b1010, False),
+        X.mean((1, 3)),
+    ),
+    "top-k": (
+        lambda n, x: n.add_topk(x, trt.TopKOperation.MIN, 2, 1 << 3),
+        X.argsort(3)[..., :2].astype(np.int32),
+    ),
     "quantize": (round_trip, np.round(X * 4) / 4),
     "identity": (lambda n, x: n.add_identity(x), X),
     "shape": (lambda n, x: n.add_shape(x), np.int64(X.shape)),
-    "shuffle": (lambda n, x: edit(n.add_shuffle(x), first_transpose=(0, 2, 3, 1), reshape_dims=(0, -1), second_transpose=(1, 0)),
-        X.transpose(0, 2, 3, 1).reshape(2, -1).T),
-    "shuffle-by-tensor": (lambda n, x: feed(n.add_shuffle(x), 1, constant(n, np.int32([8, 30]))), X.reshape(8, 30)),
+    "shuffle": (
+        lambda n, x: edit(
+            n.add_shuffle(x),
+            first_transpose=(0, 2, 3, 1),
+            reshape_dims=(0, -1),
+            second_transpose=(1, 0),
+        ),
+        X.transpose(0, 2, 3, 1).reshape(2, -1).T,
+    ),
+    "shuffle-by-tensor": (
+        lambda n, x: feed(n.add_shuffle(x), 1, constant(n, np.int32([8, 30]))),
+        X.reshape(8, 30),
+    ),
     "unsqueeze": (lambda n, x: n.add_unsqueeze(x, constant(n, np.int32([1]))), X[:, None]),
     "concatenation": (lambda n, x: n.add_concatenation([x, x]), np.concatenate([X, X], 1)),
-    "slice": (lambda n, x: n.add_slice(x, (1, 0, 4, 1), (1, 2, 5, 3), (1, 2, -1, 2)), X[1:, ::2, ::-1, 1::2]),
-    "padding": (lambda n, x: n.add_padding_nd(x, (1, 0), (0, 2)), np.pad(X, [(0, 0), (0, 0), (1, 0), (0, 2)])),
+    "slice": (
+        lambda n, x: n.add_slice(x, (1, 0, 4, 1), (1, 2, 5, 3), (1, 2, -1, 2)),
+        X[1:, ::2, ::-1, 1::2],
+    ),
+    "padding": (
+        lambda n, x: n.add_padding_nd(x, (1, 0), (0, 2)),
+        np.pad(X, [(0, 0), (0, 0), (1, 0), (0, 2)]),
+    ),
     "gather": (lambda n, x: n.add_gather(x, constant(n, np.int32([3, 0])), 1), X[:, [3, 0]]),
     "resize-by-scales": (lambda n, x: edit(n.add_resize(x), scales=[1, 1, 2, 1]), X.repeat(2, 2)),
     "resize-to-shape": (lambda n, x: edit(n.add_resize(x), shape=(2, 4, 5, 18)), X.repeat(3, 3)),
@@ -139,7 +223,9 @@ def test_a_setting_that_is_not_honoured_is_refused():
 @pytest.mark.parametrize("kernel", [KERNEL[:, :3], KERNEL.ravel()[1:]])
 def test_a_wrong_layer_is_named(kernel):
     builder, network, config = start()
-    layer = network.add_convolution_nd(network.add_input("x", trt.float32, X.shape), 3, (3, 3), kernel)
+    layer = network.add_convolution_nd(
+        network.add_input("x", trt.float32, X.shape), 3, (3, 3), kernel
+    )
     layer.name = "stem"
     network.mark_output(layer.get_output(0))
     assert builder.build_serialized_network(network, config) is None
@@ -151,12 +237,19 @@ def test_a_stock_plugin():
     boxes = network.add_input("boxes", trt.float32, (1, 3, 4))
     scores = network.add_input("scores", trt.float32, (1, 3, 1))
     fields = {
-        "max_output_boxes": np.int32([2]), "background_class": np.int32([-1]),
-        "score_threshold": np.float32([0.1]), "iou_threshold": np.float32([0.5]),
+        "max_output_boxes": np.int32([2]),
+        "background_class": np.int32([-1]),
+        "score_threshold": np.float32([0.1]),
+        "iou_threshold": np.float32([0.5]),
     }
     creator = trt.get_plugin_registry().get_plugin_creator("EfficientNMS_TRT", "1")
-    plugin = creator.create_plugin("nms", trt.PluginFieldCollection(trt.PluginField(*item) for item in fields.items()))
+    plugin = creator.create_plugin(
+        "nms", trt.PluginFieldCollection(trt.PluginField(*item) for item in fields.items())
+    )
     network.mark_output(network.add_plugin_v2([boxes, scores], plugin).get_output(2))
-    inputs = np.float32([[[0, 0, 4, 4], [0, 0, 4, 5], [9, 9, 12, 12]]]), np.float32([[[0.75], [0.5], [0.25]]])
+    inputs = (
+        np.float32([[[0, 0, 4, 4], [0, 0, 4, 5], [9, 9, 12, 12]]]),
+        np.float32([[[0.75], [0.5], [0.25]]]),
+    )
     (kept,) = infer(finish(builder, network, config).create_execution_context(), *inputs)
     assert kept.tolist() == [[0.75, 0.25]]

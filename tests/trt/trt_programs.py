@@ -56,7 +56,10 @@ def infer(context, *inputs):
     for name, array in zip(engine, inputs, strict=False):
         assert context.set_input_shape(name, array.shape), engine.logger.errors
         buffers.append(Buffer.of(engine, array))
-    outputs = [(context.get_tensor_shape(name), engine.get_tensor_dtype(name)) for name in list(engine)[len(inputs) :]]
+    outputs = [
+        (context.get_tensor_shape(name), engine.get_tensor_dtype(name))
+        for name in list(engine)[len(inputs) :]
+    ]
     results = [Buffer(engine, trt.volume(shape) * dtype.itemsize) for shape, dtype in outputs]
     assert context.execute_v2(buffers + results), engine.logger.errors
     return [buffer.read(*output) for buffer, output in zip(results, outputs, strict=True)]

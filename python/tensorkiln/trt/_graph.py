@@ -260,7 +260,9 @@ class Graph:
             library.kiln_network_mark_output(self.handle, encode(tensor.name), dtype)
         for tensor in self.inputs:
             if tensor._outer_type:
-                library.kiln_network_convert_input(self.handle, encode(tensor.name), KILN_TYPES[tensor._outer_type])
+                library.kiln_network_convert_input(
+                    self.handle, encode(tensor.name), KILN_TYPES[tensor._outer_type]
+                )
         return self.handle
 
     def infer(self, name: str) -> CTensor:
