@@ -61,6 +61,7 @@ PRODUCTS = {
     "batched": lambda: batched([2, 3, 45, 70], [2, 1, 70, 51]),
     "batched_swapped": lambda: batched([2, 3, 45, 72], [2, 3, 67, 72], swap=True),
     "pointwise": lambda: conv([3, 24, 101, 103], 144, [1, 1], "SiLU"),
+    "five_slabs": lambda: conv([9, 64, 79, 81], 80, [1, 1]),
     "deep_3x3": lambda: conv([1, 208, 7, 9], 208, [3, 3], residual=True, **SAME),
     "narrow_3x3": lambda: conv([5, 16, 83, 91], 16, [3, 3], "SiLU", residual=True, **SAME),
     "medium_3x3": lambda: conv([3, 32, 67, 93], 80, [3, 3], **SAME),

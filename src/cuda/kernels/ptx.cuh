@@ -98,9 +98,11 @@ DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
             : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
 }
 #define MMA_8BIT(a_type)                                                                           \
-    UNROLL for (int i = 0; i < 4; i++) asm(                                                        \
-        "mma.sync.aligned.m8n8k16.row.col.s32." a_type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" : \
-        "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1]) : "r"(a[i]), "r"(i / 2 ? b1 : b0))
+    UNROLL                                                                                         \
+    for (int i = 0; i < 4; i++)                                                                    \
+    asm("mma.sync.aligned.m8n8k16.row.col.s32." a_type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"   \
+        : "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1])                                               \
+        : "r"(a[i]), "r"(i / 2 ? b1 : b0))
 DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) { MMA_8BIT("s8"); }
 DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u8) { MMA_8BIT("u8"); }
 #endif
@@ -175,13 +177,15 @@ DEVICE u64 nanoseconds() {
     return now;
 }
 
-// Bounded, so that a fault is an error and not a hang. The limit leaves room for a slow predecessor
-// and for other processes' turns on the GPU.
+// Bounded, so that a fault is an error and not a hang. The limit, of about 20 s, leaves room for a
+// slow predecessor and for other processes' turns on the GPU.
 DEVICE void barrier_wait(u32 barrier, u32 parity) {
     if (barrier_try(barrier, parity)) return;
-    constexpr i64 LIMIT = 20'000'000'000;
-    for (const u64 start = nanoseconds(); !barrier_try(barrier, parity);)
-        if ((i64)(nanoseconds() - start) > LIMIT) asm volatile("trap;");
+    const u32 start = nanoseconds() >> 32;
+    while (!barrier_try(barrier, parity))
+        // Without the wait, ptxas adds one and warns that it has serialised the products.
+        if ((u32)(nanoseconds() >> 32) - start > 4)
+            asm volatile("wgmma.wait_group.sync.aligned 0; trap;");
 }
 
 // Clusters

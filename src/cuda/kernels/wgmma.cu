@@ -124,8 +124,10 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
 
         Sums sums;
         u32 previous = 0;
-#pragma unroll 1
-        for (int i = 0; i < block.steps; i++, ring.advance()) {
+        int i = 0;
+        // A loop that might not run at all makes ptxas serialise the products.
+        NO_UNROLL
+        do {
             barrier_wait(block.full(ring.stage), ring.phase);
             multiply_step(sums, block.activations(ring.stage),
                           block.weights(RESIDENT ? i : ring.stage), warp % TEAM_WARPS / 4, i > 0);
@@ -135,7 +137,8 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
             wgmma_wait<1>();
             if (i > 0) release_stage(block, previous);
             previous = ring.stage;
-        }
+            ring.advance();
+        } while (++i < block.steps);
         if (TEAMS > 1 && threadIdx.x % 32 == 0) barrier_arrive(block.turn((team + 1) % TEAMS));
         wgmma_wait<0>();
 #pragma unroll

@@ -8,6 +8,7 @@
 
 constexpr int SLABS_ACROSS = TILE_N / SLAB_COLUMNS, SLABS = ROW_BLOCKS * SLABS_ACROSS;
 constexpr int SLAB_SUMS = SLAB_COLUMNS / 2;
+static_assert(SLABS % STAGING_SLOTS == 0, "a slot would be refilled while its store is under way");
 
 DEVICE u32 to_bits(float x) { return __float_as_uint(x); }
 DEVICE u32 to_bits(i32 x) { return x; }
@@ -25,7 +26,8 @@ struct Epilogue {
     }
     DEVICE u32 owned(const Block &block) const {
         u32 count = 0;
-        UNROLL for (int slab = 0; slab < SLABS; slab++) count += owns(block, slab);
+        UNROLL
+        for (int slab = 0; slab < SLABS; slab++) count += owns(block, slab);
         return count;
     }
     DEVICE u32 part(const Block &block, int slab, u32 rank) const {
@@ -53,23 +55,28 @@ struct Epilogue {
     }
 
     DEVICE void exchange_parts(const Block &block, Sums &sums) const {
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+        UNROLL
+        for (int slab = 0; slab < SLABS; slab++) {
             const u32 owner = deal(slab) % SPLIT;
             const u32 to = peer_address(part(block, slab, block.rank), owner);
             const u32 barrier = peer_address(block.partial(warp), owner);
             const SUM *s = sums_of(sums, slab);
-            UNROLL for (int i = 0; i < SLAB_SUMS; i += 4) send_to_peer(
-                to + i * 128, barrier,
-                make_uint4(to_bits(s[i]), to_bits(s[i + 1]), to_bits(s[i + 2]), to_bits(s[i + 3])));
+            UNROLL
+            for (int i = 0; i < SLAB_SUMS; i += 4)
+                send_to_peer(to + i * 128, barrier,
+                             make_uint4(to_bits(s[i]), to_bits(s[i + 1]), to_bits(s[i + 2]),
+                                        to_bits(s[i + 3])));
         }
         barrier_wait(block.partial(warp), 0);
     }
 
     // In the order of the ranks, so that every run gives the same bits.
     DEVICE void add_parts(const Block &block, int slab, SUM *s) const {
-        UNROLL for (int i = 0; i < SLAB_SUMS; i += 4) {
+        UNROLL
+        for (int i = 0; i < SLAB_SUMS; i += 4) {
             s[i] = s[i + 1] = s[i + 2] = s[i + 3] = 0;
-            UNROLL for (int rank = 0; rank < SPLIT; rank++) {
+            UNROLL
+            for (int rank = 0; rank < SPLIT; rank++) {
                 const uint4 v = load_shared16(part(block, slab, rank) + i * 128);
                 add_bits(s[i], v.x), add_bits(s[i + 1], v.y);
                 add_bits(s[i + 2], v.z), add_bits(s[i + 3], v.w);
@@ -81,7 +88,8 @@ struct Epilogue {
                        u32 turn) {
         if (SPLIT > 1) exchange_parts(block, sums);
         if (HAS_RESIDUAL) barrier_wait(block.residual(warp), turn);
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+        UNROLL
+        for (int slab = 0; slab < SLABS; slab++) {
             if (!owns(block, slab)) continue;
             if (SPLIT > 1) add_parts(block, slab, sums_of(sums, slab));
             store_slab(p, tile, slab, sums_of(sums, slab));
@@ -97,11 +105,14 @@ struct Epilogue {
     float columns[COLUMN_VECTORS + 1][HELD];
 
     DEVICE void load_columns(const Params &p, const Tile &tile) {
-        UNROLL for (int i = 0; i < HELD; i++) {
+        UNROLL
+        for (int i = 0; i < HELD; i++) {
             const int place = i / 2 * 16 + lane / 4 * 2 + i % 2;
             const int column = (place / PER_WORD * 4 + lane % 4) * PER_WORD + place % PER_WORD;
-            UNROLL for (int v = 0; v < COLUMN_VECTORS; v++) columns[v][i] =
-                __ldg(COLUMNS + v * FILTERS + min(tile.column + column, FILTERS - 1));
+            UNROLL
+            for (int v = 0; v < COLUMN_VECTORS; v++)
+                columns[v][i] =
+                    __ldg(COLUMNS + v * FILTERS + min(tile.column + column, FILTERS - 1));
         }
     }
 
@@ -112,7 +123,8 @@ struct Epilogue {
         tma_store_wait<0>();
         const u32 barrier = block.residual(warp);
         barrier_arrive_expecting(barrier, owned(block) * 16 * SLAB_BYTES);
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+        UNROLL
+        for (int slab = 0; slab < SLABS; slab++) {
             if (!owns(block, slab)) continue;
             const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
             if (FEED == FEED_PATCH)
@@ -127,19 +139,26 @@ struct Epilogue {
     DEVICE void stage_unit(u32 at, int slab, int first_place, const SUM *s) const {
         u32 words[4] = {};
         if (HAS_RESIDUAL) load_matrices(words, at);
-        UNROLL for (int chunk = 0; chunk < 2; chunk++) {
+        UNROLL
+        for (int chunk = 0; chunk < 2; chunk++) {
             RESULT_VALUE values[2][PER_WORD];
-            UNROLL for (int i = 0; i < PER_WORD; i++) {
+            UNROLL
+            for (int i = 0; i < PER_WORD; i++) {
                 const int in_slab = first_place + chunk * PER_WORD + i;
                 const int place = slab % SLABS_ACROSS * (SLAB_COLUMNS / 4) + in_slab;
                 float column[COLUMN_VECTORS + 1];
-                UNROLL for (int v = 0; v < COLUMN_VECTORS; v++) column[v] = __shfl_sync(
-                    ~0u, columns[v][place / 16 * 2 + place % 2], place / 2 % 8 * 4 + lane % 4);
-                UNROLL for (int half = 0; half < 2; half++) values[half][i] =
-                    apply_epilogue(s[in_slab / 2 * 4 + half * 2 + in_slab % 2], column,
-                                   Packed<RESIDUAL, PER_WORD>{words[chunk * 2 + half]}.element(i));
+                UNROLL
+                for (int v = 0; v < COLUMN_VECTORS; v++)
+                    column[v] = __shfl_sync(~0u, columns[v][place / 16 * 2 + place % 2],
+                                            place / 2 % 8 * 4 + lane % 4);
+                UNROLL
+                for (int half = 0; half < 2; half++)
+                    values[half][i] = apply_epilogue(
+                        s[in_slab / 2 * 4 + half * 2 + in_slab % 2], column,
+                        Packed<RESIDUAL, PER_WORD>{words[chunk * 2 + half]}.element(i));
             }
-            UNROLL for (int half = 0; half < 2; half++) {
+            UNROLL
+            for (int half = 0; half < 2; half++) {
                 Packed<RESULT, PER_WORD> packed;
                 packed.pack(values[half]);
                 words[chunk * 2 + half] = packed.word[0];
@@ -153,7 +172,8 @@ struct Epilogue {
             if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
             __syncwarp();
         }
-        UNROLL for (int unit = 0; unit < SLAB_BYTES / 32; unit++) {
+        UNROLL
+        for (int unit = 0; unit < SLAB_BYTES / 32; unit++) {
             const u32 at = slot(slab) + lane % 16 * SLAB_BYTES + unit * 32 + lane / 16 * 16;
             stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s);
         }
@@ -178,14 +198,16 @@ struct Epilogue {
     DEVICE void drain() const {}
 
     DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
-        UNROLL for (int half = 0; half < 2; half++) {
+        UNROLL
+        for (int half = 0; half < 2; half++) {
             const int offset = first_row(slab) + half * 8 + lane / 4;
             int row = tile.row + offset;
             if (FEED == FEED_PATCH) {
                 const int x = tile.x + offset % 8, y = tile.y + offset / 8;
                 row = x < OUT_X && y < OUT_Y ? (tile.image * OUT_Y + y) * OUT_X + x : ROWS;
             }
-            UNROLL for (int j = 0; j < SLAB_COLUMNS / 8; j++) {
+            UNROLL
+            for (int j = 0; j < SLAB_COLUMNS / 8; j++) {
                 const int column =
                     tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS + j * 8 + lane % 4 * 2;
                 SUM pair[2] = {s[4 * j + 2 * half], s[4 * j + 2 * half + 1]};

@@ -84,8 +84,10 @@ static bool fit_registers(kiln_wgmma_tiling *t) {
 static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t, int slots) {
     int warps = 4 * t->teams * t->team_groups;
     int slabs = t->row_blocks * t->tile_n / t->slab_columns;
+    /* The slots are a ring that runs on from tile to tile, so they must divide the slabs. */
     t->staging_slots =
         problem->staged.residual || t->split > 1 ? slabs : (int)kiln_min(slabs, slots);
+    while (slabs % t->staging_slots) t->staging_slots++;
     int64_t staging = problem->is_staged ? warps * t->staging_slots * 16 * t->slab_bytes : 0;
     int64_t parts =
         t->split > 1 ? kiln_round_up((int64_t)warps * slabs, t->split) * t->slab_columns * 64 : 0;
