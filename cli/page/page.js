@@ -21,6 +21,10 @@ function scaled(amount, unit) {
 const duration = (us) => (us < 1000 ? `${us.toFixed(1)} \u00b5s` : `${(us / 1000).toFixed(2)} ms`);
 const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 
+// No roof can be lower than what a kernel reached.
+for (const { precision, flops, microseconds } of profile)
+  if (roofs?.[precision] && microseconds) roofs[precision] = Math.max(roofs[precision], (1e6 * flops) / microseconds);
+
 const total = profile.reduce((sum, row) => sum + row.microseconds, 0);
 const kernels = engine.kernels.map((kernel, index) => {
   const { microseconds, flops, bytes } = profile[index];
@@ -75,7 +79,7 @@ function drawSummary() {
 // Kernels run left to right and wrap. What a kernel reads comes by a line, or by an arc if it is older.
 function drawGraph() {
   const svg = $("#graph"), width = svg.parentNode.clientWidth;
-  const columns = Math.max(2, Math.floor(width / 108)), pitch = width / columns;
+  const columns = Math.max(2, Math.floor(width / 142)), pitch = width / columns;
   const box = { width: pitch - 16, height: 24 }, rowPitch = 54;
   const slowest = kernels.reduce((most, kernel) => Math.max(most, kernel.microseconds), 1e-9);
   const at = (index) => ({ x: (index % columns) * pitch + 8, y: Math.floor(index / columns) * rowPitch + 18 });
@@ -85,7 +89,7 @@ function drawGraph() {
     for (const source of kernel.reads_from) add(svg, "path", { d: edge(at(source), at(kernel.index), kernel.index - source, box) });
   for (const kernel of kernels) {
     const { x, y } = at(kernel.index), node = add(svg, "g"), fill = colourOf(kernel.precision);
-    const room = Math.floor(box.width / 6), { operations } = kernel;
+    const room = Math.floor(box.width / 7), { operations } = kernel;
     add(node, "rect", { x, y, ...box, rx: 4, fill });
     add(node, "rect", { x, y: y + box.height + 2, width: (box.width * kernel.microseconds) / slowest, height: 3, fill });
     add(node, "text", { x: x + box.width / 2, y: y + 16 }, operations.length > room ? `${operations.slice(0, room - 1)}\u2026` : operations);

@@ -8,120 +8,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const size_t shortlist_by_level[] = {1, 2, 4, 8, 16, SIZE_MAX};
-
-static int by_estimate(const void *first, const void *second) {
-    const kiln_entrant *a = first, *b = second;
-    if (a->estimate_us != b->estimate_us) return a->estimate_us < b->estimate_us ? -1 : 1;
-    return strcmp(a->tactic, b->tactic);
-}
-
-static bool worth_timing(const kiln_tuner *tuner, const kiln_problem *problem,
-                         const kiln_contest *contest) {
-    if (!tuner->cache || !contest->runnable) return false;
-    double best_us = contest->entrants.items[0].estimate_us;
-    if (!tuner->device->is_cuda && best_us < 3 && tuner->config->optimization_level < 5)
-        return false;
-    if (!problem->contests.count) return true;
-    /* The far end of a range can be too large to try. */
-    return best_us < 5e4 &&
-           kiln_dim_eval(kiln_group_bytes(tuner->dims, problem->group), contest->symbols) < 1 << 30;
-}
-
-static bool is_same_family(const char *a, const char *b) {
-    return strncmp(a, b, strcspn(a, " ") + 1) == 0;
-}
-
-static size_t better_in_family(const kiln_contest *contest, size_t place) {
-    size_t better = 0;
-    for (size_t i = 0; i < place; i++)
-        better += is_same_family(contest->entrants.items[i].tactic,
-                                 contest->entrants.items[place].tactic);
-    return better;
-}
-
-/* Estimates compare less well between families than within one, so each gets a chance. */
-static size_t add_other_families(kiln_contest *contest, size_t count) {
-    kiln_entrant *entrants = contest->entrants.items;
-    for (size_t i = count;
-         i < contest->entrants.count && entrants[i].estimate_us < 2 * entrants[0].estimate_us;
-         i++) {
-        if (!strchr(entrants[i].tactic, ' ') || better_in_family(contest, i)) continue;
-        kiln_entrant promoted = entrants[i];
-        memmove(entrants + count + 1, entrants + count, (i - count) * sizeof *entrants);
-        entrants[count++] = promoted;
-    }
-    return count;
-}
-
-static size_t shortlist(const kiln_tuner *tuner, const kiln_problem *problem,
-                        kiln_contest *contest) {
-    enum { HOPELESS = 8 };
-    int level = tuner->config->optimization_level;
-    size_t most = shortlist_by_level[level], count = 0;
-    if (problem->contests.count && level > 1 && level < 5) most /= 2;
-    const kiln_entrant *entrants = contest->entrants.items;
-    while (count < most && count < contest->entrants.count &&
-           (level == 5 || entrants[count].estimate_us <= HOPELESS * entrants[0].estimate_us))
-        count++;
-    if (level >= 3) count = add_other_families(contest, count);
-    return count > 1 ? count : 0;
-}
-
-static uint64_t question_of(const kiln_problem *problem, const kiln_contest *contest) {
-    uint64_t hash = kiln_hash(problem->key, KILN_TACTIC_KEY_LENGTH, (uint64_t)contest->size);
-    for (size_t i = 0; i < contest->shortlisted; i++) {
-        const char *tactic = contest->entrants.items[i].tactic;
-        hash = kiln_hash(tactic, strlen(tactic), hash);
-    }
-    return hash;
-}
-
-static void add_contest(kiln_tuner *tuner, kiln_problem *problem, kiln_contest contest) {
-    kiln_tactics tactics = {0};
-    kiln_backend_for(tuner->backend, problem->group->anchor)
-        ->list(tuner->device, problem->group, contest.symbols, tuner->arena, &tactics);
-    if (!tactics.count) KILN_PUSH(tuner->arena, &tactics, {KILN_PLAIN_TACTIC, 1});
-    KILN_EACH (tactic, &tactics)
-        KILN_PUSH(tuner->arena, &contest.entrants, {tactic->name, tactic->estimate_us});
-    qsort(contest.entrants.items, contest.entrants.count, sizeof(kiln_entrant), by_estimate);
-    contest.winner = contest.entrants.items[0];
-    if (worth_timing(tuner, problem, &contest))
-        contest.shortlisted = shortlist(tuner, problem, &contest);
-    contest.question = question_of(problem, &contest);
-    const kiln_timing *known =
-        contest.shortlisted ? kiln_timing_cache_find(tuner->cache, contest.question) : NULL;
-    if (known) {
-        contest.winner = (kiln_entrant){known->tactic, contest.winner.estimate_us,
-                                        (double)known->nanoseconds / 1e3};
-        contest.shortlisted = 0;
-    }
-    if (!contest.shortlisted)
-        kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: %s %.2f us",
-                 kiln_group_describe(tuner->arena, problem->group, contest.symbols),
-                 contest.winner.tactic, known ? "from the timing cache," : "untimed, estimate",
-                 known ? contest.winner.measured_us : contest.winner.estimate_us);
-    KILN_PUSH(tuner->arena, &problem->contests, contest);
-}
-
-/* One at the usual shapes, and one at each other point where the group's size is much different. */
-static void add_contests(kiln_tuner *tuner, kiln_problem *problem) {
-    double apart = tuner->config->verify_tactics ? 1 : 2;
-    kiln_dim size = kiln_group_size(tuner->dims, problem->group);
-    bool late = kiln_group_is_late(problem->group);
-    for (int i = 0; i < tuner->points.count; i++) {
-        const int64_t *symbols = tuner->points.symbols[i];
-        kiln_contest contest = {symbols, kiln_dim_eval(size, symbols),
-                                !late && (problem->valid_points >> i & 1)};
-        contest.runnable &= contest.size > 0;
-        bool is_new = !i || contest.runnable;
-        KILN_EACH (other, &problem->contests)
-            is_new &= (double)contest.size > apart * (double)other->size ||
-                      (double)other->size > apart * (double)contest.size;
-        if (is_new) add_contest(tuner, problem, contest);
-    }
-}
-
 static void find_problems(kiln_tuner *tuner) {
     kiln_arena *arena = tuner->arena;
     kiln_map by_key = {.arena = arena}, inherited = {.arena = arena};
@@ -142,12 +28,16 @@ static void find_problems(kiln_tuner *tuner) {
             kiln_problem problem = {task->group, task->step.origin, key, valid[i]};
             const kiln_layer *layer = kiln_map_find(&inherited, key, KILN_TACTIC_KEY_LENGTH);
             if (layer) problem.inherited = layer->tactic, problem.inherited_us = layer->tuned_us;
-            if (!layer) add_contests(tuner, &problem);
+            if (!layer) kiln_add_contests(tuner, &problem);
             *slot = kiln_copy(arena, &problem, 1, sizeof problem);
             KILN_PUSH(arena, &tuner->problems, *slot);
         }
         tuner->problem_of[i] = *slot;
+        tuner->problem_of[i]->group_count++;
     }
+    KILN_EACH (problem, &tuner->problems) tuner->estimate_us += kiln_problem_estimate(*problem);
+    KILN_EACH (problem, &tuner->problems)
+        KILN_EACH (contest, &(*problem)->contests) kiln_draw_shortlist(tuner, *problem, contest);
 }
 
 static void report_compiling(void *user, size_t done, size_t total) {
@@ -188,15 +78,6 @@ static bool is_plugin(const kiln_tuner *tuner, const kiln_problem *problem) {
     return kiln_backend_for(tuner->backend, problem->group->anchor) == &kiln_plugin_backend;
 }
 
-/* Every tactic, or at a low level the best few of each family. */
-static void add_for_verifying(const kiln_tuner *tuner, kiln_trial *trial,
-                              const kiln_contest *contest) {
-    int level = tuner->config->optimization_level;
-    for (size_t i = 0; i < contest->entrants.count; i++)
-        if (level >= 3 || better_in_family(contest, i) < shortlist_by_level[level])
-            kiln_trial_candidate(trial, contest->entrants.items[i].tactic);
-}
-
 /* Choices that are settled join the batch too, so that there need be no second one. */
 static void make_trials(kiln_tuner *tuner) {
     KILN_LIST(kiln_module *) modules = {0};
@@ -205,11 +86,12 @@ static void make_trials(kiln_tuner *tuner) {
         kiln_problem *problem = *at;
         if (is_plugin(tuner, problem)) continue;
         if (!verifying && !needs_timing(problem) && !tuner->backend->compile) continue;
-        problem->trial = kiln_trial_create(tuner->arena, tuner->device, tuner->backend, tuner->dims,
-                                           problem->group, problem->origin);
+        if (!problem->trial)
+            problem->trial = kiln_trial_create(tuner->arena, tuner->device, tuner->backend,
+                                               tuner->dims, problem->group, problem->origin);
         KILN_EACH (contest, &problem->contests) {
             kiln_trial_candidate(problem->trial, contest->winner.tactic);
-            if (verifying) add_for_verifying(tuner, problem->trial, contest);
+            if (verifying) kiln_add_for_verifying(tuner, problem->trial, contest);
             for (size_t i = 0; i < contest->shortlisted; i++)
                 kiln_trial_candidate(problem->trial, contest->entrants.items[i].tactic);
         }
@@ -219,6 +101,14 @@ static void make_trials(kiln_tuner *tuner) {
             KILN_PUSH(tuner->arena, &modules, *module);
     }
     kiln_compile_modules(tuner, modules.items, modules.count);
+}
+
+static bool refill_shortlists(const kiln_tuner *tuner) {
+    bool refilled = false;
+    KILN_EACH (problem, &tuner->problems)
+        KILN_EACH (contest, &(*problem)->contests)
+            refilled |= kiln_refill_shortlist(*problem, contest);
+    return refilled;
 }
 
 static void verify_all(kiln_tuner *tuner) {
@@ -267,7 +157,8 @@ void kiln_tune(kiln_tuner *tuner) {
     bool runs = config->verify_tactics;
     KILN_EACH (problem, &tuner->problems) runs |= needs_timing(*problem);
     if (!runs) return;
-    make_trials(tuner);
+    do make_trials(tuner);
+    while (refill_shortlists(tuner));
     kiln_arena *arena = kiln_arena_create(tuner->arena);
     if (tuner->device->ops) tuner->device->ops->enter(tuner->device, arena);
     if (config->verify_tactics)
@@ -301,7 +192,7 @@ void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, const char *tac
                        const char *reason) {
     if (problem->inherited) {
         problem->inherited = NULL;
-        add_contests(tuner, problem);
+        kiln_add_contests(tuner, problem);
         return;
     }
     kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: failed: %s",

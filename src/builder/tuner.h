@@ -33,6 +33,7 @@ typedef struct {
     kiln_origin origin;
     const char *key;
     uint32_t valid_points;
+    size_t group_count;
     KILN_LIST(kiln_contest) contests; /* the usual shapes first */
     const char *inherited;            /* an earlier program's choice, in place of contests */
     double inherited_us;
@@ -53,6 +54,7 @@ typedef struct {
     kiln_timing_cache *cache; /* NULL if nothing may be timed */
 
     KILN_LIST(kiln_problem *) problems;
+    double estimate_us;        /* for the whole network */
     kiln_problem **problem_of; /* by task */
     const char **key_of;
     kiln_map compiled; /* modules, by source */
@@ -69,6 +71,20 @@ void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, const char *tac
                        const char *reason);
 /* Gives each module its code or its failure, compiling all that are new in one batch. */
 void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t count);
+
+/* shortlist.c */
+/* One at the usual shapes, and one at each other point where the group's size is much different.
+ * Until it is held, its winner is the best by estimate. */
+void kiln_add_contests(kiln_tuner *tuner, kiln_problem *problem);
+/* For all its groups together, at the usual shapes. */
+double kiln_problem_estimate(const kiln_problem *problem);
+/* Settles the contest from the timing cache, or says how many entrants are to be timed. */
+void kiln_draw_shortlist(kiln_tuner *tuner, const kiln_problem *problem, kiln_contest *contest);
+/* Lengthens a shortlist that has mostly failed to compile. False if there is no need, or no way. */
+bool kiln_refill_shortlist(const kiln_problem *problem, kiln_contest *contest);
+/* Every tactic, or at a low level the best few of each family. */
+void kiln_add_for_verifying(const kiln_tuner *tuner, kiln_trial *trial,
+                            const kiln_contest *contest);
 
 /* contest.c */
 typedef struct kiln_stopwatch kiln_stopwatch;

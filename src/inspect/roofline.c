@@ -39,9 +39,9 @@ static double best_seconds(kiln_device *device, kiln_graph *graph, kiln_value *r
     kiln_queue *queue =
         device->ops->open_queue(device->ops->load(device, arena, program), arena, &frame.stream);
     double microseconds = INFINITY;
-    for (int round = 0; round < 5; round++)
+    for (int round = 0; round < 20; round++)
         microseconds = fmin(microseconds, device->ops->time(queue, &frame, 0,
-                                                            (uint32_t)program->launches.count, 2));
+                                                            (uint32_t)program->launches.count, 1));
     return microseconds / 1e6;
 }
 

@@ -1,9 +1,9 @@
 """The table of options: what people really type is accepted, and the rest gets a remedy."""
 
 import pytest
-from graphs import Graph
 
 import tensorkiln as kiln
+from graphs import Graph
 
 
 def model(name="x"):

@@ -3,11 +3,11 @@
 import logging
 import subprocess
 
-import onnx
 import pytest
-from graphs import Graph, check, random
 
+import onnx
 import tensorkiln as kiln
+from graphs import Graph, check, random
 
 
 def network(batch=8, width=64):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import Graph, random
 
 import tensorkiln as kiln
+from graphs import Graph, random
 
 pytest.importorskip("ray.serve", reason="needs the ray extra")
 from tensorkiln.ray import Predictor

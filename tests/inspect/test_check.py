@@ -1,11 +1,11 @@
 """kiln check, and tensorkiln.check."""
 
 import numpy as np
-import onnx
 import pytest
-from graphs import Graph, random
 
+import onnx
 import tensorkiln as kiln
+from graphs import Graph, random
 
 
 def network(gain=1.0):

@@ -2,6 +2,7 @@
 negative sizes are open in the dynamic tests, and returns its outputs."""
 
 import numpy as np
+
 from graphs import random
 
 CASES = {}

@@ -3,9 +3,9 @@
 import logging
 
 import numpy as np
-from graphs import onnxruntime_outputs, relative_error
 
 import tensorkiln as kiln
+from graphs import onnxruntime_outputs, relative_error
 
 PRECISIONS = ["fp32", "tf32", "fp16", "bf16"]
 ERRORS = {"fp32": 2e-5, "tf32": 3e-3, "fp16": 5e-3, "bf16": 4e-2}

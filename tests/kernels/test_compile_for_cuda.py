@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 from cases import make
-from graphs import Graph
 from tactics import build_verified
 
 import tensorkiln as kiln
+from graphs import Graph
 
 FAMILIES = Path(__file__).parents[2] / "src" / "cuda" / "families"
 CASE_OF_FAMILY = {

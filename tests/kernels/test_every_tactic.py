@@ -2,8 +2,9 @@
 
 import pytest
 from cases import CASES, make
-from graphs import Graph
 from tactics import PRECISIONS, verify
+
+from graphs import Graph
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])

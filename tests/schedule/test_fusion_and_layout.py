@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from graphs import Graph, check, random
 
 import tensorkiln as kiln
+from graphs import Graph, check, random
 
 
 def ints(*values):

@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
-from graphs import Graph, onnxruntime_outputs, random, relative_error
 
 import tensorkiln as kiln
+from graphs import Graph, onnxruntime_outputs, random, relative_error
 
 SEEDS = range(int(os.environ.get("KILN_TEST_GRAPHS", "40")))
 
