@@ -58,7 +58,7 @@ static void convert_inputs(const cli_arguments *flags, kiln_network *network) {
     exec_list names = exec_network_inputs(network);
     for (size_t i = 0; i < names.count; i++) {
         kiln_dtype dtype = io_type(flags, "inputIOFormats", i, names.count);
-        if (dtype) cli_fail("Kiln does not support --inputIOFormats");
+        if (dtype) CLI_CALL(kiln_network_convert_input, network, names.items[i], dtype);
     }
 }
 

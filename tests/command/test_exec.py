@@ -6,9 +6,9 @@ import shutil
 import subprocess
 
 import numpy as np
-import onnx
 import pytest
 
+import onnx
 import tensorkiln as kiln
 from graphs import Graph, onnxruntime_outputs, random
 
@@ -106,7 +106,8 @@ def read_json(path):
         ("--onnx=tf.onnx --shapes=\\'Input:0\\':5x3x8x8", "5x4x6x6"),
         ("--onnx=bert.onnx --shapes=input_ids:2x16,attention_mask:2x16", "2x16x4"),
         (
-            "--onnx=bert.onnx --minShapes=*:1x1 --optShapes=*:1x8 --maxShapes=*:4x32 --shapes=*:3x5",
+            "--onnx=bert.onnx --minShapes=*:1x1 --optShapes=*:1x8 "
+            "--maxShapes=*:4x32 --shapes=*:3x5",
             "3x5x4",
         ),
         ("--loadEngine=model.trt --iterations=20 --percentile=50,99", "2x4x6x6"),
