@@ -20,6 +20,7 @@ typedef enum {
 typedef struct {
     bool feeds_product; /* a later product rounds it anyway; if not, it is on its way out */
     bool feeds_index;   /* a small change could move it to another integer or box */
+    bool feeds_scores;  /* of a softmax, so that an input among its terms may be a huge mask */
     bool in_epilogue;
     care care;
     kiln_dtype stored;
@@ -57,6 +58,12 @@ static bool makes_index(const kiln_node *node) {
     return function == KILN_FLOOR || function == KILN_CEIL || function == KILN_ROUND;
 }
 
+static bool passes_scores_on(const analysis *a, const kiln_node *node, size_t operand) {
+    if (kiln_op_is_pointwise(node->op) || kiln_op_is_movement(node->op))
+        return a->of[node->out[0]->id].feeds_scores;
+    return node->op == KILN_OP_SOFTMAX || (node->op == KILN_OP_ATTENTION && operand == 3);
+}
+
 static void find_purposes(analysis *a, const kiln_region *region) {
     for (size_t n = region->nodes.count; n-- > 0;) {
         const kiln_node *node = region->nodes.items[n];
@@ -74,6 +81,7 @@ static void find_purposes(analysis *a, const kiln_region *region) {
         for (size_t i = 0; i < node->in_count; i++) {
             a->of[node->in[i]->id].feeds_product |= product;
             a->of[node->in[i]->id].feeds_index |= index;
+            a->of[node->in[i]->id].feeds_scores |= passes_scores_on(a, node, i);
         }
     }
 }
@@ -180,7 +188,7 @@ static care pointwise_care(const analysis *a, const kiln_node *node, const opera
     }
     if (o->most >= STRONG_PRECISE) return o->most;
     if (o->most == ORDINARY && (o->tiny_constant || !o->variables)) return WEAK_GIVEN;
-    return o->any_plain ? ORDINARY : o->most;
+    return o->any_plain && !a->of[node->out[0]->id].feeds_scores ? ORDINARY : o->most;
 }
 
 /* A bias, activation or residual straight after a product or norm. */
@@ -218,7 +226,8 @@ static kiln_dtype choose_movement(const kiln_node *node, const operands *o, kiln
                         !o->tiny_constant &&
                         kiln_usual_count(&node->in[0]->shape) >= SMALLEST_TABLE;
         if (!is_table) result->care = WEAK_GIVEN;
-    } else if (result->care == WEAK_GIVEN && o->narrow_stored && result->feeds_product) {
+    } else if (result->care == WEAK_GIVEN && o->narrow_stored && result->feeds_product &&
+               !result->feeds_scores) {
         result->care = ORDINARY;
     }
     if (result->care != ORDINARY) return KILN_FLOAT32;
