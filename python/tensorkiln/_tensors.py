@@ -82,7 +82,11 @@ def dense_array(name: str, value: Any, wanted: np.dtype[Any]) -> NDArray[Any]:
     try:
         array = np.asarray(value)
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-        if dtype == wanted:
+        if (
+            dtype_name(dtype) == "int4"
+        ):  # ml_dtypes leaves the high bits clear; Kiln extends the sign
+            array = array.astype(np.int8).view(dtype)
+        elif dtype == wanted:
             pass
         elif "float" in wanted.name and dtype == np.float64:
             dtype = wanted

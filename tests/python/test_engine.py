@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
 
+import onnx
 import tensorkiln as kiln
 from graphs import Graph, random
 
@@ -101,6 +101,16 @@ def test_bfloat16(device):
     engine = kiln.build(g.model(y=g.Neg(g.input("x", [5], ml_dtypes.bfloat16))), device=device)
     x = random(5, dtype=ml_dtypes.bfloat16)
     np.testing.assert_array_equal(engine.run({"x": x})["y"], -x, strict=True)
+
+
+def test_int4(device):
+    g = Graph(opset=21)
+    x = g.input("x", [16], ml_dtypes.int4)
+    engine = kiln.build(g.model(same=x, wide=g.Cast(x, to=onnx.TensorProto.INT32)), device=device)
+    values = np.arange(-8, 8).astype(ml_dtypes.int4)
+    outputs = engine.run({"x": values})
+    assert outputs["wide"].tolist() == outputs["same"].tolist() == list(range(-8, 8))
+    assert (outputs["same"] == values).all()
 
 
 def test_outputs_survive_later_runs(device):

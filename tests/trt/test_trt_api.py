@@ -159,6 +159,14 @@ def test_a_timing_cache_round_trips():
     assert plans[0] == plans[1]
 
 
+def test_timing_caches_combine():
+    config = start()[2]
+    cache = config.create_timing_cache(b"kiln timing cache 1\na\nb\n")
+    for other in (b"kiln timing cache 1\nb\nc\n", b"another builder's cache"):
+        assert cache.combine(config.create_timing_cache(other), ignore_mismatch=True)
+    assert cache.serialize() == b"kiln timing cache 1\na\nb\nc\n"
+
+
 def test_a_progress_monitor_cancels():
     class Monitor(trt.IProgressMonitor):
         def step_complete(self, phase_name, step):

@@ -72,8 +72,11 @@ class ITimingCache(Scoped):
         return IHostMemory(self._content)
 
     def combine(self, input_cache: "ITimingCache", ignore_mismatch: bool) -> bool:
-        """Keeps the fuller of the two, which costs at worst some timing done again."""
-        self._content = max(self._content, input_cache._content, key=len)
+        """A cache is a heading and then a line for each timing. Another builder's is left out."""
+        ours = [
+            c._content for c in (self, input_cache) if c._content.startswith(b"kiln timing cache")
+        ]
+        self._content = b"".join(dict.fromkeys(b"".join(ours).splitlines(keepends=True)))
         return True
 
     def reset(self) -> bool:
