@@ -22,6 +22,8 @@ struct kiln_arena {
     deferred *deferred;
     char *next;
     size_t left, block_size;
+    size_t demand;   /* what one block would need to hold every allocation so far */
+    char *kept_from; /* the start of the block that the last rewind kept */
 };
 
 static atomic_long allocations_until_failure;
@@ -55,6 +57,14 @@ void kiln_arena_adopt(kiln_arena *parent, kiln_arena *child) {
     if (parent) parent->first_child = child;
 }
 
+static void free_blocks(kiln_arena *arena) {
+    for (block *at = arena->blocks, *next; at; at = next) {
+        next = at->next;
+        free(at);
+    }
+    arena->blocks = NULL;
+}
+
 void kiln_arena_destroy(kiln_arena *arena) {
     if (!arena) return;
     kiln_arena_adopt(NULL, arena);
@@ -64,10 +74,7 @@ void kiln_arena_destroy(kiln_arena *arena) {
         call->cleanup(call->resource);
         free(call);
     }
-    for (block *at = arena->blocks, *next; at; at = next) {
-        next = at->next;
-        free(at);
-    }
+    free_blocks(arena);
     free(arena);
 }
 
@@ -91,16 +98,32 @@ static char *add_block(kiln_arena *arena, size_t bytes) {
     return start + padding(start, CACHE_LINE);
 }
 
+void kiln_arena_rewind(kiln_arena *arena) {
+    size_t demand = arena->demand;
+    arena->demand = 0;
+    if (arena->kept_from && !arena->blocks->next) {
+        size_t used = (size_t)(arena->next - arena->kept_from);
+        arena->next = memset(arena->kept_from, 0, used);
+        arena->left += used;
+    } else if (demand) {
+        free_blocks(arena);
+        arena->kept_from = arena->next = NULL; /* in case the next line raises */
+        arena->kept_from = arena->next = add_block(arena, demand);
+        arena->left = demand;
+    }
+}
+
 void *kiln_alloc(kiln_arena *arena, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
         kiln_raise(KILN_ERROR_MEMORY, "out of host memory (%zu x %zu bytes wanted)", count, size);
+    arena->demand += bytes + CACHE_LINE;
 #ifdef KILN_SANITIZED
     return add_block(arena, bytes); /* so that a sanitizer sees each allocation's end */
 #endif
-    if (bytes > arena->block_size / 2) return add_block(arena, bytes);
     size_t skip = padding(arena->next, bytes >= 256 ? CACHE_LINE : 16);
     if (!arena->next || skip + bytes > arena->left) {
+        if (bytes > arena->block_size / 2) return add_block(arena, bytes);
         arena->next = add_block(arena, arena->block_size);
         arena->left = arena->block_size;
         if (arena->block_size < LARGEST_BLOCK) arena->block_size *= 2;

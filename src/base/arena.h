@@ -12,6 +12,10 @@ void kiln_arena_adopt(kiln_arena *parent, kiln_arena *child);
 /* Destroys the children, runs the deferred calls from last to first, and frees the memory. */
 void kiln_arena_destroy(kiln_arena *arena);
 
+/* Forgets every allocation of an arena that has no children or deferred calls, but keeps the
+ * memory, so that asking for as much again allocates nothing. */
+void kiln_arena_rewind(kiln_arena *arena);
+
 /* Calls `cleanup(resource)` when the arena dies, or at once if this call runs out of memory.
  * A cleanup never raises. */
 void kiln_arena_defer(kiln_arena *arena, void (*cleanup)(void *), void *resource);

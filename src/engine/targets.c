@@ -16,7 +16,11 @@ static kiln_status try_gpu(kiln_arena *arena, const kiln_config *config, bool mu
                            kiln_device **device, kiln_error *why_not) {
     KILN_GUARD(why_not);
     *device = apply_limits(kiln_cuda_open(arena, config->device_ordinal), config);
-    if (must_compile) kiln_nvrtc_find(kiln_scratch(), *device);
+    if (must_compile) {
+        kiln_nvrtc nvrtc = kiln_nvrtc_find(kiln_scratch(), *device);
+        kiln_log(config, KILN_LOG_VERBOSE, "using NVRTC %d.%d from %s", nvrtc.version / 1000,
+                 nvrtc.version % 1000 / 10, nvrtc.path);
+    }
     return kiln_guard_leave();
 }
 

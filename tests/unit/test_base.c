@@ -44,7 +44,23 @@ static void trimming_a_cache_drops_the_stalest_files(void) {
     EXPECT(!remove(paths[0]) && !remove(paths[2]) && !remove(folder));
 }
 
+static void a_rewound_arena_is_zeroed_and_allocates_nothing(void) {
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    for (int turn = 0; turn < 4; turn++) {
+        for (size_t size = 1; size < 1000000; size *= 7) {
+            char *memory = kiln_alloc(arena, size, 1);
+            EXPECT(!memory[0] && !memory[size - 1]);
+            memset(memory, 1, size);
+        }
+        kiln_arena_rewind(arena);
+#ifndef KILN_SANITIZED
+        kiln_fail_allocation(turn < 3);
+#endif
+    }
+}
+
 int main(void) {
-    return RUN(trimming_a_cache_drops_the_stalest_files) + RUN(a_raise_frees_what_the_guard_owns) +
+    return RUN(a_rewound_arena_is_zeroed_and_allocates_nothing) +
+           RUN(trimming_a_cache_drops_the_stalest_files) + RUN(a_raise_frees_what_the_guard_owns) +
            RUN(a_map_keeps_every_key_as_it_grows);
 }
