@@ -7,7 +7,7 @@
 typedef struct kiln_network kiln_network;
 
 /* Reads an ONNX, Caffe or UFF model, told apart by content. `weights_path` names a prototxt's
- * caffemodel, and is NULL otherwise. */
+ * caffemodel, or is "" for invented weights, and is NULL for other formats. */
 KILN_API kiln_status kiln_network_read(const char *path, const char *weights_path,
                                        kiln_network **network, kiln_error *error);
 

@@ -1,5 +1,7 @@
 /* Tells a model's format by its content, and reads it. */
+#include "formats/caffe/caffe.h"
 #include "formats/onnx/onnx.h"
+#include "formats/uff/uff.h"
 
 #include <strings.h>
 
@@ -61,14 +63,43 @@ static bool is_onnx(kiln_bytes bytes) {
            first.wire == KILN_WIRE_VARINT;
 }
 
+static kiln_status try_read_weights(kiln_network *network, kiln_bytes bytes,
+                                    kiln_caffe_weights *weights, kiln_error *error) {
+    KILN_GUARD(error);
+    refuse_mistakes(bytes);
+    *weights = kiln_read_caffemodel(network, bytes);
+    return kiln_guard_leave();
+}
+
+static kiln_caffe_weights read_weights(kiln_network *network, const char *path) {
+    kiln_caffe_weights weights = {path ? KILN_CAFFE_INVENTED : KILN_CAFFE_NO_WEIGHTS};
+    kiln_error cause;
+    if (path && *path &&
+        try_read_weights(network, kiln_file_map(network->arena, path), &weights, &cause))
+        kiln_raise(cause.code, "its weights, %s: %s", path, cause.message);
+    return weights;
+}
+
 static void read_model(kiln_network *network, const kiln_model_file *file,
                        const char *weights_path) {
     refuse_mistakes(file->bytes);
+    if (kiln_is_prototxt(file->bytes)) {
+        kiln_caffe_weights weights = read_weights(network, weights_path);
+        kiln_read_caffe(network, file->bytes, &weights);
+        return;
+    }
     if (!is_onnx(file->bytes))
-        kiln_raise(KILN_ERROR_MODEL, "this is not an ONNX, Caffe or UFF model");
+        kiln_raise(
+            KILN_ERROR_MODEL,
+            kiln_is_caffemodel(file->bytes)
+                ? "this looks like a caffemodel; give its prototxt as the model, and this file with --weights"
+                : "this is not an ONNX, Caffe or UFF model");
     if (weights_path)
         kiln_raise(KILN_ERROR_ARGUMENT, "only a Caffe prototxt takes a separate weights file");
-    kiln_read_onnx(network, file);
+    if (kiln_is_uff(file->bytes))
+        kiln_read_uff(network, file->bytes, file->mapped);
+    else
+        kiln_read_onnx(network, file);
 }
 
 static kiln_status try_read_model(kiln_network *network, const kiln_model_file *file,

@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-void kiln_node_evaluate(const kiln_node *node, const int64_t *symbols, const kiln_tensor *in,
-                        kiln_tensor *out) {
+void kiln_node_evaluate_in(kiln_arena *arena, const kiln_node *node, const int64_t *symbols,
+                           const kiln_tensor *in, kiln_tensor *out) {
     void (*evaluate)(const kiln_evaluation *) = kiln_primitive_of(node->op)->evaluate;
     bool has_work = false;
     for (size_t i = 0; i < node->out_count; i++) has_work |= kiln_tensor_count(&out[i]) > 0;
@@ -12,8 +12,13 @@ void kiln_node_evaluate(const kiln_node *node, const int64_t *symbols, const kil
     if (!evaluate)
         kiln_raise(KILN_ERROR_UNSUPPORTED, "%s has no reference evaluation",
                    kiln_origin_describe(kiln_scratch(), node->origin));
-    kiln_arena *arena = kiln_arena_create(kiln_scratch());
     evaluate(&(kiln_evaluation){arena, &node->attrs, symbols, in, node->in_count, out});
+}
+
+void kiln_node_evaluate(const kiln_node *node, const int64_t *symbols, const kiln_tensor *in,
+                        kiln_tensor *out) {
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    kiln_node_evaluate_in(arena, node, symbols, in, out);
     kiln_arena_destroy(arena);
 }
 

@@ -111,6 +111,9 @@ bool kiln_value_is_uniform(const kiln_value *value, double *number);
  * and on the host; `out` is allocated, with its shapes set. Not for control flow or read_sizes. */
 void kiln_node_evaluate(const kiln_node *node, const int64_t *symbols, const kiln_tensor *in,
                         kiln_tensor *out);
+/* The same, with working space that is left in `arena`. */
+void kiln_node_evaluate_in(kiln_arena *arena, const kiln_node *node, const int64_t *symbols,
+                           const kiln_tensor *in, kiln_tensor *out);
 
 /* Runs a whole graph by the reference evaluation, allocating the outputs in `arena`. `watch`, if
  * not NULL, sees each value as it is made. */

@@ -49,7 +49,7 @@ static void add_range(signature *s, const kiln_shape_option *option) {
                    "input \"%s\" has %d axes, but the shape given for it has %d", option->input,
                    in->shape.rank, option->rank);
     in->shape.rank = option->rank;
-    for (int axis = 0; axis < in->declared->rank; axis++) {
+    for (int axis = 0; !in->declared->resizable && axis < in->declared->rank; axis++) {
         int64_t size = in->declared->shape[axis];
         if (size >= 0 && (range->min[axis] != size || range->max[axis] != size))
             kiln_raise(
@@ -126,7 +126,8 @@ static kiln_dim new_size(signature *s, const input *in, int axis) {
 
 /* Sizes of one name are one symbol, unless they are in one input or have different ranges. */
 static kiln_dim size_of_axis(signature *s, const input *in, int axis) {
-    if (in->declared->rank >= 0 && in->declared->shape[axis] >= 0)
+    bool resized = in->declared->resizable && in->port.ranges.count;
+    if (!resized && in->declared->rank >= 0 && in->declared->shape[axis] >= 0)
         return kiln_size(s->b, in->declared->shape[axis]);
     const char *name = meaningful_name(in, axis);
     const first_use *first = name ? kiln_map_get(&s->shared_sizes, name) : NULL;

@@ -69,7 +69,7 @@ static wide on_whole(kiln_binary_function function, wide x, wide y) {
     switch (function) {
     case KILN_ADD: return x + y;
     case KILN_SUB: return x - y;
-    case KILN_MUL: return (wide)((uint64_t)x * (uint64_t)y);
+    case KILN_MUL: return (wide)((unsigned __int128)x * (unsigned __int128)y);
     case KILN_DIV: return y ? x / y : 0;
     case KILN_MOD: return y ? (x % y + y) % y : 0;
     case KILN_REM: return y ? x % y : 0;

@@ -5,12 +5,6 @@
 
 enum { BLOCK = 256, TILE = 32, MAX_VIEWS = 4 };
 
-kiln_number kiln_number_load(const kiln_tensor *tensor, int64_t index) {
-    if (kiln_dtype_is_float(tensor->dtype))
-        return (kiln_number){.real = kiln_load_float(tensor->dtype, tensor->data, index)};
-    return (kiln_number){.whole = kiln_load_int(tensor->dtype, tensor->data, index)};
-}
-
 void kiln_number_store(kiln_tensor *tensor, int64_t index, kiln_number number) {
     if (kiln_dtype_is_float(tensor->dtype))
         kiln_store_float(tensor->dtype, tensor->data, index, number.real);
@@ -145,7 +139,9 @@ static int64_t *offsets_along(kiln_arena *arena, const kiln_tensor *tensor, uint
         if (!(axes >> i & 1)) box.shape[i] = 1;
     *count = kiln_tensor_count(&box);
     int64_t *offsets = KILN_NEW(arena, int64_t, *count);
-    for (int64_t i = 0; i < *count; i++) offsets[i] = kiln_strided_at(&view, &box, i);
+    for (int64_t axis = box.rank - 1, done = 1; *count && axis >= 0; done *= box.shape[axis--])
+        for (int64_t i = done; i < done * box.shape[axis]; i++)
+            offsets[i] = offsets[i - done] + view.stride[axis];
     return offsets;
 }
 

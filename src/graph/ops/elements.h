@@ -3,13 +3,25 @@
 
 #include "graph/primitive.h"
 
+#include <string.h>
+
 /* `real` for a float type, else `whole`, which holds a uint64's bits. */
 typedef union {
     double real;
     int64_t whole;
 } kiln_number;
 
-kiln_number kiln_number_load(const kiln_tensor *tensor, int64_t index);
+static inline kiln_number kiln_number_load(const kiln_tensor *tensor, int64_t index) {
+    if (tensor->dtype == KILN_FLOAT32) {
+        float element;
+        memcpy(&element, (const char *)tensor->data + index * sizeof element, sizeof element);
+        return (kiln_number){.real = element};
+    }
+    if (kiln_dtype_is_float(tensor->dtype))
+        return (kiln_number){.real = kiln_load_float(tensor->dtype, tensor->data, index)};
+    return (kiln_number){.whole = kiln_load_int(tensor->dtype, tensor->data, index)};
+}
+
 void kiln_number_store(kiln_tensor *tensor, int64_t index, kiln_number number);
 kiln_number *kiln_numbers_load(kiln_arena *arena, const kiln_tensor *tensor);
 void kiln_numbers_store(kiln_tensor *tensor, const kiln_number *numbers);

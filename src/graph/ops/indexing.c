@@ -67,7 +67,13 @@ static void evaluate_scatter(const kiln_evaluation *e) {
     memcpy(e->out->data, e->in->data, kiln_tensor_bytes(e->out));
     for (int64_t u = 0; u < e->in[1].shape[0]; u++) {
         int64_t row = position(&e->in[1], u, rows);
-        for (int64_t i = 0; row >= 0 && row < rows && i < width; i++) {
+        if (row < 0 || row >= rows) continue;
+        if (e->attrs->scatter.combine == KILN_COMBINE_REPLACE) {
+            size_t bytes = width * kiln_dtype_size(e->out->dtype);
+            memcpy((char *)e->out->data + row * bytes, (char *)e->in[2].data + u * bytes, bytes);
+            continue;
+        }
+        for (int64_t i = 0; i < width; i++) {
             kiln_number old = kiln_number_load(e->out, row * width + i),
                         update = kiln_number_load(&e->in[2], u * width + i);
             kiln_number_store(

@@ -2,27 +2,45 @@
 #include "graph/ops/elements.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 typedef struct {
     kiln_number value;
     int64_t index;
-    kiln_dtype dtype;
-    int direction;
 } entry;
 
-static int entry_order(const void *first, const void *second) {
-    const entry *x = first, *y = second;
-    int order = x->direction * kiln_number_order(x->dtype, x->value, y->value);
-    return order ? order : (x->index > y->index) - (x->index < y->index);
+/* A heap, so that taking the first few of a long row costs little more than reading it. */
+typedef struct {
+    kiln_dtype dtype;
+    bool largest;
+    entry *entries;
+    int64_t count;
+} ranking;
+
+static inline bool precedes(const ranking *r, entry x, entry y) {
+    if (r->dtype == KILN_FLOAT32 && islessgreater(x.value.real, y.value.real))
+        return (x.value.real > y.value.real) == r->largest;
+    int order = kiln_number_order(r->dtype, x.value, y.value);
+    return order ? (order > 0) == r->largest : x.index < y.index;
 }
 
-static void sort_row(const kiln_tensor *tensor, int64_t row, bool largest, entry *entries) {
-    int64_t length = tensor->shape[tensor->rank - 1];
-    for (int64_t i = 0; i < length; i++)
-        entries[i] =
-            (entry){kiln_number_load(tensor, row * length + i), i, tensor->dtype, largest ? -1 : 1};
-    qsort(entries, length, sizeof *entries, entry_order);
+static void sift_down(ranking *r, int64_t at, entry moved) {
+    for (int64_t child; (child = 2 * at + 1) < r->count; at = child) {
+        child += child + 1 < r->count && precedes(r, r->entries[child + 1], r->entries[child]);
+        if (!precedes(r, r->entries[child], moved)) break;
+        r->entries[at] = r->entries[child];
+    }
+    r->entries[at] = moved;
+}
+
+static void arrange(ranking *r) {
+    for (int64_t at = r->count / 2; at-- > 0;) sift_down(r, at, r->entries[at]);
+}
+
+static entry take_first(ranking *r) {
+    entry first = r->entries[0];
+    r->count--;
+    sift_down(r, 0, r->entries[r->count]);
+    return first;
 }
 
 static void infer_top_k(kiln_builder *b, kiln_node *node, kiln_type *out) {
@@ -34,13 +52,16 @@ static void infer_top_k(kiln_builder *b, kiln_node *node, kiln_type *out) {
 }
 
 static void evaluate_top_k(const kiln_evaluation *e) {
-    entry *entries = KILN_NEW(e->arena, entry, e->in->shape[1]);
-    int64_t k = e->out->shape[1];
-    for (int64_t r = 0; r < e->in->shape[0]; r++) {
-        sort_row(e->in, r, e->attrs->top_k.largest, entries);
+    int64_t length = e->in->shape[1], k = e->out->shape[1];
+    ranking r = {e->in->dtype, e->attrs->top_k.largest, KILN_NEW(e->arena, entry, length)};
+    for (int64_t row = 0; row < e->in->shape[0]; row++) {
+        for (r.count = 0; r.count < length; r.count++)
+            r.entries[r.count] = (entry){kiln_number_load(e->in, row * length + r.count), r.count};
+        arrange(&r);
         for (int64_t i = 0; i < k; i++) {
-            kiln_number_store(&e->out[0], r * k + i, entries[i].value);
-            kiln_store_int(KILN_INT64, e->out[1].data, r * k + i, entries[i].index);
+            entry first = take_first(&r);
+            kiln_number_store(&e->out[0], row * k + i, first.value);
+            kiln_store_int(KILN_INT64, e->out[1].data, row * k + i, first.index);
         }
     }
 }
@@ -86,17 +107,21 @@ static void evaluate_nms(const kiln_evaluation *e) {
     double most_overlap = kiln_number_load(&e->in[2], 0).real,
            least_score = kiln_number_load(&e->in[3], 0).real;
     const kiln_number *all_boxes = kiln_numbers_load(e->arena, e->in);
-    entry *entries = KILN_NEW(e->arena, entry, count);
+    ranking r = {e->in[1].dtype, true, KILN_NEW(e->arena, entry, count)};
     for (int64_t row = 0; row < e->out->shape[0] * classes; row++) {
         const kiln_number *boxes = all_boxes + row / classes * count * 4;
         int64_t *kept = (int64_t *)e->out->data + row * limit, found = 0;
-        sort_row(&e->in[1], row, true, entries);
-        for (int64_t i = 0; i < count && found < limit; i++) {
-            bool wanted = entries[i].value.real > least_score;
-            for (int64_t j = 0; wanted && j < found; j++)
-                wanted =
-                    !(overlap(boxes + 4 * entries[i].index, boxes + 4 * kept[j]) > most_overlap);
-            if (wanted) kept[found++] = entries[i].index;
+        r.count = 0;
+        for (int64_t i = 0; i < count; i++) {
+            kiln_number score = kiln_number_load(&e->in[1], row * count + i);
+            if (score.real > least_score) r.entries[r.count++] = (entry){score, i};
+        }
+        arrange(&r);
+        while (r.count && found < limit) {
+            int64_t box = take_first(&r).index, j = 0;
+            while (j < found && !(overlap(boxes + 4 * box, boxes + 4 * kept[j]) > most_overlap))
+                j++;
+            if (j == found) kept[found++] = box;
         }
         while (found < limit) kept[found++] = -1;
     }

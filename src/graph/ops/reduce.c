@@ -56,6 +56,8 @@ static void infer_arg_reduce(kiln_builder *b, kiln_node *node, kiln_type *out) {
 
 /* NaN is both the largest and the smallest, as in NumPy. */
 static int preference(kiln_dtype dtype, bool largest, kiln_number x, kiln_number y) {
+    if (dtype == KILN_FLOAT32 && islessgreater(x.real, y.real))
+        return (x.real > y.real) == largest ? 1 : -1;
     bool unordered = kiln_dtype_is_float(dtype) && (isnan(x.real) || isnan(y.real));
     return kiln_number_order(dtype, x, y) * (largest || unordered ? 1 : -1);
 }
@@ -64,11 +66,13 @@ static void evaluate_arg_reduce(const kiln_evaluation *e) {
     kiln_rows rows = kiln_rows_along(e->arena, e->in, 1U << e->attrs->arg_reduce.axis);
     for (int64_t r = 0; r < rows.count; r++) {
         int64_t best = 0;
+        kiln_number leader = kiln_number_load(e->in, rows.starts[r]);
         for (int64_t i = 1; i < rows.length; i++) {
-            int order = preference(e->in->dtype, e->attrs->arg_reduce.largest,
-                                   kiln_number_load(e->in, rows.starts[r] + rows.steps[i]),
-                                   kiln_number_load(e->in, rows.starts[r] + rows.steps[best]));
-            if (order > 0 || (order == 0 && e->attrs->arg_reduce.last)) best = i;
+            kiln_number x = kiln_number_load(e->in, rows.starts[r] + rows.steps[i]);
+            int order = preference(e->in->dtype, e->attrs->arg_reduce.largest, x, leader);
+            if (order < 0 || (order == 0 && !e->attrs->arg_reduce.last)) continue;
+            best = i;
+            leader = x;
         }
         kiln_store_int(KILN_INT64, e->out->data, r, best);
     }
