@@ -16,11 +16,7 @@ static kiln_status try_gpu(kiln_arena *arena, const kiln_config *config, bool mu
                            kiln_device **device, kiln_error *why_not) {
     KILN_GUARD(why_not);
     *device = apply_limits(kiln_cuda_open(arena, config->device_ordinal), config);
-    if (must_compile) {
-        kiln_nvrtc nvrtc = kiln_nvrtc_find(kiln_scratch(), *device);
-        kiln_log(config, KILN_LOG_VERBOSE, "using NVRTC %d.%d from %s", nvrtc.version / 1000,
-                 nvrtc.version % 1000 / 10, nvrtc.path);
-    }
+    if (must_compile) kiln_nvrtc_find(kiln_scratch(), *device);
     return kiln_guard_leave();
 }
 
@@ -57,8 +53,22 @@ kiln_program *kiln_find_program(const kiln_plan *plan, const char *target) {
     return slot ? *slot : NULL;
 }
 
+/* CUDA 11 has none of the instructions that sm_90 brought. A refit follows its earlier compiler. */
+static void suit_compiler(kiln_device *card, const kiln_config *config,
+                          const kiln_program *earlier) {
+    int version = earlier ? earlier->cuda_version : 0;
+    if (!earlier) {
+        kiln_nvrtc nvrtc = kiln_nvrtc_find(kiln_scratch(), card);
+        version = nvrtc.version;
+        kiln_log(config, KILN_LOG_VERBOSE, "using NVRTC %d.%d from %s", version / 1000,
+                 version % 1000 / 10, nvrtc.path);
+    }
+    if (version && version < 12000 && card->feature_sm > 89) card->feature_sm = 89;
+}
+
 kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const kiln_config *config,
                                const kiln_program *earlier) {
+    if (device->is_cuda) suit_compiler(device, config, earlier);
     kiln_arena *visit = kiln_arena_create(kiln_scratch());
     if (device->ops) device->ops->enter(device, visit);
     kiln_program *program =

@@ -6,11 +6,11 @@ import signal
 import subprocess
 
 import numpy as np
-import onnx
 import pytest
-from graphs import Graph, onnxruntime_outputs, random, relative_error
 
+import onnx
 import tensorkiln as kiln
+from graphs import Graph, onnxruntime_outputs, random, relative_error
 
 INPUTS = {"x": random(2, 8, 9, 9)}
 

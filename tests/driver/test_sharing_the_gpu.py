@@ -4,9 +4,9 @@ import ctypes
 
 import numpy as np
 import pytest
-from graphs import Graph, onnxruntime_outputs, random, relative_error
 
 import tensorkiln as kiln
+from graphs import Graph, onnxruntime_outputs, random, relative_error
 
 pytestmark = pytest.mark.gpu
 

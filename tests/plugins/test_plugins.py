@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import Graph, random, relative_error
 
 import tensorkiln as kiln
+from graphs import Graph, random, relative_error
 
 EXAMPLE = Path(__file__).parents[2] / "examples/plugin"
 GATE = EXAMPLE / "gate.cu"

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from graphs import Graph
 
 import tensorkiln as kiln
+from graphs import Graph
 
 BATCH, BOXES, CLASSES = 2, 40, 3
 

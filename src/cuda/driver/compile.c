@@ -158,7 +158,7 @@ static void compile_task(void *user, size_t index) {
 
 static void choose_recipe(batch *work, kiln_arena *arena, const kiln_device *device) {
     int version = work->nvrtc.version;
-    bool hopper = device->sm == 90 && device->feature_sm >= 90 && version >= 12000;
+    bool hopper = device->sm == 90 && device->feature_sm >= 90;
     KILN_PUSH(arena, &work->options,
               kiln_format(arena, "-arch=sm_%d%s", device->sm, hopper ? "a" : ""));
     KILN_PUSH(arena, &work->options, "-std=c++17");

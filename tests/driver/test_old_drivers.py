@@ -1,0 +1,72 @@
+"""Against the driver's double, which refuses whatever the version that it reports lacks."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import onnx
+from graphs import Graph, onnxruntime_outputs, random, relative_error
+
+DOUBLE = Path(__file__).parents[1] / "cuda_double/run"
+X = random(64, 64)
+
+
+def product():
+    g = Graph()
+    return g.model(y=g.Softmax(g.MatMul(g.input("x", [64, 64]), random(64, 64) / 8)))
+
+
+@pytest.fixture
+def kiln_with(build_dir, tmp_path, monkeypatch):
+    if not (build_dir / "cuda_double/libcuda.so.1").exists():
+        pytest.skip("needs the CUDA double: build the target cuda_double")
+    monkeypatch.chdir(tmp_path)
+    onnx.save(product(), "model.onnx")
+    np.save("x.npy", X)
+
+    def run(driver, arguments, status=0, sm=90):
+        settings = [f"KILN_DOUBLE_DRIVER={driver}", f"KILN_DOUBLE_SM={sm}", "KILN_CACHE_DIR=cache"]
+        command = [DOUBLE, "env", *settings, build_dir / "kiln", *arguments.split()]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+        assert result.returncode == status, result.stderr
+        return result
+
+    return run
+
+
+BUILD = "build model.onnx -o model.plan --device cuda --precision fp16 --optimization-level 0"
+RUN = "run model.plan --device cuda --optimization-level 0 --input x=x.npy --output-dir out"
+
+
+def assert_right():
+    assert (
+        relative_error(np.load("out/y.npy"), onnxruntime_outputs(product(), {"x": X})["y"]) < 5e-3
+    )
+
+
+@pytest.mark.parametrize("driver", [11080, 12020])
+def test_an_old_driver_builds_and_runs(kiln_with, driver):
+    kiln_with(driver, BUILD)
+    kiln_with(driver, RUN)
+    assert_right()
+    kernels = json.loads(kiln_with(driver, "inspect model.plan --json").stdout)["kernels"]
+    assert driver >= 12000 or not any("wgmma" in kernel["tactic"] for kernel in kernels)
+
+
+def test_code_that_is_too_new_for_the_driver_is_rebuilt_once(kiln_with):
+    kiln_with(13000, BUILD)
+    assert "for CUDA 13, and the driver for CUDA 12" in kiln_with(12020, RUN).stderr
+    assert "rebuilding" not in kiln_with(12020, RUN).stderr
+    assert_right()
+
+
+@pytest.mark.parametrize(
+    ("driver", "sm", "remedy"),
+    [(11040, 80, "driver 520"), (13000, 70, "sm_75"), (13000, 0, "CUDA_VISIBLE_DEVICES")],
+)
+def test_an_unusable_gpu_is_explained(kiln_with, driver, sm, remedy):
+    assert remedy in kiln_with(driver, BUILD, status=1, sm=sm).stderr
+    assert remedy in kiln_with(driver, "build model.onnx -o model.plan", sm=sm).stdout
