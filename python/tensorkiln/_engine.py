@@ -15,6 +15,7 @@ from ._library import Error, Handle, library, new_context
 from ._measure import KernelTime, Timing, bench, profile
 from ._run import HostArrays, arrays_for, bind_inputs, bind_output, collect_output
 from ._samples import Samples
+from ._small_runs import SmallRuns
 from ._tensors import Signature, read_signatures
 
 Path = str | os.PathLike[str]
@@ -41,6 +42,7 @@ class Engine:
         # A context's last run may still be under way, so it is reused only on the same stream,
         # and only with the same names, so that no earlier run's input stays bound.
         self._idle: dict[object, list[Handle]] = collections.defaultdict(list)
+        self._small_runs = SmallRuns(handle, self.inputs, self.outputs)
 
     def __repr__(self) -> str:
         return f"<Engine on {self.device}: {list(self.inputs)} -> {list(self.outputs)}>"
@@ -89,6 +91,8 @@ class Engine:
         With GPU tensors and a `stream`, the call returns before the run ends. PyTorch's tensors
         default to PyTorch's current stream.
         """
+        if not outputs and stream is None and self._small_runs.suits(inputs):
+            return self._small_runs.run(inputs)
         outputs = outputs or {}
         self._check_names(inputs, outputs)
         arrays = arrays_for(self._handle, self._gpu, stream, inputs, outputs)

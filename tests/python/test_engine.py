@@ -113,13 +113,23 @@ def test_int4(device):
     assert (outputs["same"] == values).all()
 
 
-def test_outputs_survive_later_runs(device):
+@pytest.mark.parametrize("form", [list, np.float32])
+def test_outputs_survive_later_runs(device, form):
     g = Graph()
     x = g.input("x", [4])
     engine = kiln.build(g.model(where=g.NonZero(x), negated=g.Neg(x)), device=device)
-    results = [engine.run({"x": x}) for x in ([0, 1, 0, 2], [3, 0, 0, 0], [0, 0, 0, 0])]
+    results = [engine.run({"x": form(x)}) for x in ([0, 1, 0, 2], [3, 0, 0, 0], [0, 0, 0, 0])]
     assert [r["where"].tolist() for r in results] == [[[1, 3]], [[0]], [[]]]
     assert results[0]["negated"].tolist() == [0, -1, 0, -2]
+
+
+def test_values_that_decide_a_shape_are_read_on_every_run(device):
+    g = Graph()
+    model = g.model(y=g.Expand(g.input("x", [1]), g.input("shape", [2], np.int64)))
+    engine = kiln.build(model, device=device)
+    for value, shape in enumerate([(2, 3), (3, 2), (0, 4), (1, 1), (300, 400), (2, 2)]):
+        y = engine.run({"x": np.float32([value]), "shape": np.int64(shape)})["y"]
+        np.testing.assert_array_equal(y, np.full(shape, value, np.float32), strict=True)
 
 
 def test_preallocated_outputs(engine):
