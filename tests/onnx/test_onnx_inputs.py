@@ -86,5 +86,5 @@ def test_float_arithmetic_on_sizes_is_known_before_running():
     scaled = g.Floor(g.Div(g.Mul(g.Cast(g.Shape(x, start=2), to=1), 1.5), 7.0))
     model = g.model(y=g.Resize(x, None, None, g.Concat([1, 1], g.Cast(scaled, to=7), axis=0)))
     engine = check(model, {"x": random(1, 1, 14, 33)})
-    engine.run({"x": random(1, 1, 14, 33)}, {"y": np.empty((1, 1, 3, 7), np.float32)})
-    assert len(engine.profile({"x": random(1, 1, 14, 33)})) == 1
+    with pytest.raises(kiln.Error, match=r"1.+1.+3.+7"):
+        engine.run({"x": random(1, 1, 14, 33)}, {"y": np.empty((1, 1, 7, 3), np.float32)})

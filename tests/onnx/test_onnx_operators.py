@@ -172,6 +172,9 @@ ON_IMAGES = {
         for padding in ("zeros", "border", "reflection")
     ],
     "roi_align": lambda g, x: [roi_align(g, x), roi_align(g, x, mode="max", sampling_ratio=2)],
+    "max_roi_pool": lambda g, x: g.MaxRoiPool(
+        x, g.Pad(boxes(g, x), [0, 1, 0, 0]), pooled_shape=[2, 4], spatial_scale=0.7
+    ),
     "lrn": lambda g, x: g.LRN(x, size=3, alpha=0.5),
     "einsum": lambda g, x: [
         g.Einsum(x, x, equation="...cij,...dij->...dc"),

@@ -5,9 +5,13 @@ static kiln_value *convert(kiln_call *c, kiln_value *x, kiln_dtype to) {
     bool to_float8 = to == KILN_FLOAT8_E4M3 || to == KILN_FLOAT8_E5M2;
     if (to_float8 && !kiln_int_attribute(c, "saturate", 1))
         kiln_unsupported(c, "a cast to an 8-bit float must saturate");
-    if (kiln_dtype_is_float(x->dtype) &&
-        (to == KILN_INT4 || to == KILN_UINT4)) /* rounds, then wraps */
-        x = kiln_cast(c->b, kiln_unary(c->b, KILN_ROUND, x), KILN_INT32);
+    if (kiln_dtype_is_float(x->dtype) && (to == KILN_INT4 || to == KILN_UINT4)) {
+        /* Out of range it is undefined, and ONNX's reference gives 0. */
+        kiln_value *whole = kiln_cast(c->b, x, KILN_INT32);
+        kiln_value *fits =
+            kiln_is_inside(c->b, sub_k(c->b, whole, kiln_dtype_lowest(to)), kiln_size(c->b, 16));
+        x = select_k(c->b, fits, whole, 0);
+    }
     return kiln_cast(c->b, x, to);
 }
 

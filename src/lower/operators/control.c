@@ -75,7 +75,8 @@ static void settle_rank(kiln_call *c, kiln_value *condition, const branch *sides
     const kiln_dim *known = kiln_known_sizes(c->b, condition);
     bool taken = rank_difference(sides) < 0;
     bool trusted = known && !kiln_dim_is_late(*known) && kiln_usual_sizes_are_given(c);
-    if (trusted || (known && !squeezes(sides[taken].block))) taken = kiln_dim_usual(*known) != 0;
+    if (trusted || !squeezes(sides[taken].block))
+        taken = (known ? kiln_dim_usual(*known) : kiln_fixed_int(c, condition)) != 0;
     settle(
         c, condition, sides, taken,
         "its branches differ in rank, and this engine holds only the other one; build an engine for these inputs, with --shape or --fix-input");

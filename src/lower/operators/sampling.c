@@ -189,6 +189,41 @@ static kiln_value *lower_roi_align(kiln_call *c) {
     return kiln_cast(b, kiln_move_axis(b, kiln_drop_axes(b, y, axes), 3, 1), x->dtype);
 }
 
+/* [regions, bins, positions]: whether each position on one axis lies in each of MaxRoiPool's bins.
+ */
+static kiln_value *bin_members(kiln_builder *b, kiln_value *corners, int i, int64_t bins,
+                               kiln_dim size) {
+    kiln_value *start = kiln_along(b, pick(b, corners, 1, 1 - i), 0, 3);
+    kiln_value *extent = sub(b, kiln_along(b, pick(b, corners, 1, 3 - i), 0, 3), start);
+    kiln_value *width = divide_k(b, maximum_k(b, add_k(b, extent, 1), 1), (double)bins);
+    kiln_value *bin = kiln_iota_along(b, corners->dtype, kiln_size(b, bins), 1, 3);
+    kiln_value *offset = sub(b, kiln_iota_along(b, corners->dtype, size, 2, 3), start);
+    kiln_value *begun = at_most(b, kiln_unary(b, KILN_FLOOR, mul(b, bin, width)), offset);
+    return both(b, begun, less(b, offset, mul(b, add_k(b, bin, 1), width)));
+}
+
+/* The maximum over a rectangle is taken one axis at a time. */
+static kiln_value *lower_max_roi_pool(kiln_call *c) {
+    kiln_builder *b = c->b;
+    kiln_value *x = kiln_input_of_rank(c, 0, 4, 4),
+               *regions = widened(b, kiln_input_of_rank(c, 1, 2, 2));
+    kiln_ints bins = kiln_ints_attribute(c, "pooled_shape");
+    if (bins.count != 2) kiln_invalid(c, "pooled_shape must have two sizes");
+    kiln_value *scaled =
+        scale_k(b, slice_k(b, regions, 1, 1, 4), kiln_float_attribute(c, "spatial_scale", 1));
+    kiln_value *corners = kiln_unary(b, KILN_FLOOR, add_k(b, kiln_unary(b, KILN_ABS, scaled), 0.5));
+    corners = mul(b, corners, kiln_unary(b, KILN_SIGN, scaled));
+    kiln_value *y = kiln_gather(b, x, kiln_cast(b, pick(b, regions, 1, 0), KILN_INT64), 0);
+    for (int i = 1; i >= 0; i--) {
+        kiln_value *members = bin_members(b, corners, i, bins.items[i], size_of(x, 2 + i));
+        members = kiln_unsqueeze(b, kiln_unsqueeze(b, members, 1), 3);
+        y = kiln_reduce(b, KILN_COMBINE_MAX,
+                        select_k(b, members, kiln_unsqueeze(b, y, 2), -INFINITY), 1U << 4);
+        y = kiln_squeeze(b, y, 4);
+    }
+    return select_k(b, negation(b, equal_k(b, y, -INFINITY)), y, 0);
+}
+
 /* [taps, outputs]: where the window would read on one axis with no offsets. */
 static kiln_value *regular_places(kiln_builder *b, const kiln_window *window, int i,
                                   kiln_dtype dtype) {
@@ -251,9 +286,7 @@ static kiln_value *lower_deform_conv(kiln_call *c) {
 }
 
 const kiln_operator kiln_sampling_operators[] = {
-    {"AffineGrid", lower_affine_grid},
-    {"DeformConv", lower_deform_conv},
-    {"GridSample", lower_grid_sample},
-    {"RoiAlign", lower_roi_align},
-    {0},
+    {"AffineGrid", lower_affine_grid}, {"DeformConv", lower_deform_conv},
+    {"GridSample", lower_grid_sample}, {"MaxRoiPool", lower_max_roi_pool},
+    {"RoiAlign", lower_roi_align},     {0},
 };
