@@ -10,6 +10,7 @@ import pytest
 
 import onnx
 import tensorkiln as kiln
+from formats.wire import Uff
 from graphs import Graph, onnxruntime_outputs, random
 
 QUICK = ["--warmUp=0", "--duration=0"]
@@ -143,6 +144,19 @@ def test_real_caffe_and_uff_models(trtexec, models):
     flags = f"--uffInput={name},{x.shape[1]},1,1 --output={output} --loadInputs={name}:x.bin"
     trtexec(f"--uff={policy}/model.uff {flags} --noTF32 --exportOutput=out.json")
     np.testing.assert_allclose(read_json("out.json")[0]["values"], expected[0].ravel(), atol=1e-4)
+
+
+@pytest.mark.parametrize("sizes", ["3,4,5", "4,5,3 --uffNHWC"])
+def test_uff_inputs_in_either_order(trtexec, tmp_path, sizes):
+    u, x = Uff(), random(2, 4, 5, 3)
+    u.Input(name="x", dtype=np.float32, shape=())
+    (tmp_path / "m.uff").write_bytes(u.file(u.Activation("x", func="relu", name="y")))
+    (x if "NHWC" in sizes else x.transpose(0, 3, 1, 2)).tofile("x.bin")
+    trtexec(
+        f"--uff=m.uff --uffInput=x,{sizes} --output=y --batch=2 "
+        "--loadInputs=x:x.bin --exportOutput=y.json"
+    )
+    np.testing.assert_array_equal(np.float32(read_json("y.json")[0]["values"]), x.clip(0).ravel())
 
 
 def test_the_summary_and_the_exports_agree(trtexec):
