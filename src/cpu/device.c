@@ -68,7 +68,7 @@ static kiln_queue *open_queue(kiln_executable *executable, kiln_arena *arena, vo
     for (size_t i = 0; i < program->launches.count; i++) {
         const kiln_cpu_kernel *kernel = program->launches.items[i].closure;
         if (!kernel) continue; /* a plugin's, which the runtime calls */
- queue->launches[i].kernel = kernel;
+        queue->launches[i].kernel = kernel;
         queue->launches[i].parameters = kiln_alloc(arena, 1, kernel->parameter_bytes);
         queue->launches[i].pointers = KILN_NEW(arena, pointer, kernel->fields.count);
         scratch = kiln_max(scratch, (int64_t)kernel->scratch_bytes);
@@ -141,11 +141,13 @@ kiln_device *kiln_cpu_open(kiln_arena *arena, int threads) {
     kiln_cpu_state *state = KILN_NEW(arena, kiln_cpu_state, 1);
     state->isa = kiln_choose_isa();
     state->pool = kiln_pool_create(arena, threads);
-    kiln_device device = {.ops = &operations,
-                          .id = "cpu",
-                          .name = kiln_format(arena, "%s (%s)", kiln_processor_name(arena), state->isa->name),
-                          .target = "cpu",
-                          .threads = threads,
-                          .state = state};
+    kiln_device device = {
+        .ops = &operations,
+        .id = "cpu",
+        .name = kiln_format(arena, "%s (%s)", kiln_processor_name(arena), state->isa->name),
+        .target = "cpu",
+        .threads = threads,
+        .has_bf16 = state->isa->bfloat_tiles != NULL,
+        .state = state};
     return kiln_copy(arena, &device, 1, sizeof device);
 }

@@ -274,8 +274,8 @@ static kiln_dtype choose(const analysis *a, const kiln_node *node, kiln_dtype na
 }
 
 static bool can_be_pinned(const kiln_node *node) {
-    return !node->regions[0] && node->op != KILN_OP_IOTA && node->op != KILN_OP_NMS &&
-           node->op != KILN_OP_CAST;
+    return !node->regions[0] && node->op != KILN_OP_PLUGIN && node->op != KILN_OP_IOTA &&
+           node->op != KILN_OP_NMS && node->op != KILN_OP_CAST;
 }
 
 static void choose_types(analysis *a, const kiln_region *region) {

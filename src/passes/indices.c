@@ -1,4 +1,5 @@
 /* Settles comparisons and gathers whose integer operands follow from positions alone. */
+#include "base/dtype.h"
 #include "passes/affine.h"
 #include "passes/match.h"
 #include "passes/rule.h"
@@ -49,6 +50,40 @@ static kiln_value *gather_as_slice(kiln_builder *b, const kiln_node *node) {
     return kiln_reshape(b, run, &shape);
 }
 
-const kiln_rule kiln_index_rules[] = {{"provable-comparison", KILN_OP_BINARY, provable_comparison},
+/* Whether the indices are `run` neighbours from `first` on, in every `pitch` of the rows. */
+static bool is_band(const kiln_value *indices, int64_t rows, int64_t *first, int64_t *run,
+                    int64_t *pitch) {
+    int64_t count = kiln_usual_count(&indices->shape);
+    const void *data = indices->constant->data;
+    *first = count ? kiln_load_int(indices->dtype, data, 0) : -1;
+    if (*first < 0 || *first >= rows) return false;
+    *run = 1;
+    while (*run < count && kiln_load_int(indices->dtype, data, *run) == *first + *run) ++*run;
+    if (count % *run || rows % (count / *run)) return false;
+    *pitch = rows / (count / *run);
+    for (int64_t i = 0; i < count; i++)
+        if (kiln_load_int(indices->dtype, data, i) != i / *run * *pitch + *first + i % *run)
+            return false;
+    return *first + *run <= *pitch;
+}
+
+/* This is how `x[:, a:b] = y` is exported. */
+static kiln_value *scatter_as_concat(kiln_builder *b, const kiln_node *node) {
+    const kiln_shape *shape = &node->in[0]->shape;
+    int64_t rows = kiln_dim_usual(shape->dim[0]), first, run, pitch;
+    if (node->attrs.scatter.combine != KILN_COMBINE_REPLACE || !node->in[1]->constant ||
+        !kiln_dim_is_constant(shape->dim[0]) || !is_band(node->in[1], rows, &first, &run, &pitch))
+        return NULL;
+    kiln_shape banded = {3, {kiln_size(b, rows / pitch), kiln_size(b, pitch), shape->dim[1]}};
+    kiln_value *x = kiln_reshape(b, node->in[0], &banded), *parts[3];
+    banded.dim[1] = kiln_size(b, run);
+    parts[0] = kiln_slice(b, x, 1, kiln_size(b, 0), kiln_size(b, first), 1);
+    parts[1] = kiln_reshape(b, node->in[2], &banded);
+    parts[2] = kiln_slice(b, x, 1, kiln_size(b, first + run), kiln_size(b, pitch - first - run), 1);
+    return kiln_reshape(b, kiln_concat(b, parts, 3, 1), shape);
+}
+
+const kiln_rule kiln_index_rules[] = {{"scatter-as-concat", KILN_OP_SCATTER, scatter_as_concat},
+                                      {"provable-comparison", KILN_OP_BINARY, provable_comparison},
                                       {"gather-as-slice", KILN_OP_GATHER, gather_as_slice},
                                       {0}};

@@ -24,9 +24,13 @@ kiln_dtype kiln_pinned_precision(const kiln_config *config, kiln_origin origin);
 /* Makes one matmul or convolution of those that read one value, followed by slices. */
 void kiln_merge_siblings(kiln_graph *graph, const kiln_config *config);
 
-/* Moves FP16 and BF16 arithmetic to FP32. With `rounds`, each result is still rounded to its old
- * type, which is the worst that any device may do. */
-void kiln_widen(kiln_graph *graph, bool rounds);
+/* Moves FP16 and BF16 arithmetic to FP32. */
+typedef enum {
+    KILN_WIDEN_ALL,
+    KILN_WIDEN_BUT_BF16_LAYERS, /* dense layers with constant weights stay as they are */
+    KILN_WIDEN_AND_ROUND        /* each result to its old type: the worst that a device may do */
+} kiln_widening;
+void kiln_widen(kiln_graph *graph, kiln_widening how);
 
 /* Rewrites a clone of the portable graph for one device. Its only large new constants are weights
  * that go to or from 8 bits. */

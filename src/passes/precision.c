@@ -57,7 +57,7 @@ typedef struct {
     const kiln_config *config;
     const kiln_dtype *types; /* by node, when narrowing */
     kiln_value **retyped;    /* by old value: its equal in the type that its node now has */
-    bool rounds;
+    kiln_widening how;
 } retyping;
 
 static kiln_value *operand_as(const retyping *r, kiln_builder *b, const kiln_value *old,
@@ -78,7 +78,8 @@ static void add_retyped(const retyping *r, kiln_builder *b, const kiln_node *nod
     for (size_t i = 0; i < node->out_count; i++) {
         if (out[i]->dtype == node->out[i]->dtype) continue;
         if (!out[i]->name) out[i]->name = node->out[i]->name;
-        if (!r->rounds) r->retyped[node->out[i]->id] = out[i];
+        if (r->how != KILN_WIDEN_AND_ROUND || node->op == KILN_OP_DEQUANTIZE)
+            r->retyped[node->out[i]->id] = out[i];
         out[i] = kiln_cast(b, out[i], node->out[i]->dtype);
     }
 }
@@ -129,10 +130,19 @@ void kiln_lower_precision(kiln_graph *graph, const kiln_config *config) {
 
 static bool is_half(kiln_dtype dtype) { return dtype == KILN_FLOAT16 || dtype == KILN_BFLOAT16; }
 
+static bool is_bf16_layer(const kiln_node *node) {
+    bool is_dense = node->op == KILN_OP_MATMUL ||
+                    (node->op == KILN_OP_CONV && !kiln_dim_is(node->in[1]->shape.dim[1], 1));
+    return is_dense && node->in[1]->constant && node->in[1]->dtype == KILN_BFLOAT16;
+}
+
 static bool widen_node(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
                        kiln_value **out) {
     const retyping *r = user;
-    if (node->regions[0] || (node->op == KILN_OP_GATHER && in[0]->constant)) return false;
+    if (node->regions[0] || node->op == KILN_OP_PLUGIN ||
+        (node->op == KILN_OP_GATHER && in[0]->constant))
+        return false;
+    if (r->how == KILN_WIDEN_BUT_BF16_LAYERS && is_bf16_layer(node)) return false;
     kiln_attrs attrs = node->attrs;
     bool changed = false;
     if (node->op == KILN_OP_DEQUANTIZE && (changed = is_half(attrs.dequantize.dtype)))
@@ -147,8 +157,8 @@ static bool widen_node(void *user, kiln_builder *b, const kiln_node *node, kiln_
     return changed;
 }
 
-void kiln_widen(kiln_graph *graph, bool rounds) {
+void kiln_widen(kiln_graph *graph, kiln_widening how) {
     retyping r = begin(graph);
-    r.rounds = rounds;
+    r.how = how;
     retype(graph, widen_node, &r);
 }

@@ -55,11 +55,15 @@ static void find_float_readers(choice *c, const kiln_region *region) {
     }
 }
 
+static double float_width(const choice *c, const kiln_value *x) {
+    return (double)kiln_dtype_size(c->device->is_cuda ? x->dtype : KILN_FLOAT32);
+}
+
 /* What it costs to have the value in 8 bits. Below zero where that replaces writing it as floats.
  */
 static double conversion_us(const choice *c, const kiln_value *x, int depth) {
     const kiln_node *node = x->producer;
-    double count = (double)kiln_usual_count(&x->shape), width = (double)kiln_dtype_size(x->dtype);
+    double count = (double)kiln_usual_count(&x->shape), width = float_width(c, x);
     size_t picked = node && depth && kiln_op_is_movement(node->op) ? kiln_picked_operands(node) : 0;
     double total = 0;
     for (size_t i = 0; i < picked; i++)
@@ -75,7 +79,7 @@ static double conversion_us(const choice *c, const kiln_value *x, int depth) {
 static bool pays(const choice *c, const kiln_node *node) {
     const kiln_value *x = kiln_under_optional_pair(node->in[0]), *w = node->in[1];
     const speeds *speed = &c->speed;
-    double width = c->device->is_cuda ? (double)kiln_dtype_size(w->dtype) : 4;
+    double width = float_width(c, w);
     double weights = (double)kiln_usual_count(&w->shape);
     double read = (double)kiln_usual_count(&x->shape) + weights;
     double results = (double)kiln_usual_count(&node->out[0]->shape);

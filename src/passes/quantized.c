@@ -102,16 +102,16 @@ static bool make_eight_bit(void *user, kiln_builder *b, const kiln_node *old, ki
     if (zero != 0 && node.op == KILN_OP_CONV)
         operands[0] = pad_with(b, operands[0], &node.attrs.conv.window, zero);
 
-    kiln_value *y = kiln_redo(b, &node, operands);
+    kiln_value *y = kiln_cast(b, kiln_redo(b, &node, operands), KILN_FLOAT32);
+    kiln_value *scale = kiln_binary(b, KILN_MUL, per_channel(b, &node, w->in[1]), x->in[1]);
+    y = kiln_binary(b, KILN_MUL, y, scale);
     if (zero != 0) {
         uint32_t summed = ((1u << in[1]->shape.rank) - 1) & ~(1u << filter_axis(&node));
         kiln_value *sums =
-            kiln_reduce(b, KILN_COMBINE_SUM, kiln_cast(b, operands[1], KILN_INT32), summed);
-        y = kiln_binary(b, KILN_SUB, y,
-                        per_channel(b, &node, kiln_binary_scalar(b, KILN_MUL, sums, zero)));
+            kiln_reduce(b, KILN_COMBINE_SUM, kiln_cast(b, operands[1], KILN_FLOAT32), summed);
+        sums = kiln_binary_scalar(b, KILN_MUL, per_channel(b, &node, sums), -zero);
+        y = kiln_binary(b, KILN_ADD, y, kiln_binary(b, KILN_MUL, sums, scale));
     }
-    kiln_value *scale = kiln_binary(b, KILN_MUL, per_channel(b, &node, w->in[1]), x->in[1]);
-    y = kiln_binary(b, KILN_MUL, kiln_cast(b, y, KILN_FLOAT32), scale);
     out[0] = kiln_cast(b, y, old->out[0]->dtype);
     return true;
 }
@@ -182,5 +182,6 @@ void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device) {
     kiln_drop_unprofitable_pairs(graph, device);
     kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_quantize_motion_rules, NULL}, NULL);
     kiln_graph_rewrite(graph, make_eight_bit, (void *)device);
-    kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, NULL}, NULL);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, kiln_scale_rules, NULL},
+                     NULL);
 }

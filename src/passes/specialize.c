@@ -54,5 +54,5 @@ void kiln_specialize(kiln_graph *graph, const kiln_device *device) {
     if (device->is_cuda)
         kiln_apply_rules(graph, for_cuda, NULL);
     else
-        kiln_widen(graph, false);
+        kiln_widen(graph, device->has_bf16 ? KILN_WIDEN_BUT_BF16_LAYERS : KILN_WIDEN_ALL);
 }

@@ -75,7 +75,7 @@ void kiln_calibration_add(kiln_calibration *c, const kiln_tensor *inputs, const 
 
 static void choose_range(void *user, size_t index) {
     kiln_calibration *c = user;
-    int levels = kiln_is_unsigned(c->tensors.items[index]) ? 255 : 127;
+    int levels = kiln_depth_below_zero(c->tensors.items[index]) < 1 ? 255 : 127;
     c->ranges[index] =
         kiln_histogram_range(&c->histograms[index], c->method, c->percentile, levels);
 }

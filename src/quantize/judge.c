@@ -61,7 +61,8 @@ kiln_verdict kiln_judge_config(kiln_judge *judge, const kiln_config *config, siz
     kiln_lower_precision(graph, config);
     kiln_place_quantization(graph, config, judge->ranges);
     /* The CPU would hide what 16 bits cost, and the plan may yet run on a GPU. */
-    if (!judge->device->is_cuda && config->float_type != KILN_FLOAT32) kiln_widen(graph, true);
+    if (!judge->device->is_cuda && config->float_type != KILN_FLOAT32)
+        kiln_widen(graph, KILN_WIDEN_AND_ROUND);
 
     kiln_runner runner = kiln_runner_start(kiln_arena_create(arena), graph, judge->device);
     size_t count = graph->outputs.count;

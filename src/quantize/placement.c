@@ -55,35 +55,47 @@ kiln_dtype kiln_eight_bit_type(const kiln_config *config, const kiln_node *produ
     return config->quantized_type;
 }
 
-static bool is_unsigned(const kiln_value *value, int depth) {
-    const kiln_node *node = value->producer;
-    double number;
-    if (kiln_value_is_uniform(value, &number)) return number >= 0;
-    if (!node || !depth) return false;
-    size_t count = kiln_picked_operands(node);
-    if (node->op == KILN_OP_UNARY) {
-        kiln_unary_function function = node->attrs.unary.function;
-        return function == KILN_RELU || function == KILN_SIGMOID || function == KILN_ABS;
+static double depth_of_activation(kiln_unary_function function) {
+    switch (function) {
+    case KILN_RELU:
+    case KILN_SIGMOID:
+    case KILN_ABS: return 0;
+    case KILN_GELU:
+    case KILN_GELU_TANH: return 0.171;
+    case KILN_SILU: return 0.279;
+    default: return INFINITY;
     }
-    if (node->op == KILN_OP_BINARY) {
-        kiln_binary_function function = node->attrs.binary.function;
-        if (function == KILN_ADD || function == KILN_MUL || function == KILN_MIN) count = 2;
-    } else if (node->op == KILN_OP_POOL || node->op == KILN_OP_REDUCE || node->op == KILN_OP_CAST) {
-        count = 1;
-    }
-    for (size_t i = 0; i < count; i++)
-        if (!is_unsigned(node->in[i], count > 2 ? depth / 2 : depth - 1)) return false;
-    return count > 0;
 }
 
-bool kiln_is_unsigned(const kiln_value *value) { return is_unsigned(value, DEEPEST_SIGN); }
+static double depth_within(const kiln_value *value, int steps) {
+    const kiln_node *node = value->producer;
+    double number;
+    if (kiln_value_is_uniform(value, &number)) return fmax(0, -number);
+    if (!node || !steps) return INFINITY;
+    if (node->op == KILN_OP_UNARY) return depth_of_activation(node->attrs.unary.function);
+    size_t count = kiln_picked_operands(node);
+    bool is_mean = (node->op == KILN_OP_POOL && node->attrs.pool.combine == KILN_COMBINE_MEAN) ||
+                   (node->op == KILN_OP_REDUCE && node->attrs.reduce.combine == KILN_COMBINE_MEAN);
+    bool adds = kiln_made_by_binary(value, KILN_ADD),
+         multiplies = kiln_made_by_binary(value, KILN_MUL);
+    if (is_mean || node->op == KILN_OP_CAST) count = 1;
+    if (adds || multiplies || kiln_made_by_binary(value, KILN_MIN)) count = 2;
+    double depth = count ? 0 : INFINITY;
+    for (size_t i = 0; i < count && depth < INFINITY; i++) {
+        double own = depth_within(node->in[i], count > 2 ? steps / 2 : steps - 1);
+        depth = adds ? depth + own : fmax(depth, own);
+    }
+    return multiplies && depth > 0 ? INFINITY : depth;
+}
+
+double kiln_depth_below_zero(const kiln_value *value) { return depth_within(value, DEEPEST_SIGN); }
 
 /* Tensors that are cut from or joined into one another share a scale, so that each is written once
  * and a concat costs nothing. The groups are a union-find forest over values. */
 typedef struct group {
     struct group *parent;
-    double range;
-    bool is_signed, walked;
+    double range, depth;
+    bool is_padded, walked;
 } group;
 
 typedef struct {
@@ -103,7 +115,8 @@ static void merge_groups(group *into, group *from) {
     if (into == from) return;
     from->parent = into;
     into->range = fmax(into->range, from->range);
-    into->is_signed |= from->is_signed;
+    into->depth = fmax(into->depth, from->depth);
+    into->is_padded |= from->is_padded;
 }
 
 static bool observe(placing *p, const kiln_ranges *ranges, const kiln_value *value) {
@@ -111,9 +124,18 @@ static bool observe(placing *p, const kiln_ranges *ranges, const kiln_value *val
     if (range < 0) return false;
     group *g = &p->groups[value->id];
     g->range = range;
-    g->is_signed = !kiln_is_unsigned(value);
+    g->depth = kiln_depth_below_zero(value);
     g->walked = true;
     return true;
+}
+
+static bool may_pad(const kiln_node *product) {
+    const kiln_window *window = &product->attrs.conv.window;
+    for (int i = 0; product->op == KILN_OP_CONV && i < window->rank; i++)
+        if (window->size[i] != 1 || !kiln_dim_is(window->pad[i], 0) ||
+            window->out[i] != product->in[0]->shape.dim[2 + i])
+            return true;
+    return false;
 }
 
 static void share_scales(placing *p, const kiln_graph *graph) {
@@ -128,30 +150,35 @@ static void share_scales(placing *p, const kiln_graph *graph) {
 }
 
 static kiln_value *through_eight_bits(kiln_builder *b, kiln_value *x, kiln_value *scale,
-                                      kiln_dtype dtype, bool optional) {
+                                      kiln_value *zero, bool optional) {
     kiln_shape ones = {x->shape.rank};
     for (int axis = 0; axis < ones.rank; axis++) ones.dim[axis] = kiln_size(b, 1);
     kiln_value *in[3] = {x, scale->shape.rank ? scale : kiln_reshape(b, scale, &ones)}, *q;
-    in[2] = kiln_reshape(b, kiln_scalar(b, dtype, 0), &ones);
+    in[2] = kiln_reshape(b, zero, &ones);
     kiln_add_node(b, KILN_OP_QUANTIZE, &(kiln_attrs){.quantize.optional = optional}, in, 3, &q);
     return kiln_dequantize(b, q, in[1], in[2], x->dtype);
 }
 
-static float scale_for(double range, kiln_dtype dtype) {
+static float scale_for(double range, double levels) {
     /* By way of the float that a cache holds, so that a build from the cache is the same. */
     double held = (double)(float)(range / 127) * 127;
-    return (float)(fmax(held, 1e-12) / kiln_dtype_highest(dtype));
+    return (float)(fmax(held, 1e-12) / levels);
 }
 
 static kiln_value *place_on_activation(const placing *p, kiln_builder *b, const kiln_value *old,
                                        kiln_value *x, kiln_dtype dtype, bool optional) {
     const group *g = group_of(p, old);
-    if (dtype == KILN_INT8 && !g->is_signed) dtype = KILN_UINT8;
+    double zero = 0;
+    /* Padding is cheap only if it is the code 0. */
+    if (dtype == KILN_INT8 && (g->depth == 0 || (!g->is_padded && g->depth < g->range / 2))) {
+        dtype = KILN_UINT8;
+        if (g->depth > 0) zero = ceil(UINT8_MAX * g->depth / (g->range + g->depth));
+    }
     /* FP8 is as precise at any scale, so it can leave room for inputs larger than the samples. */
-    double range = dtype == KILN_FLOAT8_E4M3 ? 2 * g->range : g->range;
+    double levels = kiln_dtype_highest(dtype) / (dtype == KILN_FLOAT8_E4M3 ? 2 : 1) - zero;
     kiln_builder own = {b->graph, b->region, x->producer ? x->producer->origin : b->origin};
-    return through_eight_bits(&own, x, kiln_scalar(b, KILN_FLOAT32, scale_for(range, dtype)), dtype,
-                              optional);
+    kiln_value *scale = kiln_scalar(b, KILN_FLOAT32, scale_for(g->range, levels));
+    return through_eight_bits(&own, x, scale, kiln_scalar(b, dtype, zero), optional);
 }
 
 static kiln_value *filter_scales(kiln_builder *b, const kiln_node *product, const kiln_value *w,
@@ -172,7 +199,8 @@ static kiln_value *filter_scales(kiln_builder *b, const kiln_node *product, cons
         for (int64_t i = 0; i < length; i++)
             if (fabsf(row[i]) > largest[by_row ? r : i]) largest[by_row ? r : i] = fabsf(row[i]);
     }
-    for (int64_t f = 0; f < filters; f++) largest[f] = scale_for(largest[f], dtype);
+    for (int64_t f = 0; f < filters; f++)
+        largest[f] = scale_for(largest[f], kiln_dtype_highest(dtype));
     scales.shape[filter_axis(product)] = filters;
     scales.data = largest;
     kiln_value *result = kiln_constant(b, &scales);
@@ -193,8 +221,8 @@ static bool place(void *user, kiln_builder *b, const kiln_node *node, kiln_value
     } else {
         bool optional = !kiln_pinned_precision(p->config, node->origin);
         operands[0] = place_on_activation(p, b, node->in[0], in[0], dtype, optional);
-        operands[1] =
-            through_eight_bits(b, in[1], filter_scales(b, node, in[1], dtype), dtype, optional);
+        kiln_value *scales = filter_scales(b, node, in[1], dtype);
+        operands[1] = through_eight_bits(b, in[1], scales, kiln_scalar(b, dtype, 0), optional);
     }
     out[0] = kiln_redo(b, node, operands);
     return true;
@@ -215,6 +243,7 @@ void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
             !observe(&p, ranges, c->product->in[0]))
             continue;
         p.chosen[c->product->id] = c;
+        p.groups[c->product->in[0]->id].is_padded |= may_pad(c->product);
         if (c->sum && observe(&p, ranges, c->residual)) p.chosen[c->sum->id] = c;
     }
     share_scales(&p, graph);

@@ -17,8 +17,9 @@ kiln_candidates kiln_find_candidates(kiln_arena *arena, const kiln_graph *graph)
  * layers gain nothing on any device, so they get one only if it is asked for by name. */
 kiln_dtype kiln_eight_bit_type(const kiln_config *config, const kiln_node *product);
 
-/* Whether no element can be below zero, so that all 8 bits can go to its magnitude. */
-bool kiln_is_unsigned(const kiln_value *value);
+/* How far below zero an element can be, as after ReLU or GELU; infinite if nothing bounds it. The
+ * codes that it cannot reach go to finer steps. */
+double kiln_depth_below_zero(const kiln_value *value);
 
 /* Weights stay floats, each filter with a scale of its own. Layers with no range are left alone. */
 void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,

@@ -162,11 +162,13 @@ void kiln_read_samples(const kiln_graph *graph, const kiln_config *config, kiln_
                        const char *stage, kiln_sample_fn *visit, void *user) {
     int64_t done = 0;
     for (;; done++) {
-        kiln_report_progress(config, stage, done, kiln_max(config->expected_batches, done + 1));
         batch b = {graph, device, kiln_arena_create(kiln_scratch())};
         b.what = kiln_format(b.arena, "calibration batch %lld", (long long)done + 1);
         const kiln_tensor *inputs = next_batch(&b, config);
-        if (inputs) visit_in_pieces(&b, inputs, visit, user);
+        if (inputs) {
+            kiln_report_progress(config, stage, done, kiln_max(config->expected_batches, done + 1));
+            visit_in_pieces(&b, inputs, visit, user);
+        }
         kiln_arena_destroy(b.arena);
         if (!inputs) break;
     }

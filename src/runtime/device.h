@@ -51,7 +51,8 @@ struct kiln_device {
     const char *name;           /* the processor's */
     const char *target;         /* as in kiln_program */
     bool is_cuda;
-    int threads; /* on the host */
+    int threads;   /* on the host */
+    bool has_bf16; /* a CPU that multiplies BF16 */
 
     int sm;         /* 90 for sm_90 */
     int feature_sm; /* the newest architecture whose instructions kernels may use */

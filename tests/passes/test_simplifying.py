@@ -201,3 +201,12 @@ def test_only_the_rows_that_are_kept_are_computed(axis, shape):
     hidden = g.Relu(g.MatMul(g.LayerNormalization(stream, random(8)), random(8, 8, seed=1)))
     after = optimized(g, g.Gather(g.Add(stream, hidden), 3, axis=axis))
     assert [node.shape for node in after.all("matmul")] == [shape] * 2
+
+
+@pytest.mark.parametrize(
+    ("columns", "op"), [([1, 2], "concat"), ([0], "concat"), ([0, 3], "scatter")]
+)
+def test_assigning_to_a_slice_is_a_concat(columns, op):
+    g, x = start(3, 5, 2)
+    places = [[[row, column] for column in columns] for row in range(3)]
+    assert optimized(g, g.ScatterND(x, places, g.input("z", [3, len(columns), 2]))).work == [op]

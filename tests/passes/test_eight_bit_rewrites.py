@@ -1,0 +1,116 @@
+"""What a target makes of quantised layers, by the reference evaluation."""
+
+import numpy as np
+import pytest
+from probing import assert_close, optimized, probe, random_inputs
+
+from graphs import Graph, check, random, relative_error
+
+
+def conv(g, x, channels=64, filters=64, size=3, **attributes):
+    depth = channels // attributes.get("group", 1)
+    weights = random(filters, depth, size, size, seed=len(g.nodes)) / size / depth**0.5
+    return g.Conv(x, weights, random(filters) / 4, pads=[size // 2] * 4, **attributes)
+
+
+def calibrated(model, stage, precision="int8", **options):
+    """The model at a stage, after checking it against its own floats and the portable graph."""
+    inputs = random_inputs(model, 1)
+    portable = probe(model, "portable", inputs, precision=precision, **options)
+    after = probe(model, stage, inputs, precision=precision, **options)
+    floats = probe(model, "lowered", inputs).outputs["y"]
+    simulated = relative_error(portable.outputs["y"], floats)
+    assert relative_error(after.outputs["y"], floats) <= 1.2 * simulated < 0.1
+    return after
+
+
+def types(probed, op):
+    return [node.dtype for node in probed.all(op)]
+
+
+def test_a_network_stays_in_eight_bits_between_its_layers():
+    g = Graph()
+    x = g.MaxPool(
+        g.Relu(conv(g, g.input("x", [1, 3, 12, 12]), 3)), kernel_shape=[2, 2], strides=[2, 2]
+    )
+    block = g.Relu(g.Add(conv(g, g.Relu(conv(g, x))), x))
+    after = calibrated(g.model(y=conv(g, g.Concat(x, block, axis=1), 128)), "cpu")
+    assert types(after, "conv") == ["float32", "int32", "int32", "int32"]
+    assert types(after, "pool") == types(after, "concat") == ["uint8"]
+    assert after.ops.count("quantize") == 3
+    assert after.ops.count("dequantize") == 1  # the residual
+
+
+def test_layers_that_would_not_gain_stay_in_floats():
+    g = Graph()
+    x = g.Relu(conv(g, g.input("x", [1, 64, 6, 6]), group=64))
+    gated = g.Mul(x, g.Sigmoid(g.GlobalAveragePool(x)))
+    model = g.model(y=conv(g, gated, 64, 16, 1))
+    assert "quantize" in probe(model, "portable", random_inputs(model), precision="int8").ops
+    assert "quantize" not in calibrated(model, "sm_90").ops
+    assert types(calibrated(model, "sm_90", layer_precision="Conv5=int8"), "conv")[1] == "int32"
+
+
+@pytest.mark.parametrize(
+    ("stage", "used"), [("sm_90", True), ("sm_89", True), ("sm_80", False), ("cpu", False)]
+)
+def test_fp8_is_used_where_there_are_instructions_for_it(stage, used):
+    g = Graph()
+    x = g.LayerNormalization(g.input("x", [1, 1024]), random(1024))
+    after = calibrated(g.model(y=g.MatMul(x, random(1024, 1024))), stage, "fp16+fp8")
+    assert ("float8" in after.only("matmul").text) == used
+
+
+def through(g, x, scale, zero):
+    return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
+
+
+def stored(g, shape, axis, dtype=np.int8, zero=0):
+    weights = np.clip(random(*shape) * 30 + zero, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    scales = (abs(random(shape[axis])) + 1) / 1000
+    return g.DequantizeLinear(
+        weights.astype(dtype), scales, np.full(shape[axis], zero, dtype), axis=axis
+    )
+
+
+ZERO_POINTS = [np.int8(0), np.int8(-128), np.int8(-20), np.uint8(0), np.uint8(128), np.uint8(7)]
+
+
+@pytest.mark.parametrize("zero", ZERO_POINTS, ids=lambda zero: f"{zero.dtype}:{zero}")
+def test_a_models_own_scales_run_as_integers(device, zero):
+    g = Graph()
+    x = g.MaxPool(through(g, g.input("x", [2, 16, 6, 6]), 0.03, zero), kernel_shape=[2, 2])
+    y = g.Conv(x, stored(g, (32, 16, 3, 3), 0), random(32), pads=[1] * 4, strides=[2, 1])
+    rows = g.Flatten(through(g, g.Relu(y), 0.05, zero))
+    y = g.Gemm(rows, stored(g, (16, 480), 0, np.uint8, 128), transB=1)
+    after = optimized(g, y, stage="sm_90" if device == "cuda" else "cpu", error=2e-3)
+    assert types(after, "conv") == types(after, "matmul") == ["int32"]
+    model = g.model(y=y)
+    check(model, random_inputs(model), device, 2e-3)
+
+
+def test_weights_too_wide_for_int8_stay_in_floats():
+    g = Graph()
+    weights = g.DequantizeLinear(np.arange(256, dtype=np.uint8).reshape(16, 16), 0.01, np.uint8(10))
+    after = optimized(
+        g, g.MatMul(through(g, g.input("x", [2, 16]), 0.03, np.int8(0)), weights), stage="cpu"
+    )
+    assert after.ops == ["quantize", "dequantize", "matmul"]
+
+
+def test_forced_layers_give_the_numbers_of_their_simulation():
+    g = Graph()
+    model = g.model(y=g.Tanh(conv(g, g.input("x", [1, 16, 5, 5]), 16, 16)))
+    options = {"inputs": random_inputs(model), "precision": "int8", "layer_precision": "*=int8"}
+    after = probe(model, "cpu", **options)
+    assert types(after, "conv") == ["int32"]
+    assert_close(after.outputs, probe(model, "portable", **options).outputs, 1e-6)
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(1, "uint8"), (3, "int8")])
+def test_silu_spends_no_codes_below_its_minimum_unless_it_is_padded(size, dtype):
+    g = Graph()
+    x = conv(g, g.input("x", [1, 3, 8, 8]), 3)
+    after = calibrated(g.model(y=conv(g, g.Mul(x, g.Sigmoid(x)), size=size)), "cpu")
+    assert types(after, "quantize") == [dtype]
+    assert after.ops[-4:] == ["conv", "cast", "mul", "add"]

@@ -1,0 +1,105 @@
+"""The accuracy guard."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tensorkiln as kiln
+from graphs import Graph, onnxruntime_outputs, random, relative_error
+
+WIDTH = 256
+SAMPLES = [{"x": random(64, WIDTH, seed=seed)} for seed in range(3)]
+UNSEEN = {"x": random(64, WIDTH, seed=9)}
+
+
+def chain(adjust):
+    """Six layers that keep their input's size, unless `adjust(weights)` changes that."""
+    weights = [random(WIDTH, WIDTH, seed=i) * (2 / WIDTH) ** 0.5 for i in range(6)]
+    adjust(weights)
+    g = Graph()
+    x = g.input("x", ["n", WIDTH])
+    for i, matrix in enumerate(weights):
+        x = g.Relu(g.MatMul(x, matrix, name=f"fc{i}"))
+    return g.model(y=x)
+
+
+def guarded(model, device, precision, tolerance, **options):
+    """The error on new inputs, and the report."""
+    shapes = {"x": ((1, WIDTH), (16384, WIDTH), (16384, WIDTH))}
+    engine = kiln.build(
+        model,
+        device=device,
+        precision=precision,
+        shapes=shapes,
+        calibration=iter(SAMPLES),
+        tolerance=tolerance,
+        optimization_level=0,
+        **options,
+    )
+    error = relative_error(engine.run(UNSEEN)["y"], onnxruntime_outputs(model, UNSEEN)["y"])
+    return error, kiln.load(engine.to_bytes(), device=device).describe()["metadata"][
+        "kiln.accuracy"
+    ]
+
+
+def raised(report):
+    return dict(re.findall(r'raised "(.*)" to (\w+)', report))
+
+
+def overflow(weights):
+    weights[1] *= 300
+    weights[2] *= 300
+    weights[3] /= 300
+    weights[4] /= 300
+
+
+def outlier(weights):
+    weights[2][:, 0] *= 300
+    weights[3][0] /= 300
+
+
+def test_an_overflow_is_repaired_by_raising_the_layer_and_its_reader(device):
+    error, report = guarded(chain(overflow), device, "fp16", 0.01)
+    assert error < 0.01
+    assert raised(report) == {"fc2": "fp32", "fc3": "fp32"}
+    assert "overflows" in report
+
+
+def test_the_one_layer_that_int8_spoils_is_raised(device):
+    error, report = guarded(chain(outlier), device, "int8", 0.04)
+    assert 0.005 < error < 0.05
+    assert list(raised(report)) == ["fc3"]
+
+
+def test_both_steps_are_taken_where_both_are_needed(device):
+    error, report = guarded(chain(overflow), device, "fp16+int8", 0.012)
+    assert 0.003 < error < 0.015
+    assert {name for name, to in raised(report).items() if to == "fp32"} == {"fc2", "fc3"}
+    assert "fp16" in raised(report).values()
+
+
+def test_nothing_is_raised_within_the_tolerance():
+    _, report = guarded(chain(lambda weights: None), "cpu", "fp16", "1%")
+    assert not raised(report)
+    assert "within the tolerance of 0.01" in report
+
+
+def test_failure_says_how_near_it_came():
+    with pytest.raises(
+        kiln.Error, match=r'cannot meet the tolerance of 1e-05.*"y" is still 0\.0\d'
+    ):
+        guarded(chain(lambda weights: None), "cpu", "int8", 1e-5, layer_precision={"fc4": "int8"})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tolerance": 0.01}, "needs sample inputs"),
+        ({"tolerance": -1, "calibration": SAMPLES}, "above 0"),
+        ({"tolerance": np.nan, "calibration": SAMPLES}, "above 0"),
+    ],
+)
+def test_a_tolerance_that_cannot_be_used_is_refused(options, message):
+    with pytest.raises(kiln.Error, match=message):
+        kiln.build(chain(lambda weights: None), device="cpu", precision="fp16", **options)
