@@ -1,6 +1,7 @@
 """Graphs of odd sizes that between them reach every path of the general CUDA kernels."""
 
 import numpy as np
+
 from graphs import Graph, random
 
 
@@ -89,6 +90,17 @@ def softmaxes(g):
     return strided, g.LogSoftmax(g.normal(3, 333)), g.Softmax(g.normal("5", "700"))
 
 
+def expectations(g):
+    """Sums weighted by a short softmax, as in the heads of detectors."""
+
+    def expectation(x, bins):
+        weights = np.arange(bins, dtype=np.float32).reshape(bins, 1, 1)
+        return g.ReduceSum(g.Mul(g.Softmax(x, axis=1), weights), [1])
+
+    head = g.Transpose(g.Reshape(g.image(2, 64, 5, 7), [2, 4, 16, 35]), perm=[0, 2, 1, 3])
+    return expectation(head, 16), expectation(g.normal("3", 17, 4, 9), 17)
+
+
 def image_means(g):
     shapes = [(1, 32, 57, 55), (3, 44, 7, 7)]
     return [g.Sigmoid(g.GlobalAveragePool(g.image(*shape))) for shape in shapes]
@@ -114,6 +126,9 @@ def pools(g):
     window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
     return (
         g.MaxPool(x, **window),
+        g.MaxPool(x, kernel_shape=[5, 5], pads=[2] * 4),
+        g.AveragePool(x, kernel_shape=[2, 4], strides=[1, 2], pads=[1, 1, 0, 2]),
+        g.MaxPool(x, kernel_shape=[9, 9]),
         g.AveragePool(x, ceil_mode=1, **window),
         g.MaxPool(x, kernel_shape=[2, 3], dilations=[3, 2], pads=[1, 1, 0, 2]),
         g.AveragePool(g.normal(1, 3, 5, 6, 7), kernel_shape=[2, 3, 2], pads=[1] * 6, count_include_pad=1),
@@ -168,7 +183,7 @@ def recurrences(g):
 
 ANY_PRECISION = [
     pointwise, open_sizes, transposes, borders, gathers, layer_norms, instance_norm, softmaxes,
-    image_means, pools, recurrences,
+    expectations, image_means, pools, recurrences,
 ]
 EXACT_ONLY = [
     integers, quantised, reductions, arg_reductions, odd_products, running_totals, top_k, scatters,

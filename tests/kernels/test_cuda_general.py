@@ -2,6 +2,7 @@
 
 import pytest
 from general_cases import ANY_PRECISION, EXACT_ONLY, build, random_movements
+
 from graphs import check
 
 pytestmark = pytest.mark.gpu

@@ -249,6 +249,39 @@ static void sizes(const request *r) {
     }
 }
 
+static const char *fold(const request *r, const char *function, const char **terms, int count) {
+    const char *total = terms[0];
+    for (int i = 1; i < count; i++)
+        total = kiln_let(r->e, result_type(r),
+                         kiln_format(r->e->arena, "exact::%s(%s, %s)", function, total, terms[i]));
+    return total;
+}
+
+/* Over a short axis. Lanes along that axis spell the row alike, and so share it. */
+static void softmax(const request *r) {
+    kiln_emitter *e = r->e;
+    const kiln_value *x = r->node->in[0];
+    int axis = r->node->attrs.softmax.axis, count = (int)kiln_dim_usual(x->shape.dim[axis]);
+    const kiln_node *cast = kiln_made_by(x, KILN_OP_CAST);
+    bool is_coarse =
+        kiln_dtype_size((cast ? cast->in[0] : x)->dtype) < 4 && kiln_dtype_size(x->dtype) <= 4;
+    const char *type = result_type(r), *maths = is_coarse ? "fast" : "exact";
+    kiln_position *row = KILN_NEW(e->arena, kiln_position, (size_t)count + 1);
+    const char **terms = KILN_NEW(e->arena, const char *, (size_t)count + 1);
+    for (int l = 0; l < r->lanes; l++) {
+        for (int i = 0; i <= count; i++) row[i] = r->at[l];
+        for (int i = 0; i < count; i++) row[i].axis[axis] = (kiln_index){NULL, i};
+        kiln_evaluate(e, x, row, count + 1, terms);
+        const char *peak = fold(r, "max", terms, count);
+        for (int i = 0; i <= count; i++)
+            terms[i] =
+                kiln_let(e, type, kiln_format(e->arena, "%s::exp(%s - %s)", maths, terms[i], peak));
+        const char *scale =
+            kiln_let(e, type, kiln_format(e->arena, "1 / %s", fold(r, "add", terms, count)));
+        r->values[l] = kiln_let(e, type, kiln_format(e->arena, "%s * %s", terms[count], scale));
+    }
+}
+
 static void compute(const request *r, const kiln_value *value) {
     const kiln_operand *input = kiln_group_input(r->e->kernel->group, value);
     const char *literal = kiln_cuda_literal(r->e->arena, value);
@@ -258,6 +291,8 @@ static void compute(const request *r, const kiln_value *value) {
         kiln_emit_loads(r->e, input, r->at, r->lanes, r->values);
     } else if (kiln_op_is_pointwise(r->node->op)) {
         pointwise(r);
+    } else if (r->node->op == KILN_OP_SOFTMAX) {
+        softmax(r);
     } else {
         KILN_ASSERT(kiln_op_is_movement(r->node->op));
         switch (r->node->op) {

@@ -56,6 +56,12 @@ void kiln_define_number(kiln_kernel *kernel, const char *name, kiln_dtype dtype,
     kiln_define_text(kernel, name, kiln_cuda_number(kernel->arena, dtype, number));
 }
 
+int kiln_block_for(const kiln_device *device, double threads) {
+    int block = 128;
+    while (block < 512 && threads >= 6.0 * block * device->multiprocessors) block *= 2;
+    return block;
+}
+
 void kiln_define_items(kiln_kernel *kernel, kiln_dim items, int block) {
     kiln_define_size(kernel, "ITEMS", items);
     kiln_define(kernel, "BLOCK", block);
@@ -94,7 +100,7 @@ static void define_window_axis(kiln_kernel *kernel, const char *name, const kiln
     kiln_define_text(kernel, name, kiln_format(kernel->arena, "(Axis{%s})", fields));
 }
 
-void kiln_define_window(kiln_kernel *kernel, const kiln_window *window, int lanes) {
+void kiln_define_window(kiln_kernel *kernel, const kiln_window *window, int lanes, int strip) {
     const kiln_shape *shape = &kernel->group->anchor->out[0]->shape;
     define_window_axis(kernel, "DEPTH", window, window->rank - 3);
     define_window_axis(kernel, "HEIGHT", window, window->rank - 2);
@@ -105,6 +111,13 @@ void kiln_define_window(kiln_kernel *kernel, const kiln_window *window, int lane
     kiln_define(kernel, "LANES", lanes);
     kiln_dim vectors = kiln_dim_ceil_div(shape->dim[1], lanes);
     kiln_define_size(kernel, "CHANNEL_VECTORS", vectors);
-    kiln_dim pixels = kiln_shape_product(kiln_dims_of(vectors), shape, 2, shape->rank);
-    kiln_define_items(kernel, kiln_dim_mul(kiln_dim_mul(shape->dim[0], vectors), pixels), 128);
+    kiln_dim strips = kiln_dim_ceil_div(shape->dim[shape->rank - 1], strip);
+    kiln_define(kernel, "STRIP", strip);
+    kiln_define_size(kernel, "STRIPS", strips);
+    kiln_dim lines = kiln_shape_product(kiln_dims_of(vectors), shape, 2, shape->rank - 1);
+    kiln_dim items =
+        kiln_dim_mul(kiln_dim_mul(shape->dim[0], vectors), kiln_dim_mul(lines, strips));
+    kiln_define_items(
+        kernel, items,
+        (int)kiln_min(kiln_block_for(kernel->device, (double)kiln_dim_usual(items)), 256));
 }

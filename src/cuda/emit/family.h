@@ -7,6 +7,7 @@
 
 #define KILN_LAUNCH_US 2.0
 #define KILN_BYTES_PER_US 2.5e6
+#define KILN_BLOCK_US 1.2e-3 /* an H100 starts blocks no faster than this, whatever their size */
 
 static inline kiln_dims *kiln_group_dims(const kiln_group *group) {
     return kiln_dims_of(group->outputs.items[0].view.offset);
@@ -66,6 +67,8 @@ void kiln_define_types(kiln_kernel *kernel, kiln_dtype dtype);
 void kiln_define_combine(kiln_kernel *kernel, kiln_combine combine);
 /* A floating-point literal of that type's value type. */
 void kiln_define_number(kiln_kernel *kernel, const char *name, kiln_dtype dtype, double number);
+/* The largest block that still gives every SM a few of them. */
+int kiln_block_for(const kiln_device *device, double threads);
 /* Launches one thread for each of ITEMS, in blocks of BLOCK. */
 void kiln_define_items(kiln_kernel *kernel, kiln_dim items, int block);
 /* A view of `bytes` of workspace. */
@@ -73,8 +76,9 @@ kiln_view kiln_workspace_view(kiln_program_builder *out, kiln_dim bytes);
 
 /* An image as batch, channel, depth, height and width, of which a 2-D one has a depth of 1. */
 kiln_walk kiln_image_walk(const kiln_value *image, int channel_lanes);
-/* For window.cuh: the window of a pool or convolution, and a thread for each `lanes` outputs. */
-void kiln_define_window(kiln_kernel *kernel, const kiln_window *window, int lanes);
+/* For window.cuh: the window of a pool or convolution, and a thread for `lanes` channels of
+ * `strip` neighbouring pixels. */
+void kiln_define_window(kiln_kernel *kernel, const kiln_window *window, int lanes, int strip);
 
 /* sort.c */
 

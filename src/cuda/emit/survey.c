@@ -29,12 +29,14 @@ static double element_bytes(const kiln_operand *operand) {
 }
 
 double kiln_group_traffic(const kiln_group *group, const int64_t *symbols) {
-    double bytes = 0, written = kiln_elements_at(group->outputs.items[0].value, symbols);
+    /* A gather or a slice may read only a little of a large input. */
+    double bytes = 0, most = kiln_elements_at(group->outputs.items[0].value, symbols);
+    for (size_t i = 0; group->anchor && i < group->anchor->in_count; i++)
+        most = fmax(most, kiln_elements_at(group->anchor->in[i], symbols));
     KILN_EACH (output, &group->outputs)
         bytes += stored_elements(output, symbols) * element_bytes(output);
     KILN_EACH (input, &group->inputs)
-        bytes += fmin(stored_elements(input, symbols), group->anchor ? INFINITY : written) *
-                 element_bytes(input);
+        bytes += fmin(stored_elements(input, symbols), most) * element_bytes(input);
     return bytes;
 }
 

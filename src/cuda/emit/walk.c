@@ -54,8 +54,9 @@ static const char *guard_of_lane(const function *f, int lane) {
         kiln_dim size = kiln_walk_size(f->e->kernel->group, f->walk, i);
         kiln_index index = coordinate_of_lane(f, i, lane);
         if (!index.constant || (!c->spacing && kiln_dim_is_multiple_of(size, c->lanes))) continue;
-        kiln_append(&guard, "%s%s", guard.length ? " && " : "",
-                    kiln_index_below(f->e, index, size));
+        const char *below = kiln_index_below(f->e, index, size);
+        if (strcmp(below, "true") != 0)
+            kiln_append(&guard, "%s%s", guard.length ? " && " : "", below);
     }
     return guard.data;
 }

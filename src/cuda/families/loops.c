@@ -7,19 +7,21 @@
 
 #include <math.h>
 
-enum { BLOCK = 128, MOST_STATEMENTS = 2048, SHORT_AXIS = 8 };
+enum { MOST_STATEMENTS = 2048, SHORT_AXIS = 8 };
 
 typedef struct {
     int row_axes, row_lanes, lanes;
     int spaced; /* lanes lie a block apart, for operands that allow no wide access */
+    int block;
 } loops_plan;
 
 #define SETTINGS(plan)                                                                             \
     (const kiln_setting[]){{"row_axes", &(plan).row_axes, 0, KILN_MAX_RANK},                       \
                            {"row_lanes", &(plan).row_lanes, 1, 16},                                \
                            {"lanes", &(plan).lanes, 1, 16},                                        \
-                           {"spaced", &(plan).spaced, 0, 1}},                                      \
-        4
+                           {"spaced", &(plan).spaced, 0, 1},                                       \
+                           {"block", &(plan).block, 128, 512}},                                    \
+        5
 
 static kiln_walk walk_of(const kiln_group *group, const loops_plan *plan) {
     int order[KILN_MAX_RANK];
@@ -27,7 +29,7 @@ static kiln_walk walk_of(const kiln_group *group, const loops_plan *plan) {
     kiln_walk walk = {&group->outputs.items[0].value->shape};
     kiln_walk_add(&walk, order, plan->row_axes, plan->row_lanes);
     kiln_walk_add(&walk, order + plan->row_axes, walk.shape->rank - plan->row_axes, plan->lanes);
-    walk.coordinate[1].spacing = plan->spaced ? BLOCK : 0;
+    walk.coordinate[1].spacing = plan->spaced ? plan->block : 0;
     return walk;
 }
 
@@ -81,12 +83,16 @@ static bool tiled_plan(const kiln_device *device, const kiln_group *group, int s
 }
 
 /* Small tensors are bound by the work of one thread, and large ones by memory. */
-static void offer(const kiln_group *group, const int64_t *symbols, loops_plan plan, double waste,
-                  kiln_arena *arena, kiln_tactics *tactics) {
+static void offer(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+                  loops_plan plan, double waste, kiln_arena *arena, kiln_tactics *tactics) {
+    int lanes = plan.row_lanes * plan.lanes;
+    plan.block =
+        kiln_block_for(device, kiln_elements_at(group->outputs.items[0].value, symbols) / lanes);
+    if (lanes > 8) plan.block = (int)kiln_min(plan.block, lanes > 16 ? 128 : 256);
     const char *name = kiln_tactic_name(arena, "loops", SETTINGS(plan));
     KILN_EACH (tactic, tactics)
         if (strcmp(tactic->name, name) == 0) return;
-    double thread_us = 0.002 * plan.row_lanes * plan.lanes * (double)group->nodes.count;
+    double thread_us = 0.002 * lanes * (double)group->nodes.count;
     double memory_us = waste * kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
     KILN_PUSH(arena, tactics, (kiln_tactic){name, KILN_LAUNCH_US + thread_us + memory_us});
 }
@@ -99,18 +105,19 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
     bool crosses = false;
     for (int side = 8; side >= 4; side /= 2) {
         if (!tiled_plan(device, group, side, &plan)) continue;
-        offer(group, symbols, plan, 1 + 1 / sqrt(plan.row_lanes * plan.lanes), arena, tactics);
+        offer(device, group, symbols, plan, 1 + 1 / sqrt(plan.row_lanes * plan.lanes), arena,
+              tactics);
         crosses = true;
     }
     plan = flat_plan(device, group, elements);
-    if (plan.lanes > 1) offer(group, symbols, plan, crosses ? 3 : 1, arena, tactics);
+    if (plan.lanes > 1) offer(device, group, symbols, plan, crosses ? 3 : 1, arena, tactics);
     double memory_us = kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
     kiln_offer_plain(group, symbols, 1, memory_us * (crosses ? 5 : 1.5), arena, tactics);
 }
 
 /* The threads of a warp along columns: it touches whole sectors in both directions. */
 static int block_width(const loops_plan *plan, kiln_dim column_tiles) {
-    if (!plan->row_axes) return BLOCK;
+    if (!plan->row_axes) return plan->block;
     int width = plan->lanes == 1 && plan->row_lanes > 1   ? 16
                 : plan->row_lanes == 1 && plan->lanes > 1 ? 4
                                                           : 8;
@@ -121,18 +128,20 @@ static int block_width(const loops_plan *plan, kiln_dim column_tiles) {
 
 static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
-    loops_plan plan = {0, 1, 1, 0};
     if (group->anchor) return false;
+    loops_plan plan = {
+        0, 1, 1, 0, kiln_block_for(device, kiln_elements_at(group->outputs.items[0].value, NULL))};
     if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "loops", SETTINGS(plan))) return false;
     if (plan.row_axes > group->outputs.items[0].value->shape.rank ||
-        plan.row_lanes * plan.lanes > KILN_MAX_LANES || (plan.spaced && plan.row_axes))
+        plan.row_lanes * plan.lanes > KILN_MAX_LANES || (plan.spaced && plan.row_axes) ||
+        plan.block % 128)
         return false;
 
     kiln_walk walk = walk_of(group, &plan);
     kiln_dim rows = kiln_walk_size(group, &walk, 0), columns = kiln_walk_size(group, &walk, 1);
     int width = block_width(&plan, kiln_dim_ceil_div(columns, plan.lanes));
     kiln_dim blocks_across = kiln_dim_ceil_div(columns, (int64_t)width * plan.lanes);
-    kiln_dim blocks_down = kiln_dim_ceil_div(rows, (int64_t)BLOCK / width * plan.row_lanes);
+    kiln_dim blocks_down = kiln_dim_ceil_div(rows, (int64_t)plan.block / width * plan.row_lanes);
 
     kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
     kiln_define_size(kernel, "ROWS", rows);
@@ -143,9 +152,9 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_define(kernel, "LANES", plan.lanes);
     kiln_define(kernel, "SPACED", plan.spaced);
     kiln_define(kernel, "WIDTH", width);
-    kiln_define(kernel, "BLOCK", BLOCK);
+    kiln_define(kernel, "BLOCK", plan.block);
     kiln_emit_nest(kernel, "nest", &walk);
-    kernel->launch.block = BLOCK;
+    kernel->launch.block = plan.block;
     kernel->launch.grid[0] = kiln_dim_mul(blocks_across, blocks_down);
     kiln_kernel_finish(kernel, "loops.cu");
     return true;

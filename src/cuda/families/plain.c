@@ -40,7 +40,7 @@ static void make_matmul(kiln_kernel *kernel, const kiln_node *node) {
 static void make_conv(kiln_kernel *kernel, const kiln_node *node) {
     const kiln_shape *filter = &node->in[1]->shape;
     define_product_types(kernel, node);
-    kiln_define_window(kernel, &node->attrs.conv.window, 1);
+    kiln_define_window(kernel, &node->attrs.conv.window, 1, 1);
     kiln_define_size(kernel, "GROUP_FILTERS",
                      kiln_dim_floor_div(filter->dim[0], node->attrs.conv.groups));
     kiln_define_size(kernel, "GROUP_CHANNELS", filter->dim[1]);

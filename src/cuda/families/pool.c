@@ -2,9 +2,14 @@
 #include "base/dtype.h"
 #include "cuda/emit/family.h"
 
-#include <math.h>
+enum { MOST_UNROLLED = 64 };
 
-#define SETTINGS(lanes) (const kiln_setting[]){{"lanes", &(lanes), 2, 16}}, 1
+typedef struct {
+    int lanes, strip;
+} pool_plan;
+
+#define SETTINGS(plan)                                                                             \
+    (const kiln_setting[]){{"lanes", &(plan).lanes, 1, 16}, {"strip", &(plan).strip, 1, 4}}, 2
 
 static int64_t taps_of(const kiln_window *window) {
     int64_t taps = 1;
@@ -12,11 +17,25 @@ static int64_t taps_of(const kiln_window *window) {
     return taps;
 }
 
+static int64_t loads_of(const kiln_window *window, int strip) {
+    int last = window->rank - 1;
+    return taps_of(window) / window->size[last] *
+           ((strip - 1) * window->stride[last] + window->size[last]);
+}
+
+static bool suits_strip(const kiln_window *window, int strip) {
+    int last = window->rank - 1;
+    return strip == 1 ||
+           (window->dilation[last] == 1 && 2 * window->stride[last] <= window->size[last] &&
+            loads_of(window, strip) <= MOST_UNROLLED);
+}
+
 /* Instruction issue over the whole GPU, and the chain of work in one thread. */
 static double work_us(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
-                      int lanes) {
-    double instructions = (double)taps_of(&group->anchor->attrs.pool.window) * (4 + 2 * lanes) + 40;
-    double warps = kiln_elements_at(group->anchor->out[0], symbols) / lanes / 32;
+                      pool_plan plan) {
+    double loads = (double)loads_of(&group->anchor->attrs.pool.window, plan.strip);
+    double instructions = loads * (4 + 2 * plan.lanes) + 40 * plan.strip;
+    double warps = kiln_elements_at(group->anchor->out[0], symbols) / plan.lanes / plan.strip / 32;
     return instructions * (0.002 + warps / device->multiprocessors / 5e3);
 }
 
@@ -25,13 +44,18 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
     if (!kiln_group_is(group, KILN_OP_POOL)) return;
     kiln_walk walk = kiln_image_walk(group->anchor->in[0], 1);
     kiln_choose_lanes(device, group, group->anchor->in[0], &walk, 1, 16);
+    int lanes = walk.coordinate[1].lanes;
+    pool_plan plans[] = {{lanes, 1}, {lanes / 4, 1}, {lanes / 2, 4}};
     double memory_us = kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
-    for (int lanes = walk.coordinate[1].lanes; lanes > 1; lanes /= 4) {
-        double us = KILN_LAUNCH_US + memory_us + work_us(device, group, symbols, lanes);
+    for (pool_plan *plan = plans; plan < plans + KILN_COUNT(plans); plan++) {
+        if (plan->lanes < 2 || !suits_strip(&group->anchor->attrs.pool.window, plan->strip))
+            continue;
+        double us = KILN_LAUNCH_US + memory_us + work_us(device, group, symbols, *plan);
         KILN_PUSH(arena, tactics,
-                  (kiln_tactic){kiln_tactic_name(arena, "pool", SETTINGS(lanes)), us});
+                  (kiln_tactic){kiln_tactic_name(arena, "pool", SETTINGS(*plan)), us});
     }
-    kiln_offer_plain(group, symbols, 1, work_us(device, group, symbols, 1), arena, tactics);
+    kiln_offer_plain(group, symbols, 1, work_us(device, group, symbols, (pool_plan){1, 1}), arena,
+                     tactics);
 }
 
 /* Whether the edge pixel that stands in for a tap outside the image is in the window anyway. */
@@ -57,25 +81,26 @@ static void define_counted(kiln_kernel *kernel, const char *name, const kiln_poo
 
 static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
-    int lanes = 1;
+    pool_plan plan = {1, 1};
     if (!kiln_group_is(group, KILN_OP_POOL)) return false;
-    if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "pool", SETTINGS(lanes))) return false;
+    if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "pool", SETTINGS(plan))) return false;
     const kiln_node *node = group->anchor;
     const kiln_pool_attrs *pool = &node->attrs.pool;
-    int rank = pool->window.rank;
+    if (!suits_strip(&pool->window, plan.strip)) return false;
+    int rank = pool->window.rank, lanes = plan.lanes;
     kiln_dtype dtype = node->in[0]->dtype;
 
     kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
     kiln_define_types(kernel, dtype);
     kiln_define_combine(kernel, pool->combine);
-    kiln_define_window(kernel, &pool->window, lanes);
+    kiln_define_window(kernel, &pool->window, lanes, plan.strip);
     define_counted(kernel, "COUNTED_DEPTH", pool, rank - 3);
     define_counted(kernel, "COUNTED_HEIGHT", pool, rank - 2);
     define_counted(kernel, "COUNTED_WIDTH", pool, rank - 1);
     kiln_define(kernel, "EDGE_REPEATS", edge_repeats(node));
-    kiln_define_text(kernel, "UNROLL_ROWS", taps_of(&pool->window) <= 25 ? "UNROLL" : "NO_UNROLL");
-    kiln_define_text(kernel, "UNROLL_COLUMNS",
-                     pool->window.size[rank - 1] <= 16 ? "UNROLL" : "_Pragma(\"unroll 4\")");
+    bool is_small = loads_of(&pool->window, plan.strip) <= MOST_UNROLLED;
+    kiln_define_text(kernel, "UNROLL_ROWS", is_small ? "UNROLL" : "_Pragma(\"unroll 4\")");
+    kiln_define_text(kernel, "UNROLL_COLUMNS", is_small ? "UNROLL" : "NO_UNROLL");
     bool is_narrow = kiln_dtype_is_float(dtype) && kiln_dtype_size(dtype) < 4;
     kiln_define_text(kernel, "MATHS",
                      is_narrow && kiln_cuda_may_approximate(group) ? "fast" : "exact");

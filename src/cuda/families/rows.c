@@ -12,15 +12,16 @@ typedef struct {
     int lanes, across, side, team, held;
     int cluster; /* blocks that share a row through their shared memory */
     int parts;   /* blocks that share a row of a reduction, which a second launch finishes */
+    int block;   /* one crew, the threads of `side` teams, or several if a crew is at most a warp */
 } rows_plan;
 
 #define SETTINGS(plan)                                                                             \
     (const kiln_setting[]){                                                                        \
-        {"lanes", &(plan).lanes, 1, 16},  {"across", &(plan).across, 0, 1},                        \
-        {"side", &(plan).side, 1, 32},    {"team", &(plan).team, 1, LARGEST_BLOCK},                \
-        {"held", &(plan).held, 1, 16},    {"cluster", &(plan).cluster, 1, LARGEST_CLUSTER},        \
-        {"parts", &(plan).parts, 1, 1024}},                                                        \
-        7
+        {"lanes", &(plan).lanes, 1, 32},   {"across", &(plan).across, 0, 1},                       \
+        {"side", &(plan).side, 1, 32},     {"team", &(plan).team, 1, LARGEST_BLOCK},               \
+        {"held", &(plan).held, 1, 16},     {"cluster", &(plan).cluster, 1, LARGEST_CLUSTER},       \
+        {"parts", &(plan).parts, 1, 1024}, {"block", &(plan).block, 64, LARGEST_BLOCK}},           \
+        8
 
 typedef struct {
     const kiln_device *device;
@@ -70,13 +71,10 @@ static bool describe(const kiln_device *device, const kiln_group *group, rows_pr
 static bool is_power_of_two(int n) { return (n & (n - 1)) == 0; }
 
 static int crew_of(const rows_plan *plan) { return plan->side * plan->team; }
-static int block_of(const rows_plan *plan) {
-    return crew_of(plan) > 32 ? crew_of(plan) : USUAL_BLOCK;
-}
 static int row_lanes(const rows_plan *plan) { return plan->across ? plan->lanes : 1; }
 static int column_lanes(const rows_plan *plan) { return plan->across ? 1 : plan->lanes; }
 static int rows_per_block(const rows_plan *plan) {
-    return block_of(plan) / plan->team * row_lanes(plan);
+    return plan->block / plan->team * row_lanes(plan);
 }
 /* The columns that a row's threads cover with one load each. */
 static int64_t sweep_of(const rows_plan *plan) {
@@ -87,7 +85,9 @@ static bool is_valid(const rows_problem *problem, const rows_plan *plan) {
     int crew = crew_of(plan), words = kiln_dtype_size(problem->node->in[0]->dtype) > 4 ? 2 : 1;
     if (!is_power_of_two(plan->lanes) || !is_power_of_two(plan->side)) return false;
     if (crew > LARGEST_BLOCK || (crew > 32 ? crew % 32 : !is_power_of_two(crew))) return false;
-    if (plan->held * plan->lanes * words > (crew > 512 ? 16 : crew > 256 ? 32 : 64)) return false;
+    if (crew > 32 ? plan->block != crew : plan->block % 32) return false;
+    if (plan->held * plan->lanes * words > (plan->block > 512 ? 16 : plan->block > 256 ? 32 : 64))
+        return false;
     if (crew > 32 && (crew / 32 + plan->cluster) * plan->side * row_lanes(plan) > 2048)
         return false;
     if (plan->cluster > 1 && (problem->device->feature_sm != 90 || crew <= 32)) return false;
@@ -101,7 +101,7 @@ static double estimate_us(const rows_problem *problem, const rows_plan *plan,
     double loads = ceil((double)kiln_size_at(problem->columns, symbols) / (double)sweep_of(plan));
     double blocks = ceil(rows / rows_per_block(plan)) * plan->cluster * plan->parts;
     double busy = fmax(fmin(blocks, problem->device->multiprocessors), 1);
-    double threads = blocks * block_of(plan), values = plan->held * plan->lanes;
+    double threads = blocks * plan->block, values = plan->held * plan->lanes;
     double waves = fmax(threads / busy / fmin(2048, 65536 / (24 + 1.5 * values)), 1);
 
     double run = (double)kiln_dtype_size(problem->node->in[0]->dtype) * plan->lanes *
@@ -113,13 +113,14 @@ static double estimate_us(const rows_problem *problem, const rows_plan *plan,
     double instructions = 40 +
                           rounds * (values * (3 * problem->passes + rereads) + 6 * plan->held) +
                           totals * row_lanes(plan) * (3 * shuffles + (crew_of(plan) > 32 ? 8 : 0));
-    double throughput_us = fmax(fmax(bytes / KILN_BYTES_PER_US, bytes / busy / 6e4),
-                                threads / 32 * instructions / busy / 5e3);
+    double throughput_us =
+        fmax(fmax(bytes / KILN_BYTES_PER_US, bytes / busy / 6e4),
+             fmax(threads / 32 * instructions / busy / 5e3, blocks * KILN_BLOCK_US));
     double total_us = 0.02 * shuffles + (crew_of(plan) > 32 ? 0.05 + crew_of(plan) * 2e-4 : 0) +
                       (plan->cluster > 1 ? 0.4 : 0);
     double latency_us = 0.4 * rounds * rereads + totals * total_us + 0.0015 * instructions;
     return KILN_LAUNCH_US * (plan->parts > 1 ? 2 : 1) + latency_us +
-           fmax(throughput_us, latency_us * (waves - 1));
+           fmax(throughput_us, latency_us * (waves - 1)) + 0.2 * blocks * KILN_BLOCK_US;
 }
 
 typedef struct {
@@ -130,12 +131,20 @@ typedef struct {
     double us[SHORTLIST];
 } shortlist;
 
+static int block_for(const rows_problem *problem, const rows_plan *plan, const int64_t *symbols) {
+    if (crew_of(plan) > 32) return crew_of(plan);
+    double threads = (double)kiln_size_at(problem->rows, symbols) / row_lanes(plan) * plan->team;
+    int block = kiln_block_for(problem->device, threads);
+    return plan->held * plan->lanes > 16 ? (int)kiln_min(block, 256) : block;
+}
+
 /* Settles how much of a row a thread holds, and keeps the plan if it is among the best. */
 static void consider(shortlist *best, rows_plan plan) {
     int64_t columns = kiln_max(kiln_size_at(best->problem->columns, best->symbols), 1);
     if (sweep_of(&plan) >= 2 * columns + column_lanes(&plan)) return;
     int64_t loads = kiln_ceil_div(columns, sweep_of(&plan));
     plan.held = (int)kiln_min(loads, 16);
+    plan.block = block_for(best->problem, &plan, best->symbols);
     if (loads > 16 || !is_valid(best->problem, &plan)) plan.held = crew_of(&plan) > 512 ? 2 : 4;
     if (plan.held > loads || !is_valid(best->problem, &plan)) return;
 
@@ -178,26 +187,46 @@ static void consider_teams(shortlist *best, int lanes) {
 static rows_plan plain_plan(const rows_problem *problem) {
     int64_t columns = kiln_dim_usual(problem->columns);
     bool is_short = kiln_dim_highest(problem->columns) <= 32;
-    return (rows_plan){1, 0, 1, is_short ? 1 : columns <= 4096 ? 32 : 512, 1, 1, 1};
+    int team = is_short ? 1 : columns <= 4096 ? 32 : 512;
+    return (rows_plan){1, 0, 1, team, 1, 1, 1, (int)kiln_max(team, USUAL_BLOCK)};
+}
+
+static void consider_layouts(shortlist *best) {
+    const rows_problem *problem = best->problem;
+    kiln_walk walk = problem->walk;
+    int along = !problem->across;
+    kiln_choose_lanes(problem->device, problem->group, problem->node->in[0], &walk, along, 8);
+    int lanes = walk.coordinate[along].lanes;
+    consider_teams(best, lanes);
+    if (problem->across && lanes > 2) consider_teams(best, 2);
+}
+
+/* A softmax in the prologue needs its whole row, so one thread takes all of it at once. */
+static void consider_whole_rows(shortlist *best) {
+    rows_plan plan = {1, 0, 1, 1, 1, 1, 1};
+    while (plan.lanes < kiln_dim_usual(best->problem->columns)) plan.lanes *= 2;
+    consider(best, plan);
+}
+
+static bool has_softmax_prologue(const kiln_group *group) {
+    KILN_EACH (node, &group->nodes)
+        if ((*node)->op == KILN_OP_SOFTMAX && *node != group->anchor) return true;
+    return false;
 }
 
 static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     rows_problem problem;
     if (!describe(device, group, &problem)) return;
-    kiln_walk walk = problem.walk;
-    int along = !problem.across;
-    kiln_choose_lanes(device, group, problem.node->in[0], &walk, along, 8);
     shortlist best = {&problem, symbols};
-    int lanes = walk.coordinate[along].lanes;
-    consider_teams(&best, lanes);
-    if (problem.across && lanes > 2) consider_teams(&best, 2);
+    bool whole_rows = has_softmax_prologue(group) && kiln_dim_highest(problem.columns) <= 32;
+    (whole_rows ? consider_whole_rows : consider_layouts)(&best);
     for (int i = 0; i < best.count; i++)
         KILN_PUSH(
             arena, tactics,
             (kiln_tactic){kiln_tactic_name(arena, "rows", SETTINGS(best.plan[i])), best.us[i]});
     rows_plan plain = plain_plan(&problem);
-    double penalty = problem.across ? 4 : 1.1;
+    double penalty = problem.across || whole_rows ? 4 : 1.1;
     KILN_PUSH(arena, tactics,
               (kiln_tactic){KILN_PLAIN_TACTIC, penalty * estimate_us(&problem, &plain, symbols)});
 }
@@ -215,13 +244,13 @@ static kiln_kernel *begin(const rows_problem *problem, const rows_plan *plan, ki
     kiln_define(kernel, "HELD", plan->held);
     kiln_define(kernel, "CLUSTER", plan->cluster);
     kiln_define(kernel, "PARTS", plan->parts);
-    kiln_define(kernel, "BLOCK", block_of(plan));
+    kiln_define(kernel, "BLOCK", plan->block);
     kiln_define(kernel, "RAGGED", !kiln_dim_is_multiple_of(columns, column_lanes(plan)));
     kiln_define(kernel, "STREAMS", kiln_dim_highest(columns) > plan->held * sweep_of(plan));
     kiln_define(kernel, "APPROXIMATE",
                 kiln_dtype_size(problem->node->in[0]->dtype) < 4 &&
                     kiln_cuda_may_approximate(problem->group));
-    kernel->launch.block = block_of(plan);
+    kernel->launch.block = plan->block;
     kernel->launch.cluster = plan->cluster > 1 ? plan->cluster : 0;
     kernel->launch.grid[0] = kiln_dim_times(kiln_dim_ceil_div(problem->rows, rows_per_block(plan)),
                                             (int64_t)plan->cluster * plan->parts);
@@ -266,7 +295,7 @@ static void finish_in_two(kiln_kernel *kernel, const rows_problem *problem, int 
     kiln_define_pointer(kernel, "PARTS_OUT", &sums, KILN_UINT8);
     kiln_kernel_finish(kernel, problem->file);
 
-    rows_plan plan = {1, 0, 1, parts < 32 ? 8 : 32, 4, 1, 1};
+    rows_plan plan = {1, 0, 1, parts < 32 ? 8 : 32, 4, 1, 1, USUAL_BLOCK};
     kernel =
         begin(problem, &plan, kiln_dim_constant(kiln_dims_of(problem->rows), parts), kernel->out);
     define_attributes(kernel, problem);

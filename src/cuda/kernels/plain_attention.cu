@@ -3,6 +3,7 @@
 
 DEVICE Value score_of(const Params &p, int b, int head, int query, int key) {
     Value score = 0, q[1], k[1];
+#pragma unroll 2
     for (int d = 0; d < DEPTH; d++) {
         read_q(p, b, head, query, d, q);
         read_k(p, b, head / HEADS_PER_KEY, key, d, k);

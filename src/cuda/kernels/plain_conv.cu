@@ -15,6 +15,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
         const int y = HEIGHT.position(o.y, i), x = WIDTH.position(o.x, j);
         if (!DEPTH.holds(z) || !HEIGHT.holds(y) || !WIDTH.holds(x)) continue;
         Value sum = 0;
+#pragma unroll 2
         for (int c = 0; c < GROUP_CHANNELS; c++) {
             Left a[1];
             Right w[1];

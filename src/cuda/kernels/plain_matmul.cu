@@ -13,6 +13,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
     NO_UNROLL
     for (int first = 0; first < INNER; first += STRETCH) {
         Value sum = 0;
+#pragma unroll 4
         for (int k = first; k < min(first + STRETCH, INNER); k++) {
             Left a[1];
             Right b[1];

@@ -12,41 +12,61 @@ DEVICE int counted(const Axis &axis, int output, int before, int after) {
     return count;
 }
 
+// Combines one column of the window, which the windows of a strip share.
+DEVICE void pool_column(const Params &p, const Output &o, int x, Sum (&totals)[LANES]) {
+    UNROLL_ROWS
+    for (int tap = 0; tap < DEPTH.taps * HEIGHT.taps; tap++) {
+        const int z = DEPTH.position(o.z, tap / HEIGHT.taps),
+                  y = HEIGHT.position(o.y, tap % HEIGHT.taps);
+        Value v[LANES];
+        read(p, o.n, o.c, DEPTH.nearest(z), HEIGHT.nearest(y), WIDTH.nearest(x), v);
+        const bool counts = EDGE_REPEATS || (DEPTH.holds(z) & HEIGHT.holds(y) & WIDTH.holds(x));
+        UNROLL
+        for (int l = 0; l < LANES; l++) {
+            const Sum term = counts ? v[l] : COMBINE::identity<Value>();
+            totals[l] = tap ? COMBINE::of(totals[l], term) : term;
+        }
+    }
+}
+
+DEVICE void finish(const Params &p, const Output &o, int x, const Sum (&totals)[LANES]) {
+    Value results[LANES];
+    const Sum count =
+        max(counted(DEPTH, o.z, COUNTED_DEPTH) * counted(HEIGHT, o.y, COUNTED_HEIGHT) *
+                counted(WIDTH, x, COUNTED_WIDTH),
+            1);
+    UNROLL
+    for (int l = 0; l < LANES; l++)
+        results[l] = (Value)(is_same<COMBINE, Mean> ? MATHS::div(totals[l], count) : totals[l]);
+    write(p, o.n, o.c, o.z, o.y, x, results);
+}
+
+// A STRIP of more than one pixel has no dilation.
 extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant__ Params p) {
     const Output o(p, thread_number());
     grid_wait();
     grid_release();
     if (thread_number() >= ITEMS) return;
 
-    Sum totals[LANES];
+    Sum totals[STRIP][LANES];
     UNROLL
-    for (int l = 0; l < LANES; l++) totals[l] = COMBINE::identity<Value>();
-    const bool is_empty = DEPTH.size == 0 || HEIGHT.size == 0 || WIDTH.size == 0;
-    NO_UNROLL
-    for (int k = 0; k < DEPTH.taps && !is_empty; k++) {
-        UNROLL_ROWS
-        for (int i = 0; i < HEIGHT.taps; i++) {
-            UNROLL_COLUMNS
-            for (int j = 0; j < WIDTH.taps; j++) {
-                const int z = DEPTH.position(o.z, k), y = HEIGHT.position(o.y, i);
-                const int x = WIDTH.position(o.x, j);
-                Value v[LANES];
-                read(p, o.n, o.c, DEPTH.nearest(z), HEIGHT.nearest(y), WIDTH.nearest(x), v);
-                const bool counts =
-                    EDGE_REPEATS || (DEPTH.holds(z) & HEIGHT.holds(y) & WIDTH.holds(x));
-                UNROLL
-                for (int l = 0; l < LANES; l++)
-                    totals[l] = counts ? COMBINE::of(totals[l], (Sum)v[l]) : totals[l];
+    for (int i = 0; i < STRIP * LANES; i++)
+        totals[i / LANES][i % LANES] = COMBINE::identity<Value>();
+    if (DEPTH.size > 0 && HEIGHT.size > 0 && WIDTH.size > 0) {
+        UNROLL_COLUMNS
+        for (int j = 0; j < (STRIP - 1) * WIDTH.stride + WIDTH.taps; j++) {
+            Sum column[LANES];
+            pool_column(p, o, WIDTH.position(o.x, j), column);
+            UNROLL
+            for (int i = 0; i < STRIP * LANES; i++) {
+                Sum &total = totals[i / LANES][i % LANES];
+                const int tap = j - i / LANES * WIDTH.stride;
+                if (tap >= 0 && tap < WIDTH.taps)
+                    total = tap ? COMBINE::of(total, column[i % LANES]) : column[i % LANES];
             }
         }
     }
-
-    Value results[LANES];
-    const Sum count = counted(DEPTH, o.z, COUNTED_DEPTH) * counted(HEIGHT, o.y, COUNTED_HEIGHT) *
-                      counted(WIDTH, o.x, COUNTED_WIDTH);
     UNROLL
-    for (int l = 0; l < LANES; l++)
-        results[l] = (Value)(is_same<COMBINE, Mean> ? MATHS::div(totals[l], greatest(count, (Sum)1))
-                                                    : totals[l]);
-    write(p, o.n, o.c, o.z, o.y, o.x, results);
+    for (int s = 0; s < STRIP; s++)
+        if (o.x + s < WIDTH.outputs) finish(p, o, o.x + s, totals[s]);
 }

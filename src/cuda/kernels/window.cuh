@@ -1,4 +1,4 @@
-// A sliding window over DEPTH, HEIGHT and WIDTH, with a thread for LANES channels of each output.
+// A sliding window over DEPTH, HEIGHT and WIDTH, with a thread for LANES channels of STRIP pixels.
 #pragma once
 
 #include "combine.cuh"
@@ -24,7 +24,7 @@ struct Output {
             return (int)digit;
         };
         if (CHANNELS_LAST) c = take(CHANNEL_VECTORS) * LANES;
-        x = take(WIDTH.outputs);
+        x = take(STRIPS) * STRIP;
         y = take(HEIGHT.outputs);
         z = take(DEPTH.outputs);
         if (!CHANNELS_LAST) c = take(CHANNEL_VECTORS) * LANES;
