@@ -21,7 +21,7 @@ class Case(Graph):
         value = random(*map(int, shape), seed=len(self.values))
         declared = [f"size{size}" if isinstance(size, str) else size for size in shape]
         scale = 1 if np.dtype(dtype).kind == "f" else 30
-        return self.given((value * scale).astype(np.int64 if scale > 1 else dtype).astype(dtype), declared)
+        return self.given((value * scale).astype(dtype), declared)
 
     def image(self, *shape):
         """Channels-last in memory, as between convolutions."""
@@ -70,13 +70,15 @@ def integers(g):
 def quantised(g):
     scale, zero = np.float32(0.0312), np.int8(3)
     q = g.QuantizeLinear(g.normal(7, 48), scale, zero)
-    return (g.DequantizeLinear(g.normal(7, 48, dtype=np.int8), scale, zero),  g.Abs(g.Cast(q, to=1)))
+    return (g.DequantizeLinear(g.normal(7, 48, dtype=np.int8), scale, zero), g.Abs(g.Cast(q, to=1)))
 
 
 def layer_norms(g):
     shapes = [(9, 768), (37, 20), (3, 1001), (2, 20008)]
     return [
-        g.LayerNormalization(g.Add(g.normal(*shape), 3.0), random(shape[1]), random(shape[1], seed=1))
+        g.LayerNormalization(
+            g.Add(g.normal(*shape), 3.0), random(shape[1]), random(shape[1], seed=1)
+        )
         for shape in shapes
     ]
 
@@ -131,13 +133,19 @@ def pools(g):
         g.MaxPool(x, kernel_shape=[9, 9]),
         g.AveragePool(x, ceil_mode=1, **window),
         g.MaxPool(x, kernel_shape=[2, 3], dilations=[3, 2], pads=[1, 1, 0, 2]),
-        g.AveragePool(g.normal(1, 3, 5, 6, 7), kernel_shape=[2, 3, 2], pads=[1] * 6, count_include_pad=1),
+        g.AveragePool(
+            g.normal(1, 3, 5, 6, 7), kernel_shape=[2, 3, 2], pads=[1] * 6, count_include_pad=1
+        ),
     )
 
 
 def odd_products(g):
-    volume = g.Conv(g.normal(1, 4, 5, 6, 7), random(6, 2, 2, 3, 2), group=2, pads=[1, 0, 1, 0, 1, 1])
-    doubles = g.MatMul(g.normal(2, 1, 5, 131, dtype=np.float64), g.normal(3, 131, 7, dtype=np.float64))
+    volume = g.Conv(
+        g.normal(1, 4, 5, 6, 7), random(6, 2, 2, 3, 2), group=2, pads=[1, 0, 1, 0, 1, 1]
+    )
+    doubles = g.MatMul(
+        g.normal(2, 1, 5, 131, dtype=np.float64), g.normal(3, 131, 7, dtype=np.float64)
+    )
     return volume, doubles, g.MatMul(g.normal(5, 9, dtype=np.int64), g.normal(9, 3, dtype=np.int64))
 
 
@@ -182,12 +190,30 @@ def recurrences(g):
 
 
 ANY_PRECISION = [
-    pointwise, open_sizes, transposes, borders, gathers, layer_norms, instance_norm, softmaxes,
-    expectations, image_means, pools, recurrences,
+    pointwise,
+    open_sizes,
+    transposes,
+    borders,
+    gathers,
+    layer_norms,
+    instance_norm,
+    softmaxes,
+    expectations,
+    image_means,
+    pools,
+    recurrences,
 ]
 EXACT_ONLY = [
-    integers, quantised, reductions, arg_reductions, odd_products, running_totals, top_k, scatters,
-    nonzeros, suppression,
+    integers,
+    quantised,
+    reductions,
+    arg_reductions,
+    odd_products,
+    running_totals,
+    top_k,
+    scatters,
+    nonzeros,
+    suppression,
 ]
 
 

@@ -116,4 +116,6 @@ void kiln_sketch_walk(kiln_emitter *e, const kiln_value *value, const kiln_walk 
 
 /* expression.c */
 const char *kiln_cuda_number(kiln_arena *arena, kiln_dtype dtype, double number);
+/* Whether the node only rounds FP32 to 16 bits, and nothing in the group widens that again. */
+bool kiln_rounding_is_idle(const kiln_group *group, const kiln_node *node);
 bool kiln_node_is_coarse(const kiln_group *group, const kiln_node *node);

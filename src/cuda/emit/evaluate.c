@@ -46,6 +46,10 @@ static void pointwise(const request *r) {
         in[i] = new_values(r);
         kiln_evaluate(e, r->node->in[i], r->at, r->lanes, in[i]);
     }
+    if (e->may_approximate && kiln_rounding_is_idle(e->kernel->group, r->node)) {
+        memcpy((void *)r->values, (const void *)in[0], (size_t)r->lanes * sizeof *r->values);
+        return;
+    }
     bool fast = e->may_approximate && kiln_node_is_coarse(e->kernel->group, r->node);
     for (int l = 0; l < r->lanes; l++) {
         const char *operands[3] = {0};

@@ -153,3 +153,14 @@ bool kiln_node_is_coarse(const kiln_group *group, const kiln_node *node) {
            (anchor && (anchor->op == KILN_OP_CONV || anchor->op == KILN_OP_MATMUL) &&
             kiln_dtype_size(anchor->in[0]->dtype) < 4);
 }
+
+bool kiln_rounding_is_idle(const kiln_group *group, const kiln_node *node) {
+    kiln_dtype to = node->out[0]->dtype;
+    if (node->op != KILN_OP_CAST || node->in[0]->dtype != KILN_FLOAT32 ||
+        (to != KILN_FLOAT16 && to != KILN_BFLOAT16))
+        return false;
+    KILN_EACH (other, &group->nodes)
+        if ((*other)->in_count && (*other)->in[0]->dtype == to && (*other)->out[0]->dtype != to)
+            return false;
+    return true;
+}

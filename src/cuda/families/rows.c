@@ -112,12 +112,15 @@ static double estimate_us(const rows_problem *problem, const rows_plan *plan,
     double totals = fmin(problem->passes, 2), shuffles = log2(fmin(plan->team, 32.0 / plan->side));
     double instructions = 40 +
                           rounds * (values * (3 * problem->passes + rereads) + 6 * plan->held) +
-                          totals * row_lanes(plan) * (3 * shuffles + (crew_of(plan) > 32 ? 8 : 0));
+                          totals * row_lanes(plan) *
+                              (3 * shuffles + (crew_of(plan) > 32 ? 6 + 2 * plan->cluster : 0));
     double throughput_us =
         fmax(fmax(bytes / KILN_BYTES_PER_US, bytes / busy / 6e4),
              fmax(threads / 32 * instructions / busy / 5e3, blocks * KILN_BLOCK_US));
-    double total_us = 0.02 * shuffles + (crew_of(plan) > 32 ? 0.05 + crew_of(plan) * 2e-4 : 0) +
-                      (plan->cluster > 1 ? 0.4 : 0);
+    double total_us =
+        0.02 * shuffles +
+        (crew_of(plan) > 32 ? 0.05 + crew_of(plan) * 4e-4 * fmax(1, plan->cluster / 4.0) : 0) +
+        (plan->cluster > 1 ? 0.4 : 0);
     double latency_us = 0.4 * rounds * rereads + totals * total_us + 0.0015 * instructions;
     return KILN_LAUNCH_US * (plan->parts > 1 ? 2 : 1) + latency_us +
            fmax(throughput_us, latency_us * (waves - 1)) + 0.2 * blocks * KILN_BLOCK_US;
