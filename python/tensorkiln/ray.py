@@ -28,8 +28,8 @@ class Predictor:
 
     `plan` is an Engine, a plan's bytes or a Ray reference to them, or a path that every node can
     read. The engine runs on the GPU that Ray gave the worker, or else on its CPUs; `options` go to
-    `tensorkiln.load`. Batches are split or padded to sizes that the plan accepts. The result has the
-    outputs, and every column that is not an input.
+    `tensorkiln.load`. Batches are split or padded to sizes that the plan accepts. The result has
+    the outputs, and every column that is not an input.
     """
 
     def __init__(self, plan: Engine | Path | Bytes | Any, **options: Any) -> None:
@@ -67,7 +67,7 @@ class Predictor:
         return {name: rows for name, rows in batch.items() if name not in inputs} | outputs
 
     def _as_input(self, name: str, values: Any) -> Any:
-        """Converts numbers to the input's type, unless that would change more than their rounding."""
+        """Converts numbers to the input's type, unless that would do more than round them."""
         dtype = np.dtype(self.engine.inputs[name].dtype)
         try:
             array = np.asarray(values)

@@ -1,4 +1,5 @@
 /* If, Loop, read_sizes and check, as host steps and jumps. What they pass on is dense. */
+#include "base/dtype.h"
 #include "schedule/scheduler.h"
 
 static kiln_dim constant(const scheduler *s, int64_t value) {
@@ -53,11 +54,31 @@ static void reserve(scheduler *s, kiln_buffer *buffer, kiln_dim bytes, bool keep
                                   .address = {buffer, constant(s, 0)}});
 }
 
+/* Whether the host knows the elements without reading the device's memory. */
+static bool is_known(scheduler *s, const kiln_value *value) {
+    const kiln_value *base = facts_of(s, value)->base;
+    return (base->constant || kiln_made_by(base, KILN_OP_SIZES)) &&
+           (value == base || kiln_dim_is(element_count(s, base), 1));
+}
+
+static kiln_dim known_element(scheduler *s, const kiln_value *value, size_t index) {
+    const kiln_value *base = facts_of(s, value)->base;
+    if (base->constant)
+        return constant(s, kiln_load_int(base->dtype, base->constant->data,
+                                         value == base ? (int64_t)index : 0));
+    return base->producer->attrs.sizes.values.items[value == base ? index : 0];
+}
+
 static void read_symbols(scheduler *s, const kiln_node *node, const kiln_value *from,
                          kiln_dim_span symbols) {
+    if (is_known(s, from)) {
+        for (size_t i = 0; i < symbols.count; i++)
+            set_symbol(s, symbols.items[i], known_element(s, from, i));
+        return;
+    }
     kiln_layout dense = kiln_row_major(KILN_LAYOUT_DENSE);
     kiln_view view = kiln_view_for(s, from, &dense, node->origin);
-    KILN_ASSERT(view.buffer);
+    if (!view.buffer) kiln_make_resident(s, from->dtype, &view);
     for (size_t i = 0, count; i < symbols.count; i += count) {
         int first = kiln_dim_symbol_index(symbols.items[i]);
         for (count = 1; i + count < symbols.count; count++)
@@ -72,33 +93,17 @@ static void read_symbols(scheduler *s, const kiln_node *node, const kiln_value *
     }
 }
 
-/* Conditions */
-
-/* A condition that the host knows without reading the device's memory; else NULL. */
-static kiln_dim known_condition(const scheduler *s, const kiln_value *condition) {
-    const kiln_value *base = facts_of(s, condition)->base;
-    double number;
-    if (kiln_value_is_uniform(base, &number)) return constant(s, number != 0);
-    const kiln_node *sizes = kiln_made_by(base, KILN_OP_SIZES);
-    return sizes && sizes->attrs.sizes.values.count == 1 ? sizes->attrs.sizes.values.items[0]
-                                                         : NULL;
-}
-
 static void demand_dense(scheduler *s, const job *by, const kiln_value *value) {
     kiln_add_demand(s, by, value, kiln_row_major(KILN_LAYOUT_DENSE));
 }
 
-static void demand_condition(scheduler *s, const job *by, const kiln_value *condition) {
-    if (!known_condition(s, condition)) demand_dense(s, by, condition);
+static void demand_unless_known(scheduler *s, const job *by, const kiln_value *value) {
+    if (!is_known(s, value)) demand_dense(s, by, value);
 }
 
 static void load_condition(scheduler *s, const kiln_node *node, const kiln_value *condition,
                            kiln_dim symbol) {
-    kiln_dim known = known_condition(s, condition);
-    if (known)
-        set_symbol(s, symbol, known);
-    else
-        read_symbols(s, node, condition, (kiln_dim_span){1, &symbol});
+    read_symbols(s, node, condition, (kiln_dim_span){1, &symbol});
 }
 
 /* Stands for what the host does once a region's jobs have run. */
@@ -148,7 +153,7 @@ static void prepare_if(scheduler *s, const job *control) {
         }
         kiln_decide_storage(s, region);
     }
-    demand_condition(s, control, node->in[0]);
+    demand_unless_known(s, control, node->in[0]);
 }
 
 static void emit_branch(scheduler *s, const kiln_node *node, const kiln_region *region) {
@@ -169,7 +174,7 @@ static void emit_branch(scheduler *s, const kiln_node *node, const kiln_region *
 
 static void emit_if(scheduler *s, const kiln_node *node) {
     uint32_t otherwise = new_label(s), end = new_label(s);
-    kiln_dim condition = known_condition(s, node->in[0]);
+    kiln_dim condition = is_known(s, node->in[0]) ? known_element(s, node->in[0], 0) : NULL;
     if (!condition) {
         condition = new_symbol(s, "condition", UINT8_MAX);
         load_condition(s, node, node->in[0], condition);
@@ -196,9 +201,9 @@ static void prepare_loop(scheduler *s, const job *control) {
         if (carried) set_view(s, body->params.items[i], buffer);
         if (carried || is_wanted(s, node->out[i])) demand_dense(s, end, body->results.items[i + 1]);
     }
-    demand_condition(s, end, body->results.items[0]);
+    demand_unless_known(s, end, body->results.items[0]);
     kiln_decide_storage(s, body);
-    demand_condition(s, control, node->in[0]);
+    demand_unless_known(s, control, node->in[0]);
     for (size_t i = 1; i < node->in_count; i++) demand_dense(s, control, node->in[i]);
 }
 
@@ -303,7 +308,7 @@ void kiln_prepare_control(scheduler *s, const job *control) {
     else if (control->node->op == KILN_OP_LOOP)
         prepare_loop(s, control);
     else
-        demand_dense(s, control, control->node->in[0]);
+        demand_unless_known(s, control, control->node->in[0]);
 }
 
 void kiln_emit_control(scheduler *s, const job *control) {

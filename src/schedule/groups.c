@@ -11,8 +11,7 @@ static kiln_buffer *weight_buffer(scheduler *s, const kiln_pack *pack, int64_t b
     return buffer;
 }
 
-/* Back ends pack constants by fixed strides, so a view that holds symbols reads a resident copy. */
-static void make_resident(scheduler *s, kiln_dtype dtype, kiln_view *view) {
+void kiln_make_resident(scheduler *s, kiln_dtype dtype, kiln_view *view) {
     const kiln_blob *blob = view->constant;
     void **known = kiln_map_slot(&s->resident, (const void *)&blob, sizeof(void *));
     kiln_pack pack = kiln_pack_whole(blob, dtype, dtype);
@@ -36,7 +35,9 @@ bool kiln_find_view(scheduler *s, const kiln_value *value, kiln_view *view) {
     if (facts->stored || !node || !kiln_op_is_view(node->op) ||
         !kiln_find_view(s, node->in[0], view) || !kiln_view_forward(node, view))
         return false;
-    if (!view->buffer && !kiln_view_is_static(value, view)) make_resident(s, value->dtype, view);
+    /* Back ends pack constants by fixed strides, so a view that holds symbols needs a buffer. */
+    if (!view->buffer && !kiln_view_is_static(value, view))
+        kiln_make_resident(s, value->dtype, view);
     return true;
 }
 

@@ -132,6 +132,8 @@ void kiln_emit_job(scheduler *s, const job *work);
 void kiln_emit_copy(scheduler *s, const kiln_value *value, const kiln_view *to, kiln_origin origin);
 void kiln_emit_move(scheduler *s, const kiln_operand *from, const kiln_view *to,
                     kiln_origin origin);
+/* Turns a view of a constant into one of a weight buffer. */
+void kiln_make_resident(scheduler *s, kiln_dtype dtype, kiln_view *view);
 bool kiln_find_view(scheduler *s, const kiln_value *value, kiln_view *view);
 /* The value in memory and in that layout, by way of a copy if need be. */
 kiln_view kiln_view_for(scheduler *s, const kiln_value *value, const kiln_layout *layout,

@@ -12,6 +12,7 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import ray
 from ray.cluster_utils import Cluster
 
@@ -29,11 +30,10 @@ def expected(folder, rows):
     )
 
 
-def check_rows(folder, dataset):
-    result = dataset.take_batch(2 * len(ROWS))
+def check_rows(folder, result):
     order = np.argsort(result["id"])
-    np.testing.assert_array_equal(result["id"][order], np.arange(len(ROWS)))
-    np.testing.assert_allclose(np.stack(result["y"][order]), expected(folder, ROWS), atol=1e-5)
+    np.testing.assert_array_equal(np.asarray(result["id"])[order], np.arange(len(ROWS)))
+    np.testing.assert_allclose(np.stack(result["y"])[order], expected(folder, ROWS), atol=1e-5)
     return result
 
 
@@ -61,7 +61,7 @@ def data(folder):
             folder,
             rows.map_batches(
                 Mortal, fn_constructor_args=[engine], batch_size=250, compute=pool, num_cpus=1
-            ).materialize(),
+            ).take_batch(2 * len(ROWS)),
         )
         assert (folder / "killed").exists()
         assert len(set(result["node"])) == 2
@@ -71,21 +71,11 @@ def data(folder):
 
 
 def data_example(folder):
-    context = ray.init(num_cpus=4, include_dashboard=False)
-    ray.data.from_items([{"id": i, "x": row} for i, row in enumerate(ROWS)]).write_parquet(
-        folder / "in"
-    )
-    command = [
-        sys.executable,
-        EXAMPLES / "ray_data.py",
-        "model.plan",
-        folder / "in",
-        folder / "out",
-    ]
-    subprocess.run(
-        command, cwd=folder, check=True, env=os.environ | {"RAY_ADDRESS": context["address"]}
-    )
-    check_rows(folder, ray.data.read_parquet(folder / "out"))
+    table = pyarrow.table({"id": np.arange(len(ROWS)), "x": ROWS.tolist()})
+    pyarrow.parquet.write_to_dataset(table, folder / "in")
+    paths = [folder / name for name in ("model.plan", "in", "out")]
+    subprocess.run([sys.executable, EXAMPLES / "ray_data.py", *paths], check=True)
+    check_rows(folder, pyarrow.parquet.read_table(folder / "out").to_pydict())
 
 
 def post(body):
