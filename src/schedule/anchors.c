@@ -2,7 +2,7 @@
 #include "schedule/scheduler.h"
 
 /* A longer chain of views is broken, so that no walk along one is long. */
-enum { LONGEST_VIEW_CHAIN = 32, LONGEST_EPILOGUE = 48 };
+enum { LONGEST_VIEW_CHAIN = 32, LONGEST_EPILOGUE = 48, SHORT_SOFTMAX = 32 };
 
 static double own_work(const kiln_node *node) {
     enum { SLOW = 8 };
@@ -186,14 +186,37 @@ static void visit_control(scheduler *s, const kiln_region *region, kiln_node *no
     introduce_results(s, control);
 }
 
+/* The softmax over a short axis, if any, that only this reduction reads, through one pointwise node
+ * at most. The reduction's prologue can compute it in registers. */
+static const kiln_node *short_softmax_before(const kiln_node *reduce) {
+    const kiln_node *node = reduce->in[0]->producer;
+    if (!node || reduce->in[0]->uses != 1) return NULL;
+    for (size_t i = 0; kiln_op_is_pointwise(node->op) && i < node->in_count; i++)
+        if (kiln_made_by(node->in[i], KILN_OP_SOFTMAX)) node = node->in[i]->producer;
+    if (node->op != KILN_OP_SOFTMAX || node->attrs.softmax.log || node->out[0]->uses != 1 ||
+        reduce->attrs.reduce.axes != 1u << node->attrs.softmax.axis ||
+        !kiln_shape_equal(&node->out[0]->shape, &reduce->in[0]->shape))
+        return NULL;
+    kiln_dim length = node->out[0]->shape.dim[node->attrs.softmax.axis];
+    return kiln_dim_is_constant(length) && kiln_dim_usual(length) <= SHORT_SOFTMAX ? node : NULL;
+}
+
+static void find_inline_softmaxes(scheduler *s, const kiln_region *region) {
+    KILN_EACH (at, &region->nodes) {
+        const kiln_node *softmax = (*at)->op == KILN_OP_REDUCE ? short_softmax_before(*at) : NULL;
+        if (softmax) facts_of(s, softmax->out[0])->is_inline = true;
+    }
+}
+
 void kiln_find_anchors(scheduler *s, const kiln_region *region) {
     uint32_t block_start = ++s->position;
     s->block++;
+    if (s->device->is_cuda) find_inline_softmaxes(s, region);
     KILN_EACH (param, &region->params) introduce(s, region, *param);
     KILN_EACH (at, &region->nodes) {
         kiln_node *node = *at;
         s->position++;
-        if (kiln_op_is_pointwise(node->op) || kiln_op_is_movement(node->op)) {
+        if (is_computed(s, node)) {
             visit_computed(s, region, node);
         } else if (node->op == KILN_OP_CHECK) {
             visit_check(s, region, node, block_start);

@@ -19,7 +19,8 @@ typedef struct {
 
 /* With no anchor, a group is a loop nest of pointwise and movement nodes whose outputs share one
  * shape. With one, pointwise and movement nodes may feed the anchor (the prologue), and pointwise
- * nodes of its result's shape may follow it (the epilogue). Outputs never overlap inputs. */
+ * nodes of its result's shape may follow it (the epilogue). Outputs never overlap inputs.
+ * On CUDA, a softmax over at most 32 elements may stand where a movement node may. */
 typedef struct kiln_group {
     const kiln_node *anchor;
     KILN_LIST(const kiln_node *) nodes; /* in order, the anchor among them */

@@ -95,7 +95,7 @@ static void gather(scheduler *s, kiln_group *group, uint32_t visit, const kiln_v
         KILN_PUSH(s->arena, &group->inputs, {value, view});
         return;
     }
-    KILN_ASSERT(node && (kiln_op_is_pointwise(node->op) || kiln_op_is_movement(node->op)));
+    KILN_ASSERT(node && is_computed(s, node));
     if (in_epilogue && !kiln_op_is_pointwise(node->op)) {
         kiln_layout any = kiln_row_major(KILN_LAYOUT_ANY);
         KILN_PUSH(s->arena, &group->inputs, {value, kiln_view_for(s, value, &any, node->origin)});

@@ -64,6 +64,7 @@ typedef struct {
     uint32_t anchors_before; /* on the longest path to it, its own among them */
     bool has_private_base;   /* no other value reads the base, and none of the views broadcasts */
     bool from_constants;
+    bool is_inline;     /* a softmax that is computed like a pointwise node */
     double work, reads; /* to compute it: operations for one element, and elements read in all */
 
     KILN_LIST(demand) demands;
@@ -89,6 +90,12 @@ typedef struct {
 
 static inline value_facts *facts_of(const scheduler *s, const kiln_value *value) {
     return &s->facts[value->id];
+}
+
+/* Whether nests and prologues can hold the node. */
+static inline bool is_computed(const scheduler *s, const kiln_node *node) {
+    return kiln_op_is_pointwise(node->op) || kiln_op_is_movement(node->op) ||
+           (node->op == KILN_OP_SOFTMAX && facts_of(s, node->out[0])->is_inline);
 }
 
 /* Whether the value is made by a pointwise or movement node that no anchor has taken. */
