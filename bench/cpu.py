@@ -152,7 +152,9 @@ def compare_zoo(zoo: Path, names: list[str], folder: Path) -> None:
     cases = {name: (zoo / f"{name}-b1.onnx", zoo_inputs(name)) for name in names}
     missing = [f"{name}:1" for name, (model, _) in cases.items() if not model.exists()]
     if missing:
-        subprocess.run([sys.executable, Path(__file__).with_name("zoo.py"), zoo, *missing], check=True)
+        subprocess.run(
+            [sys.executable, Path(__file__).with_name("zoo.py"), zoo, *missing], check=True
+        )
     print_head("Network", "Build, s", "Kiln's peak, MB", "ONNX Runtime's peak, MB")
     for name, (model, inputs) in cases.items():
         plan = folder / f"{name}.plan"

@@ -112,7 +112,8 @@ static void attend(const attention *a, block *b) {
 static void run_task(const void *parameters, int64_t task, void *scratch) {
     const attention *a = parameters;
     block b = {.scores = scratch};
-    b.score_pitch = kiln_round_up(kiln_min(a->keys, a->k.width * CHUNK_PANELS), KILN_MOST_LANES) + SKEW;
+    b.score_pitch =
+        kiln_round_up(kiln_min(a->keys, a->k.width * CHUNK_PANELS), KILN_MOST_LANES) + SKEW;
     b.sums = b.scores + QUERIES * b.score_pitch;
     int64_t end = a->items * (task + 1) / a->tasks;
     for (int64_t item = a->items * task / a->tasks; item < end; item++) {
@@ -154,18 +155,22 @@ static void set_heads(kiln_cpu_launch *launch, heads *tensor, const kiln_view *v
     kiln_cpu_set_size(launch, &tensor->position, view->stride[2]);
 }
 
-static kiln_panels pack(kiln_cpu_maker *m, const kiln_value *value, int column_axis, int64_t width) {
+static kiln_panels pack(kiln_cpu_maker *m, const kiln_value *value, int column_axis,
+                        int64_t width) {
     const kiln_shape *shape = &value->shape;
     kiln_view view = kiln_term_resident(m, value, value->dtype, NULL, 0);
     kiln_panel_source source = {
-        view, value->dtype, .matrix_rank = 2,
+        view,
+        value->dtype,
+        .matrix_rank = 2,
         .matrices = {kiln_run_of(shape, &view, 0), kiln_run_of(shape, &view, 1)},
         .depth = kiln_run_of(shape, &view, 5 - column_axis),
         .columns = kiln_run_of(shape, &view, column_axis)};
     return kiln_panels_pack(m, &source, KILN_FLOAT32, width);
 }
 
-static void set_packed(kiln_cpu_launch *launch, packed *to, const kiln_panels *from, int64_t width) {
+static void set_packed(kiln_cpu_launch *launch, packed *to, const kiln_panels *from,
+                       int64_t width) {
     to->width = width;
     kiln_cpu_set_address(launch, &to->data, from->address);
     kiln_cpu_set_size(launch, &to->panel_bytes, from->panel_bytes);
@@ -191,7 +196,8 @@ static void set_sizes(kiln_cpu_launch *launch, attention *a, const kiln_node *no
     kiln_cpu_set_size(launch, &a->key_heads, v[1]);
     kiln_cpu_set_size(launch, &a->keys, v[2]);
     kiln_cpu_set_size(launch, &a->value_depth, v[3]);
-    if (a->causal) kiln_cpu_set_size(launch, &a->causal_offset, node->attrs.attention.causal_offset);
+    if (a->causal)
+        kiln_cpu_set_size(launch, &a->causal_offset, node->attrs.attention.causal_offset);
 }
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
@@ -224,7 +230,8 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
 }
 
 bool kiln_cpu_tiles_attention(const kiln_node *node) {
-    return kiln_cpu_fits_float(node->in[0]->dtype) && kiln_dim_is_constant(node->in[2]->shape.dim[3]);
+    return kiln_cpu_fits_float(node->in[0]->dtype) &&
+           kiln_dim_is_constant(node->in[2]->shape.dim[3]);
 }
 
 void kiln_cpu_offer_attention(kiln_cpu_survey *survey) {

@@ -8,6 +8,7 @@
 static const double CYCLES_PER_US = 3000, LAUNCH_US = 0.1;
 /* What the plain tactic takes for one element of one node, and for one term of a sum. */
 static const double PLAIN_ELEMENT_US = 0.01, PLAIN_TERM_US = 0.0005;
+static const double PLAIN_SLOWDOWN = 10; /* at the least */
 
 static const kiln_isa *isa_of(const kiln_device *device) {
     return ((const kiln_cpu_state *)device->state)->isa;
@@ -18,7 +19,8 @@ static bool runs_whole(const kiln_device *device, const kiln_node *attention) {
     return kiln_cpu_tiles_attention(attention);
 }
 
-/* The kernels take any strides, copying for themselves where they must, so these are preferences. */
+/* The kernels take any strides, copying for themselves where they must, so these are preferences.
+ */
 static kiln_layout layout(const kiln_device *device, const kiln_node *anchor, int operand) {
     (void)device;
     int rank = (operand < 0 ? anchor->out[0] : anchor->in[operand])->shape.rank, inner = rank - 1;
@@ -59,9 +61,9 @@ static bool takes_epilogue(const kiln_device *device, const kiln_group *group,
 static kiln_cpu_survey survey_of(const kiln_device *device, const kiln_group *group,
                                  const int64_t *symbols, kiln_arena *arena) {
     static void (*const families[])(kiln_cpu_survey *) = {
-        kiln_cpu_offer_nest,      kiln_cpu_offer_window,    kiln_cpu_offer_product,
-        kiln_cpu_offer_rows,      kiln_cpu_offer_attention, kiln_cpu_offer_recurrent,
-        kiln_cpu_offer_rare};
+        kiln_cpu_offer_nest,    kiln_cpu_offer_window,     kiln_cpu_offer_product,
+        kiln_cpu_offer_rows,    kiln_cpu_offer_attention,  kiln_cpu_offer_recurrent,
+        kiln_cpu_offer_scatter, kiln_cpu_offer_arg_reduce, kiln_cpu_offer_rare};
     kiln_cpu_survey survey = {isa_of(device), group, symbols, arena};
     for (size_t i = 0; i < KILN_COUNT(families) && !survey.offers.count; i++) families[i](&survey);
     kiln_cpu_offer_winograd(&survey);
@@ -88,7 +90,8 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
         KILN_PUSH(arena, tactics, (kiln_tactic){offer->name, us});
         slowest = fmax(slowest, us);
     }
-    KILN_PUSH(arena, tactics, (kiln_tactic){KILN_PLAIN_TACTIC, fmax(plain_us(&survey), 8 * slowest)});
+    KILN_PUSH(arena, tactics,
+              (kiln_tactic){KILN_PLAIN_TACTIC, fmax(plain_us(&survey), PLAIN_SLOWDOWN * slowest)});
 }
 
 static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,

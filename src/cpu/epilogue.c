@@ -5,6 +5,9 @@
 
 #include <math.h>
 
+/* A smaller tensor is probably in the cache already. */
+enum { CACHED_BYTES = 128 << 10 };
+
 /* The nodes after the anchor that kiln_finish can stand for. */
 typedef struct {
     kiln_cpu_maker *m;
@@ -105,8 +108,12 @@ static kiln_nest_code compile_rest(const chain *c, kiln_dtype sum_type) {
 void *kiln_epilogue_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
                           const kiln_epilogue_request *request) {
     const kiln_value *sums = m->group->anchor->out[0];
-    chain bare = {.m = m, .rank = sums->shape.rank, .result = sums,
-                  .takes_bias = request->takes_bias, .low = -INFINITY, .high = INFINITY};
+    chain bare = {.m = m,
+                  .rank = sums->shape.rank,
+                  .result = sums,
+                  .takes_bias = request->takes_bias,
+                  .low = -INFINITY,
+                  .high = INFINITY};
     kiln_cpu_order_ending(bare.rank, request->column_axis, bare.order);
     bool is_float = sums->dtype == KILN_FLOAT32;
     chain c = is_float ? follow(bare, false) : bare;
@@ -124,18 +131,27 @@ void *kiln_epilogue_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
     e->is_serial = code.is_serial;
     launch->kernel->scratch_bytes = e->scratch_offset + code.scratch_bytes;
     if (c.bias) set_rows(&c, launch, c.bias, &e->finish.bias, NULL);
-    if (c.residual) set_rows(&c, launch, c.residual, &e->finish.residual, &e->finish.residual_pitch);
+    if (c.residual)
+        set_rows(&c, launch, c.residual, &e->finish.residual, &e->finish.residual_pitch);
     if (is_direct) {
         set_rows(&c, launch, output, &e->finish.out, &e->finish.out_pitch);
         return e;
     }
     e->nest_offset = request->parameter_bytes;
-    kiln_nest_install(&code, launch, (kiln_nest *)((char *)e + e->nest_offset), &sums->shape, c.order);
+    kiln_nest_install(&code, launch, kiln_epilogue_nest(e), &sums->shape, c.order);
     return e;
 }
 
 int kiln_epilogue_prepare(kiln_epilogue *epilogue, int threads) {
-    if (epilogue->nest_offset)
-        kiln_nest_merge_axes((kiln_nest *)((char *)epilogue + epilogue->nest_offset), 1);
+    if (!epilogue->nest_offset) return threads;
+    kiln_nest *nest = kiln_epilogue_nest(epilogue);
+    kiln_nest_merge_axes(nest, 1);
+    for (int i = 0; i < nest->place_count && nest->rank == 2; i++) {
+        const int64_t *stride = nest->places[i].stride;
+        bool is_streamed = stride[0] > 0 && stride[0] <= (int64_t)sizeof(float) && stride[1] &&
+                           nest->size[1] * stride[1] > CACHED_BYTES;
+        if (is_streamed && epilogue->streamed_count < (int)KILN_COUNT(epilogue->streamed))
+            epilogue->streamed[epilogue->streamed_count++] = i;
+    }
     return epilogue->is_serial ? 1 : threads;
 }

@@ -11,7 +11,12 @@ typedef struct {
     size_t nest_offset; /* 0 for no nest */
     size_t scratch_offset;
     bool is_serial;
+    int streamed_count, streamed[2]; /* the nest's places that are worth fetching early */
 } kiln_epilogue;
+
+static inline kiln_nest *kiln_epilogue_nest(const kiln_epilogue *epilogue) {
+    return (kiln_nest *)((char *)epilogue + epilogue->nest_offset);
+}
 
 typedef struct {
     int column_axis;
@@ -34,6 +39,15 @@ static inline kiln_finish kiln_epilogue_at(const kiln_epilogue *epilogue, int64_
     if (f.bias) f.bias += column;
     if (f.residual) f.residual += row * f.residual_pitch + column;
     if (epilogue->nest_offset) f.out_pitch = block_pitch;
+    if (f.residual)
+        f.wanted[f.wanted_count++] =
+            (kiln_wanted_rows){(const char *)f.residual, f.residual_pitch * 4, 4};
+    for (int i = 0; i < epilogue->streamed_count; i++) {
+        const kiln_nest_place *place = &kiln_epilogue_nest(epilogue)->places[epilogue->streamed[i]];
+        f.wanted[f.wanted_count++] =
+            (kiln_wanted_rows){place->data + row * place->stride[1] + column * place->stride[0],
+                               place->stride[1], place->stride[0]};
+    }
     f.out = epilogue->nest_offset ? block : f.out + row * f.out_pitch + column;
     return f;
 }
@@ -42,6 +56,5 @@ static inline kiln_finish kiln_epilogue_at(const kiln_epilogue *epilogue, int64_
 static inline void kiln_epilogue_flush(const kiln_epilogue *epilogue, kiln_nest_area area,
                                        void *scratch) {
     if (!epilogue->nest_offset) return;
-    kiln_nest_run((const kiln_nest *)((const char *)epilogue + epilogue->nest_offset), area,
-                  (char *)scratch + epilogue->scratch_offset);
+    kiln_nest_run(kiln_epilogue_nest(epilogue), area, (char *)scratch + epilogue->scratch_offset);
 }

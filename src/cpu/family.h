@@ -38,6 +38,8 @@ void kiln_cpu_offer_window(kiln_cpu_survey *survey);
 void kiln_cpu_offer_rows(kiln_cpu_survey *survey);
 void kiln_cpu_offer_attention(kiln_cpu_survey *survey);
 void kiln_cpu_offer_recurrent(kiln_cpu_survey *survey);
+void kiln_cpu_offer_scatter(kiln_cpu_survey *survey);
+void kiln_cpu_offer_arg_reduce(kiln_cpu_survey *survey);
 void kiln_cpu_offer_rare(kiln_cpu_survey *survey);
 
 bool kiln_cpu_tiles_attention(const kiln_node *node);

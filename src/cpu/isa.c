@@ -36,7 +36,9 @@ static bool has_extension(unsigned bit) {
     return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit;
 }
 
-static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+static bool has_avx2(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
 static bool has_avx2_vnni(void) { return has_avx2() && has_extension(AVX_VNNI); }
 static bool has_avx512(void) {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
@@ -72,11 +74,13 @@ const kiln_isa kiln_isas[] = {
 const kiln_isa *kiln_choose_isa(void) {
     const char *wanted = getenv("KILN_CPU_ISA");
     for (const kiln_isa *isa = kiln_isas; isa->name; isa++)
-        if ((!wanted || !*wanted || !strcasecmp(wanted, isa->name)) && isa->is_present()) return isa;
+        if ((!wanted || !*wanted || !strcasecmp(wanted, isa->name)) && isa->is_present())
+            return isa;
     kiln_text names = {.arena = kiln_scratch()};
     for (const kiln_isa *isa = kiln_isas; isa->name; isa++)
         if (isa->is_present()) kiln_append(&names, "%s%s", names.length ? ", " : "", isa->name);
-    kiln_raise(KILN_ERROR_ARGUMENT,
-               "KILN_CPU_ISA is \"%s\", which this processor does not have; unset it, or use one of %s",
-               wanted, kiln_text_string(&names));
+    kiln_raise(
+        KILN_ERROR_ARGUMENT,
+        "KILN_CPU_ISA is \"%s\", which this processor does not have; unset it, or use one of %s",
+        wanted, kiln_text_string(&names));
 }

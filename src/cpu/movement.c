@@ -73,7 +73,9 @@ static bool reshape_view(const movement *how, const kiln_view *from, kiln_view *
 static bool gather_view(const movement *how, const kiln_view *from, kiln_view *to) {
     int axis = how->attrs->gather.axis, added = how->after->rank - how->before->rank;
     for (int i = 0; i < how->after->rank; i++)
-        to->stride[i] = i < axis ? from->stride[i] : i > axis + added ? from->stride[i - added] : how->zero;
+        to->stride[i] = i < axis           ? from->stride[i]
+                        : i > axis + added ? from->stride[i - added]
+                                           : how->zero;
     return true;
 }
 
@@ -92,7 +94,7 @@ static bool move_load(const movement *how, const kiln_term *from, kiln_term *to)
     }
     if (how->indices && from->view.stride[how->attrs->gather.axis] != how->zero) {
         int axis = how->attrs->gather.axis;
-        if (to->lookup_count == KILN_MOST_LOOKUPS) return false;
+        if (to->lookup_count == KILN_MOST_LOOKUPS || from->kind == KILN_TERM_IOTA) return false;
         to->lookups[to->lookup_count++] =
             (kiln_lookup){*how->indices, how->before->dim[axis], from->view.stride[axis]};
     }
@@ -101,12 +103,13 @@ static bool move_load(const movement *how, const kiln_term *from, kiln_term *to)
 
 /* NULL if some load cannot follow. */
 static const kiln_term *move_term(movement *how, const kiln_term *term) {
-    if (term->kind == KILN_TERM_NUMBER) return term;
+    if (term->kind == KILN_TERM_NUMBER && !term->fine) return term;
     uintptr_t key = (uintptr_t)term;
     kiln_term *moved = kiln_map_find(&how->moved, &key, sizeof key);
     if (moved) return moved;
     moved = kiln_copy(how->m->arena, term, 1, sizeof *term);
-    if (term->kind == KILN_TERM_LOAD && !move_load(how, term, moved)) return NULL;
+    moved->fine = NULL;
+    if (term->view.offset && !move_load(how, term, moved)) return NULL;
     for (int i = 0; i < term->argument_count; i++) {
         moved->arguments[i] = move_term(how, term->arguments[i]);
         if (!moved->arguments[i]) return NULL;
@@ -120,6 +123,69 @@ static const kiln_term *apply(kiln_cpu_maker *m, movement how, const kiln_term *
     how.zero = kiln_cpu_constant(m->out, 0);
     how.moved.arena = m->arena;
     return move_term(&how, term);
+}
+
+/* Stores the value densely, from where any movement can read it. */
+static const kiln_term *settle(kiln_cpu_maker *m, const kiln_value *value) {
+    kiln_view dense = kiln_term_resident(m, value, value->dtype, NULL, value->shape.rank);
+    const kiln_term *term = kiln_term_load(m, &value->shape, dense, value->dtype);
+    kiln_term_define(m, value, term);
+    return term;
+}
+
+const kiln_term *kiln_term_coarse(kiln_cpu_maker *m, const kiln_value *value) {
+    const kiln_term *term = kiln_term_of(m, value);
+    return term->fine ? settle(m, value) : term;
+}
+
+/* Whether each axis of `shape` is a run of the axes of `fine`. */
+static bool splits_axes(const kiln_shape *shape, const kiln_shape *fine) {
+    int next = fine->rank - 1;
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        kiln_dim size = shape->dim[axis], taken = kiln_dim_constant(kiln_dims_of(size), 1);
+        while (next >= 0 && taken != size) taken = kiln_dim_mul(taken, fine->dim[next--]);
+        if (taken != size || kiln_dim_is(size, 0)) return false;
+    }
+    return true;
+}
+
+static bool split_view(const movement *how, const kiln_view *from, kiln_view *to) {
+    int next = how->after->rank - 1;
+    for (int axis = how->before->rank - 1; axis >= 0; axis--)
+        for (kiln_dim taken = kiln_dim_plus(how->zero, 1); taken != how->before->dim[axis];
+             next--) {
+            to->stride[next] = kiln_dim_mul(from->stride[axis], taken);
+            taken = kiln_dim_mul(taken, how->after->dim[next]);
+        }
+    for (; next >= 0; next--) to->stride[next] = how->zero;
+    return true;
+}
+
+kiln_view kiln_view_refined(kiln_cpu_maker *m, const kiln_shape *shape, const kiln_shape *fine,
+                            kiln_view view) {
+    kiln_view refined = view;
+    move_view(&(movement){m, split_view, shape, fine, .zero = kiln_cpu_constant(m->out, 0)}, &view,
+              &refined);
+    return refined;
+}
+
+const kiln_shape *kiln_term_arguments(kiln_cpu_maker *m, const kiln_node *pointwise,
+                                      const kiln_term **arguments) {
+    const kiln_shape *shape = &pointwise->out[0]->shape, *fine = NULL;
+    for (size_t i = 0; i < pointwise->in_count; i++) {
+        const kiln_value *x = pointwise->in[i];
+        arguments[i] = kiln_term_of(m, x);
+        if (!arguments[i]->fine) continue;
+        if (kiln_shape_equal(&x->shape, shape) &&
+            (!fine || kiln_shape_equal(fine, arguments[i]->fine)))
+            fine = arguments[i]->fine;
+        else
+            arguments[i] = settle(m, x);
+    }
+    for (size_t i = 0; fine && i < pointwise->in_count; i++)
+        if (!arguments[i]->fine)
+            arguments[i] = apply(m, (movement){.move_view = split_view, shape, fine}, arguments[i]);
+    return fine;
 }
 
 /* The indices as they lie over the gather's result. */
@@ -148,13 +214,15 @@ const kiln_term *kiln_term_moved(kiln_cpu_maker *m, const kiln_node *node) {
         how.move_view = gather_view;
         how.indices = &indices;
     }
-    const kiln_term *term = kiln_term_of(m, x);
+    const kiln_term *term = kiln_term_coarse(m, x);
     const kiln_term *moved = term->weight <= HEAVIEST_MOVED ? apply(m, how, term) : NULL;
     if (moved) return moved;
-    kiln_view dense = kiln_term_resident(m, x, x->dtype, NULL, x->shape.rank);
-    term = kiln_term_load(m, &x->shape, dense, x->dtype);
-    kiln_term_define(m, x, term);
-    moved = apply(m, how, term);
+    if (node->op == KILN_OP_RESHAPE && splits_axes(how.after, how.before)) {
+        kiln_term *fine = kiln_copy(m->arena, term, 1, sizeof *term);
+        fine->fine = how.before;
+        return fine;
+    }
+    moved = apply(m, how, settle(m, x));
     KILN_ASSERT(moved);
     return moved;
 }
@@ -171,5 +239,5 @@ const kiln_term *kiln_term_shifted(kiln_cpu_maker *m, const kiln_term *term,
 
 const kiln_term *kiln_term_repeated(kiln_cpu_maker *m, const kiln_value *value) {
     movement how = {.move_view = repeat_view, &value->shape, &value->shape};
-    return apply(m, how, kiln_term_of(m, value));
+    return apply(m, how, kiln_term_coarse(m, value));
 }

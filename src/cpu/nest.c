@@ -32,6 +32,14 @@ static bool continues(const kiln_nest *nest, int inner, int outer) {
     return true;
 }
 
+/* An operand with one number for each row holds it a vector's worth of times. */
+static void set_least_pitch(kiln_nest *nest) {
+    nest->least_pitch = 1;
+    for (int p = 0; p < nest->place_count; p++)
+        if (!nest->places[p].stride[0] && nest->places[p].stride[1])
+            nest->least_pitch = KILN_MOST_LANES;
+}
+
 void kiln_nest_merge_axes(kiln_nest *nest, int first) {
     int rank = first;
     for (int axis = first; axis < nest->rank; axis++) {
@@ -46,6 +54,7 @@ void kiln_nest_merge_axes(kiln_nest *nest, int first) {
         for (int p = 0; p < nest->place_count; p++) nest->places[p].stride[rank] = 0;
     }
     nest->rank = rank;
+    set_least_pitch(nest);
 }
 
 /* An axis along which some operand is contiguous while it is not along the columns; else 0. */
@@ -87,6 +96,7 @@ static void prepare(void *parameters, int threads) {
     kiln_nest *nest = parameters;
     kiln_nest_merge_axes(nest, 0);
     choose_block(nest);
+    set_least_pitch(nest);
     nest->rows = nest->size[0] > 0;
     for (int axis = 1; axis < nest->rank; axis++) nest->rows *= kiln_max(nest->size[axis], 0);
     if (!nest->rows) return;

@@ -11,6 +11,7 @@ typedef struct {
     enum {
         KILN_NEST_LOAD,
         KILN_NEST_GATHER,
+        KILN_NEST_IOTA, /* the place's strides are its steps */
         KILN_NEST_NUMBER,
         KILN_NEST_SOURCE,
         KILN_NEST_VECTOR,    /* by `function` */
@@ -22,7 +23,7 @@ typedef struct {
     int result, arguments[3], argument_count; /* registers */
     int from, lookup_count;                   /* a place; its lookups' places follow it */
     int to;                                   /* the place where the result is stored, or -1 */
-    int64_t element_bytes;
+    int64_t element_bytes, argument_bytes[3];
     kiln_dtype dtype, argument_types[3];
     kiln_block_fn *function;
     const kiln_node *node;
@@ -33,7 +34,7 @@ typedef struct {
 typedef struct {
     char *data;
     int64_t stride[KILN_MAX_RANK];
-    int64_t lookup_size, lookup_stride;
+    int64_t lookup_size, lookup_stride, first;
 } kiln_nest_place;
 
 typedef struct {
@@ -43,6 +44,7 @@ typedef struct {
     int64_t register_bytes;
     bool is_serial; /* an instruction may need the caller's guard */
     int64_t size[KILN_MAX_RANK];
+    int64_t least_pitch; /* of a register's rows, in elements */
     int64_t block_columns, task_rows, task_columns, rows;
     kiln_nest_place places[];
 } kiln_nest;

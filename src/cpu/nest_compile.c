@@ -1,5 +1,6 @@
 #include "base/numbers.h"
 #include "cpu/nest.h"
+#include "cpu/peephole.h"
 #include "cpu/plain.h"
 
 enum { CACHE_LINE = 64 };
@@ -30,6 +31,7 @@ static int add_place(compiler *c, place added) {
 
 static kiln_block_fn *vector_function(const kiln_pointwise_kernels *k, const kiln_term *term) {
     kiln_dtype from = term->arguments[0]->dtype;
+    if (term->kind == KILN_TERM_FUSED) return term->function;
     if (term->kind == KILN_TERM_CAST) return k->cast(term->dtype, from);
     const kiln_attrs *attrs = &term->node->attrs;
     switch (term->node->op) {
@@ -65,23 +67,37 @@ static kiln_nest_instruction instruction_for(kiln_dtype dtype) {
         .to = -1, .dtype = dtype, .element_bytes = (int64_t)kiln_dtype_size(dtype)};
 }
 
+static const char *spread_number(compiler *c, const kiln_term *term) {
+    size_t size = kiln_dtype_size(term->dtype);
+    char *lanes = kiln_alloc(c->program_arena, KILN_MOST_LANES + 1, size * 2);
+    lanes += -(uintptr_t)lanes % (KILN_MOST_LANES * size);
+    for (size_t i = 0; i < KILN_MOST_LANES; i++) memcpy(lanes + i * size, term->number, size);
+    return lanes;
+}
+
 static int emit(compiler *c, const kiln_term *term) {
     uintptr_t key = (uintptr_t)term;
     const int *known = kiln_map_find(&c->emitted, &key, sizeof key);
     if (known) return *known;
+    term = kiln_term_fuse(c->m, term);
     kiln_nest_instruction step = instruction_for(term->dtype);
     for (; step.argument_count < term->argument_count; step.argument_count++) {
         step.arguments[step.argument_count] = emit(c, term->arguments[step.argument_count]);
-        step.argument_types[step.argument_count] = term->arguments[step.argument_count]->dtype;
+        kiln_dtype dtype = term->arguments[step.argument_count]->dtype;
+        step.argument_types[step.argument_count] = dtype;
+        step.argument_bytes[step.argument_count] = (int64_t)kiln_dtype_size(dtype);
     }
     if (term->kind == KILN_TERM_LOAD) {
         describe_load(c, term, &step);
     } else if (term->kind == KILN_TERM_NUMBER) {
-        size_t size = (size_t)step.element_bytes;
-        char *lanes = kiln_alloc(c->program_arena, KILN_MOST_LANES, size);
-        for (size_t i = 0; i < KILN_MOST_LANES; i++) memcpy(lanes + i * size, term->number, size);
         step.kind = KILN_NEST_NUMBER;
-        step.number = lanes;
+        step.number = spread_number(c, term);
+    } else if (term->kind == KILN_TERM_RAMP) {
+        step.kind = KILN_NEST_NUMBER;
+        step.number = kiln_copy(c->program_arena, &term->ramp, 1, sizeof term->ramp);
+    } else if (term->kind == KILN_TERM_IOTA) {
+        step.kind = KILN_NEST_IOTA;
+        step.from = add_place(c, (place){&term->view, KILN_UINT8});
     } else if (term->kind == KILN_TERM_SOURCE) {
         step.kind = KILN_NEST_SOURCE;
     } else {
@@ -89,7 +105,8 @@ static int emit(compiler *c, const kiln_term *term) {
     }
     int number = (int)c->instructions.count;
     KILN_PUSH(c->m->arena, &c->instructions, step);
-    *kiln_map_slot(&c->emitted, &key, sizeof key) = kiln_copy(c->m->arena, &number, 1, sizeof number);
+    *kiln_map_slot(&c->emitted, &key, sizeof key) =
+        kiln_copy(c->m->arena, &number, 1, sizeof number);
     return number;
 }
 
@@ -148,22 +165,26 @@ kiln_nest_code kiln_nest_compile(kiln_cpu_maker *m, const kiln_nest_output *outp
 void kiln_nest_install(const kiln_nest_code *code, kiln_cpu_launch *launch, kiln_nest *nest,
                        const kiln_shape *shape, const int *order) {
     const compiler *c = code->compiler;
-    *nest = (kiln_nest){.copy = c->m->isa->copy,
-                        .instructions = kiln_copy(launch->arena, c->instructions.items,
-                                                  c->instructions.count, sizeof *nest->instructions),
-                        .instruction_count = (int)c->instructions.count,
-                        .place_count = (int)c->places.count,
-                        .register_count = c->register_count,
-                        .rank = shape->rank,
-                        .register_bytes = c->register_bytes,
-                        .is_serial = c->is_serial,
-                        .block_columns = KILN_NEST_BLOCK};
+    *nest =
+        (kiln_nest){.copy = c->m->isa->copy,
+                    .instructions = kiln_copy(launch->arena, c->instructions.items,
+                                              c->instructions.count, sizeof *nest->instructions),
+                    .instruction_count = (int)c->instructions.count,
+                    .place_count = (int)c->places.count,
+                    .register_count = c->register_count,
+                    .rank = shape->rank,
+                    .register_bytes = c->register_bytes,
+                    .is_serial = c->is_serial,
+                    .block_columns = KILN_NEST_BLOCK};
     for (int i = 0; i < shape->rank; i++)
         kiln_cpu_set_size(launch, &nest->size[i], shape->dim[order[shape->rank - 1 - i]]);
     for (int p = 0; p < nest->place_count; p++) {
         const place *from = &c->places.items[p];
         kiln_nest_place *to = &nest->places[p];
-        kiln_cpu_set_address(launch, &to->data, kiln_cpu_view_address(from->view, from->dtype));
+        if (from->view->buffer)
+            kiln_cpu_set_address(launch, &to->data, kiln_cpu_view_address(from->view, from->dtype));
+        else
+            kiln_cpu_set_size(launch, &to->first, from->view->offset);
         for (int i = 0; i < shape->rank; i++)
             kiln_cpu_set_size(launch, &to->stride[i],
                               kiln_dim_times(from->view->stride[order[shape->rank - 1 - i]],

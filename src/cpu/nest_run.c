@@ -5,15 +5,19 @@
 /* One block, as the instructions see it. */
 typedef struct {
     const kiln_nest *nest;
-    int64_t at[KILN_MAX_RANK], rows, columns, pitch;
+    int64_t at[KILN_MAX_RANK], rows, columns;
     kiln_block_operand source, *registers;
     char *memory;
 } block;
 
+static int64_t offset_in(const block *b, const kiln_nest_place *place) {
+    int64_t offset = b->at[0] * place->stride[0] + b->at[1] * place->stride[1];
+    for (int axis = 2; axis < b->nest->rank; axis++) offset += b->at[axis] * place->stride[axis];
+    return offset;
+}
+
 static char *address(const block *b, const kiln_nest_place *place) {
-    char *data = place->data;
-    for (int axis = 0; axis < b->nest->rank; axis++) data += b->at[axis] * place->stride[axis];
-    return data;
+    return place->data + offset_in(b, place);
 }
 
 static kiln_block_operand load(const block *b, const kiln_nest_instruction *step, char *own) {
@@ -21,7 +25,7 @@ static kiln_block_operand load(const block *b, const kiln_nest_instruction *step
     const char *from = address(b, place);
     int64_t size = step->element_bytes, along = place->stride[0], down = place->stride[1];
     if (along == size || b->columns == 1) return (kiln_block_operand){from, down, 1};
-    int64_t pitch = (along ? b->pitch : KILN_MOST_LANES) * size;
+    int64_t pitch = (along ? b->columns : KILN_MOST_LANES) * size;
     b->nest->copy->block(&(kiln_block_copy){own, from, pitch, size, down, along, down ? b->rows : 1,
                                             along ? b->columns : KILN_MOST_LANES, size});
     return (kiln_block_operand){own, down ? pitch : 0, along != 0};
@@ -38,7 +42,8 @@ static inline void pick(char *to, const char *from, const int64_t *offsets, int6
     for (int64_t i = 0; i < count; i++, to += size) memcpy(to, from + offsets[i], size);
 }
 
-static void pick_row(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t size) {
+static void pick_row(char *to, const char *from, const int64_t *offsets, int64_t count,
+                     int64_t size) {
     switch (size) {
     case 1: pick(to, from, offsets, count, 1); break;
     case 2: pick(to, from, offsets, count, 2); break;
@@ -80,7 +85,7 @@ static void gather(const block *b, const kiln_nest_instruction *step, char *to, 
 }
 
 static void convert(const kiln_nest_instruction *step, const kiln_block *work) {
-    const kiln_block_operand *in = &work->in[0];
+    const kiln_block_operand *in = work->in[0];
     int64_t run = in->step ? work->columns : KILN_MOST_LANES;
     for (int64_t row = 0; row < work->rows; row++)
         for (int64_t i = 0; i < work->columns; i += run)
@@ -91,12 +96,23 @@ static void convert(const kiln_nest_instruction *step, const kiln_block *work) {
 
 static void evaluate(const kiln_nest_instruction *step, const kiln_block *work) {
     for (int64_t row = 0; row < work->rows; row++) {
-        kiln_tensor in[3], out = {step->dtype, 1, {work->columns}, work->out + row * work->out_pitch};
+        kiln_tensor in[3],
+            out = {step->dtype, 1, {work->columns}, work->out + row * work->out_pitch};
         for (int i = 0; i < step->argument_count; i++)
-            in[i] = (kiln_tensor){step->argument_types[i], 1, {work->in[i].step ? work->columns : 1},
-                                  (char *)work->in[i].data + row * work->in[i].pitch};
+            in[i] = (kiln_tensor){step->argument_types[i],
+                                  1,
+                                  {work->in[i]->step ? work->columns : 1},
+                                  (char *)work->in[i]->data + row * work->in[i]->pitch};
         kiln_node_evaluate(step->node, NULL, in, &out);
     }
+}
+
+static void count_up(const block *b, const kiln_nest_instruction *step, char *to,
+                     int64_t to_pitch) {
+    const kiln_nest_place *place = &b->nest->places[step->from];
+    int64_t first = place->first + offset_in(b, place);
+    for (int64_t row = 0; row < b->rows; row++, to += to_pitch, first += place->stride[1])
+        for (int64_t i = 0; i < b->columns; i++) ((int64_t *)to)[i] = first + i * place->stride[0];
 }
 
 static void compute(const block *b, const kiln_nest_instruction *step, char *out, int64_t pitch) {
@@ -105,9 +121,18 @@ static void compute(const block *b, const kiln_nest_instruction *step, char *out
     work.columns = b->columns;
     work.out = out;
     work.out_pitch = pitch;
-    for (int i = 0; i < 3; i++) work.in[i] = b->registers[step->arguments[i]];
+    bool is_one_run = pitch == b->columns * step->element_bytes;
+    for (int i = 0; i < step->argument_count; i++) {
+        work.in[i] = &b->registers[step->arguments[i]];
+        is_one_run &= work.in[i]->pitch == work.in[i]->step * b->columns * step->argument_bytes[i];
+    }
+    if (is_one_run) {
+        work.columns *= work.rows;
+        work.rows = 1;
+    }
     switch (step->kind) {
     case KILN_NEST_VECTOR: step->function(&work); break;
+    case KILN_NEST_IOTA: count_up(b, step, out, pitch); break;
     case KILN_NEST_GATHER: gather(b, step, out, pitch); break;
     case KILN_NEST_CONVERT: convert(step, &work); break;
     default: evaluate(step, &work); break;
@@ -126,7 +151,7 @@ static void execute(const block *b, const kiln_nest_instruction *step) {
     const kiln_nest_place *places = b->nest->places;
     kiln_block_operand *result = &b->registers[step->result];
     char *own = b->memory + step->result * b->nest->register_bytes;
-    int64_t size = step->element_bytes, pitch = b->pitch * size;
+    int64_t size = step->element_bytes, pitch = b->columns * size;
     bool stored = step->to < 0;
     switch (step->kind) {
     case KILN_NEST_COPY:
@@ -164,8 +189,7 @@ void kiln_nest_run(const kiln_nest *nest, kiln_nest_area area, void *scratch) {
     b.memory = scratch;
     b.registers = (void *)(b.memory + nest->register_count * nest->register_bytes);
     int64_t width = kiln_min(area.columns, nest->block_columns);
-    b.pitch = kiln_round_up(width, KILN_MOST_LANES);
-    int64_t height = KILN_NEST_BLOCK / (uint32_t)b.pitch;
+    int64_t height = KILN_NEST_BLOCK / (uint32_t)kiln_max(width, nest->least_pitch);
     for (int64_t row = 0; row < area.rows; row += b.rows) {
         locate_row(nest, area.row + row, b.at);
         b.rows = kiln_min(kiln_min(height, area.rows - row), nest->size[1] - b.at[1]);
@@ -173,9 +197,9 @@ void kiln_nest_run(const kiln_nest *nest, kiln_nest_area area, void *scratch) {
             b.at[0] = area.column + column;
             b.columns = kiln_min(width, area.columns - column);
             if (area.source)
-                b.source = (kiln_block_operand){
-                    (const char *)area.source + (row * area.source_pitch + column) * 4,
-                    area.source_pitch * 4, 1};
+                b.source = (kiln_block_operand){(const char *)area.source +
+                                                    (row * area.source_pitch + column) * 4,
+                                                area.source_pitch * 4, 1};
             for (int i = 0; i < nest->instruction_count; i++) execute(&b, &nest->instructions[i]);
         }
     }

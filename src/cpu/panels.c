@@ -51,7 +51,8 @@ static kiln_dim add_outer_axes(piece *p, const kiln_run *runs, int count, kiln_d
     return stride;
 }
 
-static bool describe_pack(const piece *p, kiln_dtype from_type, kiln_dtype to_type, kiln_pack *pack) {
+static bool describe_pack(const piece *p, kiln_dtype from_type, kiln_dtype to_type,
+                          kiln_pack *pack) {
     *pack = (kiln_pack){.source = p->from.constant,
                         .from_type = from_type,
                         .to_type = to_type,
@@ -84,12 +85,14 @@ kiln_panels kiln_panels_pack(kiln_cpu_maker *m, const kiln_panel_source *source,
     size_t count = 0;
     for (int corner = 0; corner < (parts > 1 ? 4 : 2); corner++) {
         piece p = outer;
-        add_cut_axis(&p, source->columns, width, corner & 1, panel, kiln_cpu_constant(m->out, parts));
+        add_cut_axis(&p, source->columns, width, corner & 1, panel,
+                     kiln_cpu_constant(m->out, parts));
         add_cut_axis(&p, source->depth, parts, corner & 2, word, kiln_cpu_constant(m->out, 1));
         if (source->view.constant)
             count += describe_pack(&p, source->dtype, dtype, &packs[count]);
         else
-            kiln_term_store(m, &p.shape, kiln_term_load(m, &p.shape, p.from, source->dtype), p.to, dtype);
+            kiln_term_store(m, &p.shape, kiln_term_load(m, &p.shape, p.from, source->dtype), p.to,
+                            dtype);
     }
     if (source->view.constant)
         outer.to.buffer = kiln_add_weights(m->out, kiln_dim_usual(bytes), packs, count);
@@ -116,8 +119,10 @@ static int64_t offset_of(const kiln_run *runs, int rank, int64_t index) {
 const int32_t *kiln_panels_offsets(kiln_arena *arena, const kiln_panel_source *source, int factor) {
     int64_t matrices = count_of(source->matrices, source->matrix_rank);
     int64_t segments = count_of(source->segments, source->segment_rank);
-    int64_t columns = kiln_dim_usual(source->columns.size), depth = kiln_dim_usual(source->depth.size);
-    int64_t across = kiln_dim_usual(source->columns.stride), down = kiln_dim_usual(source->depth.stride);
+    int64_t columns = kiln_dim_usual(source->columns.size),
+            depth = kiln_dim_usual(source->depth.size);
+    int64_t across = kiln_dim_usual(source->columns.stride),
+            down = kiln_dim_usual(source->depth.stride);
     uint32_t *offsets = KILN_NEW(arena, uint32_t, (size_t)(matrices * columns));
     const int8_t *data = source->view.constant->data;
     for (int64_t i = 0; i < matrices * segments; i++) {

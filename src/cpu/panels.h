@@ -1,5 +1,5 @@
-/* Packs the right-hand operand of a product as [matrix][panel][segment][word][column][part], where a
- * panel is a few vectors of columns wide and a word holds the parts that one instruction sums. */
+/* Packs the right-hand operand of a product as [matrix][panel][segment][word][column][part], where
+ * a panel is a few vectors of columns wide and a word holds the parts that one instruction sums. */
 #pragma once
 
 #include "cpu/family.h"

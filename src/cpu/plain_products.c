@@ -33,7 +33,8 @@ static int32_t dot_bytes(const int16_t *a, const uint8_t *b, bool is_signed, int
     int16_t sign = is_signed ? 128 : 0;
     int64_t i = 0;
     for (; i + PARTIAL_SUMS <= count; i += PARTIAL_SUMS)
-        for (int j = 0; j < PARTIAL_SUMS; j++) partial[j] += (uint32_t)(a[i + j] * (int16_t)((b[i + j] ^ sign) - sign));
+        for (int j = 0; j < PARTIAL_SUMS; j++)
+            partial[j] += (uint32_t)(a[i + j] * (int16_t)((b[i + j] ^ sign) - sign));
     for (int j = 0; i && j < PARTIAL_SUMS; j++) sum += partial[j];
     for (; i < count; i++) sum += (uint32_t)(a[i] * ((b[i] ^ sign) - sign));
     return (int32_t)sum;
@@ -42,7 +43,9 @@ static int32_t dot_bytes(const int16_t *a, const uint8_t *b, bool is_signed, int
 /* out[at] = `row` times the `count` elements of `other` from `first` on. */
 static void dot(kiln_tensor *out, int64_t at, const void *row, const kiln_tensor *other,
                 int64_t first, int64_t count) {
-    if (other->dtype != KILN_FLOAT32) ((int32_t *)out->data)[at] = dot_bytes(row, (const uint8_t *)other->data + first, other->dtype == KILN_INT8, count);
+    if (other->dtype != KILN_FLOAT32)
+        ((int32_t *)out->data)[at] =
+            dot_bytes(row, (const uint8_t *)other->data + first, other->dtype == KILN_INT8, count);
     else
         ((float *)out->data)[at] = dot_floats(row, (const float *)other->data + first, count);
 }

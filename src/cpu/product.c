@@ -49,7 +49,8 @@ static kiln_panel_source source_of(const kiln_group *group, int variant) {
 }
 
 /* NULL if no tiles take these operands. */
-static const kiln_tile_kernels *tiles_for(const kiln_isa *isa, const kiln_group *group, int variant, const kiln_panel_source *source) {
+static const kiln_tile_kernels *tiles_for(const kiln_isa *isa, const kiln_group *group, int variant,
+                                          const kiln_panel_source *source) {
     const kiln_operand *left = kiln_cpu_operand(group, 0), *right = kiln_cpu_operand(group, 1);
     kiln_dtype dtype = group->anchor->in[0]->dtype;
     if (dtype == KILN_INT8 || dtype == KILN_UINT8) {
@@ -57,8 +58,9 @@ static const kiln_tile_kernels *tiles_for(const kiln_isa *isa, const kiln_group 
         return dtype == KILN_INT8 ? isa->int8_tiles : isa->uint8_tiles;
     }
     if (!kiln_cpu_fits_float(dtype)) return NULL;
-    bool has_bfloats = left->value->dtype == KILN_BFLOAT16 && right->value->dtype == KILN_BFLOAT16 &&
-                       source->view.constant && kiln_dim_is_multiple_of(source->depth.size, 2);
+    bool has_bfloats = left->value->dtype == KILN_BFLOAT16 &&
+                       right->value->dtype == KILN_BFLOAT16 && source->view.constant &&
+                       kiln_dim_is_multiple_of(source->depth.size, 2);
     return has_bfloats && isa->bfloat_tiles ? isa->bfloat_tiles : isa->float_tiles;
 }
 
@@ -105,7 +107,8 @@ static making begin_making(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
 static void set_operands(const making *k, kiln_cpu_launch *launch, kiln_product *p,
                          const kiln_view *a, kiln_dim a_step, kiln_dim words) {
     p->width = k->width;
-    if (k->tiles->a_moved_by) p->offsets = kiln_panels_offsets(launch->arena, &k->source, -k->tiles->a_moved_by);
+    if (k->tiles->a_moved_by)
+        p->offsets = kiln_panels_offsets(launch->arena, &k->source, -k->tiles->a_moved_by);
     kiln_cpu_set_address(launch, &p->a, kiln_cpu_view_address(a, k->tiles->a_type));
     kiln_cpu_set_address(launch, &p->b, k->panels.address);
     kiln_cpu_set_size(launch, &p->a_step, kiln_dim_times(a_step, WORD_BYTES));
@@ -176,7 +179,8 @@ static void make_matmul(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
 static bool may_read_padding(const kiln_node *conv) {
     const kiln_window *window = &conv->attrs.conv.window;
     for (int axis = 0; axis < window->rank; axis++) {
-        kiln_dim spare = kiln_dim_sub(conv->in[0]->shape.dim[2 + axis], kiln_window_span(window, axis));
+        kiln_dim spare =
+            kiln_dim_sub(conv->in[0]->shape.dim[2 + axis], kiln_window_span(window, axis));
         if (!kiln_dim_is(window->pad[axis], 0) || kiln_dim_lowest(spare) < 0) return true;
     }
     return false;
@@ -233,10 +237,9 @@ static void make_conv(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     bool reads_padding = offer->variant == DIRECT && may_read_padding(conv);
     int order[KILN_MAX_RANK], axes[3];
     kiln_cpu_order_ending(shape.rank, 1, order);
-    kiln_view a = offer->variant == STAGED
-                      ? stage_input(&k, &window, &shape, channels)
-                      : kiln_term_resident(m, conv->in[0], k.tiles->a_type, order,
-                                           parts > 1 || reads_padding);
+    kiln_view a = offer->variant == STAGED ? stage_input(&k, &window, &shape, channels)
+                                           : kiln_term_resident(m, conv->in[0], k.tiles->a_type,
+                                                                order, parts > 1 || reads_padding);
     kiln_geometry_axes(&window, axes);
     bool joins_taps = !reads_padding && taps_are_adjacent(&window, axes[2], &a, channels);
     int64_t joined = joins_taps ? window.size[axes[2]] : 1;
@@ -273,13 +276,15 @@ static double overhead_cycles(const kiln_cpu_survey *survey, int variant, double
 }
 
 static void offer_variant(kiln_cpu_survey *survey, int variant) {
-    static const char *const suffixes[] = {[DIRECT] = "", [STAGED] = "-staged", [SWAPPED] = "-swapped"};
+    static const char *const suffixes[] = {
+        [DIRECT] = "", [STAGED] = "-staged", [SWAPPED] = "-swapped"};
     const kiln_node *anchor = survey->group->anchor;
     kiln_panel_source source = source_of(survey->group, variant);
     const kiln_tile_kernels *tiles = tiles_for(survey->isa, survey->group, variant, &source);
     if (!tiles || !kiln_panels_fit(&source)) return;
     bool is_conv = anchor->op == KILN_OP_CONV;
-    if (is_conv && variant == DIRECT && !kiln_dim_is_multiple_of(source.depth.size, parts_of(tiles)))
+    if (is_conv && variant == DIRECT &&
+        !kiln_dim_is_multiple_of(source.depth.size, parts_of(tiles)))
         return;
     double columns = kiln_cpu_size_of(survey, source.columns.size), matrices = 1;
     for (int i = 0; i < source.matrix_rank; i++)
@@ -292,7 +297,8 @@ static void offer_variant(kiln_cpu_survey *survey, int variant) {
     for (int vectors = widest; vectors >= narrowest; vectors--) {
         double cycles = kiln_product_cycles(survey->isa, tiles, vectors, rows, depth, columns);
         double panels = columns / (vectors * survey->isa->lanes);
-        cycles = matrices * cycles + overhead_cycles(survey, variant, matrices * rows, segments, panels);
+        cycles =
+            matrices * cycles + overhead_cycles(survey, variant, matrices * rows, segments, panels);
         const char *name = kiln_format(survey->arena, "tiles-%d%s", vectors, suffixes[variant]);
         kiln_cpu_offer_add(survey, (kiln_cpu_offer){name, cycles, is_conv ? make_conv : make_matmul,
                                                     vectors, variant});
@@ -302,14 +308,16 @@ static void offer_variant(kiln_cpu_survey *survey, int variant) {
 void kiln_cpu_offer_product(kiln_cpu_survey *survey) {
     const kiln_node *anchor = survey->group->anchor;
     if (!anchor || (anchor->op != KILN_OP_MATMUL && anchor->op != KILN_OP_CONV)) return;
-    const kiln_operand *x = kiln_cpu_operand(survey->group, 0), *w = kiln_cpu_operand(survey->group, 1);
+    const kiln_operand *x = kiln_cpu_operand(survey->group, 0),
+                       *w = kiln_cpu_operand(survey->group, 1);
     if (!x || !w) return;
     if (anchor->op == KILN_OP_MATMUL) {
         const kiln_shape *shape = &w->value->shape;
         offer_variant(survey, DIRECT);
         bool is_narrow = kiln_dim_highest(shape->dim[shape->rank - 1]) < survey->isa->lanes;
         if (!w->view.constant || is_narrow) offer_variant(survey, SWAPPED);
-    } else if (kiln_shape_is_constant(&w->value->shape) && !kiln_dim_is(w->value->shape.dim[1], 0)) {
+    } else if (kiln_shape_is_constant(&w->value->shape) &&
+               !kiln_dim_is(w->value->shape.dim[1], 0)) {
         int64_t channels = kiln_dim_usual(w->value->shape.dim[1]);
         offer_variant(survey, DIRECT);
         bool has_few = channels <= FEW_CHANNELS && kiln_window_taps(&anchor->attrs.conv.window) > 1;

@@ -42,7 +42,8 @@ static void fill_table(const kiln_product *p, const char *a, int64_t first, int6
         count = kiln_min(rows - done, w->out - x);
         const char **entry = table + done;
         for (int64_t k = 0, in_z = z * d->stride - d->pad; k < d->taps; k++, in_z += d->dilation)
-            for (int64_t j = 0, in_y = y * h->stride - h->pad; j < h->taps; j++, in_y += h->dilation) {
+            for (int64_t j = 0, in_y = y * h->stride - h->pad; j < h->taps;
+                 j++, in_y += h->dilation) {
                 bool inside = in_z >= 0 && in_z < d->in && in_y >= 0 && in_y < h->in;
                 int64_t at = image * p->geometry.image_pitch + in_z * d->pitch + in_y * h->pitch;
                 for (int64_t i = 0; i < w->taps; i++, entry += rows)
@@ -66,15 +67,16 @@ static void finish_patch(const kiln_product *p, const patch *at, kiln_panel_prod
     int64_t upcoming = chunk.upcoming_bytes;
     for (int64_t done = 0; done < at->rows; done += chunk.rows) {
         chunk.rows = at->rows - done < strip + strip / 4 ? at->rows - done : strip;
-        float *sums = at->space->sums + (chunk.start ? done * p->width : 0);
+        float *sums = at->space->sums + (chunk.start ? done * at->columns : 0);
         if (chunk.start) chunk.start = sums;
-        chunk.finish = kiln_epilogue_at(&p->epilogue, at->row + done, at->column, sums, p->width);
+        chunk.finish =
+            kiln_epilogue_at(&p->epilogue, at->row + done, at->column, sums, at->columns);
         if (at->offsets) chunk.finish.bias = (const float *)at->offsets;
         if (upcoming) chunk.upcoming_bytes = upcoming * chunk.rows / at->rows;
         p->tiles->multiply(&chunk);
         kiln_epilogue_flush(&p->epilogue,
                             (kiln_nest_area){at->row + done, chunk.rows, at->column, at->columns,
-                                             sums, p->width},
+                                             sums, at->columns},
                             at->space);
         chunk.a += chunk.rows;
         chunk.upcoming += chunk.upcoming_bytes;
@@ -89,10 +91,10 @@ static void multiply_patch(const kiln_product *p, const patch *at) {
                                 .b_pitch = p->b_pitch,
                                 .rows = at->rows,
                                 .columns = at->columns,
-                                .start_pitch = p->width,
+                                .start_pitch = at->columns,
                                 .finish = {.bias = at->offsets ? (const float *)at->offsets : bias,
                                            .out = at->space->sums,
-                                           .out_pitch = p->width}};
+                                           .out_pitch = at->columns}};
     for (int64_t segment = 0, word = 0;;) {
         chunk.a = at->space->table + segment * at->rows;
         chunk.a_offset = word * p->a_step;
@@ -131,7 +133,9 @@ static void multiply_item(const kiln_product *p, int64_t item, workspace *space)
     for (int64_t panel = first_panel; panel < end; panel++) {
         int64_t column = panel * p->width;
         at.b = b + panel * p->panel_bytes;
-        at.next_panel = is_resident ? NULL : panel + 1 < p->panels || p->row_blocks == 1 ? at.b + p->panel_bytes : b;
+        at.next_panel = is_resident                                   ? NULL
+                        : panel + 1 < p->panels || p->row_blocks == 1 ? at.b + p->panel_bytes
+                                                                      : b;
         at.offsets = p->offsets ? p->offsets + matrix * p->columns + column : NULL;
         at.column = column + (p->batches_are_groups ? batch * p->columns : 0);
         at.columns = kiln_min(p->width, p->columns - column);
@@ -166,7 +170,8 @@ static void choose_chunks(kiln_product *p) {
 static void choose_blocks(kiln_product *p, int64_t tasks) {
     int64_t weight_bytes = p->panels * p->width * 4 * p->segments * p->depth;
     int64_t most = weight_bytes <= RESIDENT_BYTES ? STRIP_ROWS * MOST_WIDTH / p->width : MOST_ROWS;
-    most = kiln_min(kiln_min(most, MOST_ROWS), kiln_max(TILE_MULTIPLE, MOST_POINTERS / p->segments));
+    most =
+        kiln_min(kiln_min(most, MOST_ROWS), kiln_max(TILE_MULTIPLE, MOST_POINTERS / p->segments));
     int64_t blocks = kiln_ceil_div(p->rows, most), ranges = 1;
     int64_t wanted = kiln_ceil_div(tasks, p->batches);
     if (p->columns * p->segments > p->rows)
@@ -202,7 +207,8 @@ static void prepare(void *parameters, int threads) {
 }
 
 kiln_product *kiln_product_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
-                                 const kiln_tile_kernels *tiles, int column_axis, int64_t segments) {
+                                 const kiln_tile_kernels *tiles, int column_axis,
+                                 int64_t segments) {
     size_t pointers = (size_t)kiln_max(MOST_POINTERS, TILE_MULTIPLE * segments);
     bool is_float = tiles->a_type == KILN_FLOAT32 || tiles->a_type == KILN_BFLOAT16;
     kiln_epilogue_request request = {column_axis, is_float ? KILN_FLOAT32 : KILN_INT32, true,

@@ -59,7 +59,8 @@ static void multiply_task(const void *parameters, int64_t task, void *scratch) {
 
 /* `team` is NULL within a task. */
 static void multiply(step_product *s, const float *x, const kiln_cpu_team *team) {
-    for (int64_t row = 0; row < s->count; row++) s->rows[row] = (const char *)(x + row * s->r->size);
+    for (int64_t row = 0; row < s->count; row++)
+        s->rows[row] = (const char *)(x + row * s->r->size);
     s->tasks = team ? s->r->step_tasks : 1;
     if (s->tasks > 1)
         kiln_cpu_spread(team, s->tasks, multiply_task, s);
@@ -95,8 +96,9 @@ static void run_block(const recurrent *r, int64_t block, const kiln_cpu_team *te
         multiply(&s, r->h + first * r->size, team);
         if (r->candidate.width) {
             for (int64_t row = first; row < end; row++)
-                r->isa->cell->gru_reset(gates + row * r->gates_row, r->products + row * r->gate_columns,
-                                        r->size, r->h + row * r->size, r->reset_h + row * r->size);
+                r->isa->cell->gru_reset(gates + row * r->gates_row,
+                                        r->products + row * r->gate_columns, r->size,
+                                        r->h + row * r->size, r->reset_h + row * r->size);
             s.w = &r->candidate;
             s.out += r->first.columns;
             multiply(&s, r->reset_h + first * r->size, team);
@@ -144,12 +146,14 @@ typedef struct {
 static packed_gates pack_gates(kiln_cpu_maker *m, int64_t first, int64_t count) {
     const kiln_operand *r = kiln_cpu_operand(m->group, 1);
     const kiln_shape *shape = &r->value->shape;
-    kiln_panel_source source = {r->view, r->value->dtype, .depth = kiln_run_of(shape, &r->view, 1),
-                                .columns = {kiln_dim_times(shape->dim[1], count), r->view.stride[0]}};
+    kiln_panel_source source = {
+        r->view, r->value->dtype, .depth = kiln_run_of(shape, &r->view, 1),
+        .columns = {kiln_dim_times(shape->dim[1], count), r->view.stride[0]}};
     kiln_dim skipped = kiln_dim_mul(kiln_dim_times(shape->dim[1], first), r->view.stride[0]);
     source.view.offset = kiln_dim_add(source.view.offset, skipped);
     int64_t width = kiln_panel_width(m->isa, source.columns.size);
-    return (packed_gates){kiln_panels_pack(m, &source, KILN_FLOAT32, width), source.columns.size, width};
+    return (packed_gates){kiln_panels_pack(m, &source, KILN_FLOAT32, width), source.columns.size,
+                          width};
 }
 
 static void set_weights(kiln_cpu_launch *launch, weights *w, const packed_gates *packed) {
@@ -160,7 +164,8 @@ static void set_weights(kiln_cpu_launch *launch, weights *w, const packed_gates 
 }
 
 /* The kernel updates a state where its result lies. */
-static kiln_view begin_state(kiln_cpu_maker *m, const kiln_value *initial, const kiln_value *result) {
+static kiln_view begin_state(kiln_cpu_maker *m, const kiln_value *initial,
+                             const kiln_value *result) {
     kiln_view view = kiln_term_destination(m, result, KILN_FLOAT32, NULL, 2);
     kiln_term_store(m, &result->shape, kiln_term_of(m, initial), view, KILN_FLOAT32);
     return view;
@@ -172,7 +177,8 @@ static void set_floats(kiln_cpu_launch *launch, void *field, kiln_view view) {
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     (void)offer;
-    static const int64_t gate_counts[] = {[KILN_CELL_RNN] = 1, [KILN_CELL_GRU] = 3, [KILN_CELL_LSTM] = 4};
+    static const int64_t gate_counts[] = {
+        [KILN_CELL_RNN] = 1, [KILN_CELL_GRU] = 3, [KILN_CELL_LSTM] = 4};
     const kiln_node *node = m->group->anchor;
     kiln_recurrent_attrs attrs = node->attrs.recurrent;
     bool has_two = attrs.cell == KILN_CELL_GRU && !attrs.linear_before_reset;
@@ -192,9 +198,11 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     set_weights(&launch, &r->first, &first);
     if (has_two) set_weights(&launch, &r->candidate, &candidate);
     if (has_two)
-        set_floats(&launch, &r->reset_h, kiln_cpu_temporary(m->out, &node->out[1]->shape, KILN_FLOAT32, NULL));
-    set_floats(&launch, &r->products,
-               kiln_cpu_temporary(m->out, &(kiln_shape){2, {size[1], size[2]}}, KILN_FLOAT32, NULL));
+        set_floats(&launch, &r->reset_h,
+                   kiln_cpu_temporary(m->out, &node->out[1]->shape, KILN_FLOAT32, NULL));
+    set_floats(
+        &launch, &r->products,
+        kiln_cpu_temporary(m->out, &(kiln_shape){2, {size[1], size[2]}}, KILN_FLOAT32, NULL));
     set_floats(&launch, &r->gates, gates);
     set_floats(&launch, &r->extra, extra);
     set_floats(&launch, &r->y, y);
@@ -222,5 +230,6 @@ void kiln_cpu_offer_recurrent(kiln_cpu_survey *survey) {
     double cycles = step_cycles(kiln_cpu_size_of(survey, size[1]),
                                 kiln_cpu_size_of(survey, node->in[1]->shape.dim[1]),
                                 kiln_cpu_size_of(survey, size[2]));
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){"cells", cycles * kiln_cpu_size_of(survey, size[0]), make});
+    kiln_cpu_offer_add(survey,
+                       (kiln_cpu_offer){"cells", cycles * kiln_cpu_size_of(survey, size[0]), make});
 }

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { COLUMN_PIECE = 256 };
+enum { COLUMN_PIECE = 256, SHORT_RUN = 8, LONGEST_SOFTMAX_ACROSS = 256 };
 
 typedef struct {
     const kiln_row_kernels *kernels;
@@ -15,8 +15,8 @@ typedef struct {
     kiln_combine combine;
     bool logarithm, across;
     float epsilon;
-    int64_t count, pitch; /* of the elements that are combined */
-    int rank;             /* of the other axes, innermost first */
+    int64_t count, pitch, out_pitch; /* of the elements that are combined */
+    int rank;                        /* of the other axes, innermost first */
     int64_t size[KILN_MAX_RANK], x_stride[KILN_MAX_RANK], out_stride[KILN_MAX_RANK];
     int64_t pieces, items, tasks;
 } rows;
@@ -28,14 +28,17 @@ static void combine(const rows *r, kiln_combine how, const float *x, int64_t col
         r->kernels->across(how, x, r->count, r->pitch, columns, center, out);
     else
         for (int64_t i = 0; i < columns; i++)
-            out[i] = r->kernels->along(how, x + i * r->x_stride[0], r->count, center ? center + i : NULL);
+            out[i] = r->kernels->along(how, x + i * r->x_stride[0], r->count,
+                                       center ? center + i : NULL);
     for (int64_t i = 0; how == KILN_COMBINE_MEAN && i < columns; i++) out[i] /= (float)r->count;
 }
 
 static void run_piece(const rows *r, const float *x, int64_t at, int64_t columns) {
     static const float origin[COLUMN_PIECE];
     float *out = r->out + at;
-    if (r->op == KILN_OP_SOFTMAX) {
+    if (r->op == KILN_OP_SOFTMAX && r->across) {
+        r->kernels->softmax_across(out, r->out_pitch, x, r->pitch, r->count, columns, r->logarithm);
+    } else if (r->op == KILN_OP_SOFTMAX) {
         for (int64_t i = 0; i < columns; i++)
             r->kernels->softmax(out + i * r->out_stride[0], x + i * r->x_stride[0], r->count,
                                 r->logarithm);
@@ -49,7 +52,8 @@ static void run_piece(const rows *r, const float *x, int64_t at, int64_t columns
 }
 
 static int64_t piece_columns(const rows *r) {
-    return r->across ? COLUMN_PIECE / 4 : kiln_max(1, kiln_min(COLUMN_PIECE, 4096 / (r->count + 1)));
+    return r->across ? COLUMN_PIECE / 4
+                     : kiln_max(1, kiln_min(COLUMN_PIECE, 4096 / (r->count + 1)));
 }
 
 static void run_task(const void *parameters, int64_t task, void *scratch) {
@@ -98,24 +102,46 @@ static uint32_t combined_axes(const kiln_node *node) {
     return node->op == KILN_OP_NORM ? node->attrs.norm.axes : node->attrs.reduce.axes;
 }
 
+/* The combined axes, then the others. */
+static void order_across(const walk *w, int rank, int *order) {
+    for (int i = 0; i < rank; i++) order[i] = w->order[(i + w->others) % rank];
+}
+
+/* Copies runs that are too short for a vector so that they go down columns. */
+static void turn_across(kiln_cpu_maker *m, walk *w) {
+    const kiln_value *x = m->group->anchor->in[0];
+    int rank = x->shape.rank, order[KILN_MAX_RANK];
+    order_across(w, rank, order);
+    w->view = kiln_term_resident(m, x, KILN_FLOAT32, order, rank);
+    kiln_view_merges(&(kiln_operand){x, w->view}, order, rank - w->others, &w->pitch);
+}
+
 static walk choose_walk(kiln_cpu_maker *m) {
     const kiln_node *node = m->group->anchor;
     const kiln_value *x = node->in[0];
     int rank = x->shape.rank, in_memory[KILN_MAX_RANK], placed = 0;
-    walk w = {kiln_term_resident(m, x, KILN_FLOAT32, NULL, 0), .count = kiln_cpu_constant(m->out, 1)};
+    walk w = {kiln_term_resident(m, x, KILN_FLOAT32, NULL, 0),
+              .count = kiln_cpu_constant(m->out, 1)};
     kiln_nest_order(&x->shape, &w.view, in_memory);
     for (uint32_t combined = 0; combined < 2; combined++) {
         w.others = placed;
         for (int i = 0; i < rank; i++)
-            if ((combined_axes(node) >> in_memory[i] & 1) == combined) w.order[placed++] = in_memory[i];
+            if ((combined_axes(node) >> in_memory[i] & 1) == combined)
+                w.order[placed++] = in_memory[i];
     }
     for (int i = w.others; i < rank; i++) w.count = kiln_dim_mul(w.count, x->shape.dim[w.order[i]]);
-    if (kiln_view_merges(&(kiln_operand){x, w.view}, w.order + w.others, rank - w.others, &w.pitch)) {
-        if (kiln_dim_is(w.pitch, 1)) return w;
-        w.across = node->op != KILN_OP_SOFTMAX && w.others &&
-                   kiln_dim_is(w.view.stride[w.order[w.others - 1]], 1);
-        if (w.across) return w;
+    bool merges =
+        kiln_view_merges(&(kiln_operand){x, w.view}, w.order + w.others, rank - w.others, &w.pitch);
+    kiln_dim width = w.others ? x->shape.dim[w.order[w.others - 1]] : kiln_cpu_constant(m->out, 1);
+    if (kiln_dim_highest(w.count) <= SHORT_RUN && kiln_dim_usual(width) >= KILN_MOST_LANES) {
+        if (!merges || !kiln_dim_is(w.view.stride[w.order[w.others - 1]], 1)) turn_across(m, &w);
+        w.across = true;
+        return w;
     }
+    if (merges && kiln_dim_is(w.pitch, 1)) return w;
+    w.across = merges && w.others && kiln_dim_is(w.view.stride[w.order[w.others - 1]], 1) &&
+               (node->op != KILN_OP_SOFTMAX || kiln_dim_highest(w.count) <= LONGEST_SOFTMAX_ACROSS);
+    if (w.across) return w;
     w.view = kiln_term_resident(m, x, KILN_FLOAT32, w.order, rank - w.others);
     w.pitch = kiln_cpu_constant(m->out, 1);
     return w;
@@ -144,7 +170,8 @@ static void set_other_axes(kiln_cpu_launch *launch, rows *r, const kiln_shape *s
     }
 }
 
-static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out, const kiln_view *mean) {
+static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out,
+                       const kiln_view *mean) {
     const kiln_node *node = m->group->anchor;
     kiln_cpu_launch launch;
     rows *r = kiln_cpu_begin(&launch, m->out, sizeof *r);
@@ -157,6 +184,8 @@ static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out, c
     if (mean) kiln_cpu_set_address(&launch, &r->mean, kiln_cpu_view_address(mean, KILN_FLOAT32));
     kiln_cpu_set_size(&launch, &r->count, w->count);
     kiln_cpu_set_size(&launch, &r->pitch, w->pitch);
+    if (node->op == KILN_OP_SOFTMAX)
+        kiln_cpu_set_size(&launch, &r->out_pitch, out->stride[node->attrs.softmax.axis]);
     set_other_axes(&launch, r, &node->in[0]->shape, w, out);
     launch.kernel->prepare = prepare;
     kiln_cpu_finish(&launch, run);
@@ -166,12 +195,14 @@ static void add_norm(kiln_cpu_maker *m, const walk *w) {
     const kiln_node *node = m->group->anchor;
     kiln_shape shape = node->in[0]->shape;
     const kiln_term *x = kiln_term_cast(m, kiln_term_of(m, node->in[0]), KILN_FLOAT32);
-    for (int i = w->others; i < shape.rank; i++) shape.dim[w->order[i]] = kiln_cpu_constant(m->out, 1);
+    for (int i = w->others; i < shape.rank; i++)
+        shape.dim[w->order[i]] = kiln_cpu_constant(m->out, 1);
     kiln_view scale = kiln_cpu_temporary(m->out, &shape, KILN_FLOAT32, w->order), mean;
     bool centered = node->attrs.norm.centered;
     if (centered) mean = kiln_cpu_temporary(m->out, &shape, KILN_FLOAT32, w->order);
     add_launch(m, w, &scale, centered ? &mean : NULL);
-    if (centered) x = kiln_term_binary(m, KILN_SUB, x, kiln_term_load(m, &shape, mean, KILN_FLOAT32));
+    if (centered)
+        x = kiln_term_binary(m, KILN_SUB, x, kiln_term_load(m, &shape, mean, KILN_FLOAT32));
     x = kiln_term_binary(m, KILN_MUL, x, kiln_term_load(m, &shape, scale, KILN_FLOAT32));
     kiln_term_define(m, node->out[0], kiln_term_cast(m, x, node->out[0]->dtype));
 }
@@ -183,8 +214,11 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     if (node->op == KILN_OP_NORM) {
         add_norm(m, &w);
     } else {
-        int dense_axes = node->op == KILN_OP_SOFTMAX ? 1 : node->out[0]->shape.rank;
-        kiln_view out = kiln_term_destination(m, node->out[0], KILN_FLOAT32, w.order, dense_axes);
+        int rank = node->out[0]->shape.rank, dense_axes = node->op == KILN_OP_SOFTMAX ? 1 : rank;
+        int across[KILN_MAX_RANK];
+        order_across(&w, rank, across);
+        kiln_view out = kiln_term_destination(m, node->out[0], KILN_FLOAT32,
+                                              w.across ? across : w.order, dense_axes);
         add_launch(m, &w, &out, NULL);
     }
     kiln_term_store_outputs(m);
@@ -192,9 +226,11 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
 
 void kiln_cpu_offer_rows(kiln_cpu_survey *survey) {
     const kiln_node *node = survey->group->anchor;
-    if (!node || (node->op != KILN_OP_REDUCE && node->op != KILN_OP_NORM && node->op != KILN_OP_SOFTMAX))
+    if (!node ||
+        (node->op != KILN_OP_REDUCE && node->op != KILN_OP_NORM && node->op != KILN_OP_SOFTMAX))
         return;
     if (!kiln_cpu_fits_float(node->in[0]->dtype)) return;
     double vectors = kiln_cpu_count_of(survey, node->in[0]) / survey->isa->lanes;
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){"rows", vectors * (node->op == KILN_OP_REDUCE ? 2 : 10), make});
+    kiln_cpu_offer_add(
+        survey, (kiln_cpu_offer){"rows", vectors * (node->op == KILN_OP_REDUCE ? 2 : 10), make});
 }

@@ -34,7 +34,13 @@ const kiln_term *kiln_term_source(kiln_cpu_maker *m, kiln_dtype dtype) {
 
 const kiln_term *kiln_term_cast(kiln_cpu_maker *m, const kiln_term *x, kiln_dtype dtype) {
     if (x->dtype == dtype) return x;
-    return new_term(m, (kiln_term){KILN_TERM_CAST, dtype, .argument_count = 1, .arguments = {x}});
+    /* An anchor's sums need not be rounded on their way to being widened again. */
+    if (x->kind == KILN_TERM_CAST && kiln_cpu_fits_float(x->dtype) &&
+        x->arguments[0]->kind == KILN_TERM_SOURCE && x->arguments[0]->dtype == dtype &&
+        dtype == KILN_FLOAT32)
+        return x->arguments[0];
+    return new_term(m, (kiln_term){KILN_TERM_CAST, dtype, .argument_count = 1, .arguments = {x},
+                                   .fine = x->fine});
 }
 
 const kiln_term *kiln_term_binary(kiln_cpu_maker *m, kiln_binary_function function,
@@ -49,8 +55,8 @@ static const kiln_term *input_term(kiln_cpu_maker *m, const kiln_operand *input)
     const kiln_value *value = input->value;
     bool is_number = input->view.constant && input->view.constant->size;
     for (int axis = 0; axis < value->shape.rank; axis++)
-        is_number &= kiln_dim_is(input->view.stride[axis], 0) &&
-                     !kiln_dim_is(value->shape.dim[axis], 0);
+        is_number &=
+            kiln_dim_is(input->view.stride[axis], 0) && !kiln_dim_is(value->shape.dim[axis], 0);
     if (!is_number || !kiln_dim_is_constant(input->view.offset))
         return kiln_term_load(m, &value->shape, kiln_resident_view(m->out, input, value->dtype),
                               value->dtype);
@@ -62,10 +68,17 @@ static const kiln_term *input_term(kiln_cpu_maker *m, const kiln_operand *input)
 
 static const kiln_term *pointwise_term(kiln_cpu_maker *m, const kiln_node *node) {
     kiln_term term = {KILN_TERM_NODE, node->out[0]->dtype, .node = node};
-    for (; term.argument_count < (int)node->in_count; term.argument_count++)
-        term.arguments[term.argument_count] = kiln_term_of(m, node->in[term.argument_count]);
+    term.argument_count = (int)node->in_count;
+    term.fine = kiln_term_arguments(m, node, term.arguments);
     if (node->op == KILN_OP_CAST) return kiln_term_cast(m, term.arguments[0], term.dtype);
     return new_term(m, term);
+}
+
+static const kiln_term *iota_term(kiln_cpu_maker *m, const kiln_value *value) {
+    kiln_view steps = {.offset = kiln_cpu_constant(m->out, 0),
+                       .stride = {kiln_cpu_constant(m->out, !kiln_dim_is(value->shape.dim[0], 1))}};
+    return kiln_term_cast(m, new_term(m, (kiln_term){KILN_TERM_IOTA, KILN_INT64, .view = steps}),
+                          value->dtype);
 }
 
 void kiln_term_define(kiln_cpu_maker *m, const kiln_value *value, const kiln_term *term) {
@@ -74,7 +87,9 @@ void kiln_term_define(kiln_cpu_maker *m, const kiln_value *value, const kiln_ter
 
 void kiln_term_store(kiln_cpu_maker *m, const kiln_shape *shape, const kiln_term *term,
                      kiln_view to, kiln_dtype dtype) {
-    kiln_nest_add(m, shape, &(kiln_nest_output){kiln_term_cast(m, term, dtype), to}, 1);
+    if (term->fine) to = kiln_view_refined(m, shape, term->fine, to);
+    kiln_nest_add(m, term->fine ? term->fine : shape,
+                  &(kiln_nest_output){kiln_term_cast(m, term, dtype), to}, 1);
 }
 
 /* Stores to positions start..end-1 of one axis. */
@@ -90,7 +105,8 @@ void kiln_term_store_padded(kiln_cpu_maker *m, const kiln_shape *inner, const ki
                             kiln_view to) {
     kiln_dim zero = kiln_cpu_constant(m->out, 0), skipped[KILN_MAX_RANK];
     kiln_dim count = kiln_shape_product(kiln_dims_of(zero), outer, 0, outer->rank);
-    bool fills_all = kiln_dim_highest(count) <= SMALL_PAD_ELEMENTS && !kiln_shape_equal(inner, outer);
+    bool fills_all =
+        kiln_dim_highest(count) <= SMALL_PAD_ELEMENTS && !kiln_shape_equal(inner, outer);
     for (int axis = 0; axis < outer->rank; axis++)
         fills_all |= kiln_shape_equal(inner, outer) && !kiln_dim_is(before[axis], 0);
     if (fills_all) kiln_term_store(m, outer, fill, to, fill->dtype);
@@ -100,7 +116,8 @@ void kiln_term_store_padded(kiln_cpu_maker *m, const kiln_shape *inner, const ki
         kiln_dim size = outer->dim[axis], start = zero, end = size;
         if (!kiln_dim_is(before[axis], 0) || inner->dim[axis] != size) {
             start = kiln_dim_min(kiln_dim_max(before[axis], zero), size);
-            end = kiln_dim_min(kiln_dim_max(kiln_dim_add(before[axis], inner->dim[axis]), start), size);
+            end = kiln_dim_min(kiln_dim_max(kiln_dim_add(before[axis], inner->dim[axis]), start),
+                               size);
         }
         if (!fills_all) store_slab(m, *outer, axis, zero, start, fill, to);
         if (!fills_all) store_slab(m, *outer, axis, end, size, fill, to);
@@ -114,7 +131,7 @@ void kiln_term_store_padded(kiln_cpu_maker *m, const kiln_shape *inner, const ki
 /* Nodes that are written out piece by piece, or by the reference evaluation. */
 static const kiln_term *assembled_term(kiln_cpu_maker *m, const kiln_node *node) {
     const kiln_value *result = node->out[0];
-    bool evaluated = node->op == KILN_OP_SIZES || node->op == KILN_OP_IOTA;
+    bool evaluated = node->op == KILN_OP_SIZES;
     int order[KILN_MAX_RANK];
     kiln_cpu_order_ending(result->shape.rank, result->shape.rank - 1, order);
     const kiln_operand *output = &m->group->outputs.items[0];
@@ -123,9 +140,10 @@ static const kiln_term *assembled_term(kiln_cpu_maker *m, const kiln_node *node)
     kiln_view to =
         kiln_term_destination(m, result, result->dtype, order, evaluated ? result->shape.rank : 0);
     if (evaluated) {
-        kiln_cpu_add_evaluation(m->out, node, (kiln_address[]){kiln_cpu_view_address(&to, result->dtype)});
+        kiln_cpu_add_evaluation(m->out, node,
+                                (kiln_address[]){kiln_cpu_view_address(&to, result->dtype)});
     } else if (node->op == KILN_OP_PAD) {
-        const kiln_term *x = kiln_term_of(m, node->in[0]);
+        const kiln_term *x = kiln_term_coarse(m, node->in[0]);
         const kiln_term *fill = kiln_term_repeated(m, node->in[1]);
         kiln_term_store_padded(m, &node->in[0]->shape, x, node->attrs.pad.before, &result->shape,
                                fill, to);
@@ -150,8 +168,9 @@ const kiln_term *kiln_term_of(kiln_cpu_maker *m, const kiln_value *value) {
         term = input_term(m, input);
     else if (kiln_op_is_pointwise(node->op))
         term = pointwise_term(m, node);
-    else if (node->op == KILN_OP_SIZES || node->op == KILN_OP_IOTA || node->op == KILN_OP_PAD ||
-             node->op == KILN_OP_CONCAT)
+    else if (node->op == KILN_OP_IOTA)
+        term = iota_term(m, value);
+    else if (node->op == KILN_OP_SIZES || node->op == KILN_OP_PAD || node->op == KILN_OP_CONCAT)
         term = assembled_term(m, node);
     else
         term = kiln_term_moved(m, node);
@@ -167,12 +186,15 @@ void kiln_term_store_outputs(kiln_cpu_maker *m) {
         const kiln_operand *output = &m->group->outputs.items[i];
         const kiln_term *term = kiln_term_of(m, output->value);
         if (kiln_map_find(&m->stored, &i, sizeof i)) continue;
-        if (count && !kiln_shape_equal(shape, &output->value->shape)) {
+        const kiln_shape *own = term->fine ? term->fine : &output->value->shape;
+        if (count && !kiln_shape_equal(shape, own)) {
             kiln_nest_add(m, shape, outputs, count);
             count = 0;
         }
-        shape = &output->value->shape;
-        outputs[count++] = (kiln_nest_output){term, output->view};
+        shape = own;
+        kiln_view view = term->fine ? kiln_view_refined(m, &output->value->shape, own, output->view)
+                                    : output->view;
+        outputs[count++] = (kiln_nest_output){term, view};
     }
     if (count) kiln_nest_add(m, shape, outputs, count);
 }
@@ -194,8 +216,8 @@ kiln_view kiln_term_resident(kiln_cpu_maker *m, const kiln_value *value, kiln_dt
     const kiln_term *term = kiln_term_of(m, value);
     if (term->kind == KILN_TERM_CAST && term->arguments[0]->dtype == dtype && value->dtype != dtype)
         term = term->arguments[0]; /* the caller wants what a prologue widens */
-    if (term->kind == KILN_TERM_LOAD && !term->lookup_count && term->dtype == dtype &&
-        ends_dense(&(kiln_operand){value, term->view}, order, dense_axes))
+    if (term->kind == KILN_TERM_LOAD && !term->lookup_count && !term->fine &&
+        term->dtype == dtype && ends_dense(&(kiln_operand){value, term->view}, order, dense_axes))
         return term->view;
     kiln_view copy = kiln_cpu_temporary(m->out, &value->shape, dtype, order);
     kiln_term_store(m, &value->shape, term, copy, dtype);

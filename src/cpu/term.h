@@ -16,17 +16,25 @@ typedef struct {
 typedef struct kiln_term {
     enum {
         KILN_TERM_LOAD,
+        KILN_TERM_IOTA, /* INT64: the offset that `view`, which has no memory, gives each position
+                         */
         KILN_TERM_NUMBER,
         KILN_TERM_SOURCE, /* what an anchor's kernel hands to its epilogue */
         KILN_TERM_CAST,
-        KILN_TERM_NODE
+        KILN_TERM_NODE,
+        KILN_TERM_FUSED, /* `function`, for several nodes */
+        KILN_TERM_RAMP   /* constants for such a function */
     } kind;
     kiln_dtype dtype;
     int weight; /* roughly, how many terms it is made of */
     int argument_count;
     const struct kiln_term *arguments[3];
     const kiln_node *node;
+    kiln_block_fn *function;
+    kiln_ramp ramp;
     char number[8];
+    /* If not NULL, the strides within are over this shape, which splits axes of the value's. */
+    const kiln_shape *fine;
     kiln_view view; /* resident, with stride 0 on each axis of size 1 */
     int lookup_count;
     kiln_lookup lookups[KILN_MOST_LOOKUPS];

@@ -44,7 +44,8 @@ static void aim_at_line(const window *w, int64_t line, int64_t channel, kiln_win
             row->counted_rows *= taps_within(axis, start, -w->counted_before[i],
                                              axis->in + w->counted_after[i], &first);
         int64_t count = taps_within(axis, start, 0, axis->in, &first);
-        row->outer[i] = (kiln_tap_range){count, axis->dilation * axis->pitch, taps * w->block_channels};
+        row->outer[i] =
+            (kiln_tap_range){count, axis->dilation * axis->pitch, taps * w->block_channels};
         at += (start + first * axis->dilation) * axis->pitch;
         tap += first * taps;
         taps *= axis->taps;
@@ -74,8 +75,8 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
             row.pixels = kiln_min(w->piece_pixels, x->out - pixel);
             row.channels = kiln_min(w->block_channels, w->channels - channel);
             kiln_nest_area area = {line * x->out + pixel, row.pixels, channel,
-                                   row.channels,          scratch,    w->block_channels};
-            row.finish = kiln_epilogue_at(&w->epilogue, area.row, channel, scratch, w->block_channels);
+                                   row.channels,          scratch,    row.channels};
+            row.finish = kiln_epilogue_at(&w->epilogue, area.row, channel, scratch, row.channels);
             w->kernels->row(&row);
             kiln_epilogue_flush(&w->epilogue, area, scratch);
         }
@@ -172,8 +173,8 @@ void kiln_cpu_offer_window(kiln_cpu_survey *survey) {
     if (is_conv && !is_depthwise(survey->group)) return;
     int64_t taps = kiln_window_taps(window_of(anchor));
     kiln_dtype dtype = anchor->in[0]->dtype;
-    bool bytes_are_exact = is_conv ? taps <= MOST_EXACT_TAPS
-                                   : anchor->attrs.pool.combine == KILN_COMBINE_MAX;
+    bool bytes_are_exact =
+        is_conv ? taps <= MOST_EXACT_TAPS : anchor->attrs.pool.combine == KILN_COMBINE_MAX;
     bool is_byte = dtype == KILN_INT8 || dtype == KILN_UINT8;
     if (is_byte ? !bytes_are_exact : !kiln_cpu_fits_float(dtype)) return;
     double vectors = kiln_cpu_count_of(survey, anchor->out[0]) / survey->isa->lanes;

@@ -90,8 +90,8 @@ static void finish_tiles(const winograd *w, const patch *at) {
         int64_t lines = kiln_min(w->m, height - first.y);
         int64_t pixels = kiln_min(count * w->m, width - first.x);
         for (int64_t i = 0, x = 0; i < count; i++, x += w->m) {
-            kiln_finish finish =
-                kiln_epilogue_at(&w->epilogue, row + x, at->column, at->pixels + x * w->width, w->width);
+            kiln_finish finish = kiln_epilogue_at(&w->epilogue, row + x, at->column,
+                                                  at->pixels + x * w->width, w->width);
             w->isa->winograd->output(w->m, at->sums + (done + i) * w->width, w->sum_pitch,
                                      at->columns, lines, pixels - x,
                                      w->epilogue.nest_offset ? pixels : width, &finish);
@@ -169,7 +169,8 @@ static const float *transform_weights(const winograd *w, kiln_arena *arena,
                                       const kiln_operand *filters) {
     int64_t stride[4], lanes = w->isa->lanes, pitch = w->channels * w->width;
     for (int axis = 0; axis < 4; axis++) stride[axis] = kiln_dim_usual(filters->view.stride[axis]);
-    float *weights = kiln_cpu_allocate(arena, (size_t)(w->panels * w->points * pitch) * sizeof(float));
+    float *weights =
+        kiln_cpu_allocate(arena, (size_t)(w->panels * w->points * pitch) * sizeof(float));
     int64_t offset = kiln_dim_usual(filters->view.offset);
     for (int64_t column = 0; column < w->columns; column += lanes) {
         float *to = weights + column / w->width * w->points * pitch + column % w->width;
@@ -194,7 +195,8 @@ static winograd describe(const kiln_isa *isa, const kiln_node *conv, int m) {
     w.panels = kiln_ceil_div(w.columns, widest);
     w.width = kiln_round_up(kiln_ceil_div(w.columns, w.panels), isa->lanes);
     int64_t tile_bytes = w.points * (w.channel_pitch + w.width) * (int64_t)sizeof(float);
-    w.capacity = kiln_min(kiln_max(BLOCK_BYTES / tile_bytes / 6 * 6, SHORTEST_BLOCK), LONGEST_BLOCK);
+    w.capacity =
+        kiln_min(kiln_max(BLOCK_BYTES / tile_bytes / 6 * 6, SHORTEST_BLOCK), LONGEST_BLOCK);
     w.input_pitch = w.capacity * w.channel_pitch + SKEW;
     w.sum_pitch = w.capacity * w.width + SKEW;
     return w;
@@ -237,9 +239,10 @@ static double estimate(const kiln_cpu_survey *survey, const winograd *w, double 
     const double memory_bytes_per_cycle = 8, cycles_per_point = 4;
     double channels = (double)w->channels, columns = (double)w->columns, points = (double)w->points;
     double blocks = ceil(tiles / (double)w->capacity);
-    double products = points * blocks *
-                      kiln_product_cycles(w->isa, w->isa->float_tiles, (int)w->width / w->isa->lanes,
-                                          ceil(tiles / blocks), channels, columns);
+    double products =
+        points * blocks *
+        kiln_product_cycles(w->isa, w->isa->float_tiles, (int)w->width / w->isa->lanes,
+                            ceil(tiles / blocks), channels, columns);
     double fetching = points * channels * columns * sizeof(float) / memory_bytes_per_cycle;
     double vectors = ceil(channels / survey->isa->lanes) + ceil(columns / survey->isa->lanes);
     return fmax(products, fetching) + tiles * points * (vectors * cycles_per_point + 2);
@@ -255,6 +258,7 @@ void kiln_cpu_offer_winograd(kiln_cpu_survey *survey) {
         if (kiln_dim_highest(tiles) < FEWEST_TILES) continue;
         winograd w = describe(survey->isa, conv, m);
         double cycles = estimate(survey, &w, kiln_cpu_size_of(survey, tiles));
-        kiln_cpu_offer_add(survey, (kiln_cpu_offer){m == 2 ? "winograd-2" : "winograd-4", cycles, make, m});
+        kiln_cpu_offer_add(survey,
+                           (kiln_cpu_offer){m == 2 ? "winograd-2" : "winograd-4", cycles, make, m});
     }
 }

@@ -2,6 +2,7 @@
 
 import numpy as np
 from cuda_cases import attention, batched, case, conv, linear
+
 from graphs import Graph, random
 
 SAME = {"pads": [1, 1, 1, 1]}

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from cpu_cases import CASES, SAME
 from cuda_cases import attention, conv, linear
-from graphs import Graph, check, onnxruntime_outputs, random, relative_error
 
 import tensorkiln as kiln
+from graphs import Graph, check, onnxruntime_outputs, random, relative_error
 
 SETS = ["avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon-dot", "neon", "portable"]
 # These differ from another set only in their narrow products.

@@ -1,7 +1,7 @@
 /* One step of a recurrent cell, with the gates in ONNX's order. */
 #include "cpu/kernels/functions.h"
 
-#define GATE(base, index) load_some((base) + (index) * size + i, n)
+#define GATE(base, index) load_some((base) + (index)*size + i, n)
 
 static void rnn(const float *sums, int64_t size, float *h) {
     EACH_VECTOR(size, store_some(h + i, n, vec_tanh(GATE(sums, 0))));

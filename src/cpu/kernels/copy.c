@@ -33,15 +33,14 @@ static void fill_rows(const kiln_block_copy *given) {
 INLINE void transpose_tile(char *to, int64_t to_pitch, const char *from, int64_t from_step,
                            int64_t rows, int64_t columns) {
     vec v[LANES], zipped[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++)
-        v[i] = i < columns ? load_some(from + i * from_step, rows) : splat(0);
-    UNROLLED for (int span = 1; span < LANES; span *= 2) {
-        UNROLLED for (int i = 0; i < LANES; i++)
-            zipped[i] = (i % 2 ? zip_high : zip_low)(v[i / 2], v[i / 2 + LANES / 2]);
-        UNROLLED for (int i = 0; i < LANES; i++) v[i] = zipped[i];
+    UNROLLED(int i = 0; i < LANES; i++)
+    v[i] = i < columns ? load_some(from + i * from_step, rows) : splat(0);
+    UNROLLED(int span = 1; span < LANES; span *= 2) {
+        UNROLLED(int i = 0; i < LANES; i++)
+        zipped[i] = (i % 2 ? zip_high : zip_low)(v[i / 2], v[i / 2 + LANES / 2]);
+        UNROLLED(int i = 0; i < LANES; i++) v[i] = zipped[i];
     }
-    UNROLLED for (int i = 0; i < LANES; i++)
-        if (i < rows) store_some(to + i * to_pitch, columns, v[i]);
+    UNROLLED(int i = 0; i < LANES; i++) if (i < rows) store_some(to + i * to_pitch, columns, v[i]);
 }
 
 static void transpose_words(const kiln_block_copy *c) {

@@ -6,7 +6,7 @@
 
 INLINE vec horner(vec x, const float *coefficients, int count) {
     vec sum = splat(coefficients[0]);
-    UNROLLED for (int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
+    UNROLLED(int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
     return sum;
 }
 #define POLYNOMIAL(x, ...)                                                                         \
@@ -86,8 +86,8 @@ INLINE vec vec_softplus(vec x) {
 
 INLINE vec vec_tanh(vec x) {
     vec a = at_most(magnitude(x), splat(10)), s = a * a;
-    vec small = POLYNOMIAL(s, -0.00566078443F, 0.0206020027F, -0.0537292287F, 0.133313283F,
-                           -0.333332777F);
+    vec small =
+        POLYNOMIAL(s, -0.00566078443F, 0.0206020027F, -0.0537292287F, 0.133313283F, -0.333332777F);
     vec large = 1 - 2 / (exp_in_range(a + a) + 1);
     return with_sign_of(if_less(s, splat(0.4F), multiply_add(small * s, a, a), large), x);
 }

@@ -18,10 +18,15 @@ typedef struct {
     int64_t rows, columns;
     char *out;
     int64_t out_pitch;
-    kiln_block_operand in[3];
+    const kiln_block_operand *in[3];
 } kiln_block;
 
 typedef void kiln_block_fn(const kiln_block *block);
+
+/* x * scale + shift, clamped. */
+typedef struct {
+    float scale, shift, low, high;
+} kiln_ramp;
 
 /* Distances are in bytes. */
 typedef struct {
@@ -32,18 +37,28 @@ typedef struct {
 } kiln_block_copy;
 
 typedef struct {
-    /* These give NULL where there is no vector loop. Operands are FP32 unless a type says otherwise. */
+    /* These give NULL where there is no vector loop. Operands are FP32 unless a type says
+     * otherwise. */
     kiln_block_fn *(*unary)(kiln_unary_function function);
     kiln_block_fn *(*binary)(kiln_binary_function function, kiln_dtype dtype);
     kiln_block_fn *(*select)(kiln_dtype dtype);
     kiln_block_fn *(*cast)(kiln_dtype to, kiln_dtype from);
     kiln_block_fn *(*quantize)(kiln_dtype to);
     kiln_block_fn *(*dequantize)(kiln_dtype from);
+    /* Runs of nodes as one, with the same roundings. */
+    kiln_block_fn *ramp;                  /* (x, a kiln_ramp) */
+    kiln_block_fn *affine, *affine_int32; /* a * b + c, where `a` is FP32 or INT32 */
 } kiln_pointwise_kernels;
 
 typedef struct {
     void (*block)(const kiln_block_copy *copy);
 } kiln_copy_kernels;
+
+/* Rows of memory that an epilogue will touch. Distances are in bytes. */
+typedef struct {
+    const char *data;
+    int64_t pitch, element_bytes;
+} kiln_wanted_rows;
 
 /* Where sums go, and what is done to them on the way, while they are still in registers. */
 typedef struct {
@@ -52,6 +67,8 @@ typedef struct {
     float low, high;
     float *out;
     int64_t out_pitch, residual_pitch; /* in elements */
+    int wanted_count;
+    kiln_wanted_rows wanted[2]; /* to fetch into the cache while the sums are made */
 } kiln_finish;
 
 /* Products */
@@ -75,8 +92,8 @@ typedef struct {
 typedef struct {
     void (*multiply)(const kiln_panel_product *product);
     kiln_dtype a_type, b_type;
-    int a_moved_by; /* sums come out too large by this times the column's sum */
-    int most_vectors;   /* in a panel */
+    int a_moved_by;   /* sums come out too large by this times the column's sum */
+    int most_vectors; /* in a panel */
     int rows[KILN_MOST_TILE_VECTORS + 1]; /* in a register tile, by its vectors */
     int products_per_lane;                /* in the time of one FP32 product; for estimates */
 } kiln_tile_kernels;
@@ -105,14 +122,17 @@ typedef struct {
     void (*row)(const kiln_window_row *row);
 } kiln_window_kernels;
 
-/* Winograd's F(m x m, 3 x 3) for m of 2 or 4; a tile has (m + 2)^2 points, `pitch` elements apart */
+/* Winograd's F(m x m, 3 x 3) for m of 2 or 4; a tile has (m + 2)^2 points, `pitch` elements apart
+ */
 
 typedef struct {
     /* `taps` is [9][lanes]. */
     void (*weights)(int m, const float *taps, float *points, int64_t pitch);
     /* `pixels` has a pointer for each point. Writes whole vectors. */
-    void (*input)(int m, const float *const *pixels, int64_t channels, float *points, int64_t pitch);
-    /* Pixel (y, x) goes to row y * line + x of `finish`, for y below `height` and x below `width`. */
+    void (*input)(int m, const float *const *pixels, int64_t channels, float *points,
+                  int64_t pitch);
+    /* Pixel (y, x) goes to row y * line + x of `finish`, for y below `height` and x below `width`.
+     */
     void (*output)(int m, const float *points, int64_t pitch, int64_t channels, int64_t height,
                    int64_t width, int64_t line, const kiln_finish *finish);
 } kiln_winograd_kernels;
@@ -131,6 +151,8 @@ typedef struct {
     void (*across)(kiln_combine combine, const float *x, int64_t count, int64_t pitch,
                    int64_t columns, const float *center, float *out);
     void (*softmax)(float *to, const float *from, int64_t count, bool logarithm);
+    void (*softmax_across)(float *to, int64_t to_pitch, const float *from, int64_t pitch,
+                           int64_t count, int64_t columns, bool logarithm);
     /* Turns products into weights that are not yet normalised, of which those from `visible` on are
      * zero. Returns the factor by which sums over earlier keys shrink. */
     float (*weigh)(float *scores, const float *bias, int64_t visible, int64_t count, float scale,

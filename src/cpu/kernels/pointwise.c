@@ -1,31 +1,63 @@
 #include "cpu/kernels/functions.h"
 
+enum { SHORT_ROW = 4 }; /* in vectors */
+
+/* Where a run of vectors lies in one operand. */
+typedef struct {
+    const char *at;
+    int64_t next;
+} cursor;
+
+INLINE const char *element(const kiln_block_operand *in, int64_t row, int64_t i, int64_t size) {
+    return in->data + row * in->pitch + i * (in->step * size);
+}
+
+INLINE cursor cursor_at(const kiln_block_operand *in, int64_t row, int64_t i, int64_t size,
+                        bool down) {
+    if (!size) return (cursor){0};
+    return (cursor){element(in, row, i, size), down ? in->pitch : in->step * size * LANES};
+}
+
+typedef void lanes_fn(char *out, const char *a, const char *b, const char *c, int64_t n);
+
+/* `count` vectors of n lanes, along a row or down a column. */
+INLINE void apply_run(const kiln_block *block, lanes_fn *apply, const int *sizes, int64_t row,
+                      int64_t i, bool down, int64_t count, int64_t n) {
+    char *out = block->out + row * block->out_pitch + i * sizes[0];
+    const int64_t next = down ? block->out_pitch : (int64_t)sizes[0] * LANES;
+    cursor a = cursor_at(block->in[0], row, i, sizes[1], down);
+    cursor b = cursor_at(block->in[1], row, i, sizes[2], down);
+    cursor c = cursor_at(block->in[2], row, i, sizes[3], down);
+    for (; count > 0; count--, out += next, a.at += a.next, b.at += b.next, c.at += c.next)
+        apply(out, a.at, b.at, c.at, n);
+}
+
+/* Short rows are taken a column at a time, so that the inner loop is the long one. */
+INLINE void apply_block(const kiln_block *block, lanes_fn *apply, const int *sizes) {
+    const int64_t rows = block->rows, whole = (int64_t)((uint64_t)block->columns / LANES);
+    const int64_t rest = (int64_t)((uint64_t)block->columns % LANES);
+    const bool down = whole <= SHORT_ROW && rows > whole;
+    for (int64_t run = 0; run < (down ? whole : rows); run++)
+        apply_run(block, apply, sizes, down ? 0 : run, down ? run * LANES : 0, down,
+                  down ? rows : whole, LANES);
+    if (rest) apply_run(block, apply, sizes, 0, whole * LANES, true, rows, rest);
+}
+
 /* Defines a kiln_block_fn from a statement on the n lanes at `out`, `a`, `b` and `c`, whose
  * elements have the given sizes in bytes. */
 #define BLOCK_FUNCTION(name, out_size, a_size, b_size, c_size, ...)                                \
-    static void name(const kiln_block *given) {                                                    \
-        const kiln_block block = *given;                                                           \
-        for (int64_t row = 0; row < block.rows; row++)                                             \
-            EACH_VECTOR(block.columns, {                                                           \
-                char *out = block.out + row * block.out_pitch + i * (out_size);                    \
-                const char *a = element(&block.in[0], row, i, a_size);                             \
-                const char *b = element(&block.in[1], row, i, b_size);                             \
-                const char *c = element(&block.in[2], row, i, c_size);                             \
-                (void)b, (void)c, __VA_ARGS__;                                                     \
-            });                                                                                    \
+    INLINE void name##_lanes(char *out, const char *a, const char *b, const char *c, int64_t n) {  \
+        (void)b, (void)c, __VA_ARGS__;                                                             \
+    }                                                                                              \
+    static void name(const kiln_block *block) {                                                    \
+        apply_block(block, name##_lanes, (const int[]){out_size, a_size, b_size, c_size});         \
     }
-
-INLINE const char *element(const kiln_block_operand *in, int64_t row, int64_t i, int64_t size) {
-    return size ? in->data + row * in->pitch + i * (in->step * size) : NULL;
-}
 
 INLINE vec vec_neg(vec x) { return -x; }
 INLINE vec vec_relu(vec x) { return at_least(x, splat(0)); }
 INLINE vec vec_floor(vec x) { return if_less(x, rounded(x), rounded(x) - 1, rounded(x)); }
 INLINE vec vec_ceil(vec x) { return -vec_floor(-x); }
-INLINE vec vec_sign(vec x) {
-    return if_less(splat(0), magnitude(x), with_sign_of(splat(1), x), x);
-}
+INLINE vec vec_sign(vec x) { return if_less(splat(0), magnitude(x), with_sign_of(splat(1), x), x); }
 
 #define BY_LANE(function)                                                                          \
     INLINE vec vec_##function(vec x) {                                                             \
@@ -65,7 +97,7 @@ INLINE vec vec_pow(vec x, vec y) {
 #define SIGNED(p) load_bytes(p, n, true)
 #define UNSIGNED(p) load_bytes(p, n, false)
 #define ARITHMETIC(name, value) BLOCK_FUNCTION(name, 4, 4, 4, 0, store_some(out, n, (vec)(value)))
-#define COMPARISON(name, mask) BLOCK_FUNCTION(name, 1, 4, 4, 0, store_bytes(out, n, (mask) & 1))
+#define COMPARISON(name, mask) BLOCK_FUNCTION(name, 1, 4, 4, 0, store_bytes(out, n, (mask)&1))
 #define LOGIC(name, value) BLOCK_FUNCTION(name, 1, 1, 1, 0, store_bytes(out, n, value))
 
 ARITHMETIC(add, FLOATS(a) + FLOATS(b))
@@ -78,25 +110,46 @@ ARITHMETIC(larger, maximum(FLOATS(a), FLOATS(b)))
 COMPARISON(equal, FLOATS(a) == FLOATS(b))
 COMPARISON(less, FLOATS(a) < FLOATS(b))
 COMPARISON(less_equal, FLOATS(a) <= FLOATS(b))
+BLOCK_FUNCTION(affine, 4, 4, 4, 4, store_some(out, n, FLOATS(a) * FLOATS(b) + FLOATS(c)))
+BLOCK_FUNCTION(affine_int32, 4, 4, 4, 4,
+               store_some(out, n, to_float((ivec)WORDS(a)) * FLOATS(b) + FLOATS(c)))
+
+INLINE vec ramp_of(vec x, const kiln_ramp *r) {
+    return at_most(at_least(x * r->scale + r->shift, splat(r->low)), splat(r->high));
+}
+ARITHMETIC(ramp, ramp_of(FLOATS(a), (const kiln_ramp *)b))
+
 ARITHMETIC(add_words, WORDS(a) + WORDS(b))
 ARITHMETIC(subtract_words, WORDS(a) - WORDS(b))
 ARITHMETIC(multiply_words, WORDS(a) * WORDS(b))
 LOGIC(both, (UNSIGNED(a) != 0) & (UNSIGNED(b) != 0) & 1)
 LOGIC(either, ((UNSIGNED(a) | UNSIGNED(b)) != 0) & 1)
 
+LOGIC(differ, ((UNSIGNED(a) != 0) ^ (UNSIGNED(b) != 0)) & 1)
+
+static int64_t quotient(int64_t a, int64_t b) {
+    return b == 0 ? 0 : b == -1 ? (int64_t) - (uint64_t)a : a / b;
+}
+static int64_t modulus(int64_t a, int64_t b) {
+    int64_t rest = b == 0 || b == -1 ? 0 : a % b;
+    return rest && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
 /* Indices are 64-bit, and vectors would gain little on them. */
 #define INDEX_FUNCTION(name, type, value)                                                          \
     static void name(const kiln_block *block) {                                                    \
         for (int64_t row = 0; row < block->rows; row++)                                            \
             for (int64_t i = 0; i < block->columns; i++) {                                         \
-                int64_t a = *(const int64_t *)element(&block->in[0], row, i, 8);                   \
-                int64_t b = *(const int64_t *)element(&block->in[1], row, i, 8);                   \
+                int64_t a = *(const int64_t *)element(block->in[0], row, i, 8);                    \
+                int64_t b = *(const int64_t *)element(block->in[1], row, i, 8);                    \
                 ((type *)(block->out + row * block->out_pitch))[i] = (value);                      \
             }                                                                                      \
     }
 INDEX_FUNCTION(add_indices, uint64_t, (uint64_t)a + (uint64_t)b)
 INDEX_FUNCTION(subtract_indices, uint64_t, (uint64_t)a - (uint64_t)b)
 INDEX_FUNCTION(multiply_indices, uint64_t, (uint64_t)a *(uint64_t)b)
+INDEX_FUNCTION(divide_indices, int64_t, quotient(a, b))
+INDEX_FUNCTION(wrap_indices, int64_t, modulus(a, b))
 INDEX_FUNCTION(smaller_index, int64_t, a < b ? a : b)
 INDEX_FUNCTION(larger_index, int64_t, a < b ? b : a)
 INDEX_FUNCTION(equal_indices, uint8_t, a == b)
@@ -110,7 +163,8 @@ static kiln_block_fn *binary(kiln_binary_function function, kiln_dtype dtype) {
         [KILN_ADD] = {add, add_indices, add_words},
         [KILN_SUB] = {subtract, subtract_indices, subtract_words},
         [KILN_MUL] = {multiply, multiply_indices, multiply_words},
-        [KILN_DIV] = {divide},
+        [KILN_DIV] = {divide, divide_indices},
+        [KILN_MOD] = {.indices = wrap_indices},
         [KILN_POW] = {power},
         [KILN_MIN] = {smaller, smaller_index},
         [KILN_MAX] = {larger, larger_index},
@@ -119,6 +173,7 @@ static kiln_block_fn *binary(kiln_binary_function function, kiln_dtype dtype) {
         [KILN_LESS_EQUAL] = {less_equal, less_equal_indices},
         [KILN_AND] = {.truths = both},
         [KILN_OR] = {.truths = either},
+        [KILN_XOR] = {.truths = differ},
     };
     if (function >= KILN_COUNT(table)) return NULL;
     switch (dtype) {
@@ -133,7 +188,16 @@ static kiln_block_fn *binary(kiln_binary_function function, kiln_dtype dtype) {
 BLOCK_FUNCTION(select_words, 4, 1, 4, 4,
                store_some(out, n, choose(UNSIGNED(a) != 0, FLOATS(b), FLOATS(c))))
 
+static void select_indices(const kiln_block *block) {
+    for (int64_t row = 0; row < block->rows; row++)
+        for (int64_t i = 0; i < block->columns; i++) {
+            const kiln_block_operand *chosen = block->in[*element(block->in[0], row, i, 1) ? 1 : 2];
+            memcpy(block->out + row * block->out_pitch + i * 8, element(chosen, row, i, 8), 8);
+        }
+}
+
 static kiln_block_fn *select_for(kiln_dtype dtype) {
+    if (dtype == KILN_INT64) return select_indices;
     return dtype == KILN_FLOAT32 || dtype == KILN_INT32 ? select_words : NULL;
 }
 
@@ -158,10 +222,22 @@ BLOCK_FUNCTION(narrow_to_bfloat, 2, 4, 0, 0, store_shorts(out, n, to_bfloat(FLOA
 
 /* NaN becomes zero. */
 INLINE ivec saturate(vec x, float low, float high) {
-    return to_int(choose(x == x, at_most(at_least(x, splat(low)), splat(high)), splat(0))); // NOLINT
+    return to_int(
+        choose(x == x, at_most(at_least(x, splat(low)), splat(high)), splat(0))); // NOLINT
 }
 BLOCK_FUNCTION(to_int8, 1, 4, 0, 0, store_bytes(out, n, saturate(FLOATS(a), -128, 127)))
 BLOCK_FUNCTION(to_uint8, 1, 4, 0, 0, store_bytes(out, n, saturate(FLOATS(a), 0, 255)))
+
+#define SCALAR_CAST(name, to, from)                                                                \
+    static void name(const kiln_block *block) {                                                    \
+        for (int64_t row = 0; row < block->rows; row++)                                            \
+            for (int64_t i = 0; i < block->columns; i++)                                           \
+                ((to *)(block->out + row * block->out_pitch))[i] =                                 \
+                    (to) * (const from *)element(block->in[0], row, i, sizeof(from));              \
+    }
+SCALAR_CAST(widen_int32, int64_t, int32_t)
+SCALAR_CAST(narrow_int64, int32_t, int64_t)
+SCALAR_CAST(from_int64, float, int64_t)
 
 static kiln_block_fn *cast(kiln_dtype to, kiln_dtype from) {
     static const struct {
@@ -171,7 +247,9 @@ static kiln_block_fn *cast(kiln_dtype to, kiln_dtype from) {
         {KILN_FLOAT32, KILN_INT32, from_int32}, {KILN_FLOAT32, KILN_INT8, from_int8},
         {KILN_FLOAT32, KILN_UINT8, from_uint8}, {KILN_FLOAT32, KILN_BOOL, from_bool},
         {KILN_INT16, KILN_INT8, widen_int8},    {KILN_BFLOAT16, KILN_FLOAT32, narrow_to_bfloat},
-        {KILN_INT8, KILN_FLOAT32, to_int8},     {KILN_UINT8, KILN_FLOAT32, to_uint8}, {KILN_INT16, KILN_UINT8, widen_uint8},
+        {KILN_INT8, KILN_FLOAT32, to_int8},     {KILN_UINT8, KILN_FLOAT32, to_uint8},
+        {KILN_INT16, KILN_UINT8, widen_uint8},  {KILN_INT64, KILN_INT32, widen_int32},
+        {KILN_INT32, KILN_INT64, narrow_int64}, {KILN_FLOAT32, KILN_INT64, from_int64},
     };
     for (size_t i = 0; i < KILN_COUNT(table); i++)
         if (table[i].to == to && table[i].from == from) return table[i].function;
@@ -195,5 +273,5 @@ static kiln_block_fn *dequantize(kiln_dtype from) {
     return from == KILN_INT8 ? dequantize_int8 : from == KILN_UINT8 ? dequantize_uint8 : NULL;
 }
 
-const kiln_pointwise_kernels FOR_ISA(kiln_pointwise) = {unary, binary,   select_for,
-                                                        cast,  quantize, dequantize};
+const kiln_pointwise_kernels FOR_ISA(kiln_pointwise) = {
+    unary, binary, select_for, cast, quantize, dequantize, ramp, affine, affine_int32};

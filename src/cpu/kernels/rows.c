@@ -27,8 +27,7 @@ INLINE vec take(int kind, vec so_far, vec x, vec center) {
 
 /* Every lane gets the result. */
 INLINE vec join_lanes(int kind, vec x) {
-    UNROLLED for (int span = 1; span < LANES; span *= 2)
-        x = join(kind, zip_low(x, x), zip_high(x, x));
+    UNROLLED(int span = 1; span < LANES; span *= 2) x = join(kind, zip_low(x, x), zip_high(x, x));
     return x;
 }
 
@@ -39,8 +38,8 @@ INLINE float along_as(int kind, const float *x, int64_t count, vec center) {
     while (at + stride <= count) {
         vec chain[CHAINS] = {identity(kind), identity(kind), identity(kind), identity(kind)};
         for (int64_t end = kiln_min(count, at + PIECE * stride); at + stride <= end; at += stride)
-            UNROLLED for (int64_t c = 0; c < CHAINS; c++)
-                chain[c] = take(kind, chain[c], load(x + at + c * LANES), center);
+            UNROLLED(int64_t c = 0; c < CHAINS; c++)
+            chain[c] = take(kind, chain[c], load(x + at + c * LANES), center);
         vec piece = join(kind, join(kind, chain[0], chain[1]), join(kind, chain[2], chain[3]));
         total = join(kind, total, piece);
     }
@@ -68,21 +67,21 @@ typedef struct {
 /* `vectors` vectors of columns from `first` on, each of n lanes. */
 INLINE void down_columns(int kind, const columns_job *job, int64_t first, int vectors, int64_t n) {
     vec total[CHAINS], piece[CHAINS], center[CHAINS];
-    UNROLLED for (int64_t v = 0; v < vectors; v++) {
+    UNROLLED(int64_t v = 0; v < vectors; v++) {
         total[v] = identity(kind);
         center[v] = kind == SQUARES ? load_some(job->center + first + v * LANES, n) : splat(0);
     }
     for (int64_t row = 0; row < job->count;) {
-        UNROLLED for (int v = 0; v < vectors; v++) piece[v] = identity(kind);
+        UNROLLED(int v = 0; v < vectors; v++) piece[v] = identity(kind);
         for (int64_t end = kiln_min(job->count, row + PIECE); row < end; row++)
-            UNROLLED for (int64_t v = 0; v < vectors; v++) {
+            UNROLLED(int64_t v = 0; v < vectors; v++) {
                 vec x = load_some(job->x + row * job->pitch + first + v * LANES, n);
                 piece[v] = take(kind, piece[v], x, center[v]);
             }
-        UNROLLED for (int v = 0; v < vectors; v++) total[v] = join(kind, total[v], piece[v]);
+        UNROLLED(int v = 0; v < vectors; v++) total[v] = join(kind, total[v], piece[v]);
     }
-    UNROLLED for (int64_t v = 0; v < vectors; v++)
-        store_some(job->out + first + v * LANES, n, total[v]);
+    UNROLLED(int64_t v = 0; v < vectors; v++)
+    store_some(job->out + first + v * LANES, n, total[v]);
 }
 
 INLINE void across_as(int kind, const columns_job *job, int64_t columns) {
@@ -108,7 +107,7 @@ static void across(kiln_combine combine, const float *x, int64_t count, int64_t 
 
 /* NaN need not be seen here: it spoils the sum of exponentials anyway. */
 INLINE vec largest_lane(vec x) {
-    UNROLLED for (int span = 1; span < LANES; span *= 2) x = at_least(zip_low(x, x), zip_high(x, x));
+    UNROLLED(int span = 1; span < LANES; span *= 2) x = at_least(zip_low(x, x), zip_high(x, x));
     return x;
 }
 
@@ -140,6 +139,25 @@ static void softmax(float *to, const float *from, int64_t count, bool logarithm)
     EACH_VECTOR(count, store_some(to + i, n, load_some(from + i, n) - top - log_total));
 }
 
+INLINE void softmax_down(float *to, int64_t to_pitch, const float *from, int64_t pitch,
+                         int64_t count, int64_t n, bool logarithm) {
+    vec top = splat(-INFINITY), total = splat(0);
+    for (int64_t i = 0; i < count; i++) top = at_least(top, load_some(from + i * pitch, n));
+    for (int64_t i = 0; i < count; i++) {
+        vec shifted = load_some(from + i * pitch, n) - top, e = exp_flushed(shifted);
+        store_some(to + i * to_pitch, n, logarithm ? shifted : e);
+        total += e;
+    }
+    if (logarithm) total = vec_log(total);
+    for (int64_t i = 0; i < count; i++, to += to_pitch)
+        store_some(to, n, logarithm ? load_some(to, n) - total : load_some(to, n) / total);
+}
+
+static void softmax_across(float *to, int64_t to_pitch, const float *from, int64_t pitch,
+                           int64_t count, int64_t columns, bool logarithm) {
+    EACH_VECTOR(columns, softmax_down(to + i, to_pitch, from + i, pitch, count, n, logarithm));
+}
+
 static float weigh(float *scores, const float *bias, int64_t visible, int64_t count, float factor,
                    kiln_softmax_state *state) {
     vec top = splat(state->largest);
@@ -158,4 +176,4 @@ static float weigh(float *scores, const float *bias, int64_t visible, int64_t co
     return shrink;
 }
 
-const kiln_row_kernels FOR_ISA(kiln_row) = {along, across, softmax, weigh, scale};
+const kiln_row_kernels FOR_ISA(kiln_row) = {along, across, softmax, softmax_across, weigh, scale};

@@ -10,7 +10,8 @@ enum {
     ROWS_BY_3 = REGISTERS == 32 ? 8 : 4 - SPARE_REGISTERS,
     ROWS_BY_4 = REGISTERS == 32 ? 6 : 0,
 };
-#define TILE_SHAPES .most_vectors = MOST_VECTORS, .rows = {0, MOST_ROWS, ROWS_BY_2, ROWS_BY_3, ROWS_BY_4}
+#define TILE_SHAPES                                                                                \
+    .most_vectors = MOST_VECTORS, .rows = {0, MOST_ROWS, ROWS_BY_2, ROWS_BY_3, ROWS_BY_4}
 
 /* A tile's share of the upcoming weights. */
 typedef struct {
@@ -20,8 +21,8 @@ typedef struct {
 
 /* Runs the statement for sum[r][v], whose n lanes lie `at` an address, and moves `row` along. */
 #define EACH_SUM(row, pitch, ...)                                                                  \
-    UNROLLED for (int r = 0; r < rows; r++, (row) += (pitch))                                      \
-        UNROLLED for (int64_t v = 0; v < vectors; v++) {                                           \
+    UNROLLED(int r = 0; r < rows; r++, (row) += (pitch))                                           \
+    UNROLLED(int64_t v = 0; v < vectors; v++) {                                                    \
         __typeof__(row) at = (row) + v * LANES;                                                    \
         const int64_t n = v + 1 < vectors ? LANES : last_lanes;                                    \
         __VA_ARGS__;                                                                               \
@@ -33,15 +34,15 @@ INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead a
     const int64_t step = p->a_step, b_pitch = p->b_pitch;
     for (int64_t segment = 0; segment < p->segments; segment++) {
         const char *a[MOST_ROWS], *end = b + p->depth * b_pitch;
-        UNROLLED for (int r = 0; r < rows; r++) a[r] = p->a[segment * p->a_pitch + first + r];
+        UNROLLED(int r = 0; r < rows; r++) a[r] = p->a[segment * p->a_pitch + first + r];
         for (int64_t at = p->a_offset; b != end; at += step, b += b_pitch) {
             sums weights[MOST_VECTORS];
-            UNROLLED for (int v = 0; v < vectors; v++) weights[v] = (sums)load(b + v * sizeof(vec));
+            UNROLLED(int v = 0; v < vectors; v++) weights[v] = (sums)load(b + v * sizeof(vec));
             if (vectors > 1) __builtin_prefetch(ahead.next += ahead.step, 0, 2);
-            UNROLLED for (int r = 0; r < rows; r++) {
+            UNROLLED(int r = 0; r < rows; r++) {
                 sums word = spread_word(a[r] + at);
-                UNROLLED for (int v = 0; v < vectors; v++)
-                    sum[r][v] = accumulate(sum[r][v], word, weights[v]);
+                UNROLLED(int v = 0; v < vectors; v++)
+                sum[r][v] = accumulate(sum[r][v], word, weights[v]);
             }
         }
     }
@@ -83,7 +84,9 @@ typedef void tile_fn(const kiln_panel_product *p, int64_t first, lookahead ahead
 #define DEFINE_TILE(rows, vectors)                                                                 \
     static void tile_##rows##_##vectors(const kiln_panel_product *p, int64_t first,                \
                                         lookahead ahead) {                                         \
-        if ((rows) <= ROWS_BY(vectors)) multiply_tile(p, first, ahead, rows, vectors, p->columns - ((vectors) - 1) * (int64_t)LANES);             \
+        if ((rows) <= ROWS_BY(vectors))                                                            \
+            multiply_tile(p, first, ahead, rows, vectors,                                          \
+                          p->columns - ((vectors)-1) * (int64_t)LANES);                            \
     }
 TILES(DEFINE_TILE)
 
@@ -98,9 +101,11 @@ static void multiply_panel(const kiln_panel_product *p) {
     int64_t steps = p->segments * p->depth;
     lookahead ahead = {p->b, 0};
     if (p->upcoming_bytes && steps)
-        ahead = (lookahead){p->upcoming, kiln_min(kiln_ceil_div(p->upcoming_bytes, steps * count), 64)};
+        ahead =
+            (lookahead){p->upcoming, kiln_min(kiln_ceil_div(p->upcoming_bytes, steps * count), 64)};
     for (uint32_t tile = 0, first = 0; tile < count; tile++) {
         uint32_t height = rows + (tile < taller);
+        fetch_wanted(&p->finish, first, height, p->columns);
         tiles[vectors][height](p, first, ahead);
         first += height;
         ahead.next += ahead.step * steps;

@@ -14,7 +14,7 @@ INLINE sums accumulate(sums sum, sums a, sums b) {
 
 #include "cpu/kernels/tile.h"
 
-const kiln_tile_kernels FOR_ISA(kiln_tile_bfloat16) = {multiply_panel, KILN_BFLOAT16, KILN_BFLOAT16, TILE_SHAPES,
-                                                       .products_per_lane = 2};
+const kiln_tile_kernels FOR_ISA(kiln_tile_bfloat16) = {multiply_panel, KILN_BFLOAT16, KILN_BFLOAT16,
+                                                       TILE_SHAPES, .products_per_lane = 2};
 
 #endif

@@ -1,6 +1,6 @@
 /* Products of bytes by VNNI or NEON's dot product, where the including file defines A_TYPE. VNNI
- * takes A as unsigned and NEON as signed, so the other kind is moved by 128. The instructions are in
- * assembly so that the rest of their set needs no more of the compiler or the processor. */
+ * takes A as unsigned and NEON as signed, so the other kind is moved by 128. The instructions are
+ * in assembly so that the rest of their set needs no more of the compiler or the processor. */
 #pragma once
 
 typedef ivec sums;
@@ -30,4 +30,4 @@ INLINE sums accumulate(sums sum, sums a, sums b) {
 #include "cpu/kernels/tile.h"
 
 #define BYTE_TILES                                                                                 \
-    {multiply_panel, A_TYPE, KILN_INT8, A_MOVED_BY, TILE_SHAPES, .products_per_lane = 4}
+    { multiply_panel, A_TYPE, KILN_INT8, A_MOVED_BY, TILE_SHAPES, .products_per_lane = 4 }

@@ -9,5 +9,5 @@ INLINE sums accumulate(sums sum, sums a, sums b) { return multiply_add(a, b, sum
 
 #include "cpu/kernels/tile.h"
 
-const kiln_tile_kernels FOR_ISA(kiln_tile_float32) = {multiply_panel, KILN_FLOAT32, KILN_FLOAT32, TILE_SHAPES,
-                                                      .products_per_lane = 1};
+const kiln_tile_kernels FOR_ISA(kiln_tile_float32) = {multiply_panel, KILN_FLOAT32, KILN_FLOAT32,
+                                                      TILE_SHAPES, .products_per_lane = 1};

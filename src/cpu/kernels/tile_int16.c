@@ -10,5 +10,5 @@ INLINE sums accumulate(sums sum, sums a, sums b) { return add_pair_products(sum,
 
 #include "cpu/kernels/tile.h"
 
-const kiln_tile_kernels FOR_ISA(kiln_tile_int16) = {multiply_panel, KILN_INT16, KILN_INT16, TILE_SHAPES,
-                                                    .products_per_lane = 1};
+const kiln_tile_kernels FOR_ISA(kiln_tile_int16) = {multiply_panel, KILN_INT16, KILN_INT16,
+                                                    TILE_SHAPES, .products_per_lane = 1};

@@ -27,9 +27,9 @@ enum { LANES = 4, REGISTERS = 16 };
 
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __clang__
-#define UNROLLED _Pragma("clang loop unroll(full)")
+#define UNROLLED(...) _Pragma("clang loop unroll(full)") for (__VA_ARGS__)
 #else
-#define UNROLLED _Pragma("GCC unroll 32")
+#define UNROLLED(...) _Pragma("GCC unroll 32") for (__VA_ARGS__)
 #endif
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
@@ -49,14 +49,16 @@ INLINE ivec load_word(const void *from) {
 }
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
-INLINE vec with_sign_of(vec positive, vec x) { return (vec)((ivec)positive | ((ivec)x & INT32_MIN)); }
+INLINE vec with_sign_of(vec positive, vec x) {
+    return (vec)((ivec)positive | ((ivec)x & INT32_MIN));
+}
 INLINE vec to_float(ivec x) { return __builtin_convertvector(x, vec); }
 INLINE ivec to_int(vec x) { return __builtin_convertvector(x, ivec); }
 INLINE vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
 
 INLINE ivec lane_numbers(void) {
     ivec numbers;
-    UNROLLED for (int i = 0; i < LANES; i++) numbers[i] = i;
+    UNROLLED(int i = 0; i < LANES; i++) numbers[i] = i;
     return numbers;
 }
 
@@ -93,6 +95,15 @@ INLINE void finish_vector(const kiln_finish *f, int64_t row, int64_t column, int
     store_some(f->out + row * f->out_pitch + column, n, sum);
 }
 
+INLINE void fetch_wanted(const kiln_finish *f, int64_t row, int64_t rows, int64_t columns) {
+    enum { CACHE_LINE = 64 };
+    for (const kiln_wanted_rows *w = f->wanted; w < f->wanted + f->wanted_count; w++)
+        for (int64_t at = 0; at < columns * w->element_bytes; at += CACHE_LINE) {
+            const char *line = w->data + row * w->pitch + at;
+            for (int64_t r = 0; r < rows; r++, line += w->pitch) __builtin_prefetch(line);
+        }
+}
+
 INLINE vec load_bias(const kiln_finish *f, int64_t column, int64_t n) {
     return f->bias ? load_some(f->bias + column, n) : splat(0);
 }
@@ -103,6 +114,6 @@ INLINE vec load_bias(const kiln_finish *f, int64_t column, int64_t n) {
     do {                                                                                           \
         int64_t i = 0;                                                                             \
         for (const int64_t n = LANES; i + LANES <= (count); i += LANES) __VA_ARGS__;               \
-        const int64_t n = (count) - i;                                                             \
+        const int64_t n = (count)-i;                                                               \
         if (n > 0) __VA_ARGS__;                                                                    \
     } while (0)

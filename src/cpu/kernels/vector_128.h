@@ -23,13 +23,12 @@ INLINE void store_some(void *to, int64_t n, vec v) {
 
 INLINE ivec load_bytes(const void *from, int64_t n, bool is_signed) {
     ivec v = {0};
-    UNROLLED for (int i = 0; i < LANES; i++)
-        if (i < n) v[i] = is_signed ? ((const int8_t *)from)[i] : ((const uint8_t *)from)[i];
+    UNROLLED(int i = 0; i < LANES; i++)
+    if (i < n) v[i] = is_signed ? ((const int8_t *)from)[i] : ((const uint8_t *)from)[i];
     return v;
 }
 INLINE void store_bytes(void *to, int64_t n, ivec v) {
-    UNROLLED for (int i = 0; i < LANES; i++)
-        if (i < n) ((uint8_t *)to)[i] = (uint8_t)v[i];
+    UNROLLED(int i = 0; i < LANES; i++) if (i < n)((uint8_t *)to)[i] = (uint8_t)v[i];
 }
 
 #ifdef KILN_NEON

@@ -30,7 +30,8 @@ INLINE ivec load_bytes(const void *from, int64_t n, bool is_signed) {
 }
 INLINE void store_bytes(void *to, int64_t n, ivec v) {
     __m256i low = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0c080400));
-    __m128i bytes = _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    __m128i bytes =
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
     int64_t word = _mm_cvtsi128_si64(bytes);
     memcpy(to, &word, n >= LANES ? LANES : (size_t)n);
 }

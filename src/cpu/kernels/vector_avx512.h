@@ -25,7 +25,8 @@ INLINE void store_some(void *to, int64_t n, vec v) {
 }
 
 INLINE ivec load_bytes(const void *from, int64_t n, bool is_signed) {
-    __m128i bytes = is_whole(n) ? _mm_loadu_si128(from) : _mm_maskz_loadu_epi8(first_lanes(n), from);
+    __m128i bytes =
+        is_whole(n) ? _mm_loadu_si128(from) : _mm_maskz_loadu_epi8(first_lanes(n), from);
     return (ivec)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
 }
 INLINE void store_bytes(void *to, int64_t n, ivec v) {

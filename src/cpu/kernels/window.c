@@ -26,13 +26,12 @@ INLINE void take_unrolled_row(const kiln_window_row *w, window_form form, bool a
                               const float *input, const float *weights, int64_t column, int64_t n,
                               vec *sum) {
     vec weight[MOST_UNROLLED_TAPS];
-    UNROLLED for (int tap = 0; tap < form.taps; tap++)
-        weight[tap] = load(weights + tap * w->tap_pitch);
+    UNROLLED(int tap = 0; tap < form.taps; tap++) weight[tap] = load(weights + tap * w->tap_pitch);
     const float *at = input + column * w->pixel_pitch;
-    UNROLLED for (int x = 0; x < (PIXELS - 1) * form.stride + form.taps; x++) {
+    UNROLLED(int x = 0; x < (PIXELS - 1) * form.stride + form.taps; x++) {
         if (!at_edge || is_inside(w, column + x)) {
             vec value = load_some(at, n);
-            UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) {
+            UNROLLED(int pixel = 0; pixel < PIXELS; pixel++) {
                 int tap = x - pixel * form.stride;
                 if (tap >= 0 && tap < form.taps)
                     sum[pixel] = multiply_add(value, weight[tap], sum[pixel]);
@@ -48,9 +47,9 @@ INLINE void take_any_row(const kiln_window_row *w, window_kind kind, bool at_edg
     for (int64_t tap = 0; tap < w->taps; tap++) {
         vec weight = kind == WEIGHTED ? load(weights + tap * w->tap_pitch) : splat(0);
         int64_t x = column + tap * w->dilation;
-        UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++, x += w->stride)
-            if (!at_edge || is_inside(w, x))
-                sum[pixel] = take(kind, sum[pixel], load_some(input + x * w->pixel_pitch, n), weight);
+        UNROLLED(int pixel = 0; pixel < PIXELS; pixel++, x += w->stride)
+        if (!at_edge || is_inside(w, x)) sum[pixel] =
+            take(kind, sum[pixel], load_some(input + x * w->pixel_pitch, n), weight);
     }
 }
 
@@ -66,7 +65,7 @@ INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge,
     int64_t column = w->first_column + first * w->stride;
     vec sum[PIXELS];
     vec start = form.kind == LARGEST ? splat(-INFINITY) : load_bias(&w->finish, channel, n);
-    UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] = start;
+    UNROLLED(int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] = start;
     for (int64_t z = 0; z < w->outer[0].count; z++)
         for (int64_t y = 0; y < w->outer[1].count; y++) {
             const float *input =
@@ -78,7 +77,7 @@ INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge,
             else
                 take_any_row(w, form.kind, at_edge, input, weights, column, n, sum);
         }
-    UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) {
+    UNROLLED(int pixel = 0; pixel < PIXELS; pixel++) {
         if (at_edge && first + pixel >= w->pixels) break;
         if (form.kind == SUMMED && w->combine == KILN_COMBINE_MEAN)
             sum[pixel] /= counted_taps(w, column + pixel * w->stride);
@@ -91,6 +90,7 @@ INLINE void slide(const kiln_window_row *given, window_form form) {
     int64_t reach = (PIXELS - 1) * w.stride + (w.taps - 1) * w.dilation;
     for (int64_t first = 0; first < w.pixels; first += PIXELS) {
         int64_t column = w.first_column + first * w.stride, channel = 0;
+        fetch_wanted(&w.finish, first, kiln_min(PIXELS, w.pixels - first), w.channels);
         if (column >= 0 && column + reach < w.width && first + PIXELS <= w.pixels)
             for (; channel + LANES <= w.channels; channel += LANES)
                 slide_tile(&w, form, false, first, channel, LANES);

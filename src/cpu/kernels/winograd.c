@@ -1,5 +1,5 @@
-/* Winograd's transforms. F(2, 3) interpolates at 0, 1, -1 and infinity. F(4, 3) does so at 0, A, -A,
- * B, -B and infinity, which loses fewer bits than the customary 1 and 2. */
+/* Winograd's transforms. F(2, 3) interpolates at 0, 1, -1 and infinity. F(4, 3) does so at 0, A,
+ * -A, B, -B and infinity, which loses fewer bits than the customary 1 and 2. */
 #include "cpu/kernels/vector.h"
 
 enum { MOST_POINTS = 6 };
@@ -69,14 +69,14 @@ static void weights(int m, const float *taps, float *points, int64_t pitch) {
 INLINE void input_vector(int m, const float *const *pixels, int64_t i, int64_t n, float *points,
                          int64_t pitch) {
     vec half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], done[MOST_POINTS];
-    UNROLLED for (int x = 0; x < m + 2; x++) {
-        UNROLLED for (int y = 0; y < m + 2; y++) line[y] = load_some(pixels[y * (m + 2) + x] + i, n);
+    UNROLLED(int x = 0; x < m + 2; x++) {
+        UNROLLED(int y = 0; y < m + 2; y++) line[y] = load_some(pixels[y * (m + 2) + x] + i, n);
         transform_pixels(m, line, half[x]);
     }
-    UNROLLED for (int y = 0; y < m + 2; y++) {
-        UNROLLED for (int x = 0; x < m + 2; x++) line[x] = half[x][y];
+    UNROLLED(int y = 0; y < m + 2; y++) {
+        UNROLLED(int x = 0; x < m + 2; x++) line[x] = half[x][y];
         transform_pixels(m, line, done);
-        UNROLLED for (int x = 0; x < m + 2; x++, points += pitch) store(points + i, done[x]);
+        UNROLLED(int x = 0; x < m + 2; x++, points += pitch) store(points + i, done[x]);
     }
 }
 
@@ -97,17 +97,17 @@ typedef struct {
 INLINE void output_vector(int m, const output_tile *t, int64_t i, int64_t n) {
     vec half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], done[MOST_POINTS];
     const float *points = t->points + i;
-    UNROLLED for (int y = 0; y < m + 2; y++) {
-        UNROLLED for (int x = 0; x < m + 2; x++, points += t->pitch) line[x] = load(points);
+    UNROLLED(int y = 0; y < m + 2; y++) {
+        UNROLLED(int x = 0; x < m + 2; x++, points += t->pitch) line[x] = load(points);
         transform_points(m, line, half[y]);
     }
     vec bias = load_bias(&t->finish, i, n);
-    UNROLLED for (int x = 0; x < m; x++) {
+    UNROLLED(int x = 0; x < m; x++) {
         if (x >= t->width) break;
-        UNROLLED for (int y = 0; y < m + 2; y++) line[y] = half[y][x];
+        UNROLLED(int y = 0; y < m + 2; y++) line[y] = half[y][x];
         transform_points(m, line, done);
-        UNROLLED for (int y = 0; y < m; y++)
-            if (y < t->height) finish_vector(&t->finish, y * t->line + x, i, n, done[y] + bias);
+        UNROLLED(int y = 0; y < m; y++)
+        if (y < t->height) finish_vector(&t->finish, y * t->line + x, i, n, done[y] + bias);
     }
 }
 
