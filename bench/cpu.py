@@ -156,7 +156,7 @@ def compare_zoo(zoo: Path, names: list[str], folder: Path) -> None:
             [sys.executable, Path(__file__).with_name("zoo.py"), zoo, *missing], check=True
         )
     print_head("Network", "Build, s", "Kiln's peak, MB", "ONNX Runtime's peak, MB")
-    for name, (model, inputs) in cases.items():
+    for name, (model, _) in cases.items():
         plan = folder / f"{name}.plan"
         seconds = build(model, plan)
         ours = peak_megabytes("kiln_runner", plan, name)
@@ -166,7 +166,7 @@ def compare_zoo(zoo: Path, names: list[str], folder: Path) -> None:
 
 def compare_models(models: list[Path], folder: Path) -> None:
     cases = {m.parent.name: (m, dict(np.load(m.with_name("inputs.npz")))) for m in models}
-    for name, (model, inputs) in cases.items():
+    for name, (model, _) in cases.items():
         build(model, folder / f"{name}.plan")
     compare(cases, folder, with_openvino=False)
 

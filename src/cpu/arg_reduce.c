@@ -32,10 +32,10 @@ static void run(const void *parameters, const kiln_cpu_team *team) {
     kiln_cpu_spread(team, ((const arg_reduce *)parameters)->tasks, run_task, parameters);
 }
 
-static void prepare(void *parameters, int threads) {
+static void prepare(void *parameters, const kiln_cpu_team *team) {
     arg_reduce *a = parameters;
-    a->tasks =
-        kiln_min(kiln_cpu_task_count((double)a->rows * (double)(a->count + 32), threads), a->rows);
+    a->tasks = kiln_min(
+        kiln_cpu_task_count((double)a->rows * (double)(a->count + 32), team->threads), a->rows);
 }
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {

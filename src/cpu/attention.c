@@ -139,13 +139,13 @@ static void run(const void *parameters, const kiln_cpu_team *team) {
 
 static double cycles_for(double scores, double depths) { return scores * (depths + 32) / 32; }
 
-static void prepare(void *parameters, int threads) {
+static void prepare(void *parameters, const kiln_cpu_team *team) {
     attention *a = parameters;
     a->blocks = kiln_ceil_div(a->queries, QUERIES);
     a->items = a->batches * a->query_heads * a->blocks;
     double scores = (double)(a->batches * a->query_heads * a->queries) * (double)a->keys;
     double cycles = cycles_for(scores, (double)(a->depth + a->value_depth));
-    a->tasks = kiln_min(kiln_cpu_task_count(cycles, threads), a->items);
+    a->tasks = kiln_min(kiln_cpu_task_count(cycles, team->threads), a->items);
 }
 
 static void set_heads(kiln_cpu_launch *launch, heads *tensor, const kiln_view *view) {

@@ -75,8 +75,12 @@ static kiln_queue *open_queue(kiln_executable *executable, kiln_arena *arena, vo
     }
     int threads = executable->device->threads;
     size_t pitch = (size_t)kiln_round_up(scratch, KILN_CPU_ALIGNMENT);
-    queue->team = (kiln_cpu_team){state->pool, threads, queue->symbols,
-                                  kiln_cpu_allocate(arena, pitch * (size_t)threads), pitch};
+    queue->team = (kiln_cpu_team){state->pool,
+                                  threads,
+                                  queue->symbols,
+                                  kiln_arena_create(arena),
+                                  kiln_cpu_allocate(arena, pitch * (size_t)threads),
+                                  pitch};
     if (stream) *stream = NULL;
     return queue;
 }
@@ -98,7 +102,7 @@ static void bind(const kiln_queue *queue, const kiln_launch *launch, bound_launc
         else
             *(int64_t *)field = kiln_dim_eval(argument->size, queue->symbols);
     }
-    if (kernel->prepare) kernel->prepare(bound->parameters, queue->team.threads);
+    if (kernel->prepare) kernel->prepare(bound->parameters, &queue->team);
 }
 
 static void run(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint32_t count) {

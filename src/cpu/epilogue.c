@@ -142,9 +142,10 @@ void *kiln_epilogue_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
     return e;
 }
 
-int kiln_epilogue_prepare(kiln_epilogue *epilogue, int threads) {
-    if (!epilogue->nest_offset) return threads;
+int kiln_epilogue_prepare(kiln_epilogue *epilogue, const kiln_cpu_team *team) {
+    if (!epilogue->nest_offset) return team->threads;
     kiln_nest *nest = kiln_epilogue_nest(epilogue);
+    nest->arena = team->arena;
     kiln_nest_merge_axes(nest, 1);
     for (int i = 0; i < nest->place_count && nest->rank == 2; i++) {
         const int64_t *stride = nest->places[i].stride;
@@ -153,5 +154,5 @@ int kiln_epilogue_prepare(kiln_epilogue *epilogue, int threads) {
         if (is_streamed && epilogue->streamed_count < (int)KILN_COUNT(epilogue->streamed))
             epilogue->streamed[epilogue->streamed_count++] = i;
     }
-    return epilogue->is_serial ? 1 : threads;
+    return epilogue->is_serial ? 1 : team->threads;
 }

@@ -10,13 +10,14 @@ typedef struct {
     kiln_pool_threads *pool;
     int threads;
     const int64_t *symbols;
-    char *scratch; /* scratch_pitch bytes for each thread */
+    kiln_arena *arena; /* for the reference evaluation, on the calling thread; rewound after use */
+    char *scratch;     /* scratch_pitch bytes for each thread */
     size_t scratch_pitch;
 } kiln_cpu_team;
 
 typedef struct {
     /* Optional: works out the fields that follow from the sizes, whenever those change. */
-    void (*prepare)(void *parameters, int threads);
+    void (*prepare)(void *parameters, const kiln_cpu_team *team);
     void (*run)(const void *parameters, const kiln_cpu_team *team);
     size_t scratch_bytes; /* for each thread */
     void *parameters;

@@ -92,8 +92,9 @@ static void choose_block(kiln_nest *nest) {
     nest->block_columns = columns / KILN_MOST_LANES * KILN_MOST_LANES;
 }
 
-static void prepare(void *parameters, int threads) {
+static void prepare(void *parameters, const kiln_cpu_team *team) {
     kiln_nest *nest = parameters;
+    nest->arena = team->arena;
     kiln_nest_merge_axes(nest, 0);
     choose_block(nest);
     set_least_pitch(nest);
@@ -101,7 +102,7 @@ static void prepare(void *parameters, int threads) {
     for (int axis = 1; axis < nest->rank; axis++) nest->rows *= kiln_max(nest->size[axis], 0);
     if (!nest->rows) return;
     double cycles = (double)nest->rows * (double)nest->size[0] * (nest->instruction_count + 2) / 8;
-    int64_t tasks = nest->is_serial ? 1 : kiln_cpu_task_count(cycles, threads);
+    int64_t tasks = nest->is_serial ? 1 : kiln_cpu_task_count(cycles, team->threads);
     int64_t block_rows = KILN_NEST_BLOCK / kiln_min(nest->block_columns, nest->size[0]);
     nest->task_rows = kiln_round_up(kiln_ceil_div(nest->rows, tasks), block_rows);
     int64_t across = kiln_ceil_div(tasks, kiln_ceil_div(nest->rows, nest->task_rows));

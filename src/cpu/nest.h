@@ -42,7 +42,8 @@ typedef struct {
     const kiln_nest_instruction *instructions;
     int instruction_count, place_count, register_count, rank;
     int64_t register_bytes;
-    bool is_serial; /* an instruction may need the caller's guard */
+    bool is_serial; /* an instruction needs the caller's guard, and the queue's arena */
+    kiln_arena *arena;
     int64_t size[KILN_MAX_RANK];
     int64_t least_pitch; /* of a register's rows, in elements */
     int64_t block_columns, task_rows, task_columns, rows;

@@ -94,7 +94,7 @@ static void convert(const kiln_nest_instruction *step, const kiln_block *work) {
                          kiln_min(run, work->columns - i));
 }
 
-static void evaluate(const kiln_nest_instruction *step, const kiln_block *work) {
+static void evaluate(kiln_arena *arena, const kiln_nest_instruction *step, const kiln_block *work) {
     for (int64_t row = 0; row < work->rows; row++) {
         kiln_tensor in[3],
             out = {step->dtype, 1, {work->columns}, work->out + row * work->out_pitch};
@@ -103,7 +103,8 @@ static void evaluate(const kiln_nest_instruction *step, const kiln_block *work) 
                                   1,
                                   {work->in[i]->step ? work->columns : 1},
                                   (char *)work->in[i]->data + row * work->in[i]->pitch};
-        kiln_node_evaluate(step->node, NULL, in, &out);
+        kiln_node_evaluate_in(arena, step->node, NULL, in, &out);
+        kiln_arena_rewind(arena);
     }
 }
 
@@ -135,7 +136,7 @@ static void compute(const block *b, const kiln_nest_instruction *step, char *out
     case KILN_NEST_IOTA: count_up(b, step, out, pitch); break;
     case KILN_NEST_GATHER: gather(b, step, out, pitch); break;
     case KILN_NEST_CONVERT: convert(step, &work); break;
-    default: evaluate(step, &work); break;
+    default: evaluate(b->nest->arena, step, &work); break;
     }
 }
 

@@ -82,7 +82,8 @@ static void run_evaluation(const void *parameters, const kiln_cpu_team *team) {
     if (e->row)
         kiln_cpu_plain_product(e->node, team->symbols, e->tensors, results, e->row);
     else
-        kiln_node_evaluate(e->node, team->symbols, e->tensors, results);
+        kiln_node_evaluate_in(team->arena, e->node, team->symbols, e->tensors, results);
+    kiln_arena_rewind(team->arena);
 }
 
 static const kiln_value *value_at(const kiln_node *node, size_t index) {

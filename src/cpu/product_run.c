@@ -185,9 +185,9 @@ static void choose_blocks(kiln_product *p, int64_t tasks) {
     p->panel_ranges = kiln_ceil_div(p->panels, p->task_panels);
 }
 
-static void prepare(void *parameters, int threads) {
+static void prepare(void *parameters, const kiln_cpu_team *team) {
     kiln_product *p = parameters;
-    threads = kiln_epilogue_prepare(&p->epilogue, threads);
+    int threads = kiln_epilogue_prepare(&p->epilogue, team);
     p->rows = p->geometry.images;
     p->segments = p->batches = 1;
     for (int i = 0; i < 3; i++) {

@@ -124,8 +124,9 @@ static double step_cycles(double rows, double size, double columns) {
     return columns / KILN_MOST_LANES * ((rows + 3) * size / 2 + rows * 16);
 }
 
-static void prepare(void *parameters, int threads) {
+static void prepare(void *parameters, const kiln_cpu_team *team) {
     recurrent *r = parameters;
+    int threads = team->threads;
     if (r->batch <= 0 || r->size <= 0) return;
     double cycles = step_cycles((double)r->batch, (double)r->size, (double)r->gate_columns);
     bool shares_batch = r->batch >= 4 * (int64_t)threads &&

@@ -77,7 +77,7 @@ static void run(const void *parameters, const kiln_cpu_team *team) {
     if (r->items > 0) kiln_cpu_spread(team, r->tasks, run_task, r);
 }
 
-static void prepare(void *parameters, int threads) {
+static void prepare(void *parameters, const kiln_cpu_team *team) {
     rows *r = parameters;
     int64_t outer = 1;
     for (int axis = 1; axis < r->rank; axis++) outer *= r->size[axis];
@@ -85,7 +85,7 @@ static void prepare(void *parameters, int threads) {
     r->items = r->pieces * outer;
     double cycles = (double)(outer * r->size[0]) * (double)(r->count + (r->across ? 0 : 64)) /
                     (r->op == KILN_OP_SOFTMAX ? 2 : 6);
-    r->tasks = kiln_min(kiln_cpu_task_count(cycles, threads), r->items);
+    r->tasks = kiln_min(kiln_cpu_task_count(cycles, team->threads), r->items);
 }
 
 /* How the operand is walked. */

@@ -87,10 +87,10 @@ static void run(const void *parameters, const kiln_cpu_team *team) {
     if (w->items > 0) kiln_cpu_spread(team, w->tasks, run_task, w);
 }
 
-static void prepare(void *parameters, int threads) {
+static void prepare(void *parameters, const kiln_cpu_team *team) {
     window *w = parameters;
     const kiln_window_axis *axes = w->geometry.axis;
-    threads = kiln_epilogue_prepare(&w->epilogue, threads);
+    int threads = kiln_epilogue_prepare(&w->epilogue, team);
     w->lines = w->geometry.images * axes[0].out * axes[1].out;
     w->piece_pixels = BLOCK_ELEMENTS / w->block_channels / PIXEL_MULTIPLE * PIXEL_MULTIPLE;
     w->pieces = kiln_ceil_div(axes[2].out, w->piece_pixels);

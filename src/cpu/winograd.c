@@ -132,9 +132,9 @@ static void run(const void *parameters, const kiln_cpu_team *team) {
         for (int64_t task = 0; task < w->tasks; task++) run_task(w, task, team->scratch);
 }
 
-static void prepare(void *parameters, int threads) {
+static void prepare(void *parameters, const kiln_cpu_team *team) {
     winograd *w = parameters;
-    threads = kiln_epilogue_prepare(&w->epilogue, threads);
+    int threads = kiln_epilogue_prepare(&w->epilogue, team);
     w->down = kiln_ceil_div(w->geometry.axis[1].out, w->m);
     w->across = kiln_ceil_div(w->geometry.axis[2].out, w->m);
     w->tiles = w->geometry.images * w->down * w->across;
