@@ -61,6 +61,14 @@ static int place_in(const chunk *c, kiln_index offset) {
     return offset.sum == c->start.sum && place >= 0 && place < c->width ? (int)place : -1;
 }
 
+/* A small constant is added to the pointer, where it becomes part of the instruction. */
+static const char *offset_text(kiln_emitter *e, kiln_index offset) {
+    if (!offset.sum || offset.constant <= 0 || offset.constant > INT16_MAX)
+        return kiln_index_text(e, offset);
+    return kiln_format(e->arena, "%s + %d", kiln_index_text(e, (kiln_index){offset.sum}),
+                       (int)offset.constant);
+}
+
 void kiln_emit_loads(kiln_emitter *e, const kiln_operand *input, const kiln_position *at, int lanes,
                      const char **values) {
     addresses a = {&e->inputs[input - e->kernel->group->inputs.items], lanes};
@@ -71,7 +79,7 @@ void kiln_emit_loads(kiln_emitter *e, const kiln_operand *input, const kiln_posi
     for (int l = 0; l < lanes; l++) {
         if (values[l]) continue;
         chunk c = chunk_around(&a, l);
-        const char *start = kiln_index_text(e, c.start), *name = kiln_fresh_name(e);
+        const char *start = offset_text(e, c.start), *name = kiln_fresh_name(e);
         kiln_emit_line(e, "%s %s[%d]; load_lanes<%d, %s>(%s + %s, %s);",
                        kiln_cuda_value_type(input->value->dtype), name, c.width, c.width,
                        is_weight ? "true" : "false", a.use->pointer, start, name);
@@ -96,7 +104,7 @@ void kiln_emit_stores(kiln_emitter *e, const kiln_operand *output, const kiln_po
             kiln_append(&elements, "%s%s", i ? ", " : "", values[c.lane[i]]);
             stored[c.lane[i]] = true;
         }
-        const char *start = kiln_index_text(e, c.start), *name = kiln_fresh_name(e);
+        const char *start = offset_text(e, c.start), *name = kiln_fresh_name(e);
         kiln_emit_line(e, "const %s %s[] = {%s}; store_lanes<%d>(%s + %s, %s);",
                        kiln_cuda_value_type(output->value->dtype), name, elements.data, c.width,
                        a.use->pointer, start, name);

@@ -212,7 +212,7 @@ void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kil
     begin_writer(&f, kernel, value, walk);
     kiln_arena *arena = f.e->arena;
     choose_preloaded(&f);
-    kiln_emit_line(f.e, "struct %s_weights {", name);
+    kiln_emit_line(f.e, "struct alignas(4) %s_weights {", name);
     for (size_t i = 0; i < f.preloaded.count; i++)
         kiln_emit_line(f.e, "  %s w%zu[%d];", kiln_cuda_value_type(f.preloaded.items[i]->dtype), i,
                        kiln_walk_lanes(walk));

@@ -10,11 +10,11 @@ DEVICE double inverse_root(double x) { return 1 / sqrt(x); }
 
 extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant__ Params p) {
     Row<Value> x(p);
-    write_weights preloaded[HELD];
+    write_weights preloaded[HELD] = {};
     if (PRELOADS && COLUMNS > 0) UNROLL
     for (int h = 0; h < HELD; h++)
         write_load(p, x.row, x.clamped(p, x.first_column + h * SWEEP), preloaded[h]);
-    grid_wait();
+    grid_wait_after(preloaded);
     grid_release();
     x.load(p);
 

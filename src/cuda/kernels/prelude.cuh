@@ -59,6 +59,19 @@ DEVICE void grid_wait() {
 #endif
 }
 
+// As grid_wait(), but only once `loaded` has arrived. The assembler otherwise moves the wait above
+// the loads of weights that were meant to hide behind it.
+template <class T> DEVICE void grid_wait_after(const T &loaded) {
+#if FEATURE_SM >= 90
+    u32 witness = 0;
+    UNROLL
+    for (int i = 0; i < (int)sizeof(T) / 4; i++) witness ^= ((const u32 *)&loaded)[i];
+    asm volatile("{.reg .pred p; setp.eq.u32 p, %0, 1; @p griddepcontrol.wait;}" ::"r"(witness)
+                 : "memory");
+#endif
+    grid_wait();
+}
+
 // Lets the next kernel start. Calling it only after grid_wait() keeps at most two kernels in
 // flight.
 DEVICE void grid_release() {
