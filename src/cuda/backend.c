@@ -1,5 +1,5 @@
 /* The CUDA back end's wishes for layout and fusion, and the way to its families of kernels. */
-#include "cuda/families/attention.h"
+#include "cuda/product/attention.h"
 #include "cuda/product/product.h"
 
 enum { SMALL_RESULT = 1 << 16 };

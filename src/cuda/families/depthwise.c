@@ -6,8 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-enum { THREADS = 128 };
-
 typedef struct {
     int lanes, tile_y, tile_x;
 } tiling;
@@ -50,6 +48,12 @@ static kiln_dim threads_of(const kiln_product *product, const tiling *t) {
     return kiln_dim_times(kiln_dim_mul(patches, product->images), product->groups / t->lanes);
 }
 
+/* Larger blocks where starting them would take longer than running them. */
+static int block_size(const kiln_product *product, const tiling *t) {
+    int64_t threads = kiln_dim_usual(threads_of(product, t));
+    return threads > 1 << 19 && inputs_of(product, t) * t->lanes <= 128 ? 256 : 128;
+}
+
 static const char *name_of(kiln_arena *arena, const tiling *t) {
     return kiln_format(arena, "depthwise %dx%dx%d", t->tile_y, t->tile_x, t->lanes);
 }
@@ -68,6 +72,7 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
             60 + loads * (3 + t->lanes) + outputs * (6 + t->lanes * ((double)product.taps + 6));
         double us = fmax(warps / (4 * device->multiprocessors), 2) * instructions * 1.3 /
                     KILN_CYCLES_PER_US;
+        us = fmax(us, warps * 32 / block_size(&product, t) * KILN_BLOCK_START_US);
         KILN_PUSH(arena, tactics,
                   (kiln_tactic){name_of(arena, t), KILN_LAUNCH_US + fmax(us, load.memory_us) +
                                                        0.3 * fmin(us, load.memory_us)});
@@ -97,7 +102,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     const kiln_constant_macro macros[] = {{"LANES", t->lanes},
                                           {"TILE_Y", t->tile_y},
                                           {"TILE_X", t->tile_x},
-                                          {"THREADS", THREADS},
+                                          {"THREADS", block_size(&product, t)},
                                           {"PRELOADS", constants_vary_only_by_channel(&product)}};
     kiln_product_define(kernel, &product);
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
@@ -118,8 +123,8 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_emit_preloaded_writer(kernel, "write_result", result, &walk);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);
-    kernel->launch.grid[0] = kiln_dim_ceil_div(threads_of(&product, t), THREADS);
-    kernel->launch.block = THREADS;
+    kernel->launch.grid[0] = kiln_dim_ceil_div(threads_of(&product, t), block_size(&product, t));
+    kernel->launch.block = block_size(&product, t);
     kiln_kernel_finish(kernel, "depthwise.cu");
     return true;
 }

@@ -43,7 +43,10 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
             ceil((double)kiln_dim_eval(blocks_of(&product, t), symbols) / device->multiprocessors);
         double cycles = fmax(rounds, 2) * (40 + t->tile_m * (own * 30 + 4 * log2(t->span)));
         KILN_PUSH(arena, tactics,
-                  (kiln_tactic){name_of(arena, t), KILN_LAUNCH_US + cycles / KILN_CYCLES_PER_US});
+                  (kiln_tactic){name_of(arena, t),
+                                KILN_LAUNCH_US +
+                                    fmax(cycles / KILN_CYCLES_PER_US,
+                                         rounds * device->multiprocessors * KILN_BLOCK_START_US)});
     }
 }
 

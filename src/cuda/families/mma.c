@@ -90,7 +90,8 @@ static double estimate_us(const kiln_device *device, const problem *it, const ti
     double step = fmax(fmax(maths * fmax(1, 4 / (warps * together)) + reads / 2, bytes / 40),
                        (120 + 700.0 / (stages - 1)) / together);
     double tile = steps * step + area * load.epilogue_cycles + 1200 / together;
-    double us = rounds * tile / KILN_CYCLES_PER_US;
+    double us =
+        rounds * fmax(tile / KILN_CYCLES_PER_US, device->multiprocessors * KILN_BLOCK_START_US);
     return KILN_LAUNCH_US + fmax(us, load.memory_us * 1.15) + 0.2 * fmin(us, load.memory_us);
 }
 

@@ -1,13 +1,6 @@
 /* Matmul and convolution on sm_90's warpgroup products and TMA. */
 #include "cuda/product/wgmma_tiling.h"
 
-static kiln_address address_of(kiln_kernel *kernel, const kiln_operand *operand) {
-    kiln_dtype dtype = operand->value->dtype;
-    kiln_view view = kiln_resident_view(kernel->out, operand, dtype);
-    return (kiln_address){view.buffer,
-                          kiln_dim_times(view.offset, (int64_t)kiln_dtype_size(dtype))};
-}
-
 /* A map over an operand as rows, or as pixels, of channels. The caller completes the box. */
 static kiln_tensor_map map_over(const kiln_product *product, const kiln_operand *operand,
                                 bool as_pixels, int box_bytes) {
@@ -48,7 +41,7 @@ static void define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
         map.upper_corner[i] =
             kiln_dim_sub(kiln_dim_plus(kiln_dim_add(lower, reach), 1), map.size[1 + i]);
     }
-    kiln_define_map(kernel, "INPUT_MAP", address_of(kernel, product->input), &map);
+    kiln_define_map(kernel, "INPUT_MAP", kiln_operand_address(kernel, product->input), &map);
 }
 
 /* As [channel block][tap][filter][step], so that a tile of one step is contiguous. */
@@ -83,7 +76,7 @@ static void define_slab_map(kiln_kernel *kernel, const char *name, const kiln_pr
     kiln_tensor_map map = map_over(product, operand, t->patch, t->slab_bytes);
     map.box[1] = t->patch ? 8 : 16;
     map.box[2] = 2;
-    kiln_define_map(kernel, name, address_of(kernel, operand), &map);
+    kiln_define_map(kernel, name, kiln_operand_address(kernel, operand), &map);
 }
 
 static void define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
@@ -101,26 +94,6 @@ static void define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *probl
     else
         kiln_define_text(kernel, "RESIDUAL_MAP", "RESULT_MAP");
     kiln_staged_epilogue_emit(kernel, &problem->product, staged);
-}
-
-static void define_instruction(kiln_kernel *kernel, kiln_dtype type, int tile_n) {
-    const char *types = "k16.f32.f16.f16", *options = ", 1, 1, 0, 0";
-    if (type == KILN_BFLOAT16) types = "k16.f32.bf16.bf16";
-    if (type == KILN_FLOAT32) types = "k8.f32.tf32.tf32", options = ", 1, 1";
-    if (type == KILN_FLOAT8_E4M3) types = "k32.f32.e4m3.e4m3", options = ", 1, 1";
-    if (type == KILN_INT8) types = "k32.s32.s8.s8", options = "";
-    if (type == KILN_UINT8) types = "k32.s32.u8.s8", options = "";
-    int sums = tile_n / 2;
-    kiln_text *code = &kernel->code;
-    kiln_append(code,
-                "#define WGMMA_TEXT \"{.reg .pred p; setp.ne.b32 p, %%%d, 0; "
-                "wgmma.mma_async.sync.aligned.m64n%d%s {",
-                sums + 2, tile_n, types);
-    for (int i = 0; i < sums; i++) kiln_append(code, "%s%%%d", i ? ", " : "", i);
-    kiln_append(code, "}, %%%d, %%%d, p%s;}\"\n#define WGMMA_SUMS(d) ", sums, sums + 1, options);
-    for (int i = 0; i < sums; i++)
-        kiln_append(code, "%s\"+%c\"(d[%d])", i ? ", " : "", *options ? 'f' : 'r', i);
-    kiln_append(code, "\n");
 }
 
 static void define_tiling(kiln_kernel *kernel, const kiln_wgmma_tiling *t) {
@@ -163,7 +136,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_product_define(kernel, &problem.product);
     kiln_define(kernel, "STEP_BYTES", problem.step_bytes);
     define_tiling(kernel, &t);
-    define_instruction(kernel, problem.product.input_type, t.tile_n);
+    kiln_define_wgmma(kernel, problem.product.input_type, t.tile_n);
     define_input(kernel, &problem, &t);
     define_weights(kernel, &problem, &t);
     define_epilogue(kernel, &problem, &t);

@@ -11,6 +11,25 @@ template <int WIDTH> DEVICE u32 swizzle(u32 offset) {
     return offset ^ (offset >> 3 & (WIDTH - 16));
 }
 
+// A wgmma operand: rows of WIDTH bytes under that swizzle, in groups of 8 that lie `pitch` apart.
+template <int WIDTH> DEVICE u64 describe(u32 address, u32 pitch = 8 * WIDTH) {
+    constexpr u64 mode = WIDTH == 128 ? 1 : WIDTH == 64 ? 2 : 3;
+    return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(pitch >> 4) << 32 | mode << 62;
+}
+
+// A place in a ring of buffers, and the parity of its barriers.
+template <int SIZE> struct Ring {
+    u32 stage = 0, phase = 0;
+    DEVICE void advance() {
+        if (++stage == SIZE) stage = 0, phase ^= 1;
+    }
+    DEVICE void skip(u32 count) {
+        stage += count;
+        phase ^= stage / SIZE & 1;
+        stage %= SIZE;
+    }
+};
+
 // Called by one thread of each block: starts this block's share of a span towards L2.
 DEVICE void prefetch_share(Span span) {
     constexpr u32 PIECE = 8192;

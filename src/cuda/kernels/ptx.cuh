@@ -274,6 +274,7 @@ template <int PENDING> DEVICE void wgmma_wait() {
 }
 // Keeps reads of an accumulator below the wait that precedes this.
 DEVICE void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
+DEVICE void pin(u32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 DEVICE void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 
 #ifdef WGMMA_TEXT
@@ -281,6 +282,15 @@ DEVICE void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 // An instruction lists each register, so the stub spells out WGMMA_TEXT and WGMMA_SUMS.
 template <class Sum, int COUNT> DEVICE void wgmma(Sum (&d)[COUNT], u64 a, u64 b, bool accumulate) {
     asm volatile(WGMMA_TEXT : WGMMA_SUMS(d) : "l"(a), "l"(b), "r"((int)accumulate));
+}
+#endif
+
+#ifdef WGMMA_FROM_REGISTERS_TEXT
+// d += a * b, with a in registers as for mma(), and b's rows running along N.
+template <int COUNT> DEVICE void wgmma(float (&d)[COUNT], const u32 (&a)[4], u64 b) {
+    asm volatile(WGMMA_FROM_REGISTERS_TEXT
+                 : WGMMA_FROM_REGISTERS_SUMS(d)
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 #endif
 

@@ -3,24 +3,6 @@
 // tiles in turn, so that one's epilogue hides behind the other's products.
 #include "wgmma_epilogue.cuh"
 
-// K-major rows of STEP_BYTES under the swizzle of that width; groups of 8 lie `pitch` bytes apart.
-DEVICE u64 describe(u32 address, u32 pitch) {
-    constexpr u64 swizzle = STEP_BYTES == 128 ? 1 : STEP_BYTES == 64 ? 2 : 3;
-    return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(pitch >> 4) << 32 | swizzle << 62;
-}
-
-struct Ring {
-    u32 stage = 0, phase = 0;
-    DEVICE void advance() {
-        if (++stage == STAGES) stage = 0, phase ^= 1;
-    }
-    DEVICE void skip(u32 count) {
-        stage += count;
-        phase ^= stage / STAGES & 1;
-        stage %= STAGES;
-    }
-};
-
 DEVICE void load_weight_step(const Params &p, const Block &block, u32 to, u32 barrier, int step,
                              int column) {
 #pragma unroll
@@ -44,7 +26,7 @@ DEVICE void stream_weights(const Params &p, const Block &block) {
                              column);
         return;
     }
-    Ring ring;
+    Ring<STAGES> ring;
     for (int index = block.first_tile; index < block.tiles; index += block.tile_stride) {
         const int column = find_tile(p, block, index).column;
         for (int i = 0; i < block.steps; i++, ring.advance()) {
@@ -58,7 +40,7 @@ DEVICE void stream_weights(const Params &p, const Block &block) {
 
 DEVICE void stream_activations(const Params &p, const Block &block) {
     prefetch_map(INPUT_MAP);
-    Ring ring;
+    Ring<STAGES> ring;
     for (int index = block.first_tile; index < block.tiles; index += block.tile_stride) {
         const Tile tile = find_tile(p, block, index);
         const int first_channel = tile.column / GROUP_FILTERS * GROUP_CHANNELS;
@@ -82,8 +64,8 @@ DEVICE void stream_activations(const Params &p, const Block &block) {
 // In a patch, 64 rows are 8 x 8 pixels, and a tap only moves the descriptor's start.
 DEVICE void multiply_step(Sums &sums, u32 activations, u32 weights, int group, bool accumulate) {
     constexpr u32 pitch = (FEED == FEED_PATCH ? PATCH_X : 8) * STEP_BYTES;
-    const u64 a = describe(activations + group * ROW_BLOCKS * 8 * pitch, pitch);
-    const u64 b = describe(weights, 8 * STEP_BYTES);
+    const u64 a = describe<STEP_BYTES>(activations + group * ROW_BLOCKS * 8 * pitch, pitch);
+    const u64 b = describe<STEP_BYTES>(weights, 8 * STEP_BYTES);
     wgmma_fence();
 #pragma unroll
     for (int tap = 0; tap < STEP_TAPS; tap++) {
@@ -108,7 +90,7 @@ DEVICE void release_stage(const Block &block, u32 stage) {
 DEVICE void consume(const Params &p, const Block &block, int warp) {
     const int team = warp / TEAM_WARPS;
     Epilogue epilogue(p, block, warp);
-    Ring ring;
+    Ring<STAGES> ring;
     ring.skip(team * block.steps);
     u32 turn = 0;
     for (int index = block.first_tile + team * block.tile_stride; index < block.tiles;
@@ -171,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     const Block block(p);
     // The shuffle tells the compiler that the warp's role is uniform.
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-    if (RELEASE_EARLY) grid_release();
+
     if (warp == CONSUMER_WARPS) {
         if (elect_one()) prefetch_map(WEIGHT_MAP);
         init_barriers(block);
@@ -188,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         if (warp == CONSUMER_WARPS + 1 && elect_one()) stream_weights(p, block);
         if (warp == CONSUMER_WARPS + 2 && elect_one()) {
             grid_wait();
-            if (!RELEASE_EARLY) grid_release();
+            grid_release();
             prefetch_share(UPCOMING_WEIGHTS);
         }
     }

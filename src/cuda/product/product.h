@@ -2,7 +2,7 @@
  *     result[batches, rows, filters] = input[batches, rows, taps * channels] * weights' */
 #pragma once
 
-#include "cuda/kernel.h"
+#include "cuda/product/macros.h"
 
 typedef struct {
     const kiln_group *group;
@@ -69,19 +69,6 @@ void kiln_product_emit_weight_reader(kiln_kernel *kernel, const kiln_product *pr
 void kiln_product_define_batch_offset(kiln_kernel *kernel, const kiln_product *product,
                                       const char *name, const kiln_operand *operand);
 
-typedef struct {
-    const char *name;
-    int64_t value;
-} kiln_constant_macro;
-void kiln_define_all(kiln_kernel *kernel, const kiln_constant_macro *macros, size_t count);
-
-/* Defines BACKWARDS. Layers that strain L2 walk their tiles in alternate directions, so that each
- * starts on what its predecessor left there. */
-void kiln_define_direction(kiln_kernel *kernel);
-
-/* Defines a pointer to an operand, which may be a constant. */
-void kiln_define_operand(kiln_kernel *kernel, const char *name, const kiln_operand *operand);
-
 /* For cost models, at given values of the symbols. */
 typedef struct {
     double batches, rows, filters, depth; /* depth counts merged groups' zeros */
@@ -92,3 +79,4 @@ kiln_product_load kiln_product_load_at(const kiln_product *product, const int64_
 
 #define KILN_CYCLES_PER_US 1750.0
 #define KILN_LAUNCH_US 1.6
+#define KILN_BLOCK_START_US 1.2e-3 /* a card starts one block at a time, whatever its size */

@@ -1,32 +1,6 @@
 /* The macros and accessors through which a kernel sees a product. */
 #include "cuda/product/product.h"
 
-#include <stdlib.h>
-
-void kiln_define_all(kiln_kernel *kernel, const kiln_constant_macro *macros, size_t count) {
-    for (size_t i = 0; i < count; i++) kiln_define(kernel, macros[i].name, macros[i].value);
-}
-
-static int64_t usual_bytes(const kiln_value *value) {
-    const kiln_shape *shape = &value->shape;
-    return kiln_dim_usual(kiln_shape_product(kiln_dims_of(shape->dim[0]), shape, 0, shape->rank)) *
-           (int64_t)kiln_dtype_size(value->dtype);
-}
-
-void kiln_define_direction(kiln_kernel *kernel) {
-    int64_t bytes = usual_bytes(kernel->group->anchor->in[0]) +
-                    usual_bytes(kernel->group->outputs.items[0].value);
-    bool odd = kiln_program_of(kernel->out)->launches.count % 2;
-    kiln_define(kernel, "BACKWARDS",
-                odd && bytes > kernel->device->l2_bytes / 4 && !getenv("X_FORWARD"));
-    kiln_define(kernel, "RELEASE_EARLY", getenv("X_EARLY") != NULL);
-}
-
-void kiln_define_operand(kiln_kernel *kernel, const char *name, const kiln_operand *operand) {
-    kiln_view view = kiln_resident_view(kernel->out, operand, operand->value->dtype);
-    kiln_define_pointer(kernel, name, &view, operand->value->dtype);
-}
-
 void kiln_product_define(kiln_kernel *kernel, const kiln_product *product) {
     kiln_define_text(kernel, "OPERAND", kiln_cuda_stored_type(product->type));
     kiln_define_text(kernel, "INPUT_TYPE", kiln_cuda_stored_type(product->input_type));

@@ -34,9 +34,8 @@ static int choose_step_bytes(const kiln_product *product) {
 bool kiln_wgmma_problem_of(const kiln_device *device, const kiln_group *group,
                            kiln_wgmma_problem *problem) {
     kiln_product *product = &problem->product;
-    if (device->sm != 90 || device->feature_sm != 90 || !kiln_product_of(group, product) ||
-        !product->packs_weights || (product->type == KILN_FLOAT32 && !product->tf32) ||
-        !window_fits_tma(product))
+    if (!kiln_has_wgmma(device) || !kiln_product_of(group, product) || !product->packs_weights ||
+        (product->type == KILN_FLOAT32 && !product->tf32) || !window_fits_tma(product))
         return false;
     if (product->groups > 1 && kiln_product_width(product) * product->element_bytes % 16)
         return false;

@@ -1,0 +1,26 @@
+/* What the fused attention families share. */
+#pragma once
+
+#include "cuda/product/macros.h"
+
+/* Whether the fused kernels can run this attention node, or this group as it is laid out. */
+bool kiln_attention_is_fused(const kiln_device *device, const kiln_node *attention);
+bool kiln_attention_applies(const kiln_device *device, const kiln_group *group);
+
+typedef struct {
+    int warps, blocks_m; /* each warp takes 16 queries for each block */
+    int keys;            /* met at a time */
+    int padded_value_size;
+    int blocks_per_sm, shared_bytes;
+} kiln_attention_tiling;
+
+bool kiln_attention_is_one_pass(const kiln_node *anchor, const kiln_attention_tiling *tiling);
+/* Runs of queries of one head. */
+kiln_dim kiln_attention_items(const kiln_node *anchor, const kiln_attention_tiling *tiling);
+/* The size of equal shares of `total` when no share may exceed `most`. */
+int kiln_even_share(int64_t total, int most);
+
+/* Everything that kernels/attention.cuh needs. */
+void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *tiling);
+/* A pointer NAME, and NAME_STRIDE_0 to NAME_STRIDE_3. */
+void kiln_attention_define_operand(kiln_kernel *kernel, const char *name, int operand);

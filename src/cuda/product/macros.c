@@ -1,0 +1,73 @@
+#include "cuda/product/macros.h"
+
+void kiln_define_all(kiln_kernel *kernel, const kiln_constant_macro *macros, size_t count) {
+    for (size_t i = 0; i < count; i++) kiln_define(kernel, macros[i].name, macros[i].value);
+}
+
+static int64_t usual_bytes(const kiln_value *value) {
+    const kiln_shape *shape = &value->shape;
+    return kiln_dim_usual(kiln_shape_product(kiln_dims_of(shape->dim[0]), shape, 0, shape->rank)) *
+           (int64_t)kiln_dtype_size(value->dtype);
+}
+
+void kiln_define_direction(kiln_kernel *kernel) {
+    int64_t bytes = usual_bytes(kernel->group->anchor->in[0]) +
+                    usual_bytes(kernel->group->outputs.items[0].value);
+    bool odd = kiln_program_of(kernel->out)->launches.count % 2;
+    kiln_define(kernel, "BACKWARDS", odd && bytes > kernel->device->l2_bytes / 2);
+}
+
+void kiln_define_operand(kiln_kernel *kernel, const char *name, const kiln_operand *operand) {
+    kiln_view view = kiln_resident_view(kernel->out, operand, operand->value->dtype);
+    kiln_define_pointer(kernel, name, &view, operand->value->dtype);
+}
+
+kiln_address kiln_operand_address(kiln_kernel *kernel, const kiln_operand *operand) {
+    kiln_dtype dtype = operand->value->dtype;
+    kiln_view view = kiln_resident_view(kernel->out, operand, dtype);
+    return (kiln_address){view.buffer,
+                          kiln_dim_times(view.offset, (int64_t)kiln_dtype_size(dtype))};
+}
+
+static const char *depth_and_types(kiln_dtype input_type) {
+    switch (input_type) {
+    case KILN_BFLOAT16: return "k16.f32.bf16.bf16";
+    case KILN_FLOAT32: return "k8.f32.tf32.tf32";
+    case KILN_FLOAT8_E4M3: return "k32.f32.e4m3.e4m3";
+    case KILN_INT8: return "k32.s32.s8.s8";
+    case KILN_UINT8: return "k32.s32.u8.s8";
+    default: return "k16.f32.f16.f16";
+    }
+}
+
+static bool is_integer(kiln_dtype type) { return type == KILN_INT8 || type == KILN_UINT8; }
+
+static void define_instruction(kiln_kernel *kernel, const char *name, kiln_dtype type, int columns,
+                               const char *before, const char *after) {
+    kiln_text *code = &kernel->code;
+    kiln_append(code, "#define %s_TEXT \"{%s wgmma.mma_async.sync.aligned.m64n%d%s {", name, before,
+                columns, depth_and_types(type));
+    for (int i = 0; i < columns / 2; i++) kiln_append(code, "%s%%%d", i ? ", " : "", i);
+    kiln_append(code, "}, %s;}\"\n#define %s_SUMS(d) ", after, name);
+    for (int i = 0; i < columns / 2; i++)
+        kiln_append(code, "%s\"+%c\"(d[%d])", i ? ", " : "", is_integer(type) ? 'r' : 'f', i);
+    kiln_append(code, "\n");
+}
+
+void kiln_define_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns) {
+    int next = columns / 2;
+    const char *options = is_integer(input_type)             ? ""
+                          : kiln_dtype_size(input_type) == 2 ? ", 1, 1, 0, 0"
+                                                             : ", 1, 1";
+    define_instruction(
+        kernel, "WGMMA", input_type, columns,
+        kiln_format(kernel->arena, ".reg .pred p; setp.ne.b32 p, %%%d, 0;", next + 2),
+        kiln_format(kernel->arena, "%%%d, %%%d, p%s", next, next + 1, options));
+}
+
+void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns) {
+    int next = columns / 2;
+    define_instruction(kernel, "WGMMA_FROM_REGISTERS", type, columns, "",
+                       kiln_format(kernel->arena, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, 1",
+                                   next, next + 1, next + 2, next + 3, next + 4));
+}
