@@ -1,0 +1,52 @@
+"""Runs a few of the GPU's tests without one, and checks that the double notices broken kernels."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+GENERAL = HERE.parent / "kernels/test_cuda_general.py"
+
+
+@pytest.fixture
+def on_the_double(build_dir):
+    if not (build_dir / "cuda_double/libcuda.so.1").exists():
+        pytest.skip("needs the CUDA double: build the target cuda_double")
+
+    def run(*arguments, timeout=600):
+        command = [HERE / "run", sys.executable, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False)
+
+    return run
+
+
+def test_some_general_kernels(on_the_double):
+    names = [
+        f"test_every_fp16_tactic[{case}]" for case in ("borders", "expectations", "instance_norm")
+    ]
+    names += [f"test_every_tactic[{case}]" for case in ("integers", "scatters")]
+    result = on_the_double("-m", "pytest", "-q", *(f"{GENERAL}::{name}" for name in names))
+    assert f"{len(names)} passed" in result.stdout, result.stdout
+
+
+@pytest.mark.slow
+def test_all_general_kernels(on_the_double):
+    result = on_the_double("-m", "pytest", "-q", GENERAL, timeout=3600)
+    assert result.returncode == 0, result.stdout
+    assert "skipped" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        ("p.data[threadIdx.x] = __shfl_xor_sync(~0u, 1, 1); __syncthreads();", "ran"),
+        ("p.data[threadIdx.x + 1] = 0;", "illegal address"),
+        ("*(uint4 *)(p.data + 1) = {};", "misaligned"),
+        ('if (threadIdx.x < 32) asm volatile("bar.sync 1, 64;");', "deadlock"),
+        ('asm volatile("brkpt;");', "does not know brkpt"),
+    ],
+)
+def test_the_double_reports(on_the_double, body, verdict):
+    assert verdict in on_the_double(HERE / "launch_one.py", body).stdout
