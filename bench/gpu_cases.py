@@ -1,6 +1,6 @@
 """Exports zoo cases for the GPU benchmarks: the model, its inputs, and PyTorch's FP32 output.
 
-python bench/gpu_cases.py FOLDER resnet50:1 bert-base:32
+python bench/gpu_cases.py FOLDER resnet50:1 bert-base:32 bert-base:dynamic
 """
 
 import multiprocessing
@@ -13,10 +13,27 @@ import torch
 import zoo
 
 
+def export_dynamic_bert(folder: Path) -> None:
+    net, inputs = zoo.load("bert-base", 2)
+    torch.onnx.export(
+        net,
+        tuple(inputs.values()),
+        folder / "bert-base-dynamic.onnx",
+        input_names=list(inputs),
+        output_names=["output"],
+        dynamic_axes={name: {0: "batch", 1: "length"} for name in [*inputs, "output"]},
+        opset_version=18,
+        dynamo=False,
+    )
+
+
 def export(folder: Path, case: str) -> None:
     name, batch = case.split(":")
     torch.set_num_threads(2)
     warnings.simplefilter("ignore")
+    if case == "bert-base:dynamic":
+        export_dynamic_bert(folder)
+        return
     path = zoo.export(name, int(batch), folder)
     net, inputs = zoo.load(name, int(batch))
     device = "cuda" if torch.cuda.is_available() else "cpu"

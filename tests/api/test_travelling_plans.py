@@ -74,7 +74,7 @@ def test_a_refit_keeps_shapes_precision_and_targets(nvrtc, monkeypatch):
 def test_a_refit_refuses_another_network():
     g = Graph()
     other = g.model(y=g.Relu(g.input("x", [2, 8, 9, 9])))
-    with pytest.raises(kiln.Error, match="differs .* by more than its weights"):
+    with pytest.raises(kiln.Error, match=r"differs .* by more than its weights"):
         kiln.build(network(), device="cpu").refit(other)
 
 
