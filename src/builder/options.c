@@ -308,6 +308,7 @@ static void set_timing_cache(const setting *s) {
 static void add_plugin(const setting *s) { kiln_load_plugins(s->config, s->value); }
 
 static void set_verify_tactics(const setting *s) { s->config->verify_tactics = truth(s); }
+static void set_simulation(const setting *s) { s->config->simulate_quantization = truth(s); }
 static void set_no_rebuild(const setting *s) { s->config->no_rebuild = truth(s); }
 static void set_portable_only(const setting *s) { s->config->portable_only = truth(s); }
 
@@ -333,6 +334,9 @@ static const struct {
     {{"tolerance", "ERROR",
       "Raises layers' precision until each output is within this relative L2 error of FP32 on the samples."},
      set_tolerance},
+    {{"simulate-quantization", NULL,
+      "Rounds to 8 bits where the engine would, but computes in FP32: the cost of rounding, apart from the kernels."},
+     set_simulation},
     {{"shape", "NAME=SHAPE",
       "An input's shape, as 1x3x224x224, or its range, as MIN,OPT,MAX. Repeat a name for more profiles.",
       true},

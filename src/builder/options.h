@@ -57,6 +57,7 @@ struct kiln_config {
     double percentile;
     const char *calibration_cache;
     double tolerance; /* 0 for none */
+    bool simulate_quantization;
 
     KILN_LIST(kiln_shape_option) shapes;
     KILN_LIST(kiln_fixed_option) fixed_inputs;

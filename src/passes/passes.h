@@ -36,6 +36,9 @@ void kiln_widen(kiln_graph *graph, kiln_widening how);
  * that go to or from 8 bits. */
 void kiln_specialize(kiln_graph *graph, const kiln_device *device);
 
+/* Before kiln_specialize: rounds what the device would hold in 8 bits, but computes all in FP32. */
+void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_device *device);
+
 /* Turns each attention node that the device cannot run whole into matmuls and a softmax. */
 typedef bool kiln_runs_whole_fn(const kiln_device *device, const kiln_node *attention);
 void kiln_spell_out_attention(kiln_graph *graph, const kiln_device *device,

@@ -12,6 +12,8 @@ static const double least_gain = 0.03;
 typedef struct {
     double float_flops, eight_bit_flops, bytes; /* in a microsecond */
     double launch_us;
+    double least_gain_us; /* a smaller kernel's time is all latency */
+    int64_t fewest_channels;
 } speeds;
 
 typedef struct {
@@ -22,9 +24,9 @@ typedef struct {
 } choice;
 
 static speeds speeds_of(const kiln_device *device) {
-    if (!device->is_cuda) return (speeds){1e5, 3e5, 2e4, 1};
+    if (!device->is_cuda) return (speeds){1e5, 3e5, 2e4, 1, 0, 16};
     double flops = device->multiprocessors * (device->feature_sm == 90 ? 4.5e6 : 1.5e6);
-    return (speeds){flops, 2 * flops, device->multiprocessors * 2e4, 2};
+    return (speeds){flops, 2 * flops, device->multiprocessors * 2e4, 2, 1, 32};
 }
 
 kiln_value *kiln_under_optional_pair(const kiln_value *value) {
@@ -59,6 +61,26 @@ static double float_width(const choice *c, const kiln_value *x) {
     return (double)kiln_dtype_size(c->device->is_cuda ? x->dtype : KILN_FLOAT32);
 }
 
+/* A GPU's matrix kernels have a quick epilogue only for one result, with a residual as wide. */
+static bool mixes_widths(const choice *c, const kiln_value *x) {
+    const kiln_node *node = x->producer;
+    const kiln_node *anchor = kiln_op_is_pointwise(node->op) ? kiln_anchor_before(node) : node;
+    if (anchor->op != KILN_OP_CONV && anchor->op != KILN_OP_MATMUL) return false;
+    while (node != anchor) {
+        const kiln_node *earlier = anchor;
+        for (size_t i = 0; i < node->in_count; i++) {
+            const kiln_value *operand = node->in[i], *floats = kiln_under_optional_pair(operand);
+            if (kiln_anchor_of(operand, false) == anchor)
+                earlier = operand->producer;
+            else if (!operand->constant &&
+                     (!floats || !c->in_eight_bits[anchor->id] || c->read_as_float[floats->id]))
+                return true;
+        }
+        node = earlier;
+    }
+    return c->read_as_float[x->id];
+}
+
 /* What it costs to have the value in 8 bits. Below zero where that replaces writing it as floats.
  */
 static double conversion_us(const choice *c, const kiln_value *x, int depth) {
@@ -73,7 +95,9 @@ static double conversion_us(const choice *c, const kiln_value *x, int depth) {
     bool in_epilogue = node && !kiln_op_is_movement(node->op) &&
                        (!kiln_op_is_pointwise(node->op) || kiln_anchor_before(node));
     if (!in_epilogue) return c->speed.launch_us + count * (width + 1) / c->speed.bytes;
-    return count * (c->read_as_float[x->id] ? 1 : 1 - width) / c->speed.bytes;
+    double bytes = c->read_as_float[x->id] ? 1 : 1 - width;
+    if (c->device->is_cuda && mixes_widths(c, x)) bytes += 2 * width;
+    return count * bytes / c->speed.bytes;
 }
 
 static bool pays(const choice *c, const kiln_node *node) {
@@ -89,7 +113,10 @@ static bool pays(const choice *c, const kiln_node *node) {
     double in_floats = fmax(flops / speed->float_flops, (read + results) * width / speed->bytes);
     double in_bytes = fmax(flops / speed->eight_bit_flops, (read + results * width) / speed->bytes);
     in_bytes += conversion_us(c, x, DEEPEST_SOURCE);
-    return in_floats - in_bytes > least_gain * (in_floats + speed->launch_us);
+    return kiln_dim_usual(w->shape.dim[node->op == KILN_OP_CONV ? 1 : filter_axis - 1]) >=
+               speed->fewest_channels &&
+           in_floats - in_bytes >
+               fmax(speed->least_gain_us, least_gain * (in_floats + speed->launch_us));
 }
 
 static bool drop_pairs(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,

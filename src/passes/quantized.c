@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "passes/match.h"
+#include "passes/passes.h"
 
 enum { FEWEST_CHANNELS = 8, CUDA_ALIGNMENT = 16, DEEPEST_SUM = 1 << 16 /* within INT32 */ };
 
@@ -133,17 +134,18 @@ static kiln_value *as_fp32(kiln_builder *b, kiln_value *x) {
     if (dequantize)
         return kiln_redo_as(b, dequantize, &(kiln_attrs){.dequantize.dtype = KILN_FLOAT32},
                             dequantize->in);
-    return before_rounding(x) ? before_rounding(x) : kiln_cast(b, x, KILN_FLOAT32);
+    return kiln_cast(b, x, KILN_FLOAT32);
 }
 
 /* The epilogue is in FP32 registers anyway, so rounding in the middle of it only adds work. */
 static kiln_value *round_last(kiln_builder *b, const kiln_node *node) {
-    bool follows = false;
+    const kiln_node *anchor = kiln_anchor_before(node);
+    kiln_value *in[2] = {0};
+    for (size_t i = 0; anchor && i < node->in_count; i++)
+        if (kiln_anchor_of(node->in[i], false) == anchor) in[i] = before_rounding(node->in[i]);
+    if (!in[0] && !in[1]) return NULL;
     for (size_t i = 0; i < node->in_count; i++)
-        follows |= kiln_is_sole(node->in[i]) && before_rounding(node->in[i]);
-    if (!follows) return NULL;
-    kiln_value *in[2];
-    for (size_t i = 0; i < node->in_count; i++) in[i] = as_fp32(b, node->in[i]);
+        if (!in[i]) in[i] = as_fp32(b, node->in[i]);
     return kiln_cast(b, kiln_redo(b, node, in), node->out[0]->dtype);
 }
 
@@ -152,12 +154,16 @@ static kiln_value *quantize_unrounded(kiln_builder *b, const kiln_node *node) {
     return x ? kiln_redo_over(b, node, x) : NULL;
 }
 
-/* The weights of a layer that stays in floats. */
-static kiln_value *dequantize_constant(kiln_builder *b, const kiln_node *node) {
-    if (!node->in[0]->constant || !node->in[1]->constant || !node->in[2]->constant) return NULL;
+static kiln_value *dequantize_by_arithmetic(kiln_builder *b, const kiln_node *node) {
     kiln_value *x = kiln_cast(b, node->in[0], KILN_FLOAT32);
     x = kiln_binary(b, KILN_SUB, x, kiln_cast(b, node->in[2], KILN_FLOAT32));
     return kiln_cast(b, kiln_binary(b, KILN_MUL, x, node->in[1]), node->out[0]->dtype);
+}
+
+/* The weights of a layer that stays in floats. */
+static kiln_value *dequantize_constant(kiln_builder *b, const kiln_node *node) {
+    bool is_constant = node->in[0]->constant && node->in[1]->constant && node->in[2]->constant;
+    return is_constant ? dequantize_by_arithmetic(b, node) : NULL;
 }
 
 static const kiln_rule finishing_rules[] = {
@@ -184,4 +190,19 @@ void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device) {
     kiln_graph_rewrite(graph, make_eight_bit, (void *)device);
     kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, kiln_scale_rules, NULL},
                      NULL);
+}
+
+static kiln_value *quantize_for_good(kiln_builder *b, const kiln_node *node) {
+    return node->attrs.quantize.optional ? kiln_redo_as(b, node, &(kiln_attrs){0}, node->in) : NULL;
+}
+
+void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_device *device) {
+    static const kiln_rule rules[] = {
+        {"quantize-for-good", KILN_OP_QUANTIZE, quantize_for_good},
+        {"dequantize-by-arithmetic", KILN_OP_DEQUANTIZE, dequantize_by_arithmetic},
+        {0}};
+    kiln_graph_prune(graph);
+    kiln_drop_unprofitable_pairs(graph, device);
+    kiln_widen(graph, KILN_WIDEN_ALL);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){rules, NULL}, NULL);
 }

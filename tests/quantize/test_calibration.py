@@ -225,3 +225,14 @@ def test_a_folder_of_images(tmp_path):
     (tmp_path / "d.png").write_bytes(b"cut off")
     with pytest.raises(kiln.Error, match=r"d\.png"):
         build(calibration=images)
+
+
+def test_the_kernels_give_what_the_simulation_does(device):
+    options = {"device": device, "calibration": SAMPLES, "layer_precision": {"Conv2": "int8"}}
+    real, simulated = build(**options), build(simulate_quantization=True, **options)
+    assert any("int8" in row.precision for row in real.profile(UNSEEN))
+    assert not any("int8" in row.precision for row in simulated.profile(UNSEEN))
+    expected = onnxruntime_outputs(MODEL, UNSEEN)["y"]
+    assert (
+        relative_error(result(real), result(simulated)) < relative_error(result(real), expected) / 5
+    )
