@@ -14,6 +14,8 @@ import pytest
 import tensorkiln as kiln
 from graphs import onnxruntime_outputs, random, relative_error
 
+pytestmark = pytest.mark.slow
+
 SENTENCES = [
     "A kiln.",
     "Clay turns to stone in the heat of the fire, and keeps its shape for good.",
@@ -21,7 +23,7 @@ SENTENCES = [
 ON_EACH_DEVICE = pytest.mark.parametrize(
     ("where", "pretrained"),
     [
-        pytest.param("cpu", True, marks=pytest.mark.slow),
+        ("cpu", True),
         pytest.param("cuda", False, marks=pytest.mark.gpu),
     ],
 )
@@ -96,7 +98,6 @@ def tokens(batch, length):
     }
 
 
-@pytest.mark.slow
 def test_resnet50_on_a_photograph(export):
     timm, photographs = pytest.importorskip("timm"), pytest.importorskip("skimage.data")
     pixels = (photographs.chelsea()[38:262, 113:337] / 255 - [0.485, 0.456, 0.406]) / [
@@ -115,7 +116,6 @@ def test_resnet50_on_a_photograph(export):
     assert_agrees(path, [inputs], "cpu")
 
 
-@pytest.mark.slow
 def test_minilm_on_sentences_of_different_lengths(transformers):
     name = "Xenova/all-MiniLM-L6-v2"
     path = pytest.importorskip("huggingface_hub").hf_hub_download(name, "onnx/model.onnx")
@@ -229,7 +229,7 @@ def seeded_yolo(torch, name):
 
 @pytest.mark.parametrize(
     "where",
-    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+    ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)],
 )
 @pytest.mark.parametrize(
     ("name", "nms"),

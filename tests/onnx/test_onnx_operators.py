@@ -265,6 +265,32 @@ ON_TOKENS = {
         alpha=0.5,
         **MS,
     ),
+    "matmul_4_bits": lambda g, x: [
+        g.MatMulNBits(
+            g.Tile(x, [1, 1, 5]),
+            signed(3, 3, 8).view(np.uint8),
+            random(3, 3) / 9,
+            *zeros,
+            K=40,
+            N=3,
+            bits=4,
+            block_size=16,
+            **MS,
+        )
+        for zeros in ([], [signed(3, 2).view(np.uint8)])
+    ],
+    "rotary_embedding": lambda g, x: [
+        g.RotaryEmbedding(x, [2], *random(2, 16, 2), **MS),
+        g.RotaryEmbedding(
+            x,
+            g.Cast(key_mask(g, x), to=7),
+            *random(2, 16, 1),
+            interleaved=1,
+            num_heads=2,
+            rotary_embedding_dim=2,
+            **MS,
+        ),
+    ],
     "dft": lambda g, x: g.DFT(g.DFT(g.Unsqueeze(x, [3]), axis=1), 6, axis=2, inverse=1),
     "det": lambda g, x: g.Det(g.Div(g.MatMul(g.Slice(x, [0], [3], [1]), random(8, 3)), 3.0)),
 }

@@ -190,19 +190,12 @@ static kiln_value *lower_linear_attention(kiln_call *c) {
         query->dtype);
 }
 
-static kiln_value *rotation_table(kiln_call *c, size_t index) {
-    kiln_value *positions = kiln_optional_input(c, 3), *table = kiln_input(c, index);
-    return kiln_unsqueeze(c->b, positions ? kiln_gather(c->b, table, positions, 0) : table, 1);
-}
-
-static kiln_value *lower_rotary_embedding(kiln_call *c) {
-    kiln_builder *b = c->b;
-    kiln_value *x = heads_of(c, 0, "num_heads"), *cosine = rotation_table(c, 1),
-               *sine = rotation_table(c, 2);
-    int64_t given = kiln_int_attribute(c, "rotary_embedding_dim", 0);
-    kiln_dim width = given ? kiln_size(b, given) : size_of(x, 3),
-             half = kiln_dim_floor_div(width, 2);
-    bool interleaved = kiln_int_attribute(c, "interleaved", 0);
+/* Turns the first P pairs of each row of x[B,H,S,D]; the tables are [B,S,P]. */
+static kiln_value *rotate(kiln_builder *b, kiln_value *x, kiln_value *cosine, kiln_value *sine,
+                          bool interleaved) {
+    kiln_dim half = size_of(cosine, -1), width = kiln_dim_times(half, 2);
+    cosine = kiln_unsqueeze(b, cosine, 1);
+    sine = kiln_unsqueeze(b, sine, 1);
     kiln_value *real = kiln_slice(b, x, 3, kiln_size(b, 0), half, 1 + interleaved);
     kiln_value *imaginary =
         kiln_slice(b, x, 3, interleaved ? kiln_size(b, 1) : half, half, 1 + interleaved);
@@ -215,13 +208,50 @@ static kiln_value *lower_rotary_embedding(kiln_call *c) {
     }
     kiln_value *y = kiln_reshape(b, kiln_join(b, first, second, 3 + interleaved),
                                  SHAPE(size_of(x, 0), size_of(x, 1), size_of(x, 2), width));
-    y = kiln_join(b, y, kiln_slice(b, x, 3, width, kiln_dim_sub(size_of(x, 3), width), 1), 3);
-    return kiln_input(c, 0)->shape.rank == 3 ? kiln_merge_heads(b, y) : y;
+    return kiln_join(b, y, kiln_slice(b, x, 3, width, kiln_dim_sub(size_of(x, 3), width), 1), 3);
+}
+
+/* The cosines are input `tables` and the sines the next, looked up at `positions` if not NULL. */
+static kiln_value *rotate_by(kiln_call *c, kiln_value *x, size_t tables, kiln_value *positions,
+                             const char *interleaved) {
+    kiln_value *table[2];
+    int64_t width = kiln_int_attribute(c, "rotary_embedding_dim", 0);
+    for (size_t i = 0; i < 2; i++) {
+        table[i] = positions
+                       ? kiln_gather(c->b, kiln_input_of_rank(c, tables + i, 2, 2), positions, 0)
+                       : kiln_input_of_rank(c, tables + i, 3, 3);
+        if (width) table[i] = slice_k(c->b, table[i], 2, 0, width / 2);
+    }
+    return rotate(c->b, x, table[0], table[1], kiln_int_attribute(c, interleaved, 0));
+}
+
+static kiln_value *lower_rotary_embedding(kiln_call *c) {
+    kiln_value *positions = kiln_optional_input(c, 3) ? kiln_input_of_rank(c, 3, 2, 2) : NULL;
+    kiln_value *y = rotate_by(c, heads_of(c, 0, "num_heads"), 1, positions, "interleaved");
+    return kiln_input(c, 0)->shape.rank == 3 ? kiln_merge_heads(c->b, y) : y;
+}
+
+/* ONNX Runtime's form may give only the first position, and may leave the heads to the tables. */
+static kiln_value *lower_vendor_rotary_embedding(kiln_call *c) {
+    kiln_builder *b = c->b;
+    kiln_value *x = kiln_input_of_rank(c, 0, 3, 4), *positions = kiln_input_of_rank(c, 1, 0, 2);
+    bool merged = x->shape.rank == 3;
+    if (merged) {
+        kiln_dim heads = kiln_dim_div(
+            size_of(x, 2), kiln_dim_times(size_of(kiln_input_of_rank(c, 2, 2, 2), 1), 2));
+        int64_t given = kiln_int_attribute(c, "num_heads", 0);
+        x = kiln_split_heads(b, x, given ? given : kiln_fixed_size(c, heads, "the count of heads"));
+    }
+    if (positions->shape.rank < 2)
+        positions = add(b, positions, kiln_iota_along(b, positions->dtype, size_of(x, 2), 1, 2));
+    x = rotate_by(c, x, 2, positions, "interleaved");
+    return merged ? kiln_merge_heads(b, x) : x;
 }
 
 const kiln_operator kiln_attention_operators[] = {
     {"Attention", lower_attention},
     {"LinearAttention", lower_linear_attention},
     {"RotaryEmbedding", lower_rotary_embedding},
+    {"com.microsoft.RotaryEmbedding", lower_vendor_rotary_embedding},
     {0},
 };

@@ -211,6 +211,45 @@ static kiln_value *lower_dynamic_quantize_matmul(kiln_call *c) {
     return scaled_product(c, product, mul(c->b, x[1].tensor, kiln_input(c, 2)), 4);
 }
 
+/* From uint8 [rows, bytes], the first `count` fields of each row, lowest bits first. */
+static kiln_value *unpack(kiln_builder *b, kiln_value *packed, kiln_dim rows, kiln_dim count,
+                          int64_t bits) {
+    kiln_dim bytes = kiln_dim_div(kiln_element_count(b, packed), rows),
+             per_byte = kiln_size(b, 8 / bits);
+    packed = kiln_reshape(b, packed, SHAPE(rows, bytes, kiln_size(b, 1)));
+    kiln_value *shifts = mul_k(b, kiln_iota(b, KILN_UINT8, per_byte), (double)bits);
+    kiln_value *fields =
+        both_k(b, kiln_binary(b, KILN_SHIFT_RIGHT, packed, shifts), (1 << bits) - 1);
+    return kiln_slice(b, kiln_reshape(b, fields, SHAPE(rows, kiln_dim_mul(bytes, per_byte))), 1,
+                      kiln_size(b, 0), count, 1);
+}
+
+/* Weights of a few bits, in blocks that each have a scale. They are expanded to floats. */
+static kiln_value *lower_matmul_n_bits(kiln_call *c) {
+    enum { INPUT, WEIGHTS, SCALES, ZEROS, GROUPS, BIAS };
+    kiln_builder *b = c->b;
+    int64_t bits = kiln_count_attribute(c, "bits", 4),
+            block = kiln_count_attribute(c, "block_size", 0);
+    if (8 % bits || kiln_optional_input(c, GROUPS) || kiln_int_attribute(c, "weight_prepacked", 0))
+        kiln_unsupported(c, "only 2, 4 or 8 bits are supported, in plain blocks with no g_idx");
+    kiln_dim n = kiln_size(b, kiln_count_attribute(c, "N", 0)),
+             k = kiln_size(b, kiln_count_attribute(c, "K", 0));
+    kiln_dim blocks = kiln_dim_ceil_div(k, block), padded = kiln_dim_times(blocks, block);
+    const kiln_shape *per_block = SHAPE(n, blocks, kiln_size(b, 1));
+    kiln_value *x = kiln_input(c, INPUT), *zeros = kiln_optional_input(c, ZEROS);
+    if (zeros && zeros->dtype == KILN_UINT8) zeros = unpack(b, zeros, n, blocks, bits);
+    zeros = zeros ? kiln_reshape(b, kiln_cast(b, zeros, x->dtype), per_block)
+                  : kiln_scalar(b, x->dtype, 1 << (bits - 1));
+    kiln_value *w = kiln_reshape(b, unpack(b, kiln_input(c, WEIGHTS), n, padded, bits),
+                                 SHAPE(n, blocks, kiln_size(b, block)));
+    w = sub(b, kiln_cast(b, w, x->dtype), zeros);
+    w = kiln_reshape(b, mul(b, w, kiln_reshape(b, kiln_input(c, SCALES), per_block)),
+                     SHAPE(n, padded));
+    kiln_value *y =
+        kiln_matmul(b, x, kiln_swap_axes(b, kiln_slice(b, w, 1, kiln_size(b, 0), k, 1), 0, 1));
+    return kiln_optional_input(c, BIAS) ? add(b, y, kiln_input(c, BIAS)) : y;
+}
+
 const kiln_operator kiln_quantization_operators[] = {
     {"ConvInteger", lower_conv_integer},
     {"DequantizeLinear", lower_dequantize},
@@ -222,6 +261,7 @@ const kiln_operator kiln_quantization_operators[] = {
     {"com.microsoft.DequantizeLinear", lower_dequantize},
     {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_quantize_matmul},
     {"com.microsoft.MatMulIntegerToFloat", lower_matmul_integer_to_float},
+    {"com.microsoft.MatMulNBits", lower_matmul_n_bits},
     {"com.microsoft.QGemm", lower_qgemm},
     {"com.microsoft.QLinearAdd", lower_qlinear_binary, KILN_ADD},
     {"com.microsoft.QLinearAveragePool", lower_qlinear_unary, AVERAGE_POOL},
