@@ -48,8 +48,13 @@ def check(
         raise Error(f'reference {reference!r} is not valid: give "kiln" or "onnxruntime"')
     network, config = read_network(model, weights), Config(options)
     engine = Engine(config.make_engine(library.kiln_build, network))
-    inputs = {**_invented(engine, inputs or {}), **(inputs or {})}
-    _arrays, (context,) = engine._prepared(inputs, 1)
+    invented = _invented(engine, inputs or {})
+    inputs = {**invented, **(inputs or {})}
+    try:
+        _arrays, (context,) = engine._prepared(inputs, 1)
+    except Error as refusal:
+        remedy = "; give inputs= or shapes= in place of the invented ones" if invented else ""
+        raise Error(f"{refusal}{remedy}", refusal.code) from None
     known = _onnxruntime_tensors(model, engine, inputs) if reference == "onnxruntime" else {}
     names = (ctypes.c_char_p * len(known))(*map(encode, known))
     tensors = (CTensor * len(known))(*(describe_array(*item) for item in known.items()))
@@ -79,7 +84,9 @@ def _invented(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
     for port in engine.describe()["inputs"]:
         if port["name"] in given or port.get("fixed"):
             continue
-        usual = port["profiles"][0]["opt"] if "profiles" in port else port["shape"]
+        usual = (
+            port["profiles"][0]["opt"] if "profiles" in port else port.get("usual", port["shape"])
+        )
         shape = [1 if size < 0 else size for size in usual]
         values = generator.uniform(-1, 1, shape) if "float" in port["dtype"] else np.ones(shape)
         inputs[port["name"]] = values.astype(engine.inputs[port["name"]].dtype)

@@ -4,6 +4,7 @@
 #include "inspect/layers.h"
 #include "kiln/inspect.h"
 #include "lower/lower.h"
+#include "passes/passes.h"
 
 #include <math.h>
 
@@ -355,7 +356,9 @@ kiln_status kiln_context_check(kiln_context *context, const kiln_network *networ
     context->frame.stream = context->own_stream;
     kiln_begin_run(context);
 
-    const kiln_graph *graph = kiln_lower(arena, network, kiln_config_or_defaults(config));
+    config = kiln_config_or_defaults(config);
+    kiln_graph *graph = kiln_lower(arena, network, config);
+    kiln_take_images_as_bytes(graph, config);
     if (graph->inputs.count != context->inputs.count)
         kiln_raise(KILN_ERROR_ARGUMENT, "the engine was not built from this network");
     if (given.reference_count)

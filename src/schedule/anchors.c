@@ -99,7 +99,7 @@ static bool join(scheduler *s, job *anchor, kiln_node *node) {
 }
 
 /* Tries the operand at the end of the longest path first, which leaves the shorter branches free to
- * run beside that path. */
+ * run beside that path. An operand that can be stored narrow comes last. */
 static job *join_epilogue(scheduler *s, kiln_node *node) {
     for (uint64_t below = UINT64_MAX;;) {
         job *best = NULL;
@@ -108,6 +108,7 @@ static job *join_epilogue(scheduler *s, kiln_node *node) {
             const value_facts *operand = facts_of(s, node->in[i]);
             if (!operand->member_of) continue;
             uint64_t rank = (uint64_t)operand->anchors_before << 32 | operand->member_of->time;
+            if (!widens(node->in[i])) rank |= (uint64_t)1 << 63;
             if (rank >= below || rank <= highest) continue;
             best = operand->member_of;
             highest = rank;

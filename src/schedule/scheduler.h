@@ -103,6 +103,13 @@ static inline bool is_loose(const scheduler *s, const kiln_value *value) {
     return value->producer && !facts_of(s, value)->member_of;
 }
 
+/* A conversion to a wider type is better done by its readers: the narrow value is less to store. */
+static inline bool widens(const kiln_value *value) {
+    const kiln_node *node = value->producer;
+    return node && (node->op == KILN_OP_CAST || node->op == KILN_OP_DEQUANTIZE) &&
+           kiln_dtype_size(node->in[0]->dtype) < kiln_dtype_size(value->dtype);
+}
+
 /* Costs are counted in arithmetic operations on one element. */
 enum { ACCESS_COST = 8 };
 static inline double launch_cost(const scheduler *s) { return s->device->is_cuda ? 4e6 : 2e3; }

@@ -192,13 +192,6 @@ static void visit_view(scheduler *s, const kiln_node *node) {
     }
 }
 
-/* A conversion to a wider type is better done by its readers: the narrow value is less to store. */
-static bool widens(const kiln_value *value) {
-    const kiln_node *node = value->producer;
-    return node && (node->op == KILN_OP_CAST || node->op == KILN_OP_DEQUANTIZE) &&
-           kiln_dtype_size(node->in[0]->dtype) < kiln_dtype_size(value->dtype);
-}
-
 static void store_in_anchor(scheduler *s, kiln_value *value) {
     value_facts *facts = facts_of(s, value);
     demand_for_prologues(s, facts);

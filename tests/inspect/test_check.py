@@ -62,3 +62,12 @@ def test_a_model_that_gives_nan_by_itself_is_told_apart():
 def test_a_plan_is_refused_with_the_remedy(command, tmp_path):
     kiln.build(network(), device="cpu").save(tmp_path / "model.plan")
     assert "give the model" in command("check", tmp_path / "model.plan", status=1).stderr
+
+
+def test_an_input_that_is_taken_as_bytes(device):
+    g = Graph()
+    model = g.model(y=g.Relu(g.Conv(g.input("x", [1, 3, 8, 8]), random(4, 3, 3, 3))))
+    pixels = np.arange(192, dtype=np.uint8).reshape(1, 8, 8, 3)
+    report = kiln.check(model, {"x": pixels}, device=device, image_input={"x": "127:0.01"})
+    assert report.fault is None
+    assert report.tensors[-1].error < 1e-5

@@ -105,3 +105,14 @@ def test_a_tensor_past_the_index_limit_is_refused():
     engine = kiln.build(outer_sum("n"), device="cpu")
     with pytest.raises(kiln.Error, match=r"outer.*2\^31"):
         engine.run({"a": random(50000, 1), "b": random(1, 50000)})
+
+
+def test_a_sum_joins_the_branch_that_is_not_quantised(device):
+    g = Graph()
+    x = g.input("x", [1, 16, 6, 6])
+    main = conv(g, g.Relu(conv(g, x, 16, 16, 3)), 32, 16)
+    main = g.DequantizeLinear(g.QuantizeLinear(main, 0.5, np.int8(0)), 0.5, np.int8(0))
+    found = kernels(
+        g.model(y=g.Add(main, conv(g, x, 32, 16, seed=1))), device, x=random(1, 16, 6, 6)
+    )
+    assert between_convs(found) == ["conv+relu", "conv+quantize", "conv+dequantize+add"]
