@@ -1,6 +1,7 @@
 """Layers of odd sizes that between them reach every path of the product and attention kernels."""
 
 import numpy as np
+
 from graphs import Graph, random
 
 
@@ -33,6 +34,30 @@ def linear(rows, depth, filters, residual=False, last=False):
     y = g.Add(g.MatMul(x, random(depth, filters) / np.float32(depth**0.5)), random(filters))
     y = g.Add(y, x) if residual else g.Gelu(y)
     return case(g, y=y if last else g.LayerNormalization(y, random(filters)))
+
+
+def bottlenecks():
+    """Residual blocks, which stay in 8 bits from layer to layer."""
+    g = Graph()
+
+    def layer(x, channels, filters, size, seed):
+        weights = random(filters, channels, size, size, seed=seed) / np.float32(
+            size * channels**0.5
+        )
+        return g.Conv(x, weights, random(filters) / 4, pads=[size // 2] * 4)
+
+    x = g.Relu(layer(g.input("x", [3, 48, 17, 19]), 48, 48, 1, 0))
+    for block in (1, 2):
+        x = g.Relu(g.Add(layer(g.Relu(layer(x, 48, 48, 3, block)), 48, 48, 1, block), x))
+    return case(g, y=layer(x, 48, 48, 1, 3))
+
+
+def perceptron():
+    g = Graph(20)
+    x = g.LayerNormalization(g.input("x", [2, 75, 208]), random(208))
+    y = g.Gelu(g.Add(g.MatMul(x, random(208, 336) / 14), random(336)))
+    y = g.Add(g.MatMul(y, random(336, 208) / 18), x)
+    return case(g, y=g.LayerNormalization(y, random(208)))
 
 
 def batched(first, second, swap=False):

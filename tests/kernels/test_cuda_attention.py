@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from cuda_cases import ATTENTIONS, attention
-from graphs import relative_error
 
 import tensorkiln as kiln
+from graphs import relative_error
 
 pytestmark = pytest.mark.gpu
 

@@ -1,8 +1,10 @@
 """Every candidate of the matmul and convolution families, against the reference evaluation."""
 
 import pytest
-from cuda_cases import PRODUCTS
-from graphs import check
+from cuda_cases import PRODUCTS, bottlenecks, perceptron
+
+import tensorkiln as kiln
+from graphs import check, onnxruntime_outputs, relative_error
 
 ERRORS = {"fp32": 2e-6, "tf32": 2e-3, "fp16": 3e-3, "bf16": 3e-2}
 SAMPLE = ["residual", "batched", "uneven_window"]
@@ -44,3 +46,35 @@ def test_every_fp32_tactic_of_special_layers(name):
 @pytest.mark.parametrize("name", ["uneven_window", "grey_stem"])
 def test_every_tactic_with_the_oldest_instructions(name):
     verify(name, "fp16", max_features="sm_75")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("make", "precision", "features"),
+    [
+        (bottlenecks, "int8", "sm_90"),
+        (bottlenecks, "int8", "sm_75"),
+        (perceptron, "int8", "sm_90"),
+        (perceptron, "fp8", "sm_90"),
+    ],
+)
+def test_every_8_bit_tactic(make, precision, features):
+    model, inputs = make()
+    options = {"precision": precision, "calibration": [inputs], "layer_precision": f"*={precision}"}
+    engine = kiln.build(
+        model,
+        device="cuda",
+        verify_tactics=True,
+        max_features=features,
+        optimization_level=2,
+        **options,
+    )
+    assert {"int8", "uint8", "float8_e4m3fn"} & {
+        k["precision"] for k in engine.describe()["kernels"]
+    }
+    simulated = kiln.build(
+        model, device="cuda", simulate_quantization=True, optimization_level=0, **options
+    )
+    expected = onnxruntime_outputs(model, inputs)["y"]
+    errors = [relative_error(e.run(inputs)["y"], expected) for e in (engine, simulated)]
+    assert errors[0] < 1.5 * errors[1]

@@ -22,11 +22,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
     const int top = patch / across % down * TILE_Y, left = patch % across * TILE_X;
 
     Packed<OPERAND, LANES> weights[TAPS];
-    UNROLL for (int tap = 0; tap < TAPS; tap++) weights[tap].load<true>(
-        WEIGHTS + (tap * RUNS * LANES + channel));
+    UNROLL
+    for (int tap = 0; tap < TAPS; tap++)
+        weights[tap].load<true>(WEIGHTS + (tap * RUNS * LANES + channel));
     write_result_weights constants;
     if (PRELOADS) write_result_load(p, 0, channel, 0, 0, constants);
-    grid_wait();
+    grid_wait_after(weights);
     grid_release();
     if (threadIdx.x == 0) prefetch_share(UPCOMING_WEIGHTS);
     if (image >= IMAGES) return;
@@ -35,21 +36,26 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
     const OPERAND *corner =
         INPUT + ((i64)(image * IN_Y + in_top) * IN_X + in_left) * INPUT_PITCH + channel;
     Packed<OPERAND, LANES> inputs[SPAN_Y][SPAN_X] = {};
-    UNROLL for (int y = 0; y < SPAN_Y; y++) {
-        UNROLL for (int x = 0; x < SPAN_X;
-                    x++) if ((u32)(in_top + y) < IN_Y && (u32)(in_left + x) < IN_X) inputs[y][x]
-            .load(corner + (y * IN_X + x) * INPUT_PITCH);
+    UNROLL
+    for (int y = 0; y < SPAN_Y; y++) {
+        UNROLL
+        for (int x = 0; x < SPAN_X; x++)
+            if ((u32)(in_top + y) < IN_Y && (u32)(in_left + x) < IN_X)
+                inputs[y][x].load(corner + (y * IN_X + x) * INPUT_PITCH);
     }
 
     float sums[TILE_Y][TILE_X][LANES] = {};
-    UNROLL for (int in = 0; in < SPAN_Y * SPAN_X; in++) {
-        UNROLL for (int out = 0; out < TILE_Y * TILE_X; out++) {
+    UNROLL
+    for (int in = 0; in < SPAN_Y * SPAN_X; in++) {
+        UNROLL
+        for (int out = 0; out < TILE_Y * TILE_X; out++) {
             const int tap_y =
                 tap_between(in / SPAN_X, out / TILE_X, STRIDE_Y, DILATION_Y, WINDOW_Y);
             const int tap_x =
                 tap_between(in % SPAN_X, out % TILE_X, STRIDE_X, DILATION_X, WINDOW_X);
             if (tap_y < 0 || tap_x < 0) continue;
-            UNROLL for (int c = 0; c < LANES; c++) {
+            UNROLL
+            for (int c = 0; c < LANES; c++) {
                 float &sum = sums[out / TILE_X][out % TILE_X][c];
                 sum = fmaf(inputs[in / SPAN_X][in % SPAN_X].element(c),
                            weights[tap_y * WINDOW_X + tap_x].element(c), sum);
@@ -57,7 +63,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
         }
     }
 
-    UNROLL for (int out = 0; out < TILE_Y * TILE_X; out++) {
+    UNROLL
+    for (int out = 0; out < TILE_Y * TILE_X; out++) {
         const int y = top + out / TILE_X, x = left + out % TILE_X;
         if ((OUT_Y % TILE_Y && y >= OUT_Y) || (OUT_X % TILE_X && x >= OUT_X)) continue;
         if (!PRELOADS) write_result_load(p, image, channel, y, x, constants);

@@ -113,6 +113,29 @@ DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, e4m3) {
 }
 #endif
 
+// Rounds four floats to even, saturates them to i8 or u8, and packs them: two instructions in all.
+template <class T> DEVICE u32 round_and_pack(const float (&v)[4]) {
+    u32 word = 0;
+    UNROLL
+    for (int i = 2; i >= 0; i -= 2) {
+        const int high = __float2int_rn(v[i + 1]), low = __float2int_rn(v[i]);
+        if constexpr (is_same<T, u8>)
+            asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+        else
+            asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+    }
+    return word;
+}
+
+// Byte `i` of a word as an int. Written in C, its conversion to float takes a far slower unit.
+template <class T> DEVICE int widen_byte(u32 word, int i) {
+    int wide;
+    asm("prmt.b32 %0, %1, 0, %2;"
+        : "=r"(wide)
+        : "r"(word), "r"(is_same<T, u8> ? 0x4440 + i : 0x8880 + 0x1111 * i));
+    return wide;
+}
+
 // `bytes` is a multiple of 16. Only a hint, and nothing before sm_90.
 DEVICE void prefetch_to_l2(const void *from, u32 bytes) {
 #if FEATURE_SM >= 90

@@ -135,6 +135,24 @@ struct Epilogue {
         }
     }
 
+    template <class T = RESIDUAL> static DEVICE auto residual_at(u32 word, int i) {
+        if constexpr (is_same<T, u8> || is_same<T, i8>)
+            return widen_byte<T>(word, i);
+        else
+            return Packed<T, PER_WORD>{word}.element(i);
+    }
+
+    // Floats for an integer result are a quantisation's ratios, still to be rounded.
+    template <class Value> static DEVICE u32 pack(const Value (&values)[PER_WORD]) {
+        if constexpr (is_real<Value> && (is_same<RESULT, u8> || is_same<RESULT, i8>)) {
+            return round_and_pack<RESULT>(values);
+        } else {
+            Packed<RESULT, PER_WORD> packed;
+            packed.pack(values);
+            return packed.word[0];
+        }
+    }
+
     // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab.
     DEVICE void stage_unit(u32 at, int slab, int first_place, const SUM *s) const {
         u32 words[4] = {};
@@ -153,16 +171,12 @@ struct Epilogue {
                                             place / 2 % 8 * 4 + lane % 4);
                 UNROLL
                 for (int half = 0; half < 2; half++)
-                    values[half][i] = apply_epilogue(
-                        s[in_slab / 2 * 4 + half * 2 + in_slab % 2], column,
-                        Packed<RESIDUAL, PER_WORD>{words[chunk * 2 + half]}.element(i));
+                    values[half][i] =
+                        apply_epilogue(s[in_slab / 2 * 4 + half * 2 + in_slab % 2], column,
+                                       residual_at(words[chunk * 2 + half], i));
             }
             UNROLL
-            for (int half = 0; half < 2; half++) {
-                Packed<RESULT, PER_WORD> packed;
-                packed.pack(values[half]);
-                words[chunk * 2 + half] = packed.word[0];
-            }
+            for (int half = 0; half < 2; half++) words[chunk * 2 + half] = pack(values[half]);
         }
         store_matrices(at, words);
     }

@@ -12,11 +12,20 @@ static bool is_column_vector(const kiln_product *product, const kiln_operand *op
     return true;
 }
 
+/* Bytes reach the epilogue as ints, which only a dequantisation is sure to take alike. */
+static bool is_only_dequantized(const kiln_group *group, const kiln_value *value) {
+    KILN_EACH (node, &group->nodes)
+        for (size_t i = 0; i < (*node)->in_count && *node != group->anchor; i++)
+            if ((*node)->in[i] == value && (*node)->op != KILN_OP_DEQUANTIZE) return false;
+    return value->dtype == KILN_INT8 || value->dtype == KILN_UINT8;
+}
+
 static bool is_residual(const kiln_product *product, const kiln_staged_epilogue *staged,
                         const kiln_operand *operand) {
     return kiln_shape_equal(&operand->value->shape, &staged->result->value->shape) &&
            (int)kiln_dtype_size(operand->value->dtype) == staged->result_bytes &&
-           (staged->result_bytes == 1 || kiln_dtype_is_float(operand->value->dtype)) &&
+           (kiln_dtype_is_float(operand->value->dtype) ||
+            is_only_dequantized(product->group, operand->value)) &&
            kiln_product_pitch(product, operand);
 }
 
@@ -105,12 +114,37 @@ static void define_columns(kiln_kernel *kernel, const kiln_product *product,
     kiln_define_pointer(kernel, "COLUMNS", &view, KILN_FLOAT32);
 }
 
+/* The last node, if it quantises symmetrically to 8-bit integers. */
+static const kiln_node *final_rounding(const kiln_staged_epilogue *staged) {
+    const kiln_value *result = staged->result->value;
+    const kiln_node *node = kiln_made_by(result, KILN_OP_QUANTIZE);
+    double zero, scale;
+    return node && (result->dtype == KILN_INT8 || result->dtype == KILN_UINT8) &&
+                   kiln_value_is_uniform(node->in[2], &zero) && zero == 0 &&
+                   kiln_value_is_uniform(node->in[1], &scale) && scale > 0
+               ? node
+               : NULL;
+}
+
+/* Saturation to UINT8 does a ReLU's work. */
+static const char *ratio_to_round(kiln_kernel *kernel, const kiln_staged_epilogue *staged,
+                                  const kiln_node *rounding, bool fast) {
+    const kiln_value *x = rounding->in[0];
+    const kiln_node *relu =
+        kiln_group_input(kernel->group, x) ? NULL : kiln_made_by(x, KILN_OP_UNARY);
+    if (relu && relu->attrs.unary.function == KILN_RELU && rounding->out[0]->dtype == KILN_UINT8)
+        x = relu->in[0];
+    return kiln_format(kernel->arena, "%s::div((float)%s, %s)", fast ? "fast" : "exact",
+                       name_of(kernel, staged, x), name_of(kernel, staged, rounding->in[1]));
+}
+
 void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
                                const kiln_staged_epilogue *staged) {
     kiln_dtype result = staged->result->value->dtype;
     kiln_dtype residual = staged->residual ? staged->residual->value->dtype : result;
     kiln_define_text(kernel, "RESULT", kiln_cuda_stored_type(result));
-    kiln_define_text(kernel, "RESULT_VALUE", kiln_cuda_value_type(result));
+    const kiln_node *rounding = final_rounding(staged);
+    kiln_define_text(kernel, "RESULT_VALUE", rounding ? "float" : kiln_cuda_value_type(result));
     kiln_define_text(kernel, "RESIDUAL", kiln_cuda_stored_type(residual));
     define_columns(kernel, product, staged);
 
@@ -118,10 +152,10 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
     kiln_append(
         &kernel->code,
         "DEVICE RESULT_VALUE apply_epilogue(SUM sum, const float *columns, %s residual) {\n",
-        kiln_cuda_value_type(residual));
+        residual == KILN_INT8 || residual == KILN_UINT8 ? "int" : kiln_cuda_value_type(residual));
     KILN_EACH (at, &product->group->nodes) {
         const kiln_node *node = *at;
-        if (node == product->anchor) continue;
+        if (node == product->anchor || node == rounding) continue;
         const char *operands[3];
         for (size_t i = 0; i < node->in_count; i++)
             operands[i] = name_of(kernel, staged, node->in[i]);
@@ -131,5 +165,6 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
                     kiln_cuda_expression(kernel->arena, node, operands, fast));
     }
     kiln_append(&kernel->code, "    return %s;\n}\n",
-                name_of(kernel, staged, staged->result->value));
+                rounding ? ratio_to_round(kernel, staged, rounding, fast)
+                         : name_of(kernel, staged, staged->result->value));
 }
