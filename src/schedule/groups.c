@@ -101,6 +101,11 @@ static void gather(scheduler *s, kiln_group *group, uint32_t visit, const kiln_v
         KILN_PUSH(s->arena, &group->inputs, {value, kiln_view_for(s, value, &any, node->origin)});
         return;
     }
+    /* What follows from the anchor comes first, so that its bias and scale stay next to it. */
+    for (size_t i = 0; in_epilogue && i < node->in_count; i++) {
+        const job *maker = facts_of(s, node->in[i])->member_of;
+        if (maker && maker->node == group->anchor) gather(s, group, visit, node->in[i], true);
+    }
     for (size_t i = 0; i < node->in_count; i++) gather(s, group, visit, node->in[i], in_epilogue);
     facts->visit = visit;
     KILN_PUSH(s->arena, &group->nodes, node);
