@@ -94,7 +94,7 @@ PRODUCTS = {
         [2, 40, 19, 23], 56, [2, 5], pads=[1, 3, 0, 1], strides=[2, 1], dilations=[3, 1]
     ),
     "dilated": lambda: conv([2, 64, 19, 23], 32, [3, 2], pads=[2, 0, 1, 3], dilations=[2, 3]),
-    "grouped": lambda: conv([2, 96, 13, 11], 96, [3, 3], group=12, **SAME),
+    "grouped": lambda: conv([2, 72, 13, 11], 72, [3, 3], group=3, **SAME),
     "depthwise": lambda: conv([3, 40, 15, 13], 40, [3, 3], "SiLU", group=40, **SAME),
     "depthwise_strided": lambda: conv(
         [2, 22, 15, 18], 22, [5, 5], group=22, strides=[2, 2], pads=[1, 2, 2, 1]

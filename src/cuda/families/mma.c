@@ -66,9 +66,10 @@ static bool fits(const kiln_device *device, const problem *it, const tiling *t) 
 }
 
 static kiln_dim tiles_of(const kiln_product *product, const tiling *t) {
-    int64_t groups = product->groups / product->merged;
-    kiln_dim across = kiln_dim_times(
-        kiln_dim_ceil_div(kiln_dim_floor_div(product->filters, groups), t->tile_n), groups);
+
+    kiln_dim filters =
+        kiln_dim_times(kiln_dim_floor_div(product->filters, product->groups), product->merged);
+    kiln_dim across = kiln_dim_times(kiln_dim_ceil_div(filters, t->tile_n), product->merged_groups);
     return kiln_dim_mul(kiln_dim_mul(across, kiln_dim_ceil_div(product->rows, t->tile_m)),
                         product->batches);
 }
@@ -172,7 +173,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
         {"STEP_BYTES", t->step_bytes},
         {"STAGES", stages},
         {"LANES", lanes},
-        {"GROUPS", product->groups / product->merged},
+        {"GROUPS", product->merged_groups},
         {"POINTWISE", product->is_pointwise},
         {"TENSOR_CORES", it.tensor_cores},
         {"ROUNDS_TO_TF32", product->tf32},

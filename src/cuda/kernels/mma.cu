@@ -8,7 +8,7 @@ constexpr int ROW_CHUNKS = STEP_BYTES / 16, STAGE_BYTES = (TILE_M + TILE_N) * ST
 constexpr int BLOCKS_M = TILE_M / WARPS_M / 16, BLOCKS_N = TILE_N / WARPS_N / 8;
 
 struct Tile {
-    int batch, row, column, column_end, first_channel;
+    int batch, row, column, column_end, first_channel, channels;
 };
 
 // The chunks of a stage that one thread fetches: COUNT rows, all in one column of chunks.
@@ -24,11 +24,15 @@ template <class Element, int TILE_ROWS, bool DIRECT> struct Share {
         return swizzle<STEP_BYTES>(row(i) * STEP_BYTES + chunk() * 16);
     }
 
-    DEVICE void clear(int i) { UNROLL for (int e = 0; e < CHUNK; e++) held[i][e] = 0; }
+    DEVICE void clear(int i) {
+        UNROLL
+        for (int e = 0; e < CHUNK; e++) held[i][e] = 0;
+    }
     DEVICE void deliver(char *to) const {
         if constexpr (!DIRECT) {
-            UNROLL for (int i = 0; i < COUNT; i++) if (has(i))
-                store_lanes<CHUNK>((Element *)(to + place(i)), held[i]);
+            UNROLL
+            for (int i = 0; i < COUNT; i++)
+                if (has(i)) store_lanes<CHUNK>((Element *)(to + place(i)), held[i]);
         }
     }
 };
@@ -37,7 +41,8 @@ struct Input : Share<INPUT_TYPE, TILE_M, DIRECT_INPUT> {
     int image[COUNT], y[COUNT], x[COUNT];
 
     DEVICE Input(const Params &p, const Tile &tile) {
-        UNROLL for (int i = 0; i < COUNT; i++) {
+        UNROLL
+        for (int i = 0; i < COUNT; i++) {
             const u32 at = min(tile.row + row(i), ROWS - 1), width = OUT_X, height = OUT_Y;
             image[i] = at / width / height;
             y[i] = at / width % height * STRIDE_Y - PAD_Y;
@@ -49,8 +54,9 @@ struct Input : Share<INPUT_TYPE, TILE_M, DIRECT_INPUT> {
         const u32 at = step * ROW_CHUNKS + chunk(), tap_chunks = ceil_div(GROUP_CHANNELS, CHUNK);
         const u32 tap = TAPS > 1 ? at / tap_chunks : 0;
         const int channel = (at - tap * tap_chunks) * CHUNK;
-        const int elements = tap < TAPS ? min(max(GROUP_CHANNELS - channel, 0), CHUNK) : 0;
-        UNROLL for (int i = 0; i < COUNT; i++) {
+        const int elements = tap < TAPS ? min(max(tile.channels - channel, 0), CHUNK) : 0;
+        UNROLL
+        for (int i = 0; i < COUNT; i++) {
             if (!has(i)) continue;
             const int in_y = y[i] + tap / WINDOW_X * DILATION_Y,
                       in_x = x[i] + tap % WINDOW_X * DILATION_X;
@@ -74,7 +80,8 @@ struct Weights : Share<OPERAND, TILE_N, DIRECT_WEIGHTS> {
     DEVICE void fetch(const Params &p, const Tile &tile, int step, char *to) {
         const int at = (step * ROW_CHUNKS + chunk()) * CHUNK;
         const int elements = min(max(WEIGHT_DEPTH - at, 0), CHUNK);
-        UNROLL for (int i = 0; i < COUNT; i++) {
+        UNROLL
+        for (int i = 0; i < COUNT; i++) {
             if (!has(i)) continue;
             const int filter = min(tile.column + column_of_row<LANES>(row(i)), tile.column_end - 1);
 #if DIRECT_WEIGHTS
@@ -94,25 +101,29 @@ using Sums = SUM[BLOCKS_M][BLOCKS_N][4];
 #if TENSOR_CORES
 DEVICE void multiply(Sums &sums, const char *stage, int first_row, int first_column) {
     const u32 lane = threadIdx.x % 32, base = shared_address(stage);
-    UNROLL for (int k = 0; k < STEP_BYTES; k += 32) {
+    UNROLL
+    for (int k = 0; k < STEP_BYTES; k += 32) {
         u32 a[BLOCKS_M][4], b[BLOCKS_N / 2][4];
         const u32 a_at =
             swizzle<STEP_BYTES>((first_row + lane % 16) * STEP_BYTES + k + lane / 16 * 16);
         const u32 b_at =
             swizzle<STEP_BYTES>((TILE_M + first_column + lane / 16 * 8 + lane % 8) * STEP_BYTES +
                                 k + lane / 8 % 2 * 16);
-        UNROLL for (int m = 0; m < BLOCKS_M; m++)
-            load_matrices(a[m], base + a_at + m * 16 * STEP_BYTES);
-        UNROLL for (int n = 0; n < BLOCKS_N / 2; n++)
+        UNROLL
+        for (int m = 0; m < BLOCKS_M; m++) load_matrices(a[m], base + a_at + m * 16 * STEP_BYTES);
+        UNROLL
+        for (int n = 0; n < BLOCKS_N / 2; n++)
             load_matrices(b[n], base + b_at + n * 16 * STEP_BYTES);
 #if ROUNDS_TO_TF32
-        UNROLL for (int i = 0; i < 4 * BLOCKS_M; i++) a[i / 4][i % 4] =
-            round_to_tf32(a[i / 4][i % 4]);
-        UNROLL for (int i = 0; i < 2 * BLOCKS_N; i++) b[i / 4][i % 4] =
-            round_to_tf32(b[i / 4][i % 4]);
+        UNROLL
+        for (int i = 0; i < 4 * BLOCKS_M; i++) a[i / 4][i % 4] = round_to_tf32(a[i / 4][i % 4]);
+        UNROLL
+        for (int i = 0; i < 2 * BLOCKS_N; i++) b[i / 4][i % 4] = round_to_tf32(b[i / 4][i % 4]);
 #endif
-        UNROLL for (int m = 0; m < BLOCKS_M; m++) {
-            UNROLL for (int n = 0; n < BLOCKS_N; n++)
+        UNROLL
+        for (int m = 0; m < BLOCKS_M; m++) {
+            UNROLL
+            for (int n = 0; n < BLOCKS_N; n++)
                 mma(sums[m][n], a[m], b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1], INPUT_TYPE{});
         }
     }
@@ -125,11 +136,14 @@ DEVICE void multiply(Sums &sums, const char *stage, int first_row, int first_col
     };
     _Pragma("unroll 2") for (int k = 0; k < STEP_BYTES; k += 4 * sizeof(OPERAND)) {
         float a[2 * BLOCKS_M][4];
-        UNROLL for (int m = 0; m < 2 * BLOCKS_M; m++) load(first_row + 8 * m + lane / 4, k, a[m]);
-        UNROLL for (int n = 0; n < 2 * BLOCKS_N; n++) {
+        UNROLL
+        for (int m = 0; m < 2 * BLOCKS_M; m++) load(first_row + 8 * m + lane / 4, k, a[m]);
+        UNROLL
+        for (int n = 0; n < 2 * BLOCKS_N; n++) {
             float b[4];
             load(TILE_M + first_column + n / 2 * 8 + lane % 4 * 2 + n % 2, k, b);
-            UNROLL for (int i = 0; i < 8 * BLOCKS_M; i++) {
+            UNROLL
+            for (int i = 0; i < 8 * BLOCKS_M; i++) {
                 const int m = i % (2 * BLOCKS_M), e = i / (2 * BLOCKS_M);
                 float &sum = sums[m / 2][n / 2][m % 2 * 2 + n % 2];
                 sum = fmaf(a[m][e], b[e], sum);
@@ -148,8 +162,9 @@ DEVICE Tile find_tile(const Params &p) {
     tile.batch = index / across / down;
     tile.row = index / across % down * TILE_M;
     tile.column = group * GROUP_FILTERS + index % per_group * TILE_N;
-    tile.column_end = (group + 1) * GROUP_FILTERS;
+    tile.column_end = min((int)(group + 1) * GROUP_FILTERS, FILTERS);
     tile.first_channel = group * GROUP_CHANNELS;
+    tile.channels = min(GROUP_CHANNELS, CHANNELS - tile.first_channel);
     return tile;
 }
 
@@ -165,21 +180,24 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
     Weights weights;
 
     if (!PACKED_WEIGHTS) grid_wait();
-    UNROLL for (int step = 0; step < STAGES - 1; step++) {
+    UNROLL
+    for (int step = 0; step < STAGES - 1; step++) {
         if (step >= steps) break;
         weights.fetch(p, tile, step, stage(step) + WEIGHTS_AT);
         weights.deliver(stage(step) + WEIGHTS_AT);
     }
     if (PACKED_WEIGHTS) grid_wait();
     grid_release();
-    UNROLL for (int step = 0; step < STAGES - 1; step++) {
+    UNROLL
+    for (int step = 0; step < STAGES - 1; step++) {
         if (step < steps) input.fetch(p, tile, step, stage(step)), input.deliver(stage(step));
         copy_async_commit();
     }
     if (threadIdx.x == 0) prefetch_share(UPCOMING_WEIGHTS);
 
     Sums sums = {};
-    NO_UNROLL for (int step = 0; step < steps; step++) {
+    NO_UNROLL
+    for (int step = 0; step < steps; step++) {
         copy_async_wait<STAGES - 2>();
         __syncthreads();
         const int next = step + STAGES - 1;
@@ -191,9 +209,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
         if (next < steps) input.deliver(stage(next)), weights.deliver(stage(next) + WEIGHTS_AT);
     }
 
-    UNROLL for (int m = 0; m < 2 * BLOCKS_M; m++) {
+    UNROLL
+    for (int m = 0; m < 2 * BLOCKS_M; m++) {
         const int row = tile.row + first_row + 8 * m + lane / 4;
-        UNROLL for (int n = 0; n < BLOCKS_N; n += LANES / 2) {
+        UNROLL
+        for (int n = 0; n < BLOCKS_N; n += LANES / 2) {
             const int column = tile.column + first_column + 8 * n + lane % 4 * LANES;
             SUM run[LANES];
             gather_run(run, &sums[m / 2][n], m % 2);

@@ -18,18 +18,15 @@ bool kiln_is_stem(const kiln_node *conv) {
            kiln_dim_highest(x->shape.dim[1]) <= 4;
 }
 
-/* Wide enough for whole tiles, if some divisor of the group count allows. */
+/* The fewest that make whole tiles of a useful width. The last merged group may be short. */
 static int64_t groups_to_merge(const kiln_product *product) {
     int64_t channel_bytes = kiln_dim_usual(product->channels) * product->element_bytes;
-    int64_t filters = kiln_dim_usual(product->filters) / product->groups, best = 1;
+    int64_t filters = kiln_dim_usual(product->filters) / product->groups, merged = 1;
     int64_t tile = product->type == KILN_FLOAT32 && !product->tf32 ? 2 : 16;
-    for (int64_t merged = 1; merged <= kiln_min(product->groups, 32); merged++) {
-        if (product->groups % merged || merged * channel_bytes % 16 || merged * filters % tile)
-            continue;
-        best = merged;
-        if (merged * filters >= 2 * tile) break;
-    }
-    return best;
+    while (merged < product->groups &&
+           (merged * channel_bytes % 16 || merged * filters % tile || merged * filters < 2 * tile))
+        merged++;
+    return merged;
 }
 
 static bool describe_conv(kiln_product *product) {
@@ -51,7 +48,8 @@ static bool describe_conv(kiln_product *product) {
     for (int i = 0; i < 2; i++)
         product->is_pointwise &= kiln_dim_is(window->pad[i], 0) &&
                                  window->out[i] == x->dim[2 + i] && window->stride[i] == 1;
-    if (product->groups > 1) product->merged = groups_to_merge(product);
+    product->merged = groups_to_merge(product);
+    product->merged_groups = kiln_ceil_div(product->groups, product->merged);
     return true;
 }
 
@@ -96,6 +94,7 @@ bool kiln_product_of(const kiln_group *group, kiln_product *product) {
         .batches = kiln_dim_constant(kiln_dims_of(anchor->out[0]->shape.dim[0]), 1),
         .groups = 1,
         .taps = 1,
+        .merged_groups = 1,
         .merged = 1,
     };
     product->packs_weights = product->weights && product->weights->view.constant &&

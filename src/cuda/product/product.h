@@ -16,7 +16,8 @@ typedef struct {
     int batch_rank, row_rank, row_axes[KILN_MAX_RANK], column_axis; /* of the result */
     kiln_dim batches, rows, filters, channels;                      /* channels of one group */
     int64_t groups, taps;
-    int64_t merged; /* narrow groups run this many at a time, with block-diagonal weights */
+    int64_t merged_groups; /* how many there are after merging */
+    int64_t merged;        /* narrow groups run this many at a time, with block-diagonal weights */
 
     /* A matmul's rows are images of one pixel. */
     kiln_window window;
@@ -55,8 +56,8 @@ kiln_view kiln_product_pack(kiln_kernel *kernel, const kiln_product *product,
 int64_t kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *product,
                                  int tap_alignment, int row_alignment);
 
-/* Defines OPERAND, INPUT_TYPE, SUM, BATCHES, ROWS, FILTERS, GROUP_CHANNELS, GROUP_FILTERS, TAPS,
- * IMAGES, and for X and Y: IN_, OUT_, WINDOW_, STRIDE_, DILATION_ and PAD_. */
+/* Defines OPERAND, INPUT_TYPE, SUM, BATCHES, ROWS, FILTERS, CHANNELS, GROUP_CHANNELS,
+ * GROUP_FILTERS, TAPS, IMAGES, and for X and Y: IN_, OUT_, WINDOW_, STRIDE_, DILATION_ and PAD_. */
 void kiln_product_define(kiln_kernel *kernel, const kiln_product *product);
 
 /* store_row(p, batch, row, column, v): the epilogue and store of `lanes` neighbouring columns. */

@@ -9,8 +9,10 @@ void kiln_product_define(kiln_kernel *kernel, const kiln_product *product) {
     kiln_define_size(kernel, "ROWS", product->rows);
     kiln_define_size(kernel, "FILTERS", product->filters);
     kiln_define_size(kernel, "GROUP_CHANNELS", kiln_dim_times(product->channels, product->merged));
-    kiln_define_size(kernel, "GROUP_FILTERS",
-                     kiln_dim_floor_div(product->filters, product->groups / product->merged));
+    kiln_define_size(
+        kernel, "GROUP_FILTERS",
+        kiln_dim_times(kiln_dim_floor_div(product->filters, product->groups), product->merged));
+    kiln_define_size(kernel, "CHANNELS", kiln_dim_times(product->channels, product->groups));
     kiln_define(kernel, "TAPS", product->taps);
     kiln_define_size(kernel, "IMAGES", product->images);
     kiln_define_size(kernel, "IN_Y", product->in_y);

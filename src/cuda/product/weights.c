@@ -41,7 +41,8 @@ static void add_filter_axes(kiln_pack *pack, const kiln_product *product,
         add_axis(pack, 2, 4 * from, to);
     } else {
         int64_t span = product->merged * filters;
-        add_axis(pack, product->groups / product->merged, span * from, span * to);
+        add_axis(pack, kiln_ceil_div(product->groups - member, product->merged), span * from,
+                 span * to);
         add_axis(pack, filters, from, to);
     }
 }
