@@ -60,8 +60,9 @@ KILN_API const char *kiln_engine_input(const kiln_engine *engine, size_t index,
 KILN_API const char *kiln_engine_output(const kiln_engine *engine, size_t index,
                                         kiln_tensor *signature);
 
-/* Fills the smallest, usual and largest sizes of input `index` in a profile, `rank` of each. An
- * open size with no range is -1. Returns 0 past the last profile; there is always a first. */
+/* Fills the smallest, usual and largest sizes of input `index` in a profile, `rank` of each. For an
+ * open size with no range they are -1, the builder's guess, and -1. Returns 0 past the last
+ * profile; there is always a first. */
 KILN_API int32_t kiln_engine_input_range(const kiln_engine *engine, size_t index, size_t profile,
                                          int64_t *min, int64_t *opt, int64_t *max);
 

@@ -45,6 +45,17 @@ void kiln_file_release_pages(const void *data, size_t size) {
         madvise((char *)data + skip, (size - skip) & ~(page - 1), MADV_DONTNEED);
 }
 
+static int write_piece(FILE *stream, kiln_bytes piece) {
+    enum { SLICE = 16 << 20 };
+    for (size_t done = 0; done < piece.size; done += SLICE) {
+        const char *data = (const char *)piece.data + done;
+        size_t size = piece.size - done < SLICE ? piece.size - done : SLICE;
+        if (fwrite(data, size, 1, stream) != 1) return errno;
+        if (piece.release) kiln_file_release_pages(data, size);
+    }
+    return 0;
+}
+
 /* 0 or an errno. Closes the file. */
 static int write_pieces(int file, const kiln_bytes *pieces, size_t count, bool durable) {
     FILE *stream = file < 0 ? NULL : fdopen(file, "wb");
@@ -53,9 +64,7 @@ static int write_pieces(int file, const kiln_bytes *pieces, size_t count, bool d
         if (file >= 0) close(file);
         return failure;
     }
-    for (size_t i = 0; i < count && !failure; i++)
-        if (pieces[i].size && fwrite(pieces[i].data, pieces[i].size, 1, stream) != 1)
-            failure = errno;
+    for (size_t i = 0; i < count && !failure; i++) failure = write_piece(stream, pieces[i]);
     if (!failure && (fflush(stream) || (durable && fsync(file)))) failure = errno;
     return fclose(stream) && !failure ? errno : failure;
 }

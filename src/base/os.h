@@ -6,6 +6,7 @@
 typedef struct {
     const void *data;
     size_t size;
+    bool release; /* it is part of a mapped file, whose pages are to be dropped once read */
 } kiln_bytes;
 
 /* Maps a file read-only until the arena dies. */

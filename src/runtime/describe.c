@@ -21,6 +21,10 @@ static void write_port(kiln_json *json, const kiln_port *port, const kiln_value 
     kiln_json_string(json, "name", port->name);
     kiln_json_string(json, "dtype", kiln_dtype_name(value->dtype));
     write_sizes(json, "shape", signature.shape, signature.rank);
+    int64_t usual[KILN_MAX_RANK];
+    for (int axis = 0; axis < signature.rank; axis++)
+        usual[axis] = kiln_dim_usual(value->shape.dim[axis]);
+    write_sizes(json, "usual", usual, signature.rank);
     kiln_json_open(json, "dimensions", '[');
     for (int axis = 0; axis < signature.rank; axis++) {
         kiln_text text = {.arena = kiln_scratch()};

@@ -99,7 +99,9 @@ int32_t kiln_engine_input_range(const kiln_engine *engine, size_t index, size_t 
     const kiln_range *range = kiln_port_range(&graph->inputs.items[index], profile);
     size_t bytes = (size_t)signature.rank * sizeof *min;
     if (min) memcpy(min, range ? range->min : signature.shape, bytes);
-    if (opt) memcpy(opt, range ? range->opt : signature.shape, bytes);
+    for (int axis = 0; opt && axis < signature.rank; axis++)
+        opt[axis] = range ? range->opt[axis]
+                          : kiln_dim_usual(graph->body.params.items[index]->shape.dim[axis]);
     if (max) memcpy(max, range ? range->max : signature.shape, bytes);
     return 1;
 }

@@ -184,9 +184,15 @@ static int encode_map(void *to, const kiln_tensor_map *map, void *base, const ki
         box[1], step, 0, map_swizzle(map), KILN_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
 }
 
+/* As the kernels' Span. */
+typedef struct {
+    const char *data;
+    size_t bytes;
+} span;
+
 /* Passes over the few launches that stand for other sizes of one layer. */
-static kiln_bytes upcoming_weights(const kiln_executable *executable, uint32_t index,
-                                   const kiln_frame *frame) {
+static span upcoming_weights(const kiln_executable *executable, uint32_t index,
+                             const kiln_frame *frame) {
     for (int tries = 0; tries < 16; tries++) {
         index = executable->launches[index].next_with_weights;
         const kiln_buffer *weights = executable->launches[index].weights;
@@ -194,9 +200,9 @@ static kiln_bytes upcoming_weights(const kiln_executable *executable, uint32_t i
         if (!value_or(executable->program->launches.items[index].when, frame, 1)) continue;
         int64_t bytes = kiln_dim_usual(weights->bytes);
         if (bytes > MOST_PREFETCH || !frame->buffers[weights->id]) break;
-        return (kiln_bytes){frame->buffers[weights->id], (size_t)bytes & ~(size_t)15};
+        return (span){frame->buffers[weights->id], (size_t)bytes & ~(size_t)15};
     }
-    return (kiln_bytes){0};
+    return (span){0};
 }
 
 static void *take(char **cursor, size_t size, size_t alignment) {
@@ -224,7 +230,7 @@ static void write_arguments(const kiln_executable *executable, uint32_t index,
                 "encoding a tensor map for");
             break;
         case KILN_ARGUMENT_PREFETCH:
-            *(kiln_bytes *)take(&cursor, 16, 8) = upcoming_weights(executable, index, frame);
+            *(span *)take(&cursor, sizeof(span), 8) = upcoming_weights(executable, index, frame);
         }
     }
 }
