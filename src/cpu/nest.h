@@ -5,7 +5,7 @@
 #include "cpu/term.h"
 
 /* Elements in a block. */
-enum { KILN_NEST_BLOCK = 1024 };
+enum { KILN_NEST_BLOCK = 1536 };
 
 typedef struct {
     enum {
@@ -20,12 +20,13 @@ typedef struct {
         KILN_NEST_STORE,     /* of its argument */
         KILN_NEST_COPY       /* from one place straight to another */
     } kind;
-    int result, arguments[3], argument_count; /* registers */
-    int from, lookup_count;                   /* a place; its lookups' places follow it */
-    int to;                                   /* the place where the result is stored, or -1 */
-    int64_t element_bytes, argument_bytes[3];
-    kiln_dtype dtype, argument_types[3];
+    int result, arguments[KILN_MOST_OPERANDS], argument_count; /* registers */
+    int from, lookup_count; /* a place; its lookups' places follow it */
+    int to;                 /* the place where the result is stored, or -1 */
+    int64_t element_bytes, argument_bytes[KILN_MOST_OPERANDS];
+    kiln_dtype dtype, argument_types[KILN_MOST_OPERANDS];
     kiln_block_fn *function;
+    kiln_block_constants constants;
     const kiln_node *node;
     const char *number; /* KILN_MOST_LANES times over */
 } kiln_nest_instruction;

@@ -45,6 +45,7 @@ static kiln_block_fn *vector_function(const kiln_pointwise_kernels *k, const kil
 
 static void choose_function(compiler *c, const kiln_term *term, kiln_nest_instruction *step) {
     step->function = vector_function(c->m->isa->pointwise, term);
+    step->constants = term->constants;
     step->kind = step->function                 ? KILN_NEST_VECTOR
                  : term->kind == KILN_TERM_CAST ? KILN_NEST_CONVERT
                                                 : KILN_NEST_REFERENCE;
@@ -92,9 +93,7 @@ static int emit(compiler *c, const kiln_term *term) {
     } else if (term->kind == KILN_TERM_NUMBER) {
         step.kind = KILN_NEST_NUMBER;
         step.number = spread_number(c, term);
-    } else if (term->kind == KILN_TERM_RAMP) {
-        step.kind = KILN_NEST_NUMBER;
-        step.number = kiln_copy(c->program_arena, &term->ramp, 1, sizeof term->ramp);
+
     } else if (term->kind == KILN_TERM_IOTA) {
         step.kind = KILN_NEST_IOTA;
         step.from = add_place(c, (place){&term->view, KILN_UINT8});

@@ -96,7 +96,7 @@ static void convert(const kiln_nest_instruction *step, const kiln_block *work) {
 
 static void evaluate(kiln_arena *arena, const kiln_nest_instruction *step, const kiln_block *work) {
     for (int64_t row = 0; row < work->rows; row++) {
-        kiln_tensor in[3],
+        kiln_tensor in[KILN_MOST_OPERANDS],
             out = {step->dtype, 1, {work->columns}, work->out + row * work->out_pitch};
         for (int i = 0; i < step->argument_count; i++)
             in[i] = (kiln_tensor){step->argument_types[i],
@@ -122,6 +122,7 @@ static void compute(const block *b, const kiln_nest_instruction *step, char *out
     work.columns = b->columns;
     work.out = out;
     work.out_pitch = pitch;
+    work.constants = &step->constants;
     bool is_one_run = pitch == b->columns * step->element_bytes;
     for (int i = 0; i < step->argument_count; i++) {
         work.in[i] = &b->registers[step->arguments[i]];

@@ -40,55 +40,90 @@ static bool peel(const kiln_term **term, kiln_binary_function function, float *n
     return false;
 }
 
-static const kiln_term *fused(kiln_cpu_maker *m, kiln_block_fn *function, const kiln_term *a,
-                              const kiln_term *b, const kiln_term *c) {
-    kiln_term term = {KILN_TERM_FUSED, KILN_FLOAT32, .argument_count = c ? 3 : 2,
-                      .arguments = {a, b, c}, .function = function};
+static const kiln_term *fused(kiln_cpu_maker *m, kiln_term term) {
+    term.kind = KILN_TERM_FUSED;
+    while (term.argument_count < KILN_MOST_OPERANDS && term.arguments[term.argument_count])
+        term.argument_count++;
     return kiln_copy(m->arena, &term, 1, sizeof term);
 }
 
 static const kiln_term *as_ramp(kiln_cpu_maker *m, const kiln_term *x) {
-    kiln_term constants = {KILN_TERM_RAMP, KILN_FLOAT32, .ramp = {1, -0.0F, -INFINITY, INFINITY}};
-    kiln_ramp *ramp = &constants.ramp;
-    bool capped = peel(&x, KILN_MIN, &ramp->high);
-    int nodes = capped + peel(&x, KILN_MAX, &ramp->low);
-    if (!capped) nodes += peel(&x, KILN_MIN, &ramp->high);
-    if (!nodes || ramp->low > ramp->high) return NULL;
-    nodes += peel(&x, KILN_ADD, &ramp->shift);
-    nodes += peel(&x, KILN_MUL, &ramp->scale);
+    kiln_ramp ramp = {1, -0.0F, -INFINITY, INFINITY};
+    bool capped = peel(&x, KILN_MIN, &ramp.high);
+    int nodes = capped + peel(&x, KILN_MAX, &ramp.low);
+    if (!capped) nodes += peel(&x, KILN_MIN, &ramp.high);
+    if (!nodes || ramp.low > ramp.high) return NULL;
+    nodes += peel(&x, KILN_ADD, &ramp.shift);
+    nodes += peel(&x, KILN_MUL, &ramp.scale);
     if (nodes < 2) return NULL;
-    return fused(m, m->isa->pointwise->ramp, x,
-                 kiln_copy(m->arena, &constants, 1, sizeof constants), NULL);
+    return fused(m, (kiln_term){.dtype = KILN_FLOAT32,
+                                .arguments = {x},
+                                .function = m->isa->pointwise->ramp,
+                                .constants.ramp = ramp});
+}
+
+/* Fills in a, b and c if the term is a * b + c; `a` is taken from behind a cast from INT32. */
+static bool is_affine(const kiln_term *sum, const kiln_term **parts) {
+    for (int side = 0; side < 2 && is_binary(sum, KILN_ADD); side++) {
+        if (!is_binary(sum->arguments[side], KILN_MUL)) continue;
+        const kiln_term *const *factors = sum->arguments[side]->arguments;
+        int first = factors[1]->kind == KILN_TERM_CAST;
+        bool widens = factors[first]->kind == KILN_TERM_CAST &&
+                      factors[first]->arguments[0]->dtype == KILN_INT32;
+        parts[0] = widens ? factors[first]->arguments[0] : factors[first];
+        parts[1] = factors[!first];
+        parts[2] = sum->arguments[!side];
+        return true;
+    }
+    return false;
 }
 
 static const kiln_term *as_affine(kiln_cpu_maker *m, const kiln_term *sum) {
-    for (int side = 0; side < 2 && is_binary(sum, KILN_ADD); side++) {
-        if (!is_binary(sum->arguments[side], KILN_MUL)) continue;
-        const kiln_term *const *factors = sum->arguments[side]->arguments,
-                               *addend = sum->arguments[!side];
-        for (int i = 0; i < 2; i++)
-            if (factors[i]->kind == KILN_TERM_CAST && factors[i]->arguments[0]->dtype == KILN_INT32)
-                return fused(m, m->isa->pointwise->affine_int32, factors[i]->arguments[0],
-                             factors[!i], addend);
-        return fused(m, m->isa->pointwise->affine, factors[0], factors[1], addend);
-    }
-    return NULL;
+    kiln_term term = {.dtype = KILN_FLOAT32};
+    if (!is_affine(sum, term.arguments)) return NULL;
+    const kiln_pointwise_kernels *kernels = m->isa->pointwise;
+    term.function =
+        term.arguments[0]->dtype == KILN_INT32 ? kernels->affine_int32 : kernels->affine;
+    return fused(m, term);
 }
 
-/* Where zero is the lowest level, saturation does a ReLU's work. */
-static const kiln_term *without_relu(kiln_cpu_maker *m, const kiln_term *term) {
-    if (!is_node(term, KILN_OP_QUANTIZE) || !is_relu(term->arguments[0])) return NULL;
-    if (!(number_of(term->arguments[1]) > 0) || kiln_dtype_is_float(term->dtype) ||
-        number_of(term->arguments[2]) != (float)kiln_dtype_lowest(term->dtype))
-        return NULL;
-    kiln_term *shorter = kiln_copy(m->arena, term, 1, sizeof *term);
-    shorter->arguments[0] = term->arguments[0]->arguments[0];
-    return shorter;
+/* Whether it is that primitive between FP32 and bytes, with one scale and one zero, and those. */
+static bool is_uniform(const kiln_term *term, kiln_op op, float *scale, float *zero) {
+    if (!is_node(term, op)) return false;
+    kiln_dtype bytes = term->arguments[2]->dtype;
+    kiln_dtype real = op == KILN_OP_QUANTIZE ? term->arguments[0]->dtype : term->dtype;
+    *scale = number_of(term->arguments[1]);
+    *zero = number_of(term->arguments[2]);
+    return real == KILN_FLOAT32 && (bytes == KILN_INT8 || bytes == KILN_UINT8) && !isnan(*scale) &&
+           !isnan(*zero);
+}
+
+static bool is_scaled_sums(const kiln_term *term, const kiln_term **parts) {
+    return is_affine(term, parts) && parts[0]->dtype == KILN_INT32;
+}
+
+static const kiln_term *as_requantization(kiln_cpu_maker *m, const kiln_term *quantize) {
+    kiln_term term = {.dtype = quantize->dtype};
+    kiln_requantization *r = &term.constants.requantization;
+    if (!is_uniform(quantize, KILN_OP_QUANTIZE, &r->scale, &r->zero)) return NULL;
+    r->lowest = (float)kiln_dtype_lowest(term.dtype);
+    r->highest = (float)kiln_dtype_highest(term.dtype);
+    r->floor = -INFINITY;
+    const kiln_term *x = quantize->arguments[0], *residual = NULL;
+    peel(&x, KILN_MAX, &r->floor);
+    for (int side = 0; side < 2 && !residual && is_binary(x, KILN_ADD); side++)
+        if (is_scaled_sums(x->arguments[side], term.arguments)) residual = x->arguments[!side];
+    if (!residual && !is_scaled_sums(x, term.arguments)) return NULL;
+    if (residual && is_uniform(residual, KILN_OP_DEQUANTIZE, &r->residual_scale, &r->residual_zero))
+        residual = residual->arguments[0];
+    term.arguments[3] = residual;
+    term.function = m->isa->pointwise->requantize(residual ? residual->dtype : 0);
+    return fused(m, term);
 }
 
 const kiln_term *kiln_term_fuse(kiln_cpu_maker *m, const kiln_term *term) {
     const kiln_term *shorter = as_ramp(m, term);
     if (!shorter) shorter = as_affine(m, term);
-    if (!shorter) shorter = without_relu(m, term);
+    if (!shorter) shorter = as_requantization(m, term);
     return shorter ? shorter : term;
 }

@@ -29,6 +29,7 @@ typedef struct {
     /* From the sizes. */
     int64_t rows, segments, panels, batches;
     int64_t block_rows, row_blocks, task_panels, panel_ranges, chunk_segments, chunk_depth;
+    int64_t input_per_row, input_lead; /* in bytes, if the input is to be fetched ahead */
     int64_t items, tasks;
 } kiln_product;
 

@@ -55,7 +55,8 @@ static void fill_table(const kiln_product *p, const char *a, int64_t first, int6
 
 /* A block of rows by one panel. */
 typedef struct {
-    const char *b, *next_panel;
+    const char *b, *upcoming; /* what to fetch during the last chunk */
+    int64_t upcoming_bytes;
     const int32_t *offsets;
     int64_t row, rows, column, columns; /* in the result */
     workspace *space;
@@ -64,7 +65,7 @@ typedef struct {
 /* The last chunk of the depth: finishes the sums, a strip at a time if a nest follows. */
 static void finish_patch(const kiln_product *p, const patch *at, kiln_panel_product chunk) {
     int64_t strip = p->epilogue.nest_offset ? STRIP_ROWS * MOST_WIDTH / p->width : at->rows;
-    int64_t upcoming = chunk.upcoming_bytes;
+    chunk.upcoming = at->upcoming;
     for (int64_t done = 0; done < at->rows; done += chunk.rows) {
         chunk.rows = at->rows - done < strip + strip / 4 ? at->rows - done : strip;
         float *sums = at->space->sums + (chunk.start ? done * at->columns : 0);
@@ -72,7 +73,7 @@ static void finish_patch(const kiln_product *p, const patch *at, kiln_panel_prod
         chunk.finish =
             kiln_epilogue_at(&p->epilogue, at->row + done, at->column, sums, at->columns);
         if (at->offsets) chunk.finish.bias = (const float *)at->offsets;
-        if (upcoming) chunk.upcoming_bytes = upcoming * chunk.rows / at->rows;
+        chunk.upcoming_bytes = at->upcoming_bytes * chunk.rows / at->rows;
         p->tiles->multiply(&chunk);
         kiln_epilogue_flush(&p->epilogue,
                             (kiln_nest_area){at->row + done, chunk.rows, at->column, at->columns,
@@ -103,14 +104,29 @@ static void multiply_patch(const kiln_product *p, const patch *at) {
         word += chunk.depth;
         if (word == p->depth) word = 0, segment += chunk.segments;
         int64_t bytes = chunk.segments * chunk.depth * p->b_pitch;
-        chunk.upcoming = segment < p->segments ? chunk.b + bytes : at->next_panel;
-        chunk.upcoming_bytes = chunk.upcoming && p->b_pitch == p->width * 4 ? bytes : 0;
         if (segment == p->segments) break;
+        chunk.upcoming = chunk.b + bytes;
+        chunk.upcoming_bytes = bytes;
         p->tiles->multiply(&chunk);
         chunk.start = at->space->sums;
         chunk.b += bytes;
     }
     finish_patch(p, at, chunk);
+}
+
+/* Weights that stay in the cache need no fetching, so then it is the input of the next block, which
+ * is taken to advance evenly. */
+static void choose_upcoming(const kiln_product *p, patch *at, int64_t row, int64_t panel,
+                            const char *matrix) {
+    if (p->input_per_row) {
+        at->upcoming_bytes = p->input_per_row * p->block_rows / p->panels;
+        at->upcoming =
+            p->a + p->input_lead + (row + at->rows) * p->input_per_row + panel * at->upcoming_bytes;
+        return;
+    }
+    at->upcoming = panel + 1 < p->panels || p->row_blocks == 1 ? at->b + p->panel_bytes : matrix;
+    at->upcoming_bytes =
+        p->b_pitch == p->width * 4 ? p->chunk_segments * p->chunk_depth * p->b_pitch : 0;
 }
 
 /* An item is one batch's block of rows by a range of panels. */
@@ -127,15 +143,13 @@ static void multiply_item(const kiln_product *p, int64_t item, workspace *space)
                 .rows = kiln_min(p->block_rows, p->rows - row),
                 .space = space};
     fill_table(p, p->a + a_at * p->element_bytes, row, at.rows, space->table);
-    bool is_resident = p->row_blocks > 2 && p->panels * p->panel_bytes <= RESIDENT_BYTES;
+
     const char *b = p->b + matrix * p->matrix_bytes;
     int64_t end = kiln_min(p->panels, first_panel + p->task_panels);
     for (int64_t panel = first_panel; panel < end; panel++) {
         int64_t column = panel * p->width;
         at.b = b + panel * p->panel_bytes;
-        at.next_panel = is_resident                                   ? NULL
-                        : panel + 1 < p->panels || p->row_blocks == 1 ? at.b + p->panel_bytes
-                                                                      : b;
+        choose_upcoming(p, &at, row, panel, b);
         at.offsets = p->offsets ? p->offsets + matrix * p->columns + column : NULL;
         at.column = column + (p->batches_are_groups ? batch * p->columns : 0);
         at.columns = kiln_min(p->width, p->columns - column);
@@ -185,6 +199,16 @@ static void choose_blocks(kiln_product *p, int64_t tasks) {
     p->panel_ranges = kiln_ceil_div(p->panels, p->task_panels);
 }
 
+static void choose_streaming(kiln_product *p) {
+    const kiln_window_axis *h = &p->geometry.axis[1], *w = h + 1;
+    int64_t pitch = w->pitch * p->element_bytes;
+    if (p->row_blocks <= 2 || p->panels * p->panel_bytes > RESIDENT_BYTES || p->batches > 1) return;
+    if (pitch <= 0 || pitch > 2 * p->depth * p->a_step) return;
+    p->input_per_row =
+        h->out > 1 ? h->stride * h->pitch * p->element_bytes / w->out : w->stride * pitch;
+    p->input_lead = ((h->taps - 1) * h->dilation - h->pad) * h->pitch * p->element_bytes;
+}
+
 static void prepare(void *parameters, const kiln_cpu_team *team) {
     kiln_product *p = parameters;
     int threads = kiln_epilogue_prepare(&p->epilogue, team);
@@ -202,6 +226,7 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
     int64_t tasks = kiln_cpu_task_count(cycles, threads);
     choose_chunks(p);
     choose_blocks(p, tasks);
+    choose_streaming(p);
     p->items = p->batches * p->row_blocks * p->panel_ranges;
     p->tasks = tasks == 1 ? 1 : kiln_min(p->items, tasks * 8);
 }

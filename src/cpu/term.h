@@ -22,16 +22,15 @@ typedef struct kiln_term {
         KILN_TERM_SOURCE, /* what an anchor's kernel hands to its epilogue */
         KILN_TERM_CAST,
         KILN_TERM_NODE,
-        KILN_TERM_FUSED, /* `function`, for several nodes */
-        KILN_TERM_RAMP   /* constants for such a function */
+        KILN_TERM_FUSED /* `function`, for several nodes */
     } kind;
     kiln_dtype dtype;
     int weight; /* roughly, how many terms it is made of */
     int argument_count;
-    const struct kiln_term *arguments[3];
+    const struct kiln_term *arguments[KILN_MOST_OPERANDS];
     const kiln_node *node;
     kiln_block_fn *function;
-    kiln_ramp ramp;
+    kiln_block_constants constants;
     char number[8];
     /* If not NULL, the strides within are over this shape, which splits axes of the value's. */
     const kiln_shape *fine;

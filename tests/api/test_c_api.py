@@ -46,7 +46,7 @@ def test_scenario(scenario, name, device):
 
 
 def test_a_repeated_run_allocates_nothing(scenario, device):
-    scenario("a_repeated_run_allocates_nothing", device, 1, "dense.onnx")
+    scenario("a_repeated_run_allocates_nothing", device, 1)
 
 
 def test_any_allocation_may_fail(scenario, device):

@@ -80,6 +80,39 @@ def quantised(dtype, shape, weights, operator, **attributes):
     return case(g, y=g.DequantizeLinear(g.QuantizeLinear(y, 1 / 16, zero), 1 / 16, zero))
 
 
+def quantised_block(dtype):
+    g = Graph(20)
+
+    def rounded(x, scale, zero):
+        return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
+
+    def layer(x, seed):
+        numbers = np.clip(random(40, 40, 1, 1, seed=seed) * 60, -128, 127).astype(np.int8)
+        bias = np.round(random(40, seed=seed) * 64) / 64
+        return g.Conv(x, g.DequantizeLinear(numbers, 1 / 512, np.int8(0)), bias)
+
+    x = rounded(g.input("x", [1, 40, 7, 9]), 1 / 32, dtype(0))
+    y = rounded(g.Relu(layer(x, 1)), 1 / 32, np.uint8(0))
+    return case(g, y=rounded(g.Relu(g.Add(layer(y, 2), x)), 1 / 16, dtype(3)))
+
+
+def indices():
+    g = Graph(20)
+    x = g.input("x", [6, 37])
+    best = g.ArgMax(g.Round(x), axis=1, keepdims=0, select_last_index=1)
+    worst = g.ArgMin(x, axis=0, keepdims=0)
+    rows = g.Where(g.Less(worst, 3), g.Mod(g.Sub(worst, 9), 4), g.Div(worst, -2))
+    moved = g.ScatterND(x, [[4], [-1], [4]], g.Gather(x, [0, 1, 2]), reduction="add")
+    return case(g, best=best, y=g.ScatterElements(moved, g.Unsqueeze(rows, [0]), random(1, 37)))
+
+
+def nearest():
+    g = Graph(20)
+    x = g.Conv(g.input("x", [2, 19, 5, 7]), random(19, 19, 1, 1))
+    y = g.Add(g.Resize(x, None, [1.0, 1.0, 2.0, 3.0]), g.input("skip", [2, 1, 10, 21]))
+    return case(g, y=g.MaxPool(g.HardSwish(y), kernel_shape=[2, 2]))
+
+
 CASES = {
     "one_row": lambda: linear([1], 1100, 37, last=True),
     "long_depth": lambda: linear([3, 23], 900, 72),
@@ -139,6 +172,12 @@ CASES = {
     "gru": lambda: recurrent("GRU", 3, 2, 35),
     "linear_gru": lambda: recurrent("GRU", 3, 9, 8, linear_before_reset=1),
     "movement": movement,
+    "indices": indices,
+    "nearest": nearest,
+    "planes": lambda: single("Transpose", [2, 41, 3], perm=[0, 2, 1]),
+    "short_softmax": lambda: single("Softmax", [3, 41, 2]),
+    "int8_block": lambda: quantised_block(np.int8),
+    "uint8_block": lambda: quantised_block(np.uint8),
     "resize": lambda: after_conv("Resize", [1, 19, 7, 9], None, [1, 1, 2.5, 1.7], mode="linear"),
     "depth_to_space": lambda: after_conv("DepthToSpace", [1, 18, 17, 19], blocksize=3, mode="CRD"),
     "running_sum": lambda: after_conv("CumSum", [1, 8, 7, 9], 2),

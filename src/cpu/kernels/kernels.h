@@ -4,7 +4,7 @@
 
 #include "graph/ops.h"
 
-enum { KILN_MOST_LANES = 16, KILN_MOST_TILE_VECTORS = 4 };
+enum { KILN_MOST_LANES = 16, KILN_MOST_TILE_VECTORS = 4, KILN_MOST_OPERANDS = 4 };
 
 /* Pointwise functions */
 
@@ -18,7 +18,8 @@ typedef struct {
     int64_t rows, columns;
     char *out;
     int64_t out_pitch;
-    const kiln_block_operand *in[3];
+    const kiln_block_operand *in[KILN_MOST_OPERANDS];
+    const union kiln_block_constants *constants;
 } kiln_block;
 
 typedef void kiln_block_fn(const kiln_block *block);
@@ -27,6 +28,17 @@ typedef void kiln_block_fn(const kiln_block *block);
 typedef struct {
     float scale, shift, low, high;
 } kiln_ramp;
+
+/* quantize(max(sums * scale + bias + residual, floor)), where the residual is dequantized if it is
+ * in bytes. */
+typedef struct {
+    float residual_scale, residual_zero, floor, scale, zero, lowest, highest;
+} kiln_requantization;
+
+typedef union kiln_block_constants {
+    kiln_ramp ramp;
+    kiln_requantization requantization;
+} kiln_block_constants;
 
 /* Distances are in bytes. */
 typedef struct {
@@ -46,8 +58,10 @@ typedef struct {
     kiln_block_fn *(*quantize)(kiln_dtype to);
     kiln_block_fn *(*dequantize)(kiln_dtype from);
     /* Runs of nodes as one, with the same roundings. */
-    kiln_block_fn *ramp;                  /* (x, a kiln_ramp) */
+    kiln_block_fn *ramp;                  /* (x), with a kiln_ramp */
     kiln_block_fn *affine, *affine_int32; /* a * b + c, where `a` is FP32 or INT32 */
+    /* (INT32 sums, scale, bias, a residual unless its type is 0), with a kiln_requantization */
+    kiln_block_fn *(*requantize)(kiln_dtype residual);
 } kiln_pointwise_kernels;
 
 typedef struct {

@@ -18,7 +18,8 @@ INLINE cursor cursor_at(const kiln_block_operand *in, int64_t row, int64_t i, in
     return (cursor){element(in, row, i, size), down ? in->pitch : in->step * size * LANES};
 }
 
-typedef void lanes_fn(char *out, const char *a, const char *b, const char *c, int64_t n);
+typedef void lanes_fn(char *out, const char *a, const char *b, const char *c, const char *d,
+                      const kiln_block_constants *k, int64_t n);
 
 /* `count` vectors of n lanes, along a row or down a column. */
 INLINE void apply_run(const kiln_block *block, lanes_fn *apply, const int *sizes, int64_t row,
@@ -28,8 +29,11 @@ INLINE void apply_run(const kiln_block *block, lanes_fn *apply, const int *sizes
     cursor a = cursor_at(block->in[0], row, i, sizes[1], down);
     cursor b = cursor_at(block->in[1], row, i, sizes[2], down);
     cursor c = cursor_at(block->in[2], row, i, sizes[3], down);
-    for (; count > 0; count--, out += next, a.at += a.next, b.at += b.next, c.at += c.next)
-        apply(out, a.at, b.at, c.at, n);
+    cursor d = cursor_at(block->in[3], row, i, sizes[4], down);
+    const kiln_block_constants constants = *block->constants;
+    for (; count > 0;
+         count--, out += next, a.at += a.next, b.at += b.next, c.at += c.next, d.at += d.next)
+        apply(out, a.at, b.at, c.at, d.at, &constants, n);
 }
 
 /* Short rows are taken a column at a time, so that the inner loop is the long one. */
@@ -43,15 +47,18 @@ INLINE void apply_block(const kiln_block *block, lanes_fn *apply, const int *siz
     if (rest) apply_run(block, apply, sizes, 0, whole * LANES, true, rows, rest);
 }
 
-/* Defines a kiln_block_fn from a statement on the n lanes at `out`, `a`, `b` and `c`, whose
- * elements have the given sizes in bytes. */
-#define BLOCK_FUNCTION(name, out_size, a_size, b_size, c_size, ...)                                \
-    INLINE void name##_lanes(char *out, const char *a, const char *b, const char *c, int64_t n) {  \
-        (void)b, (void)c, __VA_ARGS__;                                                             \
+/* Defines a kiln_block_fn from a statement on the n lanes at `out`, `a`, `b`, `c` and `d`, whose
+ * elements have the given sizes in bytes, and on the constants `k`. */
+#define WIDE_FUNCTION(name, out_size, a_size, b_size, c_size, d_size, ...)                         \
+    INLINE void name##_lanes(char *out, const char *a, const char *b, const char *c,               \
+                             const char *d, const kiln_block_constants *k, int64_t n) {            \
+        (void)b, (void)c, (void)d, (void)k, __VA_ARGS__;                                           \
     }                                                                                              \
     static void name(const kiln_block *block) {                                                    \
-        apply_block(block, name##_lanes, (const int[]){out_size, a_size, b_size, c_size});         \
+        apply_block(block, name##_lanes, (const int[]){out_size, a_size, b_size, c_size, d_size}); \
     }
+#define BLOCK_FUNCTION(name, out_size, a_size, b_size, c_size, ...)                                \
+    WIDE_FUNCTION(name, out_size, a_size, b_size, c_size, 0, __VA_ARGS__)
 
 INLINE vec vec_neg(vec x) { return -x; }
 INLINE vec vec_relu(vec x) { return at_least(x, splat(0)); }
@@ -117,7 +124,7 @@ BLOCK_FUNCTION(affine_int32, 4, 4, 4, 4,
 INLINE vec ramp_of(vec x, const kiln_ramp *r) {
     return at_most(at_least(x * r->scale + r->shift, splat(r->low)), splat(r->high));
 }
-ARITHMETIC(ramp, ramp_of(FLOATS(a), (const kiln_ramp *)b))
+BLOCK_FUNCTION(ramp, 4, 4, 0, 0, store_some(out, n, ramp_of(FLOATS(a), &k->ramp)))
 
 ARITHMETIC(add_words, WORDS(a) + WORDS(b))
 ARITHMETIC(subtract_words, WORDS(a) - WORDS(b))
@@ -273,5 +280,30 @@ static kiln_block_fn *dequantize(kiln_dtype from) {
     return from == KILN_INT8 ? dequantize_int8 : from == KILN_UINT8 ? dequantize_uint8 : NULL;
 }
 
+INLINE ivec requantized(vec x, const kiln_requantization *r) {
+    vec level = rounded(at_least(x, splat(r->floor)) / r->scale) + r->zero;
+    return saturate(level, r->lowest, r->highest);
+}
+
+#define SCALED_SUMS (to_float((ivec)WORDS(a)) * FLOATS(b) + FLOATS(c))
+#define RESIDUAL(read)                                                                             \
+    ((to_float(read(d)) - k->requantization.residual_zero) * k->requantization.residual_scale)
+#define REQUANTIZE(name, residual_size, value)                                                     \
+    WIDE_FUNCTION(name, 1, 4, 4, 4, residual_size,                                                 \
+                  store_bytes(out, n, requantized(value, &k->requantization)))
+REQUANTIZE(requantize_alone, 0, SCALED_SUMS)
+REQUANTIZE(requantize_with_float, 4, SCALED_SUMS + FLOATS(d))
+REQUANTIZE(requantize_with_int8, 1, SCALED_SUMS + RESIDUAL(SIGNED))
+REQUANTIZE(requantize_with_uint8, 1, SCALED_SUMS + RESIDUAL(UNSIGNED))
+
+static kiln_block_fn *requantize(kiln_dtype residual) {
+    switch (residual) {
+    case KILN_FLOAT32: return requantize_with_float;
+    case KILN_INT8: return requantize_with_int8;
+    case KILN_UINT8: return requantize_with_uint8;
+    default: return requantize_alone;
+    }
+}
+
 const kiln_pointwise_kernels FOR_ISA(kiln_pointwise) = {
-    unary, binary, select_for, cast, quantize, dequantize, ramp, affine, affine_int32};
+    unary, binary, select_for, cast, quantize, dequantize, ramp, affine, affine_int32, requantize};

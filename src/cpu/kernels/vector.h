@@ -58,7 +58,7 @@ INLINE vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~m
 
 INLINE ivec lane_numbers(void) {
     ivec numbers;
-    UNROLLED(int i = 0; i < LANES; i++) numbers[i] = i;
+    UNROLLED (int i = 0; i < LANES; i++) numbers[i] = i;
     return numbers;
 }
 
@@ -69,6 +69,7 @@ INLINE ivec lane_numbers(void) {
  *   rounded, square_root
  *   load_some, store_some            lanes past n load as zero
  *   load_bytes, store_bytes          one byte to a lane; stored values are in range
+ *   permuted(v, lanes)               lane i is v[lanes[i] % LANES]
  *   zip_low, zip_high                the lanes of two halves, alternating
  *   add_pair_products(sum, a, b)     over the two int16 in each lane */
 #if defined(KILN_AVX512)

@@ -2,6 +2,9 @@
 #pragma once
 
 INLINE vec if_less(vec a, vec b, vec then, vec otherwise) { return choose(a < b, then, otherwise); }
+INLINE vec permuted(vec v, ivec lanes) {
+    return (vec){v[lanes[0] & 3], v[lanes[1] & 3], v[lanes[2] & 3], v[lanes[3] & 3]};
+}
 INLINE vec zip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
 INLINE vec zip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
 
@@ -23,12 +26,13 @@ INLINE void store_some(void *to, int64_t n, vec v) {
 
 INLINE ivec load_bytes(const void *from, int64_t n, bool is_signed) {
     ivec v = {0};
-    UNROLLED(int i = 0; i < LANES; i++)
-    if (i < n) v[i] = is_signed ? ((const int8_t *)from)[i] : ((const uint8_t *)from)[i];
+    UNROLLED (int i = 0; i < LANES; i++)
+        if (i < n) v[i] = is_signed ? ((const int8_t *)from)[i] : ((const uint8_t *)from)[i];
     return v;
 }
 INLINE void store_bytes(void *to, int64_t n, ivec v) {
-    UNROLLED(int i = 0; i < LANES; i++) if (i < n)((uint8_t *)to)[i] = (uint8_t)v[i];
+    UNROLLED (int i = 0; i < LANES; i++)
+        if (i < n) ((uint8_t *)to)[i] = (uint8_t)v[i];
 }
 
 #ifdef KILN_NEON

@@ -36,6 +36,7 @@ INLINE void store_bytes(void *to, int64_t n, ivec v) {
     memcpy(to, &word, n >= LANES ? LANES : (size_t)n);
 }
 
+INLINE vec permuted(vec v, ivec lanes) { return _mm256_permutevar8x32_ps(v, (__m256i)lanes); }
 INLINE vec zip_low(vec a, vec b) {
     return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
 }

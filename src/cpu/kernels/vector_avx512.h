@@ -37,6 +37,7 @@ INLINE void store_bytes(void *to, int64_t n, ivec v) {
         _mm_mask_storeu_epi8(to, first_lanes(n), bytes);
 }
 
+INLINE vec permuted(vec v, ivec lanes) { return _mm512_permutexvar_ps((__m512i)lanes, v); }
 INLINE vec zip_from(vec a, vec b, int first) {
     ivec lane = lane_numbers();
     return _mm512_permutex2var_ps(a, (__m512i)(first + (lane >> 1) + (lane & 1) * LANES), b);

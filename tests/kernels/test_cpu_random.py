@@ -1,0 +1,113 @@
+"""Random layers and chains of movements, for the corners that no list of cases thinks of."""
+
+import os
+
+import numpy as np
+import pytest
+
+from graphs import Graph, check, random
+
+SEEDS = range(int(os.environ.get("KILN_TEST_SEEDS", "60")))
+
+
+def moved(g, x, shape, dice):
+    """One random node after `x`, and its shape."""
+    axis = int(dice.integers(len(shape)))
+    size, result = shape[axis], list(shape)
+    kind = dice.integers(10)
+    if kind == 0:
+        order = dice.permutation(len(shape)).tolist()
+        return g.Transpose(x, perm=order), [shape[i] for i in order]
+    if kind == 1 and axis:
+        result[axis - 1 : axis + 1] = [shape[axis - 1] * size]
+        return g.Reshape(x, result), result
+    if kind == 2 and len(shape) < 6:
+        result.insert(axis, int(dice.integers(1, 4)))
+        return g.Expand(g.Unsqueeze(x, [axis]), result), result
+    if kind == 3:
+        step = int(dice.choice([-2, -1, 1, 3]))
+        start = int(dice.integers(size))
+        result[axis] = len(range(size)[start::step])
+        return g.Slice(x, [start], [step * 10**6], [axis], [step]), result
+    if kind == 4:
+        pads = [int(dice.integers(-(size > 2), 4)) for _ in range(2)]
+        result[axis] += sum(pads)
+        return g.Pad(x, pads, 0.25, [axis]), result
+    if kind == 5:
+        result[axis] *= 2
+        return g.Concat(g.Abs(x), x, axis=axis), result
+    if kind == 6:
+        result[axis] = int(dice.integers(1, 20))
+        return g.Gather(x, dice.integers(-size, size, result[axis]), axis=axis), result
+    if kind == 7 and len(shape) < 6:
+        factor = next((f for f in (3, 2, 5) if size % f == 0), 1)
+        result[axis : axis + 1] = [size // factor, factor]
+        return g.Reshape(x, result), result
+    if kind == 8:
+        operator = dice.choice(["Softmax", "ReduceMax", "ReduceMean"])
+        if operator == "Softmax":
+            return g.Softmax(x, axis=axis), result
+        return g.Sub(x, g.node(operator, x, [axis])), result
+    other = [s if dice.random() < 0.6 else 1 for s in shape]
+    return g.Max(g.Add(g.Mul(x, random(*other)), 0.5), -1.0), result
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_chains_of_movements(seed):
+    dice = np.random.default_rng(seed)
+    shape = dice.choice([1, 2, 3, 6, 17, 40], dice.integers(1, 4)).tolist()
+    g = Graph(20)
+    inputs = {"x": random(*shape)}
+    x = g.input("x", ["n", *shape[1:]] if seed % 3 == 0 else shape)
+    outputs = {}
+    for step in range(8):
+        if np.prod(shape) < 20000:
+            x, shape = moved(g, x, shape, dice)
+        if step == 7 or dice.random() < 0.15:
+            outputs[f"y{step}"] = x
+    check(g.model(**outputs), inputs)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_windows(seed):
+    dice = np.random.default_rng(seed)
+    rank = int(dice.choice([1, 2, 2, 3]))
+    groups = int(dice.choice([1, 1, 1, 2, 19]))
+    channels, filters = dice.choice([1, 3, 8, 33] if groups < 3 else [1, 1, 1, 2], 2).tolist()
+    window = dice.choice([1, 2, 3, 3, 5][: 7 - rank], rank).tolist()
+    strides, dilations = dice.choice([1, 1, 2], (2, rank)).tolist()
+    if seed % 5 == 0:
+        window, strides, dilations = [3] * rank, [1] * rank, [1] * rank
+    sizes = [
+        (taps - 1) * dilation + int(dice.integers(1, 40 // rank**2 + 4))
+        for taps, dilation in zip(window, dilations, strict=True)
+    ]
+    pads = [int(dice.integers(taps)) for taps in window * 2]
+    shape = [int(dice.integers(1, 3)), channels * groups, *sizes]
+    g = Graph(20)
+    x = g.input("x", shape)
+    if seed % 2:
+        x = g.Conv(x, random(shape[1], shape[1], *[1] * rank))
+    geometry = {"strides": strides, "dilations": dilations, "pads": pads}
+    weights, bias = random(filters * groups, channels, *window), random(filters * groups)
+    y = g.Conv(x, weights, bias, group=groups, **geometry)
+    y = g.node(dice.choice(["Relu", "Identity", "HardSwish"]), y)
+    pooled = g.AveragePool(x, kernel_shape=window, strides=strides, pads=pads)
+    check(g.model(y=y, pooled=pooled), {"x": random(*shape)}, verify_tactics=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_matmuls(seed):
+    dice = np.random.default_rng(seed)
+    rows, depth, columns = dice.choice([1, 2, 7, 16, 33, 70], 3).tolist()
+    g, inputs, operands = Graph(), {}, []
+    for name, shape in (("a", [rows, depth]), ("b", [depth, columns])):
+        shape[:0] = [size if dice.random() < 0.5 else 1 for size in (2, 3)]
+        order = dice.permutation(4) if dice.random() < 0.5 else np.arange(4)
+        operand = random(*np.take(shape, np.argsort(order)), seed=len(operands))
+        if seed % 3 != len(operands):
+            inputs[name], operand = operand, g.input(name, operand.shape)
+        operands.append(g.Transpose(operand, perm=order.tolist()))
+    addend = random(*[size if dice.random() < 0.5 else 1 for size in (rows, columns)])
+    y = g.Transpose(g.Add(g.MatMul(*operands), addend), perm=dice.permutation(4).tolist())
+    check(g.model(y=y), inputs, verify_tactics=True)
