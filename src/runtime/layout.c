@@ -11,6 +11,7 @@ enum { HOLES_TRIED = 64 };
 typedef struct block {
     int64_t offset, size;
     bool is_free;
+    int64_t until;               /* the last launch of the buffer that is in it */
     struct block *below, *above; /* neighbours in memory */
     struct block *newer, *older; /* among the holes */
 } block;
@@ -57,18 +58,26 @@ static void release(heap *memory, block *freed) {
     memory->newest_hole = freed;
 }
 
-/* The start of the hole; the rest keeps its place among the holes. */
+static int64_t occupied_until(const block *neighbour) {
+    return neighbour ? neighbour->until : INT64_MAX;
+}
+
+/* The end of the hole whose neighbour stays longer, so that the rest soon joins another hole. */
 static block *carve(heap *memory, block *hole, int64_t size) {
     if (hole->size == size) {
         unlist(memory, hole);
         return hole;
     }
     block *taken = KILN_NEW(memory->arena, block, 1);
-    *taken = (block){hole->offset, size, .below = hole->below, .above = hole};
-    if (hole->below) hole->below->above = taken;
-    hole->below = taken;
-    hole->offset += size;
     hole->size -= size;
+    if (occupied_until(hole->below) >= occupied_until(hole->above)) {
+        *taken = (block){hole->offset, size, .below = hole->below, .above = hole};
+        hole->offset += size;
+    } else {
+        *taken = (block){hole->offset + hole->size, size, .below = hole, .above = hole->above};
+    }
+    if (taken->below) taken->below->above = taken;
+    *(taken->above ? &taken->above->below : &memory->top) = taken;
     return taken;
 }
 
@@ -88,34 +97,63 @@ static block *claim(heap *memory, int64_t size) {
 
 typedef struct tenant {
     const kiln_buffer *buffer;
+    int64_t size, last;
     block *home;
     struct tenant *next_arrival, *next_departure;
 } tenant;
 
-int64_t kiln_lay_out_arena(const kiln_program *program, const int64_t *symbols, int64_t *offsets) {
-    heap memory = {kiln_arena_create(kiln_scratch())};
-    int64_t last_moment = (int64_t)program->launches.count;
-    tenant **arrivals = KILN_NEW(memory.arena, tenant *, (size_t)last_moment + 1);
-    tenant **departures = KILN_NEW(memory.arena, tenant *, (size_t)last_moment + 1);
+/* The buffers that a launch is the first and the last to touch. */
+typedef struct {
+    tenant *arrivals, *departures;
+} moment;
+typedef KILN_LIST(moment) timeline;
+
+static timeline list_tenants(kiln_arena *arena, const kiln_program *program,
+                             const int64_t *symbols) {
+    int64_t end = (int64_t)program->launches.count;
+    moment *moments = KILN_NEW(arena, moment, (size_t)end + 1);
     for (size_t id = program->buffers.count; id--;) {
         const kiln_buffer *buffer = program->buffers.items[id];
         if (buffer->kind != KILN_BUFFER_ARENA) continue;
-        int64_t first = kiln_min(buffer->first_launch, last_moment);
-        int64_t last = kiln_max(first, kiln_min(buffer->last_launch, last_moment));
-        tenant *entry = KILN_NEW(memory.arena, tenant, 1);
-        *entry = (tenant){buffer, NULL, arrivals[first], departures[last]};
-        arrivals[first] = departures[last] = entry;
+        int64_t size = kiln_padded_size(kiln_dim_eval(buffer->bytes, symbols));
+        int64_t first = kiln_min(buffer->first_launch, end);
+        int64_t last = kiln_max(first, kiln_min(buffer->last_launch, end));
+        tenant *entry = KILN_NEW(arena, tenant, 1);
+        *entry =
+            (tenant){buffer, size, last, NULL, moments[first].arrivals, moments[last].departures};
+        moments[first].arrivals = moments[last].departures = entry;
     }
-    for (int64_t moment = 0; moment <= last_moment; moment++) {
-        for (tenant *entry = arrivals[moment]; entry; entry = entry->next_arrival) {
-            int64_t size = kiln_padded_size(kiln_dim_eval(entry->buffer->bytes, symbols));
-            entry->home = size ? claim(&memory, size) : NULL;
-            offsets[entry->buffer->id] = size ? entry->home->offset : 0;
+    return (timeline){moments, (size_t)end + 1};
+}
+
+static int64_t most_live_bytes(const timeline *run) {
+    int64_t live = 0, most = 0;
+    KILN_EACH (now, run) {
+        for (const tenant *entry = now->arrivals; entry; entry = entry->next_arrival)
+            live = kiln_padded_size(live + entry->size);
+        most = kiln_max(most, live);
+        for (const tenant *entry = now->departures; entry; entry = entry->next_departure)
+            live -= entry->size;
+    }
+    return most;
+}
+
+int64_t kiln_lay_out_arena(const kiln_program *program, const int64_t *symbols, int64_t *offsets) {
+    heap memory = {kiln_arena_create(kiln_scratch())};
+    timeline run = list_tenants(memory.arena, program, symbols);
+    release(&memory, claim(&memory, most_live_bytes(&run))); /* no layout needs less */
+    KILN_EACH (now, &run) {
+        for (tenant *entry = now->arrivals; entry; entry = entry->next_arrival) {
+            offsets[entry->buffer->id] = 0;
+            if (!entry->size) continue;
+            entry->home = claim(&memory, entry->size);
+            entry->home->until = entry->last;
+            offsets[entry->buffer->id] = entry->home->offset;
         }
-        for (tenant *entry = departures[moment]; entry; entry = entry->next_departure)
+        for (tenant *entry = now->departures; entry; entry = entry->next_departure)
             if (entry->home) release(&memory, entry->home);
     }
-    int64_t size = memory.top ? memory.top->offset + memory.top->size : 0;
+    int64_t size = memory.top->offset + memory.top->size;
     kiln_arena_destroy(memory.arena);
     return size;
 }
