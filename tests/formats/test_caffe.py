@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from wire import caffemodel
 
 import tensorkiln as kiln
+from formats.wire import caffemodel
 from graphs import random, relative_error
 
 X, Z = random(2, 4, 7, 9), random(2, 4, 7, 9, seed=1)
@@ -236,7 +236,8 @@ def test_invented_weights_fit_every_layer(files):
 
 def test_a_file_as_people_save_it_reads_the_same(files):
     text = "\ufeff# caf\u00e9 {\r\n" + INPUTS.replace("\n", " # note\r\n")
-    text += "layers: < name: 'r\\303\\251' type: RELU, bottom: 'x'; top: \"y\" relu_param { negative_slope: 5e-1f } >"
+    text += "layers: < name: 'r\\303\\251' type: RELU, bottom: 'x'; top: \"y\" "
+    text += "relu_param { negative_slope: 5e-1f } >"
     text += layer("Data", "include { phase: TRAIN }", [], "y") + layer(
         "AbsVal", "exclude { phase: TEST }", "y"
     )

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from wire import CK, HWCK, NC, NHWC, Uff
 
 import tensorkiln as kiln
+from formats.wire import CK, HWCK, NC, NHWC, Uff
 from graphs import random, relative_error
 
 X, W, C = random(2, 6, 5, 3), random(3, 2, 3, 4), random(3)

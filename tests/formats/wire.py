@@ -38,7 +38,7 @@ NHWC, HWCK, NC, CK = [0, 2, 2**31 - 1, 1], [2, 2**31 - 1, 1, 0], [0, 1], [1, 0]
 
 
 class Uff:
-    """`u.Operation(*inputs, **fields)` adds a node and returns its name; arrays become constants."""
+    """`u.Operation(*inputs, **fields)` adds a node and returns its name; arrays are constants."""
 
     def __init__(self):
         self.nodes, self.referenced = [], []
