@@ -15,11 +15,11 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
 
+import onnx
 import tensorkiln as kiln
 
 Samples = list[dict[str, NDArray[Any]]]
@@ -158,7 +158,8 @@ def main() -> None:
     for method in ("mse", "entropy", "minmax", "percentile"):
         engine = kiln.build(path, calibration=seen, calibration_method=method, **options)
         print(
-            f"Kiln, {method:32} {error(engine, unseen, expected):.4f}, {int8_share(engine, seen):.0%} of multiply-adds in INT8",
+            f"Kiln, {method:32} {error(engine, unseen, expected):.4f},",
+            f"{int8_share(engine, seen):.0%} of multiply-adds in INT8",
             flush=True,
         )
     products = {"per_channel": True, "op_types_to_quantize": ["Conv", "Gemm", "MatMul"]}

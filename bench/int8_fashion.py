@@ -97,7 +97,8 @@ def main() -> None:
         rows = engine.profile({"x": tests[:BATCH]})
         share = sum(r.flops for r in rows if "int8" in r.precision) / sum(r.flops for r in rows)
         print(
-            f"{f'int8, {method}' if method else 'fp32':18} top-1 {top1:.2%}, {share:.0%} of the work in INT8",
+            f"{f'int8, {method}' if method else 'fp32':18} top-1 {top1:.2%},",
+            f"{share:.0%} of the work in INT8",
             flush=True,
         )
 

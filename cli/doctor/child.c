@@ -32,18 +32,22 @@ cli_answers cli_ask_child(void (*probe)(const void *subject), const void *subjec
     signal(SIGCHLD, SIG_DFL);
     pid_t child = file < 0 ? -1 : fork();
     if (child == 0) be_child(file, probe, subject);
-    if (child < 0 || waitpid(child, &status, 0) < 0) cli_fail("cannot start a process: %s", strerror(errno));
+    if (child < 0 || waitpid(child, &status, 0) < 0)
+        cli_fail("cannot start a process: %s", strerror(errno));
 
     cli_answers answers = {0};
     if (WIFSIGNALED(status))
-        answers.failure = WTERMSIG(status) == SIGALRM ? cli_format("it hung for %d s", PATIENCE_SECONDS)
-                                                      : cli_format("it crashed (%s)", strsignal(WTERMSIG(status)));
+        answers.failure = WTERMSIG(status) == SIGALRM
+                              ? cli_format("it hung for %d s", PATIENCE_SECONDS)
+                              : cli_format("it crashed (%s)", strsignal(WTERMSIG(status)));
     else if (WEXITSTATUS(status))
         answers.failure = cli_format("it exited with %d", WEXITSTATUS(status));
     FILE *stream = fdopen(file, "r");
-    if (!stream || fseek(stream, 0, SEEK_SET)) cli_fail("cannot read a process's answer: %s", strerror(errno));
+    if (!stream || fseek(stream, 0, SEEK_SET))
+        cli_fail("cannot read a process's answer: %s", strerror(errno));
     size_t size = 0;
-    for (char *line = NULL; getline(&line, &size, stream) > 0; line = NULL) CLI_PUSH(&answers.lines, strsep(&line, "\n"));
+    for (char *line = NULL; getline(&line, &size, stream) > 0; line = NULL)
+        CLI_PUSH(&answers.lines, strsep(&line, "\n"));
     fclose(stream);
     return answers;
 }
@@ -60,8 +64,9 @@ void cli_answer(const char *key, const char *format, ...) {
 
 const char *cli_answer_at(const cli_answers *answers, const char *key, size_t index) {
     size_t length = strlen(key);
-    CLI_EACH(line, &answers->lines)
-        if (!strncmp(*line, key, length) && (*line)[length] == '=' && !index--) return *line + length + 1;
+    CLI_EACH (line, &answers->lines)
+        if (!strncmp(*line, key, length) && (*line)[length] == '=' && !index--)
+            return *line + length + 1;
     return NULL;
 }
 
@@ -70,7 +75,9 @@ const char *cli_answer_to(const cli_answers *answers, const char *key) {
     return value ? value : "";
 }
 
-int64_t cli_answered_number(const cli_answers *answers, const char *key) { return strtoll(cli_answer_to(answers, key), NULL, 10); }
+int64_t cli_answered_number(const cli_answers *answers, const char *key) {
+    return strtoll(cli_answer_to(answers, key), NULL, 10);
+}
 
 const char *cli_answered_error(const cli_answers *answers) {
     const char *error = cli_answer_at(answers, "error", 0);

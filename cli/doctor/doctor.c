@@ -8,8 +8,11 @@ typedef enum { HARDWARE, TOOLKITS, LIBRARIES, PYTHON, TRIALS, SECTION_COUNT } se
 
 static const struct {
     const char *key, *title;
-} sections[] = {{"hardware", "GPUs and driver"}, {"toolkits", "CUDA toolkits"}, {"libraries", "Libraries"},
-                {"python", "Python"}, {"trials", "Kiln, on a small network"}};
+} sections[] = {{"hardware", "GPUs and driver"},
+                {"toolkits", "CUDA toolkits"},
+                {"libraries", "Libraries"},
+                {"python", "Python"},
+                {"trials", "Kiln, on a small network"}};
 
 typedef struct {
     section section;
@@ -19,52 +22,71 @@ typedef struct {
 typedef CLI_LIST(row) rows;
 
 static void list_hardware(rows *table, const cli_driver *driver) {
-    CLI_EACH(gpu, &driver->gpus)
-        CLI_PUSH(table, (row){HARDWARE, cli_format("cuda:%td", gpu - driver->gpus.items), cli_format("sm_%d", gpu->sm), "", gpu->name});
+    CLI_EACH (gpu, &driver->gpus)
+        CLI_PUSH(table, (row){HARDWARE, cli_format("cuda:%td", gpu - driver->gpus.items),
+                              cli_format("sm_%d", gpu->sm), "", gpu->name});
     if (!driver->path) return;
-    const char *file = realpath(driver->path, NULL), *release = file ? strstr(basename(file), ".so.") : NULL;
-    const char *state = driver->error ? driver->error : cli_format("runs CUDA up to %s", cli_version_text(driver->ceiling));
-    CLI_PUSH(table, (row){HARDWARE, "driver", release && strlen(release) > strlen(".so.1.1") ? release + strlen(".so.") : "unknown", driver->path, state});
+    const char *file = realpath(driver->path, NULL),
+               *release = file ? strstr(basename(file), ".so.") : NULL;
+    const char *state = driver->error
+                            ? driver->error
+                            : cli_format("runs CUDA up to %s", cli_version_text(driver->ceiling));
+    CLI_PUSH(table, (row){HARDWARE, "driver",
+                          release && strlen(release) > strlen(".so.1.1") ? release + strlen(".so.")
+                                                                         : "unknown",
+                          driver->path, state});
 }
 
 static const char *library_state(const cli_library *library) {
     const char *state = library->is_taken ? "the loader takes this one" : "";
-    if (library->built_for) state = cli_format("for CUDA %d%s%s", cli_major(library->built_for), *state ? "; " : "", state);
-    return library->error ? cli_format("%s%sdoes not load: %s", state, *state ? "; " : "", library->error) : state;
+    if (library->built_for)
+        state =
+            cli_format("for CUDA %d%s%s", cli_major(library->built_for), *state ? "; " : "", state);
+    return library->error
+               ? cli_format("%s%sdoes not load: %s", state, *state ? "; " : "", library->error)
+               : state;
 }
 
 static const char *package_state(const cli_answers *answers) {
     if (cli_answered_error(answers)) return cli_answered_error(answers);
     if (cli_answered_number(answers, "sees_gpu")) return "sees the GPU";
-    return cli_answered_number(answers, "has_cuda") ? "built for CUDA; sees no GPU" : "built for the CPU only";
+    return cli_answered_number(answers, "has_cuda") ? "built for CUDA; sees no GPU"
+                                                    : "built for the CPU only";
 }
 
 static void list_python(rows *table, const cli_machine *machine) {
     if (!machine->python) return;
     const char *error = cli_answered_error(&machine->interpreter);
-    CLI_PUSH(table, (row){PYTHON, "python", cli_answer_to(&machine->interpreter, "version"), machine->python, error ? error : ""});
+    CLI_PUSH(table, (row){PYTHON, "python", cli_answer_to(&machine->interpreter, "version"),
+                          machine->python, error ? error : ""});
     for (cli_package package = 0; package < CLI_PACKAGE_COUNT; package++) {
         const cli_answers *answers = &machine->packages[package];
         if (cli_answered_number(answers, "installed"))
-            CLI_PUSH(table, (row){PYTHON, cli_package_names[package], cli_answer_to(answers, "version"), "", package_state(answers)});
+            CLI_PUSH(table, (row){PYTHON, cli_package_names[package],
+                                  cli_answer_to(answers, "version"), "", package_state(answers)});
     }
 }
 
 static rows tabulate(const cli_machine *machine) {
     rows table = {0};
     list_hardware(&table, &machine->driver);
-    CLI_EACH(toolkit, &machine->toolkits) {
+    CLI_EACH (toolkit, &machine->toolkits) {
         bool has_nvcc = cli_same_file(toolkit->folder, cli_toolkit_on_path().folder);
-        CLI_PUSH(&table, (row){TOOLKITS, "CUDA", cli_version_text(toolkit->version), toolkit->folder, has_nvcc ? "its nvcc is on the PATH" : ""});
+        CLI_PUSH(&table, (row){TOOLKITS, "CUDA", cli_version_text(toolkit->version),
+                               toolkit->folder, has_nvcc ? "its nvcc is on the PATH" : ""});
     }
     for (cli_family family = 0; family < CLI_FAMILY_COUNT; family++)
-        CLI_EACH(library, &machine->libraries)
+        CLI_EACH (library, &machine->libraries)
             if (library->family == family)
-                CLI_PUSH(&table, (row){LIBRARIES, cli_family_names[family], cli_version_text(library->version), library->path, library_state(library)});
+                CLI_PUSH(&table, (row){LIBRARIES, cli_family_names[family],
+                                       cli_version_text(library->version), library->path,
+                                       library_state(library)});
     list_python(&table, machine);
-    CLI_EACH(trial, &machine->trials) {
+    CLI_EACH (trial, &machine->trials) {
         const char *state = trial->error ? "fails" : "builds and runs";
-        CLI_PUSH(&table, (row){TRIALS, trial->device, kiln_version(), "", trial->nvrtc ? cli_format("%s, with NVRTC %s", state, trial->nvrtc) : state});
+        CLI_PUSH(&table, (row){TRIALS, trial->device, kiln_version(), "",
+                               trial->nvrtc ? cli_format("%s, with NVRTC %s", state, trial->nvrtc)
+                                            : state});
     }
     return table;
 }
@@ -73,19 +95,22 @@ static void print_text(const rows *table, const cli_findings *findings, size_t f
     for (section s = 0; s < SECTION_COUNT; s++) {
         bool any = false;
         puts(sections[s].title);
-        CLI_EACH(r, table) {
+        CLI_EACH (r, table) {
             if (r->section != s) continue;
-            printf(*r->path && *r->state ? "  %-13s %-12s %s  (%s)\n" : "  %-13s %-12s %s%s\n", r->name, r->version, r->path, r->state);
+            printf(*r->path && *r->state ? "  %-13s %-12s %s  (%s)\n" : "  %-13s %-12s %s%s\n",
+                   r->name, r->version, r->path, r->state);
             any = true;
         }
         puts(any ? "" : "  none\n");
     }
-    CLI_EACH(finding, findings)
+    CLI_EACH (finding, findings)
         if (!finding->fix) printf("Note: %s\n\n", finding->cause);
-    CLI_EACH(finding, findings)
+    CLI_EACH (finding, findings)
         if (finding->fix) printf("Fault: %s\n  Fix: %s\n\n", finding->cause, finding->fix);
-    if (faults) printf("%zu fault%s found.\n", faults, faults == 1 ? "" : "s");
-    else puts("No fault found.");
+    if (faults)
+        printf("%zu fault%s found.\n", faults, faults == 1 ? "" : "s");
+    else
+        puts("No fault found.");
 }
 
 /* Keys and values in turn, up to a NULL key. */
@@ -93,8 +118,10 @@ static void print_object(size_t *printed, const char *const *members) {
     printf("%s\n  ", (*printed)++ ? "," : "");
     for (const char *separator = "{"; *members; members += 2, separator = ", ") {
         printf("%s\"%s\": ", separator, members[0]);
-        if (members[1]) cli_json_string(stdout, members[1]);
-        else printf("null");
+        if (members[1])
+            cli_json_string(stdout, members[1]);
+        else
+            printf("null");
     }
     printf("}");
 }
@@ -105,15 +132,17 @@ static void print_json(const rows *table, const cli_findings *findings, size_t f
     for (section s = 0; s < SECTION_COUNT; s++) {
         printf(",\n\"%s\": [", sections[s].key);
         printed = 0;
-        CLI_EACH(r, table)
+        CLI_EACH (r, table)
             if (r->section == s)
-                print_object(&printed, (const char *[]){"name", r->name, "version", r->version, "path", r->path, "state", r->state, NULL});
+                print_object(&printed, (const char *[]){"name", r->name, "version", r->version,
+                                                        "path", r->path, "state", r->state, NULL});
         printf("]");
     }
     printf(",\n\"findings\": [");
     printed = 0;
-    CLI_EACH(f, findings)
-        print_object(&printed, (const char *[]){"id", f->id, "severity", f->fix ? "fault" : "note", "cause", f->cause, "fix", f->fix, NULL});
+    CLI_EACH (f, findings)
+        print_object(&printed, (const char *[]){"id", f->id, "severity", f->fix ? "fault" : "note",
+                                                "cause", f->cause, "fix", f->fix, NULL});
     puts("]}");
 }
 
@@ -122,18 +151,20 @@ static int run(const cli_arguments *arguments) {
     cli_machine machine = {root ? root : ""};
     cli_survey(&machine);
     CLI_PUSH(&machine.trials, cli_try_device("cpu"));
-    CLI_EACH(gpu, &machine.driver.gpus)
+    CLI_EACH (gpu, &machine.driver.gpus)
         if (cli_is_usable(&machine.driver, gpu))
-            CLI_PUSH(&machine.trials, cli_try_device(cli_format("cuda:%td", gpu - machine.driver.gpus.items)));
+            CLI_PUSH(&machine.trials,
+                     cli_try_device(cli_format("cuda:%td", gpu - machine.driver.gpus.items)));
     cli_findings findings = cli_diagnose(&machine);
     rows table = tabulate(&machine);
     size_t faults = 0;
-    CLI_EACH(finding, &findings) faults += finding->fix != NULL;
+    CLI_EACH (finding, &findings) faults += finding->fix != NULL;
     (cli_switch(arguments, "json") ? print_json : print_text)(&table, &findings, faults);
     return faults ? CLI_FAILED : 0;
 }
 
-static const kiln_option flags[] = {{"json", NULL, "Prints the report as JSON."}, CLI_ROOT_FLAG, {0}};
+static const kiln_option flags[] = {
+    {"json", NULL, "Prints the report as JSON."}, CLI_ROOT_FLAG, {0}};
 
 const cli_command cli_doctor = {
     "doctor",

@@ -13,11 +13,14 @@ const char *cli_environment(const char *name) {
     return value && *value ? value : NULL;
 }
 
-const char *cli_chosen_folder(cli_product product) { return cli_environment(cli_choice_variables[product]); }
+const char *cli_chosen_folder(cli_product product) {
+    return cli_environment(cli_choice_variables[product]);
+}
 
 cli_paths cli_split_list(const char *list) {
     cli_paths entries = {0};
-    for (char *rest = list && *list ? cli_format("%s", list) : NULL; rest;) CLI_PUSH(&entries, strsep(&rest, ":"));
+    for (char *rest = list && *list ? cli_format("%s", list) : NULL; rest;)
+        CLI_PUSH(&entries, strsep(&rest, ":"));
     return entries;
 }
 
@@ -30,25 +33,31 @@ static const char *escaped(const char *text, const char *special, const char *es
 }
 
 const char *cli_quoted(const char *text) {
-    bool is_plain = *text && !text[strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-:")];
+    bool is_plain =
+        *text &&
+        !text[strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-:")];
     return is_plain ? text : cli_format("'%s'", escaped(text, "'", "'\\'"));
 }
 
 void cli_add_matches(cli_paths *paths, const char *folder, const char *pattern) {
     glob_t listing;
-    if (!folder || glob(cli_format("%s/%s", escaped(folder, "*?[{,}\\", "\\"), pattern), GLOB_BRACE, NULL, &listing)) return;
-    for (size_t i = 0; i < listing.gl_pathc; i++) CLI_PUSH(paths, cli_format("%s", listing.gl_pathv[i]));
+    if (!folder || glob(cli_format("%s/%s", escaped(folder, "*?[{,}\\", "\\"), pattern), GLOB_BRACE,
+                        NULL, &listing))
+        return;
+    for (size_t i = 0; i < listing.gl_pathc; i++)
+        CLI_PUSH(paths, cli_format("%s", listing.gl_pathv[i]));
     globfree(&listing);
 }
 
 bool cli_same_file(const char *first, const char *second) {
     struct stat x, y;
-    return first && second && !stat(first, &x) && !stat(second, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+    return first && second && !stat(first, &x) && !stat(second, &y) && x.st_dev == y.st_dev &&
+           x.st_ino == y.st_ino;
 }
 
 const char *cli_find_program(const char *name) {
     cli_paths folders = cli_split_list(getenv("PATH"));
-    CLI_EACH(folder, &folders) {
+    CLI_EACH (folder, &folders) {
         const char *path = cli_format("%s/%s", *folder, name);
         if (**folder == '/' && !access(path, X_OK)) return path;
     }
@@ -72,11 +81,14 @@ cli_version cli_parse_version(const char *text) {
 
 const char *cli_version_text(cli_version version) {
     if (!version) return "unknown";
-    return cli_format(version % 1000 ? "%d.%d.%d" : "%d.%d", cli_major(version), cli_minor(version), (int)(version % 1000));
+    return cli_format(version % 1000 ? "%d.%d.%d" : "%d.%d", cli_major(version), cli_minor(version),
+                      (int)(version % 1000));
 }
 
-/* What follows the last of the markers, which come in order, in a file; "" if they are not there. */
-static const char *text_after(const char *folder, const char *file, const char *marker, const char *next_marker) {
+/* What follows the last of the markers, which come in order, in a file; "" if they are not there.
+ */
+static const char *text_after(const char *folder, const char *file, const char *marker,
+                              const char *next_marker) {
     const char *path = cli_format("%s/%s", folder, file);
     struct stat status;
     size_t size;
@@ -93,19 +105,27 @@ static cli_version version_of_library(const char *folder, const char *name) {
 }
 
 static cli_version toolkit_version(const char *folder) {
-    cli_version version = cli_parse_version(text_after(folder, "version.json", "\"cuda\"", "\"version\""));
-    if (!version) version = cli_parse_version(text_after(folder, "version.txt", "CUDA Version", ""));
-    if (!version) version = cli_cuda_version(strtol(text_after(folder, "include/cuda.h", "#define CUDA_VERSION", ""), NULL, 10) % 1000000);
+    cli_version version =
+        cli_parse_version(text_after(folder, "version.json", "\"cuda\"", "\"version\""));
+    if (!version)
+        version = cli_parse_version(text_after(folder, "version.txt", "CUDA Version", ""));
+    if (!version)
+        version = cli_cuda_version(
+            strtol(text_after(folder, "include/cuda.h", "#define CUDA_VERSION", ""), NULL, 10) %
+            1000000);
     if (!version) version = version_of_library(folder, "libcudart");
     return CLI_VERSION(cli_major(version), cli_minor(version), 0);
 }
 
 cli_installation cli_installation_at(cli_product product, const char *folder) {
-    static const char *const signs[] = {"{bin/nvcc,version.json,version.txt,lib*/libcudart.so*,lib*/libnvrtc.so*}", "lib*/libnvinfer.so*"};
+    static const char *const signs[] = {
+        "{bin/nvcc,version.json,version.txt,lib*/libcudart.so*,lib*/libnvrtc.so*}",
+        "lib*/libnvinfer.so*"};
     cli_paths found = {0};
     cli_add_matches(&found, folder, signs[product]);
     if (!found.count || !(folder = realpath(folder, NULL))) return (cli_installation){0};
-    cli_version version = product == CLI_CUDA ? toolkit_version(folder) : version_of_library(folder, "libnvinfer");
+    cli_version version =
+        product == CLI_CUDA ? toolkit_version(folder) : version_of_library(folder, "libnvinfer");
     return (cli_installation){folder, version ? version : cli_parse_version(basename(folder))};
 }
 
@@ -122,7 +142,8 @@ const char *cli_library_folder(const char *installation) {
 
 static int newest_first(const void *first, const void *second) {
     const cli_installation *x = first, *y = second;
-    return x->version == y->version ? strcmp(x->folder, y->folder) : (x->version < y->version) * 2 - 1;
+    return x->version == y->version ? strcmp(x->folder, y->folder)
+                                    : (x->version < y->version) * 2 - 1;
 }
 
 cli_installations cli_find_installations(cli_product product, const char *root) {
@@ -138,10 +159,10 @@ cli_installations cli_find_installations(cli_product product, const char *root) 
         CLI_PUSH(&folders, cli_toolkit_on_path().folder);
     }
     cli_installations found = {0};
-    CLI_EACH(folder, &folders) {
+    CLI_EACH (folder, &folders) {
         cli_installation next = cli_installation_at(product, *folder);
         bool is_new = next.folder;
-        CLI_EACH(known, &found) is_new = is_new && strcmp(known->folder, next.folder) != 0;
+        CLI_EACH (known, &found) is_new = is_new && strcmp(known->folder, next.folder) != 0;
         if (is_new) CLI_PUSH(&found, next);
     }
     if (found.count) qsort(found.items, found.count, sizeof *found.items, newest_first);

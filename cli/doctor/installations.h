@@ -12,9 +12,11 @@
     ((list)->items = cli_grow((list)->items, (list)->count, sizeof *(list)->items),                \
      (list)->items[(list)->count] = __VA_ARGS__, (list)->count++)
 #define CLI_EACH(item, list)                                                                       \
-    for (__typeof__(*(list)->items) *item = (list)->items; item && item != (list)->items + (list)->count; item++)
+    for (__typeof__(*(list)->items) *item = (list)->items;                                         \
+         item && item != (list)->items + (list)->count; item++)
 
-#define CLI_ROOT_FLAG {"root", "FOLDER", "Looks for installations under this folder instead of /."}
+#define CLI_ROOT_FLAG                                                                              \
+    { "root", "FOLDER", "Looks for installations under this folder instead of /." }
 
 typedef CLI_LIST(const char *) cli_paths;
 
@@ -33,11 +35,14 @@ const char *cli_quoted(const char *text);
 
 /* 12.2.1 is 12002001, and 0 is unknown. */
 typedef int64_t cli_version;
-#define CLI_VERSION(major, minor, patch) ((cli_version)(major) * 1000000 + (cli_version)(minor) * 1000 + (patch))
+#define CLI_VERSION(major, minor, patch)                                                           \
+    ((cli_version)(major)*1000000 + (cli_version)(minor)*1000 + (patch))
 static inline int cli_major(cli_version version) { return (int)(version / 1000000); }
 static inline int cli_minor(cli_version version) { return (int)(version / 1000 % 1000); }
 /* From CUDA's own form, in which 12.2 is 12020. */
-static inline cli_version cli_cuda_version(int64_t number) { return CLI_VERSION(number / 1000, number % 1000 / 10, 0); }
+static inline cli_version cli_cuda_version(int64_t number) {
+    return CLI_VERSION(number / 1000, number % 1000 / 10, 0);
+}
 /* The first numbers in the text. */
 cli_version cli_parse_version(const char *text);
 const char *cli_version_text(cli_version version);

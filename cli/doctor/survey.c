@@ -9,20 +9,26 @@
 #include <unistd.h>
 
 extern const char cli_python_probe[];
-__asm__(".pushsection .rodata\ncli_python_probe: .incbin \"doctor/probe.py\"\n.byte 0\n.popsection");
+__asm__(
+    ".pushsection .rodata\ncli_python_probe: .incbin \"doctor/probe.py\"\n.byte 0\n.popsection");
 
 const char *const cli_family_names[] = {"CUDA runtime", "NVRTC", "cuDNN", "TensorRT"};
 const char *const cli_package_names[] = {"torch", "onnxruntime", "tensorrt"};
 static const char *const file_names[] = {"libcudart", "libnvrtc", "libcudnn", "libnvinfer"};
 
 /* Calls a function of the library, or gives -1 if it has none of that name. */
-#define CALL(library, name, type, ...) (dlsym(library, name) ? (int64_t)(__extension__(__typeof__(type) *) dlsym(library, name))(__VA_ARGS__) : -1)
+#define CALL(library, name, type, ...)                                                             \
+    (dlsym(library, name)                                                                          \
+         ? (int64_t)(__extension__(__typeof__(type) *) dlsym(library, name))(__VA_ARGS__)          \
+         : -1)
 
 static void *load(const char *name) {
     void *library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
     struct link_map *map;
-    if (!library) cli_answer("error", "%s", dlerror());
-    else if (!dlinfo(library, RTLD_DI_LINKMAP, &map)) cli_answer("path", "%s", map->l_name);
+    if (!library)
+        cli_answer("error", "%s", dlerror());
+    else if (!dlinfo(library, RTLD_DI_LINKMAP, &map))
+        cli_answer("path", "%s", map->l_name);
     return library;
 }
 
@@ -48,8 +54,10 @@ static void probe_driver(const void *unused) {
         int device = i, major = 0, minor = 0;
         CALL(driver, "cuDeviceGet", int(int *, int), &device, i);
         CALL(driver, "cuDeviceGetName", int(char *, int, int), name, sizeof name - 1, device);
-        CALL(driver, "cuDeviceGetAttribute", int(int *, int, int), &major, CAPABILITY_MAJOR, device);
-        CALL(driver, "cuDeviceGetAttribute", int(int *, int, int), &minor, CAPABILITY_MINOR, device);
+        CALL(driver, "cuDeviceGetAttribute", int(int *, int, int), &major, CAPABILITY_MAJOR,
+             device);
+        CALL(driver, "cuDeviceGetAttribute", int(int *, int, int), &minor, CAPABILITY_MINOR,
+             device);
         cli_answer("gpu", "%d %s", major * 10 + minor, name);
     }
 }
@@ -67,15 +75,18 @@ static bool has_nvidia_card(const char *root) {
     enum { NVIDIA = 0x10DE, DISPLAY_CLASS = 3 };
     cli_paths devices = {0};
     cli_add_matches(&devices, root, "sys/bus/pci/devices/*");
-    CLI_EACH(device, &devices)
-        if (number_in(*device, "vendor") == NVIDIA && number_in(*device, "class") >> 16 == DISPLAY_CLASS) return true;
+    CLI_EACH (device, &devices)
+        if (number_in(*device, "vendor") == NVIDIA &&
+            number_in(*device, "class") >> 16 == DISPLAY_CLASS)
+            return true;
     return !access(cli_format("%s/dev/nvidiactl", root), F_OK);
 }
 
 static cli_driver survey_driver(const char *root) {
     cli_answers answers = cli_ask_child(probe_driver, NULL);
-    cli_driver driver = {has_nvidia_card(root), cli_answer_at(&answers, "path", 0), cli_answered_error(&answers),
-                         (int)cli_answered_number(&answers, "status"), cli_cuda_version(cli_answered_number(&answers, "ceiling"))};
+    cli_driver driver = {has_nvidia_card(root), cli_answer_at(&answers, "path", 0),
+                         cli_answered_error(&answers), (int)cli_answered_number(&answers, "status"),
+                         cli_cuda_version(cli_answered_number(&answers, "ceiling"))};
     char *line;
     while ((line = (char *)cli_answer_at(&answers, "gpu", driver.gpus.count))) {
         int sm = (int)strtol(line, &line, 10);
@@ -96,19 +107,23 @@ static void probe_library(const void *subject) {
     void *library = load(wanted->path);
     int major = 0, minor = 0;
     if (!library) return;
-    if (wanted->family == CLI_NVRTC) CALL(library, "nvrtcVersion", int(int *, int *), &major, &minor);
+    if (wanted->family == CLI_NVRTC)
+        CALL(library, "nvrtcVersion", int(int *, int *), &major, &minor);
     cli_version version = CLI_VERSION(major, minor, 0);
-    if (wanted->family == CLI_CUDART && !CALL(library, "cudaRuntimeGetVersion", int(int *), &major)) version = cli_cuda_version(major);
-    if (wanted->family == CLI_NVINFER) version = from_digits(CALL(library, "getInferLibVersion", int(void)), 100000);
+    if (wanted->family == CLI_CUDART && !CALL(library, "cudaRuntimeGetVersion", int(int *), &major))
+        version = cli_cuda_version(major);
+    if (wanted->family == CLI_NVINFER)
+        version = from_digits(CALL(library, "getInferLibVersion", int(void)), 100000);
     if (wanted->family == CLI_CUDNN) {
         version = from_digits(CALL(library, "cudnnGetVersion", size_t(void)), 90000);
-        cli_answer("built_for", "%lld", (long long)CALL(library, "cudnnGetCudartVersion", size_t(void)));
+        cli_answer("built_for", "%lld",
+                   (long long)CALL(library, "cudnnGetCudartVersion", size_t(void)));
     }
     cli_answer("version", "%lld", (long long)version);
 }
 
 static cli_library *add_library(cli_machine *machine, cli_library library) {
-    CLI_EACH(known, &machine->libraries)
+    CLI_EACH (known, &machine->libraries)
         if (cli_same_file(known->path, library.path)) return known;
     const char *file = realpath(library.path, NULL);
     if (!file) return NULL;
@@ -125,11 +140,13 @@ static cli_library *add_library(cli_machine *machine, cli_library library) {
 
 /* A library's shortest name, which sorts first, is the one that programs ask for. */
 static void search_folders(cli_machine *machine, const cli_paths *folders, int place) {
-    CLI_EACH(folder, folders) {
+    CLI_EACH (folder, folders) {
         for (cli_family family = 0; family < CLI_FAMILY_COUNT; family++) {
             cli_paths files = {0};
-            cli_add_matches(&files, **folder ? *folder : NULL, cli_format("%s.so.[0-9]*", file_names[family]));
-            CLI_EACH(file, &files) add_library(machine, (cli_library){family, *file, NULL, place, *folder});
+            cli_add_matches(&files, **folder ? *folder : NULL,
+                            cli_format("%s.so.[0-9]*", file_names[family]));
+            CLI_EACH (file, &files)
+                add_library(machine, (cli_library){family, *file, NULL, place, *folder});
         }
     }
 }
@@ -141,12 +158,17 @@ static void find_taken(cli_machine *machine) {
     for (size_t i = 0; i < machine->libraries.count; i++) {
         cli_library library = machine->libraries.items[i];
         bool was_asked = false;
-        for (size_t j = 0; j < i; j++) was_asked |= !strcmp(machine->libraries.items[j].soname, library.soname);
+        for (size_t j = 0; j < i; j++)
+            was_asked |= !strcmp(machine->libraries.items[j].soname, library.soname);
         if (was_asked) continue;
         cli_answers answers = cli_ask_child(probe_loader, library.soname);
         const char *path = cli_answer_at(&answers, "path", 0);
-        if (!path && library.place == CLI_ON_LIBRARY_PATH) path = library.path; /* taken, and broken */
-        cli_library *taken = path ? add_library(machine, (cli_library){library.family, path, NULL, CLI_IN_SYSTEM, cli_folder_of(path)}) : NULL;
+        if (!path && library.place == CLI_ON_LIBRARY_PATH)
+            path = library.path; /* taken, and broken */
+        cli_library *taken =
+            path ? add_library(machine, (cli_library){library.family, path, NULL, CLI_IN_SYSTEM,
+                                                      cli_folder_of(path)})
+                 : NULL;
         if (taken) taken->is_taken = true;
     }
 }
@@ -154,7 +176,7 @@ static void find_taken(cli_machine *machine) {
 static void add_loader_folders(cli_paths *folders, const char *root) {
     cli_paths files = {0};
     cli_add_matches(&files, root, "etc/ld.so.conf.d/*.conf");
-    CLI_EACH(file, &files) {
+    CLI_EACH (file, &files) {
         size_t size;
         for (char *rest = access(*file, R_OK) ? NULL : cli_read_file(*file, &size); rest;) {
             const char *line = strsep(&rest, "\n");
@@ -165,12 +187,15 @@ static void add_loader_folders(cli_paths *folders, const char *root) {
 }
 
 static void survey_libraries(cli_machine *machine) {
-    cli_paths listed = cli_split_list(getenv("LD_LIBRARY_PATH")), system = {0}, wheels = {0}, others = {0};
+    cli_paths listed = cli_split_list(getenv("LD_LIBRARY_PATH")), system = {0}, wheels = {0},
+              others = {0};
     cli_installations tensorrts = cli_find_installations(CLI_TENSORRT, machine->root);
     add_loader_folders(&system, machine->root);
-    for (const char *folder; (folder = cli_answer_at(&machine->interpreter, "libraries", wheels.count));) CLI_PUSH(&wheels, folder);
-    CLI_EACH(each, &machine->toolkits) CLI_PUSH(&others, cli_library_folder(each->folder));
-    CLI_EACH(each, &tensorrts) CLI_PUSH(&others, cli_library_folder(each->folder));
+    for (const char *folder;
+         (folder = cli_answer_at(&machine->interpreter, "libraries", wheels.count));)
+        CLI_PUSH(&wheels, folder);
+    CLI_EACH (each, &machine->toolkits) CLI_PUSH(&others, cli_library_folder(each->folder));
+    CLI_EACH (each, &tensorrts) CLI_PUSH(&others, cli_library_folder(each->folder));
     cli_add_matches(&others, cli_environment("CONDA_PREFIX"), "lib");
     search_folders(machine, &listed, CLI_ON_LIBRARY_PATH);
     search_folders(machine, &system, CLI_IN_SYSTEM);
@@ -186,7 +211,13 @@ static void run_program(const void *arguments) {
 }
 
 static cli_answers ask_python(const cli_machine *machine, const char *subject) {
-    const char *words[] = {machine->python, "-B", "-c", cli_python_probe, subject, machine->driver.gpus.count ? "gpu" : "none", NULL};
+    const char *words[] = {machine->python,
+                           "-B",
+                           "-c",
+                           cli_python_probe,
+                           subject,
+                           machine->driver.gpus.count ? "gpu" : "none",
+                           NULL};
     return cli_ask_child(run_program, words);
 }
 

@@ -23,8 +23,18 @@ static kiln_engine *build(const char *device, const kiln_tensor *matrix) {
     kiln_network *network;
     kiln_config *config;
     kiln_engine *engine;
-    kiln_network_layer product = {"product", "MatMul", .input_count = 2, .output_count = 1, .inputs = (const char *[]){"x", "w"}, .outputs = (const char *[]){"p"}};
-    kiln_network_layer relu = {"relu", "Relu", .input_count = 1, .output_count = 1, .inputs = product.outputs, .outputs = (const char *[]){"y"}};
+    kiln_network_layer product = {"product",
+                                  "MatMul",
+                                  .input_count = 2,
+                                  .output_count = 1,
+                                  .inputs = (const char *[]){"x", "w"},
+                                  .outputs = (const char *[]){"p"}};
+    kiln_network_layer relu = {"relu",
+                               "Relu",
+                               .input_count = 1,
+                               .output_count = 1,
+                               .inputs = product.outputs,
+                               .outputs = (const char *[]){"y"}};
     CLI_CALL(kiln_network_create, &network);
     CLI_CALL(kiln_network_set_input, network, "x", matrix);
     CLI_CALL(kiln_network_set_constant, network, "w", matrix);

@@ -39,6 +39,7 @@ _Noreturn void kiln_raise(kiln_status code, const char *format, ...) KILN_PRINTF
 
 /* For our own invariants. Bad input gets a kiln_raise that names the remedy. */
 #define KILN_ASSERT(condition)                                                                     \
-    ((condition) ? (void)0                                                                         \
-                 : kiln_raise(KILN_ERROR_INTERNAL, "internal error at %s:%d (%s); please report it", \
-                              __FILE__, __LINE__, #condition))
+    ((condition)                                                                                   \
+         ? (void)0                                                                                 \
+         : kiln_raise(KILN_ERROR_INTERNAL, "internal error at %s:%d (%s); please report it",       \
+                      __FILE__, __LINE__, #condition))

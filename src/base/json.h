@@ -1,4 +1,5 @@
-/* A JSON writer. `key` is NULL inside an array and at the top. Start it as {.text.arena = arena}. */
+/* A JSON writer. `key` is NULL inside an array and at the top. Start it as {.text.arena = arena}.
+ */
 #pragma once
 
 #include "base/text.h"

@@ -49,22 +49,24 @@
 typedef enum { KILN_OPS(KILN_OP_ENUM) KILN_OP_COUNT } kiln_op;
 
 /* ROUND goes to even. IS_NAN and IS_INF give bool. NOT is logical on bool, bitwise on integers. */
-#define KILN_UNARY_FUNCTIONS(X)                                                                    \
-    X(NEG, neg)                                                                                    \
-    X(ABS, abs) X(SIGN, sign) X(FLOOR, floor) X(CEIL, ceil) X(ROUND, round) X(SQRT, sqrt)          \
-        X(EXP, exp) X(LOG, log) X(SIN, sin) X(COS, cos) X(TAN, tan) X(ASIN, asin) X(ACOS, acos)    \
-            X(ATAN, atan) X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) X(ASINH, asinh)                \
-                X(ACOSH, acosh) X(ATANH, atanh) X(ERF, erf) X(RELU, relu) X(SIGMOID, sigmoid)      \
-                    X(SILU, silu) X(GELU, gelu) X(GELU_TANH, gelu_tanh) X(SOFTPLUS, softplus)      \
-                        X(IS_NAN, is_nan) X(IS_INF, is_inf) X(NOT, not )
+// clang-format off
+#define KILN_UNARY_FUNCTIONS(X) \
+    X(NEG, neg) X(ABS, abs) X(SIGN, sign) X(FLOOR, floor) X(CEIL, ceil) X(ROUND, round) \
+    X(SQRT, sqrt) X(EXP, exp) X(LOG, log) X(SIN, sin) X(COS, cos) X(TAN, tan) X(ASIN, asin) \
+    X(ACOS, acos) X(ATAN, atan) X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) X(ASINH, asinh) \
+    X(ACOSH, acosh) X(ATANH, atanh) X(ERF, erf) X(RELU, relu) X(SIGMOID, sigmoid) X(SILU, silu) \
+    X(GELU, gelu) X(GELU_TANH, gelu_tanh) X(SOFTPLUS, softplus) X(IS_NAN, is_nan) \
+    X(IS_INF, is_inf) X(NOT, not)
+// clang-format on
 
 /* Both operands have one type; comparisons give bool. Integer DIV truncates, and division by 0
  * gives 0. MOD takes the divisor's sign and REM the dividend's. MIN and MAX pass NaN on. */
-#define KILN_BINARY_FUNCTIONS(X)                                                                   \
-    X(ADD, add)                                                                                    \
-    X(SUB, sub) X(MUL, mul) X(DIV, div) X(MOD, mod) X(REM, rem) X(POW, pow) X(MIN, min)            \
-        X(MAX, max) X(EQUAL, equal) X(LESS, less) X(LESS_EQUAL, less_equal) X(AND, and) X(OR, or)  \
-            X(XOR, xor) X(SHIFT_LEFT, shift_left) X(SHIFT_RIGHT, shift_right)
+// clang-format off
+#define KILN_BINARY_FUNCTIONS(X) \
+    X(ADD, add) X(SUB, sub) X(MUL, mul) X(DIV, div) X(MOD, mod) X(REM, rem) X(POW, pow) \
+    X(MIN, min) X(MAX, max) X(EQUAL, equal) X(LESS, less) X(LESS_EQUAL, less_equal) X(AND, and) \
+    X(OR, or) X(XOR, xor) X(SHIFT_LEFT, shift_left) X(SHIFT_RIGHT, shift_right)
+// clang-format on
 
 #define KILN_FUNCTION_ENUM(NAME, name) KILN_##NAME,
 typedef enum { KILN_UNARY_FUNCTIONS(KILN_FUNCTION_ENUM) } kiln_unary_function;

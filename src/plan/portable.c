@@ -166,7 +166,7 @@ static void code_region(coder *g, kiln_region *region) {
     }
     for (size_t i = 0, count = kiln_code_count(c, region->nodes.count); i < count; i++)
         code_node(g, region, c->reading ? &(kiln_node){0} : region->nodes.items[i]);
-    KILN_CODE_EACH(c, result, &region->results) {
+    KILN_CODE_EACH (c, result, &region->results) {
         kiln_value *value = code_use(g, &b, *result);
         if (c->reading) *result = value;
     }
@@ -192,7 +192,7 @@ static void code_inputs(coder *g) {
         kiln_port *port = kiln_codec_item(c, &graph->inputs, i, sizeof *port);
         const kiln_value *param = graph->body.params.items[i];
         KILN_CODE(c, string, port->name);
-        KILN_CODE_EACH(c, range, &port->ranges) {
+        KILN_CODE_EACH (c, range, &port->ranges) {
             KILN_VALID(port->ranges.count <= MAX_PROFILES, "the number of profiles");
             code_range(c, range, &param->shape);
         }
@@ -212,11 +212,11 @@ void kiln_code_portable(kiln_codec *c, kiln_plan *plan) {
     KILN_ASSERT(graph->inputs.count == graph->body.params.count &&
                 graph->outputs.count == graph->body.results.count);
     KILN_CODE(c, string, plan->precision);
-    KILN_CODE_EACH(c, entry, &graph->metadata) {
+    KILN_CODE_EACH (c, entry, &graph->metadata) {
         KILN_CODE(c, string, entry->key);
         KILN_CODE(c, string, entry->value);
     }
-    KILN_CODE_EACH(c, source, &graph->sources) KILN_CODE(c, source, *source);
+    KILN_CODE_EACH (c, source, &graph->sources) KILN_CODE(c, source, *source);
     code_region(&g, &graph->body);
     code_inputs(&g);
     for (size_t i = 0; i < graph->body.results.count; i++) {

@@ -21,7 +21,7 @@ static void code_layer(kiln_codec *c, kiln_layer *layer, size_t index) {
     KILN_CODE(c, dim, layer->flops);
     KILN_CODE(c, dim, layer->bytes);
     KILN_CODE(c, real, layer->tuned_us);
-    KILN_CODE_EACH(c, earlier, &layer->reads_from) KILN_CODE(c, below, *earlier, index + 1);
+    KILN_CODE_EACH (c, earlier, &layer->reads_from) KILN_CODE(c, below, *earlier, index + 1);
 }
 
 static bool stays_within(const kiln_pack *pack, int64_t offset, const int64_t *strides,
@@ -65,7 +65,7 @@ static void code_buffer(coder *p, kiln_buffer *buffer) {
     case KILN_BUFFER_WEIGHT:
         KILN_VALID(kiln_dim_is_constant(buffer->bytes) && kiln_dim_lowest(buffer->bytes) >= 0,
                    "a weight's size");
-        KILN_CODE_EACH(c, pack, &buffer->packs) code_pack(c, pack, kiln_dim_lowest(buffer->bytes));
+        KILN_CODE_EACH (c, pack, &buffer->packs) code_pack(c, pack, kiln_dim_lowest(buffer->bytes));
         break;
     case KILN_BUFFER_ARENA:
         KILN_CODE(c, below, buffer->first_launch, any_uint32);
@@ -144,9 +144,9 @@ static void code_launch(coder *p, kiln_launch *launch) {
     KILN_CODE(c, maybe_dim, launch->when);
     KILN_CODE(c, below, launch->layer, p->program->layers.count);
     KILN_CODE(c, below, launch->lane, UINT16_MAX);
-    KILN_CODE_EACH(c, earlier, &launch->waits_for)
-    KILN_CODE(c, below, *earlier, launch - p->program->launches.items);
-    KILN_CODE_EACH(c, argument, &launch->arguments) code_argument(p, argument);
+    KILN_CODE_EACH (c, earlier, &launch->waits_for)
+        KILN_CODE(c, below, *earlier, launch - p->program->launches.items);
+    KILN_CODE_EACH (c, argument, &launch->arguments) code_argument(p, argument);
     KILN_CODE(c, maybe_string, launch->plugin);
     if (launch->plugin)
         KILN_CODE(c, string, launch->plugin_fields);
@@ -200,25 +200,25 @@ void kiln_code_program(kiln_codec *c, const kiln_graph *graph, kiln_program *pro
     coder p = {c, graph, program, {.arena = c->work}};
     KILN_CODE(c, string, program->target);
     KILN_CODE(c, below, program->cuda_version, INT32_MAX);
-    KILN_CODE_EACH(c, layer, &program->layers) code_layer(c, layer, layer - program->layers.items);
+    KILN_CODE_EACH (c, layer, &program->layers) code_layer(c, layer, layer - program->layers.items);
     if (!strcmp(program->target, "cpu")) return;
-    KILN_CODE_EACH(c, buffer, &program->buffers) {
+    KILN_CODE_EACH (c, buffer, &program->buffers) {
         if (c->reading)
             *buffer = kiln_copy(c->arena, &(kiln_buffer){buffer - program->buffers.items}, 1,
                                 sizeof **buffer);
         code_buffer(&p, *buffer);
     }
-    KILN_CODE_EACH(c, module, &program->modules) {
+    KILN_CODE_EACH (c, module, &program->modules) {
         if (c->reading)
             *module = KILN_NEW(c->arena, kiln_module, 1);
         else
             *kiln_map_slot(&p.module_places, module, sizeof(kiln_module *)) = module;
         code_module(c, *module);
     }
-    KILN_CODE_EACH(c, launch, &program->launches) code_launch(&p, launch);
-    KILN_CODE_EACH(c, step, &program->shape_checks) {
+    KILN_CODE_EACH (c, launch, &program->launches) code_launch(&p, launch);
+    KILN_CODE_EACH (c, step, &program->shape_checks) {
         if (c->reading) step->kind = KILN_STEP_CHECK;
         code_check(c, step);
     }
-    KILN_CODE_EACH(c, step, &program->steps) code_step(&p, step);
+    KILN_CODE_EACH (c, step, &program->steps) code_step(&p, step);
 }

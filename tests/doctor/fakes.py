@@ -14,7 +14,10 @@ int cuInit(unsigned flags) { return %d; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "Old GPU"); return 0; }
 /* It is sm_61, so that Kiln does not try to run on it. */
-int cuDeviceGetAttribute(int *value, int what, int device) { *value = what == 75 ? 6 : 1; return 0; }
+int cuDeviceGetAttribute(int *value, int what, int device) {
+    *value = what == 75 ? 6 : 1;
+    return 0;
+}
 """
 CUDNN = "long cudnnGetVersion(void) { return %d; } long cudnnGetCudartVersion(void) { return %d; }"
 TORCH = """

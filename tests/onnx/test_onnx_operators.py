@@ -365,7 +365,8 @@ def test_qlinear_operators(device):
 CONTROL_FLOW = {
     "a_loop_that_grows_until_its_data_stops_it": """
         go = Constant<value = bool {1}>()
-        y, z = Loop("", go, x) <body = turn (int64 i, bool c, float[n, k] a) => (bool more, float[n, k] b, float total) {
+        y, z = Loop("", go, x) <body = turn (int64 i, bool c, float[n, k] a)
+                => (bool more, float[n, k] b, float total) {
             size = Abs(x)
             b = Concat<axis = 1>(a, size)
             total = ReduceL1<keepdims = 0>(b)
@@ -374,11 +375,12 @@ CONTROL_FLOW = {
         }>""",
     "branches_of_different_sizes_inside_a_scan": """
         zero = Constant<value_float = 0.0>()
-        y, z = Scan(zero, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1], scan_output_axes = [-1],
+        y, z = Scan(zero, x) <num_scan_inputs = 1, scan_input_axes = [1],
+            scan_input_directions = [1], scan_output_axes = [-1],
             body = step (float before, float[n] column) => (float after, float[n] shifted) {
                 negative = Less(before, zero)
                 part = If(negative) <
-                    then_branch = a () => (float[k] twice) { twice = Concat<axis = 0>(column, column) },
+                    then_branch = a () => (float[k] two) { two = Concat<axis = 0>(column, column) },
                     else_branch = b () => (float[k] once) { once = Neg(column) }>
                 total = ReduceSum<keepdims = 0>(part)
                 after = Add(before, total)
@@ -387,7 +389,8 @@ CONTROL_FLOW = {
     "a_loop_that_collects_a_sequence": """
         empty = SequenceEmpty()
         three = Constant<value_int = 3>()
-        list, z = Loop(three, "", empty) <body = turn (int64 i, bool c, seq(float[n]) old) => (bool more, seq(float[n]) new, float[n] column) {
+        list, z = Loop(three, "", empty) <body = turn (int64 i, bool c, seq(float[n]) old)
+                => (bool more, seq(float[n]) new, float[n] column) {
             more = Identity(c)
             column = Gather<axis = 1>(x, i)
             new = SequenceInsert(old, column)

@@ -154,8 +154,9 @@ class Grower:
         bias = self.operand_for([*shape[:-1], shape[-2]])
         return g.MatMul(g.Softmax(g.Add(g.Mul(scores, 0.1), bias)), v), shape
 
-    STEPS = (unary, binary, binary, divide, gate, select, transpose, transpose, reshape, reshape, slice,
-             gather, concat, expand, pad, reduce, softmax, norm, linear, linear, window, window, attention)  # fmt: skip
+    STEPS = (unary, binary, binary, divide, gate, select, transpose, transpose, reshape, reshape,
+             slice, gather, concat, expand, pad, reduce, softmax, norm, linear, linear, window,
+             window, attention)  # fmt: skip
 
     def grow(self):
         source = self.values[-1] if self.pick(True, True, True, False) else self.pick(*self.values)

@@ -6,7 +6,7 @@
 
 INLINE vec horner(vec x, const float *coefficients, int count) {
     vec sum = splat(coefficients[0]);
-    UNROLLED(int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
+    UNROLLED (int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
     return sum;
 }
 #define POLYNOMIAL(x, ...)                                                                         \

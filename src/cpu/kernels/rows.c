@@ -27,7 +27,7 @@ INLINE vec take(int kind, vec so_far, vec x, vec center) {
 
 /* Every lane gets the result. */
 INLINE vec join_lanes(int kind, vec x) {
-    UNROLLED(int span = 1; span < LANES; span *= 2) x = join(kind, zip_low(x, x), zip_high(x, x));
+    UNROLLED (int span = 1; span < LANES; span *= 2) x = join(kind, zip_low(x, x), zip_high(x, x));
     return x;
 }
 
@@ -38,8 +38,8 @@ INLINE float along_as(int kind, const float *x, int64_t count, vec center) {
     while (at + stride <= count) {
         vec chain[CHAINS] = {identity(kind), identity(kind), identity(kind), identity(kind)};
         for (int64_t end = kiln_min(count, at + PIECE * stride); at + stride <= end; at += stride)
-            UNROLLED(int64_t c = 0; c < CHAINS; c++)
-            chain[c] = take(kind, chain[c], load(x + at + c * LANES), center);
+            UNROLLED (int64_t c = 0; c < CHAINS; c++)
+                chain[c] = take(kind, chain[c], load(x + at + c * LANES), center);
         vec piece = join(kind, join(kind, chain[0], chain[1]), join(kind, chain[2], chain[3]));
         total = join(kind, total, piece);
     }
@@ -67,21 +67,21 @@ typedef struct {
 /* `vectors` vectors of columns from `first` on, each of n lanes. */
 INLINE void down_columns(int kind, const columns_job *job, int64_t first, int vectors, int64_t n) {
     vec total[CHAINS], piece[CHAINS], center[CHAINS];
-    UNROLLED(int64_t v = 0; v < vectors; v++) {
+    UNROLLED (int64_t v = 0; v < vectors; v++) {
         total[v] = identity(kind);
         center[v] = kind == SQUARES ? load_some(job->center + first + v * LANES, n) : splat(0);
     }
     for (int64_t row = 0; row < job->count;) {
-        UNROLLED(int v = 0; v < vectors; v++) piece[v] = identity(kind);
+        UNROLLED (int v = 0; v < vectors; v++) piece[v] = identity(kind);
         for (int64_t end = kiln_min(job->count, row + PIECE); row < end; row++)
-            UNROLLED(int64_t v = 0; v < vectors; v++) {
+            UNROLLED (int64_t v = 0; v < vectors; v++) {
                 vec x = load_some(job->x + row * job->pitch + first + v * LANES, n);
                 piece[v] = take(kind, piece[v], x, center[v]);
             }
-        UNROLLED(int v = 0; v < vectors; v++) total[v] = join(kind, total[v], piece[v]);
+        UNROLLED (int v = 0; v < vectors; v++) total[v] = join(kind, total[v], piece[v]);
     }
-    UNROLLED(int64_t v = 0; v < vectors; v++)
-    store_some(job->out + first + v * LANES, n, total[v]);
+    UNROLLED (int64_t v = 0; v < vectors; v++)
+        store_some(job->out + first + v * LANES, n, total[v]);
 }
 
 INLINE void across_as(int kind, const columns_job *job, int64_t columns) {
@@ -107,7 +107,7 @@ static void across(kiln_combine combine, const float *x, int64_t count, int64_t 
 
 /* NaN need not be seen here: it spoils the sum of exponentials anyway. */
 INLINE vec largest_lane(vec x) {
-    UNROLLED(int span = 1; span < LANES; span *= 2) x = at_least(zip_low(x, x), zip_high(x, x));
+    UNROLLED (int span = 1; span < LANES; span *= 2) x = at_least(zip_low(x, x), zip_high(x, x));
     return x;
 }
 

@@ -21,12 +21,12 @@ typedef struct {
 
 /* Runs the statement for sum[r][v], whose n lanes lie `at` an address, and moves `row` along. */
 #define EACH_SUM(row, pitch, ...)                                                                  \
-    UNROLLED(int r = 0; r < rows; r++, (row) += (pitch))                                           \
-    UNROLLED(int64_t v = 0; v < vectors; v++) {                                                    \
-        __typeof__(row) at = (row) + v * LANES;                                                    \
-        const int64_t n = v + 1 < vectors ? LANES : last_lanes;                                    \
-        __VA_ARGS__;                                                                               \
-    }
+    UNROLLED (int r = 0; r < rows; r++, (row) += (pitch))                                          \
+        UNROLLED (int64_t v = 0; v < vectors; v++) {                                               \
+            __typeof__(row) at = (row) + v * LANES;                                                \
+            const int64_t n = v + 1 < vectors ? LANES : last_lanes;                                \
+            __VA_ARGS__;                                                                           \
+        }
 
 INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead ahead, int rows,
                          int vectors, sums sum[MOST_ROWS][MOST_VECTORS]) {
@@ -34,15 +34,15 @@ INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead a
     const int64_t step = p->a_step, b_pitch = p->b_pitch;
     for (int64_t segment = 0; segment < p->segments; segment++) {
         const char *a[MOST_ROWS], *end = b + p->depth * b_pitch;
-        UNROLLED(int r = 0; r < rows; r++) a[r] = p->a[segment * p->a_pitch + first + r];
+        UNROLLED (int r = 0; r < rows; r++) a[r] = p->a[segment * p->a_pitch + first + r];
         for (int64_t at = p->a_offset; b != end; at += step, b += b_pitch) {
             sums weights[MOST_VECTORS];
-            UNROLLED(int v = 0; v < vectors; v++) weights[v] = (sums)load(b + v * sizeof(vec));
+            UNROLLED (int v = 0; v < vectors; v++) weights[v] = (sums)load(b + v * sizeof(vec));
             if (vectors > 1) __builtin_prefetch(ahead.next += ahead.step, 0, 2);
-            UNROLLED(int r = 0; r < rows; r++) {
+            UNROLLED (int r = 0; r < rows; r++) {
                 sums word = spread_word(a[r] + at);
-                UNROLLED(int v = 0; v < vectors; v++)
-                sum[r][v] = accumulate(sum[r][v], word, weights[v]);
+                UNROLLED (int v = 0; v < vectors; v++)
+                    sum[r][v] = accumulate(sum[r][v], word, weights[v]);
             }
         }
     }

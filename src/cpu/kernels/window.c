@@ -26,12 +26,12 @@ INLINE void take_unrolled_row(const kiln_window_row *w, window_form form, bool a
                               const float *input, const float *weights, int64_t column, int64_t n,
                               vec *sum) {
     vec weight[MOST_UNROLLED_TAPS];
-    UNROLLED(int tap = 0; tap < form.taps; tap++) weight[tap] = load(weights + tap * w->tap_pitch);
+    UNROLLED (int tap = 0; tap < form.taps; tap++) weight[tap] = load(weights + tap * w->tap_pitch);
     const float *at = input + column * w->pixel_pitch;
-    UNROLLED(int x = 0; x < (PIXELS - 1) * form.stride + form.taps; x++) {
+    UNROLLED (int x = 0; x < (PIXELS - 1) * form.stride + form.taps; x++) {
         if (!at_edge || is_inside(w, column + x)) {
             vec value = load_some(at, n);
-            UNROLLED(int pixel = 0; pixel < PIXELS; pixel++) {
+            UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) {
                 int tap = x - pixel * form.stride;
                 if (tap >= 0 && tap < form.taps)
                     sum[pixel] = multiply_add(value, weight[tap], sum[pixel]);
@@ -47,9 +47,10 @@ INLINE void take_any_row(const kiln_window_row *w, window_kind kind, bool at_edg
     for (int64_t tap = 0; tap < w->taps; tap++) {
         vec weight = kind == WEIGHTED ? load(weights + tap * w->tap_pitch) : splat(0);
         int64_t x = column + tap * w->dilation;
-        UNROLLED(int pixel = 0; pixel < PIXELS; pixel++, x += w->stride)
-        if (!at_edge || is_inside(w, x)) sum[pixel] =
-            take(kind, sum[pixel], load_some(input + x * w->pixel_pitch, n), weight);
+        UNROLLED (int pixel = 0; pixel < PIXELS; pixel++, x += w->stride)
+            if (!at_edge || is_inside(w, x))
+                sum[pixel] =
+                    take(kind, sum[pixel], load_some(input + x * w->pixel_pitch, n), weight);
     }
 }
 
@@ -65,7 +66,7 @@ INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge,
     int64_t column = w->first_column + first * w->stride;
     vec sum[PIXELS];
     vec start = form.kind == LARGEST ? splat(-INFINITY) : load_bias(&w->finish, channel, n);
-    UNROLLED(int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] = start;
+    UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] = start;
     for (int64_t z = 0; z < w->outer[0].count; z++)
         for (int64_t y = 0; y < w->outer[1].count; y++) {
             const float *input =
@@ -77,7 +78,7 @@ INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge,
             else
                 take_any_row(w, form.kind, at_edge, input, weights, column, n, sum);
         }
-    UNROLLED(int pixel = 0; pixel < PIXELS; pixel++) {
+    UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) {
         if (at_edge && first + pixel >= w->pixels) break;
         if (form.kind == SUMMED && w->combine == KILN_COMBINE_MEAN)
             sum[pixel] /= counted_taps(w, column + pixel * w->stride);

@@ -69,14 +69,14 @@ static void weights(int m, const float *taps, float *points, int64_t pitch) {
 INLINE void input_vector(int m, const float *const *pixels, int64_t i, int64_t n, float *points,
                          int64_t pitch) {
     vec half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], done[MOST_POINTS];
-    UNROLLED(int x = 0; x < m + 2; x++) {
-        UNROLLED(int y = 0; y < m + 2; y++) line[y] = load_some(pixels[y * (m + 2) + x] + i, n);
+    UNROLLED (int x = 0; x < m + 2; x++) {
+        UNROLLED (int y = 0; y < m + 2; y++) line[y] = load_some(pixels[y * (m + 2) + x] + i, n);
         transform_pixels(m, line, half[x]);
     }
-    UNROLLED(int y = 0; y < m + 2; y++) {
-        UNROLLED(int x = 0; x < m + 2; x++) line[x] = half[x][y];
+    UNROLLED (int y = 0; y < m + 2; y++) {
+        UNROLLED (int x = 0; x < m + 2; x++) line[x] = half[x][y];
         transform_pixels(m, line, done);
-        UNROLLED(int x = 0; x < m + 2; x++, points += pitch) store(points + i, done[x]);
+        UNROLLED (int x = 0; x < m + 2; x++, points += pitch) store(points + i, done[x]);
     }
 }
 
@@ -97,17 +97,17 @@ typedef struct {
 INLINE void output_vector(int m, const output_tile *t, int64_t i, int64_t n) {
     vec half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], done[MOST_POINTS];
     const float *points = t->points + i;
-    UNROLLED(int y = 0; y < m + 2; y++) {
-        UNROLLED(int x = 0; x < m + 2; x++, points += t->pitch) line[x] = load(points);
+    UNROLLED (int y = 0; y < m + 2; y++) {
+        UNROLLED (int x = 0; x < m + 2; x++, points += t->pitch) line[x] = load(points);
         transform_points(m, line, half[y]);
     }
     vec bias = load_bias(&t->finish, i, n);
-    UNROLLED(int x = 0; x < m; x++) {
+    UNROLLED (int x = 0; x < m; x++) {
         if (x >= t->width) break;
-        UNROLLED(int y = 0; y < m + 2; y++) line[y] = half[y][x];
+        UNROLLED (int y = 0; y < m + 2; y++) line[y] = half[y][x];
         transform_points(m, line, done);
-        UNROLLED(int y = 0; y < m; y++)
-        if (y < t->height) finish_vector(&t->finish, y * t->line + x, i, n, done[y] + bias);
+        UNROLLED (int y = 0; y < m; y++)
+            if (y < t->height) finish_vector(&t->finish, y * t->line + x, i, n, done[y] + bias);
     }
 }
 

@@ -21,13 +21,16 @@ DEVICE void load_weights(const Params &p, u32 to) {
 DEVICE void load_patch(const Params &p, uint4 *patch, int image, int top, int left) {
     constexpr int QUADS = PATCH_Y * PATCH_X / 4, PASSES = (QUADS + THREADS - 1) / THREADS;
     float v[PASSES][4][4] = {};
-    UNROLL for (int pass = 0; pass < PASSES; pass++) {
+    UNROLL
+    for (int pass = 0; pass < PASSES; pass++) {
         const u32 i = pass * THREADS + threadIdx.x;
         const int y = top + i / (PATCH_X / 4), x = left + i % (PATCH_X / 4) * 4;
         if (i >= QUADS || (u32)y >= IN_Y || (u32)x >= IN_X) continue;
-        UNROLL for (int c = 0; c < GROUP_CHANNELS; c++) read_pixels(p, image, c, y, x, v[pass][c]);
+        UNROLL
+        for (int c = 0; c < GROUP_CHANNELS; c++) read_pixels(p, image, c, y, x, v[pass][c]);
     }
-    UNROLL for (int pass = 0; pass < PASSES; pass++) {
+    UNROLL
+    for (int pass = 0; pass < PASSES; pass++) {
         const u32 i = pass * THREADS + threadIdx.x;
         const auto pair = [&](int x, int c) {
             return pack2<OPERAND>(v[pass][c][x], v[pass][c + 1][x]);
@@ -42,21 +45,25 @@ DEVICE void load_patch(const Params &p, uint4 *patch, int image, int top, int le
 DEVICE void convolve(float (&sums)[BLOCKS_M][BLOCKS_N][4], const uint2 *patch, const uint2 *weights,
                      u32 first_block) {
     const u32 lane = threadIdx.x % 32;
-    UNROLL for (int step = 0; step < STEPS; step++) {
+    UNROLL
+    for (int step = 0; step < STEPS; step++) {
         const u32 tap = 4 * step + lane % 4;
         const uint2 *at = patch + tap / WINDOW_X * DILATION_Y * PATCH_X +
                           tap % WINDOW_X * DILATION_X + MARGIN + lane / 4 * STRIDE_X;
         u32 a[BLOCKS_M][4] = {};
-        UNROLL for (int m = 0; m < BLOCKS_M; m++) {
+        UNROLL
+        for (int m = 0; m < BLOCKS_M; m++) {
             const u32 pixel = (first_block + m) * 16;
             const uint2 *run = at + pixel / TILE_X * STRIDE_Y * PATCH_X + pixel % TILE_X * STRIDE_X;
             if (4 * step + 3 >= TAPS && tap >= TAPS) continue;
             const uint2 near = run[0], far = run[8 * STRIDE_X];
             a[m][0] = near.x, a[m][1] = far.x, a[m][2] = near.y, a[m][3] = far.y;
         }
-        UNROLL for (int n = 0; n < BLOCKS_N; n++) {
+        UNROLL
+        for (int n = 0; n < BLOCKS_N; n++) {
             const uint2 b = weights[(step * PADDED_FILTERS + 8 * n) * 4 + lane];
-            UNROLL for (int m = 0; m < BLOCKS_M; m++) mma(sums[m][n], a[m], b.x, b.y, OPERAND{});
+            UNROLL
+            for (int m = 0; m < BLOCKS_M; m++) mma(sums[m][n], a[m], b.x, b.y, OPERAND{});
         }
     }
 }
@@ -79,15 +86,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
                    left * STRIDE_X - PAD_X - MARGIN);
         copy_async_wait<0>();
         __syncthreads();
-        NO_UNROLL for (u32 block = threadIdx.x / 32 * BLOCKS_M; block < TILE_BLOCKS;
-                       block += WARPS * BLOCKS_M) {
-            NO_UNROLL for (int filter = 0; filter < PADDED_FILTERS; filter += PASS_FILTERS) {
+        NO_UNROLL
+        for (u32 block = threadIdx.x / 32 * BLOCKS_M; block < TILE_BLOCKS;
+             block += WARPS * BLOCKS_M) {
+            NO_UNROLL
+            for (int filter = 0; filter < PADDED_FILTERS; filter += PASS_FILTERS) {
                 float sums[BLOCKS_M][BLOCKS_N][4] = {};
                 convolve(sums, (const uint2 *)patch, (const uint2 *)weights + 4 * filter, block);
-                UNROLL for (int i = 0; i < 2 * BLOCKS_M; i++) {
+                UNROLL
+                for (int i = 0; i < 2 * BLOCKS_M; i++) {
                     const u32 pixel = block * 16 + 8 * i;
                     const int y = top + pixel / TILE_X, x = left + pixel % TILE_X + lane / 4;
-                    UNROLL for (int n = 0; n < BLOCKS_N; n += LANES / 2) {
+                    UNROLL
+                    for (int n = 0; n < BLOCKS_N; n += LANES / 2) {
                         const int column = filter + 8 * n + lane % 4 * LANES;
                         float run[LANES];
                         gather_run(run, &sums[i / 2][n], i % 2);

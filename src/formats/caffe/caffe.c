@@ -69,7 +69,7 @@ static kiln_int_span sizes_in(const kiln_text_field *shape) {
 
 static void read_net_inputs(reader *r, const kiln_text_field *net) {
     kiln_text_field *shape = kiln_text_next(net, "input_shape", NULL), *size = NULL;
-    KILN_EACH_NAMED(name, net, "input") {
+    KILN_EACH_NAMED (name, net, "input") {
         add_input(r, name, shape ? sizes_in(shape) : take_ints(net, "input_dim", &size, 4));
         if (shape) shape = kiln_text_next(net, "input_shape", shape);
     }
@@ -79,7 +79,7 @@ static void read_net_inputs(reader *r, const kiln_text_field *net) {
 static void read_input_layer(reader *r, const kiln_text_field *message) {
     const kiln_text_field *settings = kiln_text_next(message, "input_param", NULL);
     kiln_text_field *shape = NULL;
-    KILN_EACH_NAMED(top, message, "top") {
+    KILN_EACH_NAMED (top, message, "top") {
         kiln_text_field *next = kiln_text_next(settings, "shape", shape);
         if (next) shape = next;
         add_input(r, top, sizes_in(shape));
@@ -95,16 +95,16 @@ static bool rule_holds(const kiln_text_field *rule) {
 
 static bool is_deployed_layer(const kiln_text_field *field) {
     if (strcmp(field->name, "layer") != 0 && strcmp(field->name, "layers") != 0) return false;
-    KILN_EACH_NAMED(rule, field, "exclude")
-    if (rule_holds(rule)) return false;
-    KILN_EACH_NAMED(rule, field, "include")
-    if (rule_holds(rule)) return true;
+    KILN_EACH_NAMED (rule, field, "exclude")
+        if (rule_holds(rule)) return false;
+    KILN_EACH_NAMED (rule, field, "include")
+        if (rule_holds(rule)) return true;
     return !kiln_text_next(field, "include", NULL);
 }
 
 static void connect(reader *r, const kiln_text_field *message, kiln_caffe_layer *layer) {
     bool has_labels = is_type(r->t.type, "SoftmaxWithLoss") || is_type(r->t.type, "SoftmaxLoss");
-    KILN_EACH_NAMED(bottom, message, "bottom") {
+    KILN_EACH_NAMED (bottom, message, "bottom") {
         if (has_labels && layer->in.count) break;
         blob *source = blob_named(r, bottom);
         if (!source->tensor.name)
@@ -118,7 +118,7 @@ static void connect(reader *r, const kiln_text_field *message, kiln_caffe_layer 
         kiln_refuse_layer(
             &r->t, KILN_ERROR_UNSUPPORTED,
             "it has no bottom; if it reads training data, use the deploy prototxt, or put an Input layer in its place");
-    KILN_EACH_NAMED(top, message, "top") layer->out_count++;
+    KILN_EACH_NAMED (top, message, "top") layer->out_count++;
     layer->out = KILN_NEW(kiln_scratch(), kiln_caffe_tensor, layer->out_count);
     for (size_t i = 0; i < layer->out_count; i++) layer->out[i] = layer->in.items[0];
 }
@@ -150,8 +150,9 @@ static void pass_settings(kiln_translation *t, const kiln_text_field *settings) 
         double number;
         if (field->consulted || !field->value) continue;
         KILN_LIST(float) numbers = {0};
-        KILN_EACH_NAMED(same, settings, field->name)
-        if (kiln_text_is_number(same, &number)) KILN_PUSH(kiln_scratch(), &numbers, (float)number);
+        KILN_EACH_NAMED (same, settings, field->name)
+            if (kiln_text_is_number(same, &number))
+                KILN_PUSH(kiln_scratch(), &numbers, (float)number);
         if (numbers.count)
             kiln_with_floats(t, field->name, numbers.count, numbers.items);
         else
@@ -212,7 +213,7 @@ static void read_layer(reader *r, const kiln_text_field *message) {
     /* Renaming a result would hide it from a second top with the same tensor. */
     if (layer.out_count > 1) r->t.first_layer = SIZE_MAX;
     const kiln_caffe_tensor *result = layer.out;
-    KILN_EACH_NAMED(top, message, "top") {
+    KILN_EACH_NAMED (top, message, "top") {
         blob *written = blob_named(r, top);
         written->tensor = *result++;
         written->is_unread = true;
@@ -228,7 +229,7 @@ void kiln_read_caffe(kiln_network *network, kiln_bytes prototxt, kiln_caffe_weig
     read_net_inputs(&r, &net);
     KILN_EACH (field, &net.fields) {
         if (!is_deployed_layer(field)) continue;
-        KILN_EACH_NAMED(top, field, "top") blob_named(&r, top)->writes_left++;
+        KILN_EACH_NAMED (top, field, "top") blob_named(&r, top)->writes_left++;
     }
     KILN_EACH (field, &net.fields)
         if (is_deployed_layer(field)) read_layer(&r, field);

@@ -81,7 +81,7 @@ static const char *put_axes(layer *l, int first, int end) {
 /* A repeated setting that is given once for all axes, or once for each. */
 static axis_list per_axis_setting(const layer *l, const char *name, int count, int64_t fallback) {
     axis_list list = {0};
-    KILN_EACH_NAMED(field, l->settings, name) append(l, &list, kiln_text_int(field));
+    KILN_EACH_NAMED (field, l->settings, name) append(l, &list, kiln_text_int(field));
     if (list.count <= 1) fill_to(l, &list, count, list.count ? list.items[0] : fallback);
     if ((int)list.count != count)
         kiln_refuse_layer(l->t, KILN_ERROR_MODEL, "it has %zu of %s for %d axes", list.count, name,
@@ -186,7 +186,7 @@ static void reshape(layer *l) {
     int rank = l->out->rank, first = place(l, int_setting(l, "axis", 0), rank + 1);
     int64_t count = int_setting(l, "num_axes", -1);
     axis_list sizes = {0};
-    KILN_EACH_NAMED(size, setting(l, "shape"), "dim") append(l, &sizes, kiln_text_int(size));
+    KILN_EACH_NAMED (size, setting(l, "shape"), "dim") append(l, &sizes, kiln_text_int(size));
     reshape_axes(l, first, count < 0 ? rank : place(l, first + count, rank + 1), SPAN(sizes));
 }
 
@@ -344,7 +344,7 @@ static void eltwise(layer *l) {
     const char *type = CHOICES(
         "Mul", "Add", "Max")[choice_setting(l, "operation", 1, CHOICES("PROD", "SUM", "MAX"))];
     size_t count = 0;
-    KILN_EACH_NAMED(coefficient, l->settings, "coeff") {
+    KILN_EACH_NAMED (coefficient, l->settings, "coeff") {
         double number = kiln_text_real(coefficient);
         if (count++ >= l->in.count || number == 1) continue;
         const char *factor = kiln_put_float(l->t, number), **term = &l->in.items[count - 1].name;
@@ -423,7 +423,7 @@ static void reduction(layer *l) {
 static void permute(layer *l) {
     axis_list order = {0};
     uint32_t named = 0;
-    KILN_EACH_NAMED(field, l->settings, "order") {
+    KILN_EACH_NAMED (field, l->settings, "order") {
         int axis = place(l, kiln_text_int(field), l->out->rank);
         append(l, &order, axis);
         named |= 1U << axis;

@@ -4,12 +4,13 @@
 #include "lower/call.h"
 #include "lower/formula.h"
 
-#define KILN_OPERATOR_FAMILIES(X)                                                                  \
-    X(activation)                                                                                  \
-    X(arithmetic) X(attention) X(cast) X(control) X(convolution) X(einsum) X(fused) X(generator)   \
-        X(indexing) X(linear) X(loss) X(normalization) X(pooling) X(quantization) X(recurrent)     \
-            X(reduction) X(resize) X(sampling) X(selection) X(sequence) X(shape) X(signal)         \
-                X(slicing)
+// clang-format off
+#define KILN_OPERATOR_FAMILIES(X) \
+    X(activation) X(arithmetic) X(attention) X(cast) X(control) X(convolution) X(einsum) X(fused) \
+    X(generator) X(indexing) X(linear) X(loss) X(normalization) X(pooling) X(quantization) \
+    X(recurrent) X(reduction) X(resize) X(sampling) X(selection) X(sequence) X(shape) X(signal) \
+    X(slicing)
+// clang-format on
 
 #define KILN_DECLARE_FAMILY(name) extern const kiln_operator kiln_##name##_operators[];
 KILN_OPERATOR_FAMILIES(KILN_DECLARE_FAMILY)
