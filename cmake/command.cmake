@@ -6,3 +6,5 @@ target_link_libraries(kiln_command PRIVATE kiln m ${CMAKE_DL_LIBS})
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
 set_source_files_properties(cli/page.c PROPERTIES
   OBJECT_DEPENDS "${PROJECT_SOURCE_DIR}/cli/page/page.html;${PROJECT_SOURCE_DIR}/cli/page/page.js")
+set_source_files_properties(cli/doctor/survey.c PROPERTIES
+  OBJECT_DEPENDS "${PROJECT_SOURCE_DIR}/cli/doctor/probe.py")

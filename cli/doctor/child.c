@@ -21,6 +21,7 @@ static _Noreturn void be_child(int answers, void (*probe)(const void *), const v
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     setenv("CUDA_CACHE_DISABLE", "1", 1);
     setenv("KILN_CACHE_DIR", "/dev/null", 1);
+    setenv("ORT_DISABLE_TELEMETRY", "1", 1);
     alarm(PATIENCE_SECONDS);
     probe(subject);
     _exit(0);

@@ -1,5 +1,5 @@
 /* kiln doctor: the report, as text or JSON. */
-#include "doctor/doctor.h"
+#include "doctor/findings.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +13,9 @@ static const struct {
                 {"libraries", "Libraries"},
                 {"python", "Python"},
                 {"trials", "Kiln, on a small network"}};
+
+static const char *const severity_keys[] = {"note", "warning", "fault"};
+static const char *const severity_titles[] = {"Note", "Warning", "Fault"};
 
 typedef struct {
     section section;
@@ -103,10 +106,13 @@ static void print_text(const rows *table, const cli_findings *findings, size_t f
         }
         puts(any ? "" : "  none\n");
     }
-    CLI_EACH (finding, findings)
-        if (!finding->fix) printf("Note: %s\n\n", finding->cause);
-    CLI_EACH (finding, findings)
-        if (finding->fix) printf("Fault: %s\n  Fix: %s\n\n", finding->cause, finding->fix);
+    for (cli_severity severity = CLI_NOTE; severity <= CLI_FAULT; severity++)
+        CLI_EACH (finding, findings) {
+            if (finding->severity != severity) continue;
+            printf("%s: %s\n", severity_titles[severity], finding->cause);
+            if (finding->fix) printf("  Fix: %s\n", finding->fix);
+            puts("");
+        }
     if (faults)
         printf("%zu fault%s found.\n", faults, faults == 1 ? "" : "s");
     else
@@ -141,7 +147,7 @@ static void print_json(const rows *table, const cli_findings *findings, size_t f
     printf(",\n\"findings\": [");
     printed = 0;
     CLI_EACH (f, findings)
-        print_object(&printed, (const char *[]){"id", f->id, "severity", f->fix ? "fault" : "note",
+        print_object(&printed, (const char *[]){"id", f->id, "severity", severity_keys[f->severity],
                                                 "cause", f->cause, "fix", f->fix, NULL});
     puts("]}");
 }
@@ -158,7 +164,7 @@ static int run(const cli_arguments *arguments) {
     cli_findings findings = cli_diagnose(&machine);
     rows table = tabulate(&machine);
     size_t faults = 0;
-    CLI_EACH (finding, &findings) faults += finding->fix != NULL;
+    CLI_EACH (finding, &findings) faults += finding->severity == CLI_FAULT;
     (cli_switch(arguments, "json") ? print_json : print_text)(&table, &findings, faults);
     return faults ? CLI_FAILED : 0;
 }
@@ -170,7 +176,8 @@ const cli_command cli_doctor = {
     "doctor",
     "",
     "Explains this machine's GPUs, CUDA and Python packages, and what is wrong with them.",
-    "It changes nothing. It exits with 1 if it finds a fault, and gives the command that fixes each.",
+    "It changes nothing. Each fault and warning comes with the command that fixes it, and a fault\n"
+    "makes it exit with 1.",
     flags,
     .run = run,
 };

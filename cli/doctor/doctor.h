@@ -73,13 +73,5 @@ void cli_survey(cli_machine *machine);
 /* trial.c: builds and runs a small network. */
 cli_trial cli_try_device(const char *device);
 
-/* findings.c */
-typedef struct {
-    const char *id, *cause;
-    const char *fix; /* a command; NULL for a remark, which is no fault */
-} cli_finding;
-
-typedef CLI_LIST(cli_finding) cli_findings;
-
+/* compatibility.c: whether Kiln can run on the card. */
 bool cli_is_usable(const cli_driver *driver, const cli_gpu *gpu);
-cli_findings cli_diagnose(const cli_machine *machine);

@@ -88,12 +88,16 @@ static void apply(cli_product product, const char *folder) {
     assign("CUDA_HOME", folder);
 }
 
-/* "12" means the newest 12.x. */
-static bool matches(cli_version version, const char *wanted) {
-    const char *full =
-        cli_format("%d.%d.%d.", cli_major(version), cli_minor(version), (int)(version % 1000));
-    const char *prefix = cli_format("%s.", wanted);
-    return !strncmp(full, prefix, strlen(prefix));
+static bool starts_with(const char *text, const char *prefix) {
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+/* "12" means any 12.x, and "12.2.1" or "8.6.1.6" says more than tells installations apart. */
+static bool matches(cli_product product, cli_version version, const char *wanted) {
+    const char *known = cli_format(product == CLI_CUDA ? "%d.%d." : "%d.%d.%d.", cli_major(version),
+                                   cli_minor(version), (int)(version % 1000));
+    wanted = cli_format("%s.", wanted);
+    return starts_with(known, wanted) || starts_with(wanted, known);
 }
 
 static const char *choose(cli_product product, const char *wanted, const char *root) {
@@ -105,7 +109,7 @@ static const char *choose(cli_product product, const char *wanted, const char *r
     }
     cli_installations found = cli_find_installations(product, root);
     CLI_EACH (each, &found) {
-        if (matches(each->version, wanted)) return each->folder;
+        if (matches(product, each->version, wanted)) return each->folder;
         installed = cli_format("%s%s%s", installed, *installed ? ", " : "",
                                cli_version_text(each->version));
     }

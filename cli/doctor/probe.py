@@ -8,7 +8,9 @@ sys.path[:] = [folder for folder in sys.path if folder]  # so that the current f
 import glob
 import importlib.util
 import os
+import re
 from importlib import metadata
+from typing import Any
 
 # An ONNX model that negates one float.
 MODEL = (
@@ -35,7 +37,7 @@ def distributions(package: str) -> None:
     own_tag = "cp{}{}".format(*sys.version_info)
     for wheel in metadata.distributions():
         name = (wheel.metadata["Name"] or "").replace("_", "-")
-        if name != package and not name.startswith(package + "-"):
+        if not re.fullmatch(package + r"(-gpu|-cu\d+)?(-libs|-bindings)?", name):
             continue
         answer("wheel", name)
         lines = (wheel.read_text("WHEEL") or "").splitlines()
@@ -46,29 +48,54 @@ def distributions(package: str) -> None:
             answer("built_for", f"{tags[0][0][2:3]}.{tags[0][0][3:]}")
 
 
+def examine_torch(torch: Any) -> None:
+    answer("has_cuda", int(bool(torch.version.cuda)))
+    answer("cuda", torch.version.cuda or "")
+    if not (torch.version.cuda and torch.cuda.is_available()):
+        return
+    try:
+        torch.ones(1, device="cuda").item()
+    except RuntimeError as failure:  # a busy or full card is no fault of PyTorch's
+        if "no kernel image" in str(failure):
+            raise RuntimeError("it has no kernels for this card") from None
+    answer("sees_gpu", 1)
+
+
+def examine_onnxruntime(onnxruntime: Any) -> None:
+    cuda = "CUDAExecutionProvider"
+
+    def sees_gpu() -> bool:
+        session = onnxruntime.InferenceSession(MODEL, providers=[cuda, "CPUExecutionProvider"])
+        return cuda in session.get_providers()
+
+    if cuda not in onnxruntime.get_available_providers():
+        return
+    answer("has_cuda", 1)
+    onnxruntime.disable_telemetry_events()
+    if not sees_gpu():
+        getattr(onnxruntime, "preload_dlls", lambda: None)()
+        if not sees_gpu():
+            return
+        answer("needs_preload", 1)
+    answer("sees_gpu", 1)
+
+
+def examine_tensorrt(tensorrt: Any) -> None:
+    answer("has_cuda", 1)
+    if sys.argv[2] == "gpu":
+        answer("sees_gpu", int(bool(tensorrt.Builder(tensorrt.Logger()))))
+
+
 def examine(package: str) -> None:
-    if not importlib.util.find_spec(package):
+    found = importlib.util.find_spec(package)
+    if not (found and found.origin):  # a bare folder of that name has no origin
         return
     answer("installed", 1)
     distributions(package)
     module = importlib.import_module(package)
     answer("version", module.__version__)
-    if package == "torch":
-        answer("has_cuda", int(bool(module.version.cuda)))
-        answer("cuda", module.version.cuda or "")
-        answer("sees_gpu", int(bool(module.version.cuda) and module.cuda.is_available()))
-    elif package == "onnxruntime":
-        provider = "CUDAExecutionProvider"
-        has_cuda = provider in module.get_available_providers()
-        answer("has_cuda", int(has_cuda))
-        if has_cuda:
-            module.disable_telemetry_events()
-            session = module.InferenceSession(MODEL, providers=[provider, "CPUExecutionProvider"])
-            answer("sees_gpu", int(provider in session.get_providers()))
-    else:
-        answer("has_cuda", 1)
-        if sys.argv[2] == "gpu":
-            answer("sees_gpu", int(bool(module.Builder(module.Logger()))))
+    steps = {"torch": examine_torch, "onnxruntime": examine_onnxruntime}
+    steps.get(package, examine_tensorrt)(module)
 
 
 try:

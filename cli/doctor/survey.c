@@ -126,7 +126,8 @@ static cli_library *add_library(cli_machine *machine, cli_library library) {
     CLI_EACH (known, &machine->libraries)
         if (cli_same_file(known->path, library.path)) return known;
     const char *file = realpath(library.path, NULL);
-    if (!file) return NULL;
+    bool is_under_root = !strncmp(library.path, machine->root, strlen(machine->root));
+    if (!file || (library.place == CLI_IN_SYSTEM && !is_under_root)) return NULL;
     cli_answers answers = cli_ask_child(probe_library, &library);
     int64_t built_for = cli_answered_number(&answers, "built_for");
     library.version = cli_answered_number(&answers, "version");

@@ -25,22 +25,26 @@ from types import SimpleNamespace
 __version__ = "2.5.1"
 version = SimpleNamespace(cuda=%r)
 cuda = SimpleNamespace(is_available=lambda: %r)
+ones = lambda size, device: SimpleNamespace(item=lambda: 1)
 """
+NO_KERNELS = "def ones(size, device): raise RuntimeError('CUDA error: no kernel image')"
 ONNXRUNTIME = """
 from types import SimpleNamespace
 __version__ = "1.20.0"
 get_available_providers = lambda: %r
 disable_telemetry_events = lambda: None
-InferenceSession = lambda model, providers: SimpleNamespace(get_providers=lambda: %r)
+working = %r
+InferenceSession = lambda model, providers: SimpleNamespace(get_providers=lambda: working)
 """
+PRELOAD = "preload_dlls = lambda: working.append('CUDAExecutionProvider')"
 TENSORRT = "__version__ = '10.3.0'\nLogger = object\nBuilder = lambda logger: logger\n"
 CUDA, CPU = ["CUDAExecutionProvider"], ["CPUExecutionProvider"]
 
 
 @functools.cache
-def compiled(source):
+def compiled(source, *flags):
     with tempfile.NamedTemporaryFile() as library:
-        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library.name]
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library.name, *flags]
         subprocess.run(command, input=source, text=True, check=True)
         return Path(library.name).read_bytes()
 
@@ -74,7 +78,7 @@ class Machine:
         folder = f"usr/local/{name or 'cuda-' + version}"
         self.write(f"{folder}/version.json", json.dumps({"cuda": {"version": f"{version}.1"}}))
         self.write(f"{folder}/bin/nvcc", "#!/bin/sh\n")
-        self.write(f"{folder}/lib64/libcudart.so.{version}.89", "")
+        self.write(f"{folder}/lib64/libcudart.so.{version}.89", compiled(""))
         return self.root / folder
 
     def link(self, version):
@@ -88,5 +92,8 @@ class Machine:
         self.write("bin/python3", f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
         self.environment["PYTHONPATH"] = str(self.root / "site")
         self.write(f"site/{name}/__init__.py", source)
+        self.wheel(name, tag)
+
+    def wheel(self, name, tag="py3-none-any"):
         self.write(f"site/{name}-1.dist-info/METADATA", f"Name: {name}\nVersion: 1\n")
         self.write(f"site/{name}-1.dist-info/WHEEL", f"Tag: {tag}\n")

@@ -50,6 +50,10 @@ def test_a_choice_replaces_the_one_before(machine, after):
     assert variables["LD_LIBRARY_PATH"] == f"{machine.tensorrt}/lib:{machine.old}/lib64"
     assert variables["CMAKE_PREFIX_PATH"] == f"{machine.tensorrt}:{machine.old}"
     assert after("use 11.8", "use 12.2", "use 11.8") == after("use 11.8")
+    assert (
+        after("use 11.8.0 --tensorrt 8.6.1.6")["CMAKE_PREFIX_PATH"]
+        == variables["CMAKE_PREFIX_PATH"]
+    )
 
 
 @pytest.mark.parametrize("own", ["nothing", "empty", "toolkit"])
