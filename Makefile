@@ -6,6 +6,8 @@ IN_VENV := VIRTUAL_ENV="$(VENV)" PATH="$(VENV)/bin:$$PATH"
 BUILD := cmake --build build --parallel $(JOBS) --target
 PYTEST := -m pytest -q -rfEs
 C_FILES = $(shell find cli examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+# declarations.cpp compiles only against the CUDA toolkit.
+TIDY_FILES = $(filter-out %/declarations.cpp,$(filter %.c %.cpp,$(C_FILES)))
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all configure demo test-programs test test-gpu test-slow lint clean
@@ -46,8 +48,8 @@ lint: configure .venv/test.stamp
 	$(IN_VENV) ruff format --check .
 	$(IN_VENV) ruff check .
 	$(IN_VENV) mypy
-	$(IN_VENV) run-clang-tidy -quiet -j $(JOBS) -p build '^$(CURDIR)/(cli|examples|src)/' \
-	    >build/clang-tidy.log 2>&1 || { grep -A2 'error\|not found' build/clang-tidy.log; false; }
+	@echo clang-tidy && printf '%s\n' $(TIDY_FILES) | xargs -P $(JOBS) -n 8 \
+	    clang-tidy --quiet -p build --extra-arg=-fno-caret-diagnostics --extra-arg=-I$(CURDIR)/cli
 
 clean:
 	rm -rf build .venv

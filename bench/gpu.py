@@ -27,7 +27,7 @@ Row = dict[str, Any]
 
 
 def run_script(script: str, *arguments: object, **options: Any) -> list[Row]:
-    command = [sys.executable, HERE / script, *map(str, arguments)]
+    command = [sys.executable, str(HERE / script), *map(str, arguments)]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, **options)
     return [json.loads(line) for line in output.stdout.splitlines() if line.startswith("{")]
 

@@ -15,11 +15,11 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
 
-import onnx
 import tensorkiln as kiln
 
 Samples = list[dict[str, NDArray[Any]]]

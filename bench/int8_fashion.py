@@ -22,7 +22,7 @@ import tensorkiln as kiln
 BATCH = 100
 
 
-def read(folder: Path, part: str) -> tuple[NDArray[np.float32], NDArray[Any]]:
+def read(folder: Path, part: str) -> tuple[NDArray[Any], NDArray[Any]]:
     pixels = gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes())
     labels = gzip.decompress((folder / f"{part}-labels-idx1-ubyte.gz").read_bytes())
     images = np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 1, 28, 28)
@@ -88,7 +88,7 @@ def main() -> None:
     tests, answers = read(arguments.data, "t10k")
     samples = np.split(images[:500], 500 // BATCH)
     for method in (None, "mse", "entropy", "minmax", "percentile"):
-        options = {"precision": "int8", "calibration": samples} if method else {}
+        options: dict[str, Any] = {"precision": "int8", "calibration": samples} if method else {}
         engine = kiln.build(
             arguments.model, device=arguments.device, calibration_method=method, **options
         )

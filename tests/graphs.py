@@ -7,11 +7,11 @@ check(model, {"x": random(2, 3, 8, 8)}, device)
 """
 
 import numpy as np
-import onnxruntime
-
 import onnx
-import tensorkiln as kiln
+import onnxruntime
 from onnx import helper, numpy_helper
+
+import tensorkiln as kiln
 
 
 def random(*shape, dtype=np.float32, seed=0):

@@ -21,10 +21,6 @@ function scaled(amount, unit) {
 const duration = (us) => (us < 1000 ? `${us.toFixed(1)} \u00b5s` : `${(us / 1000).toFixed(2)} ms`);
 const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 
-// No roof can be lower than what a kernel reached.
-for (const { precision, flops, microseconds } of profile)
-  if (roofs?.[precision] && microseconds) roofs[precision] = Math.max(roofs[precision], (1e6 * flops) / microseconds);
-
 const total = profile.reduce((sum, row) => sum + row.microseconds, 0);
 const kernels = engine.kernels.map((kernel, index) => {
   const { microseconds, flops, bytes } = profile[index];
@@ -166,7 +162,7 @@ function drawTable() {
   });
   const limits = Object.entries(roofs ?? {}).map(([name, rate]) => name === "bytes" ? scaled(rate, "B/s") : `${scaled(rate, "FLOP/s")} in ${name}`);
   $("#method").textContent = "Each was timed alone." +
-    (roofs ? ` The roofline was measured here: ${limits.join(", ")}. A kernel whose data stays in cache can pass it.` : "");
+    (roofs ? ` The roofline was measured here: ${limits.join(", ")}. A kernel can pass it if its data stays in cache, or if it saves multiplications, as Winograd's method does.` : "");
   $("#folded summary").textContent = `${engine.folded_layers.length} layers were folded away, or became views`;
   $("#folded p").textContent = engine.folded_layers.map(({ name, type }) => `${name} (${type})`).join(", ");
 }

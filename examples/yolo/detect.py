@@ -15,7 +15,8 @@ def overlap(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Intersection over union, for boxes given by their corners."""
     sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
     shared = sides.clip(0).prod(1)
-    return shared / ((box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared)
+    areas = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1)
+    return np.asarray(shared / (areas - shared))
 
 
 model, image_path, output_path = sys.argv[1:]

@@ -98,9 +98,8 @@ def _onnxruntime_tensors(
 ) -> dict[str, Any]:
     """Every tensor of the main graph, from ONNX Runtime on the CPU without its optimiser."""
     try:
-        import onnxruntime
-
         import onnx
+        import onnxruntime
     except ImportError as missing:
         raise Error(f"this reference needs: pip install onnx onnxruntime ({missing})") from None
     if isinstance(model, str | os.PathLike):

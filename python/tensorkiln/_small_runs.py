@@ -28,7 +28,7 @@ class _Output:
         memory = (ctypes.c_char * byte_size(tensor)).from_address(
             tensor.data or ctypes.addressof(tensor)
         )
-        self.view = np.ndarray(tensor.sizes, numpy_dtype(tensor.dtype), memory)
+        self.view = np.ndarray(tensor.sizes, numpy_dtype(tensor.dtype), memoryview(memory))
         self.viewed = bytes(tensor)
 
 

@@ -9,10 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx.backend import base
-
 import onnx
 from onnx import helper
+from onnx.backend import base
 
 from ._engine import Engine, build
 from ._library import Error

@@ -3,9 +3,9 @@
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 from graphs import Graph
 
 QUICK = {

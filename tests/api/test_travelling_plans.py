@@ -6,9 +6,9 @@ import signal
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tensorkiln as kiln
 from graphs import Graph, onnxruntime_outputs, random, relative_error
 

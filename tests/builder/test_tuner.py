@@ -3,9 +3,9 @@
 import logging
 import subprocess
 
+import onnx
 import pytest
 
-import onnx
 import tensorkiln as kiln
 from graphs import Graph, check, random
 

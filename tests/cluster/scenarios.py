@@ -71,11 +71,11 @@ def data(folder):
 
 
 def data_example(folder):
-    table = pyarrow.table({"id": np.arange(len(ROWS)), "x": ROWS.tolist()})
-    pyarrow.parquet.write_to_dataset(table, folder / "in")
-    paths = [folder / name for name in ("model.plan", "in", "out")]
+    np.save(folder / "rows.npy", ROWS)
+    paths = [folder / "model.plan", "x", folder / "rows.npy", folder / "out"]
     subprocess.run([sys.executable, EXAMPLES / "ray_data.py", *paths], check=True)
-    check_rows(folder, pyarrow.parquet.read_table(folder / "out").to_pydict())
+    table = pyarrow.parquet.read_table(folder / "out")
+    check_rows(folder, {"id": table["id"], "y": np.reshape(table["y"].to_pylist(), (-1, 4))})
 
 
 def post(body):

@@ -7,9 +7,9 @@ import subprocess
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tensorkiln as kiln
 from graphs import Graph, random
 

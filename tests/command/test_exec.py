@@ -6,9 +6,9 @@ import shutil
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tensorkiln as kiln
 from formats.wire import Uff
 from graphs import Graph, onnxruntime_outputs, random

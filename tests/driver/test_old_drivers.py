@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 from graphs import Graph, onnxruntime_outputs, random, relative_error
 
 DOUBLE = Path(__file__).parents[1] / "cuda_double/run"

@@ -3,10 +3,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image, ImageDraw
 
-import onnx
 from graphs import Graph
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

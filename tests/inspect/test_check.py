@@ -1,9 +1,9 @@
 """kiln check, and tensorkiln.check."""
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tensorkiln as kiln
 from graphs import Graph, random
 

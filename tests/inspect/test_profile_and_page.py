@@ -6,9 +6,9 @@ import os
 import shutil
 import subprocess
 
+import onnx
 import pytest
 
-import onnx
 from graphs import Graph, random
 
 AWKWARD = '</script><script>document.body.remove()</script><!-- "&'

@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import onnx
+
 from tensorkiln._library import library
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/operators.md"

@@ -1,12 +1,12 @@
 """The smallest graphs that show faults which other inference engines have had."""
 
 import numpy as np
-import pytest
-
 import onnx
+import pytest
+from onnx import helper
+
 import tensorkiln as kiln
 from graphs import Graph, random
-from onnx import helper
 
 LARGEST = np.iinfo(np.int64).max
 

@@ -4,13 +4,13 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 
-import onnx
 import tensorkiln as kiln
-from onnx import TensorProto, numpy_helper
 from tensorkiln import backend
 
 ORDINARY_TYPES = {

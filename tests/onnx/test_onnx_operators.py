@@ -2,9 +2,9 @@
 and vendors' operators. Each model runs at two shapes from one engine."""
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tensorkiln as kiln
 from graphs import Graph, onnxruntime_outputs, random
 

@@ -4,12 +4,12 @@ import pickle
 import zipfile
 
 import numpy as np
-import pytest
-
 import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
 import tensorkiln as kiln
 from graphs import Graph, check, random
-from onnx import TensorProto, helper, numpy_helper
 
 
 def product():

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 from probing import optimized, probe
 
 import tensorkiln as kiln
 from graphs import Graph, check, random
-from onnx import helper
 
 
 def linear(g, x, depth=8, width=8, **attributes):

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tensorkiln as kiln
 from graphs import Graph, random
 

@@ -4,9 +4,9 @@ import logging
 import struct
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tensorkiln as kiln
 from graphs import Graph, onnxruntime_outputs, random, relative_error
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from graphs import Graph, check, random
-from onnx import TensorProto, helper
 
 
 def ints(*values):

@@ -7,9 +7,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import onnx
 import pytest
 
-import onnx
 from graphs import Graph
 
 HERE = Path(__file__).parent
