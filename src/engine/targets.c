@@ -53,7 +53,8 @@ kiln_program *kiln_find_program(const kiln_plan *plan, const char *target) {
     return slot ? *slot : NULL;
 }
 
-/* CUDA 11 has none of the instructions that sm_90 brought. A refit follows its earlier compiler. */
+/* The instructions of sm_90 need CUDA 12, and the FP8 products of sm_89 need 12.4. A refit follows
+ * its earlier compiler. */
 static void suit_compiler(kiln_device *card, const kiln_config *config,
                           const kiln_program *earlier) {
     int version = earlier ? earlier->cuda_version : 0;
@@ -64,6 +65,7 @@ static void suit_compiler(kiln_device *card, const kiln_config *config,
                  version % 1000 / 10, nvrtc.path);
     }
     if (version && version < 12000 && card->feature_sm > 89) card->feature_sm = 89;
+    if (version && version < 12040 && card->feature_sm == 89) card->feature_sm = 86;
 }
 
 kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const kiln_config *config,

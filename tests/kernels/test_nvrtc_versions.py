@@ -1,34 +1,80 @@
-"""Every family, for every architecture, with each NVRTC that KILN_TEST_NVRTC lists like a PATH."""
+"""Every kernel, for every architecture, with each NVRTC that KILN_TEST_NVRTC lists like a PATH.
+
+pip install --target /tmp/11 nvidia-cuda-nvrtc-cu11
+KILN_TEST_NVRTC=/tmp/11/nvidia/cuda_nvrtc pytest -m slow tests/kernels/test_nvrtc_versions.py
+"""
 
 import os
-import warnings
+import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 from cases import make
+from cuda_cases import perceptron
 from tactics import build_verified
-from test_compile_for_cuda import CASE_OF_FAMILY
 
 import tensorkiln as kiln
-from graphs import Graph
+from graphs import Graph, random
 
 COMPILERS = [path for path in os.environ.get("KILN_TEST_NVRTC", "").split(os.pathsep) if path]
+KERNELS = {path.name for path in (Path(__file__).parents[2] / "src/cuda/kernels").glob("*.cu")}
+CASES = {
+    "attention_with_a_mask": ["fp16", "bf16"],
+    "conv_depthwise_and_grouped": ["fp16"],
+    "conv_stem_and_pool": ["fp16"],
+    "matmul_of_one_row": ["fp16"],
+    "matmul_with_gelu": ["fp32", "tf32", "fp16", "bf16"],
+    "recurrent_cells": ["fp16"],
+}
+
+
+def rows_and_sorts():
+    g = Graph()
+    x = g.input("x", [2, 5000])
+    places = g.input("places", [3, 1], np.int64)
+    return g.model(
+        mean=g.ReduceMean(x, axes=[1]),
+        best=g.ArgMax(x, axis=1),
+        norm=g.LayerNormalization(x, random(5000)),
+        softmax=g.Softmax(x),
+        sums=g.CumSum(x, np.int64(1)),
+        top=g.TopK(x, [4000], outputs=2)[0],
+        found=g.NonZero(x),
+        scattered=g.ScatterND(x, places, g.input("updates", [3, 5000]), reduction="add"),
+        kept=g.NonMaxSuppression(g.input("boxes", [1, 9, 4]), g.input("scores", [1, 1, 9]), [5]),
+    )
+
+
+def builds(sm):
+    yield rows_and_sorts(), {"precision": "fp16"}
+    for name, precisions in CASES.items():
+        for precision in precisions:
+            yield make(name, Graph(), dynamic=False)[0], {"precision": precision}
+    if sm == 90:  # where wgmma's attention would stand in for the other
+        model = make("attention_with_a_mask", Graph(), dynamic=False)[0]
+        yield model, {"precision": "fp16", "max_features": "sm_80"}
+    model, inputs = perceptron()
+    for precision in ("int8", "fp8"):
+        forced = {"precision": precision, "layer_precision": f"*={precision}"}
+        yield model, {**forced, "calibration": [inputs]}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sm", [75, 80, 86, 87, 89, 90, 100, 120])
 @pytest.mark.parametrize("compiler", COMPILERS)
-def test_every_family_compiles(compiler, sm, monkeypatch):
+def test_every_kernel_compiles(compiler, sm, monkeypatch, tmp_path):
     monkeypatch.setenv("KILN_NVRTC", compiler)
-    options = {"device": "cpu", "target": f"sm_{sm}", "precision": "fp16", "optimization_level": 0}
-    for name in sorted({name for name, _ in CASE_OF_FAMILY.values()}):
-        model, _, _ = make(name, Graph(), dynamic=False)
+    monkeypatch.setenv("KILN_DUMP_KERNELS", str(tmp_path))
+    for model, options in builds(sm):
         try:
-            assert build_verified(model, **options)[1]["compiled"], name
+            build_verified(model, device="cpu", target=f"sm_{sm}", optimization_level=0, **options)
         except kiln.Error as error:
             if "does not know the card" in str(error):
                 pytest.skip(f"{compiler} does not know sm_{sm}")
-            # An older ptxas compiles some wgmma pipelines badly; a build then takes another kernel.
-            if "(C75" not in str(error):
-                raise
-            warnings.warn(str(error), stacklevel=1)
-            kiln.build(model, **options)
+            raise
+    sources = "".join(path.read_text() for path in tmp_path.glob("*.cu"))
+    missing = KERNELS - {"plugin.cu", *re.findall(r'#include "(\w+\.cu)"', sources)}
+    # Only sm_90 has wgmma, and CUDA 11 cannot compile it.
+    has_wgmma = sm == 90 and "#define FEATURE_SM 90" in sources
+    assert missing == {name for name in KERNELS if "wgmma" in name and not has_wgmma}
