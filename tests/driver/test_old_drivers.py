@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from graphs import Graph, onnxruntime_outputs, random, relative_error
+from plans import plan_file
 
 DOUBLE = Path(__file__).parents[1] / "cuda_double/run"
 X = random(64, 64)
@@ -60,6 +61,18 @@ def test_code_that_is_too_new_for_the_driver_is_rebuilt_once(kiln_with):
     kiln_with(13000, BUILD)
     assert "for CUDA 13, and the driver for CUDA 12" in kiln_with(12020, RUN).stderr
     assert "rebuilding" not in kiln_with(12020, RUN).stderr
+    assert_right()
+
+
+def test_code_from_another_release_is_rebuilt_once(kiln_with):
+    kiln_with(13000, BUILD)
+    plan = Path("model.plan")
+    plan.write_bytes(plan_file.from_another_release(plan.read_bytes()))
+    assert "another release" in kiln_with(13000, f"{RUN} --no-rebuild", status=1).stderr
+    assert "rebuilding" in kiln_with(13000, RUN).stderr
+    second = kiln_with(13000, RUN)
+    assert "rebuilding" not in second.stderr
+    assert "was rebuilt for sm_90 earlier" in second.stdout
     assert_right()
 
 
