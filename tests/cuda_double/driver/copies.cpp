@@ -129,6 +129,8 @@ Box find_box(const Step &s, size_t argument, bool stores) {
         if (stores && at[i] < 0) fault("a TMA store at a negative coordinate");
     }
     box.first = at[0];
+    // A store is clipped only to whole runs of 16 bytes, as seen on an H100.
+    while (stores && box.map.size[0] * map.element_bytes % 16) box.map.size[0]++;
     if (at[0] * map.element_bytes % 16) fault("TMA's innermost coordinate is not on 16 bytes");
     if (map.swizzle_bytes && box.row_bytes() != map.swizzle_bytes)
         fault("the double knows only boxes as wide as their swizzle");
