@@ -1,8 +1,10 @@
 """ONNX's own node tests, through `tensorkiln.backend`, at the suite's own tolerances."""
 
+import re
 import warnings
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -91,6 +93,14 @@ def test_node(name, device):
             list(run_case(case, device))
 
 
+def where_defined(case, expected):
+    """A float outside a 4-bit type casts to anything: the suite's answer varies with ml_dtypes."""
+    if not re.match(r"test_cast(like)?_FLOAT(16)?_to_U?INT4", case.name):
+        return ...
+    source, limits = arrays(case.data_sets[0][0])[0], ml_dtypes.iinfo(expected.dtype)
+    return (source >= limits.min) & (source <= limits.max)
+
+
 @pytest.mark.parametrize("name", sorted(set(CASES) - set(ORDINARY)))
 def test_other_types_are_right_or_refused(name, device):
     try:
@@ -103,7 +113,10 @@ def test_other_types_are_right_or_refused(name, device):
         return
     for output, expected in pairs:
         assert output.dtype == expected.dtype
-        np.testing.assert_array_equal(output.astype(np.float64), expected.astype(np.float64))
+        defined = where_defined(CASES[name], expected)
+        np.testing.assert_array_equal(
+            output.astype(np.float64)[defined], expected.astype(np.float64)[defined]
+        )
 
 
 @pytest.mark.parametrize(("where", "share"), [("cpu", 0.97), ("cuda", 0.96)])
