@@ -58,9 +58,10 @@ static kiln_layout layout(const kiln_device *device, const kiln_node *anchor, in
 
 static bool takes_prologue(const kiln_device *device, const kiln_node *anchor, int operand,
                            const kiln_node *producer) {
-    (void)device, (void)producer;
+    (void)device;
     switch (anchor->op) {
     case KILN_OP_CONV: return operand == 0 && kiln_is_stem(anchor);
+    case KILN_OP_POOL: return producer->op == KILN_OP_DEQUANTIZE;
     case KILN_OP_REDUCE:
     case KILN_OP_ARG_REDUCE:
     case KILN_OP_NORM:

@@ -220,7 +220,7 @@ typedef union {
     kiln_conv_attrs conv;
     struct {
         bool optional;
-    } quantize; /* a target may drop it, with its dequantize */
+    } quantize; /* a target may skip the rounding: x / scale goes on to the dequantize */
     kiln_pool_attrs pool;
     struct {
         int axis;

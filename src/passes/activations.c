@@ -153,10 +153,23 @@ static kiln_value *softmax_ignores_shift(kiln_builder *b, const kiln_node *node)
     return kiln_redo_over(b, node, shift->in[0]);
 }
 
+/* TensorFlow, and ONNX before opset 13, flatten the leading axes first. */
+static kiln_value *softmax_before_flattening(kiln_builder *b, const kiln_node *node) {
+    const kiln_node *flatten = kiln_solely_made_by(node->in[0], KILN_OP_RESHAPE);
+    if (!flatten) return NULL;
+    const kiln_shape *from = &flatten->in[0]->shape, *to = &node->in[0]->shape;
+    if (from->rank <= to->rank || node->attrs.softmax.axis != to->rank - 1 ||
+        from->dim[from->rank - 1] != to->dim[to->rank - 1])
+        return NULL;
+    kiln_value *y = kiln_softmax(b, flatten->in[0], from->rank - 1, node->attrs.softmax.log);
+    return kiln_redo_over(b, flatten, y);
+}
+
 const kiln_rule kiln_activation_rules[] = {
     {"gated-activation", KILN_OP_BINARY, gated_activation},
     {"cancel-scales", KILN_OP_BINARY, cancel_scales},
     {"spelt-out-sigmoid", KILN_OP_BINARY, spelt_out_sigmoid},
     {"spelt-out-softmax", KILN_OP_BINARY, spelt_out_softmax},
     {"softmax-ignores-shift", KILN_OP_SOFTMAX, softmax_ignores_shift},
+    {"softmax-before-flattening", KILN_OP_SOFTMAX, softmax_before_flattening},
     {0}};

@@ -10,6 +10,19 @@ size_t kiln_picked_operands(const kiln_node *node) {
     return kiln_op_is_movement(node->op) && node->in_count <= MOST_PARTS ? node->in_count : 0;
 }
 
+bool kiln_keeps_last_axis(const kiln_node *pick) {
+    const kiln_shape *from = &pick->in[0]->shape, *to = &pick->out[0]->shape;
+    int last = to->rank - 1;
+    if (last < 0 || !from->rank || from->dim[from->rank - 1] != to->dim[last]) return false;
+    switch (pick->op) {
+    case KILN_OP_RESHAPE: return true;
+    case KILN_OP_TRANSPOSE: return pick->attrs.transpose.from[last] == last;
+    case KILN_OP_SLICE: return pick->attrs.slice.step[last] == 1;
+    case KILN_OP_CONCAT: return pick->attrs.concat.axis != last;
+    default: return false;
+    }
+}
+
 /* A quantize or dequantize with one positive scale and one zero point. */
 typedef struct {
     double scale, zero;
@@ -37,18 +50,38 @@ static kiln_value *redo_on_grid(kiln_builder *b, const kiln_node *node, kiln_val
     return kiln_redo(b, node, in);
 }
 
+static bool varies_only_by_column(const kiln_node *node) {
+    for (int i = 1; i <= 2; i++)
+        for (int axis = 0; axis < node->in[i]->shape.rank - 1; axis++)
+            if (!kiln_dim_is(node->in[i]->shape.dim[axis], 1)) return false;
+    return kiln_same_shape(node->in[0], node->out[0]);
+}
+
+static kiln_value *redo_by_column(kiln_builder *b, const kiln_node *node, kiln_value *x) {
+    kiln_value *in[3] = {x};
+    for (int i = 1; i <= 2; i++) {
+        kiln_shape row = {x->shape.rank};
+        for (int axis = 0; axis < row.rank - 1; axis++) row.dim[axis] = kiln_size(b, 1);
+        row.dim[row.rank - 1] = kiln_element_count(b, node->in[i]);
+        in[i] = kiln_reshape(b, node->in[i], &row);
+    }
+    return kiln_redo(b, node, in);
+}
+
 static kiln_value *quantize_before_picking(kiln_builder *b, const kiln_node *node) {
     const kiln_node *pick = node->in[0]->producer;
+    if (!pick || !kiln_picked_operands(pick) || pick->in[0]->constant) return NULL;
     grid g;
-    if (!pick || !kiln_picked_operands(pick) || pick->in[0]->constant || !has_one_grid(node, &g))
-        return NULL;
+    bool by_column = !has_one_grid(node, &g);
+    if (by_column && !(kiln_keeps_last_axis(pick) && varies_only_by_column(node))) return NULL;
     bool is_free = pick->op == KILN_OP_RESHAPE || pick->op == KILN_OP_TRANSPOSE ||
                    pick->op == KILN_OP_SLICE || pick->op == KILN_OP_BROADCAST;
     if (!is_free && !kiln_is_sole(node->in[0])) return NULL;
     kiln_value *in[MOST_PARTS];
     for (size_t i = 0; i < pick->in_count; i++)
-        in[i] =
-            i < kiln_picked_operands(pick) ? redo_on_grid(b, node, pick->in[i], g) : pick->in[i];
+        in[i] = i >= kiln_picked_operands(pick) ? pick->in[i]
+                : by_column                     ? redo_by_column(b, node, pick->in[i])
+                                                : redo_on_grid(b, node, pick->in[i], g);
     return kiln_redo(b, pick, in);
 }
 
@@ -111,10 +144,12 @@ static kiln_value *remove_zero_point(kiln_builder *b, const kiln_node *node) {
     return redo_on_grid(b, node, redo_on_grid(b, quantize, quantize->in[0], g), g);
 }
 
+const kiln_rule kiln_zero_point_rules[] = {
+    {"remove-zero-point", KILN_OP_DEQUANTIZE, remove_zero_point}, {0}};
+
 const kiln_rule kiln_quantize_motion_rules[] = {
     {"requantize-on-same-grid", KILN_OP_QUANTIZE, requantize_on_same_grid},
     {"quantize-before-picking", KILN_OP_QUANTIZE, quantize_before_picking},
-    {"remove-zero-point", KILN_OP_DEQUANTIZE, remove_zero_point},
     {"reshape-weights-before-dequantize", KILN_OP_RESHAPE, view_weights_before_dequantize},
     {"transpose-weights-before-dequantize", KILN_OP_TRANSPOSE, view_weights_before_dequantize},
     {"reshape-before-dequantize", KILN_OP_RESHAPE, pick_before_dequantize},

@@ -36,11 +36,24 @@ kiln_value *kiln_under_optional_pair(const kiln_value *value) {
     return quantize && quantize->attrs.quantize.optional ? quantize->in[0] : NULL;
 }
 
-/* A chosen layer itself, or the sum in its epilogue that takes a residual. */
+bool kiln_is_average_pool(const kiln_node *node) {
+    if (node->op == KILN_OP_POOL) return node->attrs.pool.combine == KILN_COMBINE_MEAN;
+    return node->op == KILN_OP_REDUCE && node->attrs.reduce.combine == KILN_COMBINE_MEAN &&
+           node->in[0]->shape.rank >= 4 && !(node->attrs.reduce.axes & 3);
+}
+
+static bool is_in_chosen_layer(const choice *c, const kiln_node *node) {
+    if (node && kiln_op_is_pointwise(node->op)) node = kiln_anchor_before(node);
+    return node && c->in_eight_bits[node->id];
+}
+
+/* A chosen layer itself, the sum in its epilogue that takes a residual, or an average of its
+ * result, which only a GPU's kernels can widen as they read. */
 static bool reads_eight_bits(const choice *c, const kiln_node *node) {
-    if (!kiln_op_is_pointwise(node->op)) return c->in_eight_bits[node->id];
-    const kiln_node *anchor = kiln_anchor_before(node);
-    return anchor && c->in_eight_bits[anchor->id];
+    if (!kiln_is_average_pool(node)) return is_in_chosen_layer(c, node);
+    const kiln_value *x = kiln_under_optional_pair(node->in[0]);
+    return x && c->device->is_cuda &&
+           (!kiln_is_sole(node->in[0]) || is_in_chosen_layer(c, x->producer));
 }
 
 static void find_float_readers(choice *c, const kiln_region *region) {
@@ -119,10 +132,25 @@ static bool pays(const choice *c, const kiln_node *node) {
                fmax(speed->least_gain_us, least_gain * (in_floats + speed->launch_us));
 }
 
+kiln_value *kiln_scale_rows(kiln_builder *b, kiln_value *weights, kiln_value *factors) {
+    factors = kiln_reshape(b, factors,
+                           &(kiln_shape){2, {kiln_element_count(b, factors), kiln_size(b, 1)}});
+    kiln_value *scaled = kiln_binary(b, KILN_MUL, kiln_cast(b, weights, KILN_FLOAT32), factors);
+    return kiln_cast(b, scaled, weights->dtype);
+}
+
+/* The weights of a matmul whose input goes without its pair, and so without the pair's ratio. */
+static kiln_value *with_ratio_of(kiln_builder *b, kiln_value *weights,
+                                 const kiln_node *dequantize) {
+    kiln_value *scales = dequantize->in[0]->producer->in[1];
+    if (kiln_usual_count(&scales->shape) == 1) return weights;
+    return kiln_scale_rows(b, weights, kiln_binary(b, KILN_DIV, dequantize->in[1], scales));
+}
+
 static bool drop_pairs(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
                        kiln_value **out) {
     const choice *c = user;
-    kiln_value *operands[3];
+    kiln_value *operands[3] = {0};
     if (node->in_count > KILN_COUNT(operands) || c->in_eight_bits[node->id]) return false;
     bool changed = false;
     for (size_t i = 0; i < node->in_count; i++) {
@@ -132,6 +160,8 @@ static bool drop_pairs(void *user, kiln_builder *b, const kiln_node *node, kiln_
         operands[i] = kiln_cast(b, kiln_under_optional_pair(in[i]), in[i]->dtype);
         changed = true;
     }
+    if (changed && node->op == KILN_OP_MATMUL && operands[0] != in[0])
+        operands[1] = with_ratio_of(b, operands[1], in[0]->producer);
     if (changed) out[0] = kiln_redo(b, node, operands);
     return changed;
 }

@@ -105,6 +105,7 @@ static bool make_eight_bit(void *user, kiln_builder *b, const kiln_node *old, ki
 
     kiln_value *y = kiln_cast(b, kiln_redo(b, &node, operands), KILN_FLOAT32);
     kiln_value *scale = kiln_binary(b, KILN_MUL, per_channel(b, &node, w->in[1]), x->in[1]);
+    scale = kiln_unbroadcast(b, scale);
     y = kiln_binary(b, KILN_MUL, y, scale);
     if (zero != 0) {
         uint32_t summed = ((1u << in[1]->shape.rank) - 1) & ~(1u << filter_axis(&node));
@@ -154,6 +155,18 @@ static kiln_value *quantize_unrounded(kiln_builder *b, const kiln_node *node) {
     return x ? kiln_redo_over(b, node, x) : NULL;
 }
 
+/* A division by each channel's scale is slow, and our own scales need not break ties alike. */
+static kiln_value *quantize_by_reciprocals(kiln_builder *b, const kiln_node *node) {
+    double number;
+    if (!node->attrs.quantize.optional || node->in[0]->constant ||
+        kiln_value_is_uniform(node->in[1], &number))
+        return NULL;
+    kiln_value *one = kiln_reshape(b, kiln_scalar(b, KILN_FLOAT32, 1), &node->in[2]->shape);
+    kiln_value *reciprocals = kiln_binary(b, KILN_DIV, one, node->in[1]);
+    kiln_value *x = kiln_binary(b, KILN_MUL, kiln_cast(b, node->in[0], KILN_FLOAT32), reciprocals);
+    return kiln_redo(b, node, (kiln_value *[]){x, one, node->in[2]});
+}
+
 static kiln_value *dequantize_by_arithmetic(kiln_builder *b, const kiln_node *node) {
     kiln_value *x = kiln_cast(b, node->in[0], KILN_FLOAT32);
     x = kiln_binary(b, KILN_SUB, x, kiln_cast(b, node->in[2], KILN_FLOAT32));
@@ -170,6 +183,7 @@ static const kiln_rule finishing_rules[] = {
     {"round-after-unary", KILN_OP_UNARY, round_last},
     {"round-after-binary", KILN_OP_BINARY, round_last},
     {"quantize-unrounded", KILN_OP_QUANTIZE, quantize_unrounded},
+    {"quantize-by-reciprocals", KILN_OP_QUANTIZE, quantize_by_reciprocals},
     {"dequantize-constant", KILN_OP_DEQUANTIZE, dequantize_constant},
     {0}};
 
@@ -186,6 +200,7 @@ static bool dequantizes(const kiln_region *region) {
 void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device) {
     if (!dequantizes(&graph->body)) return;
     kiln_drop_unprofitable_pairs(graph, device);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_zero_point_rules, NULL}, NULL);
     kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_quantize_motion_rules, NULL}, NULL);
     kiln_graph_rewrite(graph, make_eight_bit, (void *)device);
     kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, kiln_scale_rules, NULL},

@@ -8,13 +8,25 @@
 
 /* Moves a quantize up, and a dequantize down, through the nodes that only pick elements. */
 extern const kiln_rule kiln_quantize_motion_rules[];
+/* These go first, while each quantize is still beside its dequantize. */
+extern const kiln_rule kiln_zero_point_rules[];
 
 /* Movement and max pooling, which commute with quantising a whole tensor. Such a node picks from
  * this many of its leading operands; any other node, from none. */
 size_t kiln_picked_operands(const kiln_node *node);
 
-/* For dequantize(quantize(x)) that a target may drop: x. */
+/* Such a node that also commutes with a scale for each position of the last axis. */
+bool kiln_keeps_last_axis(const kiln_node *pick);
+
+/* A mean over windows of an image, or over all of it. */
+bool kiln_is_average_pool(const kiln_node *node);
+
+/* For dequantize(quantize(x)) whose rounding a target may skip: x. Before a matmul, the quantize
+ * may have a scale for each channel, which the weights' rows make up for. */
 kiln_value *kiln_under_optional_pair(const kiln_value *value);
+
+/* A matmul's weights, with each row multiplied by its element of the FP32 `factors`. */
+kiln_value *kiln_scale_rows(kiln_builder *b, kiln_value *weights, kiln_value *factors);
 
 /* Whether the node is a conv or matmul over dequantised operands that the device has 8-bit kernels
  * for. */

@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "quantize/histogram.h"
+#include "quantize/outliers.h"
 #include "quantize/placement.h"
 #include "quantize/runner.h"
 
@@ -11,6 +12,7 @@ struct kiln_calibration {
     int threads;
     kiln_tensor *results;
     kiln_histogram *histograms;
+    kiln_channel_peaks *peaks;
     const char *what;
 
     kiln_calibration_method method;
@@ -22,8 +24,9 @@ kiln_values kiln_tensors_to_calibrate(kiln_arena *arena, kiln_graph *graph) {
     kiln_map seen = {.arena = arena};
     kiln_candidates candidates = kiln_find_candidates(arena, graph);
     KILN_EACH (c, &candidates) {
-        kiln_value *read[] = {c->product->in[0], c->residual};
-        for (int i = 0; i < 2 && read[i]; i++) {
+        kiln_value *read[] = {c->product->in[0], c->residual, c->averaged};
+        for (size_t i = 0; i < KILN_COUNT(read); i++) {
+            if (!read[i]) continue;
             const kiln_value *namesake = read[i]->name ? kiln_map_get(&seen, read[i]->name) : NULL;
             if (namesake == read[i]) continue;
             if (!read[i]->name || namesake)
@@ -45,6 +48,17 @@ static kiln_graph *with_outputs(kiln_arena *arena, const kiln_graph *graph, kiln
     return kiln_copy(arena, &shown, 1, sizeof shown);
 }
 
+static kiln_channel_peaks *begin_peaks(kiln_arena *arena, const kiln_graph *graph,
+                                       kiln_values tensors) {
+    kiln_channel_peaks *peaks = KILN_NEW(arena, kiln_channel_peaks, tensors.count);
+    kiln_candidates candidates = kiln_find_candidates(arena, graph);
+    for (size_t i = 0; i < tensors.count; i++)
+        KILN_EACH (c, &candidates)
+            if (c->product->in[0] == tensors.items[i] && !peaks[i].channels)
+                peaks[i] = kiln_peaks_for(arena, c->product);
+    return peaks;
+}
+
 kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *graph,
                                          kiln_values tensors, kiln_device *device) {
     kiln_calibration *c = KILN_NEW(arena, kiln_calibration, 1);
@@ -53,6 +67,7 @@ kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *gr
     const kiln_graph *shown = tensors.count ? with_outputs(arena, graph, tensors) : graph;
     c->results = KILN_NEW(arena, kiln_tensor, shown->outputs.count);
     c->histograms = KILN_NEW(arena, kiln_histogram, tensors.count);
+    c->peaks = begin_peaks(arena, graph, tensors);
     c->ranges = KILN_NEW(arena, double, tensors.count);
     c->runner = kiln_runner_start(arena, shown, device);
     return c;
@@ -65,6 +80,7 @@ static void count_tensor(void *user, size_t index) {
             KILN_ERROR_ARGUMENT,
             "%s makes tensor \"%s\" infinite or NaN in FP32; check how the samples are scaled",
             c->what, c->tensors.items[index]->name);
+    kiln_peaks_add(&c->peaks[index], &c->results[index]);
 }
 
 void kiln_calibration_add(kiln_calibration *c, const kiln_tensor *inputs, const char *what) {
@@ -87,4 +103,6 @@ void kiln_calibration_finish(kiln_calibration *c, kiln_calibration_method method
     kiln_parallel(c->threads, c->tensors.count, choose_range, c);
     for (size_t i = 0; i < c->tensors.count; i++)
         kiln_set_range(ranges, c->tensors.items[i]->name, c->ranges[i]);
+    for (size_t i = 0; i < c->tensors.count; i++)
+        kiln_record_outliers(ranges, c->tensors.items[i]->name, &c->peaks[i]);
 }

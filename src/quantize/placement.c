@@ -4,10 +4,11 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
+#include "quantize/outliers.h"
 
 #include <math.h>
 
-enum { FEWEST_CHANNELS = 16, FEWEST_FILTERS = 8, DEEPEST_SIGN = 8 };
+enum { FEWEST_CHANNELS = 16, FEWEST_FILTERS = 8, DEEPEST_SIGN = 8, WIDEST_FP8_SPREAD = 64 };
 
 static int filter_axis(const kiln_node *product) {
     return product->op == KILN_OP_CONV ? 0 : product->in[1]->shape.rank - 1;
@@ -30,11 +31,20 @@ static void note_residual(const kiln_node *sum, kiln_candidates *list, const siz
     candidate->residual = residual;
 }
 
+static const kiln_node *conv_behind(const kiln_value *x) {
+    const kiln_node *node = x->producer;
+    if (node && kiln_op_is_pointwise(node->op)) node = kiln_anchor_before(node);
+    return node && node->op == KILN_OP_CONV ? node : NULL;
+}
+
 kiln_candidates kiln_find_candidates(kiln_arena *arena, const kiln_graph *graph) {
     kiln_candidates list = {0};
     size_t *place = KILN_NEW(arena, size_t, graph->node_count); /* counting from 1 */
     KILN_EACH (node, &graph->body.nodes) {
         if ((*node)->op == KILN_OP_BINARY) note_residual(*node, &list, place);
+        const kiln_node *conv = kiln_is_average_pool(*node) ? conv_behind((*node)->in[0]) : NULL;
+        if (conv && place[conv->id] && conv->attrs.conv.groups == 1)
+            list.items[place[conv->id] - 1].averaged = (*node)->in[0];
         if (!is_candidate(*node)) continue;
         KILN_PUSH(arena, &list, {*node});
         place[(*node)->id] = list.count;
@@ -102,6 +112,8 @@ typedef struct {
     const kiln_config *config;
     group *groups;                 /* by value */
     const kiln_candidate **chosen; /* by node: for its product, and for its sum */
+    kiln_balance *balances;        /* by node */
+    bool *averaged;                /* by value: whether average pools may read it in 8 bits */
 } placing;
 
 static group *group_of(const placing *p, const kiln_value *value) {
@@ -149,25 +161,22 @@ static void share_scales(placing *p, const kiln_graph *graph) {
     }
 }
 
+/* `divisors`, which may be NULL, stay taken out of the result. */
 static kiln_value *through_eight_bits(kiln_builder *b, kiln_value *x, kiln_value *scale,
-                                      kiln_value *zero, bool optional) {
+                                      kiln_value *divisors, kiln_value *zero, bool optional) {
     kiln_shape ones = {x->shape.rank};
     for (int axis = 0; axis < ones.rank; axis++) ones.dim[axis] = kiln_size(b, 1);
-    kiln_value *in[3] = {x, scale->shape.rank ? scale : kiln_reshape(b, scale, &ones)}, *q;
+    if (!scale->shape.rank) scale = kiln_reshape(b, scale, &ones);
+    kiln_value *in[3] = {x, divisors ? kiln_binary(b, KILN_MUL, scale, divisors) : scale}, *q;
     in[2] = kiln_reshape(b, zero, &ones);
     kiln_add_node(b, KILN_OP_QUANTIZE, &(kiln_attrs){.quantize.optional = optional}, in, 3, &q);
-    return kiln_dequantize(b, q, in[1], in[2], x->dtype);
+    return kiln_dequantize(b, q, scale, in[2], x->dtype);
 }
 
-static float scale_for(double range, double levels) {
-    /* By way of the float that a cache holds, so that a build from the cache is the same. */
-    double held = (double)(float)(range / 127) * 127;
-    return (float)(fmax(held, 1e-12) / levels);
-}
+static float scale_for(double range, double levels) { return (float)(fmax(range, 1e-12) / levels); }
 
-static kiln_value *place_on_activation(const placing *p, kiln_builder *b, const kiln_value *old,
-                                       kiln_value *x, kiln_dtype dtype, bool optional) {
-    const group *g = group_of(p, old);
+static kiln_value *place_on_activation(kiln_builder *b, const group *g, kiln_value *x,
+                                       kiln_value *divisors, kiln_dtype dtype, bool optional) {
     double zero = 0;
     /* Padding is cheap only if it is the code 0. */
     if (dtype == KILN_INT8 && (g->depth == 0 || (!g->is_padded && g->depth < g->range / 2))) {
@@ -178,7 +187,16 @@ static kiln_value *place_on_activation(const placing *p, kiln_builder *b, const 
     double levels = kiln_dtype_highest(dtype) / (dtype == KILN_FLOAT8_E4M3 ? 2 : 1) - zero;
     kiln_builder own = {b->graph, b->region, x->producer ? x->producer->origin : b->origin};
     kiln_value *scale = kiln_scalar(b, KILN_FLOAT32, scale_for(g->range, levels));
-    return through_eight_bits(&own, x, scale, kiln_scalar(b, dtype, zero), optional);
+    return through_eight_bits(&own, x, scale, divisors, kiln_scalar(b, dtype, zero), optional);
+}
+
+/* In FP8, filters of like size lose nothing by sharing a scale, and their epilogue is shorter. */
+static void share_fp8_scale(float *largest, int64_t filters) {
+    float most = 0;
+    for (int64_t f = 0; f < filters; f++) most = fmaxf(most, largest[f]);
+    for (int64_t f = 0; f < filters; f++)
+        if (largest[f] > 0 && largest[f] < most / WIDEST_FP8_SPREAD) return;
+    for (int64_t f = 0; f < filters; f++) largest[f] = most;
 }
 
 static kiln_value *filter_scales(kiln_builder *b, const kiln_node *product, const kiln_value *w,
@@ -199,6 +217,7 @@ static kiln_value *filter_scales(kiln_builder *b, const kiln_node *product, cons
         for (int64_t i = 0; i < length; i++)
             if (fabsf(row[i]) > largest[by_row ? r : i]) largest[by_row ? r : i] = fabsf(row[i]);
     }
+    if (dtype == KILN_FLOAT8_E4M3) share_fp8_scale(largest, filters);
     for (int64_t f = 0; f < filters; f++)
         largest[f] = scale_for(largest[f], kiln_dtype_highest(dtype));
     scales.shape[filter_axis(product)] = filters;
@@ -208,44 +227,72 @@ static kiln_value *filter_scales(kiln_builder *b, const kiln_node *product, cons
     return result;
 }
 
+static void place_on_product(const placing *p, kiln_builder *b, const kiln_node *node,
+                             kiln_value **operands) {
+    kiln_dtype dtype = kiln_eight_bit_type(p->config, node);
+    bool optional = !kiln_pinned_precision(p->config, node->origin);
+    const kiln_balance *balance = &p->balances[node->id];
+    group g = *group_of(p, node->in[0]);
+    kiln_value *w = operands[1], *divisors = NULL;
+    if (balance->divisors) {
+        g = (group){.range = balance->range, .depth = kiln_depth_below_zero(node->in[0])};
+        int64_t channels = kiln_dim_usual(w->shape.dim[w->shape.rank - 2]);
+        divisors = kiln_constant(b, &(kiln_tensor){KILN_FLOAT32, 1, {channels}, balance->divisors});
+        w = kiln_scale_rows(b, w, divisors);
+    }
+    operands[0] = place_on_activation(b, &g, operands[0], divisors, dtype, optional);
+    kiln_value *scales = filter_scales(b, node, w, dtype);
+    operands[1] = through_eight_bits(b, w, scales, NULL, kiln_scalar(b, dtype, 0), optional);
+}
+
 static bool place(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
                   kiln_value **out) {
     const placing *p = user;
     const kiln_candidate *c = p->chosen[node->id];
-    if (!c) return false;
-    kiln_dtype dtype = kiln_eight_bit_type(p->config, c->product);
-    kiln_value *operands[2] = {in[0], in[1]};
-    if (node == c->sum) {
-        int side = node->in[1] == c->residual;
-        operands[side] = place_on_activation(p, b, c->residual, in[side], dtype, true);
+    if (!c && !(kiln_is_average_pool(node) && p->averaged[node->in[0]->id])) return false;
+    kiln_value *operands[2] = {in[0], c ? in[1] : NULL};
+    if (c && node == c->product) {
+        place_on_product(p, b, node, operands);
     } else {
-        bool optional = !kiln_pinned_precision(p->config, node->origin);
-        operands[0] = place_on_activation(p, b, node->in[0], in[0], dtype, optional);
-        kiln_value *scales = filter_scales(b, node, in[1], dtype);
-        operands[1] = through_eight_bits(b, in[1], scales, kiln_scalar(b, dtype, 0), optional);
+        int side = c && node->in[1] == c->residual;
+        kiln_dtype dtype = c ? kiln_eight_bit_type(p->config, c->product) : KILN_INT8;
+        operands[side] =
+            place_on_activation(b, group_of(p, node->in[side]), in[side], NULL, dtype, true);
     }
     out[0] = kiln_redo(b, node, operands);
     return true;
+}
+
+static void choose(placing *p, kiln_arena *arena, const kiln_ranges *ranges,
+                   const kiln_candidate *c) {
+    const kiln_value *x = c->product->in[0];
+    kiln_dtype dtype = kiln_eight_bit_type(p->config, c->product);
+    double range = kiln_range_of(ranges, x);
+    /* A layer whose values are too much for 16 bits would fare no better in 8. */
+    bool kept_wide = p->config->float_type != KILN_FLOAT32 && x->dtype == KILN_FLOAT32 &&
+                     !kiln_pinned_precision(p->config, c->product->origin);
+    if (kept_wide || !dtype || range < 0) return;
+    p->chosen[c->product->id] = c;
+    kiln_balance *balance = &p->balances[c->product->id];
+    if (dtype == KILN_INT8) *balance = kiln_balance_of(arena, ranges, c->product);
+    balance->range = fmin(balance->range, range);
+    if (balance->divisors) return;
+    observe(p, ranges, x);
+    p->groups[x->id].is_padded |= may_pad(c->product);
+    if (c->sum && observe(p, ranges, c->residual)) p->chosen[c->sum->id] = c;
+    if (c->averaged && dtype == KILN_INT8)
+        p->averaged[c->averaged->id] = observe(p, ranges, c->averaged);
 }
 
 void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
                              const kiln_ranges *ranges) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     placing p = {config, KILN_NEW(arena, group, graph->value_count),
-                 KILN_NEW(arena, const kiln_candidate *, graph->node_count)};
+                 KILN_NEW(arena, const kiln_candidate *, graph->node_count),
+                 KILN_NEW(arena, kiln_balance, graph->node_count),
+                 KILN_NEW(arena, bool, graph->value_count)};
     kiln_candidates candidates = kiln_find_candidates(arena, graph);
-    KILN_EACH (c, &candidates) {
-        /* A layer whose values are too much for 16 bits would fare no better in 8. */
-        bool kept_wide = config->float_type != KILN_FLOAT32 &&
-                         c->product->in[0]->dtype == KILN_FLOAT32 &&
-                         !kiln_pinned_precision(config, c->product->origin);
-        if (kept_wide || !kiln_eight_bit_type(config, c->product) ||
-            !observe(&p, ranges, c->product->in[0]))
-            continue;
-        p.chosen[c->product->id] = c;
-        p.groups[c->product->in[0]->id].is_padded |= may_pad(c->product);
-        if (c->sum && observe(&p, ranges, c->residual)) p.chosen[c->sum->id] = c;
-    }
+    KILN_EACH (c, &candidates) choose(&p, arena, ranges, c);
     share_scales(&p, graph);
     kiln_graph_rewrite(graph, place, &p);
     kiln_arena_destroy(arena);

@@ -3,10 +3,11 @@
 
 #include "quantize/ranges.h"
 
-/* A conv or matmul with constant weights, and the residual that its epilogue adds, if any. */
+/* A conv or matmul with constant weights, the residual that its epilogue adds, if any, and the
+ * epilogue's result if an average pool reads it. */
 typedef struct {
     const kiln_node *product, *sum;
-    kiln_value *residual;
+    kiln_value *residual, *averaged;
 } kiln_candidate;
 typedef KILN_LIST(kiln_candidate) kiln_candidates;
 

@@ -19,13 +19,18 @@ void kiln_set_range(kiln_ranges *ranges, const char *name, double range) {
         kiln_map_put(&ranges->by_name, name, entry);
         KILN_PUSH(arena, &ranges->list, entry);
     }
-    entry->range = range;
+    entry->range = (double)(float)(range / LEVELS) * LEVELS;
+}
+
+double kiln_range_named(const kiln_ranges *ranges, const char *name) {
+    const kiln_named_range *entry = name ? kiln_map_get(&ranges->by_name, name) : NULL;
+    return entry ? entry->range : -1;
 }
 
 static double range_within(const kiln_ranges *ranges, const kiln_value *value, int depth) {
-    const kiln_named_range *own = value->name ? kiln_map_get(&ranges->by_name, value->name) : NULL;
+    double own = kiln_range_named(ranges, value->name);
     const kiln_node *node = value->producer;
-    if (own) return own->range;
+    if (own >= 0) return own;
     if (value->constant) return kiln_largest_magnitude(value);
     if (!node || !depth) return -1;
     bool keeps_range = node->op == KILN_OP_CAST || kiln_made_by_unary(value, KILN_RELU);

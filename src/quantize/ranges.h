@@ -15,7 +15,10 @@ typedef struct {
     kiln_map by_name;
 } kiln_ranges;
 
+/* It is rounded as a cache would hold it, so that a build from the cache is the same. */
 void kiln_set_range(kiln_ranges *ranges, const char *name, double range);
+/* Negative if there is none. */
+double kiln_range_named(const kiln_ranges *ranges, const char *name);
 /* The value's own range, or one that follows from those of its operands. Negative if none. */
 double kiln_range_of(const kiln_ranges *ranges, const kiln_value *value);
 

@@ -56,8 +56,8 @@ def test_layers_that_would_not_gain_stay_in_floats():
 )
 def test_fp8_is_used_where_there_are_instructions_for_it(stage, used):
     g = Graph()
-    x = g.LayerNormalization(g.input("x", [1, 1024]), random(1024))
-    after = calibrated(g.model(y=g.MatMul(x, random(1024, 1024))), stage, "fp16+fp8")
+    x = g.LayerNormalization(g.input("x", [1, 2048]), random(2048))
+    after = calibrated(g.model(y=g.MatMul(x, random(2048, 2048))), stage, "fp16+fp8")
     assert ("float8" in after.only("matmul").text) == used
 
 
@@ -114,3 +114,33 @@ def test_silu_spends_no_codes_below_its_minimum_unless_it_is_padded(size, dtype)
     after = calibrated(g.model(y=conv(g, g.Mul(x, g.Sigmoid(x)), size=size)), "cpu")
     assert types(after, "quantize") == [dtype]
     assert after.ops[-4:] == ["conv", "cast", "mul", "add"]
+
+
+@pytest.mark.parametrize(("stage", "widened"), [("sm_90", 1), ("cpu", 0)])
+def test_a_gpu_averages_a_layers_result_from_eight_bits(stage, widened):
+    g = Graph()
+    x = g.Relu(conv(g, g.input("x", [1, 3, 6, 6]), 3))
+    model = g.model(y=g.GlobalAveragePool(g.Relu(conv(g, x))))
+    assert calibrated(model, stage, layer_precision="Conv2=int8").ops.count("dequantize") == widened
+    assert "quantize" not in calibrated(model, "sm_90").ops
+
+
+@pytest.mark.parametrize(("least", "shared"), [(0.1, True), (1e-3, False)])
+def test_fp8_filters_share_a_scale_unless_they_differ_widely(least, shared):
+    g = Graph()
+    weights = random(64, 64) * np.geomspace(least, 1, 64, dtype=np.float32)
+    model = g.model(y=g.MatMul(g.input("x", [8, 64]), weights))
+    after = calibrated(model, "sm_90", "fp32+fp8", layer_precision="*=fp8")
+    assert ("[1, 64]" not in after.only("mul").text) == shared
+
+
+def test_a_layer_left_in_floats_gets_its_large_channels_back():
+    g = Graph()
+    x = g.Mul(g.input("x", [512, 32]), np.where(np.arange(32) == 5, 100, 1).astype(np.float32))
+    model = g.model(y=g.MatMul(x, random(32, 16)))
+    inputs = random_inputs(model)
+    portable = probe(model, "portable", inputs, precision="int8")
+    assert "float32[1, 32]" in portable.all("quantize")[0].text
+    after = probe(model, "sm_90", inputs, precision="int8")
+    assert after.ops == ["mul", "matmul"]
+    assert_close(after.outputs, probe(model, "lowered", inputs).outputs, 1e-6)

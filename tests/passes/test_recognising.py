@@ -260,3 +260,10 @@ def test_repeated_keys_are_grouped(g, axis, grouped, stage):
 
     p = g.Softmax(g.MatMul(g.input("q", [3, 4, 6, 8]), flip(g, repeated("k"))))
     assert ("broadcast" not in optimized(g, g.MatMul(p, repeated("v")), stage=stage).ops) == grouped
+
+
+@pytest.mark.parametrize(("flat", "found"), [([-1, 5], True), ([-1, 25], False)])
+def test_attention_whose_scores_are_flattened_for_the_softmax(g, flat, found):
+    q, k, v = (g.input(name, [2, 3, 5, 5]) for name in "qkv")
+    weights = g.Reshape(g.Softmax(g.Reshape(g.MatMul(q, k), flat)), [2, 3, 5, 5])
+    assert ("attention" in optimized(g, g.MatMul(weights, v)).ops) == found

@@ -236,3 +236,16 @@ def test_the_kernels_give_what_the_simulation_does(device):
     assert (
         relative_error(result(real), result(simulated)) < relative_error(result(real), expected) / 5
     )
+
+
+def test_average_pools_read_what_the_layers_beside_them_do(device):
+    g = Graph()
+    x = g.input("x", [2, 32, 6, 6])
+    x = g.Relu(g.Conv(x, random(32, 32, 1, 1) / 6))
+    shortcut = g.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    y = g.Add(g.Conv(x, random(32, 32, 2, 2) / 12, strides=[2, 2]), shortcut)
+    model, inputs = g.model(y=g.GlobalAveragePool(g.Relu(y))), {"x": random(2, 32, 6, 6)}
+    engine = build(model, device, calibration=[inputs], layer_precision={"Conv*": "int8"})
+    assert relative_error(engine.run(inputs)["y"], onnxruntime_outputs(model, inputs)["y"]) < 0.02
+    if device == "cuda":
+        assert sum("dequantize+pool" in row.operations for row in engine.profile(inputs)) == 1

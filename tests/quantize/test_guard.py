@@ -59,10 +59,15 @@ def outlier(weights):
     weights[3][0] /= 300
 
 
+def overflowing_layers(device):
+    """A GPU's fc2 hands its FP32 sums straight to an fc3 that takes FP32."""
+    return {"fc3"} if device == "cuda" else {"fc2", "fc3"}
+
+
 def test_an_overflow_is_repaired_by_raising_the_layer_and_its_reader(device):
     error, report = guarded(chain(overflow), device, "fp16", 0.01)
     assert error < 0.01
-    assert raised(report) == {"fc2": "fp32", "fc3": "fp32"}
+    assert raised(report) == dict.fromkeys(overflowing_layers(device), "fp32")
     assert "overflows" in report
 
 
@@ -75,7 +80,9 @@ def test_the_one_layer_that_int8_spoils_is_raised(device):
 def test_both_steps_are_taken_where_both_are_needed(device):
     error, report = guarded(chain(overflow), device, "fp16+int8", 0.012)
     assert 0.003 < error < 0.015
-    assert {name for name, to in raised(report).items() if to == "fp32"} == {"fc2", "fc3"}
+    assert {name for name, to in raised(report).items() if to == "fp32"} == overflowing_layers(
+        device
+    )
     assert "fp16" in raised(report).values()
 
 
