@@ -294,6 +294,11 @@ static void add_fixed_input(const setting *s) {
     KILN_PUSH(arena, &s->config->fixed_inputs, {input, kiln_format(arena, "%s", elements)});
 }
 
+static void set_random_seed(const setting *s) {
+    s->config->random_seed = whole_number(s, s->value, INT32_MAX, "give a whole number below 2^31");
+    s->config->has_random_seed = true;
+}
+
 /* Tuning and loading */
 
 static void set_level(const setting *s) {
@@ -347,6 +352,9 @@ static const struct {
       "Takes an input as uint8 NHWC, and gives the model (pixel - MEAN) * SCALE, as in images=0:1/255.",
       true},
      add_image_input},
+    {{"random-seed", "N",
+      "Allows random operators. Their noise follows from N, and is the same on every run."},
+     set_random_seed},
     {{"threads", "N",
       "Host threads for building, and for running on the CPU. The default is every core."},
      set_threads},

@@ -62,6 +62,8 @@ struct kiln_config {
     KILN_LIST(kiln_shape_option) shapes;
     KILN_LIST(kiln_fixed_option) fixed_inputs;
     KILN_LIST(kiln_image_option) images;
+    bool has_random_seed;
+    int random_seed;
 
     int optimization_level; /* 0 to 5; 0 trusts the cost model and times nothing */
     int feature_sm;         /* from "max-features"; 0 for no limit */

@@ -23,7 +23,7 @@ def current_page():
     vendor = {name for name in supported if name.startswith("com.microsoft.")}
     lists = {
         "Standard operators": supported & standard,
-        "Standard operators that are refused": standard - supported,
+        "Standard operators that are refused by default": standard - supported,
         "ONNX Runtime's operators, in the domain com.microsoft": {
             name.rpartition(".")[2] for name in vendor
         },

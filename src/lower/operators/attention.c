@@ -88,9 +88,8 @@ static kiln_value *repeat_heads(kiln_builder *b, kiln_value *x, kiln_dim heads) 
     return kiln_reshape(b, copies, SHAPE(size_of(x, 0), heads, size_of(x, 2), size_of(x, 3)));
 }
 
-/* For what the primitive cannot do: a cap on the scores, FP64, or the scores as an output. */
-static kiln_value *attend_in_steps(kiln_call *c, kiln_value *q, kiln_value *k, kiln_value *v,
-                                   kiln_value *bias) {
+kiln_value *kiln_attend_in_steps(kiln_call *c, kiln_value *q, kiln_value *k, kiln_value *v,
+                                 kiln_value *bias) {
     enum { PRODUCTS, CAPPED, BIASED, WEIGHTS, STAGES };
     kiln_builder *b = c->b;
     kiln_value *stages[STAGES],
@@ -129,7 +128,7 @@ static kiln_value *lower_attention(kiln_call *c) {
     kiln_attention_attrs attrs = {kiln_attention_scale(c, q), causal_inside, bias != NULL,
                                   causal_inside ? past : kiln_size(b, 0)};
     kiln_value *y =
-        whole ? kiln_attend(b, q, k, v, bias, &attrs) : attend_in_steps(c, q, k, v, bias);
+        whole ? kiln_attend(b, q, k, v, bias, &attrs) : kiln_attend_in_steps(c, q, k, v, bias);
     return kiln_input(c, QUERY)->shape.rank == 3 ? kiln_merge_heads(b, y) : y;
 }
 
@@ -211,9 +210,8 @@ static kiln_value *rotate(kiln_builder *b, kiln_value *x, kiln_value *cosine, ki
     return kiln_join(b, y, kiln_slice(b, x, 3, width, kiln_dim_sub(size_of(x, 3), width), 1), 3);
 }
 
-/* The cosines are input `tables` and the sines the next, looked up at `positions` if not NULL. */
-static kiln_value *rotate_by(kiln_call *c, kiln_value *x, size_t tables, kiln_value *positions,
-                             const char *interleaved) {
+kiln_value *kiln_rotate_heads(kiln_call *c, kiln_value *x, size_t tables, kiln_value *positions,
+                              const char *interleaved) {
     kiln_value *table[2];
     int64_t width = kiln_int_attribute(c, "rotary_embedding_dim", 0);
     for (size_t i = 0; i < 2; i++) {
@@ -227,7 +225,7 @@ static kiln_value *rotate_by(kiln_call *c, kiln_value *x, size_t tables, kiln_va
 
 static kiln_value *lower_rotary_embedding(kiln_call *c) {
     kiln_value *positions = kiln_optional_input(c, 3) ? kiln_input_of_rank(c, 3, 2, 2) : NULL;
-    kiln_value *y = rotate_by(c, heads_of(c, 0, "num_heads"), 1, positions, "interleaved");
+    kiln_value *y = kiln_rotate_heads(c, heads_of(c, 0, "num_heads"), 1, positions, "interleaved");
     return kiln_input(c, 0)->shape.rank == 3 ? kiln_merge_heads(c->b, y) : y;
 }
 
@@ -244,7 +242,7 @@ static kiln_value *lower_vendor_rotary_embedding(kiln_call *c) {
     }
     if (positions->shape.rank < 2)
         positions = add(b, positions, kiln_iota_along(b, positions->dtype, size_of(x, 2), 1, 2));
-    x = rotate_by(c, x, 2, positions, "interleaved");
+    x = kiln_rotate_heads(c, x, 2, positions, "interleaved");
     return merged ? kiln_merge_heads(b, x) : x;
 }
 

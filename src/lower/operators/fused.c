@@ -115,13 +115,14 @@ static kiln_value *attend(kiln_call *c, kiln_value *const *heads, size_t mask, s
     return kiln_merge_heads(b, kiln_attend(b, heads[0], heads[1], heads[2], bias, &attrs));
 }
 
-static kiln_value *lower_packed_attention(kiln_call *c) {
-    enum { INPUT, WEIGHTS, BIAS, MASK, PAST, EXTRA };
+/* Projects x[B,S,C] by w to the three parts. The others are the places of optional inputs. */
+static kiln_value *project_and_attend(kiln_call *c, kiln_value *x, kiln_value *w, size_t mask,
+                                      size_t past_index, size_t extra) {
+    enum { BIAS = 2 };
     kiln_builder *b = c->b;
-    kiln_value *packed =
-        kiln_matmul(b, kiln_input_of_rank(c, INPUT, 3, 3), kiln_input_of_rank(c, WEIGHTS, 2, 2));
-    packed = plus_optional(c, packed, BIAS);
-    kiln_value *heads[3], *past = kiln_optional_input(c, PAST);
+    kiln_value *packed = plus_optional(c, kiln_matmul(b, x, w), BIAS), *heads[3];
+    kiln_value *past =
+        kiln_optional_input(c, past_index) ? kiln_input_of_rank(c, past_index, 5, 5) : NULL;
     kiln_ints widths = kiln_ints_attribute(c, "qkv_hidden_sizes");
     kiln_dim start = kiln_size(b, 0);
     for (int i = 0; i < 3; i++) {
@@ -136,7 +137,27 @@ static kiln_value *lower_packed_attention(kiln_call *c) {
         kiln_value *keys = kiln_unsqueeze(b, heads[1], 0);
         c->out[1].tensor = kiln_join(b, keys, kiln_unsqueeze(b, heads[2], 0), 0);
     }
-    return attend(c, heads, MASK, EXTRA);
+    return attend(c, heads, mask, extra);
+}
+
+static kiln_value *lower_packed_attention(kiln_call *c) {
+    enum { INPUT, WEIGHTS, MASK = 3, PAST, EXTRA };
+    return project_and_attend(c, kiln_input_of_rank(c, INPUT, 3, 3),
+                              kiln_input_of_rank(c, WEIGHTS, 2, 2), MASK, PAST, EXTRA);
+}
+
+static kiln_value *lower_quantized_attention(kiln_call *c) {
+    enum { SCALES = 3, MASK = 5, ZEROS, PAST = 8, NONE };
+    kiln_value *operands[2];
+    for (size_t i = 0; i < 2; i++) {
+        kiln_value *q = kiln_input_of_rank(c, i, 3 - (int)i, 3 - (int)i),
+                   *scale = kiln_input(c, SCALES + i);
+        kiln_value *zero = kiln_optional_input(c, ZEROS + i);
+        if (!zero) zero = kiln_scalar(c->b, q->dtype, 0);
+        operands[i] =
+            kiln_dequantize(c->b, q, kiln_cast(c->b, scale, KILN_FLOAT32), zero, scale->dtype);
+    }
+    return project_and_attend(c, operands[0], operands[1], MASK, PAST, NONE);
 }
 
 static kiln_value *lower_multi_head_attention(kiln_call *c) {
@@ -169,6 +190,7 @@ const kiln_operator kiln_fused_operators[] = {
     {"com.microsoft.FusedGemm", lower_fused_gemm},
     {"com.microsoft.FusedMatMul", lower_fused_matmul},
     {"com.microsoft.MultiHeadAttention", lower_multi_head_attention},
+    {"com.microsoft.QAttention", lower_quantized_attention},
     {"com.microsoft.SkipLayerNormalization", lower_skip_layer_norm, true},
     {"com.microsoft.SkipSimplifiedLayerNormalization", lower_skip_layer_norm, false},
     {0},

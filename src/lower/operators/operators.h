@@ -7,13 +7,14 @@
 // clang-format off
 #define KILN_OPERATOR_FAMILIES(X) \
     X(activation) X(arithmetic) X(attention) X(cast) X(control) X(convolution) X(einsum) X(fused) \
-    X(generator) X(indexing) X(linear) X(loss) X(normalization) X(pooling) X(quantization) \
-    X(recurrent) X(reduction) X(resize) X(sampling) X(selection) X(sequence) X(shape) X(signal) \
-    X(slicing)
+    X(generator) X(group_query) X(indexing) X(linear) X(loss) X(normalization) X(pooling) \
+    X(quantization) X(recurrent) X(reduction) X(resize) X(sampling) X(selection) X(sequence) \
+    X(shape) X(signal) X(slicing)
 // clang-format on
 
 #define KILN_DECLARE_FAMILY(name) extern const kiln_operator kiln_##name##_operators[];
 KILN_OPERATOR_FAMILIES(KILN_DECLARE_FAMILY)
+KILN_DECLARE_FAMILY(random) /* only with a seed */
 
 /* The activation of that ONNX name. It takes the parameters that it has from the front of each
  * list, and its defaults where a list has run out. */
@@ -83,5 +84,12 @@ kiln_value **kiln_repeat(kiln_call *c, const kiln_loop_body *body, kiln_value *c
 /* softmax(scale * q k' + bias) v over [B,H,S,D]; `bias` may be NULL, and broadcasts. */
 kiln_value *kiln_attend(kiln_builder *b, kiln_value *q, kiln_value *k, kiln_value *v,
                         kiln_value *bias, const kiln_attention_attrs *attrs);
+/* The same for what the primitive cannot do: the call's "softcap", FP64, or scores as output 3. */
+kiln_value *kiln_attend_in_steps(kiln_call *c, kiln_value *q, kiln_value *k, kiln_value *v,
+                                 kiln_value *bias);
+/* A rotary embedding of x[B,H,S,D]. The cosines are input `tables` and the sines the next, looked
+ * up at `positions`[B,S] unless that is NULL. `interleaved` names an attribute. */
+kiln_value *kiln_rotate_heads(kiln_call *c, kiln_value *x, size_t tables, kiln_value *positions,
+                              const char *interleaved);
 /* The call's "scale", or else one over the root of q's last size. */
 double kiln_attention_scale(kiln_call *c, const kiln_value *q);

@@ -250,6 +250,46 @@ static kiln_value *lower_matmul_n_bits(kiln_call *c) {
     return kiln_optional_input(c, BIAS) ? add(b, y, kiln_input(c, BIAS)) : y;
 }
 
+/* Rows of input `index`. With `bits` below 8, its bytes hold `width` fields a row. */
+static kiln_value *gather_fields(kiln_call *c, size_t index, int axis, int64_t bits,
+                                 kiln_dim width) {
+    kiln_builder *b = c->b;
+    kiln_value *rows = kiln_gather(b, kiln_input(c, index), kiln_input(c, 1), axis);
+    if (bits == 8) return rows;
+    kiln_shape shape = rows->shape;
+    int last = kiln_checked_axis(c, -1, shape.rank);
+    shape.dim[last] = width;
+    return kiln_reshape(b, unpack(b, rows, size_between(b, rows, 0, last), width, bits), &shape);
+}
+
+/* An embedding table in blocks that each have a scale. Only the rows that are read are expanded. */
+static kiln_value *lower_gather_block_quantized(kiln_call *c) {
+    enum { TABLE, INDICES, SCALES, ZEROS };
+    kiln_builder *b = c->b;
+    const kiln_value *table = kiln_input(c, TABLE);
+    int rank = table->shape.rank;
+    int axis = kiln_checked_axis(c, kiln_int_attribute(c, "gather_axis", 0), rank);
+    int along = kiln_checked_axis(c, kiln_int_attribute(c, "quantize_axis", 1), rank);
+    bool in_bytes = table->dtype == KILN_UINT8;
+    int64_t bits = in_bytes ? kiln_count_attribute(c, "bits", 4) : 8;
+    if (8 % bits || along == axis || (bits < 8 && along != rank - 1))
+        kiln_unsupported(c, "only 2, 4 or 8 bits are supported, in blocks that lie within a row");
+    kiln_input_of_rank(c, SCALES, rank, rank);
+    kiln_value *rows =
+        gather_fields(c, TABLE, axis, bits, kiln_dim_times(size_of(table, -1), 8 / bits));
+    kiln_value *scales = gather_fields(c, SCALES, axis, 8, NULL);
+    if (along > axis) along += rows->shape.rank - rank;
+    kiln_value *block = divide_k(b, kiln_iota(b, KILN_INT64, size_of(rows, along)),
+                                 (double)kiln_count_attribute(c, "block_size", 128));
+    kiln_value *zeros =
+        kiln_optional_input(c, ZEROS)
+            ? kiln_gather(b, gather_fields(c, ZEROS, axis, bits, size_of(scales, -1)), block, along)
+            : kiln_scalar(b, table->dtype, in_bytes ? 1 << (bits - 1) : 0);
+    rows = kiln_cast(b, rows, scales->dtype);
+    rows = sub(b, rows, kiln_cast(b, zeros, scales->dtype));
+    return mul(b, rows, kiln_gather(b, scales, block, along));
+}
+
 const kiln_operator kiln_quantization_operators[] = {
     {"ConvInteger", lower_conv_integer},
     {"DequantizeLinear", lower_dequantize},
@@ -260,6 +300,7 @@ const kiln_operator kiln_quantization_operators[] = {
     {"QuantizeLinear", lower_quantize},
     {"com.microsoft.DequantizeLinear", lower_dequantize},
     {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_quantize_matmul},
+    {"com.microsoft.GatherBlockQuantized", lower_gather_block_quantized},
     {"com.microsoft.MatMulIntegerToFloat", lower_matmul_integer_to_float},
     {"com.microsoft.MatMulNBits", lower_matmul_n_bits},
     {"com.microsoft.QGemm", lower_qgemm},

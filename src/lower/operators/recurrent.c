@@ -187,9 +187,30 @@ static kiln_value *lower_recurrent(kiln_call *c) {
     return NULL;
 }
 
+/* Its weights are [directions, inputs, gates], with a scale for each direction or each gate. */
+static kiln_value *float_weights(kiln_call *c, size_t index, size_t scale_index) {
+    kiln_builder *b = c->b;
+    kiln_value *w = kiln_swap_axes(b, kiln_input_of_rank(c, index, 3, 3), 1, 2), *parameters[2];
+    for (size_t i = 0; i < 2; i++) {
+        parameters[i] = widened(b, kiln_input_of_rank(c, scale_index + i, 1, 2));
+        while (parameters[i]->shape.rank < 3)
+            parameters[i] = kiln_unsqueeze(b, parameters[i], parameters[i]->shape.rank);
+    }
+    return mul(b, sub(b, widened(b, w), parameters[1]), parameters[0]);
+}
+
+/* It runs in floats, so the activations are not rounded as ONNX Runtime rounds them. */
+static kiln_value *lower_quantized_lstm(kiln_call *c) {
+    enum { WEIGHT_SCALE = PEEPHOLES + 1, RECURRENCE_SCALE = WEIGHT_SCALE + 2 };
+    c->in[WEIGHTS].tensor = float_weights(c, WEIGHTS, WEIGHT_SCALE);
+    c->in[RECURRENCE].tensor = float_weights(c, RECURRENCE, RECURRENCE_SCALE);
+    return lower_recurrent(c);
+}
+
 const kiln_operator kiln_recurrent_operators[] = {
     {"GRU", lower_recurrent, KILN_CELL_GRU},
     {"LSTM", lower_recurrent, KILN_CELL_LSTM},
     {"RNN", lower_recurrent, KILN_CELL_RNN},
+    {"com.microsoft.DynamicQuantizeLSTM", lower_quantized_lstm, KILN_CELL_LSTM},
     {0},
 };
