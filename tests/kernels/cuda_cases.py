@@ -16,8 +16,10 @@ def conv(shape, filters, window, activation="Relu", residual=False, group=1, **a
     """Between two pools, so that the layer reads and writes the layout that it has in a network."""
     g = Graph()
     x = g.input("x", shape)
+    others = len(window) - 1
+    pool = {"kernel_shape": [1] * others + [2], "pads": [0] * (2 * others + 1) + [1]}
     if shape[1] > 4:
-        x = g.MaxPool(x, kernel_shape=[1, 2], pads=[0, 0, 0, 1])
+        x = g.MaxPool(x, **pool)
     weights = random(filters, shape[1] // group, *window)
     y = g.Conv(
         x, weights / np.float32(weights[0].size ** 0.5), random(filters), group=group, **attributes
@@ -25,7 +27,12 @@ def conv(shape, filters, window, activation="Relu", residual=False, group=1, **a
     if residual:
         y = g.Add(y, x)
     y = g.Mul(y, g.Sigmoid(y)) if activation == "SiLU" else g.node(activation, y)
-    return case(g, y=g.MaxPool(y, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
+    return case(g, y=g.MaxPool(y, **pool))
+
+
+def computed_filters(shape, filters, **attributes):
+    g = Graph()
+    return case(g, y=g.Conv(g.input("x", shape), g.Relu(g.input("filters", filters)), **attributes))
 
 
 def linear(rows, depth, filters, residual=False, last=False):
@@ -94,6 +101,18 @@ PRODUCTS = {
         [2, 40, 19, 23], 56, [2, 5], pads=[1, 3, 0, 1], strides=[2, 1], dilations=[3, 1]
     ),
     "dilated": lambda: conv([2, 64, 19, 23], 32, [3, 2], pads=[2, 0, 1, 3], dilations=[2, 3]),
+    "volume": lambda: conv([2, 24, 5, 9, 11], 24, [3, 3, 3], residual=True, pads=[1] * 6),
+    "uneven_volume": lambda: conv(
+        [2, 72, 7, 6, 9],
+        40,
+        [2, 1, 3],
+        pads=[2, 0, 1, 0, 1, 2],
+        strides=[2, 1, 3],
+        dilations=[3, 1, 1],
+    ),
+    "grey_volume": lambda: conv([1, 1, 6, 7, 9], 16, [3, 2, 3], strides=[2, 1, 1]),
+    "computed_filters": lambda: computed_filters([2, 19, 9, 11], [21, 19, 2, 3], pads=[1, 0, 0, 2]),
+    "computed_volume": lambda: computed_filters([1, 8, 4, 5, 6], [9, 8, 3, 2, 2]),
     "grouped": lambda: conv([2, 72, 13, 11], 72, [3, 3], group=3, **SAME),
     "depthwise": lambda: conv([3, 40, 15, 13], 40, [3, 3], "SiLU", group=40, **SAME),
     "depthwise_strided": lambda: conv(

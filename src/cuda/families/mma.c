@@ -39,9 +39,9 @@ static bool problem_of(const kiln_device *device, const kiln_group *group, probl
     it->tensor_cores = has_tensor_cores(device, product);
     it->input_pitch = kiln_product_pitch(product, product->input);
     it->direct_weights =
-        product->packs_weights ||
-        (product->weights && kiln_view_is_aligned(product->weights, product->column_axis - 1,
-                                                  16 / product->element_bytes));
+        product->packs_weights || (product->weights && !product->is_conv &&
+                                   kiln_view_is_aligned(product->weights, product->column_axis - 1,
+                                                        16 / product->element_bytes));
     return product->groups == product->merged ||
            (it->input_pitch && kiln_product_width(product) * product->element_bytes % 16 == 0 &&
             kiln_product_group_filters(product) % 2 == 0);
@@ -135,7 +135,10 @@ static void define_weights(kiln_kernel *kernel, const problem *it) {
         kiln_define_text(kernel, "WEIGHT_BATCH(batch)", "0");
         return;
     }
-    kiln_define_size(kernel, "WEIGHT_DEPTH", product->channels);
+    int chunk = product->is_conv ? 16 / product->element_bytes : 1;
+    kiln_define_size(
+        kernel, "WEIGHT_DEPTH",
+        kiln_dim_times(kiln_dim_ceil_div(product->channels, chunk), chunk * product->taps));
     if (!it->direct_weights) {
         kiln_product_emit_weight_reader(kernel, product);
         return;

@@ -8,16 +8,17 @@ static kiln_tensor_map map_over(const kiln_product *product, const kiln_operand 
     int element_bytes = (int)kiln_dtype_size(operand->value->dtype);
     kiln_tensor_map map = {
         .dtype = operand->value->dtype,
-        .rank = as_pixels ? 4 : 2,
+        .rank = as_pixels ? shape->rank : 2,
         .swizzle_bytes = box_bytes,
         .size = {shape->dim[product->column_axis], product->rows},
         .stride_bytes = {NULL, kiln_dim_times(kiln_product_pitch(product, operand), element_bytes)},
-        .box = {box_bytes / element_bytes, 1, 1, 1},
-        .element_stride = {1, 1, 1, 1},
+        .box = {box_bytes / element_bytes, 1, 1, 1, 1},
+        .element_stride = {1, 1, 1, 1, 1},
     };
     if (!as_pixels) return map;
-    map.size[1] = shape->dim[3], map.size[2] = shape->dim[2], map.size[3] = shape->dim[0];
-    for (int i = 2; i < 4; i++)
+    for (int i = 1; i < map.rank; i++)
+        map.size[i] = shape->dim[i + 1 < map.rank ? map.rank - i : 0];
+    for (int i = 2; i < map.rank; i++)
         map.stride_bytes[i] = kiln_dim_mul(map.stride_bytes[i - 1], map.size[i - 1]);
     return map;
 }
@@ -31,9 +32,9 @@ static void define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
     map.im2col = t->feed == KILN_FEED_IM2COL;
     map.box[1] = t->patch ? t->patch_x : t->tile_m;
     if (t->patch) map.box[2] = t->patch_y;
-    for (int i = 0; i < 2 && map.im2col; i++) {
-        const kiln_window *window = &product->window;
-        int axis = 1 - i;
+    for (int i = 0; i < map.rank - 2 && map.im2col; i++) {
+        const kiln_window *window = &product->anchor->attrs.conv.window;
+        int axis = window->rank - 1 - i;
         kiln_dim lower = kiln_dim_times(window->pad[axis], -1);
         kiln_dim reach = kiln_dim_times(kiln_dim_plus(window->out[axis], -1), window->stride[axis]);
         map.element_stride[1 + i] = (int)window->stride[axis];
@@ -74,6 +75,7 @@ static void define_weights(kiln_kernel *kernel, const kiln_wgmma_problem *proble
 static void define_slab_map(kiln_kernel *kernel, const char *name, const kiln_product *product,
                             const kiln_wgmma_tiling *t, const kiln_operand *operand) {
     kiln_tensor_map map = map_over(product, operand, t->patch, t->slab_bytes);
+    if (t->patch) map.rank = 4, map.size[3] = product->images;
     map.box[1] = t->patch ? 8 : 16;
     map.box[2] = 2;
     kiln_define_map(kernel, name, kiln_operand_address(kernel, operand), &map);
@@ -135,6 +137,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
     kiln_product_define(kernel, &problem.product);
     kiln_define(kernel, "STEP_BYTES", problem.step_bytes);
+    kiln_define(kernel, "VOLUME", problem.product.is_volume);
     define_tiling(kernel, &t);
     kiln_define_wgmma(kernel, problem.product.input_type, t.tile_n);
     define_input(kernel, &problem, &t);

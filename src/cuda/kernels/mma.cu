@@ -38,13 +38,15 @@ template <class Element, int TILE_ROWS, bool DIRECT> struct Share {
 };
 
 struct Input : Share<INPUT_TYPE, TILE_M, DIRECT_INPUT> {
-    int image[COUNT], y[COUNT], x[COUNT];
+    int image[COUNT], z[COUNT], y[COUNT], x[COUNT];
 
     DEVICE Input(const Params &p, const Tile &tile) {
         UNROLL
         for (int i = 0; i < COUNT; i++) {
             const u32 at = min(tile.row + row(i), ROWS - 1), width = OUT_X, height = OUT_Y;
-            image[i] = at / width / height;
+            const u32 plane = at / width / height, planes = OUT_Z;
+            image[i] = plane / planes;
+            z[i] = plane % planes * STRIDE_Z - PAD_Z;
             y[i] = at / width % height * STRIDE_Y - PAD_Y;
             x[i] = at % width * STRIDE_X - PAD_X;
         }
@@ -55,22 +57,24 @@ struct Input : Share<INPUT_TYPE, TILE_M, DIRECT_INPUT> {
         const u32 tap = TAPS > 1 ? at / tap_chunks : 0;
         const int channel = (at - tap * tap_chunks) * CHUNK;
         const int elements = tap < TAPS ? min(max(tile.channels - channel, 0), CHUNK) : 0;
+        const TapOffset offset(tap);
         UNROLL
         for (int i = 0; i < COUNT; i++) {
             if (!has(i)) continue;
-            const int in_y = y[i] + tap / WINDOW_X * DILATION_Y,
-                      in_x = x[i] + tap % WINDOW_X * DILATION_X;
+            const int in_z = z[i] + offset.z, in_y = y[i] + offset.y, in_x = x[i] + offset.x;
+            const int plane = image[i] * IN_Z + in_z;
             const bool inside =
-                elements > 0 && (POINTWISE || ((u32)in_y < IN_Y && (u32)in_x < IN_X));
+                elements > 0 &&
+                (POINTWISE || ((u32)in_z < IN_Z && (u32)in_y < IN_Y && (u32)in_x < IN_X));
 #if DIRECT_INPUT
-            const i64 pixel = (image[i] * IN_Y + in_y) * IN_X + in_x;
-            const i64 offset =
+            const i64 pixel = (plane * IN_Y + in_y) * IN_X + in_x;
+            const i64 from =
                 INPUT_BATCH(tile.batch) + pixel * INPUT_PITCH + tile.first_channel + channel;
-            copy_async16(shared_address(to) + place(i), INPUT + (inside ? offset : 0),
+            copy_async16(shared_address(to) + place(i), INPUT + (inside ? from : 0),
                          inside ? elements * sizeof(OPERAND) : 0);
 #else
             clear(i);
-            if (inside) read_input(p, tile.batch, image[i], in_y, in_x, channel, held[i]);
+            if (inside) read_input(p, tile.batch, plane, in_y, in_x, channel, held[i]);
 #endif
         }
     }

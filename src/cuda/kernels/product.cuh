@@ -51,3 +51,17 @@ DEVICE void gather_run(Sum (&run)[RUN], const Sum (*sums)[4], int half) {
     UNROLL
     for (int i = 0; i < RUN; i++) run[i] = sums[i / 2][2 * half + i % 2];
 }
+
+#ifdef TAPS
+// How far a tap lies from the window's first.
+struct TapOffset {
+    int z, y, x;
+
+    DEVICE TapOffset(u32 tap) {
+        const u32 row = tap / WINDOW_X;
+        z = WINDOW_Z > 1 ? row / WINDOW_Y * DILATION_Z : 0;
+        y = (WINDOW_Z > 1 ? row % WINDOW_Y : row) * DILATION_Y;
+        x = tap % WINDOW_X * DILATION_X;
+    }
+};
+#endif

@@ -254,6 +254,11 @@ DEVICE void tma_load(u32 to, const TensorMap *map, u32 barrier, int c, int x, in
                  "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n)
                  : "memory");
 }
+DEVICE void tma_load(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int z, int n) {
+    asm volatile(TMA_LOAD("5d", "") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to), "l"(map),
+                 "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(z), "r"(n)
+                 : "memory");
+}
 DEVICE void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, int x, int y, u16 ranks) {
     asm volatile(TMA_LOAD("2d", "") ".multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
                  "l"(map), "r"(barrier), "r"(x), "r"(y), "h"(ranks)
@@ -264,6 +269,15 @@ DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, in
     asm volatile(
         TMA_LOAD("4d", ".im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
         "l"(map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n), "h"(tap_x), "h"(tap_y)
+        : "memory");
+}
+DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int z,
+                            int n, u16 tap_x, u16 tap_y, u16 tap_z) {
+    asm volatile(
+        TMA_LOAD("5d",
+                 ".im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+        "l"(map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(z), "r"(n), "h"(tap_x), "h"(tap_y),
+        "h"(tap_z)
         : "memory");
 }
 

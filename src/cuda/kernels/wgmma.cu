@@ -38,25 +38,37 @@ DEVICE void stream_weights(const Params &p, const Block &block) {
     }
 }
 
+DEVICE void load_window(const Params &p, const Tile &tile, u32 to, u32 full, int channel,
+                        TapOffset tap) {
+    const int x = tile.x * STRIDE_X - PAD_X, y = tile.y * STRIDE_Y - PAD_Y;
+    const int image = (u32)tile.image / OUT_Z, z = (u32)tile.image % OUT_Z * STRIDE_Z - PAD_Z;
+    if (FEED == FEED_PATCH && VOLUME)
+        tma_load(to, INPUT_MAP, full, channel, x, y, z + tap.z, image);
+    else if (FEED == FEED_PATCH)
+        tma_load(to, INPUT_MAP, full, channel, x, y, image);
+    else if (VOLUME)
+        tma_load_im2col(to, INPUT_MAP, full, channel, x, y, z, image, tap.x, tap.y, tap.z);
+    else
+        tma_load_im2col(to, INPUT_MAP, full, channel, x, y, image, tap.x, tap.y);
+}
+
 DEVICE void stream_activations(const Params &p, const Block &block) {
     prefetch_map(INPUT_MAP);
     Ring<STAGES> ring;
     for (int index = block.first_tile; index < block.tiles; index += block.tile_stride) {
         const Tile tile = find_tile(p, block, index);
         const int first_channel = tile.column / GROUP_FILTERS * GROUP_CHANNELS;
-        const int x = tile.x * STRIDE_X - PAD_X, y = tile.y * STRIDE_Y - PAD_Y;
         if (index == block.first_tile) grid_wait();
         for (int i = 0; i < block.steps; i++, ring.advance()) {
             const u32 to = block.activations(ring.stage), full = block.full(ring.stage);
-            const u32 step = block.first_step + i, tap = step % (TAPS / STEP_TAPS);
+            const u32 step = block.first_step + i, tap = step % (TAPS / STEP_TAPS) * STEP_TAPS;
             const int channel = first_channel + step / (TAPS / STEP_TAPS) * STEP_CHANNELS;
             barrier_wait(block.empty(ring.stage), ring.phase ^ 1);
             barrier_arrive_expecting(full, INPUT_BOX_BYTES);
-            if (FEED == FEED_ROWS) tma_load(to, INPUT_MAP, full, channel, tile.row);
-            if (FEED == FEED_PATCH) tma_load(to, INPUT_MAP, full, channel, x, y, tile.image);
-            if (FEED == FEED_IM2COL)
-                tma_load_im2col(to, INPUT_MAP, full, channel, x, y, tile.image,
-                                tap % WINDOW_X * DILATION_X, tap / WINDOW_X * DILATION_Y);
+            if (FEED == FEED_ROWS)
+                tma_load(to, INPUT_MAP, full, channel, tile.row);
+            else
+                load_window(p, tile, to, full, channel, tap);
         }
     }
 }

@@ -3,14 +3,14 @@
 #include "product.cuh"
 
 // How activations arrive: as rows of a matrix, as rows gathered tap by tap, or as one patch of the
-// image that serves every tap.
+// image that serves every tap in its plane.
 enum { FEED_ROWS, FEED_IM2COL, FEED_PATCH };
 
 constexpr int TEAM_WARPS = 4 * TEAM_GROUPS, CONSUMER_WARPS = TEAMS * TEAM_WARPS;
 constexpr int TILE_M = 64 * ROW_BLOCKS * TEAM_GROUPS;
 constexpr int TILES_N = (FILTERS + TILE_N - 1) / TILE_N;
 constexpr int STEP_CHANNELS = STEP_BYTES / sizeof(OPERAND);
-constexpr int STEP_TAPS = FEED == FEED_PATCH ? TAPS : 1;
+constexpr int STEP_TAPS = FEED == FEED_PATCH ? WINDOW_Y * WINDOW_X : 1;
 constexpr int WEIGHT_TILE_BYTES = TILE_N * STEP_BYTES;
 constexpr int WEIGHT_STEP_BYTES = STEP_TAPS * WEIGHT_TILE_BYTES;
 // A cluster either shares weights between two tiles (PAIRED), or splits one tile's K (SPLIT).

@@ -29,25 +29,42 @@ static int64_t groups_to_merge(const kiln_product *product) {
     return merged;
 }
 
+static kiln_window single_position(kiln_dims *dims) {
+    kiln_dim zero = kiln_dim_constant(dims, 0), one = kiln_dim_constant(dims, 1);
+    return (kiln_window){2, {1, 1}, {1, 1}, {1, 1}, {zero, zero}, {one, one}};
+}
+
+static void copy_axis(kiln_window *to, int at, const kiln_window *from, int axis) {
+    to->size[at] = from->size[axis], to->stride[at] = from->stride[axis];
+    to->dilation[at] = from->dilation[axis];
+    to->pad[at] = from->pad[axis], to->out[at] = from->out[axis];
+}
+
 static bool describe_conv(kiln_product *product) {
     const kiln_conv_attrs *attrs = &product->anchor->attrs.conv;
     const kiln_shape *x = &product->anchor->in[0]->shape, *w = &product->anchor->in[1]->shape;
-    if (attrs->window.rank != 2 || !product->packs_weights) return false;
     const kiln_window *window = &attrs->window;
-    product->window = *window;
+    if (!product->packs_weights && attrs->groups > 1) return false;
+    product->is_volume = window->rank == 3;
+    if (product->is_volume) {
+        copy_axis(&product->across_planes, 0, window, 0);
+        product->in_z = x->dim[2];
+    }
+    for (int i = 0; i < 2; i++) copy_axis(&product->window, i, window, window->rank - 2 + i);
     product->tf32 &= attrs->tf32;
     product->groups = attrs->groups;
-    product->taps = window->size[0] * window->size[1];
-    product->row_rank = 3;
-    product->row_axes[1] = 2, product->row_axes[2] = 3;
+    product->row_rank = 1 + window->rank;
     product->column_axis = 1;
-    product->images = x->dim[0], product->in_y = x->dim[2], product->in_x = x->dim[3];
-    product->rows = kiln_dim_mul(x->dim[0], kiln_dim_mul(window->out[0], window->out[1]));
-    product->filters = w->dim[0], product->channels = w->dim[1];
-    product->is_pointwise = product->taps == 1;
-    for (int i = 0; i < 2; i++)
-        product->is_pointwise &= kiln_dim_is(window->pad[i], 0) &&
+    product->images = kiln_dim_mul(x->dim[0], product->across_planes.out[0]);
+    product->in_y = x->dim[x->rank - 2], product->in_x = x->dim[x->rank - 1];
+    product->rows = x->dim[0], product->filters = w->dim[0], product->channels = w->dim[1];
+    for (int i = 0; i < window->rank; i++) {
+        product->row_axes[1 + i] = 2 + i;
+        product->taps *= window->size[i];
+        product->rows = kiln_dim_mul(product->rows, window->out[i]);
+        product->is_pointwise &= window->size[i] == 1 && kiln_dim_is(window->pad[i], 0) &&
                                  window->out[i] == x->dim[2 + i] && window->stride[i] == 1;
+    }
     product->merged = groups_to_merge(product);
     product->merged_groups = kiln_ceil_div(product->groups, product->merged);
     return true;
@@ -56,7 +73,7 @@ static bool describe_conv(kiln_product *product) {
 static void describe_matmul(kiln_product *product) {
     const kiln_shape *b = &product->anchor->in[1]->shape, *result = &product->anchor->out[0]->shape;
     kiln_dims *dims = kiln_dims_of(b->dim[0]);
-    kiln_dim zero = kiln_dim_constant(dims, 0), one = product->batches;
+
     int rank = result->rank;
     product->packs_weights &= kiln_dim_is(kiln_shape_product(dims, b, 0, rank - 2), 1);
     product->tf32 &= product->anchor->attrs.matmul.tf32;
@@ -68,9 +85,6 @@ static void describe_matmul(kiln_product *product) {
     product->rows = product->images =
         kiln_shape_product(dims, result, product->batch_rank, rank - 1);
     product->filters = b->dim[rank - 1], product->channels = b->dim[rank - 2];
-    product->in_y = product->in_x = one;
-    product->window = (kiln_window){2, {1, 1}, {1, 1}, {1, 1}, {zero, zero}, {one, one}};
-    product->is_pointwise = true;
 }
 
 bool kiln_product_of(const kiln_group *group, kiln_product *product) {
@@ -81,6 +95,8 @@ bool kiln_product_of(const kiln_group *group, kiln_product *product) {
         type != KILN_INT8 && type != KILN_FLOAT8_E4M3)
         return false;
     if (input_type != type && !(input_type == KILN_UINT8 && type == KILN_INT8)) return false;
+    kiln_window single = single_position(kiln_dims_of(anchor->out[0]->shape.dim[0]));
+    kiln_dim one = single.out[0];
     *product = (kiln_product){
         .group = group,
         .anchor = anchor,
@@ -91,11 +107,17 @@ bool kiln_product_of(const kiln_group *group, kiln_product *product) {
         .element_bytes = (int)kiln_dtype_size(type),
         .input = kiln_group_input(group, anchor->in[0]),
         .weights = kiln_group_input(group, anchor->in[1]),
-        .batches = kiln_dim_constant(kiln_dims_of(anchor->out[0]->shape.dim[0]), 1),
+        .batches = one,
         .groups = 1,
         .taps = 1,
         .merged_groups = 1,
         .merged = 1,
+        .window = single,
+        .across_planes = single,
+        .in_z = one,
+        .in_y = one,
+        .in_x = one,
+        .is_pointwise = true,
     };
     product->packs_weights = product->weights && product->weights->view.constant &&
                              kiln_shape_is_constant(&anchor->in[1]->shape);
@@ -103,8 +125,8 @@ bool kiln_product_of(const kiln_group *group, kiln_product *product) {
         describe_matmul(product);
     else if (!describe_conv(product))
         return false;
-    const kiln_dim sizes[] = {product->rows, product->filters, product->channels, product->in_y,
-                              product->in_x};
+    const kiln_dim sizes[] = {product->rows, product->filters, product->channels,
+                              product->in_z, product->in_y,    product->in_x};
     for (size_t i = 0; i < KILN_COUNT(sizes); i++)
         if (kiln_dim_is(sizes[i], 0)) return false;
     return true;

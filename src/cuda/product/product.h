@@ -1,4 +1,4 @@
-/* A matmul or a 2-D convolution seen as one product:
+/* A matmul or a convolution seen as one product:
  *     result[batches, rows, filters] = input[batches, rows, taps * channels] * weights' */
 #pragma once
 
@@ -19,9 +19,10 @@ typedef struct {
     int64_t merged_groups; /* how many there are after merging */
     int64_t merged;        /* narrow groups run this many at a time, with block-diagonal weights */
 
-    /* A matmul's rows are images of one pixel. */
-    kiln_window window;
-    kiln_dim images, in_y, in_x;
+    /* A matmul's rows are images of one pixel, and a volume's are its output planes. */
+    kiln_window window, across_planes;
+    kiln_dim images, in_z, in_y, in_x;
+    bool is_volume;
     bool is_pointwise; /* row r of the result reads only row r of the input */
 } kiln_product;
 
@@ -57,13 +58,15 @@ int64_t kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *produc
                                  int tap_alignment, int row_alignment);
 
 /* Defines OPERAND, INPUT_TYPE, SUM, BATCHES, ROWS, FILTERS, CHANNELS, GROUP_CHANNELS,
- * GROUP_FILTERS, TAPS, IMAGES, and for X and Y: IN_, OUT_, WINDOW_, STRIDE_, DILATION_ and PAD_. */
+ * GROUP_FILTERS, TAPS, IMAGES, and for X, Y and Z: IN_, OUT_, WINDOW_, STRIDE_, DILATION_ and PAD_.
+ */
 void kiln_product_define(kiln_kernel *kernel, const kiln_product *product);
 
 /* store_row(p, batch, row, column, v): the epilogue and store of `lanes` neighbouring columns. */
 void kiln_product_emit_store(kiln_kernel *kernel, const kiln_product *product, int lanes);
 /* read_input(p, batch, image, y, x, channel, v) and read_weights(p, batch, filter, channel, v):
- * 16 bytes' worth of channels, from any layout and through any prologue. */
+ * 16 bytes' worth of channels, from any layout and through any prologue. `image` counts a volume's
+ * planes, and the weights' `channel` runs on from tap to tap, each padded to 16 bytes. */
 void kiln_product_emit_input_reader(kiln_kernel *kernel, const kiln_product *product);
 void kiln_product_emit_weight_reader(kiln_kernel *kernel, const kiln_product *product);
 /* NAME(batch): the offset of a batch in a matmul's operand. */

@@ -56,10 +56,12 @@ bool kiln_staged_epilogue_of(const kiln_product *product, kiln_staged_epilogue *
     if (group->outputs.count != 1 || staged->result_bytes > 4 ||
         !kiln_product_pitch(product, staged->result))
         return false;
-    /* TMA stores whole runs of 16 bytes, even past the end of a row. Results that are not 16 bits
-     * wide also need the filters reordered, within one group. */
-    if (!kiln_dim_is_multiple_of(product->filters, staged->result_bytes == 1 ? 16 : 8) ||
-        (staged->result_bytes != 2 && product->groups > 1))
+    /* TMA stores whole runs of 16 bytes, even past the end of a row. */
+    if (!kiln_dim_is_multiple_of(product->filters, staged->result_bytes == 1 ? 16 : 8))
+        return false;
+    /* Other widths need the filters reordered, for which a pack may have no axes to spare. */
+    if ((staged->result_bytes != 2 && product->groups > 1) ||
+        (staged->result_bytes == 1 && product->is_volume))
         return false;
     KILN_EACH (node, &group->nodes) {
         if (*node == product->anchor) continue;

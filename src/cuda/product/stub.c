@@ -1,6 +1,17 @@
 /* The macros and accessors through which a kernel sees a product. */
 #include "cuda/product/product.h"
 
+static void define_axis(kiln_kernel *kernel, char name, kiln_dim size, const kiln_window *window,
+                        int i) {
+    kiln_arena *arena = kernel->arena;
+    kiln_define_size(kernel, kiln_format(arena, "IN_%c", name), size);
+    kiln_define_size(kernel, kiln_format(arena, "OUT_%c", name), window->out[i]);
+    kiln_define_size(kernel, kiln_format(arena, "PAD_%c", name), window->pad[i]);
+    kiln_define(kernel, kiln_format(arena, "WINDOW_%c", name), window->size[i]);
+    kiln_define(kernel, kiln_format(arena, "STRIDE_%c", name), window->stride[i]);
+    kiln_define(kernel, kiln_format(arena, "DILATION_%c", name), window->dilation[i]);
+}
+
 void kiln_product_define(kiln_kernel *kernel, const kiln_product *product) {
     kiln_define_text(kernel, "OPERAND", kiln_cuda_stored_type(product->type));
     kiln_define_text(kernel, "INPUT_TYPE", kiln_cuda_stored_type(product->input_type));
@@ -15,16 +26,9 @@ void kiln_product_define(kiln_kernel *kernel, const kiln_product *product) {
     kiln_define_size(kernel, "CHANNELS", kiln_dim_times(product->channels, product->groups));
     kiln_define(kernel, "TAPS", product->taps);
     kiln_define_size(kernel, "IMAGES", product->images);
-    kiln_define_size(kernel, "IN_Y", product->in_y);
-    kiln_define_size(kernel, "IN_X", product->in_x);
-    const kiln_window *window = &product->window;
-    for (int i = 0; i < 2; i++) {
-        kiln_define_size(kernel, i ? "OUT_X" : "OUT_Y", window->out[i]);
-        kiln_define_size(kernel, i ? "PAD_X" : "PAD_Y", window->pad[i]);
-        kiln_define(kernel, i ? "WINDOW_X" : "WINDOW_Y", window->size[i]);
-        kiln_define(kernel, i ? "STRIDE_X" : "STRIDE_Y", window->stride[i]);
-        kiln_define(kernel, i ? "DILATION_X" : "DILATION_Y", window->dilation[i]);
-    }
+    define_axis(kernel, 'Z', product->in_z, &product->across_planes, 0);
+    define_axis(kernel, 'Y', product->in_y, &product->window, 0);
+    define_axis(kernel, 'X', product->in_x, &product->window, 1);
 }
 
 /* Fills index[axis] for the listed axes of the result, which the variable `flat` walks as one. */
@@ -72,7 +76,9 @@ void kiln_product_emit_input_reader(kiln_kernel *kernel, const kiln_product *pro
     const char *index[KILN_MAX_RANK] = {"image", "channel", "y", "x"};
     int lanes = 16 / product->element_bytes;
     kiln_emit_reader(kernel, "read_first", input, product->column_axis, lanes);
-    if (!product->is_conv) {
+    if (product->is_volume) {
+        index[0] = "image / IN_Z", index[2] = "image % IN_Z", index[3] = "y", index[4] = "x";
+    } else if (!product->is_conv) {
         index_batch(kernel, product, index);
         unflatten(kernel, product, "image", product->row_axes, product->row_rank, index);
         index[product->column_axis] = "channel";
@@ -82,14 +88,32 @@ void kiln_product_emit_input_reader(kiln_kernel *kernel, const kiln_product *pro
                  "read_first", input, product->batch_rank, index, lanes);
 }
 
+static void index_taps(kiln_kernel *kernel, const kiln_product *product, int lanes,
+                       const char **index) {
+    const char *padded = kiln_kernel_size(
+        kernel, kiln_dim_times(kiln_dim_ceil_div(product->channels, lanes), lanes));
+    const char *tap = kiln_format(kernel->arena, "channel / %s", padded);
+    index[0] = "filter";
+    index[1] = kiln_format(kernel->arena, "channel %% %s", padded);
+    index += 2;
+    if (product->is_volume) *index++ = kiln_format(kernel->arena, "%s / WINDOW_X / WINDOW_Y", tap);
+    index[0] = kiln_format(kernel->arena, "%s / WINDOW_X %% WINDOW_Y", tap);
+    index[1] = kiln_format(kernel->arena, "%s %% WINDOW_X", tap);
+}
+
 void kiln_product_emit_weight_reader(kiln_kernel *kernel, const kiln_product *product) {
     const kiln_value *weights = product->anchor->in[1];
     const char *index[KILN_MAX_RANK] = {0};
     int lanes = 16 / product->element_bytes;
-    kiln_emit_reader(kernel, "read_second", weights, product->column_axis - 1, lanes);
-    index_batch(kernel, product, index);
-    index[product->column_axis - 1] = "channel";
-    index[product->column_axis] = "filter";
+    int channel_axis = product->is_conv ? 1 : product->column_axis - 1;
+    kiln_emit_reader(kernel, "read_second", weights, channel_axis, lanes);
+    if (product->is_conv) {
+        index_taps(kernel, product, lanes, index);
+    } else {
+        index_batch(kernel, product, index);
+        index[channel_axis] = "channel";
+        index[product->column_axis] = "filter";
+    }
     emit_adapter(kernel, "read_weights(const Params &p, int batch, int filter, int channel",
                  "read_second", weights, product->batch_rank, index, lanes);
 }

@@ -3,15 +3,13 @@
 #include "cuda/product/product.h"
 
 typedef struct {
-    int64_t filter, channel, tap[2];
+    int64_t filter, channel;
 } source_strides;
 
 static source_strides strides_of(const kiln_product *product) {
     const kiln_dim *stride = product->weights->view.stride;
     if (product->is_conv)
-        return (source_strides){kiln_dim_usual(stride[0]),
-                                kiln_dim_usual(stride[1]),
-                                {kiln_dim_usual(stride[2]), kiln_dim_usual(stride[3])}};
+        return (source_strides){kiln_dim_usual(stride[0]), kiln_dim_usual(stride[1])};
     return (source_strides){kiln_dim_usual(stride[product->column_axis]),
                             kiln_dim_usual(stride[product->column_axis - 1])};
 }
@@ -47,11 +45,23 @@ static void add_filter_axes(kiln_pack *pack, const kiln_product *product,
     }
 }
 
+static void add_tap_axes(kiln_pack *pack, const kiln_product *product,
+                         const kiln_weight_layout *layout) {
+    const kiln_operand *weights = product->weights;
+    int64_t taps_inside = product->taps;
+    for (int axis = 2; axis < weights->value->shape.rank; axis++) {
+        int64_t size = kiln_dim_usual(weights->value->shape.dim[axis]);
+        taps_inside /= size;
+        add_axis(pack, size, kiln_dim_usual(weights->view.stride[axis]),
+                 taps_inside * layout->tap_stride);
+    }
+}
+
 kiln_view kiln_product_pack(kiln_kernel *kernel, const kiln_product *product,
                             const kiln_weight_layout *layout) {
     KILN_ASSERT(layout->run == 2 || product->groups == 1);
     source_strides from = strides_of(product);
-    const int64_t channels = kiln_dim_usual(product->channels), *window = product->window.size;
+    const int64_t channels = kiln_dim_usual(product->channels);
     KILN_LIST(kiln_pack) packs = {0};
     for (int64_t member = 0; member < product->merged; member++) {
         kiln_pack filters = {.source = product->weights->view.constant,
@@ -60,8 +70,7 @@ kiln_view kiln_product_pack(kiln_kernel *kernel, const kiln_product *product,
                              .round_to_tf32 = product->tf32,
                              .from_offset = kiln_dim_usual(product->weights->view.offset)};
         add_filter_axes(&filters, product, layout, member);
-        add_axis(&filters, window[0], from.tap[0], window[1] * layout->tap_stride);
-        add_axis(&filters, window[1], from.tap[1], layout->tap_stride);
+        if (product->is_conv) add_tap_axes(&filters, product, layout);
         /* Part of a block, whole blocks, and part of a block. */
         for (int64_t done = 0; done < channels;) {
             int64_t at = member * channels + done, within = at % layout->block;

@@ -10,13 +10,16 @@ enum { SHARED_PER_SM = 233472, RESERVED_PER_BLOCK = 1024, BARRIER_BYTES = 512, M
 
 /* The limits of im2col tensor maps, with room for sizes other than the usual ones. */
 static bool window_fits_tma(const kiln_product *product) {
-    const kiln_window *window = &product->window;
-    for (int i = 0; i < 2; i++) {
-        kiln_dim size = i ? product->in_x : product->in_y;
+    if (!product->is_conv) return true;
+    const kiln_window *window = &product->anchor->attrs.conv.window;
+    int64_t limit = product->is_volume ? 8 : 100;
+    for (int i = 0; i < window->rank; i++) {
+        kiln_dim size = product->anchor->in[0]->shape.dim[2 + i];
         kiln_dim reach = kiln_dim_times(kiln_dim_plus(window->out[i], -1), window->stride[i]);
         int64_t overhang = kiln_dim_usual(kiln_dim_sub(kiln_dim_sub(reach, window->pad[i]), size));
-        if (window->stride[i] > 8 || (window->size[i] - 1) * window->dilation[i] > 100 ||
-            llabs(kiln_dim_usual(window->pad[i])) > 100 || llabs(overhang) > 110)
+        if (window->stride[i] > (product->is_volume ? 4 : 8) ||
+            (window->size[i] - 1) * window->dilation[i] > limit ||
+            llabs(kiln_dim_usual(window->pad[i])) > limit || llabs(overhang) > limit + 2)
             return false;
     }
     return true;
@@ -55,10 +58,11 @@ static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) 
     t->feed = t->patch                ? KILN_FEED_PATCH
               : product->is_pointwise ? KILN_FEED_ROWS
                                       : KILN_FEED_IM2COL;
-    if (t->patch && (product->taps == 1 || product->taps > 25 || window->stride[0] != 1 ||
-                     window->stride[1] != 1))
+    int64_t plane_taps = window->size[0] * window->size[1];
+    if (t->patch &&
+        (plane_taps == 1 || plane_taps > 25 || window->stride[0] != 1 || window->stride[1] != 1))
         return false;
-    t->step_taps = t->patch ? (int)product->taps : 1;
+    t->step_taps = t->patch ? (int)plane_taps : 1;
     t->steps = problem->channel_blocks * product->taps / t->step_taps;
     t->block_steps = kiln_ceil_div(t->steps, t->split);
     t->patch_y =
