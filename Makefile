@@ -4,7 +4,7 @@ JOBS ?= $(shell nproc)
 VENV := $(CURDIR)/.venv
 IN_VENV := VIRTUAL_ENV="$(VENV)" PATH="$(VENV)/bin:$$PATH"
 BUILD := cmake --build build --parallel $(JOBS) --target
-PYTEST := -m pytest -q -rfEs
+PYTEST := -m pytest -q -rfEs --dist worksteal
 C_FILES = $(shell find cli examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 # declarations.cpp compiles only against the CUDA toolkit.
 TIDY_FILES = $(filter-out %/declarations.cpp,$(filter %.c %.cpp,$(C_FILES)))
@@ -35,13 +35,13 @@ test: test-programs .venv/test.stamp
 	$(IN_VENV) python $(PYTEST) -n $(JOBS) $(PYTEST_FLAGS)
 
 test-slow: test-programs .venv/test.stamp
-	$(IN_VENV) python $(PYTEST) -m slow $(PYTEST_FLAGS)
+	$(IN_VENV) python $(PYTEST) -n 1 -m slow $(PYTEST_FLAGS)
 
 # A GPU machine often has the packages already, and no network.
 test-gpu: test-programs
 	@if $(PYTHON) -c 'import onnx, onnxruntime, pytest, xdist' 2>/dev/null; then python=$(PYTHON); \
 	else $(MAKE) .venv/test.stamp && export $(IN_VENV) && python=python; fi && \
-	$$python $(PYTEST) -m 'gpu and not slow' -n auto --maxprocesses 8 $(PYTEST_FLAGS)
+	$$python $(PYTEST) -m 'gpu and not slow' -n auto --maxprocesses 16 $(PYTEST_FLAGS)
 
 lint: configure .venv/test.stamp
 	@echo clang-format && clang-format --dry-run --Werror $(C_FILES)

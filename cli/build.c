@@ -3,12 +3,6 @@
 
 #include <sys/stat.h>
 
-static bool is_same_file(const char *path, const char *other_path) {
-    struct stat file, other;
-    return other_path && stat(path, &file) == 0 && stat(other_path, &other) == 0 &&
-           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
-}
-
 static kiln_engine *refit(const cli_arguments *arguments, const char *plan) {
     kiln_engine *earlier, *engine;
     kiln_network *network;
@@ -22,9 +16,7 @@ static int run(const cli_arguments *arguments) {
     const char *source = arguments->operands[0], *path = cli_value(arguments, "output");
     if (!path) cli_wrong_usage(arguments->command, "say where the plan goes, with -o PLAN");
     bool is_plan = kiln_is_plan(source);
-    if ((!is_plan && is_same_file(path, source)) ||
-        is_same_file(path, cli_value(arguments, "weights")))
-        cli_wrong_usage(arguments->command, "the plan would overwrite the model, %s", path);
+    if (!is_plan) cli_spare_model(arguments, "output");
 
     double start = cli_seconds();
     kiln_engine *engine;

@@ -20,8 +20,7 @@ typedef struct {
     const char *summary;      /* one line */
     const char *details;      /* for --help; may be NULL */
     const kiln_option *flags; /* its own, ending with a NULL key; may be NULL */
-    bool takes_options; /* also takes every row of the library's table, --calibration and --verbose
-                         */
+    bool takes_options;       /* also the library's options, --calibration and --verbose */
     size_t min_operands, max_operands;
     int (*run)(const cli_arguments *arguments);
     int (*run_unparsed)(int argc, char **argv); /* instead of `run`; argv[0] is its name */
@@ -94,6 +93,8 @@ char *cli_read_file(const char *path, size_t *size);
 FILE *cli_create(const char *path);
 void cli_commit(void);
 void cli_make_folder(const char *path);
+/* False if either is NULL or does not exist. */
+bool cli_is_same_file(const char *path, const char *other_path);
 
 /* Writes `text` as a JSON string, quotes included. */
 void cli_json_string(FILE *file, const char *text);
@@ -105,6 +106,8 @@ void cli_json_string(FILE *file, const char *text);
 #define CLI_INPUT_FLAG                                                                             \
     { "input", "NAME=FILE.npy", "An input's data.", true }
 
+/* Refuses to let the file that `flag` names replace the first operand or --weights. */
+void cli_spare_model(const cli_arguments *arguments, const char *flag);
 /* Builds the first operand, a model, with the command's options and --weights. */
 kiln_engine *cli_build_engine(const cli_arguments *arguments);
 /* Loads the first operand if it is a plan, and otherwise builds it. */

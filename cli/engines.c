@@ -1,6 +1,13 @@
 /* The engine that a command's first operand names. */
 #include "cli.h"
 
+void cli_spare_model(const cli_arguments *arguments, const char *flag) {
+    const char *path = cli_value(arguments, flag);
+    if (cli_is_same_file(path, arguments->operands[0]) ||
+        cli_is_same_file(path, cli_value(arguments, "weights")))
+        cli_wrong_usage(arguments->command, "--%s would overwrite the model, %s", flag, path);
+}
+
 kiln_engine *cli_build_engine(const cli_arguments *arguments) {
     kiln_network *network;
     kiln_engine *engine;

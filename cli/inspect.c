@@ -21,7 +21,9 @@ static void print_port(const char *name, const kiln_tensor *signature) {
 static void print_summary(const kiln_engine *engine) {
     kiln_tensor signature;
     const char *name;
-    printf("Device: %s\n\nInputs\n", cli_device_text(engine));
+    printf("Device: %s\nTargets:", cli_device_text(engine));
+    for (size_t i = 0; (name = kiln_engine_target(engine, i)); i++) printf(" %s", name);
+    puts("\n\nInputs");
     for (size_t i = 0; (name = kiln_engine_input(engine, i, &signature)); i++) {
         print_port(name, &signature);
         print_ranges(engine, i, signature.rank);
@@ -39,6 +41,7 @@ static void print_summary(const kiln_engine *engine) {
 }
 
 static int run(const cli_arguments *arguments) {
+    cli_spare_model(arguments, "html");
     cli_inputs inputs = cli_read_inputs(arguments);
     kiln_engine *engine = cli_open_engine(arguments);
     const char *page = cli_value(arguments, "html");
@@ -63,7 +66,7 @@ static int run(const cli_arguments *arguments) {
 const cli_command cli_inspect = {
     "inspect",
     "MODEL_OR_PLAN [--json] [--html FILE] [OPTIONS]",
-    "Shows an engine's inputs, outputs and kernels.",
+    "Shows an engine's targets, inputs, outputs and kernels.",
     NULL,
     (const kiln_option[]){
         {"json", NULL,

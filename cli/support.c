@@ -90,6 +90,12 @@ void cli_commit(void) {
     draft_count = 0;
 }
 
+bool cli_is_same_file(const char *path, const char *other_path) {
+    struct stat file, other;
+    return path && other_path && stat(path, &file) == 0 && stat(other_path, &other) == 0 &&
+           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
+}
+
 void cli_make_folder(const char *path) {
     char *prefix = cli_format("%s/", path);
     for (char *slash = strchr(prefix + 1, '/'); slash; slash = strchr(slash + 1, '/')) {

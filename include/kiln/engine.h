@@ -49,6 +49,9 @@ KILN_API const char *kiln_engine_device(const kiln_engine *engine);
 /* The processor's product name. */
 KILN_API const char *kiln_engine_device_name(const kiln_engine *engine);
 
+/* What the plan's program `index` is for, such as "cpu" or "sm_90"; NULL past the last. */
+KILN_API const char *kiln_engine_target(const kiln_engine *engine, size_t index);
+
 /* The engine as JSON: device, signature, kernels, arena and metadata. The engine owns the text. */
 KILN_API kiln_status kiln_engine_describe(const kiln_engine *engine, const char **json,
                                           kiln_error *error);

@@ -9,13 +9,11 @@ typedef struct {
     double warmup_ms;   /* runs that start earlier are not reported */
     double duration_ms; /* each context runs for this long after that, and `min_runs` times */
     int64_t min_runs;
-    int32_t
-        transfers; /* whether each run copies host inputs in and outputs back, from pinned memory */
+    int32_t transfers; /* whether each run copies inputs in and outputs back, by pinned memory */
 } kiln_bench_options;
 
 /* One run, in milliseconds from the start of the benchmark. The first two times are the host's and
- * the rest the device's: inputs are copied until `compute_start`, and outputs from `compute_end`.
- */
+ * the rest the device's. Inputs are copied until `compute_start`, outputs from `compute_end`. */
 typedef struct {
     int64_t context; /* its index */
     double enqueue_start, enqueue_end;

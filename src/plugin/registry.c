@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <string.h>
+#include <strings.h>
 
 const char *kiln_plugin_identity(kiln_arena *arena, const char *name, const char *version,
                                  const char *name_space) {
@@ -99,7 +100,7 @@ static void load_library(kiln_config *config, const char *path) {
 
 void kiln_load_plugins(kiln_config *config, const char *path) {
     const char *extension = strrchr(path, '.');
-    if (extension && !strcmp(extension, ".cu"))
+    if (extension && !strcasecmp(extension, ".cu"))
         load_source(config, path);
     else
         load_library(config, path);

@@ -53,6 +53,10 @@ void kiln_engine_release(kiln_engine *engine) {
 const char *kiln_engine_device(const kiln_engine *engine) { return engine->device->id; }
 const char *kiln_engine_device_name(const kiln_engine *engine) { return engine->device->name; }
 
+const char *kiln_engine_target(const kiln_engine *engine, size_t index) {
+    return index < engine->plan.programs.count ? engine->plan.programs.items[index]->target : NULL;
+}
+
 kiln_tensor kiln_signature(const kiln_value *value) {
     kiln_tensor tensor = {value->dtype, value->shape.rank};
     for (int axis = 0; axis < tensor.rank; axis++) {

@@ -163,6 +163,8 @@ def test_a_full_disk_leaves_the_old_file(command, files, tmp_path, line):
         ("build m.onnx", "-o"),
         ("build m.onnx -o", "value"),
         ("build m.onnx -o m.onnx", "overwrite"),
+        ("inspect m.plan --html ./m.plan", "overwrite"),
+        ("bench m.onnx --trace m.onnx", "overwrite"),
         ("build m.onnx extra -o p", "extra"),
         ("build m.onnx -o p --fp16", "--fp16"),
         ("build m.onnx -o p --precision fp17", "fp17"),
@@ -204,6 +206,13 @@ def test_inspect(command, files):
         json.loads(command("inspect", files / "m.plan", "--json").stdout)["inputs"][0]["name"]
         == "x"
     )
+
+
+def test_inspect_lists_targets_that_are_not_present(command, files, tmp_path, nvrtc):
+    command("build", files / "m.onnx", "-o", tmp_path / "p", "--device=cpu", "--target=sm_86")
+    lines = command("inspect", tmp_path / "p", "--device=cpu").stdout.splitlines()
+    (targets,) = (line.split()[1:] for line in lines if line.startswith("Targets:"))
+    assert sorted(targets) == ["cpu", "sm_86"]
 
 
 def test_only_a_terminal_gets_a_progress_bar(command, build_dir, files, tmp_path):

@@ -250,6 +250,7 @@ def test_token_files_of_either_width(trtexec, dtype):
         ("--onnx=dynamic.onnx --minShapes=input:1x3x8x8", "--maxShapes"),
         ("--loadEngine=model.trt --shapes=input:9x3x8x8", "8x3x8x8"),
         ("--loadEngine=model.trt --saveEngine=b.trt", "together"),
+        ("--onnx=model.onnx --saveEngine=./model.onnx", "overwrite"),
         ("--fp16", "--onnx"),
     ],
 )

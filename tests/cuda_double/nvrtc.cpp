@@ -133,7 +133,7 @@ bool compile(Program &program, const fs::path &folder, const string &architectur
     for (const auto &[name, text] : program.files) std::ofstream(folder / name) << text;
     int sm = stoi(architecture);
     if (!run({HOST_COMPILER, "-E", "-P", "-xc++", "-std=c++17", "-nostdinc", "-include",
-              INCLUDE_FOLDER "/builtins.h", "-D__CUDA_ARCH__=" + std::to_string(10 * sm),
+              fs::path(INCLUDE_FOLDER) / "builtins.h", "-D__CUDA_ARCH__=" + std::to_string(10 * sm),
               "-D__CUDACC_VER_MAJOR__=13", "-D__CUDACC_VER_MINOR__=0", folder / "stub", "-o",
               folder / "plain"},
              folder / "log"))

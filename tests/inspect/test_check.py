@@ -13,8 +13,8 @@ def network(gain=1.0):
     g = Graph()
     y = g.Relu(g.MatMul(g.input("x", [4, 32]), random(32, 32) * np.float32(gain), name="first"))
     y = g.Relu(g.MatMul(y, random(32, 32, seed=1) * np.float32(gain), name="amplify"))
-    y = g.MatMul(y, random(32, 8) / np.float32(gain * gain), name="restore")
-    return g.model(y=g.Tanh(g.Mul(y, 0.01)))
+    y = g.MatMul(y, random(32, 8) / np.float32(gain), name="restore")
+    return g.model(y=g.LayerNormalization(y, np.ones(8, np.float32)))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -23,7 +23,7 @@ def test_a_sound_model_passes(command, tmp_path, device, precision):
     result = command(
         "check", tmp_path / "model.onnx", "--device", device, "--precision", precision, "--all"
     )
-    assert "agrees with the reference (3 stored" in result.stdout
+    assert "agrees with the reference (4 stored" in result.stdout
 
 
 def test_a_planted_overflow_is_named(command, tmp_path, device):

@@ -5,12 +5,15 @@ import json
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import onnx
 import pytest
 
 from graphs import Graph, random
 
+ZOO = Path(__file__).parents[2] / "bench/zoo.py"
 AWKWARD = '</script><script>document.body.remove()</script><!-- "&'
 
 
@@ -32,8 +35,11 @@ def test_every_layer_is_in_a_row_or_listed_as_folded(command, model, device):
         f["name"] for f in folded
     }
     assert named >= {node.name for node in onnx.load(model).graph.node}
-    first = next(row for row in rows if row["name"].startswith("<script>"))
-    assert first["flops"] == (2 * 16 * 9 + 1) * 16 * 10 * 10
+    # A GPU also has a kernel that lays out the layer's input.
+    assert (
+        sum(row["flops"] for row in rows if row["name"].startswith("<script>"))
+        == (2 * 16 * 9 + 1) * 16 * 10 * 10
+    )
     assert all(row["microseconds"] > 0 and row["calls"] == 1 for row in rows)
 
 
@@ -115,3 +121,20 @@ def test_the_page_shows_names_as_text_and_sorts(command, model, tmp_path):
     assert page.tags.count("script") == 3
     assert page.tags.count("g") == len(kernels)
     assert page.tags.count("path") == sum(len(kernel["reads_from"]) for kernel in kernels) > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "needs"), [("resnet50", "torchvision"), ("bert-base", "transformers")]
+)
+def test_the_page_of_a_real_network(command, name, needs, tmp_path):
+    pytest.importorskip(needs)
+    subprocess.run([sys.executable, ZOO, tmp_path, f"{name}:1"], check=True)
+    source, path = tmp_path / f"{name}-b1.onnx", tmp_path / "page.html"
+    flags = ["--device", "cpu", "--optimization-level", 0, "--html", path, "--json"]
+    engine = json.loads(command("inspect", source, *flags).stdout)
+    page = render(path, tmp_path)
+    assert len(page.rows) - 1 == page.tags.count("g") == len(engine["kernels"])
+    shown = {layer for row in page.rows[1:] for layer in row[1].split(" + ")}
+    folded = {layer["name"] for layer in engine["folded_layers"]}
+    assert shown | folded >= {node.name for node in onnx.load(source).graph.node}

@@ -11,7 +11,8 @@ from graphs import Graph
 
 FAMILIES = Path(__file__).parents[2] / "src" / "cuda" / "families"
 CASE_OF_FAMILY = {
-    "attention": ("attention_with_a_mask", "sm_90"),
+    "attention": ("attention_with_a_mask", "sm_80"),
+    "attention_wgmma": ("attention_with_a_mask", "sm_90"),
     "depthwise": ("conv_depthwise_and_grouped", "sm_75"),
     "gemv": ("matmul_of_one_row", "sm_120"),
     "loops": ("movement", "sm_86"),
@@ -45,5 +46,5 @@ def test_candidates_compile(family, level):
             pytest.skip(f"needs NVRTC: {error}")
         raise
     # These families are the only kernels for their operations, and so are the plain ones.
-    wanted = "plain" if family in ("recurrent", "sorted") else family
-    assert wanted in {tactic.split()[0] for tactic in tactics["compiled"]}
+    wanted = "plain" if family in ("recurrent", "sorted") else family.replace("_", " ")
+    assert any(f"{tactic} ".startswith(f"{wanted} ") for tactic in tactics["compiled"])

@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 import tensorkiln as kiln
+from graphs import Graph
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -73,6 +75,17 @@ def test_pkg_config(prefix, tmp_path):
     flags = run("pkg-config", "--cflags", "--libs", file).split()
     run("cc", PROGRAM, *flags, f"-Wl,-rpath,{file.parents[1]}", "-o", tmp_path / "program")
     assert run(tmp_path / "program") == EDGES
+
+
+def test_the_program_in_the_manual(prefix, tmp_path):
+    manual = (ROOT / "docs/c-api.md").read_text()
+    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", manual, re.S)[1])
+    g = Graph()
+    onnx.save(g.model(y=g.Add(g.input("x", ["n", 3, 224, 224]), 2.0)), tmp_path / "model.onnx")
+    (library,) = prefix.rglob("libkiln.so")
+    flags = ["-Wall", "-Werror", f"-I{prefix}/include", f"-Wl,-rpath,{library.parent}"]
+    run("cc", "main.c", *flags, library, "-o", "main", cwd=tmp_path)
+    assert run(tmp_path / "main", cwd=tmp_path).endswith(" gives 2\n")
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ def gating():
 
 
 def test_a_source_plugin_is_marked_and_needs_a_gpu(tmp_path, nvrtc):
-    as_windows_saves_it = tmp_path / "gate.cu"
+    as_windows_saves_it = tmp_path / "GATE.CU"
     as_windows_saves_it.write_text(GATE.read_text(), encoding="utf-8-sig", newline="\r\n")
     engine = kiln.build(gating(), device="cpu", target="sm_90", plugin=as_windows_saves_it)
     assert engine.describe()["holds_plugin_source"]

@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+
 int cudaMalloc(void **memory, size_t size) { return !(*memory = malloc(size + 1)); }
 int cudaFree(void *memory) { return free(memory), 0; }
 int cudaMemcpy(void *to, const void *from, size_t size) { return memcpy(to, from, size), 0; }

@@ -23,4 +23,4 @@ int kiln_even_share(int64_t total, int most);
 /* Everything that kernels/attention.cuh needs. */
 void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *tiling);
 /* A pointer NAME, and NAME_STRIDE_0 to NAME_STRIDE_3. */
-void kiln_attention_define_operand(kiln_kernel *kernel, const char *name, int operand);
+void kiln_attention_define_operand(kiln_kernel *kernel, const char *name, int index);
