@@ -202,6 +202,18 @@ ON_IMAGES = {
     "conv_integer": lambda g, x: g.ConvInteger(
         as_bytes(g, x), signed(3, 4, 2, 2).view(np.uint8), np.uint8(120), np.uint8(7), pads=[1] * 4
     ),
+    "conv_integer_in_groups": lambda g, x: [
+        g.ConvInteger(
+            as_bytes(g, x),
+            signed(filters, 4 // groups, 3, 2).view(np.uint8),
+            np.uint8(9),
+            np.uint8(zero),
+            group=groups,
+            strides=[2, 1],
+            auto_pad="SAME_LOWER",
+        )
+        for filters, groups, zero in [(6, 2, 200), (4, 4, 3), (5, 1, 128)]
+    ],
 }
 
 ON_TOKENS = {

@@ -143,16 +143,6 @@ static kiln_value *lower_qlinear_concat(kiln_call *c) {
                      kiln_input(c, 2)->dtype);
 }
 
-static kiln_value *centered(kiln_call *c, size_t index, int axis) {
-    kiln_value *x = kiln_cast(c->b, kiln_input(c, index), KILN_INT32);
-    return sub(c->b, x, kiln_cast(c->b, zero_of(c, index + 2, x, axis, KILN_INT32), KILN_INT32));
-}
-
-static kiln_value *lower_conv_integer(kiln_call *c) {
-    kiln_value *x = centered(c, 0, 1);
-    return kiln_convolve(c, x, centered(c, 1, 0), NULL);
-}
-
 static kiln_value *as_signed(kiln_builder *b, kiln_value *x) {
     return x->dtype == KILN_UINT8 ? kiln_cast(b, kiln_binary_scalar(b, KILN_XOR, x, 128), KILN_INT8)
                                   : x;
@@ -180,6 +170,49 @@ static kiln_value *integer_product(kiln_builder *b, kiln_value *x, kiln_value *x
     int last = product->shape.rank - 1;
     return kiln_drop_axes(b, product,
                           (uint32_t)x_is_vector << (last - 1) | (uint32_t)y_is_vector << last);
+}
+
+/* The sum of the inputs under each filter's window, as a convolution with ones for each group. */
+static kiln_value *window_sums(kiln_builder *b, kiln_value *x, const kiln_value *w,
+                               const kiln_conv_attrs *attrs) {
+    kiln_shape shape = w->shape;
+    shape.dim[0] = kiln_size(b, attrs->groups);
+    kiln_value *sums = kiln_conv(b, x, filled(b, KILN_INT8, &shape, 1), attrs);
+    if (attrs->groups == 1) return sums;
+    kiln_value *group = kiln_with_size(b, KILN_DIV, kiln_iota(b, KILN_INT64, size_of(w, 0)),
+                                       kiln_dim_floor_div(size_of(w, 0), attrs->groups));
+    return kiln_gather(b, sums, group, 1);
+}
+
+/* As integer_product, once the input is padded with its zero point. */
+static kiln_value *lower_conv_integer(kiln_call *c) {
+    kiln_builder *b = c->b;
+    kiln_value *x = kiln_input_of_rank(c, 0, 3, 5);
+    int rank = x->shape.rank;
+    kiln_value *w = kiln_input_of_rank(c, 1, rank, rank);
+    kiln_value *x_zero = as_signed(b, kiln_scalar_input(c, 2, x->dtype, 0));
+    kiln_value *w_zero = kiln_cast(b, as_signed(b, zero_of(c, 3, w, 0, w->dtype)), KILN_INT32);
+    kiln_assume_not_empty(c, size_of(x, 0));
+    kiln_padded_window padded = kiln_window_of(c, x->shape.dim + 2, kiln_kernel_of(c, w));
+    kiln_conv_attrs attrs = {padded.window, kiln_count_attribute(c, "group", 1)};
+    kiln_dim zero = kiln_size(b, 0), before[KILN_MAX_RANK] = {zero, zero},
+             after[KILN_MAX_RANK] = {zero, zero};
+    for (int i = 0; i < rank - 2; i++) {
+        before[2 + i] = padded.window.pad[i];
+        after[2 + i] = padded.pad_after[i];
+        attrs.window.pad[i] = zero;
+    }
+    x = kiln_pad(b, as_signed(b, x), before, after, x_zero);
+    w = as_signed(b, w);
+    x_zero = kiln_cast(b, x_zero, KILN_INT32);
+    kiln_value *y = kiln_conv(b, x, w, &attrs);
+    kiln_value *filters = kiln_reduce(
+        b, KILN_COMBINE_SUM, sub(b, kiln_cast(b, w, KILN_INT32), w_zero), axes_between(1, rank));
+    y = sub(b, y, mul(b, x_zero, kiln_along(b, filters, 1, rank)));
+    double uniform;
+    if (kiln_value_is_uniform(w_zero, &uniform) && uniform == 0) return y;
+    w_zero = kiln_along(b, w_zero, 1, rank);
+    return sub(b, y, mul(b, window_sums(b, x, w, &attrs), w_zero));
 }
 
 static kiln_value *matmul_integer(kiln_call *c, size_t zeros) {
