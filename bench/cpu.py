@@ -1,6 +1,6 @@
 """Times Kiln on the CPU beside ONNX Runtime and OpenVINO, and prints Markdown tables.
 
-    python bench/cpu.py --zoo ZOO_DIR [--models DIR] [--only NAME ...]
+    python bench/cpu.py --zoo ZOO_DIR [--models DIR] [--only NAME ...] [--tables TABLE ...]
 
 The zoo's networks are exported to ZOO_DIR if they are not there. Each folder under --models holds a
 model.onnx and an inputs.npz. OpenVINO is timed if it is installed.
@@ -16,17 +16,25 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 ZOO = ["resnet50", "efficientnet-b0", "yolo11n", "vit-b16", "bert-base"]
+TABLES = ["footprint", "time", "int8"]
 ROUNDS = 7
 # Lets the last engine's threads stop spinning before the next one's turn.
 PAUSE_SECONDS = 0.05
 
 Inputs = dict[str, Any]
 Runner = Callable[[], Any]
+
+
+class Case(NamedTuple):
+    name: str
+    model: Path
+    inputs: Inputs
+    plan: Path
 
 
 def kiln_runner(plan: Path, inputs: Inputs, threads: int) -> Runner:
@@ -130,45 +138,67 @@ def print_head(*cells: str) -> None:
     print("|---" * len(cells) + "|")
 
 
-def compare(cases: dict[str, tuple[Path, Inputs]], folder: Path, with_openvino: bool) -> None:
+def print_footprints(cases: list[Case], build_seconds: list[float]) -> None:
+    print_head("Network", "Build, s", "Kiln's peak, MB", "ONNX Runtime's peak, MB")
+    for case, seconds in zip(cases, build_seconds, strict=True):
+        ours = peak_megabytes("kiln_runner", case.plan, case.name)
+        theirs = peak_megabytes("onnxruntime_runner", case.model, case.name)
+        print_row(case.name, seconds, ours, theirs)
+
+
+def print_times(cases: list[Case], threads: int, is_zoo: bool) -> None:
     peers = {"ONNX Runtime": onnxruntime_runner}
-    if with_openvino and importlib.util.find_spec("openvino"):
+    if is_zoo and importlib.util.find_spec("openvino"):
         peers["OpenVINO"] = openvino_runner
-    for threads in sorted({1, cores()}):
-        print_head(f"Threads: {threads}", "Kiln", *peers, "Kiln / ONNX Runtime", "Difference")
-        ratios = []
-        for name, (model, inputs) in cases.items():
-            runners = [kiln_runner(folder / f"{name}.plan", inputs, threads)]
-            runners += [make(model, inputs, threads) for make in peers.values()]
-            error = worst_error(runners[0](), runners[1]())
-            times = interleaved_ms(runners, 0.15 if name in ZOO else 0.04)
-            ratios.append(times[0] / times[1])
-            print_row(name, *times, f"{ratios[-1]:.2f}", f"{error:.0e}")
-        mean = statistics.geometric_mean(ratios)
-        print_row("geometric mean", *[""] * (len(peers) + 1), f"{mean:.2f}", "")
+    print_head(f"Threads: {threads}", "Kiln", *peers, "Kiln / ONNX Runtime", "Difference")
+    ratios = []
+    for case in cases:
+        runners = [kiln_runner(case.plan, case.inputs, threads)]
+        runners += [make(case.model, case.inputs, threads) for make in peers.values()]
+        error = worst_error(runners[0](), runners[1]())
+        times = interleaved_ms(runners, 0.15 if is_zoo else 0.04)
+        ratios.append(times[0] / times[1])
+        print_row(case.name, *times, f"{ratios[-1]:.2f}", f"{error:.0e}")
+    mean = statistics.geometric_mean(ratios)
+    print_row("geometric mean", *[""] * (len(peers) + 1), f"{mean:.2f}", "")
 
 
-def compare_zoo(zoo: Path, names: list[str], folder: Path) -> None:
-    cases = {name: (zoo / f"{name}-b1.onnx", zoo_inputs(name)) for name in names}
-    missing = [f"{name}:1" for name, (model, _) in cases.items() if not model.exists()]
+def print_int8_times(cases: list[Case], thread_counts: list[int]) -> None:
+    print_head("Network", "Threads", "Kiln FP32", "Kiln INT8", "Speed-up")
+    for case in cases:
+        plans = [case.plan, case.plan.with_suffix(".int8")]
+        build(case.model, plans[1], precision="int8", calibration=[case.inputs])
+        for threads in thread_counts:
+            wide, narrow = interleaved_ms(
+                [kiln_runner(p, case.inputs, threads) for p in plans], 0.15
+            )
+            print_row(case.name, threads, wide, narrow, f"{wide / narrow:.2f}")
+
+
+def zoo_cases(zoo: Path, names: list[str], folder: Path) -> list[Case]:
+    cases = [Case(n, zoo / f"{n}-b1.onnx", zoo_inputs(n), folder / f"{n}.plan") for n in names]
+    missing = [f"{case.name}:1" for case in cases if not case.model.exists()]
     if missing:
         subprocess.run(
             [sys.executable, Path(__file__).with_name("zoo.py"), zoo, *missing], check=True
         )
-    print_head("Network", "Build, s", "Kiln's peak, MB", "ONNX Runtime's peak, MB")
-    for name, (model, _) in cases.items():
-        plan = folder / f"{name}.plan"
-        seconds = build(model, plan)
-        ours = peak_megabytes("kiln_runner", plan, name)
-        print_row(name, seconds, ours, peak_megabytes("onnxruntime_runner", model, name))
-    compare(cases, folder, with_openvino=True)
+    return cases
 
 
-def compare_models(models: list[Path], folder: Path) -> None:
-    cases = {m.parent.name: (m, dict(np.load(m.with_name("inputs.npz")))) for m in models}
-    for name, (model, _) in cases.items():
-        build(model, folder / f"{name}.plan")
-    compare(cases, folder, with_openvino=False)
+def stored_case(model: Path, folder: Path) -> Case:
+    name = model.parent.name
+    return Case(name, model, dict(np.load(model.with_name("inputs.npz"))), folder / f"{name}.plan")
+
+
+def report(cases: list[Case], tables: list[str], thread_counts: list[int], is_zoo: bool) -> None:
+    build_seconds = [build(case.model, case.plan) for case in cases]
+    if is_zoo and "footprint" in tables:
+        print_footprints(cases, build_seconds)
+    if "time" in tables:
+        for threads in thread_counts:
+            print_times(cases, threads, is_zoo)
+    if is_zoo and "int8" in tables:
+        print_int8_times(cases, thread_counts)
 
 
 def main() -> None:
@@ -176,6 +206,8 @@ def main() -> None:
     parser.add_argument("--zoo", type=Path, help="the folder for the zoo's ONNX files")
     parser.add_argument("--models", type=Path, help="a folder of model folders")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the networks to time")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, cores()}))
     arguments = parser.parse_args()
     names = [name for name in ZOO if name in (arguments.only or ZOO)] if arguments.zoo else []
     models = sorted(arguments.models.glob("*/model.onnx")) if arguments.models else []
@@ -185,9 +217,11 @@ def main() -> None:
     print("Times are in milliseconds. Difference is the relative L2 from ONNX Runtime's outputs.")
     with tempfile.TemporaryDirectory() as folder:
         if names:
-            compare_zoo(arguments.zoo.resolve(), names, Path(folder))
+            cases = zoo_cases(arguments.zoo.resolve(), names, Path(folder))
+            report(cases, arguments.tables, arguments.threads, is_zoo=True)
         if models:
-            compare_models(models, Path(folder))
+            cases = [stored_case(model, Path(folder)) for model in models]
+            report(cases, arguments.tables, arguments.threads, is_zoo=False)
 
 
 if __name__ == "__main__":

@@ -1,135 +1,175 @@
-/* Attention, a few queries at a time over chunks of keys, with a running softmax. */
+/* Attention with a running softmax, computed transposed: a few vectors of queries are the columns
+ * of both products. Keys and values then need no panels, and the softmax sums across no lanes. */
 #include "base/numbers.h"
-#include "cpu/panels.h"
 #include "cpu/term.h"
 
 #include <math.h>
 
-enum { QUERIES = 24, CHUNK_PANELS = 8, SKEW = 16 };
+enum {
+    CHUNK_KEYS = 128,
+    MOST_PANELS = 12,         /* that share one pass over the keys */
+    PANELS_BYTES = 192 << 10, /* for their queries and sums, in the second-level cache */
+    WORD = sizeof(float)
+};
 
-/* A tensor as [batch][head][position][...], with distances in elements. */
+/* A tensor as [batch][head][position][element], with distances in elements. */
 typedef struct {
     float *data;
-    int64_t batch, head, position;
+    int64_t batch, head, position, step;
 } heads;
-
-/* Keys or values in panels, a matrix for each batch and key head. */
-typedef struct {
-    const char *data;
-    int64_t width, panel_bytes, matrix_bytes;
-} packed;
 
 typedef struct {
     const kiln_isa *isa;
-    heads q, bias, out;
-    packed k, v;
+    heads q, k, v, bias, out;
     int64_t batches, query_heads, key_heads, queries, keys, depth, value_depth;
     int64_t causal_offset;
     float scale;
     bool causal, zero_masked_rows;
-    int64_t blocks, items, tasks;
+    int64_t width, panel_floats, capacity; /* of a panel; and how many the scratch holds */
+    int64_t vectors, panels, ranges, items, tasks;
 } attention;
 
-/* A block of queries of one head. */
+/* Some queries of one head. Each matrix has a column for each, and rows `width` apart. */
 typedef struct {
-    int64_t batch, head, matrix, first, rows, score_pitch;
-    const char *query_rows[QUERIES], *score_rows[QUERIES];
-    kiln_softmax_state state[QUERIES];
-    float *scores, *sums;
-} block;
+    int64_t first, count, columns; /* the last is in whole vectors */
+    float *queries, *sums, *largest, *total;
+} panel;
 
-static float *row_of(const heads *tensor, const block *b, int64_t row) {
-    return tensor->data + b->batch * tensor->batch + b->head * tensor->head +
-           (b->first + row) * tensor->position;
+/* A run of one head's keys, with their values. */
+typedef struct {
+    int64_t batch, head, first, count;
+    float *scores, *keys, *values;
+    const char **key_rows, **value_columns;
+} chunk;
+
+static float *row_of(const heads *tensor, int64_t batch, int64_t head, int64_t position) {
+    return tensor->data + batch * tensor->batch + head * tensor->head + position * tensor->position;
 }
 
-static int64_t visible_keys(const attention *a, int64_t query) {
-    return a->causal ? kiln_max(0, kiln_min(a->keys, query + a->causal_offset + 1)) : a->keys;
+/* Element (row, column) is at row * pitch + column * step. */
+static void copy(const attention *a, float *to, int64_t to_pitch, const float *from, int64_t pitch,
+                 int64_t step, int64_t rows, int64_t columns) {
+    a->isa->copy->block(&(kiln_block_copy){(char *)to, (const char *)from, to_pitch * WORD, WORD,
+                                           pitch * WORD, step * WORD, rows, columns, WORD});
 }
 
-static void score(const attention *a, const block *b, int64_t key, int64_t count) {
-    kiln_panel_product product = {.a = b->query_rows,
-                                  .a_step = sizeof(float),
+static int64_t visible_keys(const attention *a, const panel *p) {
+    int64_t end = p->first + p->count + a->causal_offset;
+    return a->causal ? kiln_max(0, kiln_min(a->keys, end)) : a->keys;
+}
+
+static panel begin_panel(const attention *a, const chunk *c, int64_t index, float *memory) {
+    int64_t first = a->vectors * index / a->panels * a->isa->lanes;
+    int64_t end = a->vectors * (index + 1) / a->panels * a->isa->lanes;
+    panel p = {first, kiln_min(end, a->queries) - first, end - first, memory};
+    p.sums = p.queries + a->depth * a->width;
+    p.total = p.sums + a->value_depth * a->width;
+    p.largest = p.total + a->width;
+    memset(memory, 0, (size_t)a->panel_floats * WORD);
+    for (int64_t i = 0; i < p.columns; i++) p.largest[i] = -INFINITY;
+    copy(a, p.queries, a->width, row_of(&a->q, c->batch, c->head, first), a->q.step, a->q.position,
+         a->depth, p.count);
+    a->isa->row->scale(p.queries, p.queries, a->depth * a->width, a->scale);
+    return p;
+}
+
+/* Brings the rows together, where they keep out of each other's cache sets. */
+static void fetch_chunk(const attention *a, const chunk *c) {
+    int64_t head = c->head / (a->query_heads / a->key_heads);
+    copy(a, c->keys, a->depth, row_of(&a->k, c->batch, head, c->first), a->k.position, a->k.step,
+         c->count, a->depth);
+    copy(a, c->values, a->value_depth, row_of(&a->v, c->batch, head, c->first), a->v.position,
+         a->v.step, c->count, a->value_depth);
+}
+
+static void attend(const attention *a, const chunk *c, const panel *p) {
+    int64_t count = kiln_min(c->count, visible_keys(a, p) - c->first);
+    if (count <= 0) return;
+    kiln_panel_product product = {.a = c->key_rows,
+                                  .a_step = WORD,
                                   .segments = 1,
                                   .depth = a->depth,
-                                  .b_pitch = a->k.width * (int64_t)sizeof(float),
-                                  .rows = b->rows,
-                                  .finish.out_pitch = b->score_pitch};
-    for (int64_t done = 0; done < count; done += a->k.width) {
-        product.b = a->k.data + b->matrix * a->k.matrix_bytes +
-                    (key + done) / a->k.width * a->k.panel_bytes;
-        product.columns = kiln_min(a->k.width, count - done);
-        product.finish.out = b->scores + done;
-        a->isa->float_tiles->multiply(&product);
+                                  .b = (const char *)p->queries,
+                                  .b_pitch = a->width * WORD,
+                                  .rows = count,
+                                  .columns = p->columns,
+                                  .finish = {.out = c->scores, .out_pitch = a->width}};
+    if (a->bias.data) {
+        if (p->count < p->columns) memset(c->scores, 0, (size_t)(count * a->width) * WORD);
+        copy(a, c->scores, a->width,
+             row_of(&a->bias, c->batch, c->head, p->first) + c->first * a->bias.step, a->bias.step,
+             a->bias.position, count, p->count);
+        product.finish.residual = c->scores;
+        product.finish.residual_pitch = a->width;
     }
+    a->isa->float_tiles->multiply(&product);
+
+    int64_t diagonal = a->causal ? p->first + a->causal_offset - c->first : count;
+    a->isa->row->weigh(&(kiln_weighing){c->scores, p->sums, p->largest, p->total, a->width,
+                                        p->columns, count, c->first ? a->value_depth : 0,
+                                        kiln_min(diagonal, count)});
+
+    product.a = c->value_columns;
+    product.a_step = a->value_depth * WORD;
+    product.depth = count;
+    product.b = (const char *)c->scores;
+    product.rows = a->value_depth;
+    product.start = p->sums;
+    product.start_pitch = a->width;
+    product.finish = (kiln_finish){.out = p->sums, .out_pitch = a->width};
+    a->isa->float_tiles->multiply(&product);
 }
 
-static void add_values(const attention *a, const block *b, int64_t key, int64_t count) {
-    kiln_panel_product product = {.a = b->score_rows,
-                                  .a_step = sizeof(float),
-                                  .segments = 1,
-                                  .depth = count,
-                                  .b_pitch = a->v.width * (int64_t)sizeof(float),
-                                  .rows = b->rows,
-                                  .start_pitch = a->value_depth,
-                                  .finish.out_pitch = a->value_depth};
-    product.b = a->v.data + b->matrix * a->v.matrix_bytes + key * product.b_pitch;
-    for (int64_t done = 0; done < a->value_depth; done += a->v.width) {
-        product.columns = kiln_min(a->v.width, a->value_depth - done);
-        product.finish.out = b->sums + done;
-        product.start = key ? product.finish.out : NULL;
-        a->isa->float_tiles->multiply(&product);
-        product.b += a->v.panel_bytes;
-    }
+static void end_panel(const attention *a, const chunk *c, const panel *p) {
+    a->isa->row->divide_columns(p->sums, a->width, a->value_depth, p->columns, p->total,
+                                a->zero_masked_rows || !a->keys ? 0 : NAN);
+    copy(a, row_of(&a->out, c->batch, c->head, p->first), a->out.position, p->sums, 1, a->width,
+         p->count, a->value_depth);
 }
 
-static void attend(const attention *a, block *b) {
-    const kiln_row_kernels *kernels = a->isa->row;
-    int64_t keys = visible_keys(a, b->first + b->rows - 1), chunk = a->k.width * CHUNK_PANELS;
-    for (int64_t key = 0; key < keys; key += chunk) {
-        int64_t count = kiln_min(chunk, keys - key);
-        score(a, b, key, count);
-        for (int64_t row = 0; row < b->rows; row++) {
-            int64_t visible = kiln_max(0, kiln_min(count, visible_keys(a, b->first + row) - key));
-            const float *bias = a->bias.data ? row_of(&a->bias, b, row) + key : NULL;
-            float shrink = kernels->weigh(b->scores + row * b->score_pitch, bias, visible, count,
-                                          a->scale, &b->state[row]);
-            float *sums = b->sums + row * a->value_depth;
-            if (key && shrink != 1) kernels->scale(sums, sums, a->value_depth, shrink);
-        }
-        add_values(a, b, key, count);
+/* The scratch holds a chunk's scores, keys and values, the panels, and the chunk's tables. */
+static int64_t panels_offset(const attention *a) {
+    return CHUNK_KEYS * (a->width + a->depth + a->value_depth);
+}
+static int64_t tables_offset(const attention *a) {
+    return panels_offset(a) + a->capacity * a->panel_floats;
+}
+
+static chunk chunk_in(const attention *a, float *scratch) {
+    chunk c = {.scores = scratch, .keys = scratch + CHUNK_KEYS * a->width};
+    c.values = c.keys + CHUNK_KEYS * a->depth;
+    c.key_rows = (const char **)(scratch + tables_offset(a));
+    c.value_columns = c.key_rows + CHUNK_KEYS;
+    for (int64_t i = 0; i < CHUNK_KEYS; i++) c.key_rows[i] = (const char *)(c.keys + i * a->depth);
+    for (int64_t i = 0; i < a->value_depth; i++) c.value_columns[i] = (const char *)(c.values + i);
+    return c;
+}
+
+/* An item is a range of one head's panels. */
+static void run_item(const attention *a, int64_t item, chunk c, float *scratch) {
+    c.batch = item / a->ranges / a->query_heads;
+    c.head = item / a->ranges % a->query_heads;
+    int64_t range = item % a->ranges, first = a->panels * range / a->ranges;
+    int64_t count = a->panels * (range + 1) / a->ranges - first;
+    panel panels[MOST_PANELS];
+    for (int64_t i = 0; i < count; i++)
+        panels[i] = begin_panel(a, &c, first + i, scratch + panels_offset(a) + i * a->panel_floats);
+    int64_t keys = visible_keys(a, &panels[count - 1]);
+    int64_t most = kiln_ceil_div(a->keys, kiln_max(1, kiln_ceil_div(a->keys, CHUNK_KEYS)));
+    for (c.first = 0; c.first < keys; c.first += most) {
+        c.count = kiln_min(most, keys - c.first);
+        fetch_chunk(a, &c);
+        for (int64_t i = 0; i < count; i++) attend(a, &c, &panels[i]);
     }
-    for (int64_t row = 0; row < b->rows; row++) {
-        float *out = row_of(&a->out, b, row), total = b->state[row].total;
-        if (total != 0)
-            kernels->scale(out, b->sums + row * a->value_depth, a->value_depth, 1 / total);
-        else
-            for (int64_t i = 0; i < a->value_depth; i++)
-                out[i] = a->zero_masked_rows || !a->keys ? 0 : NAN;
-    }
+    for (int64_t i = 0; i < count; i++) end_panel(a, &c, &panels[i]);
 }
 
 static void run_task(const void *parameters, int64_t task, void *scratch) {
     const attention *a = parameters;
-    block b = {.scores = scratch};
-    b.score_pitch =
-        kiln_round_up(kiln_min(a->keys, a->k.width * CHUNK_PANELS), KILN_MOST_LANES) + SKEW;
-    b.sums = b.scores + QUERIES * b.score_pitch;
     int64_t end = a->items * (task + 1) / a->tasks;
-    for (int64_t item = a->items * task / a->tasks; item < end; item++) {
-        int64_t part = item % a->blocks;
-        b.head = item / a->blocks % a->query_heads;
-        b.batch = item / a->blocks / a->query_heads;
-        b.matrix = b.batch * a->key_heads + b.head / (a->query_heads / a->key_heads);
-        b.first = part * QUERIES;
-        b.rows = kiln_min(QUERIES, a->queries - b.first);
-        for (int64_t row = 0; row < b.rows; row++) {
-            b.query_rows[row] = (const char *)row_of(&a->q, &b, row);
-            b.score_rows[row] = (const char *)(b.scores + row * b.score_pitch);
-            b.state[row] = (kiln_softmax_state){-INFINITY, 0};
-        }
-        attend(a, &b);
-    }
+    chunk c = chunk_in(a, scratch);
+    for (int64_t item = a->items * task / a->tasks; item < end; item++)
+        run_item(a, item, c, scratch);
 }
 
 static void run(const void *parameters, const kiln_cpu_team *team) {
@@ -137,15 +177,23 @@ static void run(const void *parameters, const kiln_cpu_team *team) {
     if (a->items > 0) kiln_cpu_spread(team, a->tasks, run_task, a);
 }
 
-static double cycles_for(double scores, double depths) { return scores * (depths + 32) / 32; }
+static double cycles_for(const kiln_isa *isa, double scores, double depths) {
+    return scores * (depths + 32) / (2 * isa->lanes);
+}
 
 static void prepare(void *parameters, const kiln_cpu_team *team) {
     attention *a = parameters;
-    a->blocks = kiln_ceil_div(a->queries, QUERIES);
-    a->items = a->batches * a->query_heads * a->blocks;
-    double scores = (double)(a->batches * a->query_heads * a->queries) * (double)a->keys;
-    double cycles = cycles_for(scores, (double)(a->depth + a->value_depth));
-    a->tasks = kiln_min(kiln_cpu_task_count(cycles, team->threads), a->items);
+    int64_t matrices = a->batches * a->query_heads;
+    if (matrices <= 0 || a->queries <= 0) return;
+    a->vectors = kiln_ceil_div(a->queries, a->isa->lanes);
+    a->panels = kiln_ceil_div(a->queries, a->width);
+    double scores = (double)(matrices * a->vectors * a->isa->lanes) * (double)a->keys;
+    double cycles = cycles_for(a->isa, scores, (double)(a->depth + a->value_depth));
+    int64_t tasks = kiln_cpu_task_count(cycles, team->threads);
+    a->ranges = kiln_max(kiln_ceil_div(a->panels, a->capacity),
+                         kiln_min(a->panels, kiln_ceil_div(tasks, matrices)));
+    a->items = matrices * a->ranges;
+    a->tasks = tasks == 1 ? 1 : kiln_min(a->items, tasks * 8);
 }
 
 static void set_heads(kiln_cpu_launch *launch, heads *tensor, const kiln_view *view) {
@@ -153,38 +201,7 @@ static void set_heads(kiln_cpu_launch *launch, heads *tensor, const kiln_view *v
     kiln_cpu_set_size(launch, &tensor->batch, view->stride[0]);
     kiln_cpu_set_size(launch, &tensor->head, view->stride[1]);
     kiln_cpu_set_size(launch, &tensor->position, view->stride[2]);
-}
-
-static kiln_panels pack(kiln_cpu_maker *m, const kiln_value *value, int column_axis,
-                        int64_t width) {
-    const kiln_shape *shape = &value->shape;
-    kiln_view view = kiln_term_resident(m, value, value->dtype, NULL, 0);
-    kiln_panel_source source = {
-        view,
-        value->dtype,
-        .matrix_rank = 2,
-        .matrices = {kiln_run_of(shape, &view, 0), kiln_run_of(shape, &view, 1)},
-        .depth = kiln_run_of(shape, &view, 5 - column_axis),
-        .columns = kiln_run_of(shape, &view, column_axis)};
-    return kiln_panels_pack(m, &source, KILN_FLOAT32, width);
-}
-
-static void set_packed(kiln_cpu_launch *launch, packed *to, const kiln_panels *from,
-                       int64_t width) {
-    to->width = width;
-    kiln_cpu_set_address(launch, &to->data, from->address);
-    kiln_cpu_set_size(launch, &to->panel_bytes, from->panel_bytes);
-    kiln_cpu_set_size(launch, &to->matrix_bytes, from->matrix_bytes);
-}
-
-/* The bias with a number for each key. */
-static kiln_view bias_rows(kiln_cpu_maker *m, const kiln_value *bias, kiln_dim keys) {
-    if (bias->shape.dim[3] == keys) return kiln_term_resident(m, bias, KILN_FLOAT32, NULL, 1);
-    kiln_shape shape = bias->shape;
-    shape.dim[3] = keys;
-    kiln_view view = kiln_cpu_temporary(m->out, &shape, KILN_FLOAT32, NULL);
-    kiln_term_store(m, &shape, kiln_term_of(m, bias), view, KILN_FLOAT32);
-    return kiln_term_load(m, &shape, view, KILN_FLOAT32)->view;
+    kiln_cpu_set_size(launch, &tensor->step, view->stride[3]);
 }
 
 static void set_sizes(kiln_cpu_launch *launch, attention *a, const kiln_node *node) {
@@ -192,24 +209,24 @@ static void set_sizes(kiln_cpu_launch *launch, attention *a, const kiln_node *no
     kiln_cpu_set_size(launch, &a->batches, q[0]);
     kiln_cpu_set_size(launch, &a->query_heads, q[1]);
     kiln_cpu_set_size(launch, &a->queries, q[2]);
-    kiln_cpu_set_size(launch, &a->depth, q[3]);
     kiln_cpu_set_size(launch, &a->key_heads, v[1]);
     kiln_cpu_set_size(launch, &a->keys, v[2]);
-    kiln_cpu_set_size(launch, &a->value_depth, v[3]);
     if (a->causal)
         kiln_cpu_set_size(launch, &a->causal_offset, node->attrs.attention.causal_offset);
+    a->depth = kiln_dim_usual(q[3]);
+    a->value_depth = kiln_dim_usual(v[3]);
+    a->width = (int64_t)a->isa->float_tiles->most_vectors * a->isa->lanes;
+    a->panel_floats = (a->depth + a->value_depth + 2) * a->width;
+    a->capacity = kiln_max(1, kiln_min(MOST_PANELS, PANELS_BYTES / WORD / a->panel_floats));
 }
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     (void)offer;
     const kiln_node *node = m->group->anchor;
     const kiln_attention_attrs *attrs = &node->attrs.attention;
-    const kiln_dim *values = node->in[2]->shape.dim;
-    int64_t key_width = kiln_panel_width(m->isa, values[2]);
-    int64_t value_width = kiln_panel_width(m->isa, values[3]);
-    kiln_view q = kiln_term_resident(m, node->in[0], KILN_FLOAT32, NULL, 1), bias = {0};
-    kiln_panels k = pack(m, node->in[1], 2, key_width), v = pack(m, node->in[2], 3, value_width);
-    if (node->in_count > 3) bias = bias_rows(m, node->in[3], values[2]);
+    kiln_view in[4];
+    for (size_t i = 0; i < node->in_count; i++)
+        in[i] = kiln_term_resident(m, node->in[i], KILN_FLOAT32, NULL, 0);
     kiln_view out = kiln_term_destination(m, node->out[0], KILN_FLOAT32, NULL, 1);
 
     kiln_cpu_launch launch;
@@ -217,13 +234,11 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     *a = (attention){m->isa, .scale = (float)attrs->scale, .causal = attrs->causal,
                      .zero_masked_rows = attrs->zero_masked_rows};
     set_sizes(&launch, a, node);
-    set_heads(&launch, &a->q, &q);
+    heads *operands[] = {&a->q, &a->k, &a->v, &a->bias};
+    for (size_t i = 0; i < node->in_count; i++) set_heads(&launch, operands[i], &in[i]);
     set_heads(&launch, &a->out, &out);
-    if (bias.buffer) set_heads(&launch, &a->bias, &bias);
-    set_packed(&launch, &a->k, &k, key_width);
-    set_packed(&launch, &a->v, &v, value_width);
-    int64_t row_floats = key_width * CHUNK_PANELS + SKEW + kiln_dim_usual(values[3]);
-    launch.kernel->scratch_bytes = (size_t)(QUERIES * row_floats) * sizeof(float);
+    launch.kernel->scratch_bytes =
+        (size_t)tables_offset(a) * WORD + (size_t)(CHUNK_KEYS + a->value_depth) * sizeof(char *);
     launch.kernel->prepare = prepare;
     kiln_cpu_finish(&launch, run);
     kiln_term_store_outputs(m);
@@ -231,6 +246,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
 
 bool kiln_cpu_tiles_attention(const kiln_node *node) {
     return kiln_cpu_fits_float(node->in[0]->dtype) &&
+           kiln_dim_is_constant(node->in[0]->shape.dim[3]) &&
            kiln_dim_is_constant(node->in[2]->shape.dim[3]);
 }
 
@@ -240,6 +256,6 @@ void kiln_cpu_offer_attention(kiln_cpu_survey *survey) {
     const kiln_dim *q = node->in[0]->shape.dim, *v = node->in[2]->shape.dim;
     double depth = kiln_cpu_size_of(survey, q[3]);
     double scores = kiln_cpu_count_of(survey, node->in[0]) / depth * kiln_cpu_size_of(survey, v[2]);
-    double cycles = cycles_for(scores, depth + kiln_cpu_size_of(survey, v[3]));
+    double cycles = cycles_for(survey->isa, scores, depth + kiln_cpu_size_of(survey, v[3]));
     kiln_cpu_offer_add(survey, (kiln_cpu_offer){"attention", cycles, make});
 }

@@ -77,6 +77,7 @@ static kiln_queue *open_queue(kiln_executable *executable, kiln_arena *arena, vo
     size_t pitch = (size_t)kiln_round_up(scratch, KILN_CPU_ALIGNMENT);
     queue->team = (kiln_cpu_team){state->pool,
                                   threads,
+                                  state->isa->lanes,
                                   queue->symbols,
                                   kiln_arena_create(arena),
                                   kiln_cpu_allocate(arena, pitch * (size_t)threads),

@@ -18,20 +18,6 @@ typedef struct {
     float low, high;
 } chain;
 
-/* The one node that reads the value, if nothing else needs it. */
-static const kiln_node *only_reader(const kiln_group *group, const kiln_value *value) {
-    KILN_EACH (output, &group->outputs)
-        if (output->value == value) return NULL;
-    const kiln_node *reader = NULL;
-    KILN_EACH (node, &group->nodes)
-        for (size_t i = 0; i < (*node)->in_count; i++) {
-            if ((*node)->in[i] != value) continue;
-            if (reader) return NULL;
-            reader = *node;
-        }
-    return reader;
-}
-
 /* Whether the operand, repeated to the result's shape, is rows of contiguous columns. */
 static bool forms_rows(const chain *c, const kiln_operand *operand, kiln_dim *pitch) {
     kiln_operand spread = {c->result, operand->view};
@@ -74,7 +60,7 @@ static bool take_node(chain *c, const kiln_node *node) {
 }
 
 static chain follow(chain c, bool bias_only) {
-    for (const kiln_node *node; (node = only_reader(c.m->group, c.result));) {
+    for (const kiln_node *node; (node = kiln_cpu_only_reader(c.m->group, c.result));) {
         chain longer = c;
         if (!take_node(&longer, node) || (bias_only && (longer.residual || longer.clamps))) break;
         c = longer;

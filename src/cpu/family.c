@@ -28,6 +28,19 @@ const kiln_operand *kiln_cpu_operand(const kiln_group *group, int index) {
     return kiln_group_input(group, value->producer->in[0]);
 }
 
+const kiln_node *kiln_cpu_only_reader(const kiln_group *group, const kiln_value *value) {
+    KILN_EACH (output, &group->outputs)
+        if (output->value == value) return NULL;
+    const kiln_node *reader = NULL;
+    KILN_EACH (node, &group->nodes)
+        for (size_t i = 0; i < (*node)->in_count; i++) {
+            if ((*node)->in[i] != value) continue;
+            if (reader) return NULL;
+            reader = *node;
+        }
+    return reader;
+}
+
 void kiln_cpu_order_ending(int rank, int last, int *order) {
     for (int i = 0; i < rank - 1; i++) order[i] = i < last ? i : i + 1;
     if (rank) order[rank - 1] = last;

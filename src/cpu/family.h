@@ -50,6 +50,8 @@ double kiln_cpu_count_of(const kiln_cpu_survey *survey, const kiln_value *value)
 
 /* The input behind an anchor's operand, which a cast may stand before. */
 const kiln_operand *kiln_cpu_operand(const kiln_group *group, int index);
+/* The one node that reads the value, if nothing else needs it. */
+const kiln_node *kiln_cpu_only_reader(const kiln_group *group, const kiln_value *value);
 
 /* Axes from outermost to innermost with `last` moved to the end, such as channels last for 1. */
 void kiln_cpu_order_ending(int rank, int last, int *order);

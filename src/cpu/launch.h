@@ -8,7 +8,7 @@
 /* What a running kernel works with. */
 typedef struct {
     kiln_pool_threads *pool;
-    int threads;
+    int threads, lanes;
     const int64_t *symbols;
     kiln_arena *arena; /* for the reference evaluation, on the calling thread; rewound after use */
     char *scratch;     /* scratch_pitch bytes for each thread */

@@ -35,7 +35,7 @@ static kiln_block_fn *vector_function(const kiln_pointwise_kernels *k, const kil
     if (term->kind == KILN_TERM_CAST) return k->cast(term->dtype, from);
     const kiln_attrs *attrs = &term->node->attrs;
     switch (term->node->op) {
-    case KILN_OP_UNARY: return from == KILN_FLOAT32 ? k->unary(attrs->unary.function) : NULL;
+    case KILN_OP_UNARY: return k->unary(attrs->unary.function, from);
     case KILN_OP_BINARY: return k->binary(attrs->binary.function, from);
     case KILN_OP_SELECT: return k->select(term->dtype);
     case KILN_OP_QUANTIZE: return from == KILN_FLOAT32 ? k->quantize(term->dtype) : NULL;

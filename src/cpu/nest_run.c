@@ -52,6 +52,19 @@ static void pick_row(char *to, const char *from, const int64_t *offsets, int64_t
     }
 }
 
+/* Where each of a block's rows begins, if the lookups differ only from row to row. */
+static void locate_rows(const block *b, const kiln_nest_instruction *step,
+                        const char *const *indices, int64_t *offsets) {
+    const kiln_nest_place *place = &b->nest->places[step->from];
+    const int64_t rows = b->rows, down = place->stride[1];
+    for (int64_t row = 0; row < rows; row++) offsets[row] = row * down;
+    for (int i = 0; i < step->lookup_count; i++) {
+        const kiln_nest_place lookup = place[1 + i];
+        for (int64_t row = 0; row < rows; row++)
+            offsets[row] += looked_up(&lookup, indices[i] + row * lookup.stride[1]);
+    }
+}
+
 static void gather(const block *b, const kiln_nest_instruction *step, char *to, int64_t to_pitch) {
     const kiln_nest_place *place = &b->nest->places[step->from], *lookups = place + 1;
     const char *base = address(b, place), *indices[KILN_MOST_LOOKUPS];
@@ -62,6 +75,11 @@ static void gather(const block *b, const kiln_nest_instruction *step, char *to, 
         indices[i] = address(b, &lookups[i]);
         by_element |= lookups[i].stride[0] != 0;
         rows_differ |= lookups[i].stride[0] && lookups[i].stride[1];
+    }
+    if (!by_element && place->stride[0] == size) {
+        locate_rows(b, step, indices, offsets);
+        b->nest->copy->pick_rows(to, to_pitch, base, offsets, b->rows, b->columns * size);
+        return;
     }
     for (int64_t row = 0; row < b->rows; row++, to += to_pitch) {
         const char *from = base + row * place->stride[1];
@@ -76,8 +94,6 @@ static void gather(const block *b, const kiln_nest_instruction *step, char *to, 
         }
         if (by_element)
             pick_row(to, from, offsets, b->columns, size);
-        else if (place->stride[0] == size)
-            memcpy(to, from, (size_t)(b->columns * size));
         else
             b->nest->copy->block(
                 &(kiln_block_copy){to, from, 0, size, 0, place->stride[0], 1, b->columns, size});

@@ -47,19 +47,77 @@ static const kiln_term *fused(kiln_cpu_maker *m, kiln_term term) {
     return kiln_copy(m->arena, &term, 1, sizeof term);
 }
 
+/* Steps back over a clamp and the scale and shift before it, but not past `stop`. Returns how many
+ * nodes that is, or 0 if there is no clamp. */
+static int peel_ramp(const kiln_term **x, const kiln_term *stop, kiln_ramp *ramp) {
+    *ramp = (kiln_ramp){1, -0.0F, -INFINITY, INFINITY, 1};
+    bool capped = peel(x, KILN_MIN, &ramp->high);
+    int nodes = capped + peel(x, KILN_MAX, &ramp->low);
+    if (!capped) nodes += peel(x, KILN_MIN, &ramp->high);
+    if (!nodes || ramp->low > ramp->high) return 0;
+    nodes += *x != stop && peel(x, KILN_ADD, &ramp->shift);
+    return nodes + (*x != stop && peel(x, KILN_MUL, &ramp->scale));
+}
+
 static const kiln_term *as_ramp(kiln_cpu_maker *m, const kiln_term *x) {
-    kiln_ramp ramp = {1, -0.0F, -INFINITY, INFINITY};
-    bool capped = peel(&x, KILN_MIN, &ramp.high);
-    int nodes = capped + peel(&x, KILN_MAX, &ramp.low);
-    if (!capped) nodes += peel(&x, KILN_MIN, &ramp.high);
-    if (!nodes || ramp.low > ramp.high) return NULL;
-    nodes += peel(&x, KILN_ADD, &ramp.shift);
-    nodes += peel(&x, KILN_MUL, &ramp.scale);
-    if (nodes < 2) return NULL;
+    kiln_term term = {.dtype = KILN_FLOAT32, .arguments = {x}, .function = m->isa->pointwise->ramp};
+    return peel_ramp(term.arguments, NULL, &term.constants.ramp) < 2 ? NULL : fused(m, term);
+}
+
+/* Hard swish, as exporters spell it. */
+static const kiln_term *as_gate(kiln_cpu_maker *m, const kiln_term *product) {
+    const kiln_pointwise_kernels *kernels = m->isa->pointwise;
+    kiln_term term = {.dtype = KILN_FLOAT32, .function = kernels->gate};
+    float factor = 1;
+    if (is_binary(product, KILN_DIV) && !isnan(number_of(product->arguments[1]))) {
+        factor = number_of(product->arguments[1]);
+        product = product->arguments[0];
+        term.function = kernels->divided_gate;
+    } else {
+        peel(&product, KILN_MUL, &factor);
+    }
+    for (int side = 0; side < 2 && is_binary(product, KILN_MUL); side++) {
+        const kiln_term *x = product->arguments[side], *gate = product->arguments[!side];
+        if (!peel_ramp(&gate, x, &term.constants.ramp) || gate != x) continue;
+        term.arguments[0] = x;
+        term.constants.ramp.factor = factor;
+        return fused(m, term);
+    }
+    return NULL;
+}
+
+static const kiln_term *as_leaky(kiln_cpu_maker *m, const kiln_term *select) {
+    if (!is_node(select, KILN_OP_SELECT)) return NULL;
+    const kiln_term *test = select->arguments[0], *scaled = select->arguments[1];
+    const kiln_term *x = select->arguments[2];
+    if (!is_binary(scaled, KILN_MUL) || !is_node(test, KILN_OP_BINARY) ||
+        test->node->attrs.binary.function != KILN_LESS || test->arguments[0] != x ||
+        number_of(test->arguments[1]) != 0)
+        return NULL;
+    int side = scaled->arguments[1] == x;
+    if (scaled->arguments[side] != x) return NULL;
     return fused(m, (kiln_term){.dtype = KILN_FLOAT32,
-                                .arguments = {x},
-                                .function = m->isa->pointwise->ramp,
-                                .constants.ramp = ramp});
+                                .arguments = {x, scaled->arguments[!side]},
+                                .function = m->isa->pointwise->leaky});
+}
+
+static const kiln_term *as_blend(kiln_cpu_maker *m, const kiln_term *sum) {
+    if (!is_binary(sum, KILN_ADD) || !is_binary(sum->arguments[0], KILN_MUL) ||
+        !is_binary(sum->arguments[1], KILN_MUL))
+        return NULL;
+    const kiln_term *const *a = sum->arguments[0]->arguments, *const *b =
+                                                                  sum->arguments[1]->arguments;
+    return fused(m, (kiln_term){.dtype = KILN_FLOAT32,
+                                .arguments = {a[0], a[1], b[0], b[1]},
+                                .function = m->isa->pointwise->blend});
+}
+
+static const kiln_term *as_centered(kiln_cpu_maker *m, const kiln_term *product) {
+    if (!is_binary(product, KILN_MUL) || !is_binary(product->arguments[0], KILN_SUB)) return NULL;
+    const kiln_term *const *parts = product->arguments[0]->arguments;
+    return fused(m, (kiln_term){.dtype = KILN_FLOAT32,
+                                .arguments = {parts[0], parts[1], product->arguments[1]},
+                                .function = m->isa->pointwise->centered});
 }
 
 /* Fills in a, b and c if the term is a * b + c; `a` is taken from behind a cast from INT32. */
@@ -85,6 +143,13 @@ static const kiln_term *as_affine(kiln_cpu_maker *m, const kiln_term *sum) {
     term.function =
         term.arguments[0]->dtype == KILN_INT32 ? kernels->affine_int32 : kernels->affine;
     return fused(m, term);
+}
+
+static const kiln_term *as_rectified_affine(kiln_cpu_maker *m, const kiln_term *relu) {
+    kiln_term term = {.dtype = KILN_FLOAT32, .function = m->isa->pointwise->rectified_affine};
+    bool fits = is_relu(relu) && is_affine(relu->arguments[0], term.arguments) &&
+                term.arguments[0]->dtype == KILN_FLOAT32;
+    return fits ? fused(m, term) : NULL;
 }
 
 /* Whether it is that primitive between FP32 and bytes, with one scale and one zero, and those. */
@@ -122,8 +187,12 @@ static const kiln_term *as_requantization(kiln_cpu_maker *m, const kiln_term *qu
 }
 
 const kiln_term *kiln_term_fuse(kiln_cpu_maker *m, const kiln_term *term) {
-    const kiln_term *shorter = as_ramp(m, term);
-    if (!shorter) shorter = as_affine(m, term);
-    if (!shorter) shorter = as_requantization(m, term);
-    return shorter ? shorter : term;
+    static const kiln_term *(*const forms[])(kiln_cpu_maker *, const kiln_term *) = {
+        as_ramp,          as_gate, as_leaky, as_blend, as_centered, as_affine, as_rectified_affine,
+        as_requantization};
+    for (size_t i = 0; i < KILN_COUNT(forms); i++) {
+        const kiln_term *shorter = forms[i](m, term);
+        if (shorter) return shorter;
+    }
+    return term;
 }

@@ -21,24 +21,29 @@ typedef struct {
 /* Points one tap of `count` neighbouring results at the input, or at zeros. */
 static void point_at_row(const kiln_product *p, const char *row, int64_t x, int64_t count,
                          const char **table) {
+    typedef uintptr_t pair __attribute__((vector_size(2 * sizeof(uintptr_t))));
     const kiln_window_axis *w = &p->geometry.axis[2];
-    const int64_t stride = w->stride, width = w->in, pitch = w->pitch * p->element_bytes;
+    const int64_t stride = w->stride, pitch = w->pitch * p->element_bytes;
     const char *zeros = p->zeros;
     int64_t i = 0;
-    if (row) {
-        for (; i < count && x < 0; i++, x += stride) table[i] = zeros;
-        for (; i < count && x < width; i++, x += stride) table[i] = row + x * pitch;
+    while (count > 0 && (!row || x + (count - 1) * stride >= w->in)) table[--count] = zeros;
+    for (; i < count && x < 0; i++, x += stride) table[i] = zeros;
+    const uintptr_t step = (uintptr_t)(stride * pitch);
+    pair next = (pair){0, step} + ((uintptr_t)row + (uintptr_t)(x * pitch));
+    for (; i + 4 <= count; i += 4, next += 4 * step) {
+        pair later = next + 2 * step;
+        memcpy((void *)&table[i], &next, sizeof next);
+        memcpy((void *)&table[i + 2], &later, sizeof later);
     }
-    for (; i < count; i++) table[i] = zeros;
+    for (uintptr_t at = next[0]; i < count; i++, at += step) table[i] = (const char *)at;
 }
 
 static void fill_table(const kiln_product *p, const char *a, int64_t first, int64_t rows,
                        const char **table) {
     const kiln_window_axis *d = &p->geometry.axis[0], *h = d + 1, *w = d + 2;
-    for (int64_t done = 0, count; done < rows; done += count) {
-        int64_t x = (first + done) % w->out, line = (first + done) / w->out;
-        int64_t y = line % h->out, plane = line / h->out;
-        int64_t z = plane % d->out, image = plane / d->out;
+    int64_t x = first % w->out, line = first / w->out, y = line % h->out, plane = line / h->out;
+    int64_t z = plane % d->out, image = plane / d->out;
+    for (int64_t done = 0, count; done < rows; done += count, x = 0) {
         count = kiln_min(rows - done, w->out - x);
         const char **entry = table + done;
         for (int64_t k = 0, in_z = z * d->stride - d->pad; k < d->taps; k++, in_z += d->dilation)
@@ -50,6 +55,8 @@ static void fill_table(const kiln_product *p, const char *a, int64_t first, int6
                     point_at_row(p, inside ? a + at * p->element_bytes : NULL,
                                  x * w->stride - w->pad + i * w->dilation, count, entry);
             }
+        if (++y == h->out) y = 0, z++;
+        if (z == d->out) z = 0, image++;
     }
 }
 
@@ -221,7 +228,7 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
     for (int i = 0; i < p->batch_rank; i++) p->batches *= p->batch[i].size;
     p->panels = kiln_ceil_div(p->columns, p->width);
     if (p->rows <= 0 || p->batches <= 0 || p->panels <= 0) return;
-    double vectors = (double)(p->batches * p->panels * p->width) / KILN_MOST_LANES;
+    double vectors = (double)(p->batches * p->panels * p->width) / team->lanes;
     double cycles = vectors * (double)(p->rows + 4) * (double)(p->segments * p->depth + 8) / 2;
     int64_t tasks = kiln_cpu_task_count(cycles, threads);
     choose_chunks(p);

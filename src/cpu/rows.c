@@ -1,5 +1,6 @@
-/* Reductions, norms and softmax in FP32. A norm's kernel finds only the statistics, and a loop nest
- * applies them along with whatever follows. */
+/* Reductions, norms and softmax in FP32. A norm of contiguous rows is one kernel, with its gain and
+ * bias. For any other the kernel finds only the statistics, and a loop nest applies them along with
+ * whatever follows. */
 #include "base/numbers.h"
 #include "cpu/nest.h"
 
@@ -13,8 +14,8 @@ typedef struct {
     float *out, *mean; /* a norm's `out` is its scale; it has a mean if it is centered */
     kiln_op op;
     kiln_combine combine;
-    bool logarithm, across;
-    float epsilon;
+    bool logarithm, across, normalizes;
+    kiln_row_norm norm;
     int64_t count, pitch, out_pitch; /* of the elements that are combined */
     int rank;                        /* of the other axes, innermost first */
     int64_t size[KILN_MAX_RANK], x_stride[KILN_MAX_RANK], out_stride[KILN_MAX_RANK];
@@ -44,10 +45,13 @@ static void run_piece(const rows *r, const float *x, int64_t at, int64_t columns
                                 r->logarithm);
     } else if (r->op == KILN_OP_REDUCE) {
         combine(r, r->combine, x, columns, NULL, out);
+    } else if (r->normalizes) {
+        for (int64_t i = 0; i < columns; i++)
+            r->kernels->normalize(&r->norm, out + i * r->out_stride[0], x + i * r->x_stride[0]);
     } else {
         if (r->mean) combine(r, KILN_COMBINE_MEAN, x, columns, NULL, r->mean + at);
         combine(r, KILN_COMBINE_MEAN, x, columns, r->mean ? r->mean + at : origin, out);
-        for (int64_t i = 0; i < columns; i++) out[i] = 1 / sqrtf(out[i] + r->epsilon);
+        for (int64_t i = 0; i < columns; i++) out[i] = 1 / sqrtf(out[i] + r->norm.epsilon);
     }
 }
 
@@ -80,11 +84,12 @@ static void run(const void *parameters, const kiln_cpu_team *team) {
 static void prepare(void *parameters, const kiln_cpu_team *team) {
     rows *r = parameters;
     int64_t outer = 1;
+    r->norm.count = r->count;
     for (int axis = 1; axis < r->rank; axis++) outer *= r->size[axis];
     r->pieces = kiln_ceil_div(r->size[0], piece_columns(r));
     r->items = r->pieces * outer;
     double cycles = (double)(outer * r->size[0]) * (double)(r->count + (r->across ? 0 : 64)) /
-                    (r->op == KILN_OP_SOFTMAX ? 2 : 6);
+                    (r->op == KILN_OP_SOFTMAX || r->normalizes ? 2 : 6);
     r->tasks = kiln_min(kiln_cpu_task_count(cycles, team->threads), r->items);
 }
 
@@ -170,18 +175,31 @@ static void set_other_axes(kiln_cpu_launch *launch, rows *r, const kiln_shape *s
     }
 }
 
-static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out,
-                       const kiln_view *mean) {
+/* What a norm's kernel has beside its operand and result; NULL for what it has not. */
+typedef struct {
+    bool normalizes;
+    const kiln_view *mean, *gain, *bias;
+} norm_parts;
+
+static void set_floats(kiln_cpu_launch *launch, void *field, const kiln_view *view) {
+    if (view) kiln_cpu_set_address(launch, field, kiln_cpu_view_address(view, KILN_FLOAT32));
+}
+
+static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out, norm_parts parts) {
     const kiln_node *node = m->group->anchor;
     kiln_cpu_launch launch;
     rows *r = kiln_cpu_begin(&launch, m->out, sizeof *r);
-    *r = (rows){m->isa->row, .op = node->op, .across = w->across};
+    *r = (rows){m->isa->row, .op = node->op, .across = w->across, .normalizes = parts.normalizes};
     if (node->op == KILN_OP_REDUCE) r->combine = node->attrs.reduce.combine;
     if (node->op == KILN_OP_SOFTMAX) r->logarithm = node->attrs.softmax.log;
-    if (node->op == KILN_OP_NORM) r->epsilon = (float)node->attrs.norm.epsilon;
-    kiln_cpu_set_address(&launch, &r->x, kiln_cpu_view_address(&w->view, KILN_FLOAT32));
-    kiln_cpu_set_address(&launch, &r->out, kiln_cpu_view_address(out, KILN_FLOAT32));
-    if (mean) kiln_cpu_set_address(&launch, &r->mean, kiln_cpu_view_address(mean, KILN_FLOAT32));
+    if (node->op == KILN_OP_NORM)
+        r->norm = (kiln_row_norm){.epsilon = (float)node->attrs.norm.epsilon,
+                                  .centered = node->attrs.norm.centered};
+    set_floats(&launch, &r->x, &w->view);
+    set_floats(&launch, &r->out, out);
+    set_floats(&launch, &r->mean, parts.mean);
+    set_floats(&launch, &r->norm.gain, parts.gain);
+    set_floats(&launch, &r->norm.bias, parts.bias);
     kiln_cpu_set_size(&launch, &r->count, w->count);
     kiln_cpu_set_size(&launch, &r->pitch, w->pitch);
     if (node->op == KILN_OP_SOFTMAX)
@@ -189,6 +207,40 @@ static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out,
     set_other_axes(&launch, r, &node->in[0]->shape, w, out);
     launch.kernel->prepare = prepare;
     kiln_cpu_finish(&launch, run);
+}
+
+/* If all that reads the value is that function of it and one row of numbers, steps on to the result
+ * and returns the operand with the row. */
+static const kiln_operand *take_row(const kiln_group *group, const walk *w,
+                                    kiln_binary_function function, const kiln_value **value) {
+    const kiln_node *node = kiln_cpu_only_reader(group, *value);
+    if (!node || node->op != KILN_OP_BINARY || node->attrs.binary.function != function) return NULL;
+    const kiln_operand *row = kiln_group_input(group, node->in[node->in[0] == *value]);
+    kiln_dim pitch;
+    if (!row ||
+        !kiln_view_merges(&(kiln_operand){*value, row->view}, w->order + w->others,
+                          (*value)->shape.rank - w->others, &pitch) ||
+        !kiln_dim_is(pitch, 1))
+        return NULL;
+    for (int i = 0; i < w->others; i++)
+        if (!kiln_dim_is(row->value->shape.dim[w->order[i]], 1)) return NULL;
+    *value = node->out[0];
+    return row;
+}
+
+static bool added_whole_norm(kiln_cpu_maker *m, const walk *w) {
+    const kiln_value *result = m->group->anchor->out[0];
+    if (w->across || result->dtype != KILN_FLOAT32) return false;
+    const kiln_operand *gain = take_row(m->group, w, KILN_MUL, &result);
+    const kiln_operand *bias = take_row(m->group, w, KILN_ADD, &result);
+    if (kiln_cpu_only_reader(m->group, result)) return false;
+    kiln_view gains, biases;
+    if (gain) gains = kiln_resident_view(m->out, gain, KILN_FLOAT32);
+    if (bias) biases = kiln_resident_view(m->out, bias, KILN_FLOAT32);
+    kiln_view out =
+        kiln_term_destination(m, result, KILN_FLOAT32, w->order, result->shape.rank - w->others);
+    add_launch(m, w, &out, (norm_parts){true, NULL, gain ? &gains : NULL, bias ? &biases : NULL});
+    return true;
 }
 
 static void add_norm(kiln_cpu_maker *m, const walk *w) {
@@ -200,7 +252,7 @@ static void add_norm(kiln_cpu_maker *m, const walk *w) {
     kiln_view scale = kiln_cpu_temporary(m->out, &shape, KILN_FLOAT32, w->order), mean;
     bool centered = node->attrs.norm.centered;
     if (centered) mean = kiln_cpu_temporary(m->out, &shape, KILN_FLOAT32, w->order);
-    add_launch(m, w, &scale, centered ? &mean : NULL);
+    add_launch(m, w, &scale, (norm_parts){.mean = centered ? &mean : NULL});
     if (centered)
         x = kiln_term_binary(m, KILN_SUB, x, kiln_term_load(m, &shape, mean, KILN_FLOAT32));
     x = kiln_term_binary(m, KILN_MUL, x, kiln_term_load(m, &shape, scale, KILN_FLOAT32));
@@ -212,14 +264,14 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     const kiln_node *node = m->group->anchor;
     walk w = choose_walk(m);
     if (node->op == KILN_OP_NORM) {
-        add_norm(m, &w);
+        if (!added_whole_norm(m, &w)) add_norm(m, &w);
     } else {
         int rank = node->out[0]->shape.rank, dense_axes = node->op == KILN_OP_SOFTMAX ? 1 : rank;
         int across[KILN_MAX_RANK];
         order_across(&w, rank, across);
         kiln_view out = kiln_term_destination(m, node->out[0], KILN_FLOAT32,
                                               w.across ? across : w.order, dense_axes);
-        add_launch(m, &w, &out, NULL);
+        add_launch(m, &w, &out, (norm_parts){0});
     }
     kiln_term_store_outputs(m);
 }

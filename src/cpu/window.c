@@ -95,7 +95,7 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
     w->piece_pixels = BLOCK_ELEMENTS / w->block_channels / PIXEL_MULTIPLE * PIXEL_MULTIPLE;
     w->pieces = kiln_ceil_div(axes[2].out, w->piece_pixels);
     w->items = w->lines * w->pieces;
-    double vectors = (double)(w->lines * axes[2].out * kiln_ceil_div(w->channels, KILN_MOST_LANES));
+    double vectors = (double)(w->lines * axes[2].out * kiln_ceil_div(w->channels, team->lanes));
     double cycles = vectors * (double)(axes[0].taps * axes[1].taps * axes[2].taps + 4);
     w->tasks = kiln_min(kiln_cpu_task_count(cycles, threads), w->items);
 }

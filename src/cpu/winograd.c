@@ -1,5 +1,6 @@
-/* 3 x 3 convolution by Winograd's method. A task transforms a block of input tiles, multiplies them
- * by the transformed weights at each point, and transforms back, all within its own scratch. */
+/* 3 x 3 and 5 x 5 convolution by Winograd's method. A task transforms a block of input tiles,
+ * multiplies them by the transformed weights at each point, and transforms back, all within its own
+ * scratch. */
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "cpu/panels.h"
@@ -8,7 +9,9 @@
 #include <math.h>
 
 enum {
+    MOST_SIDE = 6,
     MOST_POINTS = 36,
+    MOST_TAPS = 25,
     FEWEST_CHANNELS = 8,
     FEWEST_TILES = 12, /* with fewer, fetching the larger weights costs more than is saved */
     SHORTEST_BLOCK = 18,
@@ -21,10 +24,10 @@ typedef struct {
     kiln_epilogue epilogue;
     const kiln_isa *isa;
     const float *input, *zeros;
-    const float *weights; /* [panel][point][channel][width] */
+    const float *weights; /* [group][panel][point][channel][width] */
     kiln_geometry geometry;
-    int m;
-    int64_t points, channels, channel_pitch, columns, width, panels, capacity;
+    int m, taps, side; /* of a tile's results, the window, and a tile's points */
+    int64_t groups, points, channels, channel_pitch, columns, width, panels, capacity;
     int64_t input_pitch, sum_pitch; /* from point to point */
     int64_t across, down, tiles, block_tiles, task_panels, ranges, tasks;
 } winograd;
@@ -38,39 +41,56 @@ static corner corner_of(const winograd *w, int64_t tile) {
     return (corner){line / w->down, line % w->down * w->m, tile % w->across * w->m};
 }
 
-static void transform_tile(const winograd *w, int64_t tile, float *points) {
+/* Points at the pixels of the tile whose first is (top, left), or at zeros for the padding. */
+static void point_at_tile(const winograd *w, const float *image, int64_t top, int64_t left,
+                          const float **pixels) {
     const kiln_window_axis *h = &w->geometry.axis[1], *v = h + 1;
-    corner at = corner_of(w, tile);
-    const float *pixels[MOST_POINTS], **next = pixels;
-    const float *image = w->input + at.image * w->geometry.image_pitch;
-    for (int64_t y = at.y - h->pad; y < at.y - h->pad + w->m + 2; y++)
-        for (int64_t x = at.x - v->pad; x < at.x - v->pad + w->m + 2; x++) {
+    for (int64_t y = top; y < top + w->side; y++)
+        for (int64_t x = left; x < left + w->side; x++) {
             bool inside = (uint64_t)y < (uint64_t)h->in && (uint64_t)x < (uint64_t)v->in;
-            *next++ = inside ? image + y * h->pitch + x * v->pitch : w->zeros;
+            *pixels++ = inside ? image + y * h->pitch + x * v->pitch : w->zeros;
         }
-    w->isa->winograd->input(w->m, pixels, w->channels, points, w->input_pitch);
+}
+
+/* Tiles that hold no padding share one table of pixels, which an offset moves. */
+static void transform_tiles(const winograd *w, int64_t group, int64_t first, int64_t count,
+                            float *points) {
+    const kiln_window_axis *h = &w->geometry.axis[1], *v = h + 1;
+    const float *input = w->input + group * w->channels, *inner[MOST_POINTS], *edge[MOST_POINTS];
+    point_at_tile(w, input, 0, 0, inner);
+    corner at = corner_of(w, first);
+    for (int64_t i = 0; i < count; i++, at.x += w->m, points += w->channel_pitch) {
+        if (at.x >= v->out) at = corner_of(w, first + i);
+        int64_t top = at.y - h->pad, left = at.x - v->pad,
+                offset = at.image * w->geometry.image_pitch;
+        bool is_inner = top >= 0 && left >= 0 && top + w->side <= h->in && left + w->side <= v->in;
+        if (!is_inner) point_at_tile(w, input + offset, top, left, edge);
+        offset = is_inner ? offset + top * h->pitch + left * v->pitch : 0;
+        w->isa->winograd->input(w->side, is_inner ? inner : edge, offset, w->channels, points,
+                                w->input_pitch);
+    }
 }
 
 /* A block of tiles by one panel. */
 typedef struct {
     int64_t tile, tiles, column, columns;
+    const float *weights;
     float *inputs, *sums, *pixels;
     void *scratch;
 } patch;
 
 static void multiply_points(const winograd *w, const patch *at, const char *const *rows) {
     int64_t bytes = w->channels * w->width * (int64_t)sizeof(float);
-    kiln_panel_product product = {
-        .a = rows,
-        .a_step = sizeof(float),
-        .segments = 1,
-        .depth = w->channels,
-        .b = (const char *)(w->weights + at->column * w->points * w->channels),
-        .b_pitch = w->width * (int64_t)sizeof(float),
-        .rows = at->tiles,
-        .columns = kiln_round_up(at->columns, w->isa->lanes),
-        .finish = {.out = at->sums, .out_pitch = w->width},
-        .upcoming_bytes = bytes};
+    kiln_panel_product product = {.a = rows,
+                                  .a_step = sizeof(float),
+                                  .segments = 1,
+                                  .depth = w->channels,
+                                  .b = (const char *)at->weights,
+                                  .b_pitch = w->width * (int64_t)sizeof(float),
+                                  .rows = at->tiles,
+                                  .columns = kiln_round_up(at->columns, w->isa->lanes),
+                                  .finish = {.out = at->sums, .out_pitch = w->width},
+                                  .upcoming_bytes = bytes};
     for (int64_t point = 0; point < w->points; point++) {
         product.upcoming = product.b + bytes;
         w->isa->float_tiles->multiply(&product);
@@ -89,13 +109,10 @@ static void finish_tiles(const winograd *w, const patch *at) {
         int64_t row = (first.image * height + first.y) * width + first.x;
         int64_t lines = kiln_min(w->m, height - first.y);
         int64_t pixels = kiln_min(count * w->m, width - first.x);
-        for (int64_t i = 0, x = 0; i < count; i++, x += w->m) {
-            kiln_finish finish = kiln_epilogue_at(&w->epilogue, row + x, at->column,
-                                                  at->pixels + x * w->width, w->width);
-            w->isa->winograd->output(w->m, at->sums + (done + i) * w->width, w->sum_pitch,
-                                     at->columns, lines, pixels - x,
-                                     w->epilogue.nest_offset ? pixels : width, &finish);
-        }
+        kiln_finish finish = kiln_epilogue_at(&w->epilogue, row, at->column, at->pixels, w->width);
+        w->isa->winograd->output(&(kiln_winograd_run){
+            w->m, w->side, at->sums + done * w->width, w->sum_pitch, w->width, at->columns, lines,
+            pixels, w->epilogue.nest_offset ? pixels : width, finish});
         for (int64_t y = 0; y < lines; y++)
             kiln_epilogue_flush(&w->epilogue,
                                 (kiln_nest_area){row + y * width, pixels, at->column, at->columns,
@@ -104,21 +121,23 @@ static void finish_tiles(const winograd *w, const patch *at) {
     }
 }
 
+/* A task is a block of one group's tiles by a range of panels. */
 static void run_task(const void *parameters, int64_t task, void *scratch) {
     const winograd *w = parameters;
-    patch at = {.tile = task / w->ranges * w->block_tiles, .inputs = scratch, .scratch = scratch};
+    int64_t group = task / w->ranges % w->groups, block = task / w->ranges / w->groups;
+    patch at = {.tile = block * w->block_tiles, .inputs = scratch, .scratch = scratch};
     at.tiles = kiln_min(w->block_tiles, w->tiles - at.tile);
     at.sums = at.inputs + w->points * w->input_pitch;
     at.pixels = at.sums + w->points * w->sum_pitch;
     const char *rows[LONGEST_BLOCK];
-    for (int64_t i = 0; i < at.tiles; i++) {
-        transform_tile(w, at.tile + i, at.inputs + i * w->channel_pitch);
+    for (int64_t i = 0; i < at.tiles; i++)
         rows[i] = (const char *)(at.inputs + i * w->channel_pitch);
-    }
+    transform_tiles(w, group, at.tile, at.tiles, at.inputs);
     int64_t first = task % w->ranges * w->task_panels;
     for (int64_t panel = first; panel < kiln_min(w->panels, first + w->task_panels); panel++) {
-        at.column = panel * w->width;
-        at.columns = kiln_min(w->width, w->columns - at.column);
+        at.column = group * w->columns + panel * w->width;
+        at.columns = kiln_min(w->width, w->columns - panel * w->width);
+        at.weights = w->weights + (group * w->panels + panel) * w->points * w->channels * w->width;
         multiply_points(w, &at, rows);
         finish_tiles(w, &at);
     }
@@ -134,7 +153,7 @@ static void run(const void *parameters, const kiln_cpu_team *team) {
 
 static void prepare(void *parameters, const kiln_cpu_team *team) {
     winograd *w = parameters;
-    int threads = kiln_epilogue_prepare(&w->epilogue, team);
+    int64_t threads = kiln_ceil_div(kiln_epilogue_prepare(&w->epilogue, team), w->groups);
     w->down = kiln_ceil_div(w->geometry.axis[1].out, w->m);
     w->across = kiln_ceil_div(w->geometry.axis[2].out, w->m);
     w->tiles = w->geometry.images * w->down * w->across;
@@ -147,20 +166,22 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
         blocks = kiln_max(blocks, kiln_min(wanted, w->tiles / (FEWEST_TILES / 2)));
     }
     w->block_tiles = kiln_ceil_div(w->tiles, blocks);
-    w->tasks = kiln_ceil_div(w->tiles, w->block_tiles) * w->ranges;
+    w->tasks = kiln_ceil_div(w->tiles, w->block_tiles) * w->groups * w->ranges;
 }
 
-static void fetch_taps(const kiln_operand *filters, const int64_t *stride, int64_t first,
-                       int64_t count, int64_t lanes, float *taps) {
+/* For `count` neighbouring filters of one channel, as [tap][lane]. */
+static void fetch_taps(const winograd *w, const kiln_operand *filters, const int64_t *stride,
+                       int64_t first, int64_t count, float *taps) {
     const char *data = filters->view.constant->data;
     kiln_dtype dtype = filters->value->dtype;
-    for (int64_t lane = 0; lane < count; lane++)
-        for (int64_t tap = 0; tap < 9; tap++) {
-            int64_t at = first + lane * stride[0] + tap / 3 * stride[2] + tap % 3 * stride[3];
-            if (dtype == KILN_FLOAT32)
-                memcpy(&taps[tap * lanes + lane], data + at * 4, sizeof(float));
-            else
-                taps[tap * lanes + lane] = (float)kiln_load_float(dtype, data, at);
+    for (int64_t y = 0; y < w->taps; y++)
+        for (int64_t x = 0; x < w->taps; x++, taps += w->isa->lanes) {
+            int64_t at = first + y * stride[2] + x * stride[3];
+            for (int64_t lane = 0; lane < count; lane++, at += stride[0])
+                if (dtype == KILN_FLOAT32)
+                    memcpy(&taps[lane], data + at * 4, sizeof(float));
+                else
+                    taps[lane] = (float)kiln_load_float(dtype, data, at);
         }
 }
 
@@ -169,29 +190,37 @@ static const float *transform_weights(const winograd *w, kiln_arena *arena,
                                       const kiln_operand *filters) {
     int64_t stride[4], lanes = w->isa->lanes, pitch = w->channels * w->width;
     for (int axis = 0; axis < 4; axis++) stride[axis] = kiln_dim_usual(filters->view.stride[axis]);
+    int64_t panel_floats = w->points * pitch;
     float *weights =
-        kiln_cpu_allocate(arena, (size_t)(w->panels * w->points * pitch) * sizeof(float));
-    int64_t offset = kiln_dim_usual(filters->view.offset);
-    for (int64_t column = 0; column < w->columns; column += lanes) {
-        float *to = weights + column / w->width * w->points * pitch + column % w->width;
-        float taps[9 * KILN_MOST_LANES] = {0};
-        for (int64_t c = 0; c < w->channels; c++) {
-            fetch_taps(filters, stride, offset + column * stride[0] + c * stride[1],
-                       kiln_min(lanes, w->columns - column), lanes, taps);
-            w->isa->winograd->weights(w->m, taps, to + c * w->width, pitch);
+        kiln_cpu_allocate(arena, (size_t)(w->groups * w->panels * panel_floats) * sizeof(float));
+    for (int64_t group = 0; group < w->groups; group++)
+        for (int64_t column = 0; column < w->columns; column += lanes) {
+            int64_t panel = group * w->panels + column / w->width;
+            int64_t first =
+                kiln_dim_usual(filters->view.offset) + (group * w->columns + column) * stride[0];
+            float *to = weights + panel * panel_floats + column % w->width;
+            float taps[MOST_TAPS * KILN_MOST_LANES] = {0};
+            for (int64_t c = 0; c < w->channels; c++) {
+                fetch_taps(w, filters, stride, first + c * stride[1],
+                           kiln_min(lanes, w->columns - column), taps);
+                w->isa->winograd->weights(w->taps, w->side, taps, to + c * w->width, pitch);
+            }
         }
-    }
     const kiln_blob *blob = filters->view.constant;
     if (blob->mapped) kiln_file_release_pages(blob->data, blob->size);
     return weights;
 }
 
 static winograd describe(const kiln_isa *isa, const kiln_node *conv, int m) {
-    winograd w = {.isa = isa, .m = m, .points = (int64_t)(m + 2) * (m + 2)};
+    winograd w = {.isa = isa, .m = m, .taps = (int)conv->attrs.conv.window.size[0]};
+    w.side = m + w.taps - 1;
+    w.points = (int64_t)w.side * w.side;
+    w.groups = conv->attrs.conv.groups;
+    kiln_dim columns = kiln_dim_floor_div(conv->in[1]->shape.dim[0], w.groups);
     w.channels = kiln_dim_usual(conv->in[1]->shape.dim[1]);
-    w.columns = kiln_dim_usual(conv->in[1]->shape.dim[0]);
-    w.channel_pitch = kiln_round_up(w.channels, KILN_MOST_LANES);
-    int64_t widest = kiln_panel_width(isa, conv->in[1]->shape.dim[0]);
+    w.columns = kiln_dim_usual(columns);
+    w.channel_pitch = kiln_round_up(w.channels, isa->lanes);
+    int64_t widest = kiln_panel_width(isa, columns);
     w.panels = kiln_ceil_div(w.columns, widest);
     w.width = kiln_round_up(kiln_ceil_div(w.columns, w.panels), isa->lanes);
     int64_t tile_bytes = w.points * (w.channel_pitch + w.width) * (int64_t)sizeof(float);
@@ -224,14 +253,16 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
 
 static bool applies(const kiln_group *group) {
     const kiln_node *conv = group->anchor;
-    if (!conv || conv->op != KILN_OP_CONV || conv->attrs.conv.groups != 1) return false;
+    if (!conv || conv->op != KILN_OP_CONV) return false;
     const kiln_window *window = &conv->attrs.conv.window;
     const kiln_operand *filters = kiln_cpu_operand(group, 1);
     for (int axis = 0; axis < window->rank; axis++)
-        if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
+        if (window->size[axis] != window->size[0] || window->stride[axis] != 1 ||
+            window->dilation[axis] != 1)
             return false;
-    return window->rank == 2 && kiln_cpu_fits_float(conv->in[0]->dtype) && filters &&
-           filters->view.constant && kiln_dim_usual(conv->in[1]->shape.dim[0]) > 0 &&
+    return window->rank == 2 && (window->size[0] == 3 || window->size[0] == 5) &&
+           kiln_cpu_fits_float(conv->in[0]->dtype) && filters && filters->view.constant &&
+           kiln_dim_usual(conv->in[1]->shape.dim[0]) > 0 &&
            kiln_dim_usual(conv->in[1]->shape.dim[1]) >= FEWEST_CHANNELS;
 }
 
@@ -252,12 +283,12 @@ void kiln_cpu_offer_winograd(kiln_cpu_survey *survey) {
     if (!applies(survey->group)) return;
     const kiln_node *conv = survey->group->anchor;
     const kiln_dim *size = conv->out[0]->shape.dim;
-    for (int m = 2; m <= 4; m += 2) {
+    for (int m = 2; m + conv->attrs.conv.window.size[0] - 1 <= MOST_SIDE; m += 2) {
         kiln_dim area = kiln_dim_mul(kiln_dim_ceil_div(size[2], m), kiln_dim_ceil_div(size[3], m));
         kiln_dim tiles = kiln_dim_mul(size[0], area);
         if (kiln_dim_highest(tiles) < FEWEST_TILES) continue;
         winograd w = describe(survey->isa, conv, m);
-        double cycles = estimate(survey, &w, kiln_cpu_size_of(survey, tiles));
+        double cycles = (double)w.groups * estimate(survey, &w, kiln_cpu_size_of(survey, tiles));
         kiln_cpu_offer_add(survey,
                            (kiln_cpu_offer){m == 2 ? "winograd-2" : "winograd-4", cycles, make, m});
     }

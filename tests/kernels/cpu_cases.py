@@ -2,6 +2,7 @@
 
 import numpy as np
 from cuda_cases import attention, batched, case, conv, linear
+from onnx import TensorProto
 
 from graphs import Graph, random
 
@@ -113,6 +114,56 @@ def nearest():
     return case(g, y=g.MaxPool(g.HardSwish(y), kernel_shape=[2, 2]))
 
 
+def masked_attention():
+    """With a number for each key, and keys that lie in columns."""
+    g = Graph(20)
+    scores = g.MatMul(g.input("q", [2, 3, 70, 5]), g.input("k", [2, 3, 5, 33]))
+    weights = g.Softmax(g.Add(g.Mul(scores, 0.4), g.input("mask", [2, 1, 1, 33])))
+    return case(g, y=g.MatMul(weights, g.input("v", [2, 3, 33, 9])))
+
+
+def fused_runs():
+    """Each run of nodes that has a loop of its own, and near misses."""
+    g = Graph(20)
+    x, z, row = g.Mul(g.input("x", [3, 29]), 4.0), g.input("z", [3, 29]), random(29)
+    gate = g.Clip(g.Add(x, 3.0), 0.0, 6.0)
+    return case(
+        g,
+        swish=g.HardSwish(x),
+        scaled=g.Mul(g.Mul(gate, x), 0.25),
+        divided=g.Div(g.Mul(x, g.Clip(g.Add(x, 2.0), 0.0, 5.0)), 6.0),
+        inverted=g.Div(6.0, g.Mul(z, g.Clip(z, 1.0, 2.0))),
+        other_gate=g.Mul(z, g.HardSigmoid(x)),
+        leaky=g.PRelu(x, row),
+        other_leak=g.Where(g.Less(z, 0.0), g.Mul(x, row), x),
+        higher_leak=g.Where(g.Less(z, 0.5), g.Mul(z, row), z),
+        blend=g.Add(g.Mul(x, row), g.Mul(z, random(3, 1))),
+        centered=g.Mul(g.Sub(z, row), x),
+        rectified=g.Relu(g.Add(g.Mul(z, row), x)),
+    )
+
+
+def integers():
+    g = Graph(20)
+    a, b = (g.Cast(g.Mul(g.input(name, [3, 29]), 3.0), to=TensorProto.INT32) for name in "ab")
+    wide = g.Cast(a, to=TensorProto.INT64)
+    results = [
+        g.node(operator, a, b) for operator in ("Min", "Max", "Equal", "Less", "LessOrEqual")
+    ]
+    return case(
+        g, negated=g.Neg(wide), size=g.Abs(wide), **{f"y{i}": y for i, y in enumerate(results)}
+    )
+
+
+def norms():
+    g = Graph(23)
+    x = g.input("x", [2, 5, 7, 43])
+    rms = g.RMSNormalization(x, random(7, 43), axis=2)
+    layer = g.LayerNormalization(x, random(43), random(43, seed=1))
+    by_row = g.Mul(g.LayerNormalization(g.Abs(x), np.ones(43, np.float32)), random(7, 1))
+    return case(g, rms=rms, layer=layer, after=g.Tanh(layer), by_row=by_row)
+
+
 CASES = {
     "one_row": lambda: linear([1], 1100, 37, last=True),
     "long_depth": lambda: linear([3, 23], 900, 72),
@@ -131,6 +182,9 @@ CASES = {
         [2, 9, 19, 23], 20, [2, 5], pads=[1, 3, 0, 1], strides=[2, 1], dilations=[3, 2]
     ),
     "grouped": lambda: conv([2, 36, 13, 11], 48, [3, 3], group=6, **SAME),
+    "grouped_3x3": lambda: conv([2, 57, 13, 18], 57, [3, 3], residual=True, group=3, **SAME),
+    "wide_groups": lambda: conv([1, 16, 13, 18], 140, [3, 3], "SiLU", group=2, **SAME),
+    "window_5x5": lambda: conv([1, 11, 12, 15], 29, [5, 5], "SiLU", pads=[2, 1, 2, 2]),
     "stem": lambda: conv([2, 3, 31, 38], 24, [7, 7], strides=[2, 2], pads=[3, 3, 3, 3]),
     "conv_1d": lambda: single("Conv", [2, 1, 700], random(18, 1, 256), strides=[64]),
     "conv_3d": lambda: single("Conv", [1, 5, 4, 6, 7], random(7, 5, 2, 3, 3), pads=[1] * 6),
@@ -166,11 +220,16 @@ CASES = {
     "outer_softmax": lambda: single("LogSoftmax", [5, 7, 83], axis=1),
     "attention": lambda: attention(27, 77, 24),
     "long_attention": lambda: attention(7, 600, 8, 70, bias=[2, 1, 7, 600]),
+    "masked_attention": masked_attention,
+    "many_queries": lambda: attention(800, 140, 4, heads=(1, 1), causal=True),
     "causal_attention": lambda: attention(50, 50, 16, heads=(4, 2), bias=[50, 50], causal=True),
     "rnn": lambda: recurrent("RNN", 1, 30, 21),
     "lstm": lambda: recurrent("LSTM", 4, 3, 37),
     "gru": lambda: recurrent("GRU", 3, 2, 35),
     "linear_gru": lambda: recurrent("GRU", 3, 9, 8, linear_before_reset=1),
+    "fused_runs": fused_runs,
+    "integers": integers,
+    "norms": norms,
     "movement": movement,
     "indices": indices,
     "nearest": nearest,

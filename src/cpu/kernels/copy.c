@@ -2,17 +2,35 @@
 
 enum { WORD = 4, MOST_PLANES = 3, LONG_ROW_BYTES = 1024 };
 
-static void copy_rows(const kiln_block_copy *given) {
-    const kiln_block_copy c = *given;
-    int64_t bytes = c.columns * c.element_bytes;
-    for (int64_t row = 0; row < c.rows; row++) {
-        char *to = c.to + row * c.to_pitch;
-        const char *from = c.from + row * c.from_pitch;
-        if (bytes % WORD || bytes >= LONG_ROW_BYTES)
-            memcpy(to, from, (size_t)bytes);
-        else
-            EACH_VECTOR(bytes / WORD, store_some(to + i * WORD, n, load_some(from + i * WORD, n)));
+/* Masked stores are slow on some processors, so a row ends with a vector that overlaps. */
+INLINE void copy_row(char *to, const char *from, int64_t bytes) {
+    const int64_t whole = sizeof(vec);
+    if (bytes < whole || bytes >= LONG_ROW_BYTES) {
+        memcpy(to, from, (size_t)bytes);
+        return;
     }
+    for (int64_t at = 0; at < bytes - whole; at += whole) store(to + at, load(from + at));
+    store(to + bytes - whole, load(from + bytes - whole));
+}
+
+INLINE void copy_rows_of(kiln_block_copy c, int64_t bytes) {
+    for (; c.rows > 0; c.rows--, c.to += c.to_pitch, c.from += c.from_pitch)
+        copy_row(c.to, c.from, bytes);
+}
+
+static void copy_rows(const kiln_block_copy *c) {
+    switch (c->columns * c->element_bytes) {
+    case 8: copy_rows_of(*c, 8); break;
+    case 12: copy_rows_of(*c, 12); break;
+    case 16: copy_rows_of(*c, 16); break;
+    default: copy_rows_of(*c, c->columns * c->element_bytes); break;
+    }
+}
+
+static void pick_rows(char *to, int64_t to_pitch, const char *from, const int64_t *offsets,
+                      int64_t rows, int64_t bytes) {
+    for (int64_t row = 0; row < rows; row++, to += to_pitch)
+        copy_row(to, from + offsets[row], bytes);
 }
 
 static void fill_rows(const kiln_block_copy *given) {
@@ -32,29 +50,30 @@ static void fill_rows(const kiln_block_copy *given) {
 /* Reads `columns` vectors of `rows` lanes, and writes `rows` vectors of `columns` lanes. */
 INLINE void transpose_tile(char *to, int64_t to_pitch, const char *from, int64_t from_step,
                            int64_t rows, int64_t columns) {
-    vec v[LANES], zipped[LANES];
-    UNROLLED (int i = 0; i < LANES; i++)
-        v[i] = i < columns ? load_some(from + i * from_step, rows) : splat(0);
-    UNROLLED (int span = 1; span < LANES; span *= 2) {
-        UNROLLED (int i = 0; i < LANES; i++)
-            zipped[i] = (i % 2 ? zip_high : zip_low)(v[i / 2], v[i / 2 + LANES / 2]);
-        UNROLLED (int i = 0; i < LANES; i++) v[i] = zipped[i];
-    }
-    UNROLLED (int i = 0; i < LANES; i++)
-        if (i < rows) store_some(to + i * to_pitch, columns, v[i]);
+    vec v[LANES];
+    UNROLLED (int i = 0; i < LANES; i++, from += from_step)
+        v[i] = i < columns ? load_some(from, rows) : splat(0);
+    transpose(v);
+    UNROLLED (int i = 0; i < LANES; i++, to += to_pitch)
+        if (i < rows) store_some(to, columns, v[i]);
+}
+
+/* The last tile along each axis overlaps the one before, so as to be whole. */
+INLINE void transpose_tiles(kiln_block_copy c, int64_t rows, int64_t columns) {
+    for (int64_t down = 0; down < c.rows; down += LANES)
+        for (int64_t across = 0; across < c.columns; across += LANES) {
+            int64_t row = kiln_min(down, c.rows - rows),
+                    column = kiln_min(across, c.columns - columns);
+            transpose_tile(c.to + row * c.to_pitch + column * WORD, c.to_pitch,
+                           c.from + row * WORD + column * c.from_step, c.from_step, rows, columns);
+        }
 }
 
 static void transpose_words(const kiln_block_copy *c) {
-    for (int64_t row = 0; row < c->rows; row += LANES)
-        for (int64_t column = 0; column < c->columns; column += LANES) {
-            char *to = c->to + row * c->to_pitch + column * WORD;
-            const char *from = c->from + row * WORD + column * c->from_step;
-            int64_t rows = c->rows - row, columns = c->columns - column;
-            if (rows >= LANES && columns >= LANES)
-                transpose_tile(to, c->to_pitch, from, c->from_step, LANES, LANES);
-            else
-                transpose_tile(to, c->to_pitch, from, c->from_step, rows, columns);
-        }
+    if (c->rows >= LANES && c->columns >= LANES)
+        transpose_tiles(*c, LANES, LANES);
+    else
+        transpose_tiles(*c, kiln_min(c->rows, LANES), kiln_min(c->columns, LANES));
 }
 
 /* Lane i is element `index[i]` of the `count` vectors laid end to end. */
@@ -148,4 +167,4 @@ static void copy_block(const kiln_block_copy *c) {
     }
 }
 
-const kiln_copy_kernels FOR_ISA(kiln_copy) = {copy_block};
+const kiln_copy_kernels FOR_ISA(kiln_copy) = {copy_block, pick_rows};

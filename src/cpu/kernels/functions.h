@@ -16,14 +16,10 @@ INLINE vec horner(vec x, const float *coefficients, int count) {
 static const float ROUNDER = 0x1.8p23F;
 static const float LOG2_E = 1.44269502F, LN2_HIGH = 0.693359375F, LN2_LOW = -2.12194442e-4F;
 
-/* x * 2^n, where `biased` is n + ROUNDER and n is from -126 to 127. */
-INLINE vec times_power_of_two(vec x, vec biased) {
-#ifdef KILN_AVX512
-    return _mm512_scalef_ps(x, biased - ROUNDER);
-#else
-    return x * (vec)(((uvec)biased + 127) << 23);
-#endif
-}
+/* Adding this instead leaves the exponent field of 2^n there, for n from -127 (which gives zero) to
+ * 128 (which gives infinity). */
+static const float EXPONENT_ROUNDER = 0x1.8p23F + 127;
+INLINE vec power_of_two(vec biased) { return (vec)((uvec)biased << 23); }
 
 /* exp(x) / 2^n */
 INLINE vec exp_remainder(vec x, vec n) {
@@ -32,24 +28,21 @@ INLINE vec exp_remainder(vec x, vec n) {
                       1);
 }
 
-/* For x from -87 to 88. */
+/* For x from -88 to 88. */
 INLINE vec exp_in_range(vec x) {
-    vec biased = multiply_add(x, splat(LOG2_E), splat(ROUNDER));
-    return times_power_of_two(exp_remainder(x, biased - ROUNDER), biased);
+    vec biased = multiply_add(x, splat(LOG2_E), splat(EXPONENT_ROUNDER));
+    return exp_remainder(x, biased - EXPONENT_ROUNDER) * power_of_two(biased);
 }
 
-/* For x up to 88. Gives zero rather than a subnormal, which would slow the sums that follow. */
-INLINE vec exp_flushed(vec x) {
-    vec least = splat(-87);
-    return if_less(x, least, splat(0), exp_in_range(at_least(x, least)));
-}
+/* For x up to 88. Gives zero for nearly all subnormals, which would slow the sums that follow. */
+INLINE vec exp_flushed(vec x) { return exp_in_range(at_least(x, splat(-88))); }
 
 INLINE vec vec_exp(vec x) {
     x = at_most(at_least(x, splat(-104)), splat(89));
     vec n = multiply_add(x, splat(LOG2_E), splat(ROUNDER)) - ROUNDER;
-    vec half = multiply_add(n, splat(0.5F), splat(ROUNDER));
-    vec partly = times_power_of_two(exp_remainder(x, n), half);
-    return times_power_of_two(partly, n - (half - ROUNDER) + ROUNDER);
+    vec half = multiply_add(n, splat(0.5F), splat(EXPONENT_ROUNDER));
+    vec partly = exp_remainder(x, n) * power_of_two(half);
+    return partly * power_of_two(n - (half - EXPONENT_ROUNDER) + EXPONENT_ROUNDER);
 }
 
 /* log(1 + f) for f from -0.5 to 1, as 2 atanh(f / (2 + f)). */
@@ -69,12 +62,17 @@ INLINE vec vec_log(vec x) {
     return if_less(x, splat(INFINITY), y, x);
 }
 
-/* y * sigmoid(x) */
-INLINE vec times_sigmoid(vec y, vec x) {
-    vec e = exp_in_range(at_most(at_least(-x, splat(-80)), splat(87)));
-    return if_less(x, splat(-87), splat(0), y / (1 + e));
+/* With x = r - n ln 2 and c = r coth(r / 2), exp(-x) is 2^n (c - r) / (c + r), whose division the
+ * sigmoid's own absorbs. At the lower bound 2^n is infinite, and the result zero. */
+INLINE vec vec_sigmoid(vec x) {
+    x = at_most(at_least(x, splat(-89)), splat(80));
+    vec biased = multiply_add(x, splat(-LOG2_E), splat(EXPONENT_ROUNDER));
+    vec n = biased - EXPONENT_ROUNDER;
+    vec r = multiply_add(n, splat(LN2_LOW), multiply_add(n, splat(LN2_HIGH), x));
+    vec c = POLYNOMIAL(r * r, -0.0027668F, 0.16666625F, 2), sum = c + r;
+    return sum / multiply_add(c - r, power_of_two(biased), sum);
 }
-INLINE vec vec_sigmoid(vec x) { return times_sigmoid(splat(1), x); }
+INLINE vec times_sigmoid(vec y, vec x) { return y * vec_sigmoid(x); }
 INLINE vec vec_silu(vec x) { return times_sigmoid(x, x); }
 INLINE vec vec_gelu_tanh(vec x) {
     return times_sigmoid(x, x * POLYNOMIAL(x * x, 0.0713548139F, 1.59576917F));
@@ -96,10 +94,10 @@ INLINE vec vec_tanh(vec x) {
 INLINE vec normal_tail(vec a) {
     vec power = POLYNOMIAL(a, -8.46906744e-07F, 1.49327843e-05F, -6.94632472e-05F, -0.000412564696F,
                            0.00740371738F, -0.0527093746F, -0.459148258F, -1.15111053F, -1);
-    vec biased = power + ROUNDER;
-    vec fraction = POLYNOMIAL(power - (biased - ROUNDER), 0.00132647273F, 0.00967151299F,
+    vec biased = power + EXPONENT_ROUNDER;
+    vec fraction = POLYNOMIAL(power - (biased - EXPONENT_ROUNDER), 0.00132647273F, 0.00967151299F,
                               0.0555073358F, 0.240222424F, 0.693147004F, 1);
-    return times_power_of_two(fraction, biased);
+    return fraction * power_of_two(biased);
 }
 
 INLINE vec vec_gelu(vec x) {

@@ -24,9 +24,9 @@ typedef struct {
 
 typedef void kiln_block_fn(const kiln_block *block);
 
-/* x * scale + shift, clamped. */
+/* x * scale + shift, clamped. As a gate, it is multiplied by x and then by `factor`. */
 typedef struct {
-    float scale, shift, low, high;
+    float scale, shift, low, high, factor;
 } kiln_ramp;
 
 /* quantize(max(sums * scale + bias + residual, floor)), where the residual is dequantized if it is
@@ -51,21 +51,29 @@ typedef struct {
 typedef struct {
     /* These give NULL where there is no vector loop. Operands are FP32 unless a type says
      * otherwise. */
-    kiln_block_fn *(*unary)(kiln_unary_function function);
+    kiln_block_fn *(*unary)(kiln_unary_function function, kiln_dtype dtype);
     kiln_block_fn *(*binary)(kiln_binary_function function, kiln_dtype dtype);
     kiln_block_fn *(*select)(kiln_dtype dtype);
     kiln_block_fn *(*cast)(kiln_dtype to, kiln_dtype from);
     kiln_block_fn *(*quantize)(kiln_dtype to);
     kiln_block_fn *(*dequantize)(kiln_dtype from);
     /* Runs of nodes as one, with the same roundings. */
-    kiln_block_fn *ramp;                  /* (x), with a kiln_ramp */
+    kiln_block_fn *ramp, *gate;           /* (x), with a kiln_ramp */
+    kiln_block_fn *divided_gate;          /* the same, where the factor divides */
+    kiln_block_fn *leaky;                 /* a < 0 ? a * b : a */
+    kiln_block_fn *blend;                 /* a * b + c * d */
+    kiln_block_fn *centered;              /* (a - b) * c */
     kiln_block_fn *affine, *affine_int32; /* a * b + c, where `a` is FP32 or INT32 */
+    kiln_block_fn *rectified_affine;      /* max(a * b + c, 0) */
     /* (INT32 sums, scale, bias, a residual unless its type is 0), with a kiln_requantization */
     kiln_block_fn *(*requantize)(kiln_dtype residual);
 } kiln_pointwise_kernels;
 
 typedef struct {
     void (*block)(const kiln_block_copy *copy);
+    /* Row r comes from `offsets[r]` bytes past `from`. */
+    void (*pick_rows)(char *to, int64_t to_pitch, const char *from, const int64_t *offsets,
+                      int64_t rows, int64_t bytes);
 } kiln_copy_kernels;
 
 /* Rows of memory that an epilogue will touch. Distances are in bytes. */
@@ -136,27 +144,45 @@ typedef struct {
     void (*row)(const kiln_window_row *row);
 } kiln_window_kernels;
 
-/* Winograd's F(m x m, 3 x 3) for m of 2 or 4; a tile has (m + 2)^2 points, `pitch` elements apart
- */
+/* Winograd's F(m x m, r x r), as F(2, 3), F(4, 3) or F(2, 5). A tile's side is m + r - 1, and its
+ * points are `pitch` elements apart. */
+
+/* Tiles side by side, which make `lines` by `pixels` results. Pixel (y, x) goes to row
+ * y * line + x of `finish`. */
+typedef struct {
+    int m, side;
+    const float *points;
+    int64_t pitch, tile_pitch, channels, lines, pixels, line;
+    kiln_finish finish;
+} kiln_winograd_run;
 
 typedef struct {
-    /* `taps` is [9][lanes]. */
-    void (*weights)(int m, const float *taps, float *points, int64_t pitch);
-    /* `pixels` has a pointer for each point. Writes whole vectors. */
-    void (*input)(int m, const float *const *pixels, int64_t channels, float *points,
-                  int64_t pitch);
-    /* Pixel (y, x) goes to row y * line + x of `finish`, for y below `height` and x below `width`.
-     */
-    void (*output)(int m, const float *points, int64_t pitch, int64_t channels, int64_t height,
-                   int64_t width, int64_t line, const kiln_finish *finish);
+    /* `taps` is [r][r][lanes]. */
+    void (*weights)(int r, int side, const float *taps, float *points, int64_t pitch);
+    /* `pixels` has a pointer for each point, to which `offset` is added. Writes whole vectors. */
+    void (*input)(int side, const float *const *pixels, int64_t offset, int64_t channels,
+                  float *points, int64_t pitch);
+    void (*output)(const kiln_winograd_run *run);
 } kiln_winograd_kernels;
 
 /* Rows */
 
-/* One query's progress through the keys. */
+/* A step of the running softmax, down each of some whole vectors of columns. */
 typedef struct {
-    float largest, total;
-} kiln_softmax_state;
+    float *scores;          /* become weights that are not yet normalised */
+    float *sums;            /* over earlier keys; they shrink as the largest score grows */
+    float *largest, *total; /* so far */
+    int64_t pitch, columns, keys, sum_rows;
+    int64_t diagonal; /* column c sees the keys up to c + diagonal */
+} kiln_weighing;
+
+/* A centered norm is (x - mean) * scale * gain + bias, and any other has no mean. */
+typedef struct {
+    const float *gain, *bias; /* either may be NULL */
+    int64_t count;
+    float epsilon;
+    bool centered;
+} kiln_row_norm;
 
 typedef struct {
     /* SUM, PRODUCT, MIN or MAX of a run; with a `center`, the SUM of squared distances from it. */
@@ -167,10 +193,11 @@ typedef struct {
     void (*softmax)(float *to, const float *from, int64_t count, bool logarithm);
     void (*softmax_across)(float *to, int64_t to_pitch, const float *from, int64_t pitch,
                            int64_t count, int64_t columns, bool logarithm);
-    /* Turns products into weights that are not yet normalised, of which those from `visible` on are
-     * zero. Returns the factor by which sums over earlier keys shrink. */
-    float (*weigh)(float *scores, const float *bias, int64_t visible, int64_t count, float scale,
-                   kiln_softmax_state *state);
+    void (*normalize)(const kiln_row_norm *norm, float *to, const float *from);
+    void (*weigh)(const kiln_weighing *step);
+    /* For whole vectors of columns. Those whose total is zero become `otherwise`. */
+    void (*divide_columns)(float *x, int64_t pitch, int64_t rows, int64_t columns,
+                           const float *total, float otherwise);
     void (*scale)(float *to, const float *from, int64_t count, float factor);
 } kiln_row_kernels;
 

@@ -88,10 +88,23 @@ BY_LANE(atan)
     BLOCK_FUNCTION(unary_##NAME, 4, 4, 0, 0, store_some(out, n, function(load_some(a, n))))
 UNARY_FUNCTIONS(DEFINE_UNARY)
 
-static kiln_block_fn *unary(kiln_unary_function function) {
+#define SCALAR_FUNCTION(name, to, from, value)                                                     \
+    static void name(const kiln_block *block) {                                                    \
+        for (int64_t row = 0; row < block->rows; row++)                                            \
+            for (int64_t i = 0; i < block->columns; i++) {                                         \
+                from a = *(const from *)element(block->in[0], row, i, sizeof(from));               \
+                ((to *)(block->out + row * block->out_pitch))[i] = (to)(value);                    \
+            }                                                                                      \
+    }
+SCALAR_FUNCTION(negate_index, uint64_t, uint64_t, -a)
+SCALAR_FUNCTION(index_magnitude, uint64_t, int64_t, a < 0 ? -(uint64_t)a : (uint64_t)a)
+
+static kiln_block_fn *unary(kiln_unary_function function, kiln_dtype dtype) {
+    if (dtype == KILN_INT64 && function == KILN_NEG) return negate_index;
+    if (dtype == KILN_INT64 && function == KILN_ABS) return index_magnitude;
 #define LIST_UNARY(NAME, _) [KILN_##NAME] = unary_##NAME,
     static kiln_block_fn *const table[] = {UNARY_FUNCTIONS(LIST_UNARY)};
-    return function < KILN_COUNT(table) ? table[function] : NULL;
+    return dtype == KILN_FLOAT32 && function < KILN_COUNT(table) ? table[function] : NULL;
 }
 
 INLINE vec vec_pow(vec x, vec y) {
@@ -118,6 +131,8 @@ COMPARISON(equal, FLOATS(a) == FLOATS(b))
 COMPARISON(less, FLOATS(a) < FLOATS(b))
 COMPARISON(less_equal, FLOATS(a) <= FLOATS(b))
 BLOCK_FUNCTION(affine, 4, 4, 4, 4, store_some(out, n, FLOATS(a) * FLOATS(b) + FLOATS(c)))
+BLOCK_FUNCTION(rectified_affine, 4, 4, 4, 4,
+               store_some(out, n, vec_relu(FLOATS(a) * FLOATS(b) + FLOATS(c))))
 BLOCK_FUNCTION(affine_int32, 4, 4, 4, 4,
                store_some(out, n, to_float((ivec)WORDS(a)) * FLOATS(b) + FLOATS(c)))
 
@@ -125,10 +140,23 @@ INLINE vec ramp_of(vec x, const kiln_ramp *r) {
     return at_most(at_least(x * r->scale + r->shift, splat(r->low)), splat(r->high));
 }
 BLOCK_FUNCTION(ramp, 4, 4, 0, 0, store_some(out, n, ramp_of(FLOATS(a), &k->ramp)))
+#define GATED (FLOATS(a) * ramp_of(FLOATS(a), &k->ramp))
+BLOCK_FUNCTION(gate, 4, 4, 0, 0, store_some(out, n, GATED * k->ramp.factor))
+BLOCK_FUNCTION(divided_gate, 4, 4, 0, 0, store_some(out, n, GATED / k->ramp.factor))
+ARITHMETIC(leaky, if_less(FLOATS(a), splat(0), FLOATS(a) * FLOATS(b), FLOATS(a)))
+WIDE_FUNCTION(blend, 4, 4, 4, 4, 4,
+              store_some(out, n, FLOATS(a) * FLOATS(b) + FLOATS(c) * FLOATS(d)))
+BLOCK_FUNCTION(centered, 4, 4, 4, 4, store_some(out, n, (FLOATS(a) - FLOATS(b)) * FLOATS(c)))
 
 ARITHMETIC(add_words, WORDS(a) + WORDS(b))
 ARITHMETIC(subtract_words, WORDS(a) - WORDS(b))
 ARITHMETIC(multiply_words, WORDS(a) * WORDS(b))
+#define INTEGERS(p) ((ivec)load_some(p, n))
+ARITHMETIC(smaller_word, choose(INTEGERS(a) < INTEGERS(b), FLOATS(a), FLOATS(b)))
+ARITHMETIC(larger_word, choose(INTEGERS(a) < INTEGERS(b), FLOATS(b), FLOATS(a)))
+COMPARISON(equal_words, INTEGERS(a) == INTEGERS(b))
+COMPARISON(less_words, INTEGERS(a) < INTEGERS(b))
+COMPARISON(less_equal_words, INTEGERS(a) <= INTEGERS(b))
 LOGIC(both, (UNSIGNED(a) != 0) & (UNSIGNED(b) != 0) & 1)
 LOGIC(either, ((UNSIGNED(a) | UNSIGNED(b)) != 0) & 1)
 
@@ -173,11 +201,11 @@ static kiln_block_fn *binary(kiln_binary_function function, kiln_dtype dtype) {
         [KILN_DIV] = {divide, divide_indices},
         [KILN_MOD] = {.indices = wrap_indices},
         [KILN_POW] = {power},
-        [KILN_MIN] = {smaller, smaller_index},
-        [KILN_MAX] = {larger, larger_index},
-        [KILN_EQUAL] = {equal, equal_indices},
-        [KILN_LESS] = {less, less_indices},
-        [KILN_LESS_EQUAL] = {less_equal, less_equal_indices},
+        [KILN_MIN] = {smaller, smaller_index, smaller_word},
+        [KILN_MAX] = {larger, larger_index, larger_word},
+        [KILN_EQUAL] = {equal, equal_indices, equal_words},
+        [KILN_LESS] = {less, less_indices, less_words},
+        [KILN_LESS_EQUAL] = {less_equal, less_equal_indices, less_equal_words},
         [KILN_AND] = {.truths = both},
         [KILN_OR] = {.truths = either},
         [KILN_XOR] = {.truths = differ},
@@ -235,16 +263,9 @@ INLINE ivec saturate(vec x, float low, float high) {
 BLOCK_FUNCTION(to_int8, 1, 4, 0, 0, store_bytes(out, n, saturate(FLOATS(a), -128, 127)))
 BLOCK_FUNCTION(to_uint8, 1, 4, 0, 0, store_bytes(out, n, saturate(FLOATS(a), 0, 255)))
 
-#define SCALAR_CAST(name, to, from)                                                                \
-    static void name(const kiln_block *block) {                                                    \
-        for (int64_t row = 0; row < block->rows; row++)                                            \
-            for (int64_t i = 0; i < block->columns; i++)                                           \
-                ((to *)(block->out + row * block->out_pitch))[i] =                                 \
-                    (to) * (const from *)element(block->in[0], row, i, sizeof(from));              \
-    }
-SCALAR_CAST(widen_int32, int64_t, int32_t)
-SCALAR_CAST(narrow_int64, int32_t, int64_t)
-SCALAR_CAST(from_int64, float, int64_t)
+SCALAR_FUNCTION(widen_int32, int64_t, int32_t, a)
+SCALAR_FUNCTION(narrow_int64, int32_t, int64_t, a)
+SCALAR_FUNCTION(from_int64, float, int64_t, a)
 
 static kiln_block_fn *cast(kiln_dtype to, kiln_dtype from) {
     static const struct {
@@ -306,4 +327,6 @@ static kiln_block_fn *requantize(kiln_dtype residual) {
 }
 
 const kiln_pointwise_kernels FOR_ISA(kiln_pointwise) = {
-    unary, binary, select_for, cast, quantize, dequantize, ramp, affine, affine_int32, requantize};
+    unary,  binary,       select_for,       cast,      quantize, dequantize,
+    ramp,   gate,         divided_gate,     leaky,     blend,    centered,
+    affine, affine_int32, rectified_affine, requantize};

@@ -158,22 +158,60 @@ static void softmax_across(float *to, int64_t to_pitch, const float *from, int64
     EACH_VECTOR(columns, softmax_down(to + i, to_pitch, from + i, pitch, count, n, logarithm));
 }
 
-static float weigh(float *scores, const float *bias, int64_t visible, int64_t count, float factor,
-                   kiln_softmax_state *state) {
-    vec top = splat(state->largest);
-    EACH_VECTOR(visible, {
-        vec score = load_some(scores + i, n) * factor;
-        if (bias) score += load_some(bias + i, n);
-        store_some(scores + i, n, score);
-        top = at_least(top, keep_some(score, n, top));
+static void normalize(const kiln_row_norm *norm, float *to, const float *from) {
+    const int64_t count = norm->count;
+    const float *gain = norm->gain, *bias = norm->bias;
+    const float mean =
+        norm->centered ? along(KILN_COMBINE_SUM, from, count, NULL) / (float)count : 0;
+    const float variance = along(KILN_COMBINE_SUM, from, count, &mean) / (float)count;
+    const float factor = 1 / sqrtf(variance + norm->epsilon);
+    EACH_VECTOR(count, {
+        vec y = (load_some(from + i, n) - mean) * factor;
+        if (gain) y *= load_some(gain + i, n);
+        if (bias) y += load_some(bias + i, n);
+        store_some(to + i, n, y);
     });
-    top = largest_lane(top);
-    vec shift = choose(top == -INFINITY, splat(0), top);
-    float total = exponentiate(scores, scores, visible, shift)[0];
-    if (visible < count) memset(scores + visible, 0, (size_t)(count - visible) * sizeof(float));
-    float shrink = state->total == 0 ? 1 : exp_flushed(state->largest - shift)[0];
-    *state = (kiln_softmax_state){top[0], state->total * shrink + total};
-    return shrink;
 }
 
-const kiln_row_kernels FOR_ISA(kiln_row) = {along, across, softmax, softmax_across, weigh, scale};
+static void weigh_vector(const kiln_weighing *given, int64_t column) {
+    const kiln_weighing w = *given;
+    float *scores = w.scores + column, *sums = w.sums + column;
+    for (int64_t key = kiln_max(0, column + w.diagonal + 1); key < w.keys; key++) {
+        ivec hidden = lane_numbers() < (int32_t)(key - column - w.diagonal);
+        store(scores + key * w.pitch,
+              choose(hidden, splat(-INFINITY), load(scores + key * w.pitch)));
+    }
+    vec before = load(w.largest + column), top = before, other = before;
+    for (int64_t key = 0; key < w.keys; key += 2) {
+        top = at_least(top, load(scores + key * w.pitch));
+        other = at_least(other, load(scores + kiln_min(key + 1, w.keys - 1) * w.pitch));
+    }
+    top = at_least(top, other);
+    vec shift = choose(top == -INFINITY, splat(0), top), total = splat(0);
+    for (int64_t key = 0; key < w.keys; key++, scores += w.pitch) {
+        vec weight = exp_flushed(load(scores) - shift);
+        store(scores, weight);
+        total += weight;
+    }
+    vec shrink = exp_flushed(before - shift);
+    for (int64_t row = 0; row < w.sum_rows; row++, sums += w.pitch)
+        store(sums, load(sums) * shrink);
+    store(w.largest + column, top);
+    store(w.total + column, multiply_add(load(w.total + column), shrink, total));
+}
+
+static void weigh(const kiln_weighing *step) {
+    for (int64_t column = 0; column < step->columns; column += LANES) weigh_vector(step, column);
+}
+
+static void divide_columns(float *x, int64_t pitch, int64_t rows, int64_t columns,
+                           const float *total, float otherwise) {
+    for (int64_t column = 0; column < columns; column += LANES) {
+        vec divisor = load(total + column), factor = 1 / divisor;
+        for (float *at = x + column; at < x + column + rows * pitch; at += pitch)
+            store(at, choose(divisor == 0, splat(otherwise), load(at) * factor));
+    }
+}
+
+const kiln_row_kernels FOR_ISA(kiln_row) = {along,     across, softmax,        softmax_across,
+                                            normalize, weigh,  divide_columns, scale};

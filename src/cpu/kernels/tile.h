@@ -28,7 +28,7 @@ typedef struct {
             __VA_ARGS__;                                                                           \
         }
 
-INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead ahead, int rows,
+INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead *ahead, int rows,
                          int vectors, sums sum[MOST_ROWS][MOST_VECTORS]) {
     const char *b = p->b;
     const int64_t step = p->a_step, b_pitch = p->b_pitch;
@@ -38,7 +38,8 @@ INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead a
         for (int64_t at = p->a_offset; b != end; at += step, b += b_pitch) {
             sums weights[MOST_VECTORS];
             UNROLLED (int v = 0; v < vectors; v++) weights[v] = (sums)load(b + v * sizeof(vec));
-            if (vectors > 1) __builtin_prefetch(ahead.next += ahead.step, 0, 2);
+            if (vectors > 1) __builtin_prefetch(ahead->next, 0, 2);
+            if (vectors > 1) ahead->next += ahead->step;
             UNROLLED (int r = 0; r < rows; r++) {
                 sums word = spread_word(a[r] + at);
                 UNROLLED (int v = 0; v < vectors; v++)
@@ -48,7 +49,7 @@ INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead a
     }
 }
 
-INLINE void multiply_tile(const kiln_panel_product *p, int64_t first, lookahead ahead, int rows,
+INLINE void multiply_tile(const kiln_panel_product *p, int64_t first, lookahead *ahead, int rows,
                           int vectors, int64_t last_lanes) {
     static const float no_bias[MOST_VECTORS * LANES];
     sums sum[MOST_ROWS][MOST_VECTORS];
@@ -66,15 +67,30 @@ INLINE void multiply_tile(const kiln_panel_product *p, int64_t first, lookahead 
     }
     float *out = f->out + first * f->out_pitch;
     const int64_t pitch = f->out_pitch;
-    if (SUMS_ARE_FLOATS && f->clamps) {
+    if (!SUMS_ARE_FLOATS || !f->clamps) {
+        EACH_SUM(out, pitch, store_some(at, n, (vec)sum[r][v]));
+    } else if (last_lanes == LANES && f->high == INFINITY) {
+        const vec low = splat(f->low);
+        EACH_SUM(out, pitch, store_some(at, n, at_least((vec)sum[r][v], low)));
+    } else {
         const vec low = splat(f->low), high = splat(f->high);
         EACH_SUM(out, pitch, store_some(at, n, at_most(at_least((vec)sum[r][v], low), high)));
-    } else {
-        EACH_SUM(out, pitch, store_some(at, n, (vec)sum[r][v]));
     }
 }
 
-typedef void tile_fn(const kiln_panel_product *p, int64_t first, lookahead ahead);
+/* Tiles of one height, for the rows from `first` up to `end`. */
+INLINE void multiply_tiles(const kiln_panel_product *restrict p, int64_t first, int64_t end,
+                           lookahead *shared, int rows, int vectors) {
+    const int64_t last_lanes = p->columns - (vectors - 1) * (int64_t)LANES;
+    lookahead ahead = *shared;
+    for (; first < end; first += rows) {
+        fetch_wanted(&p->finish, first, rows, p->columns);
+        multiply_tile(p, first, &ahead, rows, vectors, last_lanes);
+    }
+    *shared = ahead;
+}
+
+typedef void tile_fn(const kiln_panel_product *p, int64_t first, int64_t end, lookahead *ahead);
 
 // clang-format off
 #define TILES_OF(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
@@ -82,11 +98,9 @@ typedef void tile_fn(const kiln_panel_product *p, int64_t first, lookahead ahead
 // clang-format on
 #define ROWS_BY(v) ((v) == 1 ? MOST_ROWS : (v) == 2 ? ROWS_BY_2 : (v) == 3 ? ROWS_BY_3 : ROWS_BY_4)
 #define DEFINE_TILE(rows, vectors)                                                                 \
-    static void tile_##rows##_##vectors(const kiln_panel_product *p, int64_t first,                \
-                                        lookahead ahead) {                                         \
-        if ((rows) <= ROWS_BY(vectors))                                                            \
-            multiply_tile(p, first, ahead, rows, vectors,                                          \
-                          p->columns - ((vectors)-1) * (int64_t)LANES);                            \
+    static void tile_##rows##_##vectors(const kiln_panel_product *p, int64_t first, int64_t end,   \
+                                        lookahead *ahead) {                                        \
+        if ((rows) <= ROWS_BY(vectors)) multiply_tiles(p, first, end, ahead, rows, vectors);       \
     }
 TILES(DEFINE_TILE)
 
@@ -103,11 +117,7 @@ static void multiply_panel(const kiln_panel_product *p) {
     if (p->upcoming_bytes && steps)
         ahead =
             (lookahead){p->upcoming, kiln_min(kiln_ceil_div(p->upcoming_bytes, steps * count), 64)};
-    for (uint32_t tile = 0, first = 0; tile < count; tile++) {
-        uint32_t height = rows + (tile < taller);
-        fetch_wanted(&p->finish, first, height, p->columns);
-        tiles[vectors][height](p, first, ahead);
-        first += height;
-        ahead.next += ahead.step * steps;
-    }
+    uint32_t middle = taller * (rows + 1);
+    if (taller) tiles[vectors][rows + 1](p, 0, middle, &ahead);
+    tiles[vectors][rows](p, middle, p->rows, &ahead);
 }

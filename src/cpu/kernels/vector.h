@@ -80,20 +80,27 @@ INLINE ivec lane_numbers(void) {
 #include "cpu/kernels/vector_128.h"
 #endif
 
+#ifndef HAS_TRANSPOSE
+/* Of LANES vectors. */
+INLINE void transpose(vec *v) {
+    vec zipped[LANES];
+    UNROLLED (int span = 1; span < LANES; span *= 2) {
+        UNROLLED (int i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = zip_low(v[i], v[i + LANES / 2]);
+            zipped[2 * i + 1] = zip_high(v[i], v[i + LANES / 2]);
+        }
+        UNROLLED (int i = 0; i < LANES; i++) v[i] = zipped[i];
+    }
+}
+#endif
+
 /* These pass on a NaN from either side. */
-INLINE vec maximum(vec a, vec b) { return choose(b != b, b, at_least(a, b)); } // NOLINT
-INLINE vec minimum(vec a, vec b) { return choose(b != b, b, at_most(a, b)); }  // NOLINT
+INLINE vec maximum(vec a, vec b) { return (vec)((ivec)at_least(a, b) | (b != b)); } // NOLINT
+INLINE vec minimum(vec a, vec b) { return (vec)((ivec)at_most(a, b) | (b != b)); }  // NOLINT
 
 /* Lanes past n are `fill`. */
 INLINE vec keep_some(vec x, int64_t n, vec fill) {
     return n >= LANES ? x : choose(lane_numbers() < (int32_t)n, x, fill);
-}
-
-/* Stores a sum that already holds its bias. */
-INLINE void finish_vector(const kiln_finish *f, int64_t row, int64_t column, int64_t n, vec sum) {
-    if (f->residual) sum += load_some(f->residual + row * f->residual_pitch + column, n);
-    if (f->clamps) sum = at_most(at_least(sum, splat(f->low)), splat(f->high));
-    store_some(f->out + row * f->out_pitch + column, n, sum);
 }
 
 INLINE void fetch_wanted(const kiln_finish *f, int64_t row, int64_t rows, int64_t columns) {

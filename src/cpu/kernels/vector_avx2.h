@@ -44,6 +44,24 @@ INLINE vec zip_high(vec a, vec b) {
     return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
 }
 
+/* Shuffles within halves cost less than zips, which cross them. */
+#define HAS_TRANSPOSE
+INLINE void transpose(vec *v) {
+    vec zipped[LANES];
+    UNROLLED (int round = 0; round < 2; round++) {
+        UNROLLED (int i = 0; i < LANES; i += 2) {
+            int first = i / 4 * 4 + i / 2 % 2;
+            zipped[i] = _mm256_unpacklo_ps(v[first], v[first + 2]);
+            zipped[i + 1] = _mm256_unpackhi_ps(v[first], v[first + 2]);
+        }
+        UNROLLED (int i = 0; i < LANES; i++) v[i] = zipped[i];
+    }
+    UNROLLED (int i = 0; i < 4; i++) {
+        v[i] = _mm256_permute2f128_ps(zipped[i], zipped[i + 4], 0x20);
+        v[i + 4] = _mm256_permute2f128_ps(zipped[i], zipped[i + 4], 0x31);
+    }
+}
+
 INLINE ivec add_pair_products(ivec sum, ivec a, ivec b) {
     return (ivec)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
 }

@@ -2,7 +2,7 @@
  * each. The common windows are unrolled, so that each input is loaded once for all its taps. */
 #include "cpu/kernels/vector.h"
 
-enum { PIXELS = REGISTERS == 32 ? 8 : 6, MOST_UNROLLED_TAPS = 7 };
+enum { PIXELS = 8, MOST_UNROLLED_TAPS = 7 };
 
 typedef enum { WEIGHTED, SUMMED, LARGEST } window_kind;
 
@@ -61,13 +61,36 @@ static float counted_taps(const kiln_window_row *w, int64_t column) {
     return (float)(count * w->counted_rows);
 }
 
+/* Runs the statement for each pixel of a tile that the row has, with `at` moving along. */
+#define EACH_PIXEL(at, pitch, ...)                                                                 \
+    UNROLLED (int pixel = 0; pixel < PIXELS; pixel++, (at) += (pitch)) {                           \
+        if (at_edge && first + pixel >= w->pixels) break;                                          \
+        __VA_ARGS__;                                                                               \
+    }
+
+INLINE void finish_tile(const kiln_window_row *w, bool at_edge, int64_t first, int64_t channel,
+                        int64_t n, vec *sum) {
+    const kiln_finish *f = &w->finish;
+    if (f->residual) {
+        const float *at = f->residual + first * f->residual_pitch + channel;
+        EACH_PIXEL(at, f->residual_pitch, sum[pixel] += load_some(at, n))
+    }
+    float *at = f->out + first * f->out_pitch + channel;
+    const vec low = splat(f->low), high = splat(f->high);
+    if (!f->clamps)
+        EACH_PIXEL(at, f->out_pitch, store_some(at, n, sum[pixel]))
+    else
+        EACH_PIXEL(at, f->out_pitch, store_some(at, n, at_most(at_least(sum[pixel], low), high)))
+}
+
 INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge, int64_t first,
                        int64_t channel, int64_t n) {
     int64_t column = w->first_column + first * w->stride;
     vec sum[PIXELS];
     vec start = form.kind == LARGEST ? splat(-INFINITY) : load_bias(&w->finish, channel, n);
     UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] = start;
-    for (int64_t z = 0; z < w->outer[0].count; z++)
+    /* An unrolled window has one plane. */
+    for (int64_t z = 0; z < (form.taps ? 1 : w->outer[0].count); z++)
         for (int64_t y = 0; y < w->outer[1].count; y++) {
             const float *input =
                 w->input + z * w->outer[0].input_pitch + y * w->outer[1].input_pitch + channel;
@@ -78,12 +101,10 @@ INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge,
             else
                 take_any_row(w, form.kind, at_edge, input, weights, column, n, sum);
         }
-    UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) {
-        if (at_edge && first + pixel >= w->pixels) break;
-        if (form.kind == SUMMED && w->combine == KILN_COMBINE_MEAN)
+    if (form.kind == SUMMED && w->combine == KILN_COMBINE_MEAN)
+        UNROLLED (int pixel = 0; pixel < PIXELS; pixel++)
             sum[pixel] /= counted_taps(w, column + pixel * w->stride);
-        finish_vector(&w->finish, first + pixel, channel, n, sum[pixel]);
-    }
+    finish_tile(w, at_edge, first, channel, n, sum);
 }
 
 INLINE void slide(const kiln_window_row *given, window_form form) {
@@ -122,8 +143,8 @@ static void slide_row(const kiln_window_row *w) {
         [7] = {NULL, weigh_7_by_1}};
     if (!w->weights)
         (w->combine == KILN_COMBINE_MAX ? largest_any : sum_any)(w);
-    else if (w->dilation == 1 && w->taps <= MOST_UNROLLED_TAPS && w->stride <= 2 &&
-             unrolled[w->taps][w->stride])
+    else if (w->outer[0].count == 1 && w->dilation == 1 && w->taps <= MOST_UNROLLED_TAPS &&
+             w->stride <= 2 && unrolled[w->taps][w->stride])
         unrolled[w->taps][w->stride](w);
     else
         weigh_any(w);
