@@ -5,7 +5,8 @@
 
 kiln_value *kiln_optional_input(kiln_call *c, size_t index) {
     if (index >= c->in_count) return NULL;
-    if (c->in[index].sequence) kiln_invalid(c, "input %zu is a sequence, not a tensor", index);
+    if (kiln_is_sequence(c->in[index]))
+        kiln_invalid(c, "input %zu is a sequence, not a tensor", index);
     return c->in[index].tensor;
 }
 

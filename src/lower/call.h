@@ -6,12 +6,16 @@
 
 typedef struct kiln_scope kiln_scope;
 
-/* What a name stands for: a tensor, a sequence whose length is known now, or (if absent) neither.
- */
+typedef struct kiln_stack kiln_stack;
+
+/* What a name stands for: one of these, or none if it is absent. */
 typedef struct {
     kiln_value *tensor;
-    const kiln_values *sequence;
+    const kiln_values *sequence; /* whose length is known now */
+    const kiln_stack *stack;     /* a sequence that the run decides */
 } kiln_operand;
+
+static inline bool kiln_is_sequence(kiln_operand x) { return x.sequence || x.stack; }
 
 typedef struct {
     kiln_builder *b;

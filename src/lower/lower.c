@@ -2,11 +2,11 @@
 
 static void add_output(kiln_builder *b, const kiln_declaration *declared, kiln_operand made) {
     kiln_graph *graph = b->graph;
-    if (made.sequence || declared->container)
+    if (kiln_is_sequence(made) || declared->container)
         kiln_raise(
             KILN_ERROR_UNSUPPORTED,
             "output \"%s\" is %s, and Kiln gives only tensors; export the model with tensors in its place",
-            declared->name, made.sequence ? "a sequence" : declared->container);
+            declared->name, kiln_is_sequence(made) ? "a sequence" : declared->container);
     if (!made.tensor)
         kiln_raise(KILN_ERROR_MODEL, "nothing in the model makes the output \"%s\"",
                    declared->name);

@@ -6,10 +6,10 @@
 
 // clang-format off
 #define KILN_OPERATOR_FAMILIES(X) \
-    X(activation) X(arithmetic) X(attention) X(cast) X(control) X(convolution) X(einsum) X(fused) \
-    X(generator) X(group_query) X(indexing) X(linear) X(loss) X(normalization) X(pooling) \
-    X(quantization) X(recurrent) X(reduction) X(resize) X(sampling) X(selection) X(sequence) \
-    X(shape) X(signal) X(slicing)
+    X(activation) X(arithmetic) X(attention) X(branch) X(cast) X(convolution) X(einsum) X(fused) \
+    X(generator) X(group_query) X(indexing) X(linear) X(loop) X(loss) X(normalization) \
+    X(pooling) X(quantization) X(recurrent) X(reduction) X(resize) X(sampling) X(selection) \
+    X(sequence) X(shape) X(signal) X(slicing)
 // clang-format on
 
 #define KILN_DECLARE_FAMILY(name) extern const kiln_operator kiln_##name##_operators[];
@@ -55,6 +55,8 @@ kiln_value *kiln_average_pool(kiln_call *c, kiln_value *x);
 kiln_value *kiln_layer_norm(kiln_builder *b, kiln_value *x, int axis, double epsilon, bool centered,
                             kiln_value *scale, kiln_value *bias);
 
+/* The flat positions at which `x` is not zero. */
+kiln_value *kiln_nonzero_positions(kiln_builder *b, kiln_value *x);
 /* As GatherElements. */
 kiln_value *kiln_take_along(kiln_builder *b, kiln_value *x, kiln_value *indices, int axis);
 /* As ReverseSequence, for x[time, batch, ...]. */
@@ -68,6 +70,13 @@ kiln_value *kiln_cubic_weight(kiln_builder *b, kiln_value *distance, double a);
 kiln_value *kiln_split_heads(kiln_builder *b, kiln_value *x, int64_t heads);
 kiln_value *kiln_merge_heads(kiln_builder *b, kiln_value *x);
 
+/* A graph attribute, which must have so many inputs and outputs. */
+const kiln_block *kiln_subgraph_attribute(kiln_call *c, const char *name, size_t inputs,
+                                          size_t outputs);
+kiln_value *kiln_as_condition(kiln_builder *b, kiln_value *x);
+/* 1 or 0 if a condition is known now, else -1. */
+int kiln_truth_of(kiln_builder *b, const kiln_value *condition);
+
 /* A loop. `turn` adds one turn through `b`: from `carried`, it fills `next` with the carried values
  * and then the scans, and returns whether to go on, or NULL for always. It may be called again
  * with more open sizes. The results are the last carried values and the stacked scans. */
@@ -78,6 +87,7 @@ typedef struct {
     kiln_dim trip_limit;
     kiln_value *condition; /* before the first turn; NULL for true */
     size_t carried_count, scan_count;
+    bool *is_stale; /* if not NULL, `turn` sets it when it must be called again */
 } kiln_loop_body;
 kiln_value **kiln_repeat(kiln_call *c, const kiln_loop_body *body, kiln_value *const *initial);
 

@@ -4,8 +4,7 @@
 
 #include "base/numbers.h"
 
-/* The flat positions at which `x` is not zero. */
-static kiln_value *positions_of(kiln_builder *b, kiln_value *x) {
+kiln_value *kiln_nonzero_positions(kiln_builder *b, kiln_value *x) {
     kiln_value *flags = flatten(b, kiln_cast(b, x, KILN_BOOL)), *out[2];
     kiln_add_node(b, KILN_OP_NONZERO, &(kiln_attrs){0}, &flags, 1, out);
     kiln_dim count = *kiln_read_sizes(
@@ -22,7 +21,8 @@ static kiln_value *coordinate(kiln_builder *b, kiln_value *positions, const kiln
 
 static kiln_value *lower_nonzero(kiln_call *c) {
     kiln_builder *b = c->b;
-    kiln_value *x = kiln_input(c, 0), *positions = kiln_unsqueeze(b, positions_of(b, x), 0),
+    kiln_value *x = kiln_input(c, 0),
+               *positions = kiln_unsqueeze(b, kiln_nonzero_positions(b, x), 0),
                *rows[KILN_MAX_RANK];
     if (x->shape.rank < 2) return positions;
     for (int axis = 0; axis < x->shape.rank; axis++) rows[axis] = coordinate(b, positions, x, axis);
@@ -42,7 +42,7 @@ static kiln_value *lower_compress(kiln_call *c) {
     kiln_value *x = along_axis_or_flat(c, &axis), *flags = kiln_input_of_rank(c, 1, 1, 1);
     flags = kiln_slice(c->b, flags, 0, kiln_size(c->b, 0),
                        kiln_dim_min(size_of(flags, 0), size_of(x, axis)), 1);
-    return kiln_gather(c->b, x, positions_of(c->b, flags), axis);
+    return kiln_gather(c->b, x, kiln_nonzero_positions(c->b, flags), axis);
 }
 
 static void top_k(kiln_builder *b, kiln_value *rows, kiln_dim k, bool largest, kiln_value **out) {
@@ -102,7 +102,8 @@ static kiln_value *lower_unique(kiln_call *c) {
     rows = kiln_reshape(b, rows, SHAPE(count, size_between(b, rows, 1, rows->shape.rank)));
     kiln_value *order = dictionary_order(c, rows),
                *is_start = starts_of_runs(b, kiln_gather(b, rows, order, 0));
-    kiln_value *starts = positions_of(b, is_start), *firsts = kiln_gather(b, order, starts, 0);
+    kiln_value *starts = kiln_nonzero_positions(b, is_start),
+               *firsts = kiln_gather(b, order, starts, 0);
     kiln_value *runs =
         sub_k(b, kiln_cumulative(b, KILN_COMBINE_SUM, kiln_cast(b, is_start, KILN_INT64), 0), 1);
     kiln_value *inverse = kiln_gather(b, runs, sorting_order(b, order), 0);
@@ -142,7 +143,8 @@ static kiln_value *lower_nms(kiln_call *c) {
         c, clamp_k(b, kiln_scalar_input(c, 2, KILN_INT64, 0), 0, KILN_LARGEST_SIZE), 0);
     kiln_value *kept = kiln_apply(
         b, KILN_OP_NMS, &(kiln_attrs){.nms = {kiln_dim_min(limit, size_of(in[0], 1))}}, in, 4);
-    kiln_value *positions = kiln_unsqueeze(b, positions_of(b, negation(b, less_k(b, kept, 0))), 1);
+    kiln_value *positions =
+        kiln_unsqueeze(b, kiln_nonzero_positions(b, negation(b, less_k(b, kept, 0))), 1);
     columns[0] = coordinate(b, positions, kept, 0);
     columns[1] = coordinate(b, positions, kept, 1);
     columns[2] = kiln_gather(b, flatten(b, kept), positions, 0);

@@ -1,13 +1,29 @@
-/* Sequences and optionals inside a model, as PyTorch writes them for lists of tensors. They exist
- * only while building, so their lengths and positions must be known then. */
+/* Sequences and optionals inside a model, as PyTorch writes them for lists of tensors. A sequence
+ * costs nothing while its length and the positions in it are known, and else becomes a stack. */
 #include "lower/operators/operators.h"
+#include "lower/operators/stack.h"
 
 enum { LONGEST_SEQUENCE = 1 << 12 };
 
-static const kiln_values *sequence_input(kiln_call *c, size_t index) {
-    if (index >= c->in_count || !c->in[index].sequence)
-        kiln_invalid(c, "input %zu must be a sequence", index);
-    return c->in[index].sequence;
+static bool is_known(kiln_call *c, size_t index) {
+    kiln_value *position = kiln_optional_input(c, index);
+    const kiln_dim *known = position ? kiln_known_sizes(c->b, as_scalar(c->b, position)) : NULL;
+    return !position || (known && kiln_dim_is_constant(*known));
+}
+
+/* The first input, or NULL if it must be a stack, given the position at input `index`. */
+static const kiln_values *known_sequence(kiln_call *c, size_t index) {
+    if (!c->in_count || !kiln_is_sequence(c->in[0])) kiln_invalid(c, "input 0 must be a sequence");
+    return is_known(c, index) ? c->in[0].sequence : NULL;
+}
+
+/* From 0, or `fallback` if the input is absent. */
+static kiln_value *late_position(kiln_call *c, size_t index, kiln_dim length, kiln_dim fallback) {
+    kiln_builder *b = c->b;
+    if (!kiln_optional_input(c, index)) return kiln_size_value(b, KILN_INT64, fallback);
+    kiln_value *position = kiln_scalar_input(c, index, KILN_INT64, 0);
+    kiln_value *from_end = kiln_with_size(b, KILN_ADD, position, length);
+    return kiln_select(b, less_k(b, position, 0), from_end, position);
 }
 
 static kiln_values *new_output(kiln_call *c, size_t index, int64_t length) {
@@ -36,17 +52,41 @@ static kiln_value *lower_construct(kiln_call *c) {
 }
 
 static kiln_value *lower_length(kiln_call *c) {
-    return kiln_scalar(c->b, KILN_INT64, (double)sequence_input(c, 0)->count);
+    const kiln_values *sequence = known_sequence(c, 1);
+    return sequence ? kiln_scalar(c->b, KILN_INT64, (double)sequence->count)
+                    : kiln_size_value(c->b, KILN_INT64,
+                                      size_of(kiln_as_stack(c, c->b, c->in[0], NULL).items, 0));
 }
 
 static kiln_value *lower_at(kiln_call *c) {
-    const kiln_values *sequence = sequence_input(c, 0);
-    return sequence
-        ->items[position_in(c, 1, (int64_t)sequence->count, (int64_t)sequence->count - 1)];
+    const kiln_values *sequence = known_sequence(c, 1);
+    if (sequence)
+        return sequence
+            ->items[position_in(c, 1, (int64_t)sequence->count, (int64_t)sequence->count - 1)];
+    kiln_stack stack = kiln_as_stack(c, c->b, c->in[0], NULL);
+    return kiln_stack_item(c->b, stack, as_scalar(c->b, kiln_input(c, 1)));
+}
+
+static kiln_stack inserted_late(kiln_call *c) {
+    kiln_builder *b = c->b;
+    kiln_stack added = kiln_stack_of_one(b, kiln_input(c, 1));
+    kiln_stack stack = kiln_as_stack(c, b, c->in[0], &added);
+    kiln_dim length = size_of(stack.items, 0);
+    stack = kiln_stack_join(b, stack, added);
+    if (!kiln_optional_input(c, 2)) return stack;
+    kiln_value *position = late_position(c, 2, length, length);
+    kiln_value *place = kiln_iota(b, KILN_INT64, size_of(stack.items, 0));
+    kiln_value *source = sub(b, place, kiln_cast(b, less(b, position, place), KILN_INT64));
+    return kiln_stack_pick(b, stack,
+                           select_k(b, negation(b, equal(b, place, position)), source, -1));
 }
 
 static kiln_value *lower_insert(kiln_call *c) {
-    const kiln_values *old = sequence_input(c, 0);
+    const kiln_values *old = known_sequence(c, 2);
+    if (!old) {
+        c->out[0] = kiln_stack_operand(c, inserted_late(c));
+        return NULL;
+    }
     size_t position = position_in(c, 2, (int64_t)old->count, (int64_t)old->count);
     kiln_values *made = new_output(c, 0, (int64_t)old->count + 1);
     for (size_t i = 0; i < made->count; i++)
@@ -54,42 +94,104 @@ static kiln_value *lower_insert(kiln_call *c) {
     return NULL;
 }
 
+static kiln_stack erased_late(kiln_call *c) {
+    kiln_builder *b = c->b;
+    kiln_stack stack = kiln_as_stack(c, b, c->in[0], NULL);
+    kiln_dim length = size_of(stack.items, 0), last = kiln_dim_plus(length, -1);
+    kiln_value *position = late_position(c, 1, length, last),
+               *place = kiln_iota(b, KILN_INT64, last);
+    return kiln_stack_pick(b, stack,
+                           add(b, place, kiln_cast(b, at_most(b, position, place), KILN_INT64)));
+}
+
 static kiln_value *lower_erase(kiln_call *c) {
-    const kiln_values *old = sequence_input(c, 0);
+    const kiln_values *old = known_sequence(c, 1);
+    if (!old) {
+        c->out[0] = kiln_stack_operand(c, erased_late(c));
+        return NULL;
+    }
     size_t position = position_in(c, 1, (int64_t)old->count, (int64_t)old->count - 1);
     kiln_values *made = new_output(c, 0, (int64_t)old->count - 1);
     for (size_t i = 0; i < made->count; i++) made->items[i] = old->items[i + (i >= position)];
     return NULL;
 }
 
+/* SplitToSequence's parts have listed lengths, or else each has a `share` but for the last. */
+typedef struct {
+    kiln_value *x, *listed;
+    int axis;
+    kiln_dim share, count;
+    bool squeezes;
+} division;
+
+/* As by ConstantOfShape. */
+static bool is_filled(const kiln_value *x, double *element) {
+    if (x->producer && x->producer->op == KILN_OP_BROADCAST) x = x->producer->in[0];
+    return kiln_value_is_uniform(x, element);
+}
+
+static kiln_stack divided_late(kiln_call *c, const division *d) {
+    kiln_builder *b = c->b;
+    kiln_dim whole = size_of(d->x, d->axis);
+    if (d->listed) {
+        kiln_value *lengths = kiln_cast(b, flatten(b, d->listed), KILN_INT64);
+        kiln_require_equal(b, kiln_size_in(c, kiln_reduce(b, KILN_COMBINE_SUM, lengths, 1), 0),
+                           whole, "the parts' lengths must add up to the axis");
+        double share;
+        if (is_filled(lengths, &share) && share >= 0) {
+            kiln_stack stack =
+                kiln_stack_of_parts(b, d->x, d->axis, lengths, kiln_size(b, (int64_t)share));
+            return (kiln_stack){stack.items, stack.sizes};
+        }
+        kiln_value *longest = maximum_k(b, kiln_reduce(b, KILN_COMBINE_MAX, lengths, 1), 0);
+        return kiln_stack_of_parts(b, d->x, d->axis, lengths, kiln_size_in(c, longest, 0));
+    }
+    if (d->squeezes) return kiln_stack_of_rows(b, kiln_move_axis(b, d->x, d->axis, 0));
+    kiln_value *starts = kiln_with_size(b, KILN_MUL, kiln_iota(b, KILN_INT64, d->count), d->share);
+    kiln_value *left = sub(b, kiln_size_value(b, KILN_INT64, whole), starts);
+    kiln_stack stack = kiln_stack_of_parts(b, d->x, d->axis,
+                                           kiln_with_size(b, KILN_MIN, left, d->share), d->share);
+    if (kiln_dim_mul(d->count, d->share) == whole) stack.ragged = 0;
+    return stack;
+}
+
 static kiln_value *lower_split(kiln_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = kiln_input(c, 0), *split = kiln_optional_input(c, 1);
-    int axis = kiln_axis_attribute(c, 0, x->shape.rank);
-    bool listed = split && split->shape.rank > 0,
-         squeezes = !split && !kiln_int_attribute(c, "keepdims", 1);
-    kiln_dim_span sizes = listed ? kiln_sizes_in(c, split, 0) : (kiln_dim_span){0};
-    kiln_dim whole = size_of(x, axis), start = kiln_size(b, 0),
-             share = split && !listed ? kiln_size_in(c, split, 1) : kiln_size(b, 1);
-    kiln_dim shares = kiln_dim_div(kiln_dim_plus(kiln_dim_add(whole, share), -1), share);
-    kiln_values *made = new_output(c, 0,
-                                   listed ? (int64_t)sizes.count
-                                          : kiln_fixed_size(c, shares, "the length of a sequence"));
+    division d = {x, split && split->shape.rank > 0 ? split : NULL,
+                  kiln_axis_attribute(c, 0, x->shape.rank)};
+    kiln_dim whole = size_of(x, d.axis), start = kiln_size(b, 0);
+    d.share = split && !d.listed ? kiln_size_in(c, split, 1) : kiln_size(b, 1);
+    /* By the standard a given share rules this out, but PyTorch writes unbind so. */
+    d.squeezes = !d.listed && kiln_dim_is(d.share, 1) && !kiln_int_attribute(c, "keepdims", 1);
+    d.count = d.listed ? kiln_element_count(b, split)
+                       : kiln_dim_div(kiln_dim_plus(kiln_dim_add(whole, d.share), -1), d.share);
+    if (!kiln_dim_is_constant(d.count) || kiln_dim_usual(d.count) > LONGEST_SEQUENCE) {
+        c->out[0] = kiln_stack_operand(c, divided_late(c, &d));
+        return NULL;
+    }
+    kiln_dim_span sizes = d.listed ? kiln_sizes_in(c, split, 0) : (kiln_dim_span){0};
+    kiln_values *made = new_output(c, 0, kiln_dim_usual(d.count));
     for (size_t i = 0; i < made->count; i++) {
-        kiln_dim size = listed                ? sizes.items[i]
-                        : i + 1 < made->count ? share
+        kiln_dim size = d.listed              ? sizes.items[i]
+                        : i + 1 < made->count ? d.share
                                               : kiln_dim_sub(whole, start);
-        kiln_value *part = kiln_slice(b, x, axis, start, size, 1);
-        made->items[i] = squeezes ? kiln_squeeze(b, part, axis) : part;
+        kiln_value *part = kiln_slice(b, x, d.axis, start, size, 1);
+        made->items[i] = d.squeezes ? kiln_squeeze(b, part, d.axis) : part;
         start = kiln_dim_add(start, size);
     }
     return NULL;
 }
 
 static kiln_value *lower_concat(kiln_call *c) {
-    const kiln_values *sequence = sequence_input(c, 0);
-    if (!sequence->count) kiln_invalid(c, "its sequence is empty");
+    const kiln_values *sequence = known_sequence(c, 1);
     bool stacks = kiln_int_attribute(c, "new_axis", 0);
+    if (!sequence) {
+        kiln_stack stack = kiln_as_stack(c, c->b, c->in[0], NULL);
+        return kiln_stack_concat(
+            c->b, stack, kiln_axis_attribute(c, 0, stack.items->shape.rank - !stacks), stacks);
+    }
+    if (!sequence->count) kiln_invalid(c, "its sequence is empty");
     int axis = kiln_axis_attribute(c, 0, sequence->items[0]->shape.rank + stacks);
     kiln_values parts = {0};
     KILN_EACH (item, sequence)
@@ -103,7 +205,8 @@ static kiln_value *lower_optional(kiln_call *c) {
 }
 
 static kiln_value *lower_has_element(kiln_call *c) {
-    return kiln_scalar(c->b, KILN_BOOL, c->in_count && (c->in[0].tensor || c->in[0].sequence));
+    return kiln_scalar(c->b, KILN_BOOL,
+                       c->in_count && (c->in[0].tensor || kiln_is_sequence(c->in[0])));
 }
 
 const kiln_operator kiln_sequence_operators[] = {

@@ -3,8 +3,15 @@
 
 #include "base/numbers.h"
 
-/* Slice's bounds are often the largest integers, meaning "to the end". */
-static kiln_dim_span slice_bounds(kiln_call *c, kiln_value *list) {
+/* Slice's bounds are often the largest integers, meaning "to the end". Where the length of their
+ * list is open, it is taken to be `count`. */
+static kiln_dim_span slice_bounds(kiln_call *c, kiln_value *list, size_t count) {
+    if (!kiln_shape_is_constant(&list->shape)) {
+        kiln_dim length = kiln_size(c->b, (int64_t)count);
+        kiln_require_equal(c->b, kiln_element_count(c->b, list), length,
+                           "its bounds must be as many as its axes, or one if it names none");
+        list = kiln_reshape(c->b, list, SHAPE(length));
+    }
     if (!kiln_known_sizes(c->b, list))
         list = clamp_k(c->b, list, -KILN_LARGEST_SIZE, KILN_LARGEST_SIZE);
     return kiln_sizes_in(c, list, -KILN_LARGEST_SIZE);
@@ -45,8 +52,10 @@ static kiln_value *lower_slice(kiln_call *c) {
                *end_list = kiln_attribute_or_input(c, "ends", 2);
     if (!start_list || !end_list) kiln_invalid(c, "it needs starts and ends");
     kiln_ints axes = kiln_fixed_ints(c, kiln_attribute_or_input(c, "axes", 3));
-    kiln_dim_span starts = slice_bounds(c, start_list), ends = slice_bounds(c, end_list);
-    kiln_dim_span steps = step_list ? slice_bounds(c, step_list) : (kiln_dim_span){0};
+    size_t count = axes.count ? axes.count : 1;
+    kiln_dim_span starts = slice_bounds(c, start_list, count),
+                  ends = slice_bounds(c, end_list, count);
+    kiln_dim_span steps = step_list ? slice_bounds(c, step_list, count) : (kiln_dim_span){0};
     if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
         (steps.count && steps.count != starts.count))
         kiln_invalid(c, "its starts, ends, axes and steps differ in length");
