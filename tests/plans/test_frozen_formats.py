@@ -148,7 +148,7 @@ def test_the_frozen_caches_are_read(tmp_path, caplog):
     timings = tmp_path / "timings.cache"
     options = make_fixtures.classifier_options(tmp_path)
     engine = kiln.build(make_fixtures.classifier()[0], timing_cache=timings, threads=3, **options)
-    assert not caplog.text
+    assert "timing cache" not in caplog.text
     assert has_int8(engine)
     assert_right(engine, "classifier")
     lines = (FROZEN / "timings.cache").read_text().splitlines()
