@@ -4,6 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef KILN_SANITIZED
+#include <sanitizer/asan_interface.h>
+#endif
+
 enum { FIRST_BLOCK = 1024, LARGEST_BLOCK = 256 * 1024, CACHE_LINE = 64 };
 
 typedef struct block {
@@ -28,7 +32,7 @@ struct kiln_arena {
 
 static atomic_long allocations_until_failure;
 
-void kiln_fail_allocation(long nth) { allocations_until_failure = nth; }
+long kiln_fail_allocation(long nth) { return atomic_exchange(&allocations_until_failure, nth); }
 
 static void *try_allocate(size_t bytes) {
     if (allocations_until_failure > 0 && --allocations_until_failure == 0) return NULL;
@@ -119,7 +123,10 @@ void *kiln_alloc(kiln_arena *arena, size_t count, size_t size) {
         kiln_raise(KILN_ERROR_MEMORY, "out of host memory (%zu x %zu bytes wanted)", count, size);
     arena->demand += bytes + CACHE_LINE;
 #ifdef KILN_SANITIZED
-    return add_block(arena, bytes); /* so that a sanitizer sees each allocation's end */
+    char *alone = add_block(arena, bytes); /* so that AddressSanitizer sees each allocation's end */
+    __asan_poison_memory_region(alone + bytes,
+                                (size_t)((char *)(arena->blocks + 1) + CACHE_LINE - alone));
+    return alone;
 #endif
     size_t skip = padding(arena->next, bytes >= 256 ? CACHE_LINE : 16);
     if (!arena->next || skip + bytes > arena->left) {

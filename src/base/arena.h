@@ -25,8 +25,9 @@ void *kiln_alloc(kiln_arena *arena, size_t count, size_t size);
 void *kiln_copy(kiln_arena *arena, const void *data, size_t count, size_t size);
 #define KILN_NEW(arena, type, count) ((type *)kiln_alloc(arena, count, sizeof(type)))
 
-/* For tests: makes the library's nth allocation from now fail. 0 turns that off. */
-void kiln_fail_allocation(long nth);
+/* For tests: makes the library's nth allocation from now fail. 0 turns that off. Returns
+ * what was left of the previous count. */
+long kiln_fail_allocation(long nth);
 
 #define KILN_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 

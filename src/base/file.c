@@ -1,4 +1,5 @@
 #include "base/os.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,30 +12,63 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+typedef struct kiln_mapped_file {
+    kiln_bytes bytes;
+    struct stat status;
+    const char *path;
+} mapped_file;
+
 static void unmap(void *resource) {
     const kiln_bytes *mapping = resource;
     munmap((void *)mapping->data, mapping->size);
 }
 
 /* NULL, or why the open file cannot be mapped. */
-static const char *map_open_file(int file, kiln_bytes *mapping) {
-    struct stat status;
-    if (fstat(file, &status)) return strerror(errno);
-    if (S_ISDIR(status.st_mode)) return "it is a folder";
-    if (!S_ISREG(status.st_mode)) return "it is not a regular file";
-    mapping->size = (size_t)status.st_size;
+static const char *map_open_file(int file, kiln_bytes *mapping, struct stat *status) {
+    if (fstat(file, status)) return strerror(errno);
+    if (S_ISDIR(status->st_mode)) return "it is a folder";
+    if (!S_ISREG(status->st_mode)) return "it is not a regular file";
+    mapping->size = (size_t)status->st_size;
     mapping->data = mapping->size ? mmap(NULL, mapping->size, PROT_READ, MAP_PRIVATE, file, 0) : "";
     return mapping->data == MAP_FAILED ? strerror(errno) : NULL;
 }
 
-kiln_bytes kiln_file_map(kiln_arena *arena, const char *path) {
-    kiln_bytes *mapping = KILN_NEW(arena, kiln_bytes, 1);
+static mapped_file *map_file(kiln_arena *arena, const char *path) {
+    mapped_file *mapped = KILN_NEW(arena, mapped_file, 1);
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* or a FIFO would hang us */
-    const char *reason = file < 0 ? strerror(errno) : map_open_file(file, mapping);
+    const char *reason =
+        file < 0 ? strerror(errno) : map_open_file(file, &mapped->bytes, &mapped->status);
     if (file >= 0) close(file);
     if (reason) kiln_raise(KILN_ERROR_FILE, "cannot read %s: %s", path, reason);
-    if (mapping->size) kiln_arena_defer(arena, unmap, mapping);
-    return *mapping;
+    if (mapped->bytes.size) kiln_arena_defer(arena, unmap, &mapped->bytes);
+    return mapped;
+}
+
+kiln_bytes kiln_file_map(kiln_arena *arena, const char *path) {
+    return map_file(arena, path)->bytes;
+}
+
+kiln_bytes kiln_file_map_listed(kiln_arena *arena, const char *path, kiln_mapped_files *files) {
+    mapped_file *mapped = map_file(arena, path);
+    char absolute[PATH_MAX];
+    mapped->path = kiln_format(arena, "%s", realpath(path, absolute) ? absolute : path);
+    KILN_PUSH(arena, files, mapped);
+    return mapped->bytes;
+}
+
+void kiln_demand_files_unchanged(const kiln_mapped_files *files) {
+    KILN_EACH (file, files) {
+        const struct stat *then = &(*file)->status;
+        struct stat now;
+        if (stat((*file)->path, &now) || now.st_dev != then->st_dev || now.st_ino != then->st_ino)
+            continue;
+        if (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+            now.st_mtim.tv_nsec != then->st_mtim.tv_nsec)
+            kiln_raise(KILN_ERROR_FILE,
+                       "%s was overwritten after it was read, and Kiln keeps no other copy of its "
+                       "weights; read it again, or write new files under another name",
+                       (*file)->path);
+    }
 }
 
 bool kiln_file_exists(const char *path) { return !access(path, F_OK); }

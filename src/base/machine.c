@@ -25,7 +25,11 @@ static void unmap(void *resource) {
 }
 
 void *kiln_pages(kiln_arena *arena, size_t size) {
-    enum { HUGE_PAGE = 2 << 20 };
+    enum { PAGE = 4096, HUGE_PAGE = 2 << 20 };
+#ifdef KILN_SANITIZED
+    char *watched = kiln_alloc(arena, 1, size > PTRDIFF_MAX ? size : size + PAGE);
+    return watched + -(uintptr_t)watched % PAGE;
+#endif
     size_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : 1;
     kiln_bytes *mapping = KILN_NEW(arena, kiln_bytes, 1);
     mapping->size = size > PTRDIFF_MAX ? size : size + alignment;

@@ -13,6 +13,13 @@ typedef struct {
 kiln_bytes kiln_file_map(kiln_arena *arena, const char *path);
 bool kiln_file_exists(const char *path);
 
+/* A mapping shows what is written into its file later, and faults past a new end. So files that are
+ * read long after they were mapped are listed, and checked first. A file may be deleted, or have
+ * another renamed over it. */
+typedef KILN_LIST(const struct kiln_mapped_file *) kiln_mapped_files;
+kiln_bytes kiln_file_map_listed(kiln_arena *arena, const char *path, kiln_mapped_files *files);
+void kiln_demand_files_unchanged(const kiln_mapped_files *files);
+
 /* Lets the system drop the pages of part of a mapped file; they come back if read again. */
 void kiln_file_release_pages(const void *data, size_t size);
 

@@ -2,6 +2,7 @@
 #include "engine/refit.h"
 #include "engine/targets.h"
 #include "lower/lower.h"
+#include "network/network.h"
 #include "quantize/quantize.h"
 
 static kiln_engine *build(const kiln_network *network, kiln_config config,
@@ -15,6 +16,7 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
         config.float_type = KILN_FLOAT16;
     kiln_report_progress(&config, "optimising", 0, 2);
     plan->graph = kiln_lower(engine->arena, network, &config);
+    plan->files = network->files;
     if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
     kiln_report_progress(&config, "optimising", 1, 2);
     kiln_optimize_with_samples(plan->graph, &config, engine->device);

@@ -24,8 +24,10 @@ kiln_status kiln_engine_save_bytes(const kiln_engine *engine, void *data, size_t
     *size = 0;
     KILN_EACH (piece, &pieces) *size += piece->size;
     char *cursor = capacity >= *size ? data : NULL;
-    KILN_EACH (piece, &pieces)
+    KILN_EACH (piece, &pieces) {
         if (cursor && piece->size) cursor = mempcpy(cursor, piece->data, piece->size);
+        if (piece->release) kiln_file_release_pages(piece->data, piece->size);
+    }
     return kiln_guard_leave();
 }
 
@@ -139,7 +141,10 @@ static kiln_engine *start_plan(kiln_engine *engine, const kiln_config *config, c
 
 static kiln_engine *read_plan_file(const char *path) {
     kiln_engine *engine = kiln_engine_create(kiln_scratch());
-    engine->plan = *kiln_plan_read(engine->arena, kiln_file_map(engine->arena, path), true, path);
+    kiln_mapped_files files = {0};
+    kiln_bytes file = kiln_file_map_listed(engine->arena, path, &files);
+    engine->plan = *kiln_plan_read(engine->arena, file, true, path);
+    engine->plan.files = files;
     return engine;
 }
 

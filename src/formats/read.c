@@ -75,7 +75,8 @@ static kiln_caffe_weights read_weights(kiln_network *network, const char *path) 
     kiln_caffe_weights weights = {path ? KILN_CAFFE_INVENTED : KILN_CAFFE_NO_WEIGHTS};
     kiln_error cause;
     if (path && *path &&
-        try_read_weights(network, kiln_file_map(network->arena, path), &weights, &cause))
+        try_read_weights(network, kiln_file_map_listed(network->arena, path, &network->files),
+                         &weights, &cause))
         kiln_raise(cause.code, "its weights, %s: %s", path, cause.message);
     return weights;
 }
@@ -121,7 +122,8 @@ kiln_status kiln_network_read(const char *path, const char *weights_path, kiln_n
     if (!path || !network) kiln_raise(KILN_ERROR_ARGUMENT, "kiln_network_read was given NULL");
     *network = NULL;
     kiln_network *fresh = kiln_network_new(kiln_scratch());
-    kiln_model_file file = {kiln_file_map(fresh->arena, path), true, folder_of(path), path};
+    kiln_model_file file = {kiln_file_map_listed(fresh->arena, path, &fresh->files), true,
+                            folder_of(path), path};
     kiln_error cause;
     if (try_read_model(fresh, &file, weights_path, &cause))
         kiln_raise(cause.code, "%s: %s", path, cause.message);

@@ -1,4 +1,5 @@
 /* Constants, and the folding of nodes whose operands are all constant. */
+#include "base/os.h"
 #include "graph/tables.h"
 
 enum {
@@ -25,6 +26,10 @@ kiln_blob *kiln_blob_create(kiln_graph *graph, size_t size) {
     }
     blob->data = kiln_alloc(blob->owner ? blob->owner : graph->arena, size, 1);
     return blob;
+}
+
+void kiln_blob_release_pages(const kiln_blob *blob) {
+    if (blob->mapped) kiln_file_release_pages(blob->data, blob->size);
 }
 
 static void **small_constant_slot(kiln_graph *graph, kiln_dtype dtype, const kiln_shape *shape,
@@ -140,6 +145,7 @@ static void evaluate_into(kiln_graph *graph, const kiln_node *node, kiln_tensor 
         in[i].data = (void *)node->in[i]->constant->data;
     }
     kiln_node_evaluate(node, NULL, in, results);
+    for (size_t i = 0; i < node->in_count; i++) kiln_blob_release_pages(node->in[i]->constant);
     kiln_arena_destroy(arena);
 }
 

@@ -25,6 +25,9 @@ typedef struct kiln_blob {
     kiln_arena *owner; /* NULL if borrowed */
 } kiln_blob;
 
+/* For after a pass over all its elements, so that a large file is never resident whole. */
+void kiln_blob_release_pages(const kiln_blob *blob);
+
 typedef struct kiln_value {
     uint32_t id; /* below graph->value_count, for side tables */
     kiln_dtype dtype;

@@ -90,7 +90,8 @@ void kiln_demand_type(kiln_builder *b, const kiln_type *type) {
         count *= (double)kiln_max(kiln_dim_lowest(size), 1);
     }
     if (count > max_elements)
-        kiln_reject(b, KILN_ERROR_UNSUPPORTED, "shape %s is too large for any device",
+        kiln_reject(b, KILN_ERROR_UNSUPPORTED,
+                    "shape %s is far over the limit of 2^31 - 1 elements",
                     kiln_shape_text(&type->shape));
 }
 

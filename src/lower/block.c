@@ -4,7 +4,7 @@
 #include "base/dtype.h"
 #include "lower/plugins/plugin.h"
 
-enum { MOST_LAYERS = 1 << 21, MOST_OPTIONAL_OUTPUTS = 8 };
+enum { MOST_OPTIONAL_OUTPUTS = 8 };
 
 /* A weight becomes a constant when it is first read. */
 typedef struct {
@@ -156,10 +156,10 @@ static void lower_layer(kiln_scope *scope, kiln_builder b, const kiln_network_la
                    .opset = layer->opset ? layer->opset : KILN_NEWEST_OPSET,
                    .in_count = layer->input_count,
                    .out_count = layer->output_count};
-    if (++scope->lowering->layers_lowered > MOST_LAYERS)
-        kiln_unsupported(
-            &c, "with its functions expanded, the model has more than the limit of %d nodes",
-            MOST_LAYERS);
+    if (++scope->lowering->layers_lowered > KILN_MAX_LAYERS)
+        kiln_unsupported(&c,
+                         "with its loops unrolled, the model has more than the limit of %d nodes",
+                         KILN_MAX_LAYERS);
     c.in = KILN_NEW(arena, kiln_operand, c.in_count);
     c.out = KILN_NEW(arena, kiln_operand, c.out_count + MOST_OPTIONAL_OUTPUTS);
     for (size_t i = 0; i < c.in_count; i++) c.in[i] = look_up(scope, &b, layer->inputs[i]);

@@ -54,6 +54,8 @@ static kiln_status attempt(kiln_lowering *lowering, kiln_arena *home, kiln_error
 kiln_graph *kiln_run_lowering(kiln_arena *arena, kiln_lowering *lowering) {
     if (!lowering->network->body.outputs.count)
         kiln_raise(KILN_ERROR_MODEL, "the network has no outputs");
+    kiln_demand_files_unchanged(&lowering->network->files);
+    kiln_network_demand_limits(lowering->network);
     lowering->arena = lowering->operators.arena = lowering->orders.arena = kiln_arena_create(arena);
     kiln_find_operators(lowering);
     for (;;) {

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "base/map.h"
+#include "base/os.h"
 #include "graph/graph.h"
 #include "kiln/network.h"
 
 #include <stdatomic.h>
 
-enum { KILN_NEWEST_OPSET = 28, KILN_MAX_NESTING = 64 };
+enum { KILN_NEWEST_OPSET = 28, KILN_MAX_NESTING = 64, KILN_MAX_LAYERS = 1 << 21 };
 
 /* Inside a function: `values` is the name of the caller's attribute to use. */
 enum { KILN_ATTRIBUTE_REFERENCE = 100 };
@@ -49,6 +50,7 @@ typedef struct {
 struct kiln_network {
     kiln_arena *arena;
     atomic_int references;
+    kiln_mapped_files files; /* where its weights lie */
     kiln_block body;
     kiln_map functions; /* by kiln_qualified_type */
     KILN_LIST(kiln_metadata) metadata;
@@ -77,6 +79,10 @@ typedef KILN_LIST(const kiln_network_layer *) kiln_layer_order;
 
 /* The layers that the block's outputs need, in an order that can run: the model's, if it is one. */
 kiln_layer_order kiln_block_order(kiln_arena *arena, const kiln_block *block);
+
+/* Refuses, without expanding them, a network whose functions nest too deep or make too many layers.
+ */
+void kiln_network_demand_limits(const kiln_network *network);
 
 /* Such as "string elements are not supported", for one of ONNX's types that Kiln lacks. */
 const char *kiln_describe_missing_dtype(kiln_arena *arena, int64_t dtype);

@@ -57,9 +57,9 @@ static bool is_carried(kiln_node *const *nodes, size_t count, kiln_origin origin
 
 /* Gives the chief of the nodes that a rule made the origins of those that it left without a use. */
 static void inherit_origins(kiln_builder *b, const kiln_node *root, size_t first_made) {
-    kiln_node *const *made = b->region->nodes.items + first_made;
     size_t count = b->region->nodes.count - first_made;
     if (!count || count > MOST_SWALLOWED) return;
+    kiln_node *const *made = b->region->nodes.items + first_made;
     kiln_node *heir = made[0];
     for (size_t n = 1; n < count; n++)
         if (prominence(made[n]->op) >= prominence(heir->op)) heir = made[n];

@@ -242,10 +242,12 @@ static location store_blob(kiln_codec *c, const kiln_blob *blob) {
     if (!entry || memcmp(entry->data, blob->data, blob->size) != 0) {
         entry = KILN_NEW(c->work, stored, 1);
         *entry = (stored){{c->pool, store->pools[c->pool].size, blob->size}, blob->data};
-        store->pools[c->pool].size += kiln_pieces_add(c->arena, &store->pools[c->pool].pieces,
-                                                      (kiln_bytes){blob->data, blob->size});
+        store->pools[c->pool].size +=
+            kiln_pieces_add(c->arena, &store->pools[c->pool].pieces,
+                            (kiln_bytes){blob->data, blob->size, blob->mapped});
         *kiln_map_slot(&store->known, content, sizeof content) = entry;
     }
+    kiln_blob_release_pages(blob);
     *kiln_map_slot(&store->known, &blob, sizeof(kiln_blob *)) = entry;
     return entry->at;
 }

@@ -54,16 +54,20 @@ typedef struct {
 static void hash_chunk(void *user, size_t index) {
     hashing *job = user;
     chunk at = job->chunks.items[index];
-    const char *data = (const char *)at.piece->data + at.offset;
-    if (at.offset + at.size > at.piece->size) {
-        char *joined = kiln_alloc(kiln_scratch(), at.size, 1);
-        for (size_t done = 0, part; done < at.size; done += part, at.piece++, at.offset = 0) {
-            part = kiln_min((int64_t)(at.size - done), (int64_t)(at.piece->size - at.offset));
-            memcpy(joined + done, (const char *)at.piece->data + at.offset, part);
-        }
-        data = joined;
+    if (at.offset + at.size <= at.piece->size) {
+        const char *data = (const char *)at.piece->data + at.offset;
+        job->hashes[index] = kiln_hash(data, at.size, 0);
+        if (at.piece->release) kiln_file_release_pages(data, at.size);
+        return;
     }
-    job->hashes[index] = kiln_hash(data, at.size, 0);
+    char *joined = kiln_alloc(kiln_scratch(), at.size, 1);
+    for (size_t done = 0, part; done < at.size; done += part, at.piece++, at.offset = 0) {
+        const char *data = (const char *)at.piece->data + at.offset;
+        part = kiln_min((int64_t)(at.size - done), (int64_t)(at.piece->size - at.offset));
+        memcpy(joined + done, data, part);
+        if (at.piece->release) kiln_file_release_pages(data, part);
+    }
+    job->hashes[index] = kiln_hash(joined, at.size, 0);
 }
 
 static size_t total_size(const kiln_pieces *pieces) {

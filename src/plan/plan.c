@@ -30,6 +30,7 @@ static kiln_codec start_target(const kiln_codec *portable) {
 }
 
 kiln_pieces kiln_plan_write(kiln_arena *arena, const kiln_plan *plan) {
+    kiln_demand_files_unchanged(&plan->files);
     kiln_arena *work = kiln_arena_create(arena);
     kiln_store store = {.known.arena = work};
     kiln_codec portable = kiln_codec_start(arena, work, &store, plan->graph->dims);

@@ -8,6 +8,7 @@ typedef struct {
     const char *precision; /* as the user asked for it */
     /* Over the graph's dimensions and constants. A CPU program keeps only its layers. */
     KILN_LIST(kiln_program *) programs;
+    kiln_mapped_files files;   /* where its constants lie */
     size_t unreadable_targets; /* sections in a launch format that this release does not know */
     uint64_t identity; /* a checksum of the graph and its weights, in a plan that was read */
 } kiln_plan;

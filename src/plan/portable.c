@@ -200,9 +200,13 @@ static void code_inputs(coder *g) {
         KILN_VALID(!port->ranges.count || port->ranges.count == profiles, "the number of profiles");
         if (!kiln_code_bool(c, port->fixed)) continue;
         KILN_CODE(c, blob, port->fixed);
-        if (c->reading)
-            demand_fills(&(kiln_builder){graph, &graph->body},
-                         &(kiln_type){param->dtype, param->shape}, port->fixed);
+        if (!c->reading) continue;
+        demand_fills(&(kiln_builder){graph, &graph->body}, &(kiln_type){param->dtype, param->shape},
+                     port->fixed);
+        /* Each run reads it, and no run may depend on the file. */
+        kiln_blob copy = {kiln_copy(c->arena, port->fixed->data, port->fixed->size, 1),
+                          port->fixed->size};
+        port->fixed = kiln_copy(c->arena, &copy, 1, sizeof copy);
     }
 }
 

@@ -60,8 +60,7 @@ static void release_sources(const wave *work) {
     const kiln_blob *previous = NULL;
     KILN_EACH (part, &work->slices) {
         const kiln_blob *source = part->pack->source;
-        if (source->mapped && source != previous)
-            kiln_file_release_pages(source->data, source->size);
+        if (source != previous) kiln_blob_release_pages(source);
         previous = source;
     }
 }

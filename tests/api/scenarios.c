@@ -3,6 +3,7 @@
 #include "subject.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -166,23 +167,9 @@ static kiln_status whole_life(void) {
     return status ? status : load_and_run(plan, size);
 }
 
-/* Room for the C library's caches, which is far less than a leak on every turn. */
-enum { HEAP_NOISE = 64 << 10 };
-
-/* A failure inside a cache may be swallowed, so the end is a long streak of successes. */
 static void any_allocation_may_fail(kiln_engine *engine, kiln_context *context) {
     (void)engine, (void)context;
-    OK(whole_life());
-    size_t before = host_bytes();
-    long nth = 1;
-    for (int streak = 0; streak < 20; nth += repeats) {
-        kiln_fail_allocation(nth);
-        kiln_status status = whole_life();
-        kiln_fail_allocation(0);
-        CHECK(status == KILN_OK || says(status, KILN_ERROR_MEMORY, "out of host memory"));
-        streak = status ? 0 : streak + 1;
-    }
-    CHECK(nth > 100 + 20L * repeats && host_bytes() < before + HEAP_NOISE);
+    fail_each_allocation(whole_life, repeats);
 }
 
 static void *run_many(void *engine) {
@@ -217,15 +204,45 @@ static void churn(kiln_context *context, const void *plan, size_t size, int runs
 static void memory_does_not_grow(kiln_engine *engine, kiln_context *context) {
     size_t size = 0;
     OK(kiln_engine_save_bytes(engine, NULL, &size, &error));
-    void *plan = malloc(size);
+    void *plan = calloc(size, 1);
     OK(kiln_engine_save_bytes(engine, plan, &size, &error));
     churn(context, plan, size, 1000);
-    size_t host = host_bytes(), device = device_bytes();
+    size_t own = library_bytes(), device = device_bytes(), host = host_bytes(),
+           mapped = mapped_bytes();
     churn(context, plan, size, repeats);
+    printf("growth in bytes: the library's %td, heap %td, address space %td, device %td\n",
+           (ptrdiff_t)(library_bytes() - own), (ptrdiff_t)(host_bytes() - host),
+           (ptrdiff_t)(mapped_bytes() - mapped), (ptrdiff_t)(device_bytes() - device));
+    CHECK(library_bytes() < own + HEAP_NOISE && (device || mapped_bytes() < mapped + (1 << 20)));
     /* The driver keeps heaps of its own, which settle slowly. */
     CHECK(host_bytes() < host + (device ? 2 << 20 : HEAP_NOISE));
     CHECK(device_bytes() <= device);
     free(plan);
+}
+
+static bool is_refused(const void *plan, size_t size, const kiln_config *config) {
+    kiln_engine *engine;
+    return kiln_engine_load_bytes(plan, size, config, &engine, &error) == KILN_ERROR_PLAN;
+}
+
+/* Gives each byte every `repeats`th other value. */
+static void every_damaged_plan_is_refused(kiln_engine *engine, kiln_context *context) {
+    (void)context;
+    static unsigned char plan[1 << 20];
+    size_t size = sizeof plan;
+    kiln_config *config;
+    OK(make_config(&config));
+    OK(kiln_engine_save_bytes(engine, plan, &size, &error));
+    for (size_t at = 0; at < size; at++) {
+        CHECK(is_refused(plan, at, config));
+        for (int change = 1; change < 256; change += repeats) {
+            plan[at] ^= change;
+            CHECK(is_refused(plan, size, config));
+            plan[at] ^= change;
+        }
+    }
+    OK(load_and_run(plan, size));
+    kiln_config_release(config);
 }
 
 static void count_sample(void *counts, const kiln_sample *sample) {
@@ -274,6 +291,7 @@ static const struct {
     SCENARIO(any_allocation_may_fail),
     SCENARIO(threads_share_an_engine),
     SCENARIO(memory_does_not_grow),
+    SCENARIO(every_damaged_plan_is_refused),
     SCENARIO(measuring_leaves_right_outputs),
 };
 

@@ -1,17 +1,22 @@
 #include "subject.h"
 
+#include "base/arena.h"
+
 #include <dlfcn.h>
 #include <malloc.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 const char *model_path, *device_name;
 _Thread_local kiln_error error;
 
 void fail(const char *file, int line, const char *condition) {
     fprintf(stderr, "%s:%d: %s\nlast error: %s\n", file, line, condition, error.message);
+    fflush(stdout);
     _Exit(1);
 }
 
@@ -86,6 +91,50 @@ kiln_status run_and_check(kiln_context *context, int rows, int seed) {
             CHECK(found < where.shape[1] && ((int64_t *)where.data)[found++] == row);
     CHECK(found == where.shape[1]);
     return KILN_OK;
+}
+
+/* The linker sends the library's calls here, but not those of the C library or the driver. */
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
+void __real_free(void *memory), __wrap_free(void *memory);
+
+static atomic_size_t held;
+
+void *__wrap_calloc(size_t count, size_t size) {
+    void *memory = __real_calloc(count, size);
+    atomic_fetch_add_explicit(&held, malloc_usable_size(memory), memory_order_relaxed);
+    return memory;
+}
+
+void __wrap_free(void *memory) {
+    atomic_fetch_sub_explicit(&held, malloc_usable_size(memory), memory_order_relaxed);
+    __real_free(memory);
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+
+size_t library_bytes(void) { return held; }
+
+void fail_each_allocation(kiln_status (*life)(void), int stride) {
+    OK(life());
+    size_t before = library_bytes(), heap = host_bytes(), device = device_bytes();
+    long nth = 1;
+    for (bool is_reached = true; is_reached; nth += stride) {
+        kiln_fail_allocation(nth);
+        kiln_status status = life(); /* a failure inside a cache is no error */
+        is_reached = kiln_fail_allocation(0) <= 0;
+        CHECK(!status ||
+              (status == KILN_ERROR_MEMORY && strstr(error.message, "out of host memory")));
+        CHECK(library_bytes() == before);
+    }
+    printf("%ld allocations; the heap grew by %td bytes\n", nth, (ptrdiff_t)(host_bytes() - heap));
+    CHECK(nth > 100 && (device || host_bytes() < heap + HEAP_NOISE));
+}
+
+size_t mapped_bytes(void) {
+    char pages[32];
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK(file && fgets(pages, sizeof pages, file) && !fclose(file));
+    return strtoul(pages, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
 }
 
 size_t host_bytes(void) {

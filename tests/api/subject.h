@@ -27,7 +27,15 @@ bool is_right(const float *x, const float *y, int rows);
 /* Runs from host memory, and checks both outputs unless the run fails. */
 kiln_status run_and_check(kiln_context *context, int rows, int seed);
 
-/* In use by this process. */
+/* Fails every `stride`th allocation of `life` in turn. It must give an error, and leak nothing. */
+void fail_each_allocation(kiln_status (*life)(void), int stride);
+
+/* Room for the C library's caches, which is far less than a leak on every turn. */
+enum { HEAP_NOISE = 64 << 10 };
+
+/* In use: the library's part of the heap, the whole heap, and all the address space. */
+size_t library_bytes(void);
 size_t host_bytes(void);
+size_t mapped_bytes(void);
 /* In use on the GPU; 0 on the CPU. */
 size_t device_bytes(void);

@@ -35,6 +35,7 @@ def scenario(build_dir, tmp_path_factory):
     def run(name, device, count, model="late.onnx"):
         command = [build_dir / "api_scenarios", name, folder / model, device, str(count)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
+        print(result.stdout)
         assert result.returncode == 0, result.stderr
 
     return run
@@ -51,6 +52,10 @@ def test_a_repeated_run_allocates_nothing(scenario, device):
 
 def test_any_allocation_may_fail(scenario, device):
     scenario("any_allocation_may_fail", device, 1 if device == "cpu" else 13)
+
+
+def test_every_change_to_one_byte_of_a_plan_and_every_truncation_is_refused(scenario):
+    scenario("every_damaged_plan_is_refused", "cpu", 1)
 
 
 def test_memory_does_not_grow(scenario):

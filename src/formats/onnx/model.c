@@ -236,7 +236,7 @@ static void drop_weights_from_inputs(kiln_block *block) {
 
 static kiln_block *read_graph(kiln_onnx_reader *reader, kiln_bytes message) {
     kiln_arena *arena = reader->arena;
-    if (++reader->depth > KILN_MAX_NESTING)
+    if (reader->depth++ > KILN_MAX_NESTING)
         kiln_raise(KILN_ERROR_UNSUPPORTED, "subgraphs nest deeper than the limit of %d",
                    KILN_MAX_NESTING);
     kiln_block *block = KILN_NEW(arena, kiln_block, 1);
@@ -289,6 +289,7 @@ void kiln_read_onnx(kiln_network *network, const kiln_model_file *file) {
     kiln_arena *arena = network->arena;
     kiln_onnx_reader reader = {.arena = arena,
                                .file = file,
+                               .files = &network->files,
                                .external_files.arena = kiln_scratch(),
                                .opsets = read_opsets(file->bytes, MODEL_OPSET)};
     const kiln_block *body = NULL;

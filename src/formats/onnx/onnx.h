@@ -17,6 +17,7 @@ void kiln_read_onnx(kiln_network *network, const kiln_model_file *file);
 typedef struct {
     kiln_arena *arena;
     const kiln_model_file *file;
+    kiln_mapped_files *files;
     kiln_map external_files; /* kiln_bytes by location */
     kiln_map *opsets;        /* int32_t by domain, for the layers being read */
     int depth;

@@ -82,7 +82,7 @@ static kiln_bytes map_external(kiln_onnx_reader *reader, const char *tensor, con
                 "its external data \"%s\" lies outside the model's folder; put the data beside the model",
                 location));
     bytes = KILN_NEW(scratch, kiln_bytes, 1);
-    *bytes = kiln_file_map(reader->arena, path);
+    *bytes = kiln_file_map_listed(reader->arena, path, reader->files);
     kiln_map_put(&reader->external_files, location, bytes);
     return *bytes;
 }

@@ -13,17 +13,20 @@ bool is_spoilt;
 
 namespace {
 
-constexpr size_t PAGE = 4096, ALIGNMENT = 256, CARD_BYTES = 16ull << 30;
+constexpr size_t PAGE = 4096, ALIGNMENT = 256;
 constexpr char POISON = '\xFF';
 
 std::string last_reason = "no error";
 thread_local std::vector<void *> contexts;
 std::map<const char *, size_t, std::greater<>> allocations;
+size_t allocated_bytes;
 
 int setting(const char *name, int otherwise) {
     const char *value = getenv(name);
     return value ? atoi(value) : otherwise;
 }
+
+size_t card_bytes() { return size_t(setting("KILN_DOUBLE_MEGABYTES", 16384)) << 20; }
 
 size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
 
@@ -106,7 +109,7 @@ EXPORT int cuCtxPopCurrent_v2(void **context) {
 EXPORT int cuMemAlloc_v2(char **pointer, size_t size) {
     ENTER();
     REQUIRE(size > 0);
-    if (size > CARD_BYTES) return refuse(OUT_OF_MEMORY, "out of memory");
+    if (size > card_bytes() - allocated_bytes) return refuse(OUT_OF_MEMORY, "out of memory");
     size_t usable = round_up(size, PAGE);
     void *mapping = mmap(nullptr, usable + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     char *start = static_cast<char *>(mapping);
@@ -115,6 +118,7 @@ EXPORT int cuMemAlloc_v2(char **pointer, size_t size) {
     memset(start + PAGE, POISON, usable);
     *pointer = start + lead_of(size);
     allocations[*pointer] = size;
+    allocated_bytes += size;
     return 0;
 }
 
@@ -129,7 +133,13 @@ EXPORT int cuMemFree_v2(char *pointer) {
         abort();
     }
     allocations.erase(pointer);
+    allocated_bytes -= size;
     return munmap(start, usable + 2 * PAGE);
+}
+
+EXPORT int cuMemGetInfo_v2(size_t *unused, size_t *total) {
+    ENTER();
+    return *total = card_bytes(), *unused = *total - allocated_bytes, 0;
 }
 
 EXPORT int cuMemHostAlloc(char **pointer, size_t size, unsigned) {
