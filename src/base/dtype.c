@@ -204,6 +204,50 @@ static int64_t convert_bfloats(bool narrow, void *to, const void *from, int64_t 
     return count;
 }
 
+/* Four elements at once, in the vectors that every processor has. */
+typedef float floats __attribute__((vector_size(16)));
+typedef int32_t words __attribute__((vector_size(16)));
+
+static words choose(words mask, words yes, words no) { return (mask & yes) | (~mask & no); }
+
+/* encode_narrow_float, without branches. */
+static words encode_byte_floats(const dtype_facts *type, floats values) {
+    int dropped = 23 - type->mantissa_bits;
+    floats none = {0}, highest = none + (float)type->highest;
+    floats least_normal = none + (float)power_of_two(1 - type->bias);
+    floats shifter = least_normal * (float)(1 << dropped);
+
+    floats size = (floats)((words)values & INT32_MAX);
+    words is_number = size <= INFINITY, bits = choose(size < highest, (words)size, (words)highest);
+    words rounded = bits + ((1 << (dropped - 1)) - 1) + (bits >> dropped & 1);
+    words normal = (rounded - ((127 - type->bias) << 23)) >> dropped;
+    words subnormal = (words)((floats)bits + shifter) - (words)shifter;
+    words code = choose(size < least_normal, subnormal, normal);
+    return code | (~is_number & 0x7F) | ((words)values >> 24 & 0x80);
+}
+
+static int64_t narrow_to_byte_floats(dtype_facts type, uint8_t *to, const char *from,
+                                     int64_t count) {
+    int64_t done = 0;
+    for (floats values; done + 4 <= count; done += 4) {
+        memcpy(&values, from + 4 * done, sizeof values);
+        words codes = encode_byte_floats(&type, values);
+        uint32_t packed = (uint32_t)codes[0] | (uint32_t)codes[1] << 8 | (uint32_t)codes[2] << 16 |
+                          (uint32_t)codes[3] << 24;
+        memcpy(to + done, &packed, sizeof packed);
+    }
+    return done;
+}
+
+static int64_t widen_bytes(kiln_dtype dtype, char *to, const uint8_t *from, int64_t count) {
+    float table[UINT8_MAX + 1];
+    if (count < 2 * (int64_t)KILN_COUNT(table)) return 0;
+    for (int code = 0; code <= UINT8_MAX; code++)
+        table[code] = (float)kiln_load_float(dtype, &(uint8_t){(uint8_t)code}, 0);
+    for (int64_t i = 0; i < count; i++) memcpy(to + 4 * i, &table[from[i]], sizeof(float));
+    return count;
+}
+
 void kiln_convert(kiln_dtype to_type, void *to, kiln_dtype from_type, const void *from,
                   int64_t count) {
     if (to_type == from_type) {
@@ -215,6 +259,10 @@ void kiln_convert(kiln_dtype to_type, void *to, kiln_dtype from_type, const void
     int64_t done = 0;
     if (beside_float32 == KILN_FLOAT16) done = convert_halves(narrow, to, from, count);
     if (beside_float32 == KILN_BFLOAT16) done = convert_bfloats(narrow, to, from, count);
+    if (narrow && kiln_dtype_is_float(to_type) && kiln_dtype_size(to_type) == 1)
+        done = narrow_to_byte_floats(*facts(to_type), to, from, count);
+    if (to_type == KILN_FLOAT32 && kiln_dtype_size(from_type) == 1)
+        done = widen_bytes(from_type, to, from, count);
     if (kiln_dtype_is_float(from_type) || kiln_dtype_is_float(to_type))
         for (int64_t i = done; i < count; i++)
             kiln_store_float(to_type, to, i, kiln_load_float(from_type, from, i));

@@ -18,7 +18,7 @@ int64_t kiln_load_int(kiln_dtype dtype, const void *data, int64_t index);
 void kiln_store_float(kiln_dtype dtype, void *data, int64_t index, double value);
 void kiln_store_int(kiln_dtype dtype, void *data, int64_t index, int64_t value);
 
-/* Converts `count` dense elements by those rules; quick between FP32, FP16 and BF16. */
+/* Converts `count` dense elements by those rules; quick between FP32 and the narrower floats. */
 void kiln_convert(kiln_dtype to_type, void *to, kiln_dtype from_type, const void *from,
                   int64_t count);
 

@@ -51,7 +51,27 @@ static void bulk_conversion_matches_single_elements(void) {
     }
 }
 
+/* Every tie and its neighbours, subnormals, infinities and NaNs are among these. */
+static void bulk_fp8_matches_single_elements(void) {
+    enum { COUNT = 3 << 16 };
+    static uint32_t wide[COUNT];
+    static uint8_t narrow[COUNT];
+    static float back[COUNT];
+    for (uint32_t i = 0; i < COUNT; i++) wide[i] = (i / 3 << 16) + i % 3 - 1;
+    const kiln_dtype kinds[] = {KILN_FLOAT8_E4M3, KILN_FLOAT8_E5M2};
+    for (size_t t = 0; t < KILN_COUNT(kinds); t++) {
+        kiln_convert(kinds[t], narrow, KILN_FLOAT32, wide, COUNT);
+        kiln_convert(KILN_FLOAT32, back, kinds[t], narrow, COUNT);
+        for (int i = 0; i < COUNT; i++) {
+            uint8_t code;
+            kiln_store_float(kinds[t], &code, 0, kiln_load_float(KILN_FLOAT32, wide, i));
+            double number = kiln_load_float(kinds[t], &code, 0);
+            EXPECT(narrow[i] == code && (isnan(number) ? isnan(back[i]) : back[i] == number));
+        }
+    }
+}
+
 int main(void) {
     return RUN(narrow_floats_round_to_the_nearest_even) + RUN(overflow_follows_the_type) +
-           RUN(bulk_conversion_matches_single_elements);
+           RUN(bulk_conversion_matches_single_elements) + RUN(bulk_fp8_matches_single_elements);
 }

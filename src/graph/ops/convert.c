@@ -49,7 +49,8 @@ static void quantize(const kiln_evaluation *e, kiln_number *const *in, kiln_numb
             continue;
         }
         double level = rintf(ratio) + (double)in[2][i].whole;
-        out[i].whole = isnan(level) ? 0 : (int64_t)fmin(fmax(level, lowest), highest);
+        level = level < lowest ? lowest : level > highest ? highest : level;
+        out[i].whole = isnan(level) ? 0 : (int64_t)level;
     }
 }
 

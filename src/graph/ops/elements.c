@@ -31,6 +31,11 @@ static void load_block(const kiln_tensor *tensor, int64_t first, int count, kiln
 }
 
 static void store_block(kiln_tensor *tensor, int64_t first, int count, const kiln_number *from) {
+    if (tensor->dtype == KILN_INT8 || tensor->dtype == KILN_UINT8) {
+        uint8_t *bytes = (uint8_t *)element(tensor, first);
+        for (int i = 0; i < count; i++) bytes[i] = (uint8_t)from[i].whole;
+        return;
+    }
     if (!goes_through_float(tensor->dtype)) {
         for (int i = 0; i < count; i++) kiln_number_store(tensor, first + i, from[i]);
         return;
