@@ -19,6 +19,8 @@ from tensorkiln.ray import Predictor
 
 # With a PID namespace as well, nothing that Ray starts can outlive the test.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
+# The second makes a node take the loopback address, rather than look for an outward one.
+ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 def build(batch="n", **options):
@@ -55,6 +57,6 @@ def test_on_a_cluster(scenario, tmp_path):
     script = [sys.executable, Path(__file__).with_name("scenarios.py"), scenario, tmp_path]
     # Ray's sockets need a short path.
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": folder}
+        environment = os.environ | ON_LOOPBACK | {"RAY_TMPDIR": folder, "HOME": folder}
         command = [*ISOLATED, "sh", "-c", 'ip link set lo up && "$@"', "sh", *script]
         subprocess.run(command, env=environment, check=True, timeout=400)
