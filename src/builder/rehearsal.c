@@ -159,7 +159,8 @@ static bool can_rehearse(const kiln_tuner *tuner) {
 int kiln_rehearse(kiln_tuner *tuner, const kiln_graph *graph) {
     if (!can_rehearse(tuner)) return 1;
     const kiln_timing *known = kiln_timing_cache_find(tuner->cache, lanes_question(tuner));
-    if (known) return (int)fmin((double)strtol(known->tactic, NULL, 10), KILN_MOST_LANES);
+    long known_lanes = known ? strtol(known->tactic, NULL, 10) : 0;
+    if (known_lanes >= 1 && known_lanes <= KILN_MOST_LANES) return (int)known_lanes;
     double start = kiln_seconds();
     stage s = {tuner, kiln_arena_create(tuner->arena), .passes = 1};
     tuner->device->ops->enter(tuner->device, s.arena);

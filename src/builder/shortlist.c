@@ -125,12 +125,19 @@ double kiln_problem_estimate(const kiln_problem *problem) {
                                    : 0;
 }
 
+/* A cache may come from anyone, so it only chooses among the tactics that apply. */
+static const kiln_timing *recall(const kiln_tuner *tuner, const kiln_contest *contest) {
+    const kiln_timing *known = kiln_timing_cache_find(tuner->cache, contest->question);
+    KILN_EACH (entrant, &contest->entrants)
+        if (known && !strcmp(entrant->tactic, known->tactic)) return known;
+    return NULL;
+}
+
 void kiln_draw_shortlist(kiln_tuner *tuner, const kiln_problem *problem, kiln_contest *contest) {
     if (worth_timing(tuner, problem, contest))
         contest->shortlisted = shortlist(tuner, problem, contest);
     contest->question = question_of(problem, contest);
-    const kiln_timing *known =
-        contest->shortlisted ? kiln_timing_cache_find(tuner->cache, contest->question) : NULL;
+    const kiln_timing *known = contest->shortlisted ? recall(tuner, contest) : NULL;
     if (known) {
         contest->winner.tactic = known->tactic;
         contest->winner.measured_us = (double)known->nanoseconds / 1e3;

@@ -126,7 +126,9 @@ void fail_each_allocation(kiln_status (*life)(void), int stride) {
               (status == KILN_ERROR_MEMORY && strstr(error.message, "out of host memory")));
         CHECK(library_bytes() == before);
     }
-    printf("%ld allocations; the heap grew by %td bytes\n", nth, (ptrdiff_t)(host_bytes() - heap));
+    printf("%ld allocations; growth in bytes: heap %td, device %td\n", nth,
+           (ptrdiff_t)(host_bytes() - heap), (ptrdiff_t)(device_bytes() - device));
+    /* A driver's heap moves by itself, and a card's free memory with other processes. */
     CHECK(nth > 100 && (device || host_bytes() < heap + HEAP_NOISE));
 }
 

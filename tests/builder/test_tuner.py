@@ -8,6 +8,7 @@ import pytest
 
 import tensorkiln as kiln
 from graphs import Graph, check, random
+from plans import plan_file
 
 
 def network(batch=8, width=64):
@@ -61,6 +62,16 @@ def test_a_damaged_cache_is_replaced(build, tmp_path, caplog, damage):
     assert "is damaged" in caplog.text
     assert build() == (repaired, [])
     assert "is damaged" not in caplog.text
+
+
+def test_a_cache_cannot_name_a_tactic_of_its_own(build, tmp_path):
+    build()
+    header, *lines = (tmp_path / "timings").read_bytes().splitlines()
+    lines = [line[16:] + b" */ MARK" for line in lines]
+    lines = [b"%016x" % plan_file.hash_of(line) + line for line in lines]
+    (tmp_path / "timings").write_bytes(b"\n".join([header, *lines]))
+    plan, timed = build()
+    assert timed and b"MARK" not in plan
 
 
 def test_a_cache_that_cannot_be_written_costs_only_a_warning(build, tmp_path, caplog):

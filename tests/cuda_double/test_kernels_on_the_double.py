@@ -31,6 +31,15 @@ def test_some_general_kernels(on_the_double):
     assert f"{len(names)} passed" in result.stdout, result.stdout
 
 
+def test_failures_and_wild_indices_do_no_damage(on_the_double, monkeypatch):
+    monkeypatch.setenv("KILN_DOUBLE_MEGABYTES", "64")
+    names = "any_allocation_may_fail or a_full_gpu or (stay_inside and int64)"
+    marks = "gpu or (gpu and slow)"
+    result = on_the_double("-m", "pytest", "-qs", HERE.parent / "api", "-k", names, "-m", marks)
+    assert "3 passed" in result.stdout, result.stdout
+    assert ", device 0\n" in result.stdout, "a failed allocation leaked device memory"
+
+
 @pytest.mark.slow
 def test_all_general_kernels(on_the_double):
     result = on_the_double("-m", "pytest", "-q", GENERAL, timeout=3600)
