@@ -1,11 +1,16 @@
 """Small layers of odd sizes that between them reach every path of the CPU's kernels."""
 
+import functools
+
 import numpy as np
 from cuda_cases import attention, batched, case, conv, linear
 from onnx import TensorProto
 
 from graphs import Graph, random
 
+SETS = ["avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon-dot", "neon", "portable"]
+# These differ from another set only in their narrow products.
+EXTENSIONS = {"avx512-bf16", "avx512-vnni", "avx2-vnni", "neon-dot"}
 SAME = {"pads": [1, 1, 1, 1]}
 
 
@@ -252,3 +257,13 @@ CASES = {
         ]
     },
 }
+BFLOAT_CASES = ["one_row", "long_depth", "pointwise_conv", "deep_3x3", "grouped", "stem"]
+
+
+def cases_for(isa):
+    return [name for name in CASES if isa not in EXTENSIONS or "int8" in name]
+
+
+@functools.cache
+def case_named(name):
+    return CASES[name]()

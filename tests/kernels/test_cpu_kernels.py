@@ -1,23 +1,14 @@
 """Every CPU tactic, on every instruction set that the processor has, against two references."""
 
-import functools
 import math
-import os
-import shutil
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
-from cpu_cases import CASES, SAME
+from cpu_cases import BFLOAT_CASES, CASES, EXTENSIONS, SAME, SETS, case_named, cases_for
 from cuda_cases import attention, conv, linear
 
 import tensorkiln as kiln
 from graphs import Graph, check, onnxruntime_outputs, random, relative_error
-
-SETS = ["avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon-dot", "neon", "portable"]
-# These differ from another set only in their narrow products.
-EXTENSIONS = {"avx512-bf16", "avx512-vnni", "avx2-vnni", "neon-dot"}
 
 
 def applied(operator, **attributes):
@@ -36,18 +27,17 @@ def isa(request, monkeypatch):
         pytest.skip(f"the processor lacks {request.param}")
 
 
-@functools.cache
-def case_named(name):
-    return CASES[name]()
-
-
 @pytest.mark.parametrize(
-    ("isa", "name"),
-    [(isa, name) for isa in SETS for name in CASES if isa not in EXTENSIONS or "int8" in name],
-    indirect=["isa"],
+    ("isa", "name"), [(isa, name) for isa in SETS for name in cases_for(isa)], indirect=["isa"]
 )
 def test_every_tactic_is_right(isa, name):
     check(*case_named(name), verify_tactics=True)
+
+
+@pytest.mark.parametrize("isa", ["avx512-bf16", "portable"], indirect=True)
+@pytest.mark.parametrize("name", BFLOAT_CASES)
+def test_every_tactic_is_right_in_bfloat(isa, name):
+    check(*case_named(name), error=1e-2, precision="bf16", verify_tactics=True)
 
 
 def sigmoid(x):
@@ -114,35 +104,3 @@ def test_one_engine_serves_every_size():
         inputs = {"x": random(*shape)}
         expected = onnxruntime_outputs(model, inputs)["y"]
         assert relative_error(engine.run(inputs)["y"], expected) < 1e-5
-
-
-@pytest.fixture(scope="module")
-def arm_command(build_dir):
-    if not shutil.which("aarch64-linux-gnu-gcc") or not shutil.which("qemu-aarch64"):
-        pytest.skip("needs gcc-aarch64-linux-gnu and qemu-user")
-    folder = build_dir / "aarch64"
-    settings = ["SYSTEM_NAME=Linux", "SYSTEM_PROCESSOR=aarch64", "C_COMPILER=aarch64-linux-gnu-gcc"]
-    root = Path(__file__).parents[2]
-    subprocess.run(
-        ["cmake", "-S", root, "-B", folder, *(f"-DCMAKE_{s}" for s in settings)], check=True
-    )
-    subprocess.run(["cmake", "--build", folder, "--target", "kiln_command"], check=True)
-    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", folder / "kiln"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("arm_set", "name"),
-    [("neon", name) for name in CASES] + [("neon-dot", name) for name in CASES if "int8" in name],
-)
-def test_neon_under_emulation(arm_command, arm_set, name, tmp_path):
-    model, inputs = case_named(name)
-    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    arguments = ["run", "model.onnx", "--device", "cpu", "--verify-tactics", "--output-dir", "out"]
-    for key, array in inputs.items():
-        np.save(tmp_path / f"{key}.npy", array)
-        arguments += ["--input", f"{key}={key}.npy"]
-    environment = {**os.environ, "KILN_CPU_ISA": arm_set}
-    subprocess.run([*arm_command, *arguments], cwd=tmp_path, env=environment, check=True)
-    for key, expected in onnxruntime_outputs(model, inputs).items():
-        assert relative_error(np.load(tmp_path / "out" / f"{key}.npy"), expected) < 1e-5
