@@ -115,11 +115,12 @@ def worst_error(actual: list[Any], expected: list[Any]) -> float:
 def peak_megabytes(runner: str, file: Path, name: str) -> float:
     """The peak resident size of a new process that loads one engine and runs it three times."""
     script = (
+        f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"
         f"import cpu; run = cpu.{runner}({str(file)!r}, cpu.zoo_inputs({name!r}), {cores()})\n"
         "run(), run(), run()\n"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    output = subprocess.check_output([sys.executable, "-c", script])
     return int(output) / 1024
 
 
