@@ -1,5 +1,6 @@
 /* Attention with a running softmax, computed transposed: a few vectors of queries are the columns
- * of both products. Keys and values then need no panels, and the softmax sums across no lanes. */
+ * of both products. Keys and values then need no panels, and the softmax sums across no lanes.
+ * Too few queries to fill a vector, as in a decoder's step, are taken one by one instead. */
 #include "base/numbers.h"
 #include "cpu/term.h"
 
@@ -7,8 +8,9 @@
 
 enum {
     CHUNK_KEYS = 128,
-    MOST_PANELS = 12,         /* that share one pass over the keys */
-    PANELS_BYTES = 192 << 10, /* for their queries and sums, in the second-level cache */
+    LONE_CHUNK_KEYS = 4 * CHUNK_KEYS, /* the scratch for scores has at least four columns */
+    MOST_PANELS = 12,                 /* that share one pass over the keys */
+    PANELS_BYTES = 192 << 10,         /* for their queries and sums, in the second-level cache */
     WORD = sizeof(float)
 };
 
@@ -24,7 +26,7 @@ typedef struct {
     int64_t batches, query_heads, key_heads, queries, keys, depth, value_depth;
     int64_t causal_offset;
     float scale;
-    bool causal, zero_masked_rows;
+    bool causal, zero_masked_rows, one_by_one;
     int64_t width, panel_floats, capacity; /* of a panel; and how many the scratch holds */
     int64_t vectors, panels, ranges, items, tasks;
 } attention;
@@ -120,9 +122,11 @@ static void attend(const attention *a, const chunk *c, const panel *p) {
     a->isa->float_tiles->multiply(&product);
 }
 
+static float masked_result(const attention *a) { return a->zero_masked_rows || !a->keys ? 0 : NAN; }
+
 static void end_panel(const attention *a, const chunk *c, const panel *p) {
     a->isa->row->divide_columns(p->sums, a->width, a->value_depth, p->columns, p->total,
-                                a->zero_masked_rows || !a->keys ? 0 : NAN);
+                                masked_result(a));
     copy(a, row_of(&a->out, c->batch, c->head, p->first), a->out.position, p->sums, 1, a->width,
          p->count, a->value_depth);
 }
@@ -172,9 +176,54 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
         run_item(a, item, c, scratch);
 }
 
+static bool has_unit_stride(const heads *tensor) {
+    return tensor->position == 1 || tensor->step == 1;
+}
+
+/* Keys and values are read where they lie. */
+static void attend_alone(const attention *a, int64_t item, float *scratch) {
+    const kiln_row_kernels *row = a->isa->row;
+    int64_t query = item % a->queries, head = item / a->queries % a->query_heads;
+    int64_t batch = item / a->queries / a->query_heads;
+    int64_t key_head = head / (a->query_heads / a->key_heads);
+    float *scores = scratch, *scaled = scratch + panels_offset(a);
+    float *sums = row_of(&a->out, batch, head, query), largest = -INFINITY, total = 0;
+    copy(a, scaled, 0, row_of(&a->q, batch, head, query), 0, a->q.step, 1, a->depth);
+    row->scale(scaled, scaled, a->depth, a->scale);
+    memset(sums, 0, (size_t)a->value_depth * WORD);
+    int64_t keys = visible_keys(a, &(panel){query, 1});
+    for (int64_t first = 0; first < keys; first += LONE_CHUNK_KEYS) {
+        int64_t count = kiln_min(LONE_CHUNK_KEYS, keys - first);
+        if (a->bias.data)
+            copy(a, scores, 0, row_of(&a->bias, batch, head, query) + first * a->bias.step, 0,
+                 a->bias.step, 1, count);
+        else
+            memset(scores, 0, (size_t)count * WORD);
+        row->add_product(&(kiln_row_product){scores, scaled, row_of(&a->k, batch, key_head, first),
+                                             a->depth, a->k.step, count, a->k.position});
+        float shrink = largest;
+        largest = fmaxf(largest, row->along(KILN_COMBINE_MAX, scores, count, NULL));
+        float shift = largest == -INFINITY ? 0 : largest;
+        row->exponentiate(&shrink, 1, shift);
+        total = total * shrink + row->exponentiate(scores, count, shift);
+        row->scale(sums, sums, a->value_depth, shrink);
+        row->add_product(&(kiln_row_product){sums, scores, row_of(&a->v, batch, key_head, first),
+                                             count, a->v.position, a->value_depth, a->v.step});
+    }
+    for (int64_t i = 0; i < a->value_depth; i++)
+        sums[i] = total == 0 ? masked_result(a) : sums[i] / total;
+}
+
+static void run_lone_task(const void *parameters, int64_t task, void *scratch) {
+    const attention *a = parameters;
+    int64_t end = a->items * (task + 1) / a->tasks;
+    for (int64_t item = a->items * task / a->tasks; item < end; item++)
+        attend_alone(a, item, scratch);
+}
+
 static void run(const void *parameters, const kiln_cpu_team *team) {
     const attention *a = parameters;
-    if (a->items > 0) kiln_cpu_spread(team, a->tasks, run_task, a);
+    if (a->items > 0) kiln_cpu_spread(team, a->tasks, a->one_by_one ? run_lone_task : run_task, a);
 }
 
 static double cycles_for(const kiln_isa *isa, double scores, double depths) {
@@ -192,7 +241,9 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
     int64_t tasks = kiln_cpu_task_count(cycles, team->threads);
     a->ranges = kiln_max(kiln_ceil_div(a->panels, a->capacity),
                          kiln_min(a->panels, kiln_ceil_div(tasks, matrices)));
-    a->items = matrices * a->ranges;
+    a->one_by_one =
+        a->queries * 4 <= a->isa->lanes && has_unit_stride(&a->k) && has_unit_stride(&a->v);
+    a->items = matrices * (a->one_by_one ? a->queries : a->ranges);
     a->tasks = tasks == 1 ? 1 : kiln_min(a->items, tasks * 8);
 }
 

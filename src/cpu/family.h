@@ -33,6 +33,7 @@ typedef struct kiln_cpu_offer {
 /* Each adds its offers for the group, if it has any. Which it has never depends on the symbols. */
 void kiln_cpu_offer_nest(kiln_cpu_survey *survey);
 void kiln_cpu_offer_product(kiln_cpu_survey *survey);
+void kiln_cpu_offer_thin_product(kiln_cpu_survey *survey);
 void kiln_cpu_offer_winograd(kiln_cpu_survey *survey);
 void kiln_cpu_offer_window(kiln_cpu_survey *survey);
 void kiln_cpu_offer_rows(kiln_cpu_survey *survey);
@@ -40,6 +41,8 @@ void kiln_cpu_offer_attention(kiln_cpu_survey *survey);
 void kiln_cpu_offer_recurrent(kiln_cpu_survey *survey);
 void kiln_cpu_offer_scatter(kiln_cpu_survey *survey);
 void kiln_cpu_offer_arg_reduce(kiln_cpu_survey *survey);
+void kiln_cpu_offer_top_k(kiln_cpu_survey *survey);
+void kiln_cpu_offer_running_sum(kiln_cpu_survey *survey);
 void kiln_cpu_offer_rare(kiln_cpu_survey *survey);
 
 bool kiln_cpu_tiles_attention(const kiln_node *node);

@@ -5,6 +5,8 @@
 
 #define DECLARE_KERNELS(set)                                                                       \
     extern const kiln_pointwise_kernels kiln_pointwise_##set;                                      \
+    extern const kiln_integer_kernels kiln_integer_##set;                                          \
+    extern const kiln_conversion_kernels kiln_conversion_##set;                                    \
     extern const kiln_copy_kernels kiln_copy_##set;                                                \
     extern const kiln_window_kernels kiln_window_##set;                                            \
     extern const kiln_winograd_kernels kiln_winograd_##set;                                        \
@@ -14,8 +16,9 @@
         kiln_tile_int8_##set, kiln_tile_uint8_##set, kiln_tile_bfloat16_##set
 
 #define KERNELS(set)                                                                               \
-    &kiln_pointwise_##set, &kiln_copy_##set, &kiln_window_##set, &kiln_winograd_##set,             \
-        &kiln_row_##set, &kiln_cell_##set, &kiln_tile_float32_##set
+    &kiln_pointwise_##set, &kiln_integer_##set, &kiln_conversion_##set, &kiln_copy_##set,          \
+        &kiln_window_##set, &kiln_winograd_##set, &kiln_row_##set, &kiln_cell_##set,               \
+        &kiln_tile_float32_##set
 
 #define BYTES(set) &kiln_tile_int8_##set, &kiln_tile_uint8_##set
 #define WIDENED_BYTES(set) &kiln_tile_int16_##set, &kiln_tile_int16_##set

@@ -8,6 +8,8 @@ typedef struct {
     bool (*is_present)(void);
     int lanes; /* FP32 elements in a vector */
     const kiln_pointwise_kernels *pointwise;
+    const kiln_integer_kernels *integer;
+    const kiln_conversion_kernels *conversion;
     const kiln_copy_kernels *copy;
     const kiln_window_kernels *window;
     const kiln_winograd_kernels *winograd;

@@ -1,3 +1,4 @@
+#include "base/dtype.h"
 #include "base/numbers.h"
 #include "cpu/nest.h"
 #include "cpu/peephole.h"
@@ -29,22 +30,28 @@ static int add_place(compiler *c, place added) {
     return (int)c->places.count - 1;
 }
 
-static kiln_block_fn *vector_function(const kiln_pointwise_kernels *k, const kiln_term *term) {
+static kiln_block_fn *vector_function(const kiln_isa *isa, const kiln_term *term) {
     kiln_dtype from = term->arguments[0]->dtype;
     if (term->kind == KILN_TERM_FUSED) return term->function;
-    if (term->kind == KILN_TERM_CAST) return k->cast(term->dtype, from);
+    if (term->kind == KILN_TERM_CAST) return isa->conversion->cast(term->dtype, from);
     const kiln_attrs *attrs = &term->node->attrs;
+    bool is_float = kiln_dtype_is_float(from);
     switch (term->node->op) {
-    case KILN_OP_UNARY: return k->unary(attrs->unary.function, from);
-    case KILN_OP_BINARY: return k->binary(attrs->binary.function, from);
-    case KILN_OP_SELECT: return k->select(term->dtype);
-    case KILN_OP_QUANTIZE: return from == KILN_FLOAT32 ? k->quantize(term->dtype) : NULL;
-    default: return term->dtype == KILN_FLOAT32 ? k->dequantize(from) : NULL;
+    case KILN_OP_UNARY:
+        return (is_float ? isa->pointwise->unary : isa->integer->unary)(attrs->unary.function,
+                                                                        from);
+    case KILN_OP_BINARY:
+        return (is_float ? isa->pointwise->binary : isa->integer->binary)(attrs->binary.function,
+                                                                          from);
+    case KILN_OP_SELECT: return isa->pointwise->select(term->dtype);
+    case KILN_OP_QUANTIZE:
+        return from == KILN_FLOAT32 ? isa->conversion->quantize(term->dtype) : NULL;
+    default: return term->dtype == KILN_FLOAT32 ? isa->conversion->dequantize(from) : NULL;
     }
 }
 
 static void choose_function(compiler *c, const kiln_term *term, kiln_nest_instruction *step) {
-    step->function = vector_function(c->m->isa->pointwise, term);
+    step->function = vector_function(c->m->isa, term);
     step->constants = term->constants;
     step->kind = step->function                 ? KILN_NEST_VECTOR
                  : term->kind == KILN_TERM_CAST ? KILN_NEST_CONVERT

@@ -182,7 +182,7 @@ static const kiln_term *as_requantization(kiln_cpu_maker *m, const kiln_term *qu
     if (residual && is_uniform(residual, KILN_OP_DEQUANTIZE, &r->residual_scale, &r->residual_zero))
         residual = residual->arguments[0];
     term.arguments[3] = residual;
-    term.function = m->isa->pointwise->requantize(residual ? residual->dtype : 0);
+    term.function = m->isa->conversion->requantize(residual ? residual->dtype : 0);
     return fused(m, term);
 }
 

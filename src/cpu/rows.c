@@ -1,6 +1,6 @@
-/* Reductions, norms and softmax in FP32. A norm of contiguous rows is one kernel, with its gain and
- * bias. For any other the kernel finds only the statistics, and a loop nest applies them along with
- * whatever follows. */
+/* Reductions, norms and softmax in FP32, and sums of INT32. A norm of contiguous rows is one
+ * kernel, with its gain and bias. For any other the kernel finds only the statistics, and a loop
+ * nest applies them along with whatever follows. */
 #include "base/numbers.h"
 #include "cpu/nest.h"
 
@@ -28,9 +28,7 @@ static void combine(const rows *r, kiln_combine how, const float *x, int64_t col
     if (r->across)
         r->kernels->across(how, x, r->count, r->pitch, columns, center, out);
     else
-        for (int64_t i = 0; i < columns; i++)
-            out[i] = r->kernels->along(how, x + i * r->x_stride[0], r->count,
-                                       center ? center + i : NULL);
+        r->kernels->along_rows(how, x, r->count, r->x_stride[0], columns, center, out);
     for (int64_t i = 0; how == KILN_COMBINE_MEAN && i < columns; i++) out[i] /= (float)r->count;
 }
 
@@ -40,9 +38,8 @@ static void run_piece(const rows *r, const float *x, int64_t at, int64_t columns
     if (r->op == KILN_OP_SOFTMAX && r->across) {
         r->kernels->softmax_across(out, r->out_pitch, x, r->pitch, r->count, columns, r->logarithm);
     } else if (r->op == KILN_OP_SOFTMAX) {
-        for (int64_t i = 0; i < columns; i++)
-            r->kernels->softmax(out + i * r->out_stride[0], x + i * r->x_stride[0], r->count,
-                                r->logarithm);
+        r->kernels->softmax_rows(out, r->out_stride[0], x, r->x_stride[0], r->count, columns,
+                                 r->logarithm);
     } else if (r->op == KILN_OP_REDUCE) {
         combine(r, r->combine, x, columns, NULL, out);
     } else if (r->normalizes) {
@@ -57,7 +54,7 @@ static void run_piece(const rows *r, const float *x, int64_t at, int64_t columns
 
 static int64_t piece_columns(const rows *r) {
     return r->across ? COLUMN_PIECE / 4
-                     : kiln_max(1, kiln_min(COLUMN_PIECE, 4096 / (r->count + 1)));
+                     : kiln_max(1, kiln_min(COLUMN_PIECE, 4096 / kiln_max(r->count, 1)));
 }
 
 static void run_task(const void *parameters, int64_t task, void *scratch) {
@@ -107,6 +104,13 @@ static uint32_t combined_axes(const kiln_node *node) {
     return node->op == KILN_OP_NORM ? node->attrs.norm.axes : node->attrs.reduce.axes;
 }
 
+/* The type that the kernel reads and writes. */
+static kiln_dtype working_type(const kiln_node *node) {
+    bool sums_words = node->op == KILN_OP_REDUCE && node->in[0]->dtype == KILN_INT32 &&
+                      node->attrs.reduce.combine == KILN_COMBINE_SUM;
+    return sums_words ? KILN_INT32 : KILN_FLOAT32;
+}
+
 /* The combined axes, then the others. */
 static void order_across(const walk *w, int rank, int *order) {
     for (int i = 0; i < rank; i++) order[i] = w->order[(i + w->others) % rank];
@@ -117,7 +121,7 @@ static void turn_across(kiln_cpu_maker *m, walk *w) {
     const kiln_value *x = m->group->anchor->in[0];
     int rank = x->shape.rank, order[KILN_MAX_RANK];
     order_across(w, rank, order);
-    w->view = kiln_term_resident(m, x, KILN_FLOAT32, order, rank);
+    w->view = kiln_term_resident(m, x, working_type(m->group->anchor), order, rank);
     kiln_view_merges(&(kiln_operand){x, w->view}, order, rank - w->others, &w->pitch);
 }
 
@@ -125,7 +129,7 @@ static walk choose_walk(kiln_cpu_maker *m) {
     const kiln_node *node = m->group->anchor;
     const kiln_value *x = node->in[0];
     int rank = x->shape.rank, in_memory[KILN_MAX_RANK], placed = 0;
-    walk w = {kiln_term_resident(m, x, KILN_FLOAT32, NULL, 0),
+    walk w = {kiln_term_resident(m, x, working_type(node), NULL, 0),
               .count = kiln_cpu_constant(m->out, 1)};
     kiln_nest_order(&x->shape, &w.view, in_memory);
     for (uint32_t combined = 0; combined < 2; combined++) {
@@ -147,7 +151,7 @@ static walk choose_walk(kiln_cpu_maker *m) {
     w.across = merges && w.others && kiln_dim_is(w.view.stride[w.order[w.others - 1]], 1) &&
                (node->op != KILN_OP_SOFTMAX || kiln_dim_highest(w.count) <= LONGEST_SOFTMAX_ACROSS);
     if (w.across) return w;
-    w.view = kiln_term_resident(m, x, KILN_FLOAT32, w.order, rank - w.others);
+    w.view = kiln_term_resident(m, x, working_type(node), w.order, rank - w.others);
     w.pitch = kiln_cpu_constant(m->out, 1);
     return w;
 }
@@ -191,6 +195,7 @@ static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out, n
     rows *r = kiln_cpu_begin(&launch, m->out, sizeof *r);
     *r = (rows){m->isa->row, .op = node->op, .across = w->across, .normalizes = parts.normalizes};
     if (node->op == KILN_OP_REDUCE) r->combine = node->attrs.reduce.combine;
+    if (working_type(node) == KILN_INT32) r->combine = (kiln_combine)KILN_COMBINE_WORDS;
     if (node->op == KILN_OP_SOFTMAX) r->logarithm = node->attrs.softmax.log;
     if (node->op == KILN_OP_NORM)
         r->norm = (kiln_row_norm){.epsilon = (float)node->attrs.norm.epsilon,
@@ -269,7 +274,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
         int rank = node->out[0]->shape.rank, dense_axes = node->op == KILN_OP_SOFTMAX ? 1 : rank;
         int across[KILN_MAX_RANK];
         order_across(&w, rank, across);
-        kiln_view out = kiln_term_destination(m, node->out[0], KILN_FLOAT32,
+        kiln_view out = kiln_term_destination(m, node->out[0], working_type(node),
                                               w.across ? across : w.order, dense_axes);
         add_launch(m, &w, &out, (norm_parts){0});
     }
@@ -281,7 +286,7 @@ void kiln_cpu_offer_rows(kiln_cpu_survey *survey) {
     if (!node ||
         (node->op != KILN_OP_REDUCE && node->op != KILN_OP_NORM && node->op != KILN_OP_SOFTMAX))
         return;
-    if (!kiln_cpu_fits_float(node->in[0]->dtype)) return;
+    if (!kiln_cpu_fits_float(node->in[0]->dtype) && working_type(node) != KILN_INT32) return;
     double vectors = kiln_cpu_count_of(survey, node->in[0]) / survey->isa->lanes;
     kiln_cpu_offer_add(
         survey, (kiln_cpu_offer){"rows", vectors * (node->op == KILN_OP_REDUCE ? 2 : 10), make});

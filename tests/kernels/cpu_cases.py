@@ -156,8 +156,28 @@ def integers():
         g.node(operator, a, b) for operator in ("Min", "Max", "Equal", "Less", "LessOrEqual")
     ]
     return case(
-        g, negated=g.Neg(wide), size=g.Abs(wide), **{f"y{i}": y for i, y in enumerate(results)}
+        g,
+        negated=g.Neg(wide),
+        odd=g.Or(g.IsNaN(g.Log("a")), g.IsInf(g.Exp(g.Mul("b", 90.0)))),
+        size=g.Abs(wide),
+        **{f"y{i}": y for i, y in enumerate(results)},
     )
+
+
+def best_few(k, largest):
+    """Rounding makes ties, which go to the earlier element."""
+    g = Graph(20)
+    x = g.Round(g.Mul(g.input("x", [3, 301]), 20.0))
+    values, places = g.TopK(x, [k], largest=largest, outputs=2)
+    return case(g, values=values, places=places)
+
+
+def dynamic_product():
+    """Weights with a zero point need the sum of each row of the input."""
+    g = Graph(20)
+    x, _, zero = g.DynamicQuantizeLinear(g.input("x", [19, 83]), outputs=3)
+    weights = np.clip(random(83, 21) * 30 + 64, 0, 127).astype(np.uint8)
+    return case(g, y=g.MatMulInteger(x, weights, zero, np.uint8(61)))
 
 
 def norms():
@@ -177,6 +197,10 @@ CASES = {
     "batched": lambda: batched([2, 3, 15, 70], [2, 1, 70, 71]),
     "batched_swapped": lambda: batched([2, 3, 15, 22], [2, 3, 67, 22], swap=True),
     "variable_rows": lambda: batched([9, 22], [22, 32]),
+    "few_rows": lambda: batched([2, 3, 2, 43], [2, 1, 43, 531]),
+    "few_rows_swapped": lambda: batched([1, 3, 1, 43], [1, 3, 37, 43], swap=True),
+    "few_columns": lambda: batched([2, 37, 43], [1, 43, 3]),
+    "one_by_one": lambda: batched([5, 1, 19], [5, 19, 1]),
     "left_constant": left_constant,
     "two_outputs": two_outputs,
     "pointwise_conv": lambda: conv([2, 24, 17, 13], 83, [1, 1], "SiLU"),
@@ -228,6 +252,8 @@ CASES = {
     "masked_attention": masked_attention,
     "many_queries": lambda: attention(800, 140, 4, heads=(1, 1), causal=True),
     "causal_attention": lambda: attention(50, 50, 16, heads=(4, 2), bias=[50, 50], causal=True),
+    "decoder_step": lambda: attention(1, 1100, 24, 19, heads=(4, 2), bias=[2, 1, 1, 1100]),
+    "few_queries": lambda: attention(2, 37, 40, causal=True),
     "rnn": lambda: recurrent("RNN", 1, 30, 21),
     "lstm": lambda: recurrent("LSTM", 4, 3, 37),
     "gru": lambda: recurrent("GRU", 3, 2, 35),
@@ -244,7 +270,13 @@ CASES = {
     "uint8_block": lambda: quantised_block(np.uint8),
     "resize": lambda: after_conv("Resize", [1, 19, 7, 9], None, [1, 1, 2.5, 1.7], mode="linear"),
     "depth_to_space": lambda: after_conv("DepthToSpace", [1, 18, 17, 19], blocksize=3, mode="CRD"),
-    "running_sum": lambda: after_conv("CumSum", [1, 8, 7, 9], 2),
+    "running_sum": lambda: after_conv("CumSum", [1, 8, 7, 300], 2),
+    "running_row_sum": lambda: single("CumSum", [3, 300], 1),
+    "largest_few": lambda: best_few(7, largest=1),
+    "smallest_all": lambda: best_few(301, largest=0),
+    "smallest_one": lambda: best_few(1, largest=0),
+    "uint8_dynamic": dynamic_product,
+    "row_log_softmax": lambda: single("LogSoftmax", [37, 11]),
     **{
         f"{np.dtype(dtype)}_{name}": lambda dtype=dtype, layer=layer, more=more: quantised(
             dtype, *layer, **more

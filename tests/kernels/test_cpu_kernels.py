@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from cpu_cases import BFLOAT_CASES, CASES, EXTENSIONS, SAME, SETS, case_named, cases_for
 from cuda_cases import attention, conv, linear
+from onnx import TensorProto
+from onnx.helper import np_dtype_to_tensor_dtype
 
 import tensorkiln as kiln
 from graphs import Graph, check, onnxruntime_outputs, random, relative_error
@@ -55,6 +57,9 @@ FUNCTIONS = {
     "Sigmoid": (sigmoid, 1e-30),
     "Softplus": (lambda x: np.logaddexp(0, x), 1e-30),
     "Gelu": (lambda x: x * erfc(-x / 2**0.5) / 2, 0.3),
+    "Sin": (np.sin, 1e-38),
+    "Cos": (np.cos, 1e-38),
+    "Atan": (np.arctan, 1e-38),
     "Floor": (np.floor, 0),
     "Ceil": (np.ceil, 0),
     "Round": (np.round, 0),
@@ -72,6 +77,65 @@ def test_functions_are_within_a_few_units_of_the_last_place(isa, operator):
         expected = function(x.astype(np.float64)).astype(np.float32)
     actual = kiln.build(applied(operator), device="cpu").run({"x": x})["y"]
     np.testing.assert_allclose(actual, expected, rtol=5e-7, atol=5e-7 * small)
+
+
+TYPES = [np.float32, np.int64, np.int32, np.int8, np.uint8, np.bool_]
+EDGES = [0, 1, -1, 2, 127, 128, -128, -129, 255, 256, 2**31 - 1, -(2**31), 2**31, 2**40, -(2**63)]
+
+
+def edge_values(dtype):
+    values = np.array(EDGES).astype(dtype)
+    fractions = [0.9, -0.9, 2.0**31 - 128, 2.0**63, -1e30, np.inf, -np.inf, np.nan]
+    return np.append(values, np.float32(fractions)) if dtype == np.float32 else values
+
+
+def saturated(x, dtype):
+    limits = np.iinfo(dtype)
+    whole = [int(v) for v in np.nan_to_num(x)]
+    return np.array([min(max(v, limits.min), limits.max) for v in whole], dtype)
+
+
+@pytest.mark.parametrize("isa", sorted(set(SETS) - EXTENSIONS), indirect=True)
+@pytest.mark.parametrize("source", TYPES)
+def test_casts_saturate_floats_and_wrap_integers(isa, source):
+    x, g = np.tile(edge_values(source), 3), Graph(20)
+    g.input("x", x.shape, source)
+    casts = {t.__name__: g.Cast("x", to=np_dtype_to_tensor_dtype(np.dtype(t))) for t in TYPES}
+    actual = kiln.build(g.model(**casts), device="cpu").run({"x": x})
+    for dtype in TYPES:
+        saturates = source == np.float32 and np.issubdtype(dtype, np.integer)
+        expected = saturated(x, dtype) if saturates else x.astype(dtype)
+        np.testing.assert_array_equal(actual[dtype.__name__], expected, strict=True)
+
+
+LOGIC = {"And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "Equal": np.equal}
+ARITHMETIC = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Min": np.minimum,
+    "Max": np.maximum,
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
+    "Equal": np.equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+}
+
+
+@pytest.mark.parametrize("isa", sorted(set(SETS) - EXTENSIONS), indirect=True)
+@pytest.mark.parametrize("dtype", TYPES[1:])
+def test_integers_wrap(isa, dtype):
+    a, b = np.meshgrid(edge_values(dtype), edge_values(dtype))
+    functions, g = LOGIC if dtype == np.bool_ else ARITHMETIC, Graph(20)
+    operands = [g.input(name, a.shape, dtype) for name in "ab"]
+    results = {operator: g.node(operator, *operands) for operator in functions}
+    model = g.model(chosen=g.Where(g.Not(g.Cast("a", to=TensorProto.BOOL)), "b", "a"), **results)
+    actual = kiln.build(model, device="cpu").run({"a": a, "b": b})
+    np.testing.assert_array_equal(actual["chosen"], np.where(a, a, b))
+    for operator, function in functions.items():
+        np.testing.assert_array_equal(actual[operator], function(a, b), operator, strict=True)
 
 
 def test_an_absent_instruction_set_is_refused(monkeypatch):

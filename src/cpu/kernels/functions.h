@@ -112,3 +112,39 @@ INLINE vec vec_erf(vec x) {
     vec large = multiply_add(splat(-2), normal_tail(a * 1.41421354F), splat(1));
     return with_sign_of(if_less(a, splat(1), small, large), x);
 }
+
+/* sin(x + phase * pi). Half turns come off in FP64, where their product with PI_HIGH is exact.
+ * Larger arguments go to the C library. */
+INLINE vec shifted_sine(vec x, float phase, float (*slowly)(float)) {
+    typedef double doubles __attribute__((vector_size(LANES * 8)));
+    const double PI_HIGH = 0x1.921fb544p1, PI_LOW = 0x1.0b4611a626331p-33;
+    vec biased = multiply_add(x, splat(0.318309873F), splat(phase)) + ROUNDER;
+    doubles turns = __builtin_convertvector(biased - ROUNDER - phase, doubles);
+    doubles rest = __builtin_convertvector(x, doubles) - turns * PI_HIGH - turns * PI_LOW;
+    vec r = (vec)((uvec) __builtin_convertvector(rest, vec) ^ (uvec)biased << 31), s = r * r;
+    vec y = r * POLYNOMIAL(s, 1.F / 6227020800.F, -1.F / 39916800, 1.F / 362880, -1.F / 5040,
+                           1.F / 120, -1.F / 6, 1);
+    ivec is_large = magnitude(x) > 1e5F;
+    if (any_lane(is_large))
+        for (int lane = 0; lane < LANES; lane++)
+            if (is_large[lane]) y[lane] = slowly(x[lane]);
+    return y;
+}
+INLINE vec vec_sin(vec x) { return shifted_sine(x, 0, sinf); }
+INLINE vec vec_cos(vec x) { return shifted_sine(x, 0.5F, cosf); }
+
+/* Turns the point (1, |x|) back by the nearest eighth of a circle. */
+INLINE vec vec_atan(vec x) {
+    const vec a = magnitude(x), one = splat(1), low = splat(0.414213568F),
+              high = splat(2.41421366F);
+    vec t = if_less(high, a, -one, if_less(low, a, a - 1, a)) /
+            if_less(high, a, a, if_less(low, a, a + 1, one));
+    vec turned =
+        if_less(high, a, splat(1.57079637F), if_less(low, a, splat(0.785398185F), splat(0)));
+    vec s = t * t;
+    return with_sign_of(
+        turned +
+            multiply_add(
+                POLYNOMIAL(s, 0.0805684701F, -0.138788909F, 0.199778572F, -0.333329558F) * s, t, t),
+        x);
+}

@@ -48,15 +48,12 @@ typedef struct {
     int64_t rows, columns, element_bytes;
 } kiln_block_copy;
 
+/* A look-up in these three gives NULL where there is no loop. Operands are FP32 unless a type says
+ * otherwise. */
 typedef struct {
-    /* These give NULL where there is no vector loop. Operands are FP32 unless a type says
-     * otherwise. */
     kiln_block_fn *(*unary)(kiln_unary_function function, kiln_dtype dtype);
     kiln_block_fn *(*binary)(kiln_binary_function function, kiln_dtype dtype);
     kiln_block_fn *(*select)(kiln_dtype dtype);
-    kiln_block_fn *(*cast)(kiln_dtype to, kiln_dtype from);
-    kiln_block_fn *(*quantize)(kiln_dtype to);
-    kiln_block_fn *(*dequantize)(kiln_dtype from);
     /* Runs of nodes as one, with the same roundings. */
     kiln_block_fn *ramp, *gate;           /* (x), with a kiln_ramp */
     kiln_block_fn *divided_gate;          /* the same, where the factor divides */
@@ -65,9 +62,20 @@ typedef struct {
     kiln_block_fn *centered;              /* (a - b) * c */
     kiln_block_fn *affine, *affine_int32; /* a * b + c, where `a` is FP32 or INT32 */
     kiln_block_fn *rectified_affine;      /* max(a * b + c, 0) */
+} kiln_pointwise_kernels;
+
+typedef struct {
+    kiln_block_fn *(*unary)(kiln_unary_function function, kiln_dtype dtype);
+    kiln_block_fn *(*binary)(kiln_binary_function function, kiln_dtype dtype);
+} kiln_integer_kernels;
+
+typedef struct {
+    kiln_block_fn *(*cast)(kiln_dtype to, kiln_dtype from);
+    kiln_block_fn *(*quantize)(kiln_dtype to);
+    kiln_block_fn *(*dequantize)(kiln_dtype from);
     /* (INT32 sums, scale, bias, a residual unless its type is 0), with a kiln_requantization */
     kiln_block_fn *(*requantize)(kiln_dtype residual);
-} kiln_pointwise_kernels;
+} kiln_conversion_kernels;
 
 typedef struct {
     void (*block)(const kiln_block_copy *copy);
@@ -184,13 +192,27 @@ typedef struct {
     bool centered;
 } kiln_row_norm;
 
+/* out += x times a matrix that is read where it lies. One of its two strides is 1. */
+typedef struct {
+    float *out;
+    const float *x, *matrix;
+    int64_t depth, depth_stride, columns, column_stride;
+} kiln_row_product;
+
+/* Beside the kiln_combine values: the sum of INT32 that are passed as FP32. */
+enum { KILN_COMBINE_WORDS = KILN_COMBINE_REPLACE + 1 };
+
 typedef struct {
     /* SUM, PRODUCT, MIN or MAX of a run; with a `center`, the SUM of squared distances from it. */
     float (*along)(kiln_combine combine, const float *x, int64_t count, const float *center);
+    /* The same for each of `rows` runs that are `pitch` apart, each with its own center. */
+    void (*along_rows)(kiln_combine combine, const float *x, int64_t count, int64_t pitch,
+                       int64_t rows, const float *center, float *out);
     /* The same for each of `columns` columns, whose elements are `pitch` apart. */
     void (*across)(kiln_combine combine, const float *x, int64_t count, int64_t pitch,
                    int64_t columns, const float *center, float *out);
-    void (*softmax)(float *to, const float *from, int64_t count, bool logarithm);
+    void (*softmax_rows)(float *to, int64_t to_pitch, const float *from, int64_t pitch,
+                         int64_t count, int64_t rows, bool logarithm);
     void (*softmax_across)(float *to, int64_t to_pitch, const float *from, int64_t pitch,
                            int64_t count, int64_t columns, bool logarithm);
     void (*normalize)(const kiln_row_norm *norm, float *to, const float *from);
@@ -199,6 +221,9 @@ typedef struct {
     void (*divide_columns)(float *x, int64_t pitch, int64_t rows, int64_t columns,
                            const float *total, float otherwise);
     void (*scale)(float *to, const float *from, int64_t count, float factor);
+    /* x = exp(x - shift), where no x exceeds the shift. Returns their sum. */
+    float (*exponentiate)(float *x, int64_t count, float shift);
+    void (*add_product)(const kiln_row_product *product);
 } kiln_row_kernels;
 
 /* Recurrent cells. `sums` holds the gates, each of `size` elements, and `recurrent` a GRU's

@@ -1,23 +1,26 @@
-/* Reductions and softmax. */
+/* Reductions, softmax and the products of single rows. */
 #include "cpu/kernels/functions.h"
 
 /* A long run is summed in pieces, so that rounding errors grow slowly. */
 enum { CHAINS = 4, PIECE = 256 };
+enum { ROWS_AT_ONCE = 8 };
 
-/* Beside the kiln_combine values. */
-enum { SQUARES = KILN_COMBINE_REPLACE + 1 };
+/* More kinds. LARGEST may miss a NaN, which spoils a softmax anyway. */
+enum { SQUARES = KILN_COMBINE_WORDS + 1, LARGEST };
 
 INLINE vec identity(int kind) {
-    return splat(kind == KILN_COMBINE_PRODUCT ? 1
-                 : kind == KILN_COMBINE_MIN   ? INFINITY
-                 : kind == KILN_COMBINE_MAX   ? -INFINITY
-                                              : 0);
+    return splat(kind == KILN_COMBINE_PRODUCT                  ? 1
+                 : kind == KILN_COMBINE_MIN                    ? INFINITY
+                 : kind == KILN_COMBINE_MAX || kind == LARGEST ? -INFINITY
+                                                               : 0);
 }
 
 INLINE vec join(int kind, vec a, vec b) {
     return kind == KILN_COMBINE_PRODUCT ? a * b
            : kind == KILN_COMBINE_MIN   ? minimum(a, b)
            : kind == KILN_COMBINE_MAX   ? maximum(a, b)
+           : kind == LARGEST            ? at_least(a, b)
+           : kind == KILN_COMBINE_WORDS ? (vec)((uvec)a + (uvec)b)
                                         : a + b;
 }
 
@@ -31,7 +34,16 @@ INLINE vec join_lanes(int kind, vec x) {
     return x;
 }
 
-INLINE float along_as(int kind, const float *x, int64_t count, vec center) {
+/* Lane i gets the result for v[i], with the same roundings. Spoils `v`. */
+INLINE vec join_each(int kind, vec *v) {
+    UNROLLED (int half = LANES / 2; half > 0; half /= 2)
+        UNROLLED (int i = 0; i < half; i++)
+            v[i] = join(kind, zip_low(v[i], v[i + half]), zip_high(v[i], v[i + half]));
+    return v[0];
+}
+
+/* A run's result, with its lanes not yet joined. */
+INLINE vec lanes_along(int kind, const float *x, int64_t count, vec center) {
     vec total = identity(kind);
     int64_t at = 0;
     const int64_t stride = (int64_t)CHAINS * LANES;
@@ -45,17 +57,52 @@ INLINE float along_as(int kind, const float *x, int64_t count, vec center) {
     }
     EACH_VECTOR(count - at,
                 total = keep_some(take(kind, total, load_some(x + at + i, n), center), n, total));
-    return join_lanes(kind, total)[0];
+    return total;
 }
 
-static float along(kiln_combine combine, const float *x, int64_t count, const float *center) {
-    if (center) return along_as(SQUARES, x, count, splat(*center));
-    switch (combine) {
-    case KILN_COMBINE_PRODUCT: return along_as(KILN_COMBINE_PRODUCT, x, count, splat(0));
-    case KILN_COMBINE_MIN: return along_as(KILN_COMBINE_MIN, x, count, splat(0));
-    case KILN_COMBINE_MAX: return along_as(KILN_COMBINE_MAX, x, count, splat(0));
-    default: return along_as(KILN_COMBINE_SUM, x, count, splat(0));
+/* Runs the statement with `kind` as a constant. */
+#define FOR_KIND(combine, center, ...)                                                             \
+    switch ((center) ? SQUARES : (int)(combine)) {                                                 \
+        CASE_KIND(case SQUARES, SQUARES, __VA_ARGS__)                                              \
+        CASE_KIND(case KILN_COMBINE_PRODUCT, KILN_COMBINE_PRODUCT, __VA_ARGS__)                    \
+        CASE_KIND(case KILN_COMBINE_MIN, KILN_COMBINE_MIN, __VA_ARGS__)                            \
+        CASE_KIND(case KILN_COMBINE_MAX, KILN_COMBINE_MAX, __VA_ARGS__)                            \
+        CASE_KIND(case KILN_COMBINE_WORDS, KILN_COMBINE_WORDS, __VA_ARGS__)                        \
+        CASE_KIND(default, KILN_COMBINE_SUM, __VA_ARGS__)                                          \
     }
+#define CASE_KIND(label, value, ...)                                                               \
+    label : {                                                                                      \
+        const int kind = value;                                                                    \
+        __VA_ARGS__;                                                                               \
+    } break;
+
+static float along(kiln_combine combine, const float *x, int64_t count, const float *center) {
+    vec result;
+    FOR_KIND(combine, center,
+             result = join_lanes(kind, lanes_along(kind, x, count, splat(center ? *center : 0))))
+    return result[0];
+}
+
+/* Up to LANES rows share the work of joining their lanes, which is most of a short row's. */
+INLINE vec along_each(int kind, const float *x, int64_t count, int64_t pitch, int64_t rows,
+                      const float *center) {
+    vec totals[LANES];
+    for (int64_t row = 0; row < LANES; row++)
+        totals[row] = row < rows ? lanes_along(kind, x + row * pitch, count,
+                                               splat(kind == SQUARES ? center[row] : 0))
+                                 : splat(0);
+    return join_each(kind, totals);
+}
+
+static void along_rows(kiln_combine combine, const float *x, int64_t count, int64_t pitch,
+                       int64_t rows, const float *center, float *out) {
+    FOR_KIND(
+        combine, center, for (int64_t row = 0; row < rows; row += LANES) {
+            int64_t n = kiln_min(rows - row, LANES);
+            store_some(
+                out + row, n,
+                along_each(kind, x + row * pitch, count, pitch, n, center ? center + row : NULL));
+        })
 }
 
 typedef struct {
@@ -96,47 +143,48 @@ INLINE void across_as(int kind, const columns_job *job, int64_t columns) {
 static void across(kiln_combine combine, const float *x, int64_t count, int64_t pitch,
                    int64_t columns, const float *center, float *out) {
     const columns_job job = {x, center, count, pitch, out};
-    switch (center ? SQUARES : (int)combine) {
-    case SQUARES: across_as(SQUARES, &job, columns); break;
-    case KILN_COMBINE_PRODUCT: across_as(KILN_COMBINE_PRODUCT, &job, columns); break;
-    case KILN_COMBINE_MIN: across_as(KILN_COMBINE_MIN, &job, columns); break;
-    case KILN_COMBINE_MAX: across_as(KILN_COMBINE_MAX, &job, columns); break;
-    default: across_as(KILN_COMBINE_SUM, &job, columns); break;
-    }
+    FOR_KIND(combine, center, across_as(kind, &job, columns))
 }
 
-/* NaN need not be seen here: it spoils the sum of exponentials anyway. */
-INLINE vec largest_lane(vec x) {
-    UNROLLED (int span = 1; span < LANES; span *= 2) x = at_least(zip_low(x, x), zip_high(x, x));
-    return x;
-}
-
-/* to = exp(from - shift); returns their sum in every lane. */
-INLINE vec exponentiate(float *to, const float *from, int64_t count, vec shift) {
+/* to = exp(from - shift); returns their sum, with its lanes not yet joined. */
+INLINE vec exponentials(float *to, const float *from, int64_t count, float shift) {
     vec total = splat(0);
     EACH_VECTOR(count, {
         vec e = keep_some(exp_flushed(load_some(from + i, n) - shift), n, splat(0));
         store_some(to + i, n, e);
         total += e;
     });
-    return join_lanes(KILN_COMBINE_SUM, total);
+    return total;
+}
+
+static float exponentiate(float *x, int64_t count, float shift) {
+    return join_lanes(KILN_COMBINE_SUM, exponentials(x, x, count, shift))[0];
 }
 
 static void scale(float *to, const float *from, int64_t count, float factor) {
     EACH_VECTOR(count, store_some(to + i, n, load_some(from + i, n) * factor));
 }
 
-static void softmax(float *to, const float *from, int64_t count, bool logarithm) {
-    vec top = splat(-INFINITY);
-    EACH_VECTOR(count, top = at_least(top, keep_some(load_some(from + i, n), n, top)));
-    top = largest_lane(top);
-    vec total = exponentiate(to, from, count, top);
-    if (!logarithm) {
-        EACH_VECTOR(count, store_some(to + i, n, load_some(to + i, n) / total));
-        return;
+static void softmax_rows(float *to, int64_t to_pitch, const float *from, int64_t pitch,
+                         int64_t count, int64_t rows, bool logarithm) {
+    for (; rows > 0; rows -= LANES) {
+        const int64_t some = kiln_min(rows, LANES);
+        const vec tops = along_each(LARGEST, from, count, pitch, some, NULL);
+        vec totals[LANES];
+        for (int64_t row = 0; row < LANES; row++)
+            totals[row] =
+                row < some ? exponentials(to + row * to_pitch, from + row * pitch, count, tops[row])
+                           : splat(1);
+        const vec total = join_each(KILN_COMBINE_SUM, totals);
+        const vec last = logarithm ? vec_log(total) : 1 / total;
+        for (int64_t row = 0; row < some; row++, to += to_pitch, from += pitch) {
+            const float top = tops[row], own = last[row];
+            if (logarithm)
+                EACH_VECTOR(count, store_some(to + i, n, load_some(from + i, n) - top - own));
+            else
+                EACH_VECTOR(count, store_some(to + i, n, load_some(to + i, n) * own));
+        }
     }
-    vec log_total = vec_log(total);
-    EACH_VECTOR(count, store_some(to + i, n, load_some(from + i, n) - top - log_total));
 }
 
 INLINE void softmax_down(float *to, int64_t to_pitch, const float *from, int64_t pitch,
@@ -213,5 +261,45 @@ static void divide_columns(float *x, int64_t pitch, int64_t rows, int64_t column
     }
 }
 
-const kiln_row_kernels FOR_ISA(kiln_row) = {along,     across, softmax,        softmax_across,
-                                            normalize, weigh,  divide_columns, scale};
+/* For `count` columns that are contiguous runs. */
+INLINE vec dot_products(const kiln_row_product *p, const float *columns, int64_t count) {
+    vec sums[LANES];
+    UNROLLED (int c = 0; c < LANES; c++) sums[c] = splat(0);
+    EACH_VECTOR(p->depth, {
+        const vec x = load_some(p->x + i, n);
+        const float *at = columns + i;
+        UNROLLED (int c = 0; c < LANES; c++, at += p->column_stride)
+            if (c < count) sums[c] = multiply_add(x, load_some(at, n), sums[c]);
+    });
+    return join_each(KILN_COMBINE_SUM, sums);
+}
+
+INLINE void add_rows(const kiln_row_product *p, int64_t first, int count) {
+    vec x[ROWS_AT_ONCE];
+    UNROLLED (int r = 0; r < count; r++) x[r] = splat(p->x[first + r]);
+    EACH_VECTOR(p->columns, {
+        const float *at = p->matrix + first * p->depth_stride + i;
+        vec sum = splat(0);
+        UNROLLED (int r = 0; r < count; r++, at += p->depth_stride)
+            sum = multiply_add(x[r], load_some(at, n), sum);
+        store_some(p->out + i, n, load_some(p->out + i, n) + sum);
+    });
+}
+
+static void add_product(const kiln_row_product *given) {
+    const kiln_row_product p = *given;
+    if (p.depth_stride == 1) {
+        EACH_VECTOR(p.columns, {
+            vec sums = dot_products(&p, p.matrix + i * p.column_stride, n);
+            store_some(p.out + i, n, load_some(p.out + i, n) + sums);
+        });
+        return;
+    }
+    int64_t row = 0;
+    for (; row + ROWS_AT_ONCE <= p.depth; row += ROWS_AT_ONCE) add_rows(&p, row, ROWS_AT_ONCE);
+    for (; row < p.depth; row++) add_rows(&p, row, 1);
+}
+
+const kiln_row_kernels FOR_ISA(kiln_row) = {
+    along, along_rows,     across, softmax_rows, softmax_across, normalize,
+    weigh, divide_columns, scale,  exponentiate, add_product};

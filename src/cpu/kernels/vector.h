@@ -67,8 +67,9 @@ INLINE ivec lane_numbers(void) {
  *   at_least, at_most(x, bound)      a NaN in x passes
  *   if_less(a, b, then, otherwise)
  *   rounded, square_root
+ *   any_lane(mask)
  *   load_some, store_some            lanes past n load as zero
- *   load_bytes, store_bytes          one byte to a lane; stored values are in range
+ *   load_bytes, store_bytes          one byte to a lane; the low one is stored
  *   permuted(v, lanes)               lane i is v[lanes[i] % LANES]
  *   zip_low, zip_high                the lanes of two halves, alternating
  *   add_pair_products(sum, a, b)     over the two int16 in each lane */

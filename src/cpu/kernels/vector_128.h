@@ -7,6 +7,7 @@ INLINE vec permuted(vec v, ivec lanes) {
 }
 INLINE vec zip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
 INLINE vec zip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
+INLINE bool any_lane(ivec mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
 
 INLINE vec load_some(const void *from, int64_t n) {
     if (n >= LANES) return load(from);

@@ -11,6 +11,7 @@ INLINE vec if_less(vec a, vec b, vec then, vec otherwise) {
 }
 INLINE vec rounded(vec x) { return _mm256_round_ps(x, _MM_FROUND_NO_EXC); }
 INLINE vec square_root(vec x) { return _mm256_sqrt_ps(x); }
+INLINE bool any_lane(ivec mask) { return _mm256_movemask_ps((vec)mask); }
 
 INLINE vec load_some(const void *from, int64_t n) {
     return n >= LANES ? load(from) : (vec)_mm256_maskload_ps(from, first_lanes(n));

@@ -13,6 +13,7 @@ INLINE vec if_less(vec a, vec b, vec then, vec otherwise) {
 }
 INLINE vec rounded(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC); }
 INLINE vec square_root(vec x) { return _mm512_sqrt_ps(x); }
+INLINE bool any_lane(ivec mask) { return _mm512_movepi32_mask((__m512i)mask); }
 
 INLINE vec load_some(const void *from, int64_t n) {
     return is_whole(n) ? load(from) : (vec)_mm512_maskz_loadu_ps(first_lanes(n), from);
