@@ -50,8 +50,8 @@ def time_peers(peers: list[str], cases: list[str]) -> dict[str, Row]:
 
 def time_kiln(model: Path, settings: list[str], cache: Path | None) -> Row:
     with tempfile.TemporaryDirectory() as empty:
-        cold = {"KILN_CACHE_DIR": str(cache or empty), "CUDA_CACHE_DISABLE": "1"}
-        environment = os.environ | cold
+        folder = cache / model.stem if cache else empty
+        environment = os.environ | {"KILN_CACHE_DIR": str(folder), "CUDA_CACHE_DISABLE": "1"}
         return run_script("gpu_case.py", model, *settings, env=environment, timeout=CASE_SECONDS)[0]
 
 
@@ -118,7 +118,7 @@ def parse_arguments(recorded: dict[str, Row]) -> argparse.Namespace:
     add("--set", action="append", default=["precision=fp16"], metavar="OPTION=VALUE")
     add("--peers", type=lambda text: text.split(","), help=f"measures any of {','.join(PEERS)}")
     add("--folder", type=Path, default=Path("build/zoo"), help="where exported models are kept")
-    add("--cache", type=Path, help="a cache folder to use, instead of an empty one for each case")
+    add("--cache", type=Path, help="where each case keeps its cache, instead of starting cold")
     add("--chart", type=Path, help="an image to draw")
     add("--json", type=Path, help="a file for every figure, with the time of each kernel")
     return parser.parse_args()
