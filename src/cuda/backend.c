@@ -1,6 +1,6 @@
 /* The CUDA back end's wishes for layout and fusion, and the way to its families of kernels. */
 #include "cuda/product/attention.h"
-#include "cuda/product/product.h"
+#include "cuda/product/scaling.h"
 
 enum { SMALL_RESULT = 1 << 16 };
 
@@ -99,5 +99,11 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     return false;
 }
 
-const kiln_backend kiln_cuda_backend = {
-    kiln_attention_is_fused, layout, takes_prologue, takes_epilogue, list, make, kiln_cuda_compile};
+const kiln_backend kiln_cuda_backend = {.runs_whole = kiln_attention_is_fused,
+                                        .layout = layout,
+                                        .takes_prologue = takes_prologue,
+                                        .takes_scaling = kiln_scaling_pays,
+                                        .takes_epilogue = takes_epilogue,
+                                        .list = list,
+                                        .make = make,
+                                        .compile = kiln_cuda_compile};

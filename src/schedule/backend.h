@@ -14,6 +14,8 @@ typedef KILN_LIST(kiln_tactic) kiln_tactics;
 /* Every group has this tactic: the simplest kernel, against which the tuner checks its winner. */
 #define KILN_PLAIN_TACTIC "plain"
 
+enum { KILN_MAX_SCALING_VECTORS = 2 };
+
 typedef struct kiln_program_builder kiln_program_builder;
 
 typedef struct {
@@ -27,6 +29,10 @@ typedef struct {
      * read. `producer` is the last of them. */
     bool (*takes_prologue)(const kiln_device *device, const kiln_node *anchor, int operand,
                            const kiln_node *producer);
+
+    /* Whether a convolution's prologue may be arithmetic on one stored value, with vectors that
+     * vary only by channel and image. Asked where takes_prologue says no; may be NULL. */
+    bool (*takes_scaling)(const kiln_device *device, const kiln_node *anchor);
 
     /* Whether a pointwise node should join the epilogue. `group` has its nodes but no views yet. */
     bool (*takes_epilogue)(const kiln_device *device, const kiln_group *group,

@@ -124,6 +124,13 @@ void kiln_emit_step(scheduler *s, kiln_step step);
 /* anchors.c */
 void kiln_find_anchors(scheduler *s, const kiln_region *region);
 
+/* scaling.c */
+typedef struct {
+    const kiln_value *source, *vectors[KILN_MAX_SCALING_VECTORS];
+    int vector_count;
+} scaling;
+bool kiln_find_scaling(const scheduler *s, const kiln_node *anchor, scaling *found);
+
 /* storage.c */
 void kiln_decide_storage(scheduler *s, const kiln_region *region);
 void kiln_add_demand(scheduler *s, const job *by, const kiln_value *value, kiln_layout layout);

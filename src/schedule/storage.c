@@ -217,6 +217,17 @@ static void visit_epilogue(scheduler *s, const kiln_node *node) {
                   (reader){facts->member_of, READ_IN_EPILOGUE, 0, kiln_usual_elements(value)});
 }
 
+/* The prologue ends at values that are stored, laid out as the operand would have been. */
+static bool demand_for_scaling(scheduler *s, const demand *wanted) {
+    scaling found;
+    if (!kiln_find_scaling(s, wanted->job->node, &found)) return false;
+    kiln_add_demand(s, wanted->job, found.source, wanted->layout);
+    for (int i = 0; i < found.vector_count; i++)
+        if (!found.vectors[i]->constant)
+            kiln_add_demand(s, wanted->job, found.vectors[i], wanted->layout);
+    return true;
+}
+
 static void visit_anchor(scheduler *s, const kiln_node *node) {
     job *anchor = facts_of(s, node->out[0])->member_of;
     for (size_t i = node->out_count; i-- > 0;)
@@ -225,9 +236,10 @@ static void visit_anchor(scheduler *s, const kiln_node *node) {
     for (int i = 0; i < (int)node->in_count; i++) {
         const kiln_value *operand = node->in[i], *base = facts_of(s, operand)->base;
         demand wanted = {anchor, operand, kiln_anchor_layout(s, node, i)};
-        if ((is_loose(s, base) || widens(base)) &&
-            kiln_backend_for(s->backend, node)
-                ->takes_prologue(s->device, node, i, operand->producer)) {
+        if (((is_loose(s, base) || widens(base)) &&
+             kiln_backend_for(s->backend, node)
+                 ->takes_prologue(s->device, node, i, operand->producer)) ||
+            (i == 0 && demand_for_scaling(s, &wanted))) {
             anchor->prologues |= 1u << i;
             kiln_add_reader(s, operand,
                             (reader){anchor, READ_IN_PROLOGUE, (uint64_t)i + 1,

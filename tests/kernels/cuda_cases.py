@@ -35,6 +35,25 @@ def computed_filters(shape, filters, **attributes):
     return case(g, y=g.Conv(g.input("x", shape), g.Relu(g.input("filters", filters)), **attributes))
 
 
+def gated(shape, filters):
+    """Squeeze-and-excite. The gate joins the last convolution."""
+    g, channels = Graph(), shape[1]
+    x = g.Conv(g.input("x", shape), random(channels, 1, 3, 3) / 3, group=channels, **SAME)
+    gate = g.Sigmoid(g.Conv(g.GlobalAveragePool(x), random(channels, channels, 1, 1)))
+    y = g.Conv(g.Mul(gate, x), random(filters, channels, 1, 1) / 9, random(filters))
+    return case(g, y=g.MaxPool(y, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
+
+
+def dense_layer(shape, filters):
+    """A batch norm and ReLU after a concat join the convolution that follows."""
+    g, channels = Graph(), 2 * shape[1]
+    x = g.MaxPool(g.input("x", shape), kernel_shape=[1, 2], pads=[0, 0, 0, 1])
+    x = g.Concat(x, g.Conv(x, random(shape[1], shape[1], 1, 1) / 4), axis=1)
+    x = g.Add(g.Mul(x, random(channels, 1, 1)), random(channels, 1, 1, seed=1))
+    y = g.Relu(g.Conv(g.Relu(x), random(filters, channels, 1, 1) / 9))
+    return case(g, y=g.MaxPool(y, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
+
+
 def linear(rows, depth, filters, residual=False, last=False):
     g = Graph(20)
     x = g.LayerNormalization(g.input("x", [*rows, depth]), random(depth))
@@ -113,6 +132,9 @@ PRODUCTS = {
     "grey_volume": lambda: conv([1, 1, 6, 7, 9], 16, [3, 2, 3], strides=[2, 1, 1]),
     "computed_filters": lambda: computed_filters([2, 19, 9, 11], [21, 19, 2, 3], pads=[1, 0, 0, 2]),
     "computed_volume": lambda: computed_filters([1, 8, 4, 5, 6], [9, 8, 3, 2, 2]),
+    "gated": lambda: gated([7, 200, 5, 7], 40),
+    "gated_narrow": lambda: gated([3, 32, 37, 41], 19),
+    "dense_layer": lambda: dense_layer([2, 40, 9, 11], 128),
     "grouped": lambda: conv([2, 72, 13, 11], 72, [3, 3], group=3, **SAME),
     "depthwise": lambda: conv([3, 40, 15, 13], 40, [3, 3], "SiLU", group=40, **SAME),
     "depthwise_strided": lambda: conv(

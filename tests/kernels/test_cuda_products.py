@@ -30,6 +30,17 @@ def test_every_fp16_tactic(name):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "fused"), [("gated", "mul+conv+add"), ("dense_layer", "mul+add+relu+conv+relu")]
+)
+def test_scaling_by_channel_joins_the_convolution(name, fused):
+    model, _ = PRODUCTS[name]()
+    built = kiln.build(model, device="cuda", precision="fp16", optimization_level=0).describe()
+    is_fused = fused in [kernel["operations"] for kernel in built["kernels"]]
+    assert is_fused == (built["target"] == "sm_90")
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
 @pytest.mark.parametrize("name", SAMPLE)
 def test_every_tactic_of_other_types(name, precision):

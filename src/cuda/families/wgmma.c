@@ -26,8 +26,8 @@ static kiln_tensor_map map_over(const kiln_product *product, const kiln_operand 
 static void define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
                          const kiln_wgmma_tiling *t) {
     const kiln_product *product = &problem->product;
-    kiln_tensor_map map =
-        map_over(product, product->input, t->feed != KILN_FEED_ROWS, problem->step_bytes);
+    const kiln_operand *input = problem->scaling.source;
+    kiln_tensor_map map = map_over(product, input, t->feed != KILN_FEED_ROWS, problem->step_bytes);
     map.round_to_tf32 = product->tf32;
     map.im2col = t->feed == KILN_FEED_IM2COL;
     map.box[1] = t->patch ? t->patch_x : t->tile_m;
@@ -42,7 +42,8 @@ static void define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
         map.upper_corner[i] =
             kiln_dim_sub(kiln_dim_plus(kiln_dim_add(lower, reach), 1), map.size[1 + i]);
     }
-    kiln_define_map(kernel, "INPUT_MAP", kiln_operand_address(kernel, product->input), &map);
+    kiln_define_map(kernel, "INPUT_MAP", kiln_operand_address(kernel, input), &map);
+    kiln_scaling_emit(kernel, product, &problem->scaling, t->tile_m, problem->step_bytes);
 }
 
 /* As [channel block][tap][filter][step], so that a tile of one step is contiguous. */

@@ -4,6 +4,15 @@
 
 DEVICE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
+template <class T> DEVICE T *shared_pointer(u32 address) {
+    return (T *)(dynamic_shared() + (address - shared_address(dynamic_shared())));
+}
+
+// Barrier 0 is __syncthreads()'s.
+DEVICE void sync_warpgroup(int group) {
+    asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory");
+}
+
 DEVICE uint4 load_shared16(u32 from) {
     uint4 v;
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"

@@ -2,6 +2,7 @@
 // One warp streams weights and another activations into a ring of stages, by TMA. TEAMS teams take
 // tiles in turn, so that one's epilogue hides behind the other's products.
 #include "wgmma_epilogue.cuh"
+#include "wgmma_scaling.cuh"
 
 DEVICE void load_weight_step(const Params &p, const Block &block, u32 to, u32 barrier, int step,
                              int column) {
@@ -64,7 +65,8 @@ DEVICE void stream_activations(const Params &p, const Block &block) {
             const u32 step = block.first_step + i, tap = step % (TAPS / STEP_TAPS) * STEP_TAPS;
             const int channel = first_channel + step / (TAPS / STEP_TAPS) * STEP_CHANNELS;
             barrier_wait(block.empty(ring.stage), ring.phase ^ 1);
-            barrier_arrive_expecting(full, INPUT_BOX_BYTES);
+            barrier_arrive_expecting(full, INPUT_BOX_BYTES + SCALING_BYTES);
+            load_vectors(p, tile, to, full, channel);
             if (FEED == FEED_ROWS)
                 tma_load(to, INPUT_MAP, full, channel, tile.row);
             else
@@ -123,6 +125,7 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
         NO_UNROLL
         do {
             barrier_wait(block.full(ring.stage), ring.phase);
+            scale_stage(p, tile, block.activations(ring.stage), block.first_step + i, warp);
             multiply_step(sums, block.activations(ring.stage),
                           block.weights(RESIDENT ? i : ring.stage), warp % TEAM_WARPS / 4, i > 0);
             // A lone team frees its staging while the tensor cores are already busy.

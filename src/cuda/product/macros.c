@@ -71,3 +71,16 @@ void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int 
                        kiln_format(kernel->arena, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, 1",
                                    next, next + 1, next + 2, next + 3, next + 4));
 }
+
+const char *kiln_node_variable(kiln_kernel *kernel, const kiln_node *node) {
+    size_t place = 0;
+    while (kernel->group->nodes.items[place] != node) place++;
+    return kiln_format(kernel->arena, "v%zu", place);
+}
+
+void kiln_emit_statement(kiln_kernel *kernel, const kiln_node *node, const char *const *operands) {
+    bool fast = kiln_cuda_may_approximate(kernel->group);
+    kiln_append(&kernel->code, "    const %s %s = %s;\n", kiln_cuda_value_type(node->out[0]->dtype),
+                kiln_node_variable(kernel, node),
+                kiln_cuda_expression(kernel->arena, node, operands, fast));
+}

@@ -3,6 +3,15 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
 
+bool kiln_is_pointwise_conv(const kiln_node *conv) {
+    const kiln_window *window = &conv->attrs.conv.window;
+    for (int i = 0; i < window->rank; i++)
+        if (window->size[i] != 1 || window->stride[i] != 1 || !kiln_dim_is(window->pad[i], 0) ||
+            window->out[i] != conv->in[0]->shape.dim[2 + i])
+            return false;
+    return true;
+}
+
 bool kiln_is_depthwise(const kiln_node *conv) {
     int64_t groups = conv->attrs.conv.groups;
     return conv->attrs.conv.window.rank == 2 && groups > 1 &&
@@ -62,9 +71,8 @@ static bool describe_conv(kiln_product *product) {
         product->row_axes[1 + i] = 2 + i;
         product->taps *= window->size[i];
         product->rows = kiln_dim_mul(product->rows, window->out[i]);
-        product->is_pointwise &= window->size[i] == 1 && kiln_dim_is(window->pad[i], 0) &&
-                                 window->out[i] == x->dim[2 + i] && window->stride[i] == 1;
     }
+    product->is_pointwise = kiln_is_pointwise_conv(product->anchor);
     product->merged = groups_to_merge(product);
     product->merged_groups = kiln_ceil_div(product->groups, product->merged);
     return true;

@@ -29,6 +29,8 @@ typedef struct {
 /* False if the group is not such a product, or has a type that only the plain kernel takes. */
 bool kiln_product_of(const kiln_group *group, kiln_product *product);
 
+/* Whether each pixel of the result reads only the same pixel of the input. */
+bool kiln_is_pointwise_conv(const kiln_node *conv);
 bool kiln_is_depthwise(const kiln_node *conv);
 /* A 16-bit convolution over at most 4 channels: the first layer of an image network. */
 bool kiln_is_stem(const kiln_node *conv);

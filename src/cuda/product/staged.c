@@ -63,8 +63,10 @@ bool kiln_staged_epilogue_of(const kiln_product *product, kiln_staged_epilogue *
     if ((staged->result_bytes != 2 && product->groups > 1) ||
         (staged->result_bytes == 1 && product->is_volume))
         return false;
+    bool in_epilogue = false;
     KILN_EACH (node, &group->nodes) {
-        if (*node == product->anchor) continue;
+        in_epilogue |= *node == product->anchor;
+        if (!in_epilogue || *node == product->anchor) continue;
         if (!kiln_op_is_pointwise((*node)->op)) return false;
         for (size_t i = 0; i < (*node)->in_count; i++) {
             const kiln_operand *operand = kiln_group_input(group, (*node)->in[i]);
@@ -78,11 +80,9 @@ static const char *name_of(kiln_kernel *kernel, const kiln_staged_epilogue *stag
                            const kiln_value *value) {
     const kiln_group *group = kernel->group;
     const kiln_operand *operand = kiln_group_input(group, value);
-    if (!operand) {
-        size_t at = 0;
-        while (group->nodes.items[at] != value->producer) at++;
-        return value->producer == group->anchor ? "sum" : kiln_format(kernel->arena, "v%zu", at);
-    }
+    if (!operand)
+        return value->producer == group->anchor ? "sum"
+                                                : kiln_node_variable(kernel, value->producer);
     if (operand == staged->residual) return "residual";
     int column = column_index(staged, operand);
     return column < 0 ? kiln_cuda_literal(kernel->arena, value)
@@ -155,16 +155,15 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
         &kernel->code,
         "DEVICE RESULT_VALUE apply_epilogue(SUM sum, const float *columns, %s residual) {\n",
         residual == KILN_INT8 || residual == KILN_UINT8 ? "int" : kiln_cuda_value_type(residual));
+    bool in_epilogue = false;
     KILN_EACH (at, &product->group->nodes) {
         const kiln_node *node = *at;
-        if (node == product->anchor || node == rounding) continue;
+        in_epilogue |= node == product->anchor;
+        if (!in_epilogue || node == product->anchor || node == rounding) continue;
         const char *operands[3];
         for (size_t i = 0; i < node->in_count; i++)
             operands[i] = name_of(kernel, staged, node->in[i]);
-        kiln_append(&kernel->code, "    const %s %s = %s;\n",
-                    kiln_cuda_value_type(node->out[0]->dtype),
-                    name_of(kernel, staged, node->out[0]),
-                    kiln_cuda_expression(kernel->arena, node, operands, fast));
+        kiln_emit_statement(kernel, node, operands);
     }
     kiln_append(&kernel->code, "    return %s;\n}\n",
                 rounding ? ratio_to_round(kernel, staged, rounding, fast)

@@ -21,6 +21,8 @@ static double estimate_us(const kiln_wgmma_problem *problem, const kiln_wgmma_ti
     double instructions = t->step_taps * problem->step_bytes / 32.0 * t->tile_m / 64;
     double tensor = instructions * fmax(t->tile_n / 2.0, 16 + t->tile_n / 4.0);
     if (t->team_groups * fmin(rounds, t->blocks_per_sm) == 1) tensor = tensor * 1.05 + 40;
+    if (problem->scaling.vector_count)
+        tensor += t->tile_m * problem->step_bytes / 64.0 + 120 / fmin(rounds, t->blocks_per_sm);
     double weights = t->resident ? 0 : t->weight_step_bytes * (t->paired ? 0.55 : 1);
     double rows = t->patch_x * t->patch_y;
     double feed = fmax((t->input_box_bytes + weights) / 50, rows * 2);

@@ -43,13 +43,14 @@ bool kiln_wgmma_problem_of(const kiln_device *device, const kiln_group *group,
     if (product->groups > 1 && kiln_product_width(product) * product->element_bytes % 16)
         return false;
     problem->device = device;
-    problem->input_pitch = kiln_product_pitch(product, product->input);
+    problem->scaling = (kiln_scaling){product->input};
+    if (!product->input && !kiln_scaling_of(product, &problem->scaling)) return false;
     problem->is_staged = kiln_staged_epilogue_of(product, &problem->staged);
     if (!problem->is_staged) problem->staged = (kiln_staged_epilogue){.result_bytes = 2};
     problem->step_bytes = choose_step_bytes(product);
     problem->channel_blocks =
         kiln_ceil_div(kiln_product_width(product) * product->element_bytes, problem->step_bytes);
-    return problem->input_pitch;
+    return kiln_product_pitch(product, problem->scaling.source);
 }
 
 static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
@@ -69,19 +70,23 @@ static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) 
         t->tile_m / 8 + (t->patch ? (int)((window->size[0] - 1) * window->dilation[0]) : 0);
     t->patch_x = 8 + (t->patch ? (int)((window->size[1] - 1) * window->dilation[1]) : 0);
     t->input_box_bytes = t->patch_y * t->patch_x * problem->step_bytes;
-    t->input_stage_bytes = (int)kiln_round_up(t->input_box_bytes, 1024);
+    int64_t vector_bytes = kiln_round_up(
+        (int64_t)kiln_scaling_images(product, &problem->scaling, t->tile_m) * problem->step_bytes,
+        128);
+    t->input_stage_bytes =
+        (int)kiln_round_up(t->input_box_bytes + problem->scaling.vector_count * vector_bytes, 1024);
     t->weight_step_bytes = t->step_taps * t->tile_n * problem->step_bytes;
     return t->split <= t->steps;
 }
 
 /* Each quarter of a multiprocessor has 512 registers for each lane of its warps. */
-static bool fit_registers(kiln_wgmma_tiling *t) {
+static bool fit_registers(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
     int sums = t->row_blocks * t->tile_n / 2, groups = t->teams * t->team_groups;
     t->consumer_registers = groups == 2 && t->blocks_per_sm == 1 && sums > 96 ? 232 : 0;
     t->threads = groups * 128 + (t->consumer_registers ? 128 : 96);
     int64_t warps = kiln_ceil_div((int64_t)t->threads / 32 * t->blocks_per_sm, 4);
     int64_t registers = t->consumer_registers ? t->consumer_registers : 512 / warps / 8 * 8;
-    return sums + 40 <= kiln_min(registers, 255);
+    return sums + (problem->scaling.vector_count ? 56 : 40) <= kiln_min(registers, 255);
 }
 
 static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t, int slots) {
@@ -132,7 +137,7 @@ bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t
            (t->slab_bytes > 32 && t->tile_m / 16 * row_bytes / t->slab_bytes < 2 * t->split))
         t->slab_bytes /= 2;
     t->slab_columns = t->slab_bytes / result_bytes;
-    if (t->slab_bytes < 32 || !size_steps(problem, t) || !fit_registers(t)) return false;
+    if (t->slab_bytes < 32 || !size_steps(problem, t) || !fit_registers(problem, t)) return false;
     if (kiln_wgmma_cluster_limit(problem, t) == 0) return false;
 
     /* A stage is worth more than staging. */

@@ -1,6 +1,7 @@
 /* The choices that make one wgmma kernel, and what follows from them. See kernels/wgmma.cu. */
 #pragma once
 
+#include "cuda/product/scaling.h"
 #include "cuda/product/staged.h"
 
 typedef struct {
@@ -8,7 +9,7 @@ typedef struct {
     kiln_product product;
     bool is_staged;
     kiln_staged_epilogue staged;
-    kiln_dim input_pitch;
+    kiln_scaling scaling;   /* without a prologue, just the input */
     int step_bytes;         /* of K in one row of a stage */
     int64_t channel_blocks; /* steps that cover the channels of one tap */
 } kiln_wgmma_problem;
