@@ -186,13 +186,14 @@ static void fetch_taps(const winograd *w, const kiln_operand *filters, const int
 }
 
 /* No kiln_pack can say this, so the result lives with the program. */
-static const float *transform_weights(const winograd *w, kiln_arena *arena,
+static const float *transform_weights(const winograd *w, kiln_cpu_launch *launch,
                                       const kiln_operand *filters) {
     int64_t stride[4], lanes = w->isa->lanes, pitch = w->channels * w->width;
     for (int axis = 0; axis < 4; axis++) stride[axis] = kiln_dim_usual(filters->view.stride[axis]);
     int64_t panel_floats = w->points * pitch;
-    float *weights =
-        kiln_cpu_allocate(arena, (size_t)(w->groups * w->panels * panel_floats) * sizeof(float));
+    int64_t bytes = w->groups * w->panels * panel_floats * (int64_t)sizeof(float);
+    float *weights = kiln_cpu_allocate(launch->arena, (size_t)bytes);
+    launch->launch.closure_weight_bytes = bytes;
     for (int64_t group = 0; group < w->groups; group++)
         for (int64_t column = 0; column < w->columns; column += lanes) {
             int64_t panel = group * w->panels + column / w->width;
@@ -243,7 +244,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
         &(kiln_epilogue_request){1, KILN_FLOAT32, true, sizeof *w, (size_t)floats * sizeof(float)});
     plan.epilogue = w->epilogue;
     *w = plan;
-    w->weights = transform_weights(w, launch.arena, kiln_cpu_operand(m->group, 1));
+    w->weights = transform_weights(w, &launch, kiln_cpu_operand(m->group, 1));
     kiln_cpu_set_address(&launch, &w->input, kiln_cpu_view_address(&input, KILN_FLOAT32));
     kiln_cpu_set_zeros(&launch, &w->zeros, w->channels * (int64_t)sizeof(float));
     kiln_geometry_set(&launch, &w->geometry, &conv->attrs.conv.window, &conv->in[0]->shape, &input);

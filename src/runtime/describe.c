@@ -146,6 +146,7 @@ static void write_memory(kiln_json *json, const kiln_engine *engine) {
         kiln_json_close(json, '}');
     }
     kiln_json_close(json, ']');
+    KILN_EACH (launch, &program->launches) weight_bytes += launch->closure_weight_bytes;
     kiln_json_int(json, "weight_bytes", weight_bytes);
 }
 

@@ -90,6 +90,7 @@ typedef struct {
 
     /* CPU. Its kernels are in the library, so its programs are made again at load, not saved. */
     const void *closure;
+    int64_t closure_weight_bytes; /* of weights that it holds, outside any buffer */
 
     /* If not NULL, the context calls this plugin, with its saved fields, and devices skip it. */
     const char *plugin, *plugin_fields;

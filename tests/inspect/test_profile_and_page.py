@@ -11,6 +11,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+import tensorkiln as kiln
 from graphs import Graph, random
 
 ZOO = Path(__file__).parents[2] / "bench/zoo.py"
@@ -90,6 +91,14 @@ class Page(html.parser.HTMLParser):
     def handle_data(self, data):
         if self.in_cell:
             self.rows[-1].append(data)
+
+
+def test_transformed_weights_are_counted():
+    g, filters = Graph(), random(64, 64, 3, 3)
+    model = g.model(y=g.Conv(g.input("x", [1, 64, 56, 56]), filters))
+    described = kiln.build(model, device="cpu", optimization_level=0).describe()
+    assert described["kernels"][0]["tactic"].startswith("winograd")
+    assert described["weight_bytes"] > filters.nbytes
 
 
 def render(path, tmp_path):
