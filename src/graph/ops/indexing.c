@@ -101,9 +101,10 @@ static void infer_nonzero(kiln_builder *b, kiln_node *node, kiln_type *out) {
 static void evaluate_nonzero(const kiln_evaluation *e) {
     int64_t *positions = e->out[0].data, count = 0;
     for (int64_t i = 0; i < e->in->shape[0]; i++) {
-        positions[i] = 0;
-        if (kiln_load_int(KILN_BOOL, e->in->data, i)) positions[count++] = i;
+        positions[count] = i;
+        count += ((const uint8_t *)e->in->data)[i] != 0;
     }
+    for (int64_t i = count; i < e->in->shape[0]; i++) positions[i] = 0;
     kiln_store_int(KILN_INT64, e->out[1].data, 0, count);
 }
 

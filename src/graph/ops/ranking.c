@@ -87,29 +87,45 @@ static void infer_nms(kiln_builder *b, kiln_node *node, kiln_type *out) {
     *out = (kiln_type){KILN_INT64, {3, {scores[0], scores[1], node->attrs.nms.limit}}};
 }
 
-/* In FP32, since a box is kept or lost by a comparison. Corners may come in either order. */
-static float overlap(const kiln_number *x, const kiln_number *y) {
-    float shared = 1, x_area = 1, y_area = 1;
-    for (int axis = 0; axis < 2; axis++) {
-        float x_low = (float)fmin(x[axis].real, x[axis + 2].real),
-              x_high = (float)fmax(x[axis].real, x[axis + 2].real);
-        float y_low = (float)fmin(y[axis].real, y[axis + 2].real),
-              y_high = (float)fmax(y[axis].real, y[axis + 2].real);
-        shared *= fmaxf(fminf(x_high, y_high) - fmaxf(x_low, y_low), 0);
-        x_area *= x_high - x_low;
-        y_area *= y_high - y_low;
+/* In FP32, since a box is kept or lost by a comparison. */
+typedef struct {
+    float low[2], high[2], area;
+} rectangle;
+
+/* Corners may come in either order. */
+static const rectangle *rectangles_of(kiln_arena *arena, const kiln_tensor *boxes) {
+    int64_t count = kiln_tensor_count(boxes) / 4;
+    const kiln_number *x = kiln_numbers_load(arena, boxes);
+    rectangle *all = KILN_NEW(arena, rectangle, count);
+    for (rectangle *r = all; r < all + count; r++, x += 4) {
+        for (int axis = 0; axis < 2; axis++) {
+            r->low[axis] = (float)fmin(x[axis].real, x[axis + 2].real);
+            r->high[axis] = (float)fmax(x[axis].real, x[axis + 2].real);
+        }
+        r->area = (r->high[0] - r->low[0]) * (r->high[1] - r->low[1]);
     }
-    return shared > 0 ? shared / (x_area + y_area - shared) : 0;
+    return all;
+}
+
+static float overlap(const rectangle *x, const rectangle *y) {
+    float shared = 1;
+    for (int axis = 0; axis < 2; axis++) {
+        float low = x->low[axis] > y->low[axis] ? x->low[axis] : y->low[axis];
+        float high = x->high[axis] < y->high[axis] ? x->high[axis] : y->high[axis];
+        if (!(high > low)) return 0;
+        shared *= high - low;
+    }
+    return shared > 0 ? shared / (x->area + y->area - shared) : 0;
 }
 
 static void evaluate_nms(const kiln_evaluation *e) {
     int64_t classes = e->out->shape[1], limit = e->out->shape[2], count = e->in->shape[1];
     double most_overlap = kiln_number_load(&e->in[2], 0).real,
            least_score = kiln_number_load(&e->in[3], 0).real;
-    const kiln_number *all_boxes = kiln_numbers_load(e->arena, e->in);
+    const rectangle *all_boxes = rectangles_of(e->arena, e->in);
     ranking r = {e->in[1].dtype, true, KILN_NEW(e->arena, entry, count)};
     for (int64_t row = 0; row < e->out->shape[0] * classes; row++) {
-        const kiln_number *boxes = all_boxes + row / classes * count * 4;
+        const rectangle *boxes = all_boxes + row / classes * count;
         int64_t *kept = (int64_t *)e->out->data + row * limit, found = 0;
         r.count = 0;
         for (int64_t i = 0; i < count; i++) {
@@ -119,8 +135,7 @@ static void evaluate_nms(const kiln_evaluation *e) {
         arrange(&r);
         while (r.count && found < limit) {
             int64_t box = take_first(&r).index, j = 0;
-            while (j < found && !(overlap(boxes + 4 * box, boxes + 4 * kept[j]) > most_overlap))
-                j++;
+            while (j < found && !(overlap(boxes + box, boxes + kept[j]) > most_overlap)) j++;
             if (j == found) kept[found++] = box;
         }
         while (found < limit) kept[found++] = -1;
