@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 ZOO = ["resnet50", "efficientnet-b0", "yolo11n", "vit-b16", "bert-base"]
+OTHER_FAMILIES = ["convnext-tiny", "mobilenet-v3", "regnet-y", "swin-tiny", "densenet121"]
 TABLES = ["footprint", "time", "int8"]
 ROUNDS = 7
 # Lets the last engine's threads stop spinning before the next one's turn.
@@ -69,8 +70,8 @@ def openvino_runner(model: Path, inputs: Inputs, threads: int) -> Runner:
     return lambda: request.infer(inputs)
 
 
-def zoo_inputs(name: str) -> Inputs:
-    generator = np.random.default_rng(0)
+def zoo_inputs(name: str, seed: int = 0) -> Inputs:
+    generator = np.random.default_rng(seed)
     if name == "bert-base":
         mask = (np.arange(128) < 112).astype(np.int64)[None]
         return {"input_ids": generator.integers(1000, 30000, (1, 128)), "attention_mask": mask}
@@ -164,16 +165,25 @@ def print_times(cases: list[Case], threads: int, is_zoo: bool) -> None:
     print_row("geometric mean", *[""] * (len(peers) + 1), f"{mean:.2f}", "")
 
 
+def zoo_error(plan: Path, case: Case) -> float:
+    """From the FP32 engine's output."""
+    from gpu_case import error
+
+    return error(*(kiln_runner(p, case.inputs, cores())()[0] for p in (plan, case.plan)))
+
+
 def print_int8_times(cases: list[Case], thread_counts: list[int]) -> None:
-    print_head("Network", "Threads", "Kiln FP32", "Kiln INT8", "Speed-up")
+    print_head("Network", "Threads", "FP32", "INT8", "Speed-up", "Error", "Simulated error")
     for case in cases:
-        plans = [case.plan, case.plan.with_suffix(".int8")]
-        build(case.model, plans[1], precision="int8", calibration=[case.inputs])
+        int8, simulated = case.plan.with_suffix(".int8"), case.plan.with_suffix(".simulated")
+        options = {"precision": "int8", "calibration": [zoo_inputs(case.name, seed=1)]}
+        build(case.model, int8, **options)
+        build(case.model, simulated, simulate_quantization=True, **options)
+        errors = [zoo_error(plan, case) for plan in (int8, simulated)]
         for threads in thread_counts:
-            wide, narrow = interleaved_ms(
-                [kiln_runner(p, case.inputs, threads) for p in plans], 0.15
-            )
-            print_row(case.name, threads, wide, narrow, f"{wide / narrow:.2f}")
+            runners = [kiln_runner(plan, case.inputs, threads) for plan in (case.plan, int8)]
+            wide, narrow = interleaved_ms(runners, 0.15)
+            print_row(case.name, threads, wide, narrow, f"{wide / narrow:.2f}", *errors)
 
 
 def zoo_cases(zoo: Path, names: list[str], folder: Path) -> list[Case]:
@@ -206,11 +216,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--zoo", type=Path, help="the folder for the zoo's ONNX files")
     parser.add_argument("--models", type=Path, help="a folder of model folders")
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="the networks to time")
+    parser.add_argument(
+        "--only", nargs="+", metavar="NAME", help="the networks to time, any of zoo.py's among them"
+    )
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, cores()}))
     arguments = parser.parse_args()
-    names = [name for name in ZOO if name in (arguments.only or ZOO)] if arguments.zoo else []
+    wanted = (arguments.only or ZOO) if arguments.zoo else []
+    names = [name for name in ZOO + OTHER_FAMILIES if name in wanted]
     models = sorted(arguments.models.glob("*/model.onnx")) if arguments.models else []
     models = [m for m in models if not arguments.only or m.parent.name in arguments.only]
     if not names and not models:
