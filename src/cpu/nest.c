@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { TRANSPOSED_SIDE = 32, FEW_COLUMNS = 4, FEW_ROWS = 8 };
+enum { TRANSPOSED_SIDE = 32, FEW_COLUMNS = 4, FEW_ROWS = 8, SHARED_LOOKUP_COLUMNS = 96 };
 
 static void move_axis(kiln_nest *nest, int to, int from) {
     nest->size[to] = nest->size[from];
@@ -73,6 +73,16 @@ static int transposed_axis(const kiln_nest *nest) {
     return 0;
 }
 
+/* Whether some gather looks up each column, and the same for every row. */
+static bool shares_lookups(const kiln_nest *nest) {
+    for (int i = 0; i < nest->instruction_count; i++)
+        for (int l = 1; l <= nest->instructions[i].lookup_count; l++) {
+            const int64_t *stride = nest->places[nest->instructions[i].from + l].stride;
+            if (stride[0] && !stride[1] && nest->size[1] > 1) return true;
+        }
+    return false;
+}
+
 /* Chooses the two axes of a block, so that it is large and every operand is read in runs. */
 static void choose_block(kiln_nest *nest) {
     int rows = transposed_axis(nest);
@@ -82,11 +92,16 @@ static void choose_block(kiln_nest *nest) {
         for (int axis = 2; axis < nest->rank && nest->size[rows] < FEW_ROWS; axis++)
             if (nest->size[axis] > nest->size[rows]) rows = axis;
     }
+    /* A short innermost axis, as in a pixel shuffle, goes third: the next block then completes the
+     * cache lines that this one touched. */
+    bool skips_first = rows > 1 && nest->size[0] < FEW_COLUMNS && nest->size[1] >= FEW_ROWS;
     for (; rows > 1; rows--) swap_axes(nest, rows, rows - 1);
+    if (skips_first) swap_axes(nest, 0, 2);
     if (nest->size[0] < FEW_COLUMNS && nest->size[1] > 2 * nest->size[0]) {
         swap_axes(nest, 0, 1);
         transposes = true;
     }
+    if (shares_lookups(nest)) nest->block_columns = SHARED_LOOKUP_COLUMNS;
     if (!transposes) return;
     int64_t columns = KILN_NEST_BLOCK / kiln_max(1, kiln_min(nest->size[1], TRANSPOSED_SIDE));
     nest->block_columns = columns / KILN_MOST_LANES * KILN_MOST_LANES;

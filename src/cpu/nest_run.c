@@ -39,7 +39,8 @@ static int64_t looked_up(const kiln_nest_place *lookup, const char *at) {
 
 static inline void pick(char *to, const char *from, const int64_t *offsets, int64_t count,
                         size_t size) {
-    for (int64_t i = 0; i < count; i++, to += size) memcpy(to, from + offsets[i], size);
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++, to += size)
+        memcpy(to, from + offsets[i], size);
 }
 
 static void pick_row(char *to, const char *from, const int64_t *offsets, int64_t count,
@@ -63,6 +64,12 @@ static void locate_rows(const block *b, const kiln_nest_instruction *step,
         for (int64_t row = 0; row < rows; row++)
             offsets[row] += looked_up(&lookup, indices[i] + row * lookup.stride[1]);
     }
+}
+
+static void add_lookups(const kiln_nest_place lookup, const char *indices, int64_t count,
+                        int64_t *offsets) {
+    for (int64_t i = 0; i < count; i++, indices += lookup.stride[0])
+        offsets[i] += looked_up(&lookup, indices);
 }
 
 static void gather(const block *b, const kiln_nest_instruction *step, char *to, int64_t to_pitch) {
@@ -89,8 +96,7 @@ static void gather(const block *b, const kiln_nest_instruction *step, char *to, 
             const char *index = indices[i] + row * lookups[i].stride[1];
             int64_t along = lookups[i].stride[0];
             if (!along) from += looked_up(&lookups[i], index);
-            for (int64_t c = 0; locates && along && c < b->columns; c++)
-                offsets[c] += looked_up(&lookups[i], index + c * along);
+            if (along && locates) add_lookups(lookups[i], index, b->columns, offsets);
         }
         if (by_element)
             pick_row(to, from, offsets, b->columns, size);

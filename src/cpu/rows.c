@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { COLUMN_PIECE = 256, SHORT_RUN = 8, LONGEST_SOFTMAX_ACROSS = 256 };
+enum { COLUMN_PIECE = 256, SHORT_RUN = 12, LONGEST_SOFTMAX_ACROSS = 256 };
 
 typedef struct {
     const kiln_row_kernels *kernels;

@@ -270,6 +270,10 @@ CASES = {
     "uint8_block": lambda: quantised_block(np.uint8),
     "resize": lambda: after_conv("Resize", [1, 19, 7, 9], None, [1, 1, 2.5, 1.7], mode="linear"),
     "depth_to_space": lambda: after_conv("DepthToSpace", [1, 18, 17, 19], blocksize=3, mode="CRD"),
+    "pixel_shuffle": lambda: single(
+        "ConvTranspose", [1, 5, 9, 11], random(5, 19, 2, 2), strides=[2, 2]
+    ),
+    "picked_columns": lambda: single("Gather", [37, 50], np.arange(203) * 7 % 100 - 50, axis=1),
     "running_sum": lambda: after_conv("CumSum", [1, 8, 7, 300], 2),
     "running_row_sum": lambda: single("CumSum", [3, 300], 1),
     "largest_few": lambda: best_few(7, largest=1),

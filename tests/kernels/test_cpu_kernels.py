@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from cpu_cases import BFLOAT_CASES, CASES, EXTENSIONS, SAME, SETS, case_named, cases_for
-from cuda_cases import attention, conv, linear
+from cuda_cases import attention, batched, conv, linear
 from onnx import TensorProto
 from onnx.helper import np_dtype_to_tensor_dtype
 
@@ -79,8 +79,25 @@ def test_functions_are_within_a_few_units_of_the_last_place(isa, operator):
     np.testing.assert_allclose(actual, expected, rtol=5e-7, atol=5e-7 * small)
 
 
-TYPES = [np.float32, np.int64, np.int32, np.int8, np.uint8, np.bool_]
-EDGES = [0, 1, -1, 2, 127, 128, -128, -129, 255, 256, 2**31 - 1, -(2**31), 2**31, 2**40, -(2**63)]
+TYPES = [np.float32, np.int64, np.int32, np.uint32, np.int8, np.uint8, np.bool_]
+EDGES = [
+    0,
+    1,
+    -1,
+    31,
+    32,
+    127,
+    128,
+    -128,
+    -129,
+    255,
+    256,
+    2**31 - 1,
+    -(2**31),
+    2**31,
+    2**40,
+    -(2**63),
+]
 
 
 def edge_values(dtype):
@@ -131,11 +148,43 @@ def test_integers_wrap(isa, dtype):
     functions, g = LOGIC if dtype == np.bool_ else ARITHMETIC, Graph(20)
     operands = [g.input(name, a.shape, dtype) for name in "ab"]
     results = {operator: g.node(operator, *operands) for operator in functions}
+    if dtype == np.uint32:
+        results |= {side: g.BitShift("a", "b", direction=side) for side in ("LEFT", "RIGHT")}
+        functions = functions | {"LEFT": np.left_shift, "RIGHT": np.right_shift}
     model = g.model(chosen=g.Where(g.Not(g.Cast("a", to=TensorProto.BOOL)), "b", "a"), **results)
     actual = kiln.build(model, device="cpu").run({"a": a, "b": b})
     np.testing.assert_array_equal(actual["chosen"], np.where(a, a, b))
     for operator, function in functions.items():
         np.testing.assert_array_equal(actual[operator], function(a, b), operator, strict=True)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("k", [0, 3, 150, 200])
+def test_top_k_puts_nan_above_every_number(k, largest):
+    x = np.random.default_rng(0).choice(
+        np.float32([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1]), (2, 200)
+    )
+    g = Graph(20)
+    values, places = g.TopK(g.input("x", x.shape), [k], largest=largest, outputs=2)
+    actual = kiln.build(g.model(values=values, places=places), device="cpu").run({"x": x})
+    ranks = np.nan_to_num(x, nan=3, posinf=2, neginf=-2)
+    expected = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
+    np.testing.assert_array_equal(actual["places"], expected)
+    np.testing.assert_array_equal(actual["values"], np.take_along_axis(x, expected, 1))
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+def test_attention_passes_over_long_runs_of_masked_keys(queries):
+    g = Graph(23)
+    shapes = {"q": [3, 1, queries, 8], "k": [3, 1, 1300, 8], "v": [3, 1, 1300, 8]}
+    inputs = {name: random(*shape, seed=ord(name)) for name, shape in shapes.items()}
+    inputs["mask"] = np.zeros([3, 1, queries, 1300], np.float32)
+    inputs["mask"][0, ..., :1200] = inputs["mask"][1, ..., 7:] = inputs["mask"][2] = -np.inf
+    model = g.model(y=g.Attention(*(g.input(name, x.shape) for name, x in inputs.items())))
+    actual = kiln.build(model, device="cpu").run(inputs)["y"]
+    weights = np.exp(inputs["q"] @ inputs["k"].swapaxes(2, 3) / 8**0.5 + inputs["mask"])
+    expected = weights @ inputs["v"] / np.maximum(weights.sum(3, keepdims=True), 1e-30)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_an_absent_instruction_set_is_refused(monkeypatch):
@@ -149,6 +198,8 @@ SHARED = {
     "conv": lambda: conv([1, 48, 37, 41], 144, [3, 3], "SiLU", **SAME),
     "depthwise": lambda: conv([2, 96, 37, 41], 96, [3, 3], group=96, **SAME),
     "attention": lambda: attention(130, 530, 32),
+    "decoder_step": lambda: attention(1, 700, 64),
+    "thin_product": lambda: batched([1, 1, 2, 300], [1, 1, 555, 300], swap=True),
 }
 
 

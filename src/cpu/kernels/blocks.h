@@ -21,6 +21,12 @@ INLINE cursor cursor_at(const kiln_block_operand *in, int64_t row, int64_t i, in
     return (cursor){element(in, row, i, size), down ? in->pitch : in->step * size * LANES};
 }
 
+INLINE const char *advance(cursor *c) {
+    const char *at = c->at;
+    c->at += c->next;
+    return at;
+}
+
 typedef void lanes_fn(char *out, const char *a, const char *b, const char *c, const char *d,
                       const kiln_block_constants *k, int64_t n);
 
@@ -34,9 +40,17 @@ INLINE void apply_run(const kiln_block *block, lanes_fn *apply, const int *sizes
     cursor c = cursor_at(block->in[2], row, i, sizes[3], down);
     cursor d = cursor_at(block->in[3], row, i, sizes[4], down);
     const kiln_block_constants constants = *block->constants;
-    for (; count > 0;
-         count--, out += next, a.at += a.next, b.at += b.next, c.at += c.next, d.at += d.next)
-        apply(out, a.at, b.at, c.at, d.at, &constants, n);
+    /* With the first store held back, two vectors' long chains of arithmetic overlap better. */
+    for (; __builtin_constant_p(n) && count >= 2; count -= 2) {
+        vec results[2];
+        UNROLLED (int v = 0; v < 2; v++)
+            apply((char *)&results[v], advance(&a), advance(&b), advance(&c), advance(&d),
+                  &constants, LANES);
+        UNROLLED (int v = 0; v < 2; v++, out += next)
+            memcpy(out, &results[v], (size_t)sizes[0] * LANES);
+    }
+    for (; count > 0; count--, out += next)
+        apply(out, advance(&a), advance(&b), advance(&c), advance(&d), &constants, n);
 }
 
 /* Short rows are taken a column at a time, so that the inner loop is the long one. */

@@ -19,6 +19,7 @@ INLINE ivec to_bfloat(vec x) {
 }
 
 BLOCK_FUNCTION(from_int32, 4, 4, 0, 0, store_some(out, n, to_float((ivec)WORDS(a))))
+BLOCK_FUNCTION(from_uint32, 4, 4, 0, 0, store_some(out, n, __builtin_convertvector(WORDS(a), vec)))
 BLOCK_FUNCTION(from_int8, 4, 1, 0, 0, store_some(out, n, to_float(SIGNED(a))))
 BLOCK_FUNCTION(from_uint8, 4, 1, 0, 0, store_some(out, n, to_float(UNSIGNED(a))))
 BLOCK_FUNCTION(from_bool, 4, 1, 0, 0, store_some(out, n, to_float(TRUTHS(a))))
@@ -75,6 +76,7 @@ static kiln_block_fn *cast(kiln_dtype to, kiln_dtype from) {
         [KILN_BFLOAT16] = {[KILN_FLOAT32] = from_bfloat},
         [KILN_INT64] = {[KILN_FLOAT32] = from_int64,
                         [KILN_INT32] = narrow_int64,
+                        [KILN_UINT32] = narrow_int64,
                         [KILN_INT8] = low_index_bytes,
                         [KILN_UINT8] = low_index_bytes,
                         [KILN_BOOL] = index_truths},
@@ -83,6 +85,7 @@ static kiln_block_fn *cast(kiln_dtype to, kiln_dtype from) {
                         [KILN_INT8] = low_bytes,
                         [KILN_UINT8] = low_bytes,
                         [KILN_BOOL] = word_truths},
+        [KILN_UINT32] = {[KILN_FLOAT32] = from_uint32},
         [KILN_INT8] = {[KILN_FLOAT32] = from_int8,
                        [KILN_INT32] = int8_words,
                        [KILN_INT16] = widen_int8,

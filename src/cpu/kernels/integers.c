@@ -14,6 +14,10 @@ ARITHMETIC(larger_word, greatest(INTEGERS(a), INTEGERS(b)))
 ARITHMETIC(and_words, WORDS(a) & WORDS(b))
 ARITHMETIC(or_words, WORDS(a) | WORDS(b))
 ARITHMETIC(xor_words, WORDS(a) ^ WORDS(b))
+/* A shift by 32 or more gives zero. */
+#define SHIFTED(operator) ((WORDS(a) operator(WORDS(b) & 31)) & (uvec)(WORDS(b) < 32))
+ARITHMETIC(shift_left, SHIFTED(<<))
+ARITHMETIC(shift_right, SHIFTED(>>))
 COMPARISON(equal_words, INTEGERS(a) == INTEGERS(b))
 COMPARISON(less_words, INTEGERS(a) < INTEGERS(b))
 COMPARISON(less_equal_words, INTEGERS(a) <= INTEGERS(b))
@@ -80,6 +84,14 @@ static kiln_block_fn *binary(kiln_binary_function function, kiln_dtype dtype) {
         [KILN_OR] = {NULL, or_words, or_bytes, or_bytes, either},
         [KILN_XOR] = {NULL, xor_words, xor_bytes, xor_bytes, differ},
     };
+    static kiln_block_fn *const unsigned_words[] = {
+        [KILN_ADD] = add_words,          [KILN_SUB] = subtract_words,
+        [KILN_MUL] = multiply_words,     [KILN_EQUAL] = equal_words,
+        [KILN_AND] = and_words,          [KILN_OR] = or_words,
+        [KILN_XOR] = xor_words,          [KILN_SHIFT_LEFT] = shift_left,
+        [KILN_SHIFT_RIGHT] = shift_right};
+    if (dtype == KILN_UINT32 && function < KILN_COUNT(unsigned_words))
+        return unsigned_words[function];
     if (function >= KILN_COUNT(table)) return NULL;
     switch (dtype) {
     case KILN_INT64: return table[function].indices;

@@ -84,7 +84,7 @@ INLINE void finish_tile(const kiln_window_row *w, bool at_edge, int64_t first, i
 }
 
 INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge, int64_t first,
-                       int64_t channel, int64_t n) {
+                       int64_t channel, int64_t n, const float *counts) {
     int64_t column = w->first_column + first * w->stride;
     vec sum[PIXELS];
     vec start = form.kind == LARGEST ? splat(-INFINITY) : load_bias(&w->finish, channel, n);
@@ -102,8 +102,7 @@ INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge,
                 take_any_row(w, form.kind, at_edge, input, weights, column, n, sum);
         }
     if (form.kind == SUMMED && w->combine == KILN_COMBINE_MEAN)
-        UNROLLED (int pixel = 0; pixel < PIXELS; pixel++)
-            sum[pixel] /= counted_taps(w, column + pixel * w->stride);
+        UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] /= counts[pixel];
     finish_tile(w, at_edge, first, channel, n, sum);
 }
 
@@ -113,13 +112,16 @@ INLINE void slide(const kiln_window_row *given, window_form form) {
     for (int64_t first = 0; first < w.pixels; first += PIXELS) {
         int64_t column = w.first_column + first * w.stride, channel = 0;
         fetch_wanted(&w.finish, first, kiln_min(PIXELS, w.pixels - first), w.channels);
+        float counts[PIXELS];
+        for (int pixel = 0; form.kind == SUMMED && pixel < PIXELS; pixel++)
+            counts[pixel] = counted_taps(&w, column + pixel * w.stride);
         if (column >= 0 && column + reach < w.width && first + PIXELS <= w.pixels)
             for (; channel + LANES <= w.channels; channel += LANES)
-                slide_tile(&w, form, false, first, channel, LANES);
+                slide_tile(&w, form, false, first, channel, LANES, counts);
         for (; channel + LANES <= w.channels; channel += LANES)
-            slide_tile(&w, form, true, first, channel, LANES);
+            slide_tile(&w, form, true, first, channel, LANES, counts);
         if (channel < w.channels)
-            slide_tile(&w, form, true, first, channel, (w.channels - channel) % LANES);
+            slide_tile(&w, form, true, first, channel, (w.channels - channel) % LANES, counts);
     }
 }
 
