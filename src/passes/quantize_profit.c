@@ -65,8 +65,9 @@ static void find_float_readers(choice *c, const kiln_region *region) {
                          node->op == KILN_OP_QUANTIZE;
         for (size_t i = 0; i < node->in_count; i++)
             c->read_as_float[node->in[i]->id] |=
-                passes_on ? c->read_as_float[node->out[0]->id]
-                          : !kiln_under_optional_pair(node->in[i]) || !reads_eight_bits(c, node);
+                passes_on
+                    ? c->read_as_float[node->out[0]->id]
+                    : !kiln_made_by(node->in[i], KILN_OP_DEQUANTIZE) || !reads_eight_bits(c, node);
     }
 }
 

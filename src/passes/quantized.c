@@ -155,6 +155,11 @@ static kiln_value *quantize_unrounded(kiln_builder *b, const kiln_node *node) {
     return x ? kiln_redo_over(b, node, x) : NULL;
 }
 
+static kiln_value *widen_unrounded(kiln_builder *b, const kiln_node *node) {
+    (void)b;
+    return node->out[0]->dtype == KILN_FLOAT32 ? before_rounding(node->in[0]) : NULL;
+}
+
 /* A division by each channel's scale is slow, and our own scales need not break ties alike. */
 static kiln_value *quantize_by_reciprocals(kiln_builder *b, const kiln_node *node) {
     double number;
@@ -179,11 +184,17 @@ static kiln_value *dequantize_constant(kiln_builder *b, const kiln_node *node) {
     return is_constant ? dequantize_by_arithmetic(b, node) : NULL;
 }
 
+static kiln_value *quantize_for_good(kiln_builder *b, const kiln_node *node) {
+    return node->attrs.quantize.optional ? kiln_redo_as(b, node, &(kiln_attrs){0}, node->in) : NULL;
+}
+
 static const kiln_rule finishing_rules[] = {
     {"round-after-unary", KILN_OP_UNARY, round_last},
     {"round-after-binary", KILN_OP_BINARY, round_last},
     {"quantize-unrounded", KILN_OP_QUANTIZE, quantize_unrounded},
+    {"widen-unrounded", KILN_OP_CAST, widen_unrounded},
     {"quantize-by-reciprocals", KILN_OP_QUANTIZE, quantize_by_reciprocals},
+    {"quantize-for-good", KILN_OP_QUANTIZE, quantize_for_good}, /* so that equal ones merge */
     {"dequantize-constant", KILN_OP_DEQUANTIZE, dequantize_constant},
     {0}};
 
@@ -205,10 +216,6 @@ void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device) {
     kiln_graph_rewrite(graph, make_eight_bit, (void *)device);
     kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, kiln_scale_rules, NULL},
                      NULL);
-}
-
-static kiln_value *quantize_for_good(kiln_builder *b, const kiln_node *node) {
-    return node->attrs.quantize.optional ? kiln_redo_as(b, node, &(kiln_attrs){0}, node->in) : NULL;
 }
 
 void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_device *device) {

@@ -79,9 +79,10 @@ void kiln_read_calibration_cache(kiln_ranges *ranges, const char *path) {
     kiln_arena_destroy(mapping);
     const char *remedy = "delete it to calibrate again";
     if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) text += 3;
+    const char *line_end = strchr(text, '\n') ? "\n" : "\r";
     bool has_header = false;
     for (int number = 1; text; number++) {
-        char *line = trimmed(strsep(&text, "\n"));
+        char *line = trimmed(strsep(&text, line_end));
         if (!*line) continue;
         if (!has_header && strncmp(line, "TRT-", 4) != 0) break;
         if (has_header && !read_entry(ranges, line))

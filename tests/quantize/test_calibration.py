@@ -80,13 +80,14 @@ def test_each_method_chooses_its_own_range(tmp_path):
     [
         lambda text: text,
         lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
         lambda text: "\ufeff" + text,
         lambda text: "\n" + text.replace("\n", "  \n\n").rstrip(),
         lambda text: (
             text.replace("100300-Legacy", "8601-Entropy") + "(Unnamed Layer* 7): 3C010A14\n"
         ),
     ],
-    ids=["clean", "crlf", "bom", "blanks", "foreign"],
+    ids=["clean", "crlf", "cr", "bom", "blanks", "foreign"],
 )
 def test_a_cache_stands_in_for_the_data(cached, tmp_path, mess):
     text, expected = cached
@@ -244,7 +245,8 @@ def test_average_pools_read_what_the_layers_beside_them_do(device):
     x = g.Relu(g.Conv(x, random(32, 32, 1, 1) / 6))
     shortcut = g.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     y = g.Add(g.Conv(x, random(32, 32, 2, 2) / 12, strides=[2, 2]), shortcut)
-    model, inputs = g.model(y=g.GlobalAveragePool(g.Relu(y))), {"x": random(2, 32, 6, 6)}
+    y = g.MatMul(g.Flatten(g.GlobalAveragePool(g.Relu(y))), random(32, 4))
+    model, inputs = g.model(y=y), {"x": random(2, 32, 6, 6)}
     engine = build(model, device, calibration=[inputs], layer_precision={"Conv*": "int8"})
     assert relative_error(engine.run(inputs)["y"], onnxruntime_outputs(model, inputs)["y"]) < 0.02
     if device == "cuda":

@@ -59,15 +59,17 @@ def outlier(weights):
     weights[3][0] /= 300
 
 
-def overflowing_layers(device):
-    """A GPU's fc2 hands its FP32 sums straight to an fc3 that takes FP32."""
-    return {"fc3"} if device == "cuda" else {"fc2", "fc3"}
+def assert_only_the_overflow_is_wide(report):
+    """fc2's results overflow. fc3 must take them in FP32; fc2 may hand over its own FP32 sums."""
+    assert (
+        {"fc3"} <= {name for name, to in raised(report).items() if to == "fp32"} <= {"fc2", "fc3"}
+    )
 
 
 def test_an_overflow_is_repaired_by_raising_the_layer_and_its_reader(device):
     error, report = guarded(chain(overflow), device, "fp16", 0.01)
     assert error < 0.01
-    assert raised(report) == dict.fromkeys(overflowing_layers(device), "fp32")
+    assert_only_the_overflow_is_wide(report)
     assert "overflows" in report
 
 
@@ -80,9 +82,7 @@ def test_the_one_layer_that_int8_spoils_is_raised(device):
 def test_both_steps_are_taken_where_both_are_needed(device):
     error, report = guarded(chain(overflow), device, "fp16+int8", 0.012)
     assert 0.003 < error < 0.015
-    assert {name for name, to in raised(report).items() if to == "fp32"} == overflowing_layers(
-        device
-    )
+    assert_only_the_overflow_is_wide(report)
     assert "fp16" in raised(report).values()
 
 

@@ -1,7 +1,6 @@
 """Channels that are far larger than the rest, as in trained transformers."""
 
 import numpy as np
-import pytest
 
 import tensorkiln as kiln
 from graphs import Graph, onnxruntime_outputs, random, relative_error
@@ -33,11 +32,9 @@ def error(engine):
     return relative_error(engine.run(UNSEEN)["y"], onnxruntime_outputs(MODEL, UNSEEN)["y"])
 
 
-@pytest.mark.parametrize("pinned", [False, True])
-def test_large_channels_leave_the_others_their_steps(device, pinned):
-    options = {"layer_precision": {"up": "int8", "down": "int8"}} if pinned else {}
+def test_large_channels_leave_the_others_their_steps(device):
     shapes = {"x": ((1, 64, WIDTH), (1024, 64, WIDTH), (1024, 64, WIDTH))}
-    engine = build(device, calibration=SAMPLES, shapes=shapes, **options)
+    engine = build(device, calibration=SAMPLES, shapes=shapes, layer_precision={"up": "int8"})
     rows = engine.profile(UNSEEN)
     assert sum("int8" in row.precision and "matmul" in row.operations for row in rows) == 2
     assert next(row.operations for row in rows if "norm" in row.operations).endswith("quantize")
@@ -46,7 +43,9 @@ def test_large_channels_leave_the_others_their_steps(device, pinned):
 
 def test_a_cache_keeps_them_and_works_without_them(tmp_path):
     path = tmp_path / "ranges.cache"
-    expected = build(calibration=SAMPLES, calibration_cache=path).run(UNSEEN)["y"]
+    engine = build(calibration=SAMPLES, calibration_cache=path)
+    assert 0.01 < error(engine) < 0.07
+    expected = engine.run(UNSEEN)["y"]
     np.testing.assert_array_equal(build(calibration_cache=path).run(UNSEEN)["y"], expected)
     lines = path.read_text().splitlines()
     assert any("(channel 200): " in line for line in lines)

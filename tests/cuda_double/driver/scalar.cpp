@@ -40,6 +40,17 @@ void convert_and_pack(const Step &s) {
     s.set(0, 0, byte(2) | byte(1) << 8 | s.get(3) << 16);
 }
 
+void permute_bytes(const Step &s) {
+    uint64_t bytes = (uint64_t)s.get(2) << 32 | (u32)s.get(1);
+    u32 result = 0;
+    for (int i = 0; i < 4; i++) {
+        u32 choice = s.get(3) >> 4 * i, byte = bytes >> 8 * (choice & 7) & 0xff;
+        if (choice & 8) byte = byte & 0x80 ? 0xff : 0;
+        result |= byte << 8 * i;
+    }
+    s.set(0, 0, result);
+}
+
 void convert_to_integer(const Step &s) {
     Type to = s.instruction.types[0];
     double span = std::ldexp(1, 8 * size_of(to));
@@ -189,6 +200,7 @@ const std::vector<Handler> scalar_handlers = {
     {"cvt.pack.", convert_and_pack},
     {"cvt.", convert},
     {"mov.", move},
+    {"prmt.b32", permute_bytes},
     {"setp.", compare},
     {"selp.", [](const Step &s) { s.set(0, 0, s.get(s.get(3) ? 1 : 2)); }},
     {"add.", ARITHMETIC(a + b)},
