@@ -1,11 +1,9 @@
 #include "calibration.h"
 
 #include "npy.h"
-#include "tensors.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -23,6 +21,7 @@ typedef struct {
 typedef struct {
     sample_files *inputs;
     size_t count, next;
+    char *batch_paths;
 } samples;
 
 static int is_array_file(const struct dirent *entry) {
@@ -59,31 +58,27 @@ static sample_files *files_for(const samples *all, const char *input, size_t inp
     cli_fail("input \"%s\" has no calibration data; give --calibration %s=FOLDER", input, input);
 }
 
-/* The library would refuse these too, but it cannot name the file. */
-static void check_file(const char *path, const char *input, const kiln_tensor *tensor) {
-    size_t count = cli_is_float(tensor->dtype) ? cli_element_count(tensor) : 0;
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(cli_element(tensor, i)))
-            cli_fail("%s, for input \"%s\", is not finite at element %zu; remove that sample", path,
-                     input, i);
-}
-
 static int32_t next_batch(void *user, size_t count, const char *const *names,
                           kiln_tensor *tensors) {
     samples *all = user;
+    cli_suspect(NULL);
     if (all->next == all->inputs[0].count) return 0;
     for (size_t i = 0; i < count; i++) {
         sample_files *files = files_for(all, names[i], count);
         free(files->data);
         tensors[i] = cli_read_npy(files->paths[all->next]);
         files->data = tensors[i].data;
-        check_file(files->paths[all->next], names[i], &tensors[i]);
+        char *earlier = all->batch_paths;
+        all->batch_paths =
+            cli_format("%s%s%s", i ? earlier : "", i ? ", " : "", files->paths[all->next]);
+        free(earlier);
     }
     for (size_t i = 0; i < all->count; i++)
         if (all->count > count && !all->inputs[i].data)
             cli_fail(
                 "--calibration %s belongs to no input of the model, or to one that has data already",
                 all->inputs[i].source);
+    cli_suspect(all->batch_paths); /* the library cannot name the files that it refuses */
     all->next++;
     return 1;
 }

@@ -60,6 +60,8 @@ void cli_print_flag(const char *name, const char *help);
 
 _Noreturn void cli_fail(const char *format, ...) CLI_PRINTF(1);
 void cli_warn(const char *format, ...) CLI_PRINTF(1);
+/* Failures name these files first, until this is called with NULL. */
+void cli_suspect(const char *files);
 
 /* Sends failures and warnings to `report` rather than to standard error. */
 typedef void cli_report_fn(bool is_failure, const char *message);

@@ -13,6 +13,7 @@ static struct {
     cli_report_fn *report;
     kiln_log_level level;
     FILE *notes;
+    const char *suspect;
     bool bar_is_drawn;
     double drawn_at;
 } console;
@@ -23,8 +24,11 @@ void cli_clear_progress(void) {
 }
 
 static void tell(bool is_failure, const char *format, va_list arguments) {
-    char message[2 * sizeof(kiln_error)];
-    vsnprintf(message, sizeof message, format, arguments);
+    char message[2 * sizeof(kiln_error)] = "";
+    if (is_failure && console.suspect)
+        snprintf(message, sizeof(kiln_error), "%s: ", console.suspect);
+    size_t length = strlen(message);
+    vsnprintf(message + length, sizeof message - length, format, arguments);
     cli_clear_progress();
     fflush(stdout);
     if (console.report)
@@ -47,6 +51,8 @@ void cli_warn(const char *format, ...) {
     tell(false, format, arguments);
     va_end(arguments);
 }
+
+void cli_suspect(const char *files) { console.suspect = files; }
 
 void cli_redirect_reports(cli_report_fn *report) { console.report = report; }
 

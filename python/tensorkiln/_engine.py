@@ -13,6 +13,7 @@ import numpy as np
 from ._config import Config, Profile, Progress
 from ._library import Error, Handle, library, new_context
 from ._measure import KernelTime, Timing, bench, profile
+from ._progress import progress_or_bar
 from ._run import HostArrays, arrays_for, bind_inputs, bind_output, collect_output
 from ._samples import Samples
 from ._small_runs import SmallRuns
@@ -197,10 +198,11 @@ def build(
     """
     options.update(device=device, precision=precision, shapes=shapes)
     options.update(calibration=calibration, tolerance=tolerance)
-    config = Config(options, logger.log if logger else None, progress)
-    if isinstance(model, str | os.PathLike) and library.kiln_is_plan(os.fsencode(model)):
-        return Engine(config.make_engine(library.kiln_rebuild, os.fsencode(model)))
-    return Engine(config.make_engine(library.kiln_build, read_network(model, weights)))
+    with progress_or_bar(progress) as report:
+        config = Config(options, logger.log if logger else None, report)
+        if isinstance(model, str | os.PathLike) and library.kiln_is_plan(os.fsencode(model)):
+            return Engine(config.make_engine(library.kiln_rebuild, os.fsencode(model)))
+        return Engine(config.make_engine(library.kiln_build, read_network(model, weights)))
 
 
 def load(

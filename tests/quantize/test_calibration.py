@@ -163,6 +163,15 @@ def test_progress_is_reported_for_each_batch():
     }
 
 
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_only_a_terminal_gets_a_bar(capsys, monkeypatch, is_terminal):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    with pytest.raises(kiln.Error, match="batch 5"):
+        build(calibration=[*SAMPLES, {"x": random(7)}])
+    drawn = capsys.readouterr().err
+    assert ("] 3/5" in drawn and drawn.endswith("\r\033[K")) if is_terminal else not drawn
+
+
 def test_samples_are_cut_or_completed_to_fit_a_fixed_batch(cached):
     everything = np.concatenate([sample["x"] for sample in SAMPLES])
     options = {"model": network(2), "calibration_method": "minmax"}
@@ -198,14 +207,23 @@ def test_a_folder_of_arrays(command, folder, cached, prefix):
         np.testing.assert_array_equal(result(engine), cached[1])
 
 
-def test_a_bad_file_is_named_and_leaves_no_plan(command, folder):
-    np.save(folder / "2.npy", np.full((1, 3, 16, 16), np.inf, np.float32))
+@pytest.mark.parametrize(
+    ("sample", "fault"),
+    [
+        (np.full((1, 3, 16, 16), np.inf, np.float32), "is not finite"),
+        (random(1, 16, 16, 3), "must have shape"),
+        (random(0, 3, 16, 16), "is empty"),
+    ],
+)
+def test_a_bad_file_is_named_and_leaves_no_plan(command, folder, sample, fault):
+    np.save(folder / "2.npy", sample)
+    message = f'2.npy: calibration batch 3: input "x" {fault}'
     model, plan = folder.parent / "model.onnx", folder.parent / "model.plan"
     flags = "--device", "cpu", "--precision", "int8", "--calibration"
-    assert "2.npy" in command("build", model, "-o", plan, *flags, folder, status=1).stderr
+    assert message in command("build", model, "-o", plan, *flags, folder, status=1).stderr
     assert "is empty" in command("build", model, "-o", plan, *flags, folder.parent, status=1).stderr
     assert not plan.exists()
-    with pytest.raises(kiln.Error, match=r'2\.npy.*"x" is not finite'):
+    with pytest.raises(kiln.Error, match=message):
         build(calibration=folder)
 
 
