@@ -52,7 +52,7 @@ static bool is_in_chosen_layer(const choice *c, const kiln_node *node) {
 static bool reads_eight_bits(const choice *c, const kiln_node *node) {
     if (!kiln_is_average_pool(node)) return is_in_chosen_layer(c, node);
     const kiln_value *x = kiln_under_optional_pair(node->in[0]);
-    return x && c->device->is_cuda &&
+    return x && (!c->device || c->device->is_cuda) &&
            (!kiln_is_sole(node->in[0]) || is_in_chosen_layer(c, x->producer));
 }
 
@@ -169,7 +169,8 @@ static bool drop_pairs(void *user, kiln_builder *b, const kiln_node *node, kiln_
 
 void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_device *device) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
-    choice c = {speeds_of(device), device, KILN_NEW(arena, bool, graph->node_count)};
+    choice c = {device ? speeds_of(device) : (speeds){0}, device,
+                KILN_NEW(arena, bool, graph->node_count)};
     KILN_EACH (node, &graph->body.nodes)
         c.in_eight_bits[(*node)->id] = kiln_has_eight_bit_form(*node, device);
 
@@ -177,7 +178,7 @@ void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_device *device) 
     for (int round = 0;; round++) {
         c.read_as_float = KILN_NEW(arena, bool, graph->value_count);
         find_float_readers(&c, &graph->body);
-        if (round == ROUNDS) break;
+        if (round == ROUNDS || !device) break;
         KILN_EACH (node, &graph->body.nodes)
             if (c.in_eight_bits[(*node)->id] && kiln_under_optional_pair((*node)->in[0]))
                 c.in_eight_bits[(*node)->id] = pays(&c, *node);

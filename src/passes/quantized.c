@@ -27,6 +27,7 @@ static bool suits_device(const kiln_node *node, kiln_dtype dtype, const kiln_dev
     if (channels < FEWEST_CHANNELS || !count || count / filters > DEEPEST_SUM) return false;
     if (node->op == KILN_OP_CONV ? node->attrs.conv.groups != 1 : count != channels * filters)
         return false;
+    if (!device) return true;
     if (device->is_cuda && (channels % CUDA_ALIGNMENT || filters % CUDA_ALIGNMENT)) return false;
     if (dtype == KILN_INT8 || dtype == KILN_UINT8) return true;
     return dtype == KILN_FLOAT8_E4M3 && node->op == KILN_OP_MATMUL && device->is_cuda &&
@@ -218,13 +219,18 @@ void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device) {
                      NULL);
 }
 
-void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_device *device) {
-    static const kiln_rule rules[] = {
-        {"quantize-for-good", KILN_OP_QUANTIZE, quantize_for_good},
-        {"dequantize-by-arithmetic", KILN_OP_DEQUANTIZE, dequantize_by_arithmetic},
-        {0}};
+void kiln_settle_eight_bits(kiln_graph *graph, const kiln_device *device) {
+    static const kiln_rule rules[] = {{"quantize-for-good", KILN_OP_QUANTIZE, quantize_for_good},
+                                      {0}};
     kiln_graph_prune(graph);
     kiln_drop_unprofitable_pairs(graph, device);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){rules, NULL}, NULL);
+}
+
+void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_device *device) {
+    static const kiln_rule rules[] = {
+        {"dequantize-by-arithmetic", KILN_OP_DEQUANTIZE, dequantize_by_arithmetic}, {0}};
+    kiln_settle_eight_bits(graph, device);
     kiln_widen(graph, KILN_WIDEN_ALL);
     kiln_apply_rules(graph, (const kiln_rule *const[]){rules, NULL}, NULL);
 }

@@ -29,11 +29,14 @@ kiln_value *kiln_under_optional_pair(const kiln_value *value);
 kiln_value *kiln_scale_rows(kiln_builder *b, kiln_value *weights, kiln_value *factors);
 
 /* Whether the node is a conv or matmul over dequantised operands that the device has 8-bit kernels
- * for. */
+ * for. Here and below, a NULL device stands for the one that would round the most. */
 bool kiln_has_eight_bit_form(const kiln_node *node, const kiln_device *device);
 
 /* Drops the optional pairs wherever floats are faster, conversions counted. */
 void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_device *device);
 
-/* All of the above, then the rewrite itself. */
+/* The same, and the pairs that remain are optional no more. */
+void kiln_settle_eight_bits(kiln_graph *graph, const kiln_device *device);
+
+/* Drops, moves and then rewrites the layers that remain. */
 void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device);

@@ -10,14 +10,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { CASES_FOR_RANKING = 4 };
+enum { CASES_FOR_RANKING = 4, IDLE_DISCOUNT = 1000 };
 
 /* What is raised as one: a product or other kernel, with the small nodes that follow it. */
 typedef struct {
     KILN_LIST(const char *) names; /* of the user's layers */
     size_t place;
     double work, error_alone, merit;
-    bool raised;
+    bool raised, idle; /* an idle layer gains nothing from 8 bits on this device */
 } layer;
 
 /* One step down in precision: from FP32 to 16 bits, or from floats to 8 bits. */
@@ -77,13 +77,14 @@ static void find_half_layers(guard *g, const kiln_region *region, size_t *layer_
 static void find_eight_bit_layers(guard *g) {
     kiln_arena *arena = g->judge->arena;
     kiln_candidates candidates = kiln_find_candidates(arena, g->judge->graph);
+    kiln_map planned = kiln_judge_eight_bit_layers(g->judge, g->config, KILN_AS_PLANNED);
+    kiln_map used = kiln_judge_eight_bit_layers(g->judge, g->config, KILN_AS_RUN_HERE);
     KILN_EACH (c, &candidates) {
-        if (!can_be_raised(g, c->product) || !kiln_eight_bit_type(g->config, c->product) ||
-            kiln_range_of(g->judge->ranges, c->product->in[0]) < 0)
-            continue;
+        if (!can_be_raised(g, c->product)) continue;
         layer found = {.place = g->eight.layers.count, .work = work_of(c->product)};
         add_name(arena, &found, c->product);
-        KILN_PUSH(arena, &g->eight.layers, found);
+        found.idle = !kiln_map_get(&used, found.names.items[0]);
+        if (kiln_map_get(&planned, found.names.items[0])) KILN_PUSH(arena, &g->eight.layers, found);
     }
 }
 
@@ -111,7 +112,14 @@ static kiln_verdict measure(guard *g, bool eight_bits, const layer *forced, size
     kiln_report_progress(g->config, "guarding accuracy", g->trials++, g->expected_trials);
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     kiln_config config = current_config(g, arena, eight_bits, forced);
-    kiln_verdict verdict = kiln_judge_config(g->judge, &config, cases);
+    kiln_verdict verdict = kiln_judge_config(g->judge, &config, KILN_AS_PLANNED, cases);
+    /* Rounding less can, by chance, err more. */
+    bool is_wider_here =
+        config.quantized_type || (!g->judge->device->is_cuda && config.float_type != KILN_FLOAT32);
+    if (cases == SIZE_MAX && is_wider_here && verdict.error <= config.tolerance) {
+        kiln_verdict here = kiln_judge_config(g->judge, &config, KILN_AS_RUN_HERE, cases);
+        if (here.error > verdict.error) verdict = here;
+    }
     kiln_arena_destroy(arena);
     return verdict;
 }
@@ -138,6 +146,7 @@ static void rank_layers(guard *g, step *s) {
         l->error_alone = sqrt(fmax(0, error * error - floor * floor));
         /* However small a layer is, raising it costs conversions. */
         l->merit = l->error_alone * l->error_alone / (l->work + mean_work / 4 + 1);
+        if (l->idle) l->merit *= IDLE_DISCOUNT;
     }
     qsort(s->layers.items, s->layers.count, sizeof(layer), by_merit);
 }

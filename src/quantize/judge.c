@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "passes/passes.h"
+#include "passes/quantized.h"
 #include "quantize/placement.h"
 
 #include <math.h>
@@ -52,17 +53,41 @@ static void compare(const kiln_tensor *found, const kiln_tensor *expected, energ
     }
 }
 
-kiln_verdict kiln_judge_config(kiln_judge *judge, const kiln_config *config, size_t most_cases) {
-    if (judge->reference_arena) kiln_arena_destroy(judge->reference_arena);
-    judge->reference_arena = NULL;
-    kiln_arena *arena = kiln_arena_create(judge->arena);
+static kiln_graph *planned_graph(kiln_arena *arena, const kiln_judge *judge,
+                                 const kiln_config *config) {
     kiln_graph *graph = kiln_graph_clone(arena, judge->graph);
     kiln_graph_prune(graph);
     kiln_lower_precision(graph, config);
     kiln_place_quantization(graph, config, judge->ranges);
-    /* The CPU would hide what 16 bits cost, and the plan may yet run on a GPU. */
-    if (!judge->device->is_cuda && config->float_type != KILN_FLOAT32)
-        kiln_widen(graph, KILN_WIDEN_AND_ROUND);
+    kiln_graph_prune(graph);
+    return graph;
+}
+
+kiln_map kiln_judge_eight_bit_layers(kiln_judge *judge, const kiln_config *config,
+                                     kiln_rounding rounding) {
+    kiln_arena *arena = kiln_arena_create(judge->arena);
+    kiln_graph *graph = planned_graph(arena, judge, config);
+    const kiln_device *device = rounding == KILN_AS_RUN_HERE ? judge->device : NULL;
+    kiln_drop_unprofitable_pairs(graph, device);
+    kiln_map names = {.arena = judge->arena};
+    KILN_EACH (node, &graph->body.nodes)
+        if (kiln_has_eight_bit_form(*node, device))
+            KILN_EACH (source, &(*node)->origin) kiln_map_put(&names, (*source)->name, judge);
+    kiln_arena_destroy(arena);
+    return names;
+}
+
+kiln_verdict kiln_judge_config(kiln_judge *judge, const kiln_config *config, kiln_rounding rounding,
+                               size_t most_cases) {
+    if (judge->reference_arena) kiln_arena_destroy(judge->reference_arena);
+    judge->reference_arena = NULL;
+    kiln_arena *arena = kiln_arena_create(judge->arena);
+    kiln_graph *graph = planned_graph(arena, judge, config);
+    if (rounding == KILN_AS_PLANNED) {
+        kiln_settle_eight_bits(graph, NULL);
+        if (!judge->device->is_cuda && config->float_type != KILN_FLOAT32)
+            kiln_widen(graph, KILN_WIDEN_AND_ROUND);
+    }
 
     kiln_runner runner = kiln_runner_start(kiln_arena_create(arena), graph, judge->device);
     size_t count = graph->outputs.count;

@@ -27,5 +27,13 @@ typedef struct {
 /* Keeps a sample and its outputs, unless there are too many already. */
 void kiln_judge_add(kiln_judge *judge, const kiln_tensor *inputs, const char *what);
 
+/* A device may compute wider than a plan says, which the next device to open it may not. */
+typedef enum { KILN_AS_PLANNED, KILN_AS_RUN_HERE } kiln_rounding;
+
 /* Builds with the config's precisions, and runs at most `most_cases`. */
-kiln_verdict kiln_judge_config(kiln_judge *judge, const kiln_config *config, size_t most_cases);
+kiln_verdict kiln_judge_config(kiln_judge *judge, const kiln_config *config, kiln_rounding rounding,
+                               size_t most_cases);
+
+/* The names of the layers that would run in 8 bits, as keys. */
+kiln_map kiln_judge_eight_bit_layers(kiln_judge *judge, const kiln_config *config,
+                                     kiln_rounding rounding);

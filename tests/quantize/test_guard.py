@@ -86,6 +86,14 @@ def test_both_steps_are_taken_where_both_are_needed(device):
     assert "fp16" in raised(report).values()
 
 
+def test_layers_that_only_another_device_would_round_are_guarded():
+    """The CPU runs an FP8 plan in floats, but a GPU may open it."""
+    error, report = guarded(chain(lambda weights: None), "cpu", "fp8", 0.06)
+    assert error < 1e-5
+    assert 0 < len(raised(report)) < 6
+    assert 0.03 < float(re.search(r'on "y" is ([\d.]+)', report)[1]) <= 0.06
+
+
 def test_nothing_is_raised_within_the_tolerance():
     _, report = guarded(chain(lambda weights: None), "cpu", "fp16", "1%")
     assert not raised(report)
