@@ -1,6 +1,7 @@
 #include "quantize/calibrate.h"
 
 #include "base/os.h"
+#include "quantize/gains.h"
 #include "quantize/histogram.h"
 #include "quantize/outliers.h"
 #include "quantize/placement.h"
@@ -12,6 +13,7 @@ struct kiln_calibration {
     int threads;
     kiln_tensor *results;
     kiln_histogram *histograms;
+    kiln_gains *gains;
     kiln_channel_peaks *peaks;
     const char *what;
 
@@ -48,15 +50,19 @@ static kiln_graph *with_outputs(kiln_arena *arena, const kiln_graph *graph, kiln
     return kiln_copy(arena, &shown, 1, sizeof shown);
 }
 
-static kiln_channel_peaks *begin_peaks(kiln_arena *arena, const kiln_graph *graph,
-                                       kiln_values tensors) {
-    kiln_channel_peaks *peaks = KILN_NEW(arena, kiln_channel_peaks, tensors.count);
+static void begin_peaks(kiln_calibration *c, kiln_arena *arena, const kiln_graph *graph) {
+    c->peaks = KILN_NEW(arena, kiln_channel_peaks, c->tensors.count);
+    c->gains = kiln_find_gains(arena, graph);
     kiln_candidates candidates = kiln_find_candidates(arena, graph);
-    for (size_t i = 0; i < tensors.count; i++)
-        KILN_EACH (c, &candidates)
-            if (c->product->in[0] == tensors.items[i] && !peaks[i].channels)
-                peaks[i] = kiln_peaks_for(arena, c->product);
-    return peaks;
+    for (size_t i = 0; i < c->tensors.count; i++) {
+        const kiln_value *x = c->tensors.items[i];
+        if (kiln_may_gain(c->gains, x))
+            c->peaks[i] = kiln_peaks_begin(arena, 1, kiln_dim_usual(x->shape.dim[1]));
+        KILN_EACH (reader, &candidates)
+            if (reader->product->in[0] == x && !c->peaks[i].channels)
+                c->peaks[i] = kiln_peaks_begin(arena, x->shape.rank - 1,
+                                               kiln_channels_to_balance(reader->product));
+    }
 }
 
 kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *graph,
@@ -67,7 +73,7 @@ kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *gr
     const kiln_graph *shown = tensors.count ? with_outputs(arena, graph, tensors) : graph;
     c->results = KILN_NEW(arena, kiln_tensor, shown->outputs.count);
     c->histograms = KILN_NEW(arena, kiln_histogram, tensors.count);
-    c->peaks = begin_peaks(arena, graph, tensors);
+    begin_peaks(c, arena, graph);
     c->ranges = KILN_NEW(arena, double, tensors.count);
     c->runner = kiln_runner_start(arena, shown, device);
     return c;
@@ -103,6 +109,11 @@ void kiln_calibration_finish(kiln_calibration *c, kiln_calibration_method method
     kiln_parallel(c->threads, c->tensors.count, choose_range, c);
     for (size_t i = 0; i < c->tensors.count; i++)
         kiln_set_range(ranges, c->tensors.items[i]->name, c->ranges[i]);
-    for (size_t i = 0; i < c->tensors.count; i++)
-        kiln_record_outliers(ranges, c->tensors.items[i]->name, &c->peaks[i]);
+    for (size_t i = 0; i < c->tensors.count; i++) {
+        const kiln_value *x = c->tensors.items[i];
+        if (kiln_may_gain(c->gains, x))
+            kiln_record_small_channels(ranges, x->name, &c->peaks[i]);
+        else
+            kiln_record_outliers(ranges, x->name, &c->peaks[i]);
+    }
 }

@@ -1,20 +1,17 @@
 #include "quantize/outliers.h"
 
 #include "base/dtype.h"
-#include "base/numbers.h"
 #include "passes/match.h"
 #include "passes/quantized.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { CHUNK = 1024, FEWEST_ROWS = 512 /* with fewer, a channel's peak is mostly chance */ };
-
 static const double ordinary_over_median = 1.5, outlier_over_ordinary = 3;
 /* The share of a channel's excess, on a logarithmic scale, that moves to the weights. */
 static const double moved_share = 0.7;
 
-static int64_t channels_of(const kiln_node *product) {
+int64_t kiln_channels_to_balance(const kiln_node *product) {
     if (product->op != KILN_OP_MATMUL) return 0;
     /* The rounding must still be able to move up to the kernel that makes the values. */
     const kiln_node *maker = product->in[0]->producer;
@@ -22,26 +19,6 @@ static int64_t channels_of(const kiln_node *product) {
         if (!kiln_keeps_last_axis(maker)) return 0;
     const kiln_shape *x = &product->in[0]->shape;
     return kiln_dim_is_constant(x->dim[x->rank - 1]) ? kiln_dim_usual(x->dim[x->rank - 1]) : 0;
-}
-
-kiln_channel_peaks kiln_peaks_for(kiln_arena *arena, const kiln_node *product) {
-    int64_t channels = channels_of(product);
-    return (kiln_channel_peaks){channels, 0, KILN_NEW(arena, float, (size_t)channels)};
-}
-
-void kiln_peaks_add(kiln_channel_peaks *peaks, const kiln_tensor *tensor) {
-    int64_t count = peaks->channels ? kiln_tensor_count(tensor) : 0;
-    int64_t width = (int64_t)kiln_dtype_size(tensor->dtype);
-    float chunk[CHUNK];
-    for (int64_t row = 0; row < count; row += peaks->channels, peaks->rows++)
-        for (int64_t first = 0; first < peaks->channels; first += CHUNK) {
-            int64_t length = kiln_min(CHUNK, peaks->channels - first);
-            kiln_convert(KILN_FLOAT32, chunk, tensor->dtype,
-                         (char *)tensor->data + (row + first) * width, length);
-            float *largest = peaks->largest + first;
-            for (int64_t i = 0; i < length; i++)
-                largest[i] = fabsf(chunk[i]) > largest[i] ? fabsf(chunk[i]) : largest[i];
-        }
 }
 
 static const char *channel_name(kiln_arena *arena, const char *tensor, int64_t channel) {
@@ -58,7 +35,7 @@ static int by_falling_size(const void *first, const void *second) {
 }
 
 void kiln_record_outliers(kiln_ranges *ranges, const char *name, const kiln_channel_peaks *peaks) {
-    if (peaks->rows < FEWEST_ROWS) return;
+    if (peaks->rows < KILN_FEWEST_ROWS) return;
     kiln_arena *arena = ranges->by_name.arena;
     size_t live = (size_t)peaks->channels;
     float *sorted = kiln_copy(arena, peaks->largest, live, sizeof(float));
@@ -74,16 +51,16 @@ void kiln_record_outliers(kiln_ranges *ranges, const char *name, const kiln_chan
 
 kiln_balance kiln_balance_of(kiln_arena *arena, const kiln_ranges *ranges,
                              const kiln_node *product) {
-    const kiln_value *x = product->in[0], *w = product->in[1];
-    while (!x->name && kiln_made_by(x, KILN_OP_CAST)) x = x->producer->in[0];
-    int64_t channels = x->name ? channels_of(product) : 0;
-    double ordinary = channels ? kiln_range_named(ranges, others_name(arena, x->name)) : 0;
+    const kiln_value *w = product->in[1];
+    const char *name = kiln_calibrated_name(product->in[0]);
+    int64_t channels = name ? kiln_channels_to_balance(product) : 0;
+    double ordinary = channels ? kiln_range_named(ranges, others_name(arena, name)) : 0;
     if (ordinary <= 0) return (kiln_balance){0};
 
     double most = kiln_dtype_highest(w->dtype) / 2 / fmax(kiln_largest_magnitude(w), 1);
     kiln_balance balance = {KILN_NEW(arena, float, (size_t)channels)};
     for (int64_t c = 0; c < channels; c++) {
-        double peak = fmax(ordinary, kiln_range_named(ranges, channel_name(arena, x->name, c)));
+        double peak = fmax(ordinary, kiln_range_named(ranges, channel_name(arena, name, c)));
         balance.divisors[c] = (float)fmax(1, fmin(most, pow(peak / ordinary, moved_share)));
         balance.range = fmax(balance.range, peak / balance.divisors[c]);
     }

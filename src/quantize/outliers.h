@@ -3,17 +3,11 @@
  * rows of weights that meet them are multiplied up (the idea of SmoothQuant, Xiao et al. 2022). */
 #pragma once
 
+#include "quantize/peaks.h"
 #include "quantize/ranges.h"
 
-/* The largest magnitude at each position of a tensor's last axis. */
-typedef struct {
-    int64_t channels, rows;
-    float *largest;
-} kiln_channel_peaks;
-
-/* With no channels unless the product is a matmul whose input can have a scale for each. */
-kiln_channel_peaks kiln_peaks_for(kiln_arena *arena, const kiln_node *product);
-void kiln_peaks_add(kiln_channel_peaks *peaks, const kiln_tensor *tensor);
+/* 0 unless the product is a matmul whose input can have a scale for each channel. */
+int64_t kiln_channels_to_balance(const kiln_node *product);
 
 /* Adds ranges for the tensor's large channels, if they stand out. */
 void kiln_record_outliers(kiln_ranges *ranges, const char *name, const kiln_channel_peaks *peaks);

@@ -4,6 +4,7 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
+#include "quantize/gains.h"
 #include "quantize/outliers.h"
 
 #include <math.h>
@@ -114,6 +115,7 @@ typedef struct {
     const kiln_candidate **chosen; /* by node: for its product, and for its sum */
     kiln_balance *balances;        /* by node */
     bool *averaged;                /* by value: whether average pools may read it in 8 bits */
+    kiln_gains *gains;
 } placing;
 
 static group *group_of(const placing *p, const kiln_value *value) {
@@ -138,6 +140,7 @@ static bool observe(placing *p, const kiln_ranges *ranges, const kiln_value *val
     g->range = range;
     g->depth = kiln_depth_below_zero(value);
     g->walked = true;
+    kiln_limit_gains(p->gains, ranges, value);
     return true;
 }
 
@@ -240,6 +243,7 @@ static void place_on_product(const placing *p, kiln_builder *b, const kiln_node 
         divisors = kiln_constant(b, &(kiln_tensor){KILN_FLOAT32, 1, {channels}, balance->divisors});
         w = kiln_scale_rows(b, w, divisors);
     }
+    if (!w->constant) return; /* folding has run out of room */
     operands[0] = place_on_activation(b, &g, operands[0], divisors, dtype, optional);
     kiln_value *scales = filter_scales(b, node, w, dtype);
     operands[1] = through_eight_bits(b, w, scales, NULL, kiln_scalar(b, dtype, 0), optional);
@@ -249,11 +253,14 @@ static bool place(void *user, kiln_builder *b, const kiln_node *node, kiln_value
                   kiln_value **out) {
     const placing *p = user;
     const kiln_candidate *c = p->chosen[node->id];
-    if (!c && !(kiln_is_average_pool(node) && p->averaged[node->in[0]->id])) return false;
-    kiln_value *operands[2] = {in[0], c ? in[1] : NULL};
+    if (!node->in_count) return false;
+    kiln_value *operands[2] = {in[0], node->in_count > 1 ? in[1] : NULL};
+    bool has_gains = kiln_apply_gains(p->gains, b, node, operands);
+    bool averages = kiln_is_average_pool(node) && p->averaged[node->in[0]->id];
+    if (!c && !averages && !has_gains) return false;
     if (c && node == c->product) {
         place_on_product(p, b, node, operands);
-    } else {
+    } else if (c || averages) {
         int side = c && node->in[1] == c->residual;
         kiln_dtype dtype = c ? kiln_eight_bit_type(p->config, c->product) : KILN_INT8;
         operands[side] =
@@ -287,12 +294,17 @@ static void choose(placing *p, kiln_arena *arena, const kiln_ranges *ranges,
 void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
                              const kiln_ranges *ranges) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
-    placing p = {config, KILN_NEW(arena, group, graph->value_count),
+    placing p = {config,
+                 KILN_NEW(arena, group, graph->value_count),
                  KILN_NEW(arena, const kiln_candidate *, graph->node_count),
                  KILN_NEW(arena, kiln_balance, graph->node_count),
-                 KILN_NEW(arena, bool, graph->value_count)};
+                 KILN_NEW(arena, bool, graph->value_count),
+                 kiln_find_gains(arena, graph)};
     kiln_candidates candidates = kiln_find_candidates(arena, graph);
     KILN_EACH (c, &candidates) choose(&p, arena, ranges, c);
+    KILN_EACH (c, &candidates) /* those that stay in floats must not overflow either */
+        if (!p.chosen[c->product->id] && kiln_has_gains(p.gains, c->product->in[0]))
+            kiln_limit_gains(p.gains, ranges, c->product->in[0]);
     share_scales(&p, graph);
     kiln_graph_rewrite(graph, place, &p);
     kiln_arena_destroy(arena);

@@ -48,6 +48,11 @@ double kiln_range_of(const kiln_ranges *ranges, const kiln_value *value) {
     return range_within(ranges, value, DEEPEST_SOURCE);
 }
 
+const char *kiln_calibrated_name(const kiln_value *value) {
+    while (!value->name && kiln_made_by(value, KILN_OP_CAST)) value = value->producer->in[0];
+    return value->name;
+}
+
 static char *trimmed(char *text) {
     while (isspace((unsigned char)*text)) text++;
     for (char *end = text + strlen(text); end > text && isspace((unsigned char)end[-1]);)

@@ -21,6 +21,8 @@ void kiln_set_range(kiln_ranges *ranges, const char *name, double range);
 double kiln_range_named(const kiln_ranges *ranges, const char *name);
 /* The value's own range, or one that follows from those of its operands. Negative if none. */
 double kiln_range_of(const kiln_ranges *ranges, const kiln_value *value);
+/* The value's name, or that of the one it was cast from. NULL if none. */
+const char *kiln_calibrated_name(const kiln_value *value);
 
 void kiln_read_calibration_cache(kiln_ranges *ranges, const char *path);
 void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,

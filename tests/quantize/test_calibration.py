@@ -99,7 +99,7 @@ def test_a_cache_stands_in_for_the_data(cached, tmp_path, mess):
     ("damage", "message"),
     [
         (lambda text: "", "not a calibration cache"),
-        (lambda text: text[:-5], "line 4"),
+        (lambda text: "\n".join(text.splitlines()[:4])[:-4], "line 4"),
         (lambda text: text.replace(": ", " ", 1), "line 2"),
         (lambda text: text.splitlines()[0] + "\nother: 3c010a14\n", "no scale for any tensor"),
     ],
@@ -113,7 +113,7 @@ def test_a_damaged_cache_is_refused_and_left_alone(cached, tmp_path, damage, mes
 
 
 def test_a_layer_that_a_cache_lacks_stays_in_floats(cached, tmp_path, caplog):
-    (tmp_path / "cache").write_text("\n".join(cached[0].splitlines()[:-1]))
+    (tmp_path / "cache").write_text("\n".join(cached[0].splitlines()[:3]))
     engine = build(calibration_cache=tmp_path / "cache")
     assert 'no scale for 1 of 3 tensors, such as "relu:1_output0"' in caplog.text
     assert sum("int8" in row.precision for row in engine.profile(UNSEEN)) == 1
