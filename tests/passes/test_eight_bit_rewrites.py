@@ -1,6 +1,7 @@
 """What a target makes of quantised layers, by the reference evaluation."""
 
 import numpy as np
+import onnx
 import pytest
 from probing import assert_close, optimized, probe, random_inputs
 
@@ -87,6 +88,17 @@ def test_a_models_own_scales_run_as_integers(device, zero):
     assert types(after, "conv") == types(after, "matmul") == ["int32"]
     model = g.model(y=y)
     check(model, random_inputs(model), device, 2e-3)
+
+
+@pytest.mark.parametrize(("stage", "widened"), [("sm_89", 0), ("sm_80", 2)])
+def test_a_models_own_fp8_goes_from_layer_to_layer(stage, widened):
+    g = Graph(21)
+    zero = np.zeros((), onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN))
+    x = g.input("x", [32, 64])
+    for seed in range(2):
+        weights = through(g, g.constant(random(64, 64, seed=seed)), 0.01, zero)
+        x = g.Relu(g.MatMul(through(g, x, 0.1, zero), weights))
+    assert optimized(g, x, stage=stage).ops.count("dequantize") == widened
 
 
 def test_weights_too_wide_for_int8_stay_in_floats():
