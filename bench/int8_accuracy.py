@@ -1,9 +1,10 @@
 """INT8 error of pretrained networks beside ONNX Runtime's static quantiser, and the guard's work.
 
-    python bench/int8_accuracy.py resnet50|minilm [--guard] [--device cuda]
+    python bench/int8_accuracy.py resnet50|resnet50-apart|minilm [--guard] [--device cuda]
 
-Errors are relative L2 against FP32 on inputs that calibration did not see. Needs timm, torch,
-scikit-image, transformers and onnxruntime, and downloads the networks.
+Errors are relative L2 against FP32 on inputs that calibration did not see: other crops of the same
+photographs, or for resnet50-apart, of other photographs. Needs timm, torch, scikit-image,
+transformers and onnxruntime, and downloads the networks.
 """
 
 import argparse
@@ -47,6 +48,12 @@ def resnet50(folder: Path) -> tuple[Path, Samples, Samples]:
         pixels = (np.asarray(crop) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
         crops.append({"x": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)})
     return path, crops[:24], crops[24:]
+
+
+def resnet50_apart(folder: Path) -> tuple[Path, Samples, Samples]:
+    path, first, second = resnet50(folder)
+    crops = first + second
+    return path, crops[1::2], crops[::2]
 
 
 def minilm(folder: Path) -> tuple[Path, Samples, Samples]:
@@ -129,8 +136,9 @@ def compare_guard(
 
 
 def main() -> None:
+    networks = {"resnet50": resnet50, "resnet50-apart": resnet50_apart, "minilm": minilm}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("network", choices=("resnet50", "minilm"))
+    parser.add_argument("network", choices=networks)
     parser.add_argument(
         "--guard", action="store_true", help="ask for a third of the default method's error"
     )
@@ -139,9 +147,7 @@ def main() -> None:
         "--folder", type=Path, default=Path(tempfile.gettempdir()), help="for exports"
     )
     arguments = parser.parse_args()
-    path, seen, unseen = {"resnet50": resnet50, "minilm": minilm}[arguments.network](
-        arguments.folder
-    )
+    path, seen, unseen = networks[arguments.network](arguments.folder)
     expected = outputs(path, unseen)
     options: dict[str, Any] = {
         "device": arguments.device,

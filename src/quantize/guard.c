@@ -12,6 +12,9 @@
 
 enum { CASES_FOR_RANKING = 4, IDLE_DISCOUNT = 1000 };
 
+/* Tuned kernels sum in another order, which moves a network's 8-bit error by a few percent. */
+static const double aimed_share = 0.95;
+
 /* What is raised as one: a product or other kernel, with the small nodes that follow it. */
 typedef struct {
     KILN_LIST(const char *) names; /* of the user's layers */
@@ -221,14 +224,15 @@ static void report(const guard *g, kiln_graph *graph, kiln_verdict before, kiln_
 
 static kiln_verdict repair(guard *g) {
     const kiln_config *config = g->config;
+    double aim = aimed_share * config->tolerance;
     find_eight_bit_layers(g);
     kiln_verdict verdict = try_raising_first(g, &g->eight, SIZE_MAX);
-    if (verdict.error > config->tolerance && config->float_type != KILN_FLOAT32) {
+    if (verdict.error > aim && config->float_type != KILN_FLOAT32) {
         const kiln_graph *graph = g->judge->graph;
         find_half_layers(g, &graph->body, KILN_NEW(g->judge->arena, size_t, graph->value_count));
         verdict = try_raising_first(g, &g->half, SIZE_MAX);
         /* Half of the squared error is kept for the 8-bit layers. */
-        double share = g->eight.layers.count ? config->tolerance * M_SQRT1_2 : config->tolerance;
+        double share = g->eight.layers.count ? aim * M_SQRT1_2 : aim;
         if (verdict.error <= share) verdict = lower_most(g, &g->half, share, verdict);
     }
     if (verdict.error > config->tolerance)
@@ -239,7 +243,7 @@ static kiln_verdict repair(guard *g) {
             config->layer_precisions.count ? ", or remove a layer-precision"
             : config->tf32                 ? ", or use fp32 rather than tf32"
                                            : "");
-    return lower_most(g, &g->eight, config->tolerance, verdict);
+    return lower_most(g, &g->eight, aim, verdict);
 }
 
 kiln_config kiln_guard_accuracy(kiln_judge *judge, kiln_graph *graph, const kiln_config *config) {
@@ -249,7 +253,7 @@ kiln_config kiln_guard_accuracy(kiln_judge *judge, kiln_graph *graph, const kiln
         kiln_log(config, KILN_LOG_INFO, "accuracy is measured on the first %zu batches",
                  judge->cases.count);
     kiln_verdict before = measure(&g, true, NULL, SIZE_MAX);
-    kiln_verdict after = before.error <= config->tolerance ? before : repair(&g);
+    kiln_verdict after = before.error <= aimed_share * config->tolerance ? before : repair(&g);
     kiln_report_progress(config, "guarding accuracy", g.trials, g.trials);
     report(&g, graph, before, after);
     return current_config(&g, judge->arena, true, NULL);
