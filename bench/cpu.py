@@ -165,21 +165,26 @@ def print_times(cases: list[Case], threads: int, is_zoo: bool) -> None:
     print_row("geometric mean", *[""] * (len(peers) + 1), f"{mean:.2f}", "")
 
 
-def zoo_error(plan: Path, case: Case) -> float:
-    """From the FP32 engine's output."""
+def build_int8(case: Case, plan: Path) -> list[float]:
+    """Returns its zoo.error from the FP32 engine, and that of the same rounding in floats."""
     from gpu_case import error
 
-    return error(*(kiln_runner(p, case.inputs, cores())()[0] for p in (plan, case.plan)))
+    import tensorkiln as kiln
+
+    options: dict[str, Any] = {"precision": "int8", "calibration": [zoo_inputs(case.name, seed=1)]}
+    build(case.model, plan, **options)
+    # This one is not saved, since a plan does not record the simulation.
+    simulated = kiln.build(case.model, device="cpu", simulate_quantization=True, **options)
+    reference = kiln.load(case.plan, device="cpu").run(case.inputs)["output"]
+    engines = [kiln.load(plan, device="cpu"), simulated]
+    return [error(engine.run(case.inputs)["output"], reference) for engine in engines]
 
 
 def print_int8_times(cases: list[Case], thread_counts: list[int]) -> None:
     print_head("Network", "Threads", "FP32", "INT8", "Speed-up", "Error", "Simulated error")
     for case in cases:
-        int8, simulated = case.plan.with_suffix(".int8"), case.plan.with_suffix(".simulated")
-        options = {"precision": "int8", "calibration": [zoo_inputs(case.name, seed=1)]}
-        build(case.model, int8, **options)
-        build(case.model, simulated, simulate_quantization=True, **options)
-        errors = [zoo_error(plan, case) for plan in (int8, simulated)]
+        int8 = case.plan.with_suffix(".int8")
+        errors = build_int8(case, int8)
         for threads in thread_counts:
             runners = [kiln_runner(plan, case.inputs, threads) for plan in (case.plan, int8)]
             wide, narrow = interleaved_ms(runners, 0.15)
