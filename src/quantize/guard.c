@@ -20,6 +20,7 @@ typedef struct {
     KILN_LIST(const char *) names; /* of the user's layers */
     size_t place;
     double work, error_alone, merit;
+    bool overflows;    /* beside the other lowered layers, if not alone */
     bool raised, idle; /* an idle layer gains nothing from 8 bits on this device */
 } layer;
 
@@ -160,6 +161,7 @@ static kiln_verdict lower_most(guard *g, step *s, double tolerance, kiln_verdict
     g->expected_trials += (int64_t)s->layers.count + 12;
     rank_layers(g, s);
     size_t enough = s->layers.count;
+    double with_one_fewer = 0;
     for (size_t too_few = 0; too_few < enough;) {
         size_t count = (too_few + enough) / 2;
         kiln_verdict verdict = try_raising_first(g, s, count);
@@ -168,18 +170,19 @@ static kiln_verdict lower_most(guard *g, step *s, double tolerance, kiln_verdict
             best = verdict;
         } else {
             too_few = count + 1;
+            with_one_fewer = verdict.error;
         }
     }
     for (size_t i = 0; i < s->layers.count; i++) s->layers.items[i].raised = i < enough;
+    if (enough) s->layers.items[enough - 1].overflows = isinf(with_one_fewer);
     for (size_t i = enough ? enough - 1 : 0; i-- > 0;) {
         layer *l = &s->layers.items[i];
         if (hypot(best.error, l->error_alone) > 1.05 * tolerance) continue;
         l->raised = false;
         kiln_verdict verdict = measure(g, s == &g->eight, NULL, SIZE_MAX);
-        if (verdict.error <= tolerance)
-            best = verdict;
-        else
-            l->raised = true;
+        l->raised = verdict.error > tolerance;
+        l->overflows = isinf(verdict.error);
+        if (!l->raised) best = verdict;
     }
     return best;
 }
@@ -198,7 +201,7 @@ static void report_step(const guard *g, const step *s, kiln_text *report) {
         size_t start = report->length;
         kiln_append(report, "raised \"%s\" to %s: in %s it ", l->names.items[0], type_name(s->high),
                     type_name(s->low));
-        if (isinf(l->error_alone))
+        if (l->overflows || isinf(l->error_alone))
             kiln_append(report, "overflows");
         else
             kiln_append(report, "alone costs an error of %.2g", l->error_alone);

@@ -73,6 +73,18 @@ def test_an_overflow_is_repaired_by_raising_the_layer_and_its_reader(device):
     assert "overflows" in report
 
 
+def test_an_overflow_before_a_norm_is_found_though_no_layer_overflows_alone():
+    g = Graph()
+    x = g.input("x", ["n", WIDTH])
+    for i, size in enumerate((1, 300, 1)):
+        weights = random(WIDTH, WIDTH, seed=i) / 16 * size
+        y = g.MatMul(g.Relu(g.MatMul(x, weights)), weights.T, name=f"down{i}")
+        x = g.LayerNormalization(g.Add(x, y), np.ones(WIDTH, np.float32))
+    error, report = guarded(g.model(y=x), "cpu", "fp16", 0.01)
+    assert error < 0.01
+    assert report.splitlines()[:-1] == ['raised "down1" to fp32: in fp16 it overflows']
+
+
 def test_the_one_layer_that_int8_spoils_is_raised(device):
     error, report = guarded(chain(outlier), device, "int8", 0.04)
     assert 0.005 < error < 0.05
