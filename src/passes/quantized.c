@@ -151,6 +151,10 @@ static kiln_value *round_last(kiln_builder *b, const kiln_node *node) {
     return kiln_cast(b, kiln_redo(b, node, in), node->out[0]->dtype);
 }
 
+static kiln_value *round_after_constant(kiln_builder *b, const kiln_node *node) {
+    return node->in[0]->constant || node->in[1]->constant ? round_last(b, node) : NULL;
+}
+
 static kiln_value *quantize_unrounded(kiln_builder *b, const kiln_node *node) {
     kiln_value *x = before_rounding(node->in[0]);
     return x ? kiln_redo_over(b, node, x) : NULL;
@@ -189,11 +193,18 @@ static kiln_value *quantize_for_good(kiln_builder *b, const kiln_node *node) {
     return node->attrs.quantize.optional ? kiln_redo_as(b, node, &(kiln_attrs){0}, node->in) : NULL;
 }
 
+/* These come first, since the cast that round_last puts on a residual is no reader that asked for
+ * FP32: the residual must still be stored in 16 bits. */
+static const kiln_rule widening_rules[] = {
+    {"round-after-unary", KILN_OP_UNARY, round_last},
+    {"round-after-constant", KILN_OP_BINARY, round_after_constant},
+    {"widen-unrounded", KILN_OP_CAST, widen_unrounded},
+    {0}};
+
 static const kiln_rule finishing_rules[] = {
     {"round-after-unary", KILN_OP_UNARY, round_last},
     {"round-after-binary", KILN_OP_BINARY, round_last},
     {"quantize-unrounded", KILN_OP_QUANTIZE, quantize_unrounded},
-    {"widen-unrounded", KILN_OP_CAST, widen_unrounded},
     {"quantize-by-reciprocals", KILN_OP_QUANTIZE, quantize_by_reciprocals},
     {"quantize-for-good", KILN_OP_QUANTIZE, quantize_for_good}, /* so that equal ones merge */
     {"dequantize-constant", KILN_OP_DEQUANTIZE, dequantize_constant},
@@ -215,6 +226,7 @@ void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device) {
     kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_zero_point_rules, NULL}, NULL);
     kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_quantize_motion_rules, NULL}, NULL);
     kiln_graph_rewrite(graph, make_eight_bit, (void *)device);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){widening_rules, NULL}, NULL);
     kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, kiln_scale_rules, NULL},
                      NULL);
 }

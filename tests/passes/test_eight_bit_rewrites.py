@@ -62,6 +62,19 @@ def test_fp8_is_used_where_there_are_instructions_for_it(stage, used):
     assert ("float8" in after.only("matmul").text) == used
 
 
+def test_residuals_and_gates_between_eight_bit_layers_are_stored_in_sixteen_bits():
+    g = Graph()
+    x = g.input("x", [4, 64])
+    for block in range(3):
+        normal = g.LayerNormalization(x, random(64))
+        gate, value = (g.MatMul(normal, random(64, 64, seed=2 * block + i) / 8) for i in (0, 1))
+        x = g.Add(g.MatMul(g.Mul(g.Relu(gate), value), random(64, 64, seed=9 + block) / 32), x)
+    model = g.model(y=g.MatMul(x, random(64, 64)))
+    after = calibrated(model, "sm_90", "fp16+fp8", layer_precision="MatMul*=fp8")
+    gates, residuals = 3, 2
+    assert types(after, "cast").count("float32") == gates + residuals
+
+
 def through(g, x, scale, zero):
     return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
 
