@@ -173,7 +173,6 @@ def build_int8(case: Case, plan: Path) -> list[float]:
 
     options: dict[str, Any] = {"precision": "int8", "calibration": [zoo_inputs(case.name, seed=1)]}
     build(case.model, plan, **options)
-    # This one is not saved, since a plan does not record the simulation.
     simulated = kiln.build(case.model, device="cpu", simulate_quantization=True, **options)
     reference = kiln.load(case.plan, device="cpu").run(case.inputs)["output"]
     engines = [kiln.load(plan, device="cpu"), simulated]

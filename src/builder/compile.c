@@ -18,7 +18,6 @@ kiln_program *kiln_compile(kiln_arena *arena, const kiln_graph *graph, kiln_devi
     kiln_report_progress(config, "scheduling", 0, 1);
     kiln_graph *specialized = kiln_graph_clone(arena, graph);
     kiln_spell_out_attention(specialized, device, backend->runs_whole);
-    if (config->simulate_quantization) kiln_simulate_eight_bits(specialized, device);
     kiln_specialize(specialized, device);
     kiln_graph_prune(specialized);
     kiln_tuner tuner = {kiln_arena_create(kiln_scratch()),

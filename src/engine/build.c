@@ -3,6 +3,7 @@
 #include "engine/targets.h"
 #include "lower/lower.h"
 #include "network/network.h"
+#include "passes/passes.h"
 #include "quantize/quantize.h"
 
 static kiln_engine *build(const kiln_network *network, kiln_config config,
@@ -20,6 +21,7 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
     if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
     kiln_report_progress(&config, "optimising", 1, 2);
     kiln_optimize_with_samples(plan->graph, &config, engine->device);
+    if (config.simulate_quantization) kiln_simulate_eight_bits(plan->graph, engine->device);
     kiln_report_progress(&config, "optimising", 2, 2);
     kiln_add_targets(engine, &config, earlier_plan);
     kiln_add_program(engine, engine->device, &config,

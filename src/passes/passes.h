@@ -36,7 +36,7 @@ void kiln_widen(kiln_graph *graph, kiln_widening how);
  * that go to or from 8 bits. */
 void kiln_specialize(kiln_graph *graph, const kiln_device *device);
 
-/* Before kiln_specialize: rounds what the device would hold in 8 bits, but computes all in FP32. */
+/* Makes a portable graph round what the device would hold in 8 bits, but compute all in FP32. */
 void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_device *device);
 
 /* Turns each attention node that the device cannot run whole into matmuls and a softmax. */

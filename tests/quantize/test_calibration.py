@@ -47,6 +47,16 @@ def cached(tmp_path_factory):
     return path.read_text(), expected
 
 
+def test_a_simulation_stays_one_when_it_is_saved():
+    simulated = build(calibration=SAMPLES, simulate_quantization=True)
+    loaded = kiln.load(simulated.to_bytes(), device="cpu")
+    assert not any(
+        "int8" in row.precision and "conv" in row.operations for row in loaded.profile(UNSEEN)
+    )
+    np.testing.assert_array_equal(result(loaded), result(simulated))
+    assert 2e-3 < relative_error(result(loaded), onnxruntime_outputs(MODEL, UNSEEN)["y"]) < 3e-2
+
+
 @pytest.mark.parametrize("method", ["mse", "entropy", "minmax", "percentile"])
 def test_a_calibrated_plan_runs_in_int8_near_fp32(device, method):
     shapes = {"x": ((1, 3, 16, 16), (256, 3, 16, 16), (256, 3, 16, 16))}
