@@ -103,7 +103,7 @@ def draw_chart(rows: list[Row], path: Path) -> None:
     axes.bar_label(bars, labels, padding=4)
     axes.axvline(1, color="#333333", linewidth=1)
     axes.set(xlabel="Speed-up over the faster of eager PyTorch and torch.compile")
-    axes.margins(x=0.25, y=0.02)
+    axes.margins(x=0.33, y=0.02)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None})
