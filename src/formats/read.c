@@ -7,6 +7,9 @@
 
 #define SIGNATURE(text) text, sizeof(text) - 1
 
+static const char pickle[] =
+    "a pickle, such as a PyTorch checkpoint; export the network with torch.onnx.export";
+
 /* Files that people give by mistake. */
 static const struct {
     size_t offset;
@@ -19,10 +22,10 @@ static const struct {
     {0, SIGNATURE("KILNPLAN"), "a plan, not a model; load it instead of building it"},
     {0, SIGNATURE("PK\x03\x04"),
      "a zip archive, such as a PyTorch checkpoint; export the network with torch.onnx.export, or unpack the archive"},
-    {0, SIGNATURE("\x80\x02"),
-     "a pickle, such as a PyTorch checkpoint; export the network with torch.onnx.export"},
-    {0, SIGNATURE("\x80\x04"),
-     "a pickle, such as a PyTorch checkpoint; export the network with torch.onnx.export"},
+    {0, SIGNATURE("\x80\x02"), pickle},
+    {0, SIGNATURE("\x80\x03"), pickle},
+    {0, SIGNATURE("\x80\x04"), pickle},
+    {0, SIGNATURE("\x80\x05"), pickle},
     {0, SIGNATURE("\x1F\x8B"), "a gzip archive; unpack it first"},
     {0, SIGNATURE("\x89HDF"), "an HDF5 file, such as a Keras model; export the network to ONNX"},
     {0, SIGNATURE("\x93NUMPY"), "a NumPy array, not a model"},
@@ -40,7 +43,7 @@ static bool is_web_page(kiln_bytes bytes) {
     const char *start =
         kiln_string(kiln_scratch(), bytes.data, bytes.size < 256 ? bytes.size : 256);
     start += strspn(start, "\xEF\xBB\xBF \t\r\n");
-    return !strncasecmp(start, "<!doctype", 9) || !strncasecmp(start, "<html", 5) ||
+    return !strncmp(start, "<!", 2) || !strncasecmp(start, "<html", 5) ||
            !strncasecmp(start, "<?xml", 5);
 }
 

@@ -54,7 +54,8 @@ def test_every_unsupported_node_is_in_one_message():
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n", "Git LFS pointer"),
         (b"\xef\xbb\xbf\n\n<!DOCTYPE html>\n<html>", "web page"),
-        (pickle.dumps({"weight": 1}, protocol=2), "PyTorch checkpoint"),
+        (b"<!-- sign in -->\n<html>", "web page"),
+        *((pickle.dumps({}, protocol), "PyTorch checkpoint") for protocol in range(2, 6)),
         (b"", "empty"),
     ],
 )
