@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # Optimising instrumented code takes longer than any of our runs gains by it.
 FLAGS = {
     "fuzz": "-O0 -gline-tables-only -DKILN_SANITIZED -fsanitize=fuzzer-no-link,address,undefined",
+    "coverage": "-O0 -fprofile-instr-generate -fcoverage-mapping -fsanitize=fuzzer-no-link",
     "threads": "-O0 -gline-tables-only -fsanitize=thread",
 }
 # Too large a request must come back as an error, as it does from the real allocator.

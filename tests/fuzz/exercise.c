@@ -27,6 +27,7 @@ kiln_config *create_config(kiln_arena *owner) {
     CALL(kiln_config_set, config, "threads", "1");
     CALL(kiln_config_set, config, "optimization-level", "0");
     CALL(kiln_config_set, config, "timing-cache", "none");
+    CALL(kiln_config_set, config, "random-seed", "1");
     kiln_config_set_logger(config, say_nothing, NULL);
     return config;
 }

@@ -1,4 +1,4 @@
-"""Builds and runs the fuzzers, under ASan and UBSan, in build/fuzz. It needs Clang.
+"""Builds and runs the fuzzers, under ASan and UBSan, in build/fuzz. It needs Clang and LLVM.
 
     PYTHONPATH=python:tests python -m fuzz.fuzzing [READER...] [--seconds 600]
 
@@ -7,7 +7,9 @@ runs it again.
 """
 
 import argparse
+import json
 import re
+import subprocess
 
 import sanitizers
 from fuzz.seeds import seeds
@@ -26,10 +28,10 @@ SEARCH = ["-entropic=0", "-use_counters=0", "-mutate_depth=2", "-reload=0", "-pr
 LIMITS = ["-max_len=16384", "-timeout=120", "-rss_limit_mb=3000", "-malloc_limit_mb=100000000"]
 
 
-def run(reader, corpus, *options, with_onnx_suite=False):
+def run(reader, corpus, *options, thorough=False):
     """Seeds the corpus folder if it is new, and fuzzes with libFuzzer's options."""
     if not corpus.exists():
-        inputs = seeds(reader, with_onnx_suite)
+        inputs = seeds(reader, thorough)
         corpus.mkdir()
         for number, seed in enumerate(inputs):
             (corpus / f"seed{number}").write_bytes(seed)
@@ -38,14 +40,23 @@ def run(reader, corpus, *options, with_onnx_suite=False):
 
 
 def findings(log):
-    """The log without its lines of progress and coverage."""
-    return re.sub(r"(?m)^(#\d+\t|(UN)?COVERED_| +UNCOVERED_).*\n", "", log)[-8000:]
+    """The log without its lines of progress."""
+    return re.sub(r"(?m)^#\d+\t.*\n", "", log)[-8000:]
 
 
-def coverage(log, source):
-    functions = re.findall(r"COVERED_FUNC: hits: \d+ edges: (\d+)/(\d+) \S+ (\S+)", log)
-    edges = [(int(hit), int(total)) for hit, total, path in functions if source in path]
-    return f"{source}: {sum(x for x, _ in edges)} of {sum(x for _, x in edges)} edges"
+def report_coverage(reader, corpus):
+    """Runs the corpus in a build that counts lines, since half of UBSan's edges are its alarms."""
+    folder = sanitizers.build("coverage", f"fuzz_{reader}")
+    program, raw, merged = folder / f"fuzz_{reader}", folder / "counts.raw", folder / "counts"
+    result = sanitizers.run("env", f"LLVM_PROFILE_FILE={raw}", program, corpus, "-runs=0", *LIMITS)
+    assert result.returncode == 0, findings(result.stderr)
+    subprocess.run(["llvm-profdata", "merge", raw, "-o", merged], check=True)
+    export = ["llvm-cov", "export", "-summary-only", program, f"-instr-profile={merged}"]
+    files = json.loads(subprocess.check_output(export))["data"][0]["files"]
+    for source in READERS[reader]:
+        lines = [file["summary"]["lines"] for file in files if source in file["filename"]]
+        reached, total = (sum(x[key] for x in lines) for key in ("covered", "count"))
+        print(f"  {source}: {reached} of {total} lines ({reached / total:.0%})")
 
 
 def main():
@@ -55,13 +66,12 @@ def main():
     arguments = parser.parse_args()
     sanitizers.build("fuzz", "fuzzers")
     for reader in arguments.readers:
-        options = [f"-max_total_time={arguments.seconds}", "-print_coverage=1"]
-        result = run(reader, BUILD / f"{reader}-corpus", *options, with_onnx_suite=True)
+        corpus = BUILD / f"{reader}-corpus"
+        result = run(reader, corpus, f"-max_total_time={arguments.seconds}", thorough=True)
         if result.returncode:
             raise SystemExit(findings(result.stderr))
         print(reader, *re.findall(r"Done \d+ runs.*", result.stderr))
-        for source in READERS[reader]:
-            print(" ", coverage(result.stderr, source))
+        report_coverage(reader, corpus)
 
 
 if __name__ == "__main__":

@@ -2,15 +2,18 @@
 
 import contextlib
 import copy
+import functools
 import io
 import re
 import runpy
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 import tensorkiln as kiln
@@ -21,7 +24,14 @@ from formats.test_uff import model as uff_model
 from formats.wire import caffemodel
 from graphs import Graph, random
 
-LARGEST = 4096
+LARGEST = 16384
+OPERATOR_TESTS = [
+    *(
+        f"onnx/test_onnx_{x}.py"
+        for x in ("operators", "language_models", "sequences", "known_faults", "random")
+    ),
+    "plugins/test_stock_nms.py",
+]
 TESTS = Path(__file__).parent.parent
 DIGITS = TESTS.parent / "examples/digits/digits.onnx"
 # By path, since a package named "kernels" is often installed.
@@ -115,6 +125,15 @@ def suite_models():
         yield bare(model)
 
 
+@functools.cache
+def tested_models():
+    """Those that the tests of operators build, which reach the ones outside ONNX's standard."""
+    with mock.patch.object(kiln, "build", wraps=kiln.build) as build:
+        pytest.main(["-qq", "-m", "not gpu", *(str(TESTS / name) for name in OPERATOR_TESTS)])
+    models = (call.args[0] for call in build.call_args_list)
+    return [bare(model) for model in models if isinstance(model, onnx.ModelProto)]
+
+
 def plans(models):
     for model in models:
         try:
@@ -155,7 +174,7 @@ def side_files():
     yield b"TRT-8601-EntropyCalibration2\r\ninput:0: 3c010a14\r\nzero: 0\r\n"
 
 
-def seeds(reader, with_onnx_suite):
+def seeds(reader, thorough):
     if reader == "caffe":
         cases = (case.values for case in CAFFE_CASES)
         return [
@@ -166,7 +185,7 @@ def seeds(reader, with_onnx_suite):
         return [uff_model(make) for make, _ in UFF_CASES.values()]
     if reader == "side_files":
         return list(side_files())
-    models = [*own_models(), *(suite_models() if with_onnx_suite else ())]
+    models = [*own_models(), *([*suite_models(), *tested_models()] if thorough else [])]
     models = [model for model in models if len(model) <= LARGEST]
     if reader == "onnx":
         return models

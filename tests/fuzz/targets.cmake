@@ -13,7 +13,7 @@ target_sources(fuzz_uff PRIVATE tests/fuzz/protobuf_mutator.c)
 target_sources(fuzz_side_files PRIVATE cli/npy.c cli/tensors.c cli/support.c cli/console.c)
 add_custom_target(fuzzers DEPENDS ${fuzzers})
 
-if(NOT CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
+if(NOT CMAKE_C_FLAGS MATCHES "fuzzer-no-link,address")
   return()
 endif()
 
