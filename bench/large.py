@@ -1,6 +1,6 @@
 """How a build scales: peak memory with large external weights, and time with many nodes.
 
-python bench/large.py memory [--gigabytes 3] [--device cpu] [--precision fp32]
+python bench/large.py memory [--gigabytes 3] [--weights mixed] [--device cpu] [--precision fp32]
 python bench/large.py nodes [--counts 5000 50000]
 """
 
@@ -17,13 +17,14 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from large_models import (  # noqa: E402
     GRAPH_FORMS,
+    WEIGHT_FORMS,
     measure_command,
-    save_heavy_model,
 )
 
 
 def measure_memory(arguments: argparse.Namespace, folder: Path, options: list[str]) -> None:
-    weight_bytes, expected = save_heavy_model(folder, int(arguments.gigabytes * 1e9), width=2048)
+    save = WEIGHT_FORMS[arguments.weights]
+    weight_bytes, expected = save(folder, int(arguments.gigabytes * 1e9), width=2048)
     run = ["--input", "x=x.npy", "--output-dir", "."]
     print(f"weights: {weight_bytes / 1e9:.2f} GB")
     for command in (
@@ -55,6 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("subject", choices=["memory", "nodes"])
     parser.add_argument("--gigabytes", type=float, default=3)
+    parser.add_argument("--weights", default="mixed", choices=WEIGHT_FORMS)
     parser.add_argument("--counts", type=int, nargs="+", default=[5000, 50000])
     parser.add_argument("--forms", nargs="+", default=list(GRAPH_FORMS), choices=GRAPH_FORMS)
     parser.add_argument("--repeats", type=int, default=3)

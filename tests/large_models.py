@@ -87,6 +87,42 @@ def save_heavy_model(folder, least_bytes, width):
     return size, x
 
 
+def save_transposed_products(folder, least_bytes, width):
+    """Likewise, with every weight rewritten by the builder."""
+    random = np.random.default_rng(0)
+    g, name, x = Nodes(), "x", random.standard_normal((4, width), np.float32)
+    np.save(folder / "x.npy", x)
+    w = random.standard_normal((width, width), np.float32) / np.float32(width**0.5)
+    with open(folder / "heavy.data", "wb") as file:
+        while file.tell() < least_bytes:
+            w = np.roll(w, 1)
+            name = g.add("Tanh", g.add("Gemm", name, g.external_weight(w, file), transB=1))
+            x = np.tanh(x @ w.T)
+        size = file.tell()
+    onnx.save(g.model([4, width], name), folder / "heavy.onnx")
+    return size, x
+
+
+def save_one_product(folder, least_bytes, width):
+    """Likewise, with all the weights in one tensor."""
+    random = np.random.default_rng(0)
+    g, x = Nodes(), random.standard_normal((4, width), np.float32)
+    np.save(folder / "x.npy", x)
+    w = random.random((width, least_bytes // (4 * width) + 1), np.float32)
+    w /= np.float32(width**0.5)
+    with open(folder / "heavy.data", "wb") as file:
+        y = g.add("MatMul", "x", g.external_weight(w, file))
+    onnx.save(g.model([4, width], y), folder / "heavy.onnx")
+    return w.nbytes, x @ w
+
+
+WEIGHT_FORMS = {
+    "mixed": save_heavy_model,
+    "transposed": save_transposed_products,
+    "one_tensor": save_one_product,
+}
+
+
 def small_weight(g, *shape):
     return g.weight(np.random.default_rng(len(g.weights)).standard_normal(shape, np.float32))
 

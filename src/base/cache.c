@@ -3,8 +3,10 @@
 #include "base/text.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -50,6 +52,21 @@ kiln_bytes kiln_cache_read(kiln_arena *arena, const char *path) {
     kiln_bytes file = {0};
     try_map(arena, path, &file);
     return file;
+}
+
+void *kiln_cache_pages(kiln_arena *arena, size_t size) {
+    kiln_bytes *mapping = KILN_NEW(arena, kiln_bytes, 1);
+    const char *folder = kiln_cache_folder(arena, "");
+    int file = folder ? open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
+    if (file < 0) return NULL;
+    void *pages = fallocate(file, 0, 0, (off_t)size) /* or a full disk would be a fault later */
+                      ? MAP_FAILED
+                      : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+    if (pages == MAP_FAILED) return NULL;
+    *mapping = (kiln_bytes){pages, size};
+    kiln_arena_defer(arena, kiln_unmap, mapping);
+    return pages;
 }
 
 typedef struct {

@@ -18,7 +18,7 @@ typedef struct kiln_mapped_file {
     const char *path;
 } mapped_file;
 
-static void unmap(void *resource) {
+void kiln_unmap(void *resource) {
     const kiln_bytes *mapping = resource;
     munmap((void *)mapping->data, mapping->size);
 }
@@ -40,7 +40,7 @@ static mapped_file *map_file(kiln_arena *arena, const char *path) {
         file < 0 ? strerror(errno) : map_open_file(file, &mapped->bytes, &mapped->status);
     if (file >= 0) close(file);
     if (reason) kiln_raise(KILN_ERROR_FILE, "cannot read %s: %s", path, reason);
-    if (mapped->bytes.size) kiln_arena_defer(arena, unmap, &mapped->bytes);
+    if (mapped->bytes.size) kiln_arena_defer(arena, kiln_unmap, &mapped->bytes);
     return mapped;
 }
 

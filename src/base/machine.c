@@ -19,11 +19,6 @@ double kiln_seconds(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-static void unmap(void *resource) {
-    const kiln_bytes *mapping = resource;
-    munmap((void *)mapping->data, mapping->size);
-}
-
 void *kiln_pages(kiln_arena *arena, size_t size) {
     enum { PAGE = 4096, HUGE_PAGE = 2 << 20 };
 #ifdef KILN_SANITIZED
@@ -38,7 +33,7 @@ void *kiln_pages(kiln_arena *arena, size_t size) {
     if (pages == MAP_FAILED)
         kiln_raise(KILN_ERROR_MEMORY, "out of host memory (%zu bytes wanted)", size);
     mapping->data = pages;
-    kiln_arena_defer(arena, unmap, mapping);
+    kiln_arena_defer(arena, kiln_unmap, mapping);
     pages += -(uintptr_t)pages & (alignment - 1);
     if (size >= HUGE_PAGE) madvise(pages, size, MADV_HUGEPAGE);
     return pages;

@@ -20,6 +20,9 @@ typedef KILN_LIST(const struct kiln_mapped_file *) kiln_mapped_files;
 kiln_bytes kiln_file_map_listed(kiln_arena *arena, const char *path, kiln_mapped_files *files);
 void kiln_demand_files_unchanged(const kiln_mapped_files *files);
 
+/* For kiln_arena_defer, with a kiln_bytes. */
+void kiln_unmap(void *resource);
+
 /* Lets the system drop the pages of part of a mapped file; they come back if read again. */
 void kiln_file_release_pages(const void *data, size_t size);
 
@@ -34,6 +37,10 @@ const char *kiln_cache_folder(kiln_arena *arena, const char *name);
 /* For files in a cache, where failure is no error: a file that cannot be read has NULL data. */
 kiln_bytes kiln_cache_read(kiln_arena *arena, const char *path);
 bool kiln_cache_write(const char *path, const kiln_bytes *pieces, size_t count);
+
+/* Zeroed memory in a nameless file of the cache, so that its pages may be released. It lasts as
+ * long as the arena. NULL if the cache has no room. */
+void *kiln_cache_pages(kiln_arena *arena, size_t size);
 
 /* Deletes the files that were used longest ago until the rest fit, sparing the newest. */
 void kiln_cache_trim(const char *folder, int64_t most_bytes);

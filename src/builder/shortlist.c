@@ -13,12 +13,21 @@ static int by_estimate(const void *first, const void *second) {
     return strcmp(a->tactic, b->tactic);
 }
 
+static size_t weight_bytes(const kiln_group *group) {
+    size_t bytes = 0;
+    KILN_EACH (input, &group->inputs)
+        if (input->view.constant) bytes += input->view.constant->size;
+    return bytes;
+}
+
 static bool worth_timing(const kiln_tuner *tuner, const kiln_problem *problem,
                          const kiln_contest *contest) {
     if (!tuner->cache || !contest->runnable) return false;
     double best_us = contest->entrants.items[0].estimate_us;
     if (!tuner->device->is_cuda && best_us < 3 && tuner->config->optimization_level < 5)
         return false;
+    /* Each entrant packs a copy of the weights, and on the CPU those are host memory. */
+    if (!tuner->device->is_cuda && weight_bytes(problem->group) > 256 << 20) return false;
     if (contest == problem->contests.items) return true;
     /* The far end of a range can be too large to try. */
     return best_us < 5e4 &&

@@ -93,7 +93,8 @@ static void summarize(struct kiln_dim_node *node) {
     if (node->count > MAX_TERMS || node->degree > MAX_DEGREE || node->depth > MAX_DEPTH)
         kiln_raise(
             KILN_ERROR_UNSUPPORTED,
-            "a size depends on the open sizes in too complex a way; give the inputs fixed shapes");
+            "a size depends on the open sizes in too complex a way (the limits are %d terms, degree %d and depth %d); give the inputs fixed shapes",
+            MAX_TERMS, MAX_DEGREE, MAX_DEPTH);
     if (node->kind == KILN_DIM_SYMBOL) {
         const kiln_symbol *symbol = kiln_symbol_at(node->dims, node->constant);
         node->usual = symbol->usual;

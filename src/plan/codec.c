@@ -228,8 +228,37 @@ typedef struct {
 
 typedef struct {
     location at;
-    const void *data;
+    const kiln_blob *blob;
 } stored;
+
+/* Blobs are read a part at a time, so that a large one in a file is never resident whole. */
+enum { PART_BYTES = 32 << 20 };
+
+static kiln_blob part_of(const kiln_blob *blob, size_t at) {
+    size_t size = (size_t)kiln_min(PART_BYTES, (int64_t)(blob->size - at));
+    return (kiln_blob){(const char *)blob->data + at, size, blob->mapped};
+}
+
+static uint64_t hash_blob(const kiln_blob *blob) {
+    uint64_t hash = 0;
+    for (size_t at = 0; at < blob->size; at += PART_BYTES) {
+        kiln_blob part = part_of(blob, at);
+        hash = kiln_hash(part.data, part.size, hash);
+        kiln_blob_release_pages(&part);
+    }
+    return hash;
+}
+
+static bool hold_equal_bytes(const kiln_blob *a, const kiln_blob *b) {
+    bool equal = true;
+    for (size_t at = 0; equal && at < a->size; at += PART_BYTES) {
+        kiln_blob left = part_of(a, at), right = part_of(b, at);
+        equal = !memcmp(left.data, right.data, left.size);
+        kiln_blob_release_pages(&left);
+        kiln_blob_release_pages(&right);
+    }
+    return equal;
+}
 
 /* Equal bytes are stored once, whichever constants hold them. */
 static location store_blob(kiln_codec *c, const kiln_blob *blob) {
@@ -237,17 +266,16 @@ static location store_blob(kiln_codec *c, const kiln_blob *blob) {
     if (!blob->size) return (location){0};
     stored *entry = kiln_map_find(&store->known, &blob, sizeof(kiln_blob *));
     if (entry) return entry->at;
-    uint64_t content[] = {blob->size, kiln_hash(blob->data, blob->size, 0)};
+    uint64_t content[] = {blob->size, hash_blob(blob)};
     entry = kiln_map_find(&store->known, content, sizeof content);
-    if (!entry || memcmp(entry->data, blob->data, blob->size) != 0) {
+    if (!entry || !hold_equal_bytes(entry->blob, blob)) {
         entry = KILN_NEW(c->work, stored, 1);
-        *entry = (stored){{c->pool, store->pools[c->pool].size, blob->size}, blob->data};
+        *entry = (stored){{c->pool, store->pools[c->pool].size, blob->size}, blob};
         store->pools[c->pool].size +=
             kiln_pieces_add(c->arena, &store->pools[c->pool].pieces,
                             (kiln_bytes){blob->data, blob->size, blob->mapped});
         *kiln_map_slot(&store->known, content, sizeof content) = entry;
     }
-    kiln_blob_release_pages(blob);
     *kiln_map_slot(&store->known, &blob, sizeof(kiln_blob *)) = entry;
     return entry->at;
 }

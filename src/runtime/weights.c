@@ -4,14 +4,21 @@
 #include "runtime/layout.h"
 #include "runtime/pack.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-enum { TILES_A_SLICE = 64, ELEMENTS_A_THREAD = 1 << 18, WAVE_BYTES = 24 << 20 };
+enum {
+    TILES_A_SLICE = 64,
+    ROUND_BYTES = 128 << 20,
+    ELEMENTS_A_THREAD = 1 << 18,
+    WAVE_BYTES = 24 << 20
+};
 
 typedef struct {
     const kiln_pack *pack;
     void *to;
     int64_t first, end;
+    int64_t reach; /* its share of the source bytes that the pack spans */
 } slice;
 
 /* Packs that are done together. */
@@ -21,16 +28,30 @@ typedef struct {
     int64_t elements;
 } wave;
 
+/* A narrow strip of a matrix reads little, but brings in the pages of every row. */
+static void add_slices(wave *work, const kiln_pack *pack, void *to) {
+    int64_t tiles = kiln_pack_tile_count(pack), span = 1;
+    if (!tiles) return;
+    for (int axis = 0; axis < pack->rank; axis++)
+        span += (pack->size[axis] - 1) * llabs(pack->from_stride[axis]);
+    int64_t reach = kiln_ceil_div(span * (int64_t)kiln_dtype_size(pack->from_type), tiles);
+    int64_t step = kiln_min(TILES_A_SLICE, kiln_ceil_div(WAVE_BYTES, reach));
+    for (int64_t first = 0; first < tiles; first += step) {
+        int64_t end = kiln_min(first + step, tiles);
+        KILN_PUSH(work->arena, &work->slices, (slice){pack, to, first, end, (end - first) * reach});
+    }
+}
+
 /* Returns the bytes that the packs fill. */
 static int64_t add_buffer(wave *work, const kiln_buffer *buffer, void *to) {
     int64_t filled = 0;
     KILN_EACH (pack, &buffer->packs) {
+        /* Checking a plan has just read it whole. */
+        if (pack->source->size > WAVE_BYTES) kiln_blob_release_pages(pack->source);
         kiln_pack *simple = KILN_NEW(work->arena, kiln_pack, 1);
         *simple = kiln_pack_simplify(pack);
-        int64_t tiles = kiln_pack_tile_count(simple), elements = 1;
-        for (int64_t first = 0; first < tiles; first += TILES_A_SLICE)
-            KILN_PUSH(work->arena, &work->slices,
-                      (slice){simple, to, first, kiln_min(first + TILES_A_SLICE, tiles)});
+        add_slices(work, simple, to);
+        int64_t elements = 1;
         for (int axis = 0; axis < pack->rank; axis++) elements *= pack->size[axis];
         work->elements += elements;
         filled += elements * (int64_t)kiln_dtype_size(pack->to_type);
@@ -43,10 +64,20 @@ static void pack_slice(void *user, size_t index) {
     kiln_pack_tiles(part->pack, part->to, part->first, part->end);
 }
 
+/* In rounds, so that even the largest weight is never resident whole beside its packed copy. */
 static void pack_wave(const wave *work, int threads) {
     if (threads <= 0) threads = kiln_core_count();
-    kiln_parallel((int)kiln_min(threads, 1 + work->elements / ELEMENTS_A_THREAD),
-                  work->slices.count, pack_slice, work->slices.items);
+    threads = (int)kiln_min(threads, 1 + work->elements / ELEMENTS_A_THREAD);
+    for (size_t first = 0, count; first < work->slices.count; first += count) {
+        slice *round = work->slices.items + first;
+        int64_t reach = 0;
+        for (count = 0; first + count < work->slices.count && reach < ROUND_BYTES; count++)
+            reach += round[count].reach;
+        kiln_parallel(threads, count, pack_slice, round);
+        for (size_t i = 0; i < count; i++)
+            if (!i || round[i].pack->source != round[i - 1].pack->source)
+                kiln_blob_release_pages(round[i].pack->source);
+    }
 }
 
 void kiln_pack_weights(const kiln_buffer *buffer, void *to, int threads) {
@@ -54,15 +85,6 @@ void kiln_pack_weights(const kiln_buffer *buffer, void *to, int threads) {
     add_buffer(&work, buffer, to);
     pack_wave(&work, threads);
     kiln_arena_destroy(work.arena);
-}
-
-static void release_sources(const wave *work) {
-    const kiln_blob *previous = NULL;
-    KILN_EACH (part, &work->slices) {
-        const kiln_blob *source = part->pack->source;
-        if (source != previous) kiln_blob_release_pages(source);
-        previous = source;
-    }
 }
 
 /* Weight buffers side by side; `offsets` has one more entry, for the end. */
@@ -96,7 +118,6 @@ static void pack_span(const weight_block *block, size_t first, size_t end, char 
         if (add_buffer(&work, buffer, place) != bytes) memset(place, 0, (size_t)bytes);
     }
     pack_wave(&work, threads);
-    release_sources(&work);
     kiln_arena_destroy(work.arena);
 }
 

@@ -8,7 +8,7 @@ from onnx import helper
 import tensorkiln as kiln
 from formats.wire import field
 from graphs import Graph, random
-from large_models import measure_command, save_heavy_model
+from large_models import WEIGHT_FORMS, measure_command
 
 ROW = np.arange(4096, dtype=np.float32)
 
@@ -112,10 +112,18 @@ def test_folding_stops_doubling_a_constant():
     assert len(pick_from(g, large).to_bytes()) < 513 << 20
 
 
-def test_peak_memory_is_under_twice_the_weights(build_dir, tmp_path):
-    weight_bytes, expected = save_heavy_model(tmp_path, 200_000_000, width=1024)
+@pytest.mark.parametrize(
+    ("form", "megabytes", "level"),
+    [
+        ("mixed", 200, 0),
+        pytest.param("one_tensor", 600, 3, marks=pytest.mark.slow),
+        pytest.param("transposed", 1200, 3, marks=pytest.mark.slow),
+    ],
+)
+def test_peak_memory_is_under_twice_the_weights(build_dir, tmp_path, form, megabytes, level):
+    weight_bytes, expected = WEIGHT_FORMS[form](tmp_path, megabytes * 10**6, width=1024)
     for arguments in (
-        "build heavy.onnx -o heavy.plan --optimization-level 0",
+        f"build heavy.onnx -o heavy.plan --optimization-level {level}",
         "run heavy.plan --input x=x.npy --output-dir .",
     ):
         command = [build_dir / "kiln", *arguments.split(), "--device=cpu"]

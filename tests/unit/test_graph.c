@@ -135,7 +135,7 @@ static void use_a_branch_value_outside(void) {
 static void bad_graphs_are_refused(void) {
     EXPECT(fails_with(multiply_misfits, "the inner sizes must be equal, but they are 3 and 2"));
     EXPECT(fails_with(slice_past_the_end, "a slice's end"));
-    EXPECT(fails_with(make_a_vast_tensor, "too large"));
+    EXPECT(fails_with(make_a_vast_tensor, "limit of 2^31 - 1"));
     EXPECT(fails_with(use_a_branch_value_outside, "used where it is not set"));
 }
 
