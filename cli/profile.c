@@ -31,7 +31,7 @@ void cli_print_profile(const cli_profile *profile) {
         putchar('\n');
     }
     printf(
-        "%10.1f in %zu kernels, each timed alone. Any other layer was folded away; kiln inspect --json lists them.\n",
+        "%10.1f in %zu kernels. Any other layer was folded away; kiln inspect --json lists them.\n",
         profile->total_us, profile->count);
 }
 

@@ -161,8 +161,8 @@ function drawTable() {
     for (const { row } of kernels) row.hidden = !row.textContent.toLowerCase().includes(target.value.toLowerCase());
   });
   const limits = Object.entries(roofs ?? {}).map(([name, rate]) => name === "bytes" ? scaled(rate, "B/s") : `${scaled(rate, "FLOP/s")} in ${name}`);
-  $("#method").textContent = "Each was timed alone." +
-    (roofs ? ` The roofline was measured here: ${limits.join(", ")}. A kernel can pass it if its data stays in cache, or if it saves multiplications, as Winograd's method does.` : "");
+  $("#method").textContent = roofs ?
+    `The roofline was measured here: ${limits.join(", ")}. A kernel can pass it if its data stays in cache, or if it saves multiplications, as Winograd's method does.` : "";
   $("#folded summary").textContent = `${engine.folded_layers.length} layers were folded away, or became views`;
   $("#folded p").textContent = engine.folded_layers.map(({ name, type }) => `${name} (${type})`).join(", ");
 }

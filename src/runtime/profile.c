@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { GPU_TRAIN = 20, CPU_RUNS = 7 };
+enum { GPU_TRAIN = 20, GPU_RUNS = 3, CPU_RUNS = 7 };
 
 typedef struct {
     kiln_kernel_cost *costs; /* by layer, for one run */
@@ -35,6 +35,21 @@ static double amount(kiln_dim dim, const kiln_context *context) {
     return dim ? (double)kiln_dim_eval(dim, context->symbols) : 0;
 }
 
+/* A train finds its data in the cache, and a run may not. What a run takes beyond the trains is
+ * shared out by the bytes that each kernel moves. */
+static void add_cache_misses(const profiler *self, kiln_context *context) {
+    const kiln_program *program = context->engine->program;
+    double excess = context->device->ops->time(context->queue, &context->frame, 0,
+                                               (uint32_t)program->launches.count, GPU_RUNS);
+    double bytes = 0;
+    for (size_t i = 0; i < program->layers.count; i++) {
+        excess -= self->costs[i].microseconds;
+        bytes += self->costs[i].bytes;
+    }
+    for (size_t i = 0; i < program->layers.count && excess > 0 && bytes > 0; i++)
+        self->costs[i].microseconds += excess * self->costs[i].bytes / bytes;
+}
+
 static void profile_segment(void *user, kiln_context *context, uint32_t first, uint32_t count) {
     profiler *self = user;
     const kiln_program *program = context->engine->program;
@@ -50,6 +65,9 @@ static void profile_segment(void *user, kiln_context *context, uint32_t first, u
         cost->flops += amount(program->layers.items[launch->layer].flops, context);
         cost->bytes += amount(program->layers.items[launch->layer].bytes, context);
     }
+    /* Only a whole program can be repeated: a part may write over what it was given. */
+    if (context->device->is_cuda && !context->plugins && program->steps.count == 1)
+        add_cache_misses(self, context);
 }
 
 static void unhook(void *context) { ((kiln_context *)context)->run_segment = NULL; }
