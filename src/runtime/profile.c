@@ -3,7 +3,7 @@
 #include "kiln/measure.h"
 #include "runtime/context.h"
 
-#include <math.h>
+#include <stdlib.h>
 
 enum { GPU_TRAIN = 20, GPU_RUNS = 3, CPU_RUNS = 7 };
 
@@ -79,6 +79,18 @@ static void run_once(kiln_context *context) {
     kiln_deliver_outputs(context);
 }
 
+static int by_time(const void *first, const void *second) {
+    const kiln_kernel_cost *a = first, *b = second;
+    return (a->microseconds > b->microseconds) - (a->microseconds < b->microseconds);
+}
+
+static kiln_kernel_cost median_cost(const kiln_kernel_cost *samples, size_t runs, size_t pitch) {
+    kiln_kernel_cost sorted[CPU_RUNS];
+    for (size_t run = 0; run < runs; run++) sorted[run] = samples[run * pitch];
+    qsort(sorted, runs, sizeof *sorted, by_time);
+    return sorted[runs / 2];
+}
+
 kiln_status kiln_context_profile(kiln_context *context, kiln_kernel_cost *costs, size_t count,
                                  kiln_error *error) {
     KILN_GUARD(error);
@@ -91,15 +103,14 @@ kiln_status kiln_context_profile(kiln_context *context, kiln_kernel_cost *costs,
     kiln_arena_defer(kiln_scratch(), unhook, context);
     context->run_segment = profile_segment;
     context->run_segment_user = &self;
-    for (int turn = 0; turn < (context->device->is_cuda ? 1 : CPU_RUNS); turn++) {
-        self.costs = KILN_NEW(kiln_scratch(), kiln_kernel_cost, program->layers.count);
+    size_t runs = context->device->is_cuda ? 1 : CPU_RUNS, layers = program->layers.count;
+    kiln_kernel_cost *samples = KILN_NEW(kiln_scratch(), kiln_kernel_cost, runs * layers);
+    for (size_t run = 0; run < runs; run++) {
+        self.costs = samples + run * layers;
         run_once(context);
-        for (size_t i = 0; i < count; i++) {
-            double best = turn ? costs[i].microseconds : INFINITY;
-            costs[i] = i < program->layers.count ? self.costs[i] : (kiln_kernel_cost){0};
-            costs[i].microseconds = fmin(best, costs[i].microseconds);
-        }
     }
+    for (size_t i = 0; i < count; i++)
+        costs[i] = i < layers ? median_cost(samples + i, runs, layers) : (kiln_kernel_cost){0};
     /* A launch that works in place has been repeated, so the outputs need an honest run. */
     unhook(context);
     if (context->device->is_cuda) run_once(context);
