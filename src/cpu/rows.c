@@ -17,6 +17,7 @@ typedef struct {
     bool logarithm, across, normalizes;
     kiln_row_norm norm;
     int64_t count, pitch, out_pitch; /* of the elements that are combined */
+    int64_t span;                    /* neighbouring columns that share a norm's statistics */
     int rank;                        /* of the other axes, innermost first */
     int64_t size[KILN_MAX_RANK], x_stride[KILN_MAX_RANK], out_stride[KILN_MAX_RANK];
     int64_t pieces, items, tasks;
@@ -30,6 +31,19 @@ static void combine(const rows *r, kiln_combine how, const float *x, int64_t col
     else
         r->kernels->along_rows(how, x, r->count, r->x_stride[0], columns, center, out);
     for (int64_t i = 0; how == KILN_COMBINE_MEAN && i < columns; i++) out[i] /= (float)r->count;
+}
+
+static void replace_by_mean(float *x, int64_t count) {
+    float sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += x[i];
+    for (int64_t i = 0; i < count; i++) x[i] = sum / (float)count;
+}
+
+/* The mean, or with a center the variance, of each span of columns. */
+static void find_moment(const rows *r, const float *x, int64_t columns, const float *center,
+                        float *out) {
+    combine(r, KILN_COMBINE_MEAN, x, columns, center, out);
+    for (int64_t i = 0; r->span > 1 && i < columns; i += r->span) replace_by_mean(out + i, r->span);
 }
 
 static void run_piece(const rows *r, const float *x, int64_t at, int64_t columns) {
@@ -46,14 +60,14 @@ static void run_piece(const rows *r, const float *x, int64_t at, int64_t columns
         for (int64_t i = 0; i < columns; i++)
             r->kernels->normalize(&r->norm, out + i * r->out_stride[0], x + i * r->x_stride[0]);
     } else {
-        if (r->mean) combine(r, KILN_COMBINE_MEAN, x, columns, NULL, r->mean + at);
-        combine(r, KILN_COMBINE_MEAN, x, columns, r->mean ? r->mean + at : origin, out);
+        if (r->mean) find_moment(r, x, columns, NULL, r->mean + at);
+        find_moment(r, x, columns, r->mean ? r->mean + at : origin, out);
         for (int64_t i = 0; i < columns; i++) out[i] = 1 / sqrtf(out[i] + r->norm.epsilon);
     }
 }
 
 static int64_t piece_columns(const rows *r) {
-    return r->across ? COLUMN_PIECE / 4
+    return r->across ? kiln_max(1, COLUMN_PIECE / 4 / r->span) * r->span
                      : kiln_max(1, kiln_min(COLUMN_PIECE, 4096 / kiln_max(r->count, 1)));
 }
 
@@ -96,6 +110,7 @@ typedef struct {
     int order[KILN_MAX_RANK]; /* the other axes, then the combined ones, each as in memory */
     int others;
     bool across;
+    int64_t span;
     kiln_dim count, pitch;
 } walk;
 
@@ -125,11 +140,31 @@ static void turn_across(kiln_cpu_maker *m, walk *w) {
     kiln_view_merges(&(kiln_operand){x, w->view}, order, rank - w->others, &w->pitch);
 }
 
+/* In a channels-last image a group's channels lie side by side. They are walked as columns, and
+ * each gets the group's statistics, so that neither the kernel nor the nest has short runs. */
+static bool walk_channels_of_groups(const kiln_value *x, walk *w) {
+    int rank = x->shape.rank, outer = rank - w->others - 1;
+    if (!w->others || outer < 1) return false;
+    int groups = w->order[w->others - 1], channels = w->order[rank - 1];
+    kiln_dim span = x->shape.dim[channels];
+    if (!kiln_dim_is_constant(span) || kiln_dim_is(span, 0) ||
+        kiln_dim_usual(span) > COLUMN_PIECE || !kiln_dim_is(w->view.stride[channels], 1) ||
+        w->view.stride[groups] != span ||
+        !kiln_view_merges(&(kiln_operand){x, w->view}, w->order + w->others, outer, &w->pitch))
+        return false;
+    memmove(w->order + w->others + 1, w->order + w->others, (size_t)outer * sizeof *w->order);
+    w->order[w->others++] = channels;
+    w->span = kiln_dim_usual(span);
+    w->count = kiln_dim_div(w->count, span);
+    w->across = true;
+    return true;
+}
+
 static walk choose_walk(kiln_cpu_maker *m) {
     const kiln_node *node = m->group->anchor;
     const kiln_value *x = node->in[0];
     int rank = x->shape.rank, in_memory[KILN_MAX_RANK], placed = 0;
-    walk w = {kiln_term_resident(m, x, working_type(node), NULL, 0),
+    walk w = {kiln_term_resident(m, x, working_type(node), NULL, 0), .span = 1,
               .count = kiln_cpu_constant(m->out, 1)};
     kiln_nest_order(&x->shape, &w.view, in_memory);
     for (uint32_t combined = 0; combined < 2; combined++) {
@@ -148,6 +183,7 @@ static walk choose_walk(kiln_cpu_maker *m) {
         return w;
     }
     if (merges && kiln_dim_is(w.pitch, 1)) return w;
+    if (!merges && node->op == KILN_OP_NORM && walk_channels_of_groups(x, &w)) return w;
     w.across = merges && w.others && kiln_dim_is(w.view.stride[w.order[w.others - 1]], 1) &&
                (node->op != KILN_OP_SOFTMAX || kiln_dim_highest(w.count) <= LONGEST_SOFTMAX_ACROSS);
     if (w.across) return w;
@@ -193,7 +229,8 @@ static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out, n
     const kiln_node *node = m->group->anchor;
     kiln_cpu_launch launch;
     rows *r = kiln_cpu_begin(&launch, m->out, sizeof *r);
-    *r = (rows){m->isa->row, .op = node->op, .across = w->across, .normalizes = parts.normalizes};
+    *r = (rows){m->isa->row, .op = node->op, .across = w->across, .normalizes = parts.normalizes,
+                .span = w->span};
     if (node->op == KILN_OP_REDUCE) r->combine = node->attrs.reduce.combine;
     if (working_type(node) == KILN_INT32) r->combine = (kiln_combine)KILN_COMBINE_WORDS;
     if (node->op == KILN_OP_SOFTMAX) r->logarithm = node->attrs.softmax.log;

@@ -26,6 +26,14 @@ def after_conv(operator, shape, *constants, **attributes):
     return case(g, y=g.node(operator, x, *constants, **attributes))
 
 
+def group_norm(groups, span):
+    """On a channels-last tensor, whose channels have means of their own."""
+    g, channels = Graph(21), groups * span
+    x = g.Conv(g.input("x", [2, 5, 9, 7]), random(channels, 5, 1, 1), 3 * random(channels))
+    y = g.GroupNormalization(x, random(channels), random(channels, seed=1), num_groups=groups)
+    return case(g, y=g.Conv(g.Tanh(y), random(4, channels, 1, 1) / 9))
+
+
 def open_sizes():
     g = Graph()
     x = g.Conv(g.input("x", ["n", 3, 7, "w"]), random(24, 3, 3, 3), strides=[2, 2], **SAME)
@@ -245,6 +253,8 @@ CASES = {
     "instance_norm": lambda: after_conv(
         "InstanceNormalization", [2, 21, 9, 7], random(21), random(21)
     ),
+    "narrow_groups_norm": lambda: group_norm(23, 5),
+    "wide_groups_norm": lambda: group_norm(3, 70),
     "inner_softmax": lambda: single("Softmax", [5, 7, 83]),
     "outer_softmax": lambda: single("LogSoftmax", [5, 7, 83], axis=1),
     "attention": lambda: attention(27, 77, 24),
