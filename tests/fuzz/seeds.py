@@ -21,7 +21,7 @@ from formats.test_caffe import CASES as CAFFE_CASES
 from formats.test_caffe import INPUTS as CAFFE_INPUTS
 from formats.test_uff import CASES as UFF_CASES
 from formats.test_uff import model as uff_model
-from formats.wire import caffemodel
+from formats.wire import caffemodel, field
 from graphs import Graph, random
 
 LARGEST = 16384
@@ -89,8 +89,8 @@ def bare(model):
     """Without what Kiln ignores, where changes would be wasted."""
     for output in model.graph.output:
         output.ClearField("type")
-    for field in ("name", "value_info"):
-        model.graph.ClearField(field)
+    for name in ("name", "value_info"):
+        model.graph.ClearField(name)
     model.ClearField("producer_name")
     return model.SerializeToString()
 
@@ -153,6 +153,23 @@ def gpu_plans():
         yield kiln.build(model, device="cpu", target="sm_90", optimization_level=0).to_bytes()
 
 
+def caffe_models():
+    """With weights as Caffe stores them now, as it first did, and with none."""
+
+    def old_blob(array):
+        sizes = (1, 1, 1, np.size(array))
+        shape = b"".join(field(number, size) for number, size in enumerate(sizes, 1))
+        return field(50, shape + field(8, np.asarray(array, np.float64).tobytes()))
+
+    for text, blobs, _ in (case.values for case in CAFFE_CASES):
+        prototxt = (CAFFE_INPUTS + text).encode()
+        yield prototxt + b"\0" + caffemodel({"layer": blobs})
+        if blobs:
+            layer = field(1, "layer") + b"".join(map(old_blob, blobs))
+            yield prototxt + b"\0" + field(2, field(1, layer))
+            yield prototxt
+
+
 def side_files():
     for array in (
         np.arange(6.0).reshape(2, 3).T,
@@ -176,11 +193,7 @@ def side_files():
 
 def seeds(reader, thorough):
     if reader == "caffe":
-        cases = (case.values for case in CAFFE_CASES)
-        return [
-            (CAFFE_INPUTS + text + "\0").encode() + caffemodel({"layer": blobs})
-            for text, blobs, _ in cases
-        ]
+        return list(caffe_models())
     if reader == "uff":
         return [uff_model(make) for make, _ in UFF_CASES.values()]
     if reader == "side_files":
