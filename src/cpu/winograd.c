@@ -1,6 +1,6 @@
 /* 3 x 3 and 5 x 5 convolution by Winograd's method. A task transforms a block of input tiles,
  * multiplies them by the transformed weights at each point, and transforms back, all within its own
- * scratch. */
+ * scratch. Under a dilation d, the pixels that are d apart make d x d images of their own. */
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "cpu/panels.h"
@@ -12,6 +12,7 @@ enum {
     MOST_SIDE = 6,
     MOST_POINTS = 36,
     MOST_TAPS = 25,
+    MOST_DILATION = 32,
     FEWEST_CHANNELS = 8,
     FEWEST_TILES = 12, /* with fewer, fetching the larger weights costs more than is saved */
     SHORTEST_BLOCK = 18,
@@ -27,9 +28,10 @@ typedef struct {
     const float *weights; /* [group][panel][point][channel][width] */
     kiln_geometry geometry;
     int m, taps, side; /* of a tile's results, the window, and a tile's points */
-    int64_t groups, points, channels, channel_pitch, columns, width, panels, capacity;
+    int64_t dilation, groups, points, channels, channel_pitch, columns, width, panels, capacity;
     int64_t input_pitch, sum_pitch; /* from point to point */
-    int64_t across, down, tiles, block_tiles, task_panels, ranges, tasks;
+    int64_t across, down;           /* tiles in each of those images */
+    int64_t tiles, block_tiles, task_panels, ranges, tasks;
 } winograd;
 
 typedef struct {
@@ -37,16 +39,17 @@ typedef struct {
 } corner;
 
 static corner corner_of(const winograd *w, int64_t tile) {
-    int64_t line = tile / w->across;
-    return (corner){line / w->down, line % w->down * w->m, tile % w->across * w->m};
+    int64_t d = w->dilation, line = tile / w->across, part = line / w->down;
+    return (corner){part / d / d, line % w->down * w->m * d + part / d % d,
+                    tile % w->across * w->m * d + part % d};
 }
 
 /* Points at the pixels of the tile whose first is (top, left), or at zeros for the padding. */
 static void point_at_tile(const winograd *w, const float *image, int64_t top, int64_t left,
                           const float **pixels) {
     const kiln_window_axis *h = &w->geometry.axis[1], *v = h + 1;
-    for (int64_t y = top; y < top + w->side; y++)
-        for (int64_t x = left; x < left + w->side; x++) {
+    for (int64_t y = top; y < top + w->side * w->dilation; y += w->dilation)
+        for (int64_t x = left; x < left + w->side * w->dilation; x += w->dilation) {
             bool inside = (uint64_t)y < (uint64_t)h->in && (uint64_t)x < (uint64_t)v->in;
             *pixels++ = inside ? image + y * h->pitch + x * v->pitch : w->zeros;
         }
@@ -59,11 +62,12 @@ static void transform_tiles(const winograd *w, int64_t group, int64_t first, int
     const float *input = w->input + group * w->channels, *inner[MOST_POINTS], *edge[MOST_POINTS];
     point_at_tile(w, input, 0, 0, inner);
     corner at = corner_of(w, first);
-    for (int64_t i = 0; i < count; i++, at.x += w->m, points += w->channel_pitch) {
+    int64_t step = w->m * w->dilation, reach = (w->side - 1) * w->dilation;
+    for (int64_t i = 0; i < count; i++, at.x += step, points += w->channel_pitch) {
         if (at.x >= v->out) at = corner_of(w, first + i);
         int64_t top = at.y - h->pad, left = at.x - v->pad,
                 offset = at.image * w->geometry.image_pitch;
-        bool is_inner = top >= 0 && left >= 0 && top + w->side <= h->in && left + w->side <= v->in;
+        bool is_inner = top >= 0 && left >= 0 && top + reach < h->in && left + reach < v->in;
         if (!is_inner) point_at_tile(w, input + offset, top, left, edge);
         offset = is_inner ? offset + top * h->pitch + left * v->pitch : 0;
         w->isa->winograd->input(w->side, is_inner ? inner : edge, offset, w->channels, points,
@@ -100,24 +104,36 @@ static void multiply_points(const winograd *w, const patch *at, const char *cons
     }
 }
 
+/* `count` pixels of one line, from `pixels` in the patch to the result from `row` on. */
+static void flush_line(const winograd *w, const patch *at, int64_t row, float *pixels,
+                       int64_t count) {
+    int64_t run = w->dilation == 1 ? count : 1;
+    for (int64_t x = 0; x < count; x += run)
+        kiln_epilogue_flush(&w->epilogue,
+                            (kiln_nest_area){row + x * w->dilation, run, at->column, at->columns,
+                                             pixels + x * w->width, w->width},
+                            at->scratch);
+}
+
 /* Takes the tiles a run at a time: those side by side, whose pixels make a few lines. */
 static void finish_tiles(const winograd *w, const patch *at) {
-    int64_t height = w->geometry.axis[1].out, width = w->geometry.axis[2].out;
+    int64_t height = w->geometry.axis[1].out, width = w->geometry.axis[2].out, d = w->dilation;
+    bool has_nest = w->epilogue.nest_offset;
     for (int64_t done = 0, count; done < at->tiles; done += count) {
         corner first = corner_of(w, at->tile + done);
-        count = kiln_min(at->tiles - done, w->across - first.x / w->m);
+        count = kiln_min(at->tiles - done, w->across - (at->tile + done) % w->across);
+        if (first.y >= height || first.x >= width) continue;
         int64_t row = (first.image * height + first.y) * width + first.x;
-        int64_t lines = kiln_min(w->m, height - first.y);
-        int64_t pixels = kiln_min(count * w->m, width - first.x);
+        int64_t lines = kiln_min(w->m, kiln_ceil_div(height - first.y, d));
+        int64_t pixels = kiln_min(count * w->m, kiln_ceil_div(width - first.x, d));
         kiln_finish finish = kiln_epilogue_at(&w->epilogue, row, at->column, at->pixels, w->width);
-        w->isa->winograd->output(&(kiln_winograd_run){
-            w->m, w->side, at->sums + done * w->width, w->sum_pitch, w->width, at->columns, lines,
-            pixels, w->epilogue.nest_offset ? pixels : width, finish});
-        for (int64_t y = 0; y < lines; y++)
-            kiln_epilogue_flush(&w->epilogue,
-                                (kiln_nest_area){row + y * width, pixels, at->column, at->columns,
-                                                 at->pixels + y * pixels * w->width, w->width},
-                                at->scratch);
+        finish.residual_pitch *= d;
+        if (!has_nest) finish.out_pitch *= d;
+        w->isa->winograd->output(&(kiln_winograd_run){w->m, w->side, at->sums + done * w->width,
+                                                      w->sum_pitch, w->width, at->columns, lines,
+                                                      pixels, has_nest ? pixels : width, finish});
+        for (int64_t y = 0; has_nest && y < lines; y++)
+            flush_line(w, at, row + y * d * width, at->pixels + y * pixels * w->width, pixels);
     }
 }
 
@@ -154,9 +170,9 @@ static void run(const void *parameters, const kiln_cpu_team *team) {
 static void prepare(void *parameters, const kiln_cpu_team *team) {
     winograd *w = parameters;
     int64_t threads = kiln_ceil_div(kiln_epilogue_prepare(&w->epilogue, team), w->groups);
-    w->down = kiln_ceil_div(w->geometry.axis[1].out, w->m);
-    w->across = kiln_ceil_div(w->geometry.axis[2].out, w->m);
-    w->tiles = w->geometry.images * w->down * w->across;
+    w->down = kiln_ceil_div(w->geometry.axis[1].out, w->m * w->dilation);
+    w->across = kiln_ceil_div(w->geometry.axis[2].out, w->m * w->dilation);
+    w->tiles = w->geometry.images * w->dilation * w->dilation * w->down * w->across;
     if (w->tiles <= 0) return;
     int64_t blocks = kiln_ceil_div(w->tiles, w->capacity);
     w->task_panels = kiln_ceil_div(w->panels, kiln_ceil_div(threads, blocks));
@@ -216,6 +232,7 @@ static winograd describe(const kiln_isa *isa, const kiln_node *conv, int m) {
     winograd w = {.isa = isa, .m = m, .taps = (int)conv->attrs.conv.window.size[0]};
     w.side = m + w.taps - 1;
     w.points = (int64_t)w.side * w.side;
+    w.dilation = conv->attrs.conv.window.dilation[0];
     w.groups = conv->attrs.conv.groups;
     kiln_dim columns = kiln_dim_floor_div(conv->in[1]->shape.dim[0], w.groups);
     w.channels = kiln_dim_usual(conv->in[1]->shape.dim[1]);
@@ -259,7 +276,7 @@ static bool applies(const kiln_group *group) {
     const kiln_operand *filters = kiln_cpu_operand(group, 1);
     for (int axis = 0; axis < window->rank; axis++)
         if (window->size[axis] != window->size[0] || window->stride[axis] != 1 ||
-            window->dilation[axis] != 1)
+            window->dilation[axis] != window->dilation[0] || window->dilation[axis] > MOST_DILATION)
             return false;
     return window->rank == 2 && (window->size[0] == 3 || window->size[0] == 5) &&
            kiln_cpu_fits_float(conv->in[0]->dtype) && filters && filters->view.constant &&
@@ -284,9 +301,11 @@ void kiln_cpu_offer_winograd(kiln_cpu_survey *survey) {
     if (!applies(survey->group)) return;
     const kiln_node *conv = survey->group->anchor;
     const kiln_dim *size = conv->out[0]->shape.dim;
+    int64_t d = conv->attrs.conv.window.dilation[0];
     for (int m = 2; m + conv->attrs.conv.window.size[0] - 1 <= MOST_SIDE; m += 2) {
-        kiln_dim area = kiln_dim_mul(kiln_dim_ceil_div(size[2], m), kiln_dim_ceil_div(size[3], m));
-        kiln_dim tiles = kiln_dim_mul(size[0], area);
+        kiln_dim area =
+            kiln_dim_mul(kiln_dim_ceil_div(size[2], m * d), kiln_dim_ceil_div(size[3], m * d));
+        kiln_dim tiles = kiln_dim_times(kiln_dim_mul(size[0], area), d * d);
         if (kiln_dim_highest(tiles) < FEWEST_TILES) continue;
         winograd w = describe(survey->isa, conv, m);
         double cycles = (double)w.groups * estimate(survey, &w, kiln_cpu_size_of(survey, tiles));

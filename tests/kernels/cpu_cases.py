@@ -214,6 +214,13 @@ CASES = {
     "pointwise_conv": lambda: conv([2, 24, 17, 13], 83, [1, 1], "SiLU"),
     "deep_3x3": lambda: conv([1, 100, 7, 9], 100, [3, 3], residual=True, **SAME),
     "wide_3x3": lambda: conv([2, 12, 23, 45], 12, [3, 3], "SiLU", residual=True, **SAME),
+    "dilated_3x3": lambda: conv(
+        [2, 19, 17, 25], 19, [3, 3], residual=True, dilations=[2, 2], pads=[2] * 4
+    ),
+    "dilated_gated_3x3": lambda: conv(
+        [2, 12, 31, 37], 21, [3, 3], "SiLU", dilations=[3, 3], pads=[3, 1, 0, 2]
+    ),
+    "sparse_5x5": lambda: conv([1, 9, 3, 11], 9, [5, 5], dilations=[4, 4], pads=[8] * 4),
     "unpadded_3x3": lambda: conv([1, 17, 19, 21], 35, [3, 3]),
     "uneven_window": lambda: conv(
         [2, 9, 19, 23], 20, [2, 5], pads=[1, 3, 0, 1], strides=[2, 1], dilations=[3, 2]
