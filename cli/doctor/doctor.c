@@ -74,7 +74,7 @@ static rows tabulate(const cli_machine *machine) {
     rows table = {0};
     list_hardware(&table, &machine->driver);
     CLI_EACH (toolkit, &machine->toolkits) {
-        bool has_nvcc = cli_same_file(toolkit->folder, cli_toolkit_on_path().folder);
+        bool has_nvcc = cli_is_same_file(toolkit->folder, cli_toolkit_on_path().folder);
         CLI_PUSH(&table, (row){TOOLKITS, "CUDA", cli_version_text(toolkit->version),
                                toolkit->folder, has_nvcc ? "its nvcc is on the PATH" : ""});
     }

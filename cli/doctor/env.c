@@ -69,9 +69,10 @@ static void prepend(const char *list, const char *entry) {
 static bool is_own_choice(const char *folder) {
     cli_paths entries = cli_split_list(getenv("LD_LIBRARY_PATH"));
     bool has_libraries = false;
-    CLI_EACH (entry, &entries) has_libraries |= cli_same_file(*entry, cli_library_folder(folder));
-    return has_libraries && cli_same_file(getenv("CUDA_HOME"), folder) &&
-           cli_same_file(cli_toolkit_on_path().folder, folder);
+    CLI_EACH (entry, &entries)
+        has_libraries |= cli_is_same_file(*entry, cli_library_folder(folder));
+    return has_libraries && cli_is_same_file(getenv("CUDA_HOME"), folder) &&
+           cli_is_same_file(cli_toolkit_on_path().folder, folder);
 }
 
 static void apply(cli_product product, const char *folder) {
@@ -168,7 +169,7 @@ static void list(const char *root) {
         const char *active = cli_chosen_folder(product);
         if (!active && product == CLI_CUDA) active = cli_toolkit_on_path().folder;
         CLI_EACH (each, &found)
-            printf("%c %-9s %-8s %s\n", cli_same_file(each->folder, active) ? '*' : ' ',
+            printf("%c %-9s %-8s %s\n", cli_is_same_file(each->folder, active) ? '*' : ' ',
                    product_names[product], cli_version_text(each->version), each->folder);
         if (!found.count) printf("  %-9s none found\n", product_names[product]);
     }

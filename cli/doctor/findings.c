@@ -112,8 +112,8 @@ static void examine_toolkits(cli_diagnosis *d) {
         bool prefers_home = is_runnable(d->machine, &home) &&
                             (home.version > on_path.version || !is_runnable(d->machine, &on_path));
         CLI_FIND(d, CLI_FAULT,
-                 cli_same_file(home.folder, linked.folder) ? "cuda-link-mismatched"
-                                                           : "cuda-home-mismatched",
+                 cli_is_same_file(home.folder, linked.folder) ? "cuda-link-mismatched"
+                                                              : "cuda-home-mismatched",
                  use_toolkit(prefers_home ? &home : &on_path),
                  "%s is CUDA %s, but the nvcc on the PATH is CUDA %s, so builds mix the two.",
                  named ? cli_format("CUDA_HOME (%s)", named) : link, cli_version_text(home.version),

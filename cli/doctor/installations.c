@@ -49,12 +49,6 @@ void cli_add_matches(cli_paths *paths, const char *folder, const char *pattern) 
     globfree(&listing);
 }
 
-bool cli_same_file(const char *first, const char *second) {
-    struct stat x, y;
-    return first && second && !stat(first, &x) && !stat(second, &y) && x.st_dev == y.st_dev &&
-           x.st_ino == y.st_ino;
-}
-
 const char *cli_find_program(const char *name) {
     cli_paths folders = cli_split_list(getenv("PATH"));
     CLI_EACH (folder, &folders) {

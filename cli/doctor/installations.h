@@ -26,7 +26,6 @@ const char *cli_environment(const char *name);
 cli_paths cli_split_list(const char *list);
 /* Adds the matches of a pattern under a folder, which may be NULL and is taken literally. */
 void cli_add_matches(cli_paths *paths, const char *folder, const char *pattern);
-bool cli_same_file(const char *first, const char *second);
 /* The first such program on the PATH, or NULL. */
 const char *cli_find_program(const char *name);
 const char *cli_folder_of(const char *path);

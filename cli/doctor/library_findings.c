@@ -10,7 +10,7 @@ const char *cli_without_folder(const char *folder) {
     const char *kept = NULL;
     bool is_listed = false;
     CLI_EACH (entry, &entries) {
-        if (cli_same_file(*entry, folder))
+        if (cli_is_same_file(*entry, folder))
             is_listed = true;
         else
             kept = kept ? cli_format("%s:%s", kept, *entry) : *entry;
@@ -54,7 +54,7 @@ static void examine_cudnn(cli_diagnosis *d) {
 }
 
 static bool is_within(const cli_library *library, const char *installation) {
-    return installation && cli_same_file(library->folder, cli_library_folder(installation));
+    return installation && cli_is_same_file(library->folder, cli_library_folder(installation));
 }
 
 /* A wheel's own copy loses to LD_LIBRARY_PATH, which matters where every release adds functions. */

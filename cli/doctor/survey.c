@@ -124,7 +124,7 @@ static void probe_library(const void *subject) {
 
 static cli_library *add_library(cli_machine *machine, cli_library library) {
     CLI_EACH (known, &machine->libraries)
-        if (cli_same_file(known->path, library.path)) return known;
+        if (cli_is_same_file(known->path, library.path)) return known;
     const char *file = realpath(library.path, NULL);
     bool is_under_root = !strncmp(library.path, machine->root, strlen(machine->root));
     if (!file || (library.place == CLI_IN_SYSTEM && !is_under_root)) return NULL;

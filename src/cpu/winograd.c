@@ -223,8 +223,7 @@ static const float *transform_weights(const winograd *w, kiln_cpu_launch *launch
                 w->isa->winograd->weights(w->taps, w->side, taps, to + c * w->width, pitch);
             }
         }
-    const kiln_blob *blob = filters->view.constant;
-    if (blob->mapped) kiln_file_release_pages(blob->data, blob->size);
+    kiln_blob_release_pages(filters->view.constant);
     return weights;
 }
 
