@@ -44,9 +44,10 @@ def build_again(model: Path, options: Options, first: kiln.Engine) -> dict[str, 
     return {"warm_s": seconds, "same_plan": first.to_bytes() == again.to_bytes()}
 
 
-def simulate(model: Path, options: Options) -> dict[str, Any]:
+def simulate(
+    model: Path, options: Options, inputs: Arrays, reference: np.ndarray
+) -> dict[str, Any]:
     """The error with the same scales and the same layers rounded, but all sums in FP32."""
-    inputs, reference = read_case(model)
     engine, _ = timed_build(
         model, options | {"simulate_quantization": True, "optimization_level": 0}
     )
@@ -69,7 +70,11 @@ def measure(model: Path, options: Options) -> dict[str, Any]:
         "device_mb": (description["weight_bytes"] + description["arena_bytes"]) / 1e6,
         "same_output": all(np.array_equal(output, engine.run(inputs)["output"]) for _ in range(3)),
         "kernels": [row._asdict() for row in engine.profile(inputs)],
-    } | (simulate(model, options) if is_quantized else build_again(model, options, engine))
+    } | (
+        simulate(model, options, inputs, reference)
+        if is_quantized
+        else build_again(model, options, engine)
+    )
 
 
 if __name__ == "__main__":
