@@ -44,7 +44,8 @@ def time_peers(peers: list[str], cases: list[str]) -> dict[str, Row]:
                 print(f"{peer} fails on {row['case']}: {row['failed']}", file=sys.stderr)
                 continue
             times[row["case"]][peer] = row["ms"]
-            times[row["case"]].setdefault("error", row["error"])
+            if peer == "eager":
+                times[row["case"]]["error"] = row["error"]
     return times
 
 
