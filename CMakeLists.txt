@@ -23,6 +23,12 @@ add_library(kiln_objects OBJECT ${library_sources})
 target_include_directories(kiln_objects PUBLIC include src)
 set_source_files_properties(src/base/version.c PROPERTIES
   COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
+file(GLOB_RECURSE library_includes CONFIGURE_DEPENDS src/*.h src/*.cu src/*.cuh)
+add_custom_command(OUTPUT source_hash.c
+  COMMAND ${CMAKE_COMMAND} -DSOURCES=${PROJECT_SOURCE_DIR}/src -DOUTPUT=source_hash.c
+          -P ${PROJECT_SOURCE_DIR}/cmake/source_hash.cmake
+  DEPENDS ${library_sources} ${library_includes} cmake/source_hash.cmake VERBATIM)
+target_sources(kiln_objects PRIVATE ${PROJECT_BINARY_DIR}/source_hash.c)
 include(cmake/cuda_kernels.cmake)
 include(cmake/cpu_kernels.cmake OPTIONAL)
 

@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/map.h"
+#include "base/version.h"
 #include "schedule/view.h"
 
 #include <inttypes.h>
@@ -64,8 +65,7 @@ static void add_operand(key_writer *key, const kiln_operand *operand) {
 
 const char *kiln_group_key(kiln_arena *arena, const kiln_device *device, const kiln_group *group) {
     kiln_arena *scratch = kiln_arena_create(arena);
-    key_writer key = {.numbers.arena = scratch};
-    key.code = kiln_hash(kiln_version(), strlen(kiln_version()), 0);
+    key_writer key = {.numbers.arena = scratch, .code = kiln_source_hash};
     int limits[] = {device->feature_sm, device->multiprocessors, device->shared_bytes_per_block};
     key.code = kiln_hash(limits, sizeof limits, key.code);
     add_number(&key, (int64_t)group->inputs.count);

@@ -5,8 +5,8 @@
 
 /* A key is two hashes with a dash between them. The first covers structure, types, shapes and
  * strides, and decides the tactic. With the second, which covers the numbers that a kernel may hold
- * as literals the release and the device's limits, it decides the code. Neither covers names or
- * weights. */
+ * as literals, the library's sources and the device's limits, it decides the code. Neither covers
+ * names or weights. */
 enum { KILN_TACTIC_KEY_LENGTH = 16 };
 const char *kiln_group_key(kiln_arena *arena, const kiln_device *device, const kiln_group *group);
 

@@ -166,6 +166,11 @@ def classifier_options(folder):
     }
 
 
+def product(seed):
+    g = Graph()
+    return g.model(y=g.MatMul(g.input("x", [64, 32]), random(32, 32, seed=seed)))
+
+
 def record(path, model, cases):
     arrays = {}
     for i, inputs in enumerate(cases):
@@ -183,6 +188,7 @@ def main(folder):
     options = {"calibration": cases, "timing_cache": folder / "timings.cache", "target": "sm_90"}
     kiln.build(model, **classifier_options(folder), **options).save(folder / "classifier.plan")
     record(folder / "classifier.npz", model, cases)
+    kiln.build(product(0), device="cpu", target="sm_80").save(folder / "product.plan")
 
 
 if __name__ == "__main__":

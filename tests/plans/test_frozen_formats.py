@@ -142,6 +142,16 @@ def test_tactics_that_are_gone_are_chosen_again():
     assert_right(kiln.load(plan_file.join(sections), device="cpu"), "classifier")
 
 
+def test_a_refit_takes_no_code_from_another_library(nvrtc, tmp_path, monkeypatch):
+    """Its kernels may want other arguments, blocks or shared memory than this one gives them."""
+    earlier = kiln.load(frozen("product"), device="cpu")
+    monkeypatch.setenv("KILN_DUMP_KERNELS", str(tmp_path))
+    refitted = kiln.load(earlier.refit(make_fixtures.product(1)).to_bytes(), device="cpu")
+    assert list(tmp_path.glob("*.cubin"))
+    monkeypatch.setenv("KILN_NVRTC", "/nowhere")
+    refitted.refit(make_fixtures.product(2))
+
+
 def test_the_frozen_caches_are_read(tmp_path, caplog):
     for name in ("calibration.cache", "timings.cache"):
         shutil.copy(FROZEN / name, tmp_path)

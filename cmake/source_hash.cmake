@@ -1,0 +1,10 @@
+# Writes OUTPUT, which defines kiln_source_hash from the contents of the folder SOURCES.
+file(GLOB_RECURSE paths ${SOURCES}/*.c ${SOURCES}/*.h ${SOURCES}/*.cu ${SOURCES}/*.cuh)
+set(hashes "")
+foreach(path ${paths})
+  file(SHA256 ${path} hash)
+  string(APPEND hashes ${hash})
+endforeach()
+string(SHA256 hash "${hashes}")
+string(SUBSTRING ${hash} 0 16 hash)
+file(WRITE ${OUTPUT} "#include \"base/version.h\"\nconst uint64_t kiln_source_hash = 0x${hash}u;\n")
