@@ -36,9 +36,30 @@ static void read_sample(void *user, const kiln_tensor *inputs, const char *what)
     if (r->judge) kiln_judge_add(r->judge, inputs, what);
 }
 
-static void use_cache(const kiln_config *config, kiln_values tensors, kiln_ranges *ranges) {
+/* It is kept, since it may hold scales that were set by hand. */
+static void set_damaged_cache_aside(const kiln_config *config, int line) {
+    const char *path = config->calibration_cache;
+    if (!config->next_batch)
+        kiln_raise(
+            KILN_ERROR_FILE,
+            "%s is damaged at line %d, where a line such as \"images: 3c010a14\" should stand; mend it, or give sample inputs to calibrate again",
+            path, line);
+    const char *aside = kiln_format(kiln_scratch(), "%s.damaged", path);
+    kiln_bytes file = kiln_file_map(kiln_scratch(), path);
+    kiln_file_write(aside, &file, 1, true);
+    kiln_log(config, KILN_LOG_WARNING,
+             "%s is damaged at line %d, and will be replaced; %s is a copy", path, line, aside);
+}
+
+/* False if it is damaged. */
+static bool use_cache(const kiln_config *config, kiln_values tensors, kiln_ranges *ranges) {
     const char *path = config->calibration_cache, *missed = NULL;
-    kiln_read_calibration_cache(ranges, path);
+    int damaged_line = kiln_read_calibration_cache(ranges, path);
+    if (damaged_line) {
+        set_damaged_cache_aside(config, damaged_line);
+        *ranges = (kiln_ranges){.by_name.arena = ranges->by_name.arena};
+        return false;
+    }
     size_t missing = 0;
     KILN_EACH (tensor, &tensors)
         if (kiln_range_of(ranges, *tensor) < 0 && !missing++) missed = (*tensor)->name;
@@ -54,6 +75,7 @@ static void use_cache(const kiln_config *config, kiln_values tensors, kiln_range
             path, missing, tensors.count, missed);
     if (config->next_batch)
         kiln_log(config, KILN_LOG_INFO, "scales come from %s; delete it to calibrate again", path);
+    return true;
 }
 
 /* Fills `ranges` if that needs no samples. False if it does. */
@@ -65,7 +87,7 @@ static bool find_ranges(const kiln_graph *graph, const kiln_config *config, kiln
             kiln_log(config, KILN_LOG_WARNING,
                      "the model has its own scales, so it is not calibrated");
     } else if (cache && (kiln_file_exists(cache) || !config->next_batch)) {
-        use_cache(config, tensors, ranges);
+        return use_cache(config, tensors, ranges);
     } else if (config->next_batch) {
         return false;
     } else if (config->calibration_method == KILN_CALIBRATE_INVENT) {

@@ -77,31 +77,26 @@ static bool read_entry(kiln_ranges *ranges, char *line) {
     return true;
 }
 
-void kiln_read_calibration_cache(kiln_ranges *ranges, const char *path) {
+int kiln_read_calibration_cache(kiln_ranges *ranges, const char *path) {
     kiln_arena *mapping = kiln_arena_create(kiln_scratch());
     kiln_bytes file = kiln_file_map(mapping, path);
     char *text = kiln_string(ranges->by_name.arena, file.data, file.size);
     kiln_arena_destroy(mapping);
-    const char *remedy = "delete it to calibrate again";
     if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) text += 3;
     const char *line_end = strchr(text, '\n') ? "\n" : "\r";
     bool has_header = false;
     for (int number = 1; text; number++) {
         char *line = trimmed(strsep(&text, line_end));
         if (!*line) continue;
-        if (!has_header && strncmp(line, "TRT-", 4) != 0) break;
-        if (has_header && !read_entry(ranges, line))
+        if (!has_header && strncmp(line, "TRT-", 4) != 0)
             kiln_raise(
                 KILN_ERROR_FILE,
-                "%s, line %d: expected a tensor's name and its scale, as in \"images: 3c010a14\"; %s",
-                path, number, remedy);
+                "%s is not a calibration cache, which is UTF-8 text that starts with \"TRT-\"; name another file",
+                path);
+        if (has_header && !read_entry(ranges, line)) return number;
         has_header = true;
     }
-    if (!has_header)
-        kiln_raise(
-            KILN_ERROR_FILE,
-            "%s is not a calibration cache, which is UTF-8 text that starts with \"TRT-\"; %s",
-            path, remedy);
+    return has_header ? 0 : 1;
 }
 
 void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,

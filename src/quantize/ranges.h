@@ -24,6 +24,7 @@ double kiln_range_of(const kiln_ranges *ranges, const kiln_value *value);
 /* The value's name, or that of the one it was cast from. NULL if none. */
 const char *kiln_calibrated_name(const kiln_value *value);
 
-void kiln_read_calibration_cache(kiln_ranges *ranges, const char *path);
+/* Returns the number of the first damaged line, or 0. A file of another kind is an error. */
+int kiln_read_calibration_cache(kiln_ranges *ranges, const char *path);
 void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,
                                   kiln_calibration_method method);

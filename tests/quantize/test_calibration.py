@@ -108,14 +108,36 @@ def test_a_cache_stands_in_for_the_data(cached, tmp_path, mess):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: "", "not a calibration cache"),
+        (lambda text: "", "line 1"),
+        (lambda text: "\0" * len(text), "line 1"),
         (lambda text: "\n".join(text.splitlines()[:4])[:-4], "line 4"),
         (lambda text: text.replace(": ", " ", 1), "line 2"),
-        (lambda text: text.splitlines()[0] + "\nother: 3c010a14\n", "no scale for any tensor"),
     ],
 )
-def test_a_damaged_cache_is_refused_and_left_alone(cached, tmp_path, damage, message):
+def test_a_damaged_cache_is_replaced_if_there_are_samples(
+    cached, tmp_path, caplog, damage, message
+):
     path, text = tmp_path / "cache", damage(cached[0])
+    path.write_text(text)
+    with pytest.raises(kiln.Error, match=f"cache is damaged at {message}.*sample inputs"):
+        build(calibration_cache=path)
+    assert path.read_text() == text
+    engine = build(calibration=SAMPLES, calibration_cache=path)
+    np.testing.assert_array_equal(result(engine), cached[1])
+    assert f"damaged at {message}" in caplog.text
+    assert path.read_text() == cached[0]
+    assert (tmp_path / "cache.damaged").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name: network\n", "not a calibration cache"),
+        ("TRT-8601-EntropyCalibration2\nother: 3c010a14\n", "no scale for any tensor"),
+    ],
+)
+def test_a_file_that_belongs_elsewhere_is_refused_and_left_alone(tmp_path, text, message):
+    path = tmp_path / "cache"
     path.write_text(text)
     with pytest.raises(kiln.Error, match=message):
         build(calibration=SAMPLES, calibration_cache=path)
