@@ -106,8 +106,9 @@ const kiln_node *kiln_anchor_of(const kiln_value *value, bool across_views) {
     return anchor_within(value, across_views, LONGEST_EPILOGUE);
 }
 
-const kiln_node *kiln_anchor_before(const kiln_node *pointwise) {
-    kiln_value result = {.shape = pointwise->out[0]->shape, .producer = (kiln_node *)pointwise};
+const kiln_node *kiln_anchor_before(const kiln_node *node) {
+    if (!node || !kiln_op_is_pointwise(node->op)) return node;
+    kiln_value result = {.shape = node->out[0]->shape, .producer = (kiln_node *)node};
     return kiln_anchor_of(&result, false);
 }
 

@@ -38,8 +38,9 @@ kiln_value *kiln_scaled(kiln_builder *b, kiln_value *x, double factor);
 /* The convolution, matmul, norm or reduction whose kernel could compute the value in its epilogue,
  * or could if the reshapes and transposes between them were moved. NULL if there is none. */
 const kiln_node *kiln_anchor_of(const kiln_value *value, bool across_views);
-/* The same for a pointwise node, however many read its result. */
-const kiln_node *kiln_anchor_before(const kiln_node *pointwise);
+/* The same for a pointwise node, however many read its result. Any other node, or NULL, is its own.
+ */
+const kiln_node *kiln_anchor_before(const kiln_node *node);
 
 /* Cuts two shapes of one size into as many runs of axes with equal products as possible.
  * Run i is axes from[i]..from[i+1]-1 of one and to[i]..to[i+1]-1 of the other. */

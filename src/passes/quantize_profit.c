@@ -43,8 +43,8 @@ bool kiln_is_average_pool(const kiln_node *node) {
 }
 
 static bool is_in_chosen_layer(const choice *c, const kiln_node *node) {
-    if (node && kiln_op_is_pointwise(node->op)) node = kiln_anchor_before(node);
-    return node && c->in_eight_bits[node->id];
+    const kiln_node *anchor = kiln_anchor_before(node);
+    return anchor && c->in_eight_bits[anchor->id];
 }
 
 /* A chosen layer itself, the sum in its epilogue that takes a residual, or an average of its
@@ -78,7 +78,7 @@ static double float_width(const choice *c, const kiln_value *x) {
 /* A GPU's matrix kernels have a quick epilogue only for one result, with a residual as wide. */
 static bool mixes_widths(const choice *c, const kiln_value *x) {
     const kiln_node *node = x->producer;
-    const kiln_node *anchor = kiln_op_is_pointwise(node->op) ? kiln_anchor_before(node) : node;
+    const kiln_node *anchor = kiln_anchor_before(node);
     if (anchor->op != KILN_OP_CONV && anchor->op != KILN_OP_MATMUL) return false;
     while (node != anchor) {
         const kiln_node *earlier = anchor;
@@ -106,8 +106,7 @@ static double conversion_us(const choice *c, const kiln_value *x, int depth) {
         if (!node->in[i]->constant)
             total += conversion_us(c, node->in[i], picked > 1 ? depth / 2 : depth - 1);
     if (picked) return total;
-    bool in_epilogue = node && !kiln_op_is_movement(node->op) &&
-                       (!kiln_op_is_pointwise(node->op) || kiln_anchor_before(node));
+    bool in_epilogue = kiln_anchor_before(node) && !kiln_op_is_movement(node->op);
     if (!in_epilogue) return c->speed.launch_us + count * (width + 1) / c->speed.bytes;
     double bytes = c->read_as_float[x->id] ? 1 : 1 - width;
     if (c->device->is_cuda && mixes_widths(c, x)) bytes += 2 * width;

@@ -33,8 +33,7 @@ static void note_residual(const kiln_node *sum, kiln_candidates *list, const siz
 }
 
 static const kiln_node *conv_behind(const kiln_value *x) {
-    const kiln_node *node = x->producer;
-    if (node && kiln_op_is_pointwise(node->op)) node = kiln_anchor_before(node);
+    const kiln_node *node = kiln_anchor_before(x->producer);
     return node && node->op == KILN_OP_CONV ? node : NULL;
 }
 

@@ -49,6 +49,13 @@ static bool admit(const kiln_product *product, kiln_staged_epilogue *staged,
     return true;
 }
 
+/* The place among the group's nodes at which the epilogue begins. */
+static size_t epilogue_start(const kiln_group *group) {
+    size_t place = 0;
+    while (group->nodes.items[place] != group->anchor) place++;
+    return place + 1;
+}
+
 bool kiln_staged_epilogue_of(const kiln_product *product, kiln_staged_epilogue *staged) {
     const kiln_group *group = product->group;
     *staged = (kiln_staged_epilogue){.result = &group->outputs.items[0]};
@@ -63,13 +70,11 @@ bool kiln_staged_epilogue_of(const kiln_product *product, kiln_staged_epilogue *
     if ((staged->result_bytes != 2 && product->groups > 1) ||
         (staged->result_bytes == 1 && product->is_volume))
         return false;
-    bool in_epilogue = false;
-    KILN_EACH (node, &group->nodes) {
-        in_epilogue |= *node == product->anchor;
-        if (!in_epilogue || *node == product->anchor) continue;
-        if (!kiln_op_is_pointwise((*node)->op)) return false;
-        for (size_t i = 0; i < (*node)->in_count; i++) {
-            const kiln_operand *operand = kiln_group_input(group, (*node)->in[i]);
+    for (size_t n = epilogue_start(group); n < group->nodes.count; n++) {
+        const kiln_node *node = group->nodes.items[n];
+        if (!kiln_op_is_pointwise(node->op)) return false;
+        for (size_t i = 0; i < node->in_count; i++) {
+            const kiln_operand *operand = kiln_group_input(group, node->in[i]);
             if (operand && !admit(product, staged, operand)) return false;
         }
     }
@@ -155,11 +160,9 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
         &kernel->code,
         "DEVICE RESULT_VALUE apply_epilogue(SUM sum, const float *columns, %s residual) {\n",
         residual == KILN_INT8 || residual == KILN_UINT8 ? "int" : kiln_cuda_value_type(residual));
-    bool in_epilogue = false;
-    KILN_EACH (at, &product->group->nodes) {
-        const kiln_node *node = *at;
-        in_epilogue |= node == product->anchor;
-        if (!in_epilogue || node == product->anchor || node == rounding) continue;
+    for (size_t n = epilogue_start(product->group); n < product->group->nodes.count; n++) {
+        const kiln_node *node = product->group->nodes.items[n];
+        if (node == rounding) continue;
         const char *operands[3];
         for (size_t i = 0; i < node->in_count; i++)
             operands[i] = name_of(kernel, staged, node->in[i]);
