@@ -92,12 +92,13 @@ void kiln_emit_reader_over(kiln_kernel *kernel, const char *name, const kiln_val
                            const kiln_walk *walk);
 void kiln_emit_writer_over(kiln_kernel *kernel, const char *name, const kiln_value *value,
                            const kiln_walk *walk);
-/* A writer whose weights are loaded beforehand, even ahead of grid_wait():
- *     struct NAME_weights;
- *     void NAME_load(const Params &p, int i0, ..., NAME_weights &w)
- *     void NAME(const Params &p, int i0, ..., VALUE_TYPE (&v)[lanes], const NAME_weights &w) */
+/* A writer whose other operands are loaded beforehand; its weights even ahead of grid_wait():
+ *     struct NAME_operands;
+ *     void NAME_load(const Params &p, int i0, ..., NAME_operands &w)
+ *     void NAME(const Params &p, int i0, ..., VALUE_TYPE (&v)[lanes], const NAME_operands &w) */
+typedef enum { KILN_PRELOAD_WEIGHTS, KILN_PRELOAD_ALL } kiln_preload;
 void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kiln_value *value,
-                                const kiln_walk *walk);
+                                const kiln_walk *walk, kiln_preload which);
 /* void NAME(const Params &p, int i0, ...) computes and stores the outputs of a group with no
  * anchor. */
 void kiln_emit_nest(kiln_kernel *kernel, const char *name, const kiln_walk *walk);

@@ -1,9 +1,11 @@
 """Without a GPU, every family of CUDA kernels still goes through NVRTC."""
 
+import re
 from pathlib import Path
 
 import pytest
 from cases import make
+from cuda_cases import conv
 from tactics import build_verified
 
 import tensorkiln as kiln
@@ -48,3 +50,24 @@ def test_candidates_compile(family, level):
     # These families are the only kernels for their operations, and so are the plain ones.
     wanted = "plain" if family in ("recurrent", "sorted") else family.replace("_", " ")
     assert any(f"{tactic} ".startswith(f"{wanted} ") for tactic in tactics["compiled"])
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_90"])
+@pytest.mark.parametrize(
+    ("shape", "filters", "window", "group"),
+    [
+        ([32, 672, 14, 14], 672, 5, 672),
+        ([32, 96, 28, 28], 96, 7, 96),
+        ([32, 512, 7, 7], 2048, 1, 1),
+    ],
+    ids=["depthwise_5", "depthwise_7", "wide"],
+)
+def test_an_untimed_choice_keeps_its_arrays_in_registers(
+    nvrtc, tmp_path, monkeypatch, target, shape, filters, window, group
+):
+    """A loop too long to unroll, or a tile too large, runs many times slower than its estimate."""
+    monkeypatch.setenv("KILN_DUMP_KERNELS", str(tmp_path))
+    model, _ = conv(shape, filters, [window] * 2, "SiLU", group=group, pads=[window // 2] * 4)
+    kiln.build(model, device="cpu", target=target, precision="fp16", optimization_level=0)
+    logs = "".join(path.read_text() for path in tmp_path.glob("*.log"))
+    assert set(re.findall(r"(\d+) bytes stack frame", logs)) == {"0"}

@@ -186,42 +186,44 @@ void kiln_emit_writer_over(kiln_kernel *kernel, const char *name, const kiln_val
     kiln_arena_destroy(f.e->arena);
 }
 
-static void cover_weights(const function *f, const kiln_position *at, int first, int lanes) {
+static void cover_preloaded(const function *f, const kiln_position *at, int first, int lanes) {
     for (size_t i = 0; i < f->preloaded.count; i++)
         evaluate_into(f, f->preloaded.items[i], kiln_format(f->e->arena, "w.w%zu", i), at, first,
                       lanes);
 }
 
 /* More than a scale, a bias and two others would cost too many registers. */
-static void choose_preloaded(function *f) {
+static void choose_preloaded(function *f, kiln_preload which) {
     enum { MOST = 4 };
     KILN_EACH (node, &f->e->kernel->group->nodes) {
         if (!takes_result(f, *node)) continue;
         for (size_t i = 0; i < (*node)->in_count && f->preloaded.count < MOST; i++) {
             const kiln_value *operand = (*node)->in[i];
             const kiln_operand *input = kiln_group_input(f->e->kernel->group, operand);
-            if (input && input->view.constant && !kiln_cuda_literal(f->e->arena, operand))
+            bool wanted =
+                which == KILN_PRELOAD_ALL ? !is_result(f, operand) : input && input->view.constant;
+            if (wanted && !kiln_cuda_literal(f->e->arena, operand))
                 KILN_PUSH(f->e->arena, &f->preloaded, operand);
         }
     }
 }
 
 void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kiln_value *value,
-                                const kiln_walk *walk) {
+                                const kiln_walk *walk, kiln_preload which) {
     function f;
     begin_writer(&f, kernel, value, walk);
     kiln_arena *arena = f.e->arena;
-    choose_preloaded(&f);
-    kiln_emit_line(f.e, "struct alignas(4) %s_weights {", name);
+    choose_preloaded(&f, which);
+    kiln_emit_line(f.e, "struct alignas(4) %s_operands {", name);
     for (size_t i = 0; i < f.preloaded.count; i++)
         kiln_emit_line(f.e, "  %s w%zu[%d];", kiln_cuda_value_type(f.preloaded.items[i]->dtype), i,
                        kiln_walk_lanes(walk));
     kiln_emit_line(f.e, "};");
     emit_function(&f, name,
-                  kiln_format(arena, "%s, const %s_weights &w", lanes_parameter(&f), name), NULL);
-    f.cover = cover_weights;
+                  kiln_format(arena, "%s, const %s_operands &w", lanes_parameter(&f), name), NULL);
+    f.cover = cover_preloaded;
     emit_function(&f, kiln_format(arena, "%s_load", name),
-                  kiln_format(arena, ", %s_weights &w", name), "w = {};");
+                  kiln_format(arena, ", %s_operands &w", name), "w = {};");
     kiln_arena_destroy(arena);
 }
 

@@ -36,7 +36,7 @@ static bool fits(const kiln_product *product, const tiling *t) {
     int64_t outputs = (int64_t)t->tile_y * t->tile_x;
     int64_t live = (outputs > 1 ? product->taps + outputs : 1) * t->lanes +
                    kiln_min(inputs_of(product, t), 48) * t->lanes * product->element_bytes / 4;
-    /* The unrolled loops visit the gaps of a dilated window too. */
+    /* This bounds the unrolled code, which covers the gaps of a dilated window too. */
     int64_t visits = inputs_of(product, t) * outputs * w->dilation[0] * w->dilation[1];
     return t->lanes * product->element_bytes <= 16 && product->groups % t->lanes == 0 &&
            live <= 230 && visits <= 6000;
@@ -120,7 +120,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_walk walk = {.shape = &result->shape};
     for (int axis = 0; axis < 4; axis++)
         kiln_walk_add_range(&walk, axis, axis + 1, axis == 1 ? t->lanes : 1);
-    kiln_emit_preloaded_writer(kernel, "write_result", result, &walk);
+    kiln_emit_preloaded_writer(kernel, "write_result", result, &walk, KILN_PRELOAD_WEIGHTS);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);
     kernel->launch.grid[0] = kiln_dim_ceil_div(threads_of(&product, t), block_size(&product, t));

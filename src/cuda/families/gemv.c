@@ -75,7 +75,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_walk reading = rows_and_columns(&product, input, 16 / product.element_bytes);
     kiln_walk writing = rows_and_columns(&product, result, 1);
     kiln_emit_reader_over(kernel, "read_row", input, &reading);
-    kiln_emit_preloaded_writer(kernel, "write_result", result, &writing);
+    kiln_emit_preloaded_writer(kernel, "write_result", result, &writing, KILN_PRELOAD_WEIGHTS);
     kiln_define_upcoming_weights(kernel);
     kernel->launch.grid[0] = blocks_of(&product, t);
     kernel->launch.block = THREADS;

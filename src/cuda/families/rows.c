@@ -287,7 +287,8 @@ static void finish(kiln_kernel *kernel, const rows_problem *problem, const rows_
     kiln_walk walk = walk_of(problem, plan);
     if (!problem->keeps_rows) walk.count = 1;
     if (problem->node->op == KILN_OP_NORM)
-        kiln_emit_preloaded_writer(kernel, "write", problem->node->out[0], &walk);
+        kiln_emit_preloaded_writer(kernel, "write", problem->node->out[0], &walk,
+                                   KILN_PRELOAD_WEIGHTS);
     else
         kiln_emit_writer_over(kernel, "write", problem->node->out[0], &walk);
     kiln_kernel_finish(kernel, problem->file);

@@ -88,7 +88,8 @@ static void define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *probl
     kiln_define(kernel, "STAGED", problem->is_staged);
     kiln_define(kernel, "HAS_RESIDUAL", staged->residual != NULL);
     if (!problem->is_staged) {
-        kiln_product_emit_store(kernel, &problem->product, 2);
+        kiln_walk walk = kiln_product_result_walk(&problem->product, 2);
+        kiln_emit_writer_over(kernel, "write", problem->product.anchor->out[0], &walk);
         return;
     }
     define_slab_map(kernel, "RESULT_MAP", &problem->product, t, staged->result);

@@ -5,12 +5,19 @@
 constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + (WINDOW_Y - 1) * DILATION_Y + 1;
 constexpr int SPAN_X = (TILE_X - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
 
-// The tap with which output `out` of the patch reads input `in`, or -1.
-DEVICE constexpr int tap_between(int in, int out, int stride, int dilation, int window) {
-    const int distance = in - out * stride;
-    return distance >= 0 && distance % dilation == 0 && distance / dilation < window
-               ? distance / dilation
-               : -1;
+using Lanes = Packed<OPERAND, LANES>;
+
+// One row of the filter over one row of the patch.
+DEVICE void slide(float (&sums)[TILE_X][LANES], const Lanes (&inputs)[SPAN_X], const Lanes *taps) {
+    UNROLL
+    for (int tap = 0; tap < WINDOW_X; tap++) {
+        UNROLL
+        for (int i = 0; i < TILE_X * LANES; i++) {
+            const int x = i / LANES, c = i % LANES;
+            sums[x][c] = fmaf(inputs[x * STRIDE_X + tap * DILATION_X].element(c),
+                              taps[tap].element(c), sums[x][c]);
+        }
+    }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_constant__ Params p) {
@@ -21,11 +28,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
     const int channel = index % RUNS * LANES, image = patch / across / down;
     const int top = patch / across % down * TILE_Y, left = patch % across * TILE_X;
 
-    Packed<OPERAND, LANES> weights[TAPS];
+    Lanes weights[TAPS];
     UNROLL
     for (int tap = 0; tap < TAPS; tap++)
         weights[tap].load<true>(WEIGHTS + (tap * RUNS * LANES + channel));
-    write_result_weights constants;
+    write_result_operands constants;
     if (PRELOADS) write_result_load(p, 0, channel, 0, 0, constants);
     grid_wait_after(weights);
     grid_release();
@@ -35,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
     const int in_top = top * STRIDE_Y - PAD_Y, in_left = left * STRIDE_X - PAD_X;
     const OPERAND *corner =
         INPUT + ((i64)(image * IN_Y + in_top) * IN_X + in_left) * INPUT_PITCH + channel;
-    Packed<OPERAND, LANES> inputs[SPAN_Y][SPAN_X] = {};
+    Lanes inputs[SPAN_Y][SPAN_X] = {};
     UNROLL
     for (int y = 0; y < SPAN_Y; y++) {
         UNROLL
@@ -46,20 +53,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
 
     float sums[TILE_Y][TILE_X][LANES] = {};
     UNROLL
-    for (int in = 0; in < SPAN_Y * SPAN_X; in++) {
+    for (int y = 0; y < SPAN_Y; y++) {
         UNROLL
-        for (int out = 0; out < TILE_Y * TILE_X; out++) {
-            const int tap_y =
-                tap_between(in / SPAN_X, out / TILE_X, STRIDE_Y, DILATION_Y, WINDOW_Y);
-            const int tap_x =
-                tap_between(in % SPAN_X, out % TILE_X, STRIDE_X, DILATION_X, WINDOW_X);
-            if (tap_y < 0 || tap_x < 0) continue;
-            UNROLL
-            for (int c = 0; c < LANES; c++) {
-                float &sum = sums[out / TILE_X][out % TILE_X][c];
-                sum = fmaf(inputs[in / SPAN_X][in % SPAN_X].element(c),
-                           weights[tap_y * WINDOW_X + tap_x].element(c), sum);
-            }
+        for (int tap_y = 0; tap_y < WINDOW_Y; tap_y++) {
+            const int start = y - tap_y * DILATION_Y;
+            if (start >= 0 && start % STRIDE_Y == 0 && start / STRIDE_Y < TILE_Y)
+                slide(sums[start / STRIDE_Y], inputs[y], weights + tap_y * WINDOW_X);
         }
     }
 

@@ -18,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
         early[i].load<true>(filter + min(i * SPAN + part, CHUNKS - 1) * CHUNK);
     const int own_row = first_row + part;
     const bool stores = part < TILE_M && own_row < ROWS && column < FILTERS;
-    write_result_weights constants = {};
+    write_result_operands constants = {};
     if (stores) write_result_load(p, own_row, column, constants);
     grid_wait_after(early);
     grid_release();

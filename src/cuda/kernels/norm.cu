@@ -10,7 +10,7 @@ DEVICE double inverse_root(double x) { return 1 / sqrt(x); }
 
 extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant__ Params p) {
     Row<Value> x(p);
-    write_weights preloaded[HELD] = {};
+    write_operands preloaded[HELD] = {};
     if (PRELOADS && COLUMNS > 0) UNROLL
     for (int h = 0; h < HELD; h++)
         write_load(p, x.row, x.clamped(p, x.first_column + h * SWEEP), preloaded[h]);
@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
 
     x.each_load(p, [&](int column, Value(&v)[LANES], int h) {
         if (!x.exists || column >= COLUMNS) return;
-        write_weights weights;
+        write_operands weights;
         if (PRELOADS && h >= 0)
             weights = preloaded[h];
         else

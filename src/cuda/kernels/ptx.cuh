@@ -36,24 +36,38 @@ DEVICE void load_matrices_transposed(u32 (&r)[4], u32 row) {
                  : "memory");
 }
 
-// Copies `bytes` (0 to 16) and fills the rest of the 16 with zeros. Before sm_80 it is synchronous.
-DEVICE void copy_async16(u32 to, const void *from, int bytes) {
-#if FEATURE_SM >= 80
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+DEVICE void store_shared16(u32 to, uint4 v) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(v.x), "r"(v.y), "r"(v.z),
+                 "r"(v.w)
                  : "memory");
-#else
+}
+
+// Reads `bytes` (0 to 16) and fills the rest of the 16 with zeros.
+DEVICE uint4 load_padded16(const void *from, int bytes) {
+    uint4 whole = make_uint4(0, 0, 0, 0);
+    if (bytes == 16) whole = *(const uint4 *)from;
+    if (bytes % 16 == 0) return whole;
     u32 w[4] = {0, 0, 0, 0};
-    if (bytes == 16) {
-        const uint4 v = *(const uint4 *)from;
-        w[0] = v.x, w[1] = v.y, w[2] = v.z, w[3] = v.w;
-    } else if (bytes > 0) {
-#pragma unroll
-        for (int i = 0; i < 15; i++)
-            if (i < bytes) w[i / 4] |= (u32)((const u8 *)from)[i] << i % 4 * 8;
-    }
-    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(w[0]), "r"(w[1]),
-                 "r"(w[2]), "r"(w[3])
-                 : "memory");
+    UNROLL
+    for (int i = 0; i < 15; i++)
+        if (i < bytes) w[i / 4] |= (u32)((const u8 *)from)[i] << i % 4 * 8;
+    return make_uint4(w[0], w[1], w[2], w[3]);
+}
+
+// The same, into shared memory, and with THROUGH_L1 by way of that cache. Before sm_80 it is
+// synchronous.
+template <bool THROUGH_L1 = false> DEVICE void copy_async16(u32 to, const void *from, int bytes) {
+#if FEATURE_SM >= 80
+    if constexpr (THROUGH_L1)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                     "r"(bytes)
+                     : "memory");
+    else
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                     "r"(bytes)
+                     : "memory");
+#else
+    store_shared16(to, load_padded16(from, bytes));
 #endif
 }
 

@@ -2,7 +2,7 @@
 //
 // With STAGED, a slab passes through shared memory: TMA brings its residual and takes its result.
 // The weights' rows are ordered so that a thread's neighbouring sums fill one word of the result.
-// Otherwise the stub's store_row() writes pairs of columns, whatever the epilogue and layout.
+// Otherwise the stub's write() writes pairs of columns, whatever the epilogue and layout.
 #pragma once
 #include "wgmma_block.cuh"
 
@@ -225,7 +225,7 @@ struct Epilogue {
                 const int column =
                     tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS + j * 8 + lane % 4 * 2;
                 SUM pair[2] = {s[4 * j + 2 * half], s[4 * j + 2 * half + 1]};
-                if (row < ROWS && column < FILTERS) store_row(p, 0, row, column, pair);
+                if (row < ROWS && column < FILTERS) write(p, 0, row, column, pair);
             }
         }
     }

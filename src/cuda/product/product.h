@@ -64,8 +64,8 @@ int64_t kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *produc
  */
 void kiln_product_define(kiln_kernel *kernel, const kiln_product *product);
 
-/* store_row(p, batch, row, column, v): the epilogue and store of `lanes` neighbouring columns. */
-void kiln_product_emit_store(kiln_kernel *kernel, const kiln_product *product, int lanes);
+/* For a writer of `lanes` neighbouring columns, whose coordinates are batch, row and column. */
+kiln_walk kiln_product_result_walk(const kiln_product *product, int lanes);
 /* read_input(p, batch, image, y, x, channel, v) and read_weights(p, batch, filter, channel, v):
  * 16 bytes' worth of channels, from any layout and through any prologue. `image` counts a volume's
  * planes, and the weights' `channel` runs on from tap to tap, each padded to 16 bytes. */

@@ -60,15 +60,12 @@ static void emit_adapter(kiln_kernel *kernel, const char *head, const char *call
     kiln_append(&kernel->code, "v);\n}\n");
 }
 
-void kiln_product_emit_store(kiln_kernel *kernel, const kiln_product *product, int lanes) {
-    const kiln_value *result = product->anchor->out[0];
-    const char *index[KILN_MAX_RANK] = {0};
-    kiln_emit_writer(kernel, "write_result", result, product->column_axis, lanes);
-    index_batch(kernel, product, index);
-    unflatten(kernel, product, "row", product->row_axes, product->row_rank, index);
-    index[product->column_axis] = "column";
-    emit_adapter(kernel, "store_row(const Params &p, int batch, int row, int column",
-                 "write_result", result, 0, index, lanes);
+kiln_walk kiln_product_result_walk(const kiln_product *product, int lanes) {
+    kiln_walk walk = {.shape = &product->anchor->out[0]->shape};
+    kiln_walk_add_range(&walk, 0, product->batch_rank, 1);
+    kiln_walk_add(&walk, product->row_axes, product->row_rank, 1);
+    kiln_walk_add(&walk, &product->column_axis, 1, lanes);
+    return walk;
 }
 
 void kiln_product_emit_input_reader(kiln_kernel *kernel, const kiln_product *product) {
