@@ -92,6 +92,14 @@ def batched(first, second, swap=False):
     return case(g, y=g.MatMul(a, g.Transpose(b, perm=[0, 1, 3, 2]) if swap else b))
 
 
+def batched_backwards():
+    """Both operands are views whose batches run backwards, and so do the second's columns."""
+    g = Graph()
+    a = g.Slice(g.Softmax(g.input("a", [3, 40, 64])), [-1], [-9], [0], [-1])
+    b = g.Slice(g.Softmax(g.input("second", [3, 24, 64])), [-1, -1], [-99, -99], [0, 1], [-1, -1])
+    return case(g, y=g.MatMul(a, g.Transpose(b, perm=[0, 2, 1])))
+
+
 def attention(queries, keys, size, value_size=None, heads=(3, 3), bias=None, causal=False):
     g = Graph(23)
     q = g.input("q", [2, heads[0], queries, size])
@@ -111,6 +119,7 @@ PRODUCTS = {
     "odd_filters": lambda: linear([333], 77, 131, last=True),
     "batched": lambda: batched([2, 3, 45, 70], [2, 1, 70, 51]),
     "batched_swapped": lambda: batched([2, 3, 45, 72], [2, 3, 67, 72], swap=True),
+    "batched_backwards": batched_backwards,
     "pointwise": lambda: conv([3, 24, 101, 103], 144, [1, 1], "SiLU"),
     "five_slabs": lambda: conv([9, 64, 79, 81], 80, [1, 1]),
     "deep_3x3": lambda: conv([1, 208, 7, 9], 208, [3, 3], residual=True, **SAME),
@@ -136,6 +145,7 @@ PRODUCTS = {
     "gated_narrow": lambda: gated([3, 32, 37, 41], 19),
     "dense_layer": lambda: dense_layer([2, 40, 9, 11], 128),
     "grouped": lambda: conv([2, 72, 13, 11], 72, [3, 3], group=3, **SAME),
+    "short_last_group": lambda: conv([1, 48, 9, 11], 48, [3, 3], group=3, **SAME),
     "depthwise": lambda: conv([3, 40, 15, 13], 40, [3, 3], "SiLU", group=40, **SAME),
     "depthwise_strided": lambda: conv(
         [2, 22, 15, 18], 22, [5, 5], group=22, strides=[2, 2], pads=[1, 2, 2, 1]

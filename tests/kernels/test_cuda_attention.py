@@ -22,6 +22,12 @@ def test_every_tactic(name):
     compare_with_cpu(*ATTENTIONS[name](), 2e-3, precision="fp16", verify_tactics=True)
 
 
+@pytest.mark.parametrize("name", ["key_bias", "full_bias"])
+def test_with_the_oldest_instructions(name):
+    options = {"max_features": "sm_75", "verify_tactics": True, "optimization_level": 2}
+    compare_with_cpu(*ATTENTIONS[name](), 2e-3, precision="fp16", **options)
+
+
 def test_bf16():
     compare_with_cpu(*ATTENTIONS["key_bias"](), 2e-2, precision="bf16")
 

@@ -54,7 +54,7 @@ def test_every_fp32_tactic_of_special_layers(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["uneven_window", "grey_stem"])
+@pytest.mark.parametrize("name", ["uneven_window", "grey_stem", "odd_filters"])
 def test_every_tactic_with_the_oldest_instructions(name):
     verify(name, "fp16", max_features="sm_75")
 

@@ -7,18 +7,33 @@ constexpr int THREADS = 32 * WARPS, BUFFERS = ONE_PASS ? 1 : 2;
 constexpr int KEY_PITCH = KEY_STEPS * 32 + 16, VALUE_PITCH = VALUE_STEPS * 32 + 16;
 constexpr int BUFFER_BYTES = KEYS * (KEY_PITCH + VALUE_PITCH + 4);
 
-// Rows past `count`, and the padding of each row, become zeros.
+// Rows past `count`, and the padding of each row, become zeros. Without cp.async, several loads
+// come before the first store, so that they wait for memory together.
 template <int TILE_ROWS, int SIZE, int PITCH>
 DEVICE void load_rows(u32 to, const OPERAND *from, int stride, int count) {
-    constexpr int CHUNKS = PITCH / 16 - 1;
+    constexpr int CHUNKS = PITCH / 16 - 1, PASSES = (TILE_ROWS * CHUNKS + THREADS - 1) / THREADS;
+    constexpr int HELD = PASSES < 8 ? PASSES : 8;
+    const auto row = [](int pass) -> int { return (pass * THREADS + threadIdx.x) / CHUNKS; };
+    const auto column = [](int pass) -> int { return (pass * THREADS + threadIdx.x) % CHUNKS * 8; };
+    const auto place = [&](int pass) { return to + row(pass) * PITCH + 2 * column(pass); };
     UNROLL
-    for (int pass = 0; pass < (TILE_ROWS * CHUNKS + THREADS - 1) / THREADS; pass++) {
-        const u32 i = pass * THREADS + threadIdx.x;
-        const int row = i / CHUNKS, column = i % CHUNKS * 8;
-        const int bytes = row < count ? 2 * min(max(SIZE - column, 0), 8) : 0;
-        if (row < TILE_ROWS)
-            copy_async16(to + row * PITCH + 2 * column, from + (bytes ? row * stride + column : 0),
-                         bytes);
+    for (int first = 0; first < PASSES; first += HELD) {
+        uint4 held[HELD];
+        UNROLL
+        for (int pass = first; pass < first + HELD; pass++) {
+            const OPERAND *source = from + (row(pass) * stride + column(pass));
+            const int bytes = row(pass) < min(count, TILE_ROWS)
+                                  ? chunk_bytes<OPERAND>(column(pass), SIZE, SIZE % 8 == 0)
+                                  : 0;
+            if (FEATURE_SM < 80)
+                held[pass - first] = load_padded16(source, bytes);
+            else if (row(pass) < TILE_ROWS)
+                copy_async16(place(pass), source, bytes);
+        }
+        UNROLL
+        for (int pass = first; pass < first + HELD; pass++)
+            if (FEATURE_SM < 80 && row(pass) < TILE_ROWS)
+                store_shared16(place(pass), held[pass - first]);
     }
 }
 

@@ -42,11 +42,6 @@ template <class Element, int FIRST_ROW, int TILE_ROWS, bool DIRECT, bool THROUGH
                (FIRST_ROW + i * PASS / 8 * 8) * STEP_BYTES;
     }
 
-    // The bytes of the chunk that starts at element `at` of `size`. Whole chunks copy more cheaply.
-    static DEVICE int bytes_of(int at, int size, bool is_whole) {
-        return is_whole ? (at < size ? 16 : 0) : min(max(size - at, 0), CHUNK) * sizeof(Element);
-    }
-
     DEVICE void copy(int i, u32 stage, const Element *from, int bytes) {
         if constexpr (ASYNC)
             copy_async16<THROUGH_L1>(stage + place(i), from, bytes);
@@ -71,7 +66,7 @@ template <class Element, int FIRST_ROW, int TILE_ROWS, bool DIRECT, bool THROUGH
 
 struct Input : Share<INPUT_TYPE, 0, TILE_M, DIRECT_INPUT, INPUT_THROUGH_L1> {
     int image[COUNT], z[COUNT], y[COUNT], x[COUNT];
-    u32 corner[COUNT]; // the first tap's offset, which wraps round if it lies in the padding
+    u32 corner[COUNT]; // the first tap's offset, unsigned since it may overflow in the padding
 
     DEVICE Input(const Params &p, const Tile &tile) {
         UNROLL
@@ -99,7 +94,7 @@ struct Input : Share<INPUT_TYPE, 0, TILE_M, DIRECT_INPUT, INPUT_THROUGH_L1> {
         const u32 tap = TAPS > 1 ? chunk(step) / tap_chunks : 0;
         const int channel = (chunk(step) - tap * tap_chunks) * CHUNK;
         const bool is_whole = GROUP_CHANNELS % CHUNK == 0 && CHANNELS % CHUNK == 0;
-        const int bytes = tap < TAPS ? bytes_of(channel, tile.channels, is_whole) : 0;
+        const int bytes = tap < TAPS ? chunk_bytes<OPERAND>(channel, tile.channels, is_whole) : 0;
         const TapOffset offset(tap);
         UNROLL
         for (int i = 0; i < COUNT; i++) {
@@ -110,7 +105,7 @@ struct Input : Share<INPUT_TYPE, 0, TILE_M, DIRECT_INPUT, INPUT_THROUGH_L1> {
                                     : ((u32)in_z < IN_Z) & ((u32)in_y < IN_Y) & ((u32)in_x < IN_X);
 #if DIRECT_INPUT
             const u32 from = pixel_at(p, offset.z, offset.y, offset.x) * INPUT_PITCH + channel;
-            copy(i, stage, INPUT + (corner[i] + from), inside ? bytes : 0);
+            copy(i, stage, INPUT + (int)(corner[i] + from), inside ? bytes : 0);
 #else
             clear(i);
             if (inside && bytes)
@@ -123,16 +118,17 @@ struct Input : Share<INPUT_TYPE, 0, TILE_M, DIRECT_INPUT, INPUT_THROUGH_L1> {
 struct Weights : Share<OPERAND, TILE_M, TILE_N, DIRECT_WEIGHTS, WEIGHTS_THROUGH_L1> {
     DEVICE void fetch(const Params &p, const Tile &tile, int step, u32 stage) {
         const int at = chunk(step) * CHUNK;
-        const int bytes = bytes_of(at, WEIGHT_DEPTH, WEIGHT_DEPTH % CHUNK == 0);
+        const int bytes = chunk_bytes<OPERAND>(at, WEIGHT_DEPTH, WEIGHT_DEPTH % CHUNK == 0);
         UNROLL
         for (int i = 0; i < COUNT; i++) {
             if (!has(i)) continue;
             const int filter = tile.column + column_of_row<LANES>(row(i));
             const bool exists =
-                (GROUP_FILTERS % TILE_N == 0 && FILTERS % TILE_N == 0) || filter < tile.column_end;
+                (GROUP_FILTERS % TILE_N == 0 && FILTERS == GROUPS * GROUP_FILTERS) ||
+                filter < tile.column_end;
 #if DIRECT_WEIGHTS
             const u32 start = WEIGHT_BATCH(tile.batch) + (u32)filter * WEIGHT_PITCH;
-            copy(i, stage, WEIGHTS + (start + at), exists ? bytes : 0);
+            copy(i, stage, WEIGHTS + (int)(start + at), exists ? bytes : 0);
 #else
             clear(i);
             if (exists && bytes) read_weights(p, tile.batch, filter, at, computed[i]);

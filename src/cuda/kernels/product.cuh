@@ -11,6 +11,13 @@ template <int WIDTH> DEVICE u32 swizzle(u32 offset) {
     return offset ^ (offset >> 3 & (WIDTH - 16));
 }
 
+// How much of the 16 bytes from element `at` lies within `size` elements. A copy is cheaper where
+// the compiler can tell that chunks are whole.
+template <class Element> DEVICE int chunk_bytes(int at, int size, bool is_whole) {
+    if (is_whole) return at < size ? 16 : 0;
+    return min(max(size - at, 0), (int)(16 / sizeof(Element))) * sizeof(Element);
+}
+
 // A wgmma operand: rows of WIDTH bytes under that swizzle, in groups of 8 that lie `pitch` apart.
 template <int WIDTH> DEVICE u64 describe(u32 address, u32 pitch = 8 * WIDTH) {
     constexpr u64 mode = WIDTH == 128 ? 1 : WIDTH == 64 ? 2 : 3;
