@@ -1,77 +1,162 @@
 /* RNN, GRU and LSTM: all the steps in one launch. */
+#include "base/dtype.h"
+#include "base/numbers.h"
 #include "cuda/emit/family.h"
 
 #include <math.h>
 
-enum { BLOCK = 512, CLUSTER = 8, SMALL_HIDDEN = 64 };
+enum { BLOCK = 512, LARGEST_CLUSTER = 8, MOST_ROWS = 4, HELD_WEIGHTS = 64 };
 
-static const char cluster_tactic[] = "recurrent cluster";
+/* kernels/recurrent_resident.cu explains these. The first two decide the rest. */
+typedef struct {
+    int cluster, rows;
+    int gates, partners, block, chunks, held, stored, shared_bytes;
+} resident_plan;
 
-static bool suits_cluster(const kiln_device *device, const kiln_node *node) {
-    return device->feature_sm == 90 && kiln_dim_highest(node->in[1]->shape.dim[1]) > SMALL_HIDDEN;
+#define SETTINGS(plan)                                                                             \
+    (const kiln_setting[]){{"cluster", &(plan).cluster, 1, LARGEST_CLUSTER},                       \
+                           {"rows", &(plan).rows, 1, MOST_ROWS}},                                  \
+        2
+
+static bool complete(const kiln_device *device, const kiln_node *node, resident_plan *plan) {
+    const kiln_shape *r = &node->in[1]->shape;
+    int64_t hidden = kiln_dim_usual(r->dim[1]), units = kiln_ceil_div(hidden, plan->cluster);
+    if (!kiln_shape_is_constant(r) || !hidden || node->in[0]->dtype == KILN_FLOAT64 ||
+        (plan->cluster > 1 && device->feature_sm != 90) || 2 * units > BLOCK)
+        return false;
+    plan->gates = (int)(kiln_dim_usual(r->dim[0]) / hidden);
+    plan->partners = 2;
+    while (plan->partners < 32 && 2 * units * plan->partners <= BLOCK &&
+           16LL * plan->partners <= hidden)
+        plan->partners *= 2;
+    plan->block = (int)kiln_round_up(units * plan->partners, 32);
+    plan->chunks = (int)kiln_ceil_div(hidden, 4LL * plan->partners);
+    int registers = HELD_WEIGHTS - (plan->rows == MOST_ROWS ? 16 : 0);
+    plan->held = (int)kiln_min(plan->chunks, registers / (4 * plan->gates));
+    int states = 3 * plan->rows * plan->chunks * plan->partners * 16;
+    int chunk_bytes = plan->gates * plan->block * 16;
+    plan->stored = (int)kiln_min(plan->chunks - plan->held,
+                                 (device->shared_bytes_per_block - states) / chunk_bytes);
+    plan->shared_bytes = states + plan->stored * chunk_bytes;
+    return plan->partners % plan->rows == 0 && states <= device->shared_bytes_per_block;
 }
 
-/* Every step streams the recurrent weights through the SMs that share a batch row. */
+/* A multiprocessor takes 60 KB from L2 in a microsecond. */
 static double steps_us(const kiln_device *device, const kiln_node *node, const int64_t *symbols,
-                       int cluster) {
+                       const resident_plan *plan, double busy_us, double streamed_bytes) {
     const kiln_dim *gates = node->in[0]->shape.dim;
-    double bytes =
-        kiln_elements_at(node->in[1], symbols) * (double)kiln_dtype_size(node->in[1]->dtype);
-    double waves =
-        ceil((double)kiln_size_at(gates[1], symbols) * cluster / device->multiprocessors);
-    double step_us = (cluster > 1 ? 2 : 1) + bytes / cluster / 6e4;
-    return (double)kiln_size_at(gates[0], symbols) * waves * step_us;
+    double clusters = ceil((double)kiln_size_at(gates[1], symbols) / plan->rows);
+    /* A cluster's blocks must be neighbours, which leaves some multiprocessors over. */
+    double at_once = floor(device->multiprocessors * (plan->cluster > 2 ? 0.9 : 1) / plan->cluster);
+    return (double)kiln_size_at(gates[0], symbols) * ceil(clusters / fmax(at_once, 1)) *
+           (busy_us + streamed_bytes / 6e4);
+}
+
+static double resident_us(const kiln_device *device, const kiln_node *node, const int64_t *symbols,
+                          const resident_plan *plan) {
+    double chunk_bytes = 16.0 * plan->gates * plan->block, warps = plan->block / 32.0;
+    double instructions =
+        plan->gates * plan->rows * (5.0 * plan->chunks + 4 * log2(plan->partners));
+    double busy_us = (plan->cluster > 1 ? 0.9 : 0.3) +
+                     (150 + instructions) * ceil(warps / 4) / 1750 +
+                     plan->stored * chunk_bytes / 2e5;
+    double streamed = (plan->chunks - plan->held - plan->stored) * chunk_bytes;
+    return KILN_LAUNCH_US + plan->chunks * chunk_bytes / 6e4 +
+           steps_us(device, node, symbols, plan, busy_us, streamed);
 }
 
 static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     if (!kiln_group_is(group, KILN_OP_RECURRENT)) return;
-    kiln_offer_plain(group, symbols, 1, steps_us(device, group->anchor, symbols, 1), arena,
+    const kiln_node *node = group->anchor;
+    double bytes =
+        kiln_elements_at(node->in[1], symbols) * (double)kiln_dtype_size(node->in[1]->dtype);
+    kiln_offer_plain(group, symbols, 1,
+                     steps_us(device, node, symbols, &(resident_plan){1, 1}, 1.5, bytes), arena,
                      tactics);
-    if (!suits_cluster(device, group->anchor)) return;
-    double us = KILN_LAUNCH_US + steps_us(device, group->anchor, symbols, CLUSTER);
-    KILN_PUSH(arena, tactics, (kiln_tactic){cluster_tactic, us});
+    int64_t batch = kiln_size_at(node->in[0]->shape.dim[1], symbols);
+    int64_t hidden = kiln_size_at(node->in[1]->shape.dim[1], symbols);
+    for (int cluster = 1; cluster <= LARGEST_CLUSTER && (cluster == 1 || 16LL * cluster <= hidden);
+         cluster *= 2)
+        for (int rows = 1; rows <= MOST_ROWS && (rows == 1 || rows <= batch); rows *= 2) {
+            resident_plan plan = {cluster, rows};
+            if (!complete(device, node, &plan)) continue;
+            KILN_PUSH(arena, tactics,
+                      (kiln_tactic){kiln_tactic_name(arena, "recurrent", SETTINGS(plan)),
+                                    resident_us(device, node, symbols, &plan)});
+        }
 }
 
-static void emit_operands(kiln_kernel *kernel, const kiln_node *node, int lanes) {
+static kiln_kernel *begin(const kiln_device *device, const kiln_group *group, int lanes,
+                          kiln_program_builder *out) {
     static const char *const readers[] = {"read_gates", "read_r", "read_extra",
                                           "read_h",     "read_c", "read_length"};
     static const char *const writers[] = {"write_y", "write_h", "write_c"};
-    for (size_t i = 0; i < KILN_COUNT(readers); i++)
-        kiln_emit_reader(kernel, readers[i], node->in[i], 1, i == 1 ? lanes : 1);
-    for (size_t i = 0; i < KILN_COUNT(writers); i++)
-        kiln_emit_writer(kernel, writers[i], node->out[i], 1, 1);
-}
-
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
-                 kiln_program_builder *out) {
-    if (!kiln_group_is(group, KILN_OP_RECURRENT)) return false;
     const kiln_node *node = group->anchor;
-    bool clusters = strcmp(tactic, cluster_tactic) == 0 && suits_cluster(device, node);
-    if (!clusters && !kiln_is_plain(tactic)) return false;
-    const kiln_dim *gates = node->in[0]->shape.dim;
-    kiln_dim hidden = node->in[1]->shape.dim[1];
-    int cluster = clusters ? CLUSTER : 1, partners = 1;
-    int lanes = kiln_dim_is_multiple_of(hidden, 4) && node->in[0]->dtype != KILN_FLOAT64 ? 4 : 1;
-    while (partners < 32 && 8LL * partners * lanes <= kiln_dim_usual(hidden)) partners *= 2;
-    kiln_dim values = kiln_dim_mul(gates[1], kiln_dim_add(gates[2], kiln_dim_times(hidden, 2)));
-    kiln_view workspace = kiln_workspace_view(out, kiln_dim_times(values, sizeof(double)));
-
     kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
     kiln_define_types(kernel, node->in[0]->dtype);
     kiln_define(kernel, "IS_LSTM", node->attrs.recurrent.cell == KILN_CELL_LSTM);
     kiln_define(kernel, "IS_GRU", node->attrs.recurrent.cell == KILN_CELL_GRU);
     kiln_define(kernel, "LINEAR_BEFORE_RESET", node->attrs.recurrent.linear_before_reset);
-    kiln_define(kernel, "CLUSTER", cluster);
+    kiln_define_size(kernel, "STEPS", node->in[0]->shape.dim[0]);
+    kiln_define_size(kernel, "HIDDEN", node->in[1]->shape.dim[1]);
+    for (size_t i = 0; i < KILN_COUNT(readers); i++)
+        kiln_emit_reader(kernel, readers[i], node->in[i], 1, i == 1 ? lanes : 1);
+    for (size_t i = 0; i < KILN_COUNT(writers); i++)
+        kiln_emit_writer(kernel, writers[i], node->out[i], 1, 1);
+    return kernel;
+}
+
+static void make_plain(const kiln_device *device, const kiln_group *group,
+                       kiln_program_builder *out) {
+    const kiln_node *node = group->anchor;
+    const kiln_dim *gates = node->in[0]->shape.dim;
+    kiln_dim hidden = node->in[1]->shape.dim[1];
+    int lanes = kiln_dim_is_multiple_of(hidden, 4) && node->in[0]->dtype != KILN_FLOAT64 ? 4 : 1;
+    int partners = 1;
+    while (partners < 32 && 8LL * partners * lanes <= kiln_dim_usual(hidden)) partners *= 2;
+    kiln_dim values = kiln_dim_mul(gates[1], kiln_dim_add(gates[2], kiln_dim_times(hidden, 2)));
+    kiln_view workspace = kiln_workspace_view(out, kiln_dim_times(values, sizeof(double)));
+
+    kiln_kernel *kernel = begin(device, group, lanes, out);
     kiln_define(kernel, "PARTNERS", partners);
     kiln_define(kernel, "LANES", lanes);
-    kiln_define_size(kernel, "STEPS", gates[0]);
-    kiln_define_size(kernel, "HIDDEN", hidden);
     kiln_define_pointer(kernel, "WORKSPACE", &workspace, KILN_UINT8);
-    kiln_define_items(kernel, kiln_dim_times(gates[1], (int64_t)cluster * BLOCK), BLOCK);
-    emit_operands(kernel, node, lanes);
-    kernel->launch.cluster = clusters ? CLUSTER : 0;
+    kiln_define_items(kernel, kiln_dim_times(gates[1], BLOCK), BLOCK);
     kiln_kernel_finish(kernel, "recurrent.cu");
+}
+
+static void make_resident(const kiln_device *device, const kiln_group *group,
+                          const resident_plan *plan, kiln_program_builder *out) {
+    kiln_dim batch = group->anchor->in[0]->shape.dim[1];
+    kiln_kernel *kernel = begin(device, group, 4, out);
+    kiln_define(kernel, "CLUSTER", plan->cluster);
+    kiln_define(kernel, "ROWS", plan->rows);
+    kiln_define(kernel, "PARTNERS", plan->partners);
+    kiln_define(kernel, "CHUNKS", plan->chunks);
+    kiln_define(kernel, "HELD", plan->held);
+    kiln_define(kernel, "STORED", plan->stored);
+    kiln_define(kernel, "BLOCK", plan->block);
+    kiln_define_size(kernel, "BATCH", batch);
+    kernel->launch.block = plan->block;
+    kernel->launch.grid[0] = kiln_dim_times(kiln_dim_ceil_div(batch, plan->rows), plan->cluster);
+    kernel->launch.cluster = plan->cluster > 1 ? plan->cluster : 0;
+    kernel->launch.shared_bytes = plan->shared_bytes;
+    kiln_kernel_finish(kernel, "recurrent_resident.cu");
+}
+
+static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+                 kiln_program_builder *out) {
+    if (!kiln_group_is(group, KILN_OP_RECURRENT)) return false;
+    if (kiln_is_plain(tactic)) {
+        make_plain(device, group, out);
+        return true;
+    }
+    resident_plan plan = {0};
+    if (!kiln_tactic_parse(tactic, "recurrent", SETTINGS(plan)) ||
+        !complete(device, group->anchor, &plan))
+        return false;
+    make_resident(device, group, &plan, out);
     return true;
 }
 

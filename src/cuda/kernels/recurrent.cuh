@@ -1,0 +1,51 @@
+// One unit of an RNN, GRU or LSTM.
+#pragma once
+#include "combine.cuh"
+
+enum { GATES = IS_LSTM ? 4 : IS_GRU ? 3 : 1 };
+// The last gate's product is then of the state after the reset gate, and must wait for that.
+constexpr bool RESETS_FIRST = IS_GRU && !LINEAR_BEFORE_RESET;
+
+struct Gates {
+    Value of[GATES];
+
+    DEVICE void read(const Params &p, int t, int b, int unit) {
+        UNROLL
+        for (int g = 0; g < GATES; g++) {
+            Value v[1];
+            read_gates(p, t, b, g * HIDDEN + unit, v);
+            of[g] = v[0];
+        }
+    }
+};
+
+struct Cell {
+    Value extra[3][1];
+
+    DEVICE Cell(const Params &p, int unit) {
+        UNROLL
+        for (int i = 0; i < 3; i++) read_extra(p, i, unit, extra[i]);
+    }
+
+    static DEVICE Value reset(const Gates &inputs, const Gates &products) {
+        return exact::sigmoid(inputs.of[1 % GATES] + products.of[1 % GATES]);
+    }
+
+    // Returns the next `h`. Only an LSTM has a `c`.
+    DEVICE Value advance(const Gates &inputs, const Gates &products, Value h, Value &c) const {
+        const auto gate = [&](int g) { return inputs.of[g] + products.of[g]; };
+#if IS_LSTM
+        const Value input = exact::sigmoid(gate(0) + extra[0][0] * c);
+        const Value forget = exact::sigmoid(gate(2) + extra[2][0] * c);
+        c = forget * c + input * exact::tanh(gate(3));
+        return exact::sigmoid(gate(1) + extra[1][0] * c) * exact::tanh(c);
+#elif IS_GRU
+        const Value update = exact::sigmoid(gate(0));
+        const Value recalled =
+            (RESETS_FIRST ? 1 : reset(inputs, products)) * (products.of[2] + extra[0][0]);
+        return (1 - update) * exact::tanh(inputs.of[2] + recalled) + update * h;
+#else
+        return exact::tanh(gate(0));
+#endif
+    }
+};
