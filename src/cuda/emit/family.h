@@ -87,10 +87,10 @@ typedef struct {
     kiln_walk walk; /* rows, then the elements to sort */
     kiln_dim keep;  /* how many of each row's first must be right */
     bool descending;
-    kiln_dim wrap; /* if not NULL, it is added to negative keys */
+    kiln_dim wrap;           /* if not NULL, it is added to negative keys */
+    const kiln_value *floor; /* if not NULL, a scalar: only keys above it are sorted */
 } kiln_sort;
-/* Adds the launches of a stable sort, and returns where its `Entry`s are, row by row. */
-kiln_view kiln_add_sort(const kiln_device *device, const kiln_group *group, const kiln_sort *sort,
-                        kiln_program_builder *out);
-/* Defines SORTED and what sorting.cuh needs to read it. */
-void kiln_define_sorted(kiln_kernel *kernel, const kiln_sort *sort, const kiln_view *entries);
+/* Adds the launches of a stable sort, and begins the kernel that follows. That has SORTED, the
+ * `Entry`s row by row, and what sorting.cuh needs to read them. */
+kiln_kernel *kiln_begin_after_sort(const kiln_device *device, const kiln_group *group,
+                                   const kiln_sort *sort, kiln_program_builder *out);

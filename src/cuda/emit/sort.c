@@ -16,60 +16,86 @@ static void define_entries(kiln_kernel *kernel, const kiln_sort *sort, const cha
     kiln_define_text(kernel, "KEY", entry_bytes(sort) == 16 ? "u64" : "u32");
 }
 
-void kiln_define_sorted(kiln_kernel *kernel, const kiln_sort *sort, const kiln_view *entries) {
-    define_entries(kernel, sort, "SORTED", entries);
-    kiln_define_size(kernel, "LENGTH", kiln_walk_size(kernel->group, &sort->walk, 1));
+typedef struct {
+    const kiln_device *device;
+    const kiln_group *group;
+    const kiln_sort *sort;
+    kiln_program_builder *out;
+    kiln_dim rows, length, tiles;
+    int tile;
+    kiln_view counts; /* with a floor, of the entries that each tile keeps */
+} sorter;
+
+static kiln_kernel *begin(const sorter *s, const kiln_view *entries) {
+    kiln_kernel *kernel = kiln_kernel_begin(s->device, s->group, s->out);
+    define_entries(kernel, s->sort, "SORTED", entries);
+    kiln_define_size(kernel, "LENGTH", s->length);
+    kiln_define(kernel, "TILE", s->tile);
+    kiln_define_size(kernel, "TILES", s->tiles);
+    if (s->sort->floor) kiln_define_pointer(kernel, "COUNTS", &s->counts, KILN_INT32);
+    return kernel;
 }
 
-static void sort_tiles(kiln_kernel *kernel, const kiln_sort *sort, int tile, const kiln_view *to) {
-    kiln_dim rows = kiln_walk_size(kernel->group, &sort->walk, 0);
-    kiln_dim tiles = kiln_dim_ceil_div(kiln_walk_size(kernel->group, &sort->walk, 1), tile);
-    kiln_define_sorted(kernel, sort, to);
+static void sort_tiles(const sorter *s, const kiln_view *to) {
+    const kiln_sort *sort = s->sort;
+    kiln_kernel *kernel = begin(s, to);
     kiln_define_types(kernel, sort->keys->dtype);
-    kiln_define(kernel, "TILE", tile);
-    kiln_define_size(kernel, "TILES", tiles);
     kiln_define(kernel, "DESCENDING", sort->descending);
     if (sort->wrap) kiln_define_size(kernel, "WRAP", sort->wrap);
+    if (sort->floor) {
+        kiln_define_type(kernel, "Floor", sort->floor);
+        kiln_emit_reader_over(kernel, "read_floor", sort->floor, &(kiln_walk){&sort->floor->shape});
+    }
     kiln_emit_reader_over(kernel, "read", sort->keys, &sort->walk);
-    kernel->launch.block = tile / 2;
-    kernel->launch.grid[0] = kiln_dim_mul(rows, tiles);
+    /* Small blocks wait less at barriers, where there are enough tiles to fill the GPU with them.
+     */
+    bool is_crowded =
+        kiln_dim_usual(kiln_dim_mul(s->rows, s->tiles)) > 2LL * s->device->multiprocessors;
+    int block = (int)kiln_min(s->tile / 2, is_crowded ? 256 : 1024);
+    kiln_define_items(kernel, kiln_dim_times(kiln_dim_mul(s->rows, s->tiles), block), block);
     kiln_kernel_finish(kernel, "sort_tiles.cu");
 }
 
-static void merge_runs(kiln_kernel *kernel, const kiln_sort *sort, int64_t run, kiln_dim needed,
-                       const kiln_view *from, const kiln_view *to) {
-    kiln_dim rows = kiln_walk_size(kernel->group, &sort->walk, 0);
-    kiln_dim items = kiln_dim_mul(rows, kiln_walk_size(kernel->group, &sort->walk, 1));
-    kiln_define_sorted(kernel, sort, from);
-    define_entries(kernel, sort, "MERGED", to);
+static void merge_runs(const sorter *s, int64_t run, kiln_dim needed, const kiln_view *from,
+                       const kiln_view *to) {
+    kiln_kernel *kernel = begin(s, from);
+    define_entries(kernel, s->sort, "MERGED", to);
     kiln_define(kernel, "WAYS", WAYS);
     kiln_define(kernel, "RUN", run);
-    kiln_define_size(kernel, "KEEP", sort->keep);
-    kiln_define_items(kernel, kiln_dim_mul(items, needed), 256);
+    kiln_define_size(kernel, "KEEP", s->sort->keep);
+    kiln_dim items = kiln_dim_mul(kiln_dim_mul(s->rows, s->length), needed);
+    kiln_define_items(kernel, items, kiln_block_for(s->device, (double)kiln_dim_usual(items)));
     kiln_kernel_finish(kernel, "sort_merge.cu");
 }
 
-kiln_view kiln_add_sort(const kiln_device *device, const kiln_group *group, const kiln_sort *sort,
-                        kiln_program_builder *out) {
+kiln_kernel *kiln_begin_after_sort(const kiln_device *device, const kiln_group *group,
+                                   const kiln_sort *sort, kiln_program_builder *out) {
     kiln_dims *dims = kiln_group_dims(group);
-    kiln_dim length = kiln_walk_size(group, &sort->walk, 1);
-    int64_t longest = kiln_min(kiln_dim_highest(length), INT32_MAX);
-    int tile = 64;
-    while (tile < LARGEST_TILE && tile < longest) tile *= 2;
+    sorter s = {device,
+                group,
+                sort,
+                out,
+                kiln_walk_size(group, &sort->walk, 0),
+                kiln_walk_size(group, &sort->walk, 1),
+                .tile = 64};
+    int64_t longest = kiln_min(kiln_dim_highest(s.length), INT32_MAX);
+    while (s.tile < LARGEST_TILE && s.tile < longest) s.tile *= 2;
+    s.tiles = kiln_dim_ceil_div(s.length, s.tile);
+    if (sort->floor)
+        s.counts = kiln_workspace_view(out, kiln_dim_times(kiln_dim_mul(s.rows, s.tiles), 4));
 
-    kiln_dim count = kiln_dim_mul(kiln_walk_size(group, &sort->walk, 0), length);
-    kiln_dim bytes = kiln_dim_times(count, entry_bytes(sort));
-    kiln_view half[2] = {kiln_workspace_view(out, kiln_dim_times(bytes, longest > tile ? 2 : 1))};
+    kiln_dim bytes = kiln_dim_times(kiln_dim_mul(s.rows, s.length), entry_bytes(sort));
+    kiln_view half[2] = {kiln_workspace_view(out, kiln_dim_times(bytes, longest > s.tile ? 2 : 1))};
     half[1] = (kiln_view){.buffer = half[0].buffer, .offset = bytes};
-    sort_tiles(kiln_kernel_begin(device, group, out), sort, tile, &half[0]);
+    sort_tiles(&s, &half[0]);
 
     kiln_dim in_second_half = kiln_dim_constant(dims, 0);
     int side = 0;
-    for (int64_t run = tile; run < longest; run *= WAYS, side = !side) {
-        kiln_dim needed = kiln_dim_less(kiln_dim_constant(dims, run), length);
-        merge_runs(kiln_kernel_begin(device, group, out), sort, run, needed, &half[side],
-                   &half[!side]);
+    for (int64_t run = s.tile; run < longest; run *= WAYS, side = !side) {
+        kiln_dim needed = kiln_dim_less(kiln_dim_constant(dims, run), s.length);
+        merge_runs(&s, run, needed, &half[side], &half[!side]);
         in_second_half = kiln_dim_add(in_second_half, kiln_dim_times(needed, side ? -1 : 1));
     }
-    return (kiln_view){.buffer = half[0].buffer, .offset = kiln_dim_mul(bytes, in_second_half)};
+    return begin(
+        &s, &(kiln_view){.buffer = half[0].buffer, .offset = kiln_dim_mul(bytes, in_second_half)});
 }

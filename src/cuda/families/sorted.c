@@ -11,20 +11,12 @@ static kiln_walk row_walk(const kiln_value *value) {
     return walk;
 }
 
-static kiln_kernel *begin_after_sort(const kiln_device *device, const kiln_group *group,
-                                     const kiln_sort *sort, kiln_program_builder *out) {
-    kiln_view entries = kiln_add_sort(device, group, sort, out);
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
-    kiln_define_sorted(kernel, sort, &entries);
-    return kernel;
-}
-
 static void make_top_k(const kiln_device *device, const kiln_group *group,
                        kiln_program_builder *out) {
     const kiln_node *node = group->anchor;
     const kiln_value *x = node->in[0];
     kiln_sort sort = {x, row_walk(x), node->attrs.top_k.k, node->attrs.top_k.largest};
-    kiln_kernel *kernel = begin_after_sort(device, group, &sort, out);
+    kiln_kernel *kernel = kiln_begin_after_sort(device, group, &sort, out);
     kiln_define_type(kernel, "Value", x);
     kiln_define_size(kernel, "KEEP", sort.keep);
     kiln_define_items(kernel, kiln_dim_mul(x->shape.dim[0], sort.keep), BLOCK);
@@ -44,7 +36,7 @@ static void make_scatter(const kiln_device *device, const kiln_group *group,
     const kiln_value *x = node->in[0], *indices = node->in[1];
     kiln_sort sort = {indices, row_walk(indices), indices->shape.dim[0], false, x->shape.dim[0]};
     kiln_kernel *kernel = has_few_updates(node) ? kiln_kernel_begin(device, group, out)
-                                                : begin_after_sort(device, group, &sort, out);
+                                                : kiln_begin_after_sort(device, group, &sort, out);
     if (has_few_updates(node)) {
         kiln_define_type(kernel, "Index", indices);
         kiln_define_size(kernel, "UPDATES", sort.keep);
@@ -70,24 +62,19 @@ static void make_nms(const kiln_device *device, const kiln_group *group,
                      kiln_program_builder *out) {
     const kiln_node *node = group->anchor;
     const kiln_value *scores = node->in[1];
-    kiln_sort sort = {scores, row_walk(scores), scores->shape.dim[2], true};
-    kiln_kernel *kernel = begin_after_sort(device, group, &sort, out);
+    kiln_sort sort = {scores, row_walk(scores), scores->shape.dim[2], true, .floor = node->in[3]};
+    kiln_kernel *kernel = kiln_begin_after_sort(device, group, &sort, out);
     kiln_dim rows = kiln_walk_size(group, &sort.walk, 0), limit = node->attrs.nms.limit;
     kiln_view kept =
         kiln_workspace_view(out, kiln_dim_times(kiln_dim_mul(rows, limit), 4 * sizeof(double)));
     kiln_define_type(kernel, "Value", node->in[0]);
-    kiln_define_type(kernel, "Score", scores);
     kiln_define_type(kernel, "MostOverlap", node->in[2]);
-    kiln_define_type(kernel, "LeastScore", node->in[3]);
     kiln_define_pointer(kernel, "KEPT", &kept, KILN_UINT8);
     kiln_define_size(kernel, "CLASSES", scores->shape.dim[1]);
     kiln_define_size(kernel, "LIMIT", limit);
     kiln_define_items(kernel, kiln_dim_times(rows, BLOCK), BLOCK);
     kiln_emit_reader(kernel, "read_box", node->in[0], 2, 4);
-    kiln_emit_reader_over(kernel, "read_score", scores, &sort.walk);
     kiln_emit_reader_over(kernel, "read_overlap", node->in[2], &(kiln_walk){&node->in[2]->shape});
-    kiln_emit_reader_over(kernel, "read_least_score", node->in[3],
-                          &(kiln_walk){&node->in[3]->shape});
     kiln_walk walk = row_walk(node->out[0]);
     kiln_emit_writer_over(kernel, "write", node->out[0], &walk);
     kiln_kernel_finish(kernel, "nms.cu");

@@ -1,9 +1,9 @@
 // Greedy non-maximum suppression, with a block for each image and class. The SORTED candidates come
-// BLOCK at a time: each is tested against the boxes kept so far, and the survivors then settle it
-// among themselves in order.
+// BLOCK at a time: each is tested against the boxes kept so far, and then warp after warp settles
+// among its survivors which to keep.
 #include "sorting.cuh"
 
-struct Box {
+struct alignas(16) Box {
     Value top, left, bottom, right;
 
     DEVICE Value area() const { return (bottom - top) * (right - left); }
@@ -22,35 +22,63 @@ DEVICE Box box_at(const Params &p, int image, int place) {
     return {least(v[0], v[2]), least(v[1], v[3]), greatest(v[0], v[2]), greatest(v[1], v[3])};
 }
 
+// The later lanes of this warp whose boxes this thread's would suppress.
+DEVICE u32 find_victims(const Box &box, const Box *of_warp, u32 alive, Value threshold) {
+    u32 victims = 0;
+    for (u32 rest = alive; rest; rest &= rest - 1) {
+        const int lane = __ffs(rest) - 1;
+        if (lane > threadIdx.x % 32 && of_warp[lane].overlaps(box, threshold))
+            victims |= 1u << lane;
+    }
+    return victims;
+}
+
+// The lanes to keep of those `alive`.
+DEVICE u32 settle(u32 alive, u32 victims) {
+    u32 chosen = 0;
+    while (alive) {
+        const int lane = __ffs(alive) - 1;
+        chosen |= 1u << lane;
+        alive &= ~(1u << lane | __shfl_sync(ALL_LANES, victims, lane));
+    }
+    return chosen;
+}
+
 extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant__ Params p) {
-    __shared__ bool alive[BLOCK];
-    const int row = blockIdx.x, image = row / CLASSES, thread = threadIdx.x;
+    __shared__ Box boxes[BLOCK];
+    __shared__ u32 chosen[BLOCK / 32];
+    const int row = blockIdx.x, image = row / CLASSES, thread = threadIdx.x, warp = thread / 32;
+    const u32 own_bit = 1u << thread % 32;
     Box *const kept = (Box *)KEPT + (i64)row * LIMIT;
     grid_wait();
     grid_release();
     MostOverlap most_overlap[1];
-    LeastScore least_score[1];
     read_overlap(p, most_overlap);
-    read_least_score(p, least_score);
+    const int candidates = entries_in(p, row, 0, LENGTH);
 
     int count = 0;
-    for (int first = 0; first < LENGTH && count < LIMIT; first += BLOCK) {
-        i64 place[1] = {SORTED[row * LENGTH + min(first + thread, LENGTH - 1)].place};
-        Score score[1];
-        read_score(p, row, place[0], score);
-        if (!__syncthreads_or(!(score[0] <= least_score[0]))) break;
+    for (int first = 0; first < candidates && count < LIMIT; first += BLOCK) {
+        i64 place[1] = {SORTED[row * LENGTH + min(first + thread, candidates - 1)].place};
         const Box box = box_at(p, image, place[0]);
-        bool lives = first + thread < LENGTH && score[0] > least_score[0];
-        for (int k = 0; k < count && lives; k++) lives = !box.overlaps(kept[k], most_overlap[0]);
-        alive[thread] = lives;
+        bool lives = first + thread < candidates;
+#pragma unroll 4
+        for (int k = 0; k < count; k++) lives &= !box.overlaps(kept[k], most_overlap[0]);
         __syncthreads();
-        for (int next = 0; next < BLOCK && count < LIMIT; next++) {
-            if (!alive[next]) continue;
-            if (thread == next) kept[count] = box, write(p, row, count, place);
+        boxes[thread] = box;
+        __syncwarp();
+        const u32 victims =
+            find_victims(box, boxes + 32 * warp, __ballot_sync(ALL_LANES, lives), most_overlap[0]);
+        for (int turn = 0; turn < BLOCK / 32 && count < LIMIT; turn++) {
+            if (warp == turn) {
+                const u32 lanes = settle(__ballot_sync(ALL_LANES, lives), victims);
+                const int rank = count + __popc(lanes & (own_bit - 1));
+                if (lanes & own_bit && rank < LIMIT) kept[rank] = box, write(p, row, rank, place);
+                if (own_bit == 1) chosen[turn] = lanes;
+            }
             __syncthreads();
-            if (thread > next && box.overlaps(kept[count], most_overlap[0])) alive[thread] = false;
-            count++;
-            __syncthreads();
+            count += __popc(chosen[turn]);
+            for (u32 rest = warp > turn ? chosen[turn] : 0; rest; rest &= rest - 1)
+                lives &= !box.overlaps(boxes[32 * turn + __ffs(rest) - 1], most_overlap[0]);
         }
     }
     i64 none[1] = {-1};

@@ -13,6 +13,19 @@ struct alignas(2 * sizeof(KEY)) Entry {
     }
 };
 
+// The entries of a sorted run, which spans up to `span` places of a row from `first`, a tile's
+// start.
+DEVICE int entries_in(const Params &p, int row, int first, int span) {
+    span = min(span, LENGTH - first);
+#ifdef COUNTS
+    int count = 0;
+    for (u32 at = 0; at < span; at += TILE) count += COUNTS[row * TILES + (first + at) / TILE];
+    return count;
+#else
+    return span;
+#endif
+}
+
 // How many of the sorted entries come before `entry`.
 DEVICE int count_before(const Entry *entries, int count, Entry entry) {
     int low = 0;
