@@ -115,6 +115,15 @@ def norms(g, x):
 
 
 @case
+def group_norm(g, x):
+    """As PyTorch exports it, between layers that keep channels last."""
+    image = g.MaxPool(x("x", -2, 20, -23, 19), kernel_shape=[1, 2], pads=[0, 0, 0, 1])
+    grouped = g.InstanceNormalization(g.Reshape(image, ints(0, 4, -1)), random(4), random(4))
+    y = g.Mul(g.Reshape(grouped, g.Shape(image)), random(20, 1, 1))
+    return [g.MaxPool(g.Mul(y, g.Sigmoid(y)), kernel_shape=[2, 1])]
+
+
+@case
 def softmaxes(g, x):
     return [g.Softmax(x("x", -3, 16, -35), axis=1), g.LogSoftmax(x("z", 2, -1031), axis=-1)]
 

@@ -87,6 +87,31 @@ def instance_norm(g):
     return (g.InstanceNormalization(g.image(2, 24, 13, 15), random(24), random(24, seed=1)),)
 
 
+def group_norms(g):
+    """Groups that are narrower than a thread's channels, wider, and out of step with them."""
+
+    def norm(x, channels, groups):
+        one, zero = np.ones(groups, np.float32), np.zeros(groups, np.float32)
+        y = g.InstanceNormalization(g.Reshape(x, [0, groups, -1]), one, zero)
+        return g.Add(g.Mul(g.Reshape(y, g.Shape(x)), random(channels, 1, 1)), 0.5)
+
+    shapes = [(1, 32, 67, 61, 8), (2, 320, 9, 7, 32), (3, 21, 17, 19, 3), (1, 2112, 3, 4, 2)]
+    return [norm(g.image(*shape), shape[1], groups) for *shape, groups in shapes]
+
+
+def norms_far_from_zero(g):
+    """A sum of squares about zero, or about the first pixel, would lose the variance."""
+    x = random(1, 8, 96, 96) + 30
+    x[0, 4:, 0, 0] = 3000
+    image = g.MaxPool(g.given(x), kernel_shape=[1, 2], pads=[0, 0, 0, 1])
+    return (g.InstanceNormalization(image, random(8), random(8, seed=1)),)
+
+
+def norm_stored_transposed(g):
+    y = g.LayerNormalization(g.normal(3, 52, 72), random(72), random(72, seed=1))
+    return (g.MatMul(g.Transpose(y, perm=[0, 2, 1]), random(52, 24) / 7),)
+
+
 def softmaxes(g):
     strided = g.Softmax(g.normal(2, 16, 4, 50), axis=1)
     return strided, g.LogSoftmax(g.normal(3, 333)), g.Softmax(g.normal("5", "700"))
@@ -178,6 +203,22 @@ def suppression(g):
     return (g.NonMaxSuppression(boxes, g.normal(2, 3, 600), [150], [0.3], [-0.5]),)
 
 
+def crowded_suppression(g):
+    """Chains of boxes in which each is spared only because its neighbour was dropped."""
+    left = np.arange(700, dtype=np.float32) * 0.4
+    boxes = g.given(np.stack([0 * left, left, 0 * left + 1, left + 1], axis=1)[None])
+    scores = g.given(np.stack([-left, left, random(700)])[None])
+    return [g.NonMaxSuppression(boxes, scores, [limit], [0.3]) for limit in (37, 1000)]
+
+
+def sparse_suppression(g):
+    """Two rounds of merging, over tiles in which the threshold leaves many, few or no boxes."""
+    corners, scores = random(1, 17000, 2) * 9, random(1, 3, 17000) - np.float32([[[0], [0], [9]]])
+    scores[0, 0, 2048:4096], scores[0, 1, 4000:6200] = -9, random(2200, seed=1) + 9
+    boxes = g.given(np.concatenate([corners, corners + 2], axis=2))
+    return (g.NonMaxSuppression(boxes, g.given(scores), [400], [0.3], [2.0]),)
+
+
 def recurrences(g):
     def layer(operator, gates, hidden, **attributes):
         w, r = random(1, gates * hidden, 5), random(1, gates * hidden, hidden) / np.float32(hidden)
@@ -189,6 +230,15 @@ def recurrences(g):
     return *layer("LSTM", 4, 68), *layer("GRU", 3, 67), *reset_last, *layer("RNN", 1, 7)
 
 
+def wide_recurrence(g):
+    """Weights in registers, in shared memory and beyond both; a last cluster that is part full."""
+    hidden, batch = 250, 5
+    w, r = random(1, 4 * hidden, 5), random(1, 4 * hidden, hidden) / 16
+    start = [g.normal(1, batch, hidden) for _ in "hc"]
+    rest = random(1, 8 * hidden), np.int32([4, 1, 3, 4, 2]), *start, random(1, 3 * hidden)
+    return g.LSTM(g.normal(4, batch, 5), w, r, *rest, hidden_size=hidden, outputs=3)
+
+
 ANY_PRECISION = [
     pointwise,
     open_sizes,
@@ -197,6 +247,8 @@ ANY_PRECISION = [
     gathers,
     layer_norms,
     instance_norm,
+    group_norms,
+    norm_stored_transposed,
     softmaxes,
     expectations,
     image_means,
@@ -214,6 +266,10 @@ EXACT_ONLY = [
     scatters,
     nonzeros,
     suppression,
+    crowded_suppression,
+    sparse_suppression,
+    norms_far_from_zero,
+    wide_recurrence,
 ]
 
 

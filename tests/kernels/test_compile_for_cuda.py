@@ -17,6 +17,7 @@ CASE_OF_FAMILY = {
     "attention_wgmma": ("attention_with_a_mask", "sm_90"),
     "depthwise": ("conv_depthwise_and_grouped", "sm_75"),
     "gemv": ("matmul_of_one_row", "sm_120"),
+    "image_norm": ("group_norm", "sm_86"),
     "loops": ("movement", "sm_86"),
     "mma": ("conv_strided_and_dilated", "sm_80"),
     "plain": ("gather_and_scatter", "sm_75"),
@@ -47,8 +48,8 @@ def test_candidates_compile(family, level):
         if "NVRTC" in str(error) and "faulty" not in str(error):
             pytest.skip(f"needs NVRTC: {error}")
         raise
-    # These families are the only kernels for their operations, and so are the plain ones.
-    wanted = "plain" if family in ("recurrent", "sorted") else family.replace("_", " ")
+    # The sorted family has the only kernels for its operations, and so they are the plain ones.
+    wanted = {"sorted": "plain", "attention_wgmma": "attention wgmma"}.get(family, family)
     assert any(f"{tactic} ".startswith(f"{wanted} ") for tactic in tactics["compiled"])
 
 

@@ -4,8 +4,9 @@ import shutil
 import subprocess
 import sys
 
+import general_cases
 import pytest
-from cases import make
+from cases import CASES, make
 from cuda_cases import PRODUCTS
 from tactics import verify
 from test_compile_for_cuda import CASE_OF_FAMILY
@@ -13,24 +14,42 @@ from test_compile_for_cuda import CASE_OF_FAMILY
 from graphs import Graph
 
 MEMCHECK = ["compute-sanitizer", "--tool", "memcheck", "--error-exitcode", "1"]
-# These reach the prologue in which wgmma scales its input by channel.
-SCALED = ["gated", "gated_narrow", "dense_layer"]
+OF_FAMILIES = sorted({case for case, _ in CASE_OF_FAMILY.values()})
+# The prologue in which wgmma scales by channel, sorts with a floor, and weights beyond the chip.
+RARER_PATHS = ["gated", "gated_narrow", "dense_layer", "sparse_suppression", "wide_recurrence"]
+FOR_OLDER_CARDS = [
+    "long_depth",
+    "odd_filters",
+    "short_last_group",
+    "uneven_window",
+    "attention_with_a_mask",
+]
+RUNS = [(case, "sm_90") for case in OF_FAMILIES + RARER_PATHS] + [
+    (case, features) for case in FOR_OLDER_CARDS for features in ("sm_75", "sm_80")
+]
 
 
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which(MEMCHECK[0]), reason="needs compute-sanitizer")
-@pytest.mark.parametrize("case", sorted({case for case, _ in CASE_OF_FAMILY.values()}) + SCALED)
-def test_memcheck_is_clean(case, monkeypatch):
+@pytest.mark.parametrize(("case", "features"), RUNS)
+def test_memcheck_is_clean(case, features, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
-    result = subprocess.run(
-        [*MEMCHECK, sys.executable, __file__, case], capture_output=True, text=True, timeout=300
-    )
+    command = [*MEMCHECK, sys.executable, __file__, case, features]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout[:5000] + result.stderr[-5000:]
     assert "ERROR SUMMARY: 0 errors" in result.stdout
 
 
+def model_and_inputs(name):
+    if name in PRODUCTS:
+        return PRODUCTS[name]()
+    if name in CASES:
+        return make(name, Graph(), dynamic=False)[:2]
+    return general_cases.build(getattr(general_cases, name))
+
+
 if __name__ == "__main__":
-    name = sys.argv[1]
-    model, inputs, *_ = PRODUCTS[name]() if name in SCALED else make(name, Graph(), dynamic=False)
-    verify(model, inputs, "cuda", "fp16", optimization_level=2)
+    case, features = sys.argv[1:]
+    precision = "fp32" if case == "sparse_suppression" else "fp16"
+    verify(*model_and_inputs(case), "cuda", precision, optimization_level=2, max_features=features)

@@ -33,6 +33,7 @@ typedef struct {
     bool across;     /* memory runs along a kept axis */
     kiln_walk walk;  /* rows, then columns */
     kiln_dim rows, columns;
+    double innermost; /* elements in the axes, all kept or all reduced, that memory runs along */
 } rows_problem;
 
 static bool describe(const kiln_device *device, const kiln_group *group, rows_problem *problem) {
@@ -56,9 +57,19 @@ static bool describe(const kiln_device *device, const kiln_group *group, rows_pr
     const kiln_shape *shape = &node->in[0]->shape;
     int order[KILN_MAX_RANK], sorted[2][KILN_MAX_RANK], count[2] = {0};
     kiln_source_order(device, group, node->in[0], order);
+    /* Where the result is stored across its rows, scattered loads cost less than scattered stores.
+     */
+    if (problem->keeps_rows) {
+        int stored[KILN_MAX_RANK];
+        kiln_output_order(group, stored);
+        if (axes >> order[shape->rank - 1] & ~(axes >> stored[shape->rank - 1]) & 1)
+            memcpy(order, stored, sizeof order);
+    }
     for (int i = 0; i < shape->rank; i++) {
         bool reduced = axes >> order[i] & 1;
         sorted[reduced][count[reduced]++] = order[i];
+        if (!i || problem->across == reduced) problem->innermost = 1;
+        problem->innermost *= (double)kiln_dim_usual(shape->dim[order[i]]);
         problem->across = !reduced;
     }
     problem->walk = (kiln_walk){shape};
@@ -104,8 +115,11 @@ static double estimate_us(const rows_problem *problem, const rows_plan *plan,
     double threads = blocks * plan->block, values = plan->held * plan->lanes;
     double waves = fmax(threads / busy / fmin(2048, 65536 / (24 + 1.5 * values)), 1);
 
-    double run = (double)kiln_dtype_size(problem->node->in[0]->dtype) * plan->lanes *
-                 (plan->across ? plan->side : plan->team);
+    double run = plan->lanes * (plan->across ? plan->side : plan->team);
+    /* A group norm's row takes a few channels of each pixel. */
+    if (!plan->across && problem->innermost < (double)kiln_dim_usual(problem->columns))
+        run = fmin(run, problem->innermost);
+    run = fmax(run, 1) * (double)kiln_dtype_size(problem->node->in[0]->dtype);
     double rounds = ceil(loads / plan->held), rereads = rounds > 1 ? problem->passes : 1;
     double bytes = kiln_group_traffic(problem->group, symbols) * (rereads + 1) / 2 *
                    fmax(1, 32 / run) * (1 + 4 / fmin(run, 128));
