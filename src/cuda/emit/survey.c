@@ -110,7 +110,8 @@ void kiln_source_order(const kiln_device *device, const kiln_group *group, const
         step_along(e, value, axis);
         double largest = -1;
         for (size_t i = 0; i < group->inputs.count; i++) {
-            double elements = stored_elements(e->inputs[i].operand, NULL);
+            /* The source of an interpolation counts once for each corner. */
+            double elements = stored_elements(e->inputs[i].operand, NULL) * e->inputs[i].accesses;
             if (!e->inputs[i].seen || elements <= largest) continue;
             largest = elements;
             stride[axis] = step_taken(e, &e->inputs[i]);
@@ -120,9 +121,9 @@ void kiln_source_order(const kiln_device *device, const kiln_group *group, const
     order_by_strides(stride, value->shape.rank, order);
 }
 
-/* A smaller operand is mostly served from the cache, however it is read. */
+/* A smaller operand is mostly served from L1, however it is read. */
 static bool is_large(const kiln_operand *operand, const kiln_value *beside) {
-    return stored_elements(operand, NULL) * 8 >= kiln_elements_at(beside, NULL);
+    return stored_elements(operand, NULL) >= fmin(kiln_elements_at(beside, NULL) / 8, 1 << 17);
 }
 
 int kiln_crossing_axis(const kiln_device *device, const kiln_group *group, int except) {

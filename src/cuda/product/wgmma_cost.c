@@ -38,7 +38,9 @@ static double estimate_us(const kiln_wgmma_problem *problem, const kiln_wgmma_ti
                       : rounds * (products + epilogue);
     if (t->resident) busy += steps * t->weight_step_bytes / 100;
     if (t->split > 1) busy += (ceil(rounds / t->blocks_per_sm) - 1) * 2500;
-    double us = busy / KILN_CYCLES_PER_US;
+    /* Every row of tiles fetches each line of the weights, and L2 serves one line only so often. */
+    double queue_us = t->resident ? 0 : 0.01 * tiles / cluster / (double)t->tiles_n;
+    double us = fmax(busy / KILN_CYCLES_PER_US, queue_us);
     /* A block that fills its multiprocessor cannot start under the previous kernel. */
     return KILN_LAUNCH_US + (t->blocks_per_sm == 1 ? 0.7 : 0) + fmax(us, load->memory_us) +
            0.15 * fmin(us, load->memory_us);
