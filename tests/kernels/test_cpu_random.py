@@ -1,13 +1,12 @@
 """Random layers and chains of movements, for the corners that no list of cases thinks of."""
 
-import os
-
 import numpy as np
 import pytest
+from random_layers import LAYERS, seeds
 
 from graphs import Graph, check, random
 
-SEEDS = range(int(os.environ.get("KILN_TEST_SEEDS", "60")))
+SEEDS = seeds(60)
 
 
 def moved(g, x, shape, dice):
@@ -69,45 +68,6 @@ def test_chains_of_movements(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_windows(seed):
-    dice = np.random.default_rng(seed)
-    rank = int(dice.choice([1, 2, 2, 3]))
-    groups = int(dice.choice([1, 1, 1, 2, 19]))
-    channels, filters = dice.choice([1, 3, 8, 33] if groups < 3 else [1, 1, 1, 2], 2).tolist()
-    window = dice.choice([1, 2, 3, 3, 5][: 7 - rank], rank).tolist()
-    strides, dilations = dice.choice([1, 1, 2], (2, rank)).tolist()
-    if seed % 5 == 0:
-        window, strides, dilations = [3] * rank, [1] * rank, [1] * rank
-    sizes = [
-        (taps - 1) * dilation + int(dice.integers(1, 40 // rank**2 + 4))
-        for taps, dilation in zip(window, dilations, strict=True)
-    ]
-    pads = [int(dice.integers(taps)) for taps in window * 2]
-    shape = [int(dice.integers(1, 3)), channels * groups, *sizes]
-    g = Graph(20)
-    x = g.input("x", shape)
-    if seed % 2:
-        x = g.Conv(x, random(shape[1], shape[1], *[1] * rank))
-    geometry = {"strides": strides, "dilations": dilations, "pads": pads}
-    weights, bias = random(filters * groups, channels, *window), random(filters * groups)
-    y = g.Conv(x, weights, bias, group=groups, **geometry)
-    y = g.node(dice.choice(["Relu", "Identity", "HardSwish"]), y)
-    pooled = g.AveragePool(x, kernel_shape=window, strides=strides, pads=pads)
-    check(g.model(y=y, pooled=pooled), {"x": random(*shape)}, verify_tactics=True)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_matmuls(seed):
-    dice = np.random.default_rng(seed)
-    rows, depth, columns = dice.choice([1, 2, 7, 16, 33, 70], 3).tolist()
-    g, inputs, operands = Graph(), {}, []
-    for name, shape in (("a", [rows, depth]), ("b", [depth, columns])):
-        shape[:0] = [size if dice.random() < 0.5 else 1 for size in (2, 3)]
-        order = dice.permutation(4) if dice.random() < 0.5 else np.arange(4)
-        operand = random(*np.take(shape, np.argsort(order)), seed=len(operands))
-        if seed % 3 != len(operands):
-            inputs[name], operand = operand, g.input(name, operand.shape)
-        operands.append(g.Transpose(operand, perm=order.tolist()))
-    addend = random(*[size if dice.random() < 0.5 else 1 for size in (rows, columns)])
-    y = g.Transpose(g.Add(g.MatMul(*operands), addend), perm=dice.permutation(4).tolist())
-    check(g.model(y=y), inputs, verify_tactics=True)
+@pytest.mark.parametrize("layer", LAYERS)
+def test_layers(layer, seed):
+    check(*LAYERS[layer](seed), verify_tactics=True)

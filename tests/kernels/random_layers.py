@@ -1,0 +1,106 @@
+"""Layers of random geometry. Each function takes a seed, and returns a model and its inputs."""
+
+import os
+
+import numpy as np
+
+from graphs import Graph, random
+
+
+def seeds(usual):
+    return range(int(os.environ.get("KILN_TEST_SEEDS", usual)))
+
+
+def convolution(seed):
+    dice = np.random.default_rng(seed)
+    rank = int(dice.choice([1, 2, 2, 3]))
+    groups = int(dice.choice([1, 1, 1, 2, 19]))
+    channels, filters = dice.choice([1, 3, 8, 33] if groups < 3 else [1, 1, 1, 2], 2).tolist()
+    window = dice.choice([1, 2, 3, 3, 5][: 7 - rank], rank).tolist()
+    strides, dilations = dice.choice([1, 1, 2], (2, rank)).tolist()
+    if seed % 5 == 0:
+        window, strides, dilations = [3] * rank, [1] * rank, [1] * rank
+    sizes = [
+        (taps - 1) * dilation + int(dice.integers(1, 40 // rank**2 + 4))
+        for taps, dilation in zip(window, dilations, strict=True)
+    ]
+    pads = [int(dice.integers(taps)) for taps in window * 2]
+    shape = [int(dice.integers(1, 3)), channels * groups, *sizes]
+    g = Graph(20)
+    x = g.input("x", shape)
+    if seed % 2:
+        x = g.Conv(x, random(shape[1], shape[1], *[1] * rank))
+    geometry = {"strides": strides, "dilations": dilations, "pads": pads}
+    weights, bias = random(filters * groups, channels, *window), random(filters * groups)
+    y = g.Conv(x, weights, bias, group=groups, **geometry)
+    y = g.node(dice.choice(["Relu", "Identity", "HardSwish"]), y)
+    pooled = g.AveragePool(x, kernel_shape=window, strides=strides, pads=pads)
+    return g.model(y=y, pooled=pooled), {"x": random(*shape)}
+
+
+def matmul(seed):
+    dice = np.random.default_rng(seed)
+    rows, depth, columns = dice.choice([1, 2, 7, 16, 33, 70], 3).tolist()
+    g, inputs, operands = Graph(), {}, []
+    for name, shape in (("a", [rows, depth]), ("b", [depth, columns])):
+        shape[:0] = [size if dice.random() < 0.5 else 1 for size in (2, 3)]
+        order = dice.permutation(4) if dice.random() < 0.5 else np.arange(4)
+        operand = random(*np.take(shape, np.argsort(order)), seed=len(operands))
+        if seed % 3 != len(operands):
+            inputs[name], operand = operand, g.input(name, operand.shape)
+        operands.append(g.Transpose(operand, perm=order.tolist()))
+    addend = random(*[size if dice.random() < 0.5 else 1 for size in (rows, columns)])
+    y = g.Transpose(g.Add(g.MatMul(*operands), addend), perm=dice.permutation(4).tolist())
+    return g.model(y=y), inputs
+
+
+def recurrence(seed):
+    dice = np.random.default_rng(seed)
+    operator, gates = [("LSTM", 4), ("GRU", 3), ("RNN", 1)][dice.integers(3)]
+    direction = dice.choice(["forward", "reverse", "bidirectional"])
+    ways = 2 if direction == "bidirectional" else 1
+    hidden, batch = int(dice.choice([1, 5, 32, 47, 96, 130])), int(dice.choice([1, 2, 5, 11]))
+    steps, width = dice.integers(1, 6, 2).tolist()
+    inputs = {"x": random(steps, batch, width), "start": random(ways, batch, hidden, seed=1)}
+    g = Graph()
+    x = g.input("x", ["steps" if seed % 2 else steps, batch, width])
+    w, r = random(ways, gates * hidden, width), random(ways, gates * hidden, hidden) / hidden**0.5
+    lengths = dice.integers(1, steps + 1, batch, np.int32) if dice.random() < 0.5 else None
+    rest = random(ways, 2 * gates * hidden), lengths, g.input("start", [ways, batch, hidden])
+    form = {"linear_before_reset": int(dice.integers(2))} if operator == "GRU" else {}
+    y, last = g.node(
+        operator, x, w, r, *rest, hidden_size=hidden, direction=direction, outputs=2, **form
+    )
+    return g.model(y=y, last=last), inputs
+
+
+def suppression(seed):
+    dice = np.random.default_rng(seed)
+    batch, classes = dice.integers(1, 4, 2).tolist()
+    count = int(dice.choice([1, 31, 33, 700, 2049, 4500]))
+    corners = random(batch, count, 2) * np.float32(dice.choice([0.5, 3, 20]))
+    inputs = {
+        "boxes": np.concatenate([corners, corners + 2], axis=2),
+        "scores": random(batch, classes, count, seed=seed),
+    }
+    g = Graph()
+    boxes = g.input("boxes", [batch, "count" if seed % 2 else count, 4])
+    scores = g.input("scores", [batch, classes, "count" if seed % 2 else count])
+    limit, overlap = int(dice.choice([1, 32, 100, 5000])), float(dice.choice([0.0, 0.3, 0.7]))
+    floor = [None, [-1.0], [1.5], [9.0]][dice.integers(4)]
+    return g.model(y=g.NonMaxSuppression(boxes, scores, [limit], [overlap], floor)), inputs
+
+
+def image_norm(seed):
+    dice = np.random.default_rng(seed)
+    groups, each = int(dice.choice([1, 2, 8, 32])), int(dice.choice([1, 2, 3, 4, 10]))
+    channels = groups * each
+    shape = [int(dice.integers(1, 4)), 2, *dice.integers(20, 70, 2).tolist()]
+    g = Graph(21)
+    x = g.input("x", ["n", 2, "h", "w"] if seed % 2 else shape)
+    x = g.Conv(x, random(channels, 2, 1, 1), random(channels))
+    y = g.GroupNormalization(x, random(channels, seed=1), random(channels), num_groups=groups)
+    return g.model(y=g.Mul(y, g.Sigmoid(y))), {"x": random(*shape)}
+
+
+LAYERS = {f.__name__: f for f in (convolution, matmul, recurrence, suppression, image_norm)}
