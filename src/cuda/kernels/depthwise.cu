@@ -7,15 +7,23 @@ constexpr int SPAN_X = (TILE_X - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1
 
 using Lanes = Packed<OPERAND, LANES>;
 
+// Widening each element once, rather than at each use, leaves the compiler far less to simplify.
+template <int COUNT>
+DEVICE void widen(float (&values)[COUNT][LANES], const Lanes (&packed)[COUNT]) {
+    UNROLL
+    for (int i = 0; i < COUNT * LANES; i++)
+        values[i / LANES][i % LANES] = packed[i / LANES].element(i % LANES);
+}
+
 // One row of the filter over one row of the patch.
-DEVICE void slide(float (&sums)[TILE_X][LANES], const Lanes (&inputs)[SPAN_X], const Lanes *taps) {
+DEVICE void slide(float (&sums)[TILE_X][LANES], const float (*row)[LANES],
+                  const float (*taps)[LANES]) {
     UNROLL
     for (int tap = 0; tap < WINDOW_X; tap++) {
         UNROLL
         for (int i = 0; i < TILE_X * LANES; i++) {
             const int x = i / LANES, c = i % LANES;
-            sums[x][c] = fmaf(inputs[x * STRIDE_X + tap * DILATION_X].element(c),
-                              taps[tap].element(c), sums[x][c]);
+            sums[x][c] = fmaf(row[x * STRIDE_X + tap * DILATION_X][c], taps[tap][c], sums[x][c]);
         }
     }
 }
@@ -51,14 +59,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
                 inputs[y][x].load(corner + (y * IN_X + x) * INPUT_PITCH);
     }
 
-    float sums[TILE_Y][TILE_X][LANES] = {};
+    float filter[TAPS][LANES], sums[TILE_Y][TILE_X][LANES] = {};
+    widen(filter, weights);
     UNROLL
     for (int y = 0; y < SPAN_Y; y++) {
+        float row[SPAN_X][LANES];
+        widen(row, inputs[y]);
         UNROLL
         for (int tap_y = 0; tap_y < WINDOW_Y; tap_y++) {
             const int start = y - tap_y * DILATION_Y;
             if (start >= 0 && start % STRIDE_Y == 0 && start / STRIDE_Y < TILE_Y)
-                slide(sums[start / STRIDE_Y], inputs[y], weights + tap_y * WINDOW_X);
+                slide(sums[start / STRIDE_Y], row, filter + tap_y * WINDOW_X);
         }
     }
 
