@@ -88,6 +88,12 @@ void kiln_define_size(kiln_kernel *kernel, const char *name, kiln_dim size) {
     kiln_define_text(kernel, name, kiln_kernel_size(kernel, size));
 }
 
+void kiln_define_argument(kiln_kernel *kernel, const char *name, int value) {
+    kiln_dim size = kiln_dim_constant(kiln_program_of(kernel->out)->dims, value);
+    kiln_argument argument = {.kind = KILN_ARGUMENT_INT32, .size = size};
+    kiln_define_text(kernel, name, add_argument(kernel, "int", argument));
+}
+
 void kiln_define_pointer(kiln_kernel *kernel, const char *name, const kiln_view *view,
                          kiln_dtype dtype) {
     kiln_define_text(kernel, name, kiln_kernel_pointer(kernel, view, dtype));

@@ -34,6 +34,9 @@ const char *kiln_kernel_pointer(kiln_kernel *kernel, const kiln_view *view, kiln
 void kiln_define(kiln_kernel *kernel, const char *name, int64_t value);
 void kiln_define_text(kiln_kernel *kernel, const char *name, const char *text);
 void kiln_define_size(kiln_kernel *kernel, const char *name, kiln_dim size);
+/* A value that is passed at the launch, so that kernels which differ only in it share their code.
+ */
+void kiln_define_argument(kiln_kernel *kernel, const char *name, int value);
 /* A typed pointer to the view's first element. */
 void kiln_define_pointer(kiln_kernel *kernel, const char *name, const kiln_view *view,
                          kiln_dtype dtype);

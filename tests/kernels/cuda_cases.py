@@ -86,6 +86,15 @@ def perceptron():
     return case(g, y=g.LayerNormalization(y, random(208)))
 
 
+def beyond_l2(layers):
+    """Equal layers, large enough that they walk their tiles in alternate directions."""
+    g = Graph()
+    x = g.input("x", [(1 << 18) + 5, 64])
+    for layer in range(layers):
+        x = g.Relu(g.MatMul(x, random(64, 64, seed=layer) / 6))
+    return case(g, y=x)
+
+
 def batched(first, second, swap=False):
     g = Graph()
     a, b = g.Relu(g.input("a", first)), g.Relu(g.input("second", second))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from cases import make
-from cuda_cases import conv
+from cuda_cases import beyond_l2, conv
 from tactics import build_verified
 
 import tensorkiln as kiln
@@ -72,3 +72,13 @@ def test_an_untimed_choice_keeps_its_arrays_in_registers(
     kiln.build(model, device="cpu", target=target, precision="fp16", optimization_level=0)
     logs = "".join(path.read_text() for path in tmp_path.glob("*.log"))
     assert set(re.findall(r"(\d+) bytes stack frame", logs)) == {"0"}
+
+
+def test_equal_layers_share_their_code_whichever_way_they_walk(nvrtc, tmp_path, monkeypatch):
+    def count_modules(layers):
+        monkeypatch.setenv("KILN_DUMP_KERNELS", str(tmp_path / str(layers)))
+        model, _ = beyond_l2(layers)
+        kiln.build(model, device="cpu", target="sm_90", precision="fp16", optimization_level=0)
+        return len(list((tmp_path / str(layers)).glob("*.cu")))
+
+    assert count_modules(6) == count_modules(2) > 0

@@ -13,8 +13,12 @@ static int64_t usual_bytes(const kiln_value *value) {
 void kiln_define_direction(kiln_kernel *kernel) {
     int64_t bytes = usual_bytes(kernel->group->anchor->in[0]) +
                     usual_bytes(kernel->group->outputs.items[0].value);
-    bool odd = kiln_program_of(kernel->out)->launches.count % 2;
-    kiln_define(kernel, "BACKWARDS", odd && bytes > kernel->device->l2_bytes / 2);
+    /* By layer rather than by launch, so that a rehearsal's rivals all walk the same way. */
+    if (bytes > kernel->device->l2_bytes / 2)
+        kiln_define_argument(kernel, "BACKWARDS",
+                             kiln_program_of(kernel->out)->layers.count % 2 == 0);
+    else
+        kiln_define(kernel, "BACKWARDS", false);
 }
 
 void kiln_define_operand(kiln_kernel *kernel, const char *name, const kiln_operand *operand) {
