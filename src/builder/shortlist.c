@@ -60,12 +60,14 @@ static size_t add_other_families(kiln_contest *contest, size_t count) {
     return count;
 }
 
-/* Compiling is most of a build's time, so a group gets candidates by its share of the network's. */
+/* Compiling is most of a build's time. So each group gets a few candidates, and spare ones go by
+ * its share of the network's time; a network of many groups has fewer to spare. */
 static size_t allowance(const kiln_tuner *tuner, const kiln_problem *problem) {
     int level = tuner->config->optimization_level;
     if (!tuner->backend->compile || level < 3 || level == 5) return shortlist_by_level[level];
     double share = kiln_problem_estimate(problem) / tuner->estimate_us;
-    return (size_t)fmax(3, fmin(12, 2 + 200 * share)) * (size_t)(level - 2);
+    double spare = fmax(100, fmin(220, 330 - 3 * (double)tuner->problems.count));
+    return (size_t)fmax(2, fmin(12, 1.5 + spare * share)) * (size_t)(level - 2);
 }
 
 static size_t shortlist(const kiln_tuner *tuner, const kiln_problem *problem,
