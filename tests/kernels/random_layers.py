@@ -38,6 +38,35 @@ def convolution(seed):
     return g.model(y=y, pooled=pooled), {"x": random(*shape)}
 
 
+def lopsided_convolution(seed):
+    """One axis has a stride, dilation, padding or window past what tensor maps can describe."""
+    dice = np.random.default_rng(seed)
+    rank = int(dice.choice([1, 2, 2, 3]))
+    window, strides, dilations = dice.choice([1, 1, 3], rank), *np.ones((2, rank), int)
+    pads, axis = np.zeros((2, rank), int), dice.integers(rank)
+    for kind in dice.permutation(4)[: dice.integers(1, 3)]:
+        if kind == 0:
+            strides[axis] = dice.choice([7, 8, 9, 33])
+        elif kind == 1:
+            window[axis], dilations[axis] = 3, dice.choice([8, 16, 64, 129])
+        elif kind == 2:
+            pads[:, axis] = dice.choice([0, 15, 17, 127, 129], 2)
+        else:
+            window[axis], dilations[axis] = dice.choice([16, 17, 33]), 1
+    sizes = np.maximum(1, (window - 1) * dilations + 1 - pads.sum(0)) + strides * 2
+    channels, filters, groups = [(16, 16, 1), (64, 24, 1), (3, 16, 1), (1, 1, 16)][dice.integers(4)]
+    shape = [2, channels * groups, *sizes.tolist()]
+    g = Graph()
+    x = g.input("x", shape)
+    if channels > 3 or groups > 1:
+        x = g.Conv(x, random(shape[1], shape[1], *[1] * rank))
+    geometry = {"strides": strides, "dilations": dilations, "pads": pads.ravel()}
+    weights = random(filters * groups, channels, *window.tolist())
+    y = g.Conv(x, weights, group=groups, **{key: v.tolist() for key, v in geometry.items()})
+    after = random(16, filters * groups, *[1] * rank)
+    return g.model(y=g.Conv(g.Relu(y), after)), {"x": random(*shape)}
+
+
 def matmul(seed):
     dice = np.random.default_rng(seed)
     rows, depth, columns = dice.choice([1, 2, 7, 16, 33, 70], 3).tolist()
@@ -103,4 +132,7 @@ def image_norm(seed):
     return g.model(y=g.Mul(y, g.Sigmoid(y))), {"x": random(*shape)}
 
 
-LAYERS = {f.__name__: f for f in (convolution, matmul, recurrence, suppression, image_norm)}
+LAYERS = {
+    f.__name__: f
+    for f in (convolution, lopsided_convolution, matmul, recurrence, suppression, image_norm)
+}
