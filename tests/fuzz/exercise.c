@@ -37,7 +37,7 @@ const kiln_config *plain_config(void) {
     return config ? config : (config = create_config(NULL));
 }
 
-static void release_network(void *network) { kiln_network_release(network); }
+void release_network(void *network) { kiln_network_release(network); }
 static void release_engine(void *engine) { kiln_engine_release(engine); }
 static void release_context(void *context) { kiln_context_release(context); }
 
@@ -85,8 +85,7 @@ static kiln_tensor invent_input(const kiln_value *param, const int64_t *symbols)
     return tensor;
 }
 
-void run_engine(kiln_engine *engine) {
-    kiln_arena_defer(kiln_scratch(), release_engine, engine);
+static void run_if_modest(kiln_engine *engine) {
     const char *json;
     CALL(kiln_engine_describe, engine, &json);
     const kiln_graph *graph = engine->plan.graph;
@@ -104,26 +103,33 @@ void run_engine(kiln_engine *engine) {
     CALL(kiln_context_run, context);
 }
 
-/* What builds must also come back from its plan. */
-static kiln_status reread(const kiln_engine *engine, kiln_error *error) {
+static kiln_status reread(const kiln_plan *plan, kiln_error *error) {
     KILN_GUARD(error);
-    kiln_pieces pieces = kiln_plan_write(kiln_scratch(), &engine->plan);
+    kiln_pieces pieces = kiln_plan_write(kiln_scratch(), plan);
     kiln_text file = {.arena = kiln_scratch()};
     KILN_EACH (piece, &pieces) kiln_append_bytes(&file, piece->data, piece->size);
     kiln_plan_read(kiln_scratch(), (kiln_bytes){file.data, file.length}, false, "its own plan");
     return kiln_guard_leave();
 }
 
+void demand_readable(const kiln_plan *plan) {
+    kiln_error error;
+    if (reread(plan, &error) && error.code != KILN_ERROR_MEMORY)
+        kiln_raise(KILN_ERROR_INTERNAL, "%s", error.message);
+}
+
 void build_and_run(kiln_network *network, const kiln_config *config) {
     kiln_arena_defer(kiln_scratch(), release_network, network);
     kiln_engine *engine;
-    kiln_error error;
     CALL(kiln_build, network, config, &engine);
-    if (reread(engine, &error) && error.code != KILN_ERROR_MEMORY) {
-        kiln_engine_release(engine);
-        kiln_raise(KILN_ERROR_INTERNAL, "%s", error.message);
-    }
-    run_engine(engine);
+    kiln_arena_defer(kiln_scratch(), release_engine, engine);
+    demand_readable(&engine->plan);
+    run_if_modest(engine);
+}
+
+void run_engine(kiln_engine *engine) {
+    kiln_arena_defer(kiln_scratch(), release_engine, engine);
+    run_if_modest(engine);
 }
 
 static kiln_status attempt(kiln_bytes input, long failing_allocation, kiln_error *error) {

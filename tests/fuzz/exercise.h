@@ -3,6 +3,7 @@
 
 #include "base/os.h"
 #include "kiln/kiln.h"
+#include "plan/plan.h"
 
 /* Each fuzzer defines this. It runs under a guard. */
 void fuzz(kiln_bytes input);
@@ -18,6 +19,10 @@ void fuzz(kiln_bytes input);
 kiln_config *create_config(kiln_arena *owner);
 const kiln_config *plain_config(void);
 
+/* What builds must also come back from its plan. */
+void demand_readable(const kiln_plan *plan);
+
 /* These release what they are given. */
+void release_network(void *network);
 void build_and_run(kiln_network *network, const kiln_config *config);
 void run_engine(kiln_engine *engine);

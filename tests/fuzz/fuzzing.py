@@ -22,6 +22,7 @@ READERS = {
     "uff": ["src/formats/uff/"],
     "plan": ["src/plan/"],
     "side_files": ["cli/npy.c", "builder/timing_cache.c", "quantize/ranges.c"],
+    "cuda": ["src/schedule/", "src/cuda/emit/", "src/cuda/families/", "src/cuda/product/"],
 }
 # With this many edges, libFuzzer's default bookkeeping takes ten times as long as the runs.
 SEARCH = ["-entropic=0", "-use_counters=0", "-mutate_depth=2", "-reload=0", "-print_funcs=0"]

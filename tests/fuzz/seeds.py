@@ -200,7 +200,7 @@ def seeds(reader, thorough):
         return list(side_files())
     models = [*own_models(), *([*suite_models(), *tested_models()] if thorough else [])]
     models = [model for model in models if len(model) <= LARGEST]
-    if reader == "onnx":
+    if reader in ("onnx", "cuda"):
         return models
     return [
         *plans(models),

@@ -3,7 +3,7 @@
 import sanitizers
 from fuzz import fuzzing
 
-RUNS = {"onnx": 1500, "caffe": 2000, "uff": 1500, "plan": 2000, "side_files": 5000}
+RUNS = {"onnx": 1500, "caffe": 2000, "uff": 1500, "plan": 2000, "side_files": 5000, "cuda": 500}
 
 
 @sanitizers.needs_clang
