@@ -37,72 +37,53 @@ static int64_t looked_up(const kiln_nest_place *lookup, const char *at) {
     return kiln_max(0, kiln_min(index, lookup->lookup_size - 1)) * lookup->lookup_stride;
 }
 
-static inline void pick(char *to, const char *from, const int64_t *offsets, int64_t count,
-                        size_t size) {
-    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++, to += size)
-        memcpy(to, from + offsets[i], size);
+static void add_lookups(const kiln_nest_place lookup, const char *indices, int64_t step,
+                        int64_t count, int64_t *offsets) {
+    for (int64_t i = 0; i < count; i++, indices += step) offsets[i] += looked_up(&lookup, indices);
 }
 
-static void pick_row(char *to, const char *from, const int64_t *offsets, int64_t count,
-                     int64_t size) {
-    switch (size) {
-    case 1: pick(to, from, offsets, count, 1); break;
-    case 2: pick(to, from, offsets, count, 2); break;
-    case 4: pick(to, from, offsets, count, 4); break;
-    default: pick(to, from, offsets, count, 8); break;
-    }
-}
-
-/* Where each of a block's rows begins, if the lookups differ only from row to row. */
-static void locate_rows(const block *b, const kiln_nest_instruction *step,
-                        const char *const *indices, int64_t *offsets) {
+/* Where each of a block's rows begins, by the lookups that do not vary along it. */
+static void locate_rows(const block *b, const kiln_nest_instruction *step, int64_t *offsets) {
     const kiln_nest_place *place = &b->nest->places[step->from];
     const int64_t rows = b->rows, down = place->stride[1];
     for (int64_t row = 0; row < rows; row++) offsets[row] = row * down;
-    for (int i = 0; i < step->lookup_count; i++) {
-        const kiln_nest_place lookup = place[1 + i];
-        for (int64_t row = 0; row < rows; row++)
-            offsets[row] += looked_up(&lookup, indices[i] + row * lookup.stride[1]);
-    }
+    for (const kiln_nest_place *lookup = place + 1; lookup <= place + step->lookup_count; lookup++)
+        if (!lookup->stride[0])
+            add_lookups(*lookup, address(b, lookup), lookup->stride[1], rows, offsets);
 }
 
-static void add_lookups(const kiln_nest_place lookup, const char *indices, int64_t count,
-                        int64_t *offsets) {
-    for (int64_t i = 0; i < count; i++, indices += lookup.stride[0])
-        offsets[i] += looked_up(&lookup, indices);
+static void locate_columns(const block *b, const kiln_nest_instruction *step, int64_t row,
+                           int64_t *offsets) {
+    const kiln_nest_place *place = &b->nest->places[step->from];
+    const int64_t columns = b->columns, along = place->stride[0];
+    for (int64_t column = 0; column < columns; column++) offsets[column] = column * along;
+    for (const kiln_nest_place *lookup = place + 1; lookup <= place + step->lookup_count; lookup++)
+        if (lookup->stride[0])
+            add_lookups(*lookup, address(b, lookup) + row * lookup->stride[1], lookup->stride[0],
+                        columns, offsets);
 }
 
 static void gather(const block *b, const kiln_nest_instruction *step, char *to, int64_t to_pitch) {
-    const kiln_nest_place *place = &b->nest->places[step->from], *lookups = place + 1;
-    const char *base = address(b, place), *indices[KILN_MOST_LOOKUPS];
-    int64_t size = step->element_bytes, offsets[KILN_NEST_BLOCK];
+    const kiln_nest_place *place = &b->nest->places[step->from];
     bool by_element = false, rows_differ = false;
-    for (int i = 0; i < step->lookup_count; i++) {
-        if (!lookups[i].lookup_size) return; /* there is nothing to read */
-        indices[i] = address(b, &lookups[i]);
-        by_element |= lookups[i].stride[0] != 0;
-        rows_differ |= lookups[i].stride[0] && lookups[i].stride[1];
+    for (const kiln_nest_place *lookup = place + 1; lookup <= place + step->lookup_count;
+         lookup++) {
+        if (!lookup->lookup_size) return; /* there is nothing to read */
+        by_element |= lookup->stride[0] != 0;
+        rows_differ |= lookup->stride[0] && lookup->stride[1];
     }
+    const char *from = address(b, place);
+    int64_t size = step->element_bytes, rows[KILN_NEST_BLOCK], columns[KILN_NEST_BLOCK];
+    locate_rows(b, step, rows);
     if (!by_element && place->stride[0] == size) {
-        locate_rows(b, step, indices, offsets);
-        b->nest->copy->pick_rows(to, to_pitch, base, offsets, b->rows, b->columns * size);
+        b->nest->copy->pick_rows(to, to_pitch, from, rows, b->rows, b->columns * size);
         return;
     }
-    for (int64_t row = 0; row < b->rows; row++, to += to_pitch) {
-        const char *from = base + row * place->stride[1];
-        bool locates = by_element && (row == 0 || rows_differ);
-        for (int64_t c = 0; locates && c < b->columns; c++) offsets[c] = c * place->stride[0];
-        for (int i = 0; i < step->lookup_count; i++) {
-            const char *index = indices[i] + row * lookups[i].stride[1];
-            int64_t along = lookups[i].stride[0];
-            if (!along) from += looked_up(&lookups[i], index);
-            if (along && locates) add_lookups(lookups[i], index, b->columns, offsets);
-        }
-        if (by_element)
-            pick_row(to, from, offsets, b->columns, size);
-        else
-            b->nest->copy->block(
-                &(kiln_block_copy){to, from, 0, size, 0, place->stride[0], 1, b->columns, size});
+    int64_t sharing = rows_differ ? 1 : b->rows;
+    for (int64_t row = 0; row < b->rows; row += sharing) {
+        locate_columns(b, step, row, columns);
+        b->nest->copy->pick(&(kiln_block_pick){to + row * to_pitch, from, rows + row, columns,
+                                               to_pitch, sharing, b->columns, size});
     }
 }
 

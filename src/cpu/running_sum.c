@@ -2,10 +2,11 @@
 #include "base/numbers.h"
 #include "cpu/term.h"
 
-enum { PIECE = 256 };
+enum { PIECE = 1024 };
 
 /* The operand is [outer][count][inner], and an item is a piece of the last. */
 typedef struct {
+    const kiln_row_kernels *kernels;
     const float *x;
     float *out;
     int64_t outer, count, inner, pieces, tasks;
@@ -16,11 +17,11 @@ static void sum_along(const float *x, float *out, int64_t count) {
     for (int64_t i = 0; i < count; i++) out[i] = (float)(total += x[i]);
 }
 
-static void sum_down(const float *x, float *out, int64_t count, int64_t pitch, int64_t columns) {
+static void sum_down(const running_sum *s, int64_t at, int64_t columns) {
     double totals[PIECE];
     memset(totals, 0, (size_t)columns * sizeof *totals);
-    for (; count > 0; count--, x += pitch, out += pitch)
-        for (int64_t i = 0; i < columns; i++) out[i] = (float)(totals[i] += x[i]);
+    for (int64_t i = 0; i < s->count; i++, at += s->inner)
+        s->kernels->accumulate(totals, s->x + at, s->out + at, columns);
 }
 
 static void run_task(const void *parameters, int64_t task, void *scratch) {
@@ -33,8 +34,7 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
         if (s->inner == 1)
             sum_along(s->x + at, s->out + at, s->count);
         else
-            sum_down(s->x + at, s->out + at, s->count, s->inner,
-                     kiln_min(PIECE, s->inner - column));
+            sum_down(s, at, kiln_min(PIECE, s->inner - column));
     }
 }
 
@@ -60,6 +60,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
 
     kiln_cpu_launch launch;
     running_sum *s = kiln_cpu_begin(&launch, m->out, sizeof *s);
+    s->kernels = m->isa->row;
     kiln_cpu_set_address(&launch, &s->x, kiln_cpu_view_address(&x, KILN_FLOAT32));
     kiln_cpu_set_address(&launch, &s->out, kiln_cpu_view_address(&out, KILN_FLOAT32));
     kiln_cpu_set_size(&launch, &s->outer, kiln_shape_product(dims, shape, 0, axis));

@@ -3,7 +3,7 @@
 #include "passes/quantized.h"
 
 /* Larger constants stay behind their casts and transposes, which packing carries out. */
-enum { LARGEST_NEW_CONSTANT = 1 << 20, MOST_IMAGE_CHANNELS = 4 };
+enum { LARGEST_NEW_CONSTANT = 1 << 20, MOST_IMAGE_CHANNELS = 4, FEW_FILTERS = 8 };
 
 static bool cuts_patches(const kiln_node *conv) {
     const kiln_window *window = &conv->attrs.conv.window;
@@ -43,16 +43,32 @@ static kiln_value *patches_as_rows(kiln_builder *b, const kiln_node *node) {
     return kiln_reshape(b, kiln_swap_axes(b, y, 1, 2), &node->out[0]->shape);
 }
 
+/* A few filters on one channel would leave most of a vector idle, so each gets a copy of it. */
+static kiln_value *repeat_channels(kiln_builder *b, const kiln_node *node) {
+    const kiln_shape *filters = &node->in[1]->shape;
+    kiln_conv_attrs attrs = node->attrs.conv;
+    int64_t count = kiln_dim_usual(filters->dim[0]), each = count / attrs.groups;
+    if (attrs.groups == 1 || each < 2 || each > FEW_FILTERS || !node->in[1]->constant ||
+        !kiln_dim_is(filters->dim[1], 1) || !kiln_is_real(node->in[0]->dtype))
+        return NULL;
+    int64_t *sources = KILN_NEW(kiln_scratch(), int64_t, (size_t)count);
+    for (int64_t i = 0; i < count; i++) sources[i] = i / each;
+    kiln_value *indices = kiln_constant(b, &(kiln_tensor){KILN_INT64, 1, {count}, sources});
+    attrs.groups = count;
+    return kiln_conv(b, kiln_gather(b, node->in[0], indices, 1), node->in[1], &attrs);
+}
+
+static const kiln_rule cpu_rules[] = {{"repeat-channels", KILN_OP_CONV, repeat_channels}, {0}};
 static const kiln_rule cuda_rules[] = {{"patches-as-rows", KILN_OP_CONV, patches_as_rows}, {0}};
 
 void kiln_specialize(kiln_graph *graph, const kiln_device *device) {
     static const kiln_rule *const for_cuda[] = {cuda_rules, kiln_view_rules, kiln_hoist_rules,
                                                 NULL};
+    static const kiln_rule *const for_cpu[] = {cpu_rules, NULL};
     kiln_graph_prune(graph);
     kiln_use_eight_bits(graph, device);
     graph->fold_limit = LARGEST_NEW_CONSTANT;
-    if (device->is_cuda)
-        kiln_apply_rules(graph, for_cuda, NULL);
-    else
+    kiln_apply_rules(graph, device->is_cuda ? for_cuda : for_cpu, NULL);
+    if (!device->is_cuda)
         kiln_widen(graph, device->has_bf16 ? KILN_WIDEN_BUT_BF16_LAYERS : KILN_WIDEN_ALL);
 }

@@ -12,6 +12,7 @@ SETS = ["avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon-dot",
 # These differ from another set only in their narrow products.
 EXTENSIONS = {"avx512-bf16", "avx512-vnni", "avx2-vnni", "neon-dot"}
 SAME = {"pads": [1, 1, 1, 1]}
+FROM_THE_CORNER = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 def single(operator, shape, *constants, opset=20, **attributes):
@@ -291,6 +292,19 @@ CASES = {
         "ConvTranspose", [1, 5, 9, 11], random(5, 19, 2, 2), strides=[2, 2]
     ),
     "picked_columns": lambda: single("Gather", [37, 50], np.arange(203) * 7 % 100 - 50, axis=1),
+    "four_planes": lambda: single("DepthToSpace", [1, 32, 5, 19], blocksize=4, mode="CRD"),
+    "planar_repeat": lambda: single(
+        "Resize", [1, 2, 5, 37], None, [1.0, 1, 2, 3], mode="nearest", **FROM_THE_CORNER
+    ),
+    "planar_resize": lambda: single("Resize", [1, 3, 7, 45], None, [1, 1, 2, 2.7], mode="linear"),
+    "planar_shrink": lambda: single("Resize", [1, 3, 9, 150], None, [1, 1, 1, 0.5], mode="linear"),
+    "mirrored_border": lambda: single("Pad", [3, 9, 41], [0, 2, 3, 0, 1, 5], mode="reflect"),
+    "partly_near_picks": lambda: single(
+        "Gather", [7, 99], [*range(20, 37), 98, 0, *range(60, 10, -1), -1], axis=1
+    ),
+    "depthwise_multiplier": lambda: single(
+        "Conv", [2, 11, 9, 10], random(33, 1, 3, 3), random(33), group=11, strides=[1, 2], **SAME
+    ),
     "running_sum": lambda: after_conv("CumSum", [1, 8, 7, 300], 2),
     "running_row_sum": lambda: single("CumSum", [3, 300], 1),
     "largest_few": lambda: best_few(7, largest=1),

@@ -1,6 +1,6 @@
 #include "cpu/kernels/vector.h"
 
-enum { WORD = 4, MOST_PLANES = 3, LONG_ROW_BYTES = 1024 };
+enum { WORD = 4, MOST_PLANES = 4, LONG_ROW_BYTES = 1024, FEWEST_SHARING_ROWS = 4 };
 
 /* Masked stores are slow on some processors, so a row ends with a vector that overlaps. */
 INLINE void copy_row(char *to, const char *from, int64_t bytes) {
@@ -107,6 +107,26 @@ INLINE void separate(char *to, int64_t plane_pitch, const char *from, int planes
         store_some(to + i * plane_pitch, n, pick_lanes(v, planes, lane_numbers() * planes + i));
 }
 
+/* Each word of a run becomes `columns` neighbours, as when an image is enlarged. */
+static void repeat_words(const kiln_block_copy *given) {
+    const kiln_block_copy c = *given;
+    const int32_t times = (int32_t)c.columns;
+    for (int32_t part = 0; part < times; part++) {
+        ivec sources = to_int((to_float(lane_numbers() + part * LANES) + 0.5F) / (float)times);
+        EACH_VECTOR(c.rows, {
+            int64_t left = n * times - (int64_t)part * LANES;
+            if (left > 0)
+                store_some(c.to + i * c.to_pitch + part * sizeof(vec), left,
+                           permuted(load_some(c.from + i * WORD, n), sources));
+        });
+    }
+}
+
+static bool repeats_words(const kiln_block_copy *c) {
+    return c->from_step == 0 && c->element_bytes == WORD && c->from_pitch == WORD &&
+           c->columns < LANES && c->to_pitch == c->columns * WORD;
+}
+
 INLINE bool turned_planes(const kiln_block_copy *given, int planes) {
     const kiln_block_copy c = *given;
     const int64_t pixel = (int64_t)planes * WORD;
@@ -122,8 +142,8 @@ INLINE bool turned_planes(const kiln_block_copy *given, int planes) {
 }
 
 static bool transposed(const kiln_block_copy *c) {
-    if (turned_planes(c, 2) || turned_planes(c, 3)) return true;
-    if (kiln_min(c->rows, c->columns) <= MOST_PLANES) return false;
+    if (turned_planes(c, 2) || turned_planes(c, 3) || turned_planes(c, 4)) return true;
+    if (kiln_min(c->rows, c->columns) < MOST_PLANES) return false;
     transpose_words(c);
     return true;
 }
@@ -147,6 +167,8 @@ static bool copied_by_vectors(const kiln_block_copy *c) {
     if (c->to_step != size || c->columns == 1) return false;
     if (c->from_step == size)
         copy_rows(c);
+    else if (repeats_words(c))
+        repeat_words(c);
     else if (c->from_step == 0 && (size == 1 || size == WORD))
         fill_rows(c);
     else
@@ -167,4 +189,55 @@ static void copy_block(const kiln_block_copy *c) {
     }
 }
 
-const kiln_copy_kernels FOR_ISA(kiln_copy) = {copy_block, pick_rows};
+INLINE void pick_elements(kiln_block_pick p, int64_t first, int64_t end, size_t size) {
+    for (int64_t row = 0; row < p.rows; row++) {
+        char *to = p.to + row * p.to_pitch;
+        const char *from = p.from + p.row_offsets[row];
+        _Pragma("GCC unroll 4") for (int64_t i = first; i < end; i++)
+            memcpy(to + i * size, from + p.column_offsets[i], size);
+    }
+}
+
+/* False unless these columns all come from within two vectors, as in a resize or a padding. */
+INLINE bool picked_nearby(kiln_block_pick p, int64_t first, int64_t n) {
+    const int64_t *offsets = p.column_offsets + first;
+    int64_t low = offsets[0], high = low;
+    for (int64_t i = 1; i < n; i++)
+        low = kiln_min(low, offsets[i]), high = kiln_max(high, offsets[i]);
+    const int64_t span = (high - low) / WORD + 1;
+    if (span > 2 * (int64_t)LANES) return false;
+    int32_t lanes[LANES] = {0};
+    for (int64_t i = 0; i < n; i++) lanes[i] = (int32_t)((uint64_t)(offsets[i] - low) / WORD);
+    const ivec index = (ivec)load(lanes);
+    char *to = p.to + first * WORD;
+    for (int64_t row = 0; row < p.rows; row++, to += p.to_pitch) {
+        const char *from = p.from + p.row_offsets[row] + low;
+        vec v[2] = {load_some(from, span)};
+        if (span > LANES) v[1] = load_some(from + sizeof(vec), span - LANES);
+        store_some(to, n, pick_lanes(v, 2, index));
+    }
+    return true;
+}
+
+static void pick_words(const kiln_block_pick *p) {
+    int64_t scattered = 0; /* where the columns begin that are still to be picked one by one */
+    if (p->rows >= FEWEST_SHARING_ROWS)
+        EACH_VECTOR(p->columns, {
+            if (picked_nearby(*p, i, n)) {
+                if (scattered < i) pick_elements(*p, scattered, i, WORD);
+                scattered = i + n;
+            }
+        });
+    if (scattered < p->columns) pick_elements(*p, scattered, p->columns, WORD);
+}
+
+static void pick(const kiln_block_pick *p) {
+    switch (p->element_bytes) {
+    case 1: pick_elements(*p, 0, p->columns, 1); break;
+    case 2: pick_elements(*p, 0, p->columns, 2); break;
+    case WORD: pick_words(p); break;
+    default: pick_elements(*p, 0, p->columns, 8); break;
+    }
+}
+
+const kiln_copy_kernels FOR_ISA(kiln_copy) = {copy_block, pick_rows, pick};

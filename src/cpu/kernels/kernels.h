@@ -48,6 +48,14 @@ typedef struct {
     int64_t rows, columns, element_bytes;
 } kiln_block_copy;
 
+/* Element (r, c) comes from `row_offsets[r] + column_offsets[c]` bytes past `from`. */
+typedef struct {
+    char *to;
+    const char *from;
+    const int64_t *row_offsets, *column_offsets;
+    int64_t to_pitch, rows, columns, element_bytes;
+} kiln_block_pick;
+
 /* A look-up in these three gives NULL where there is no loop. Operands are FP32 unless a type says
  * otherwise. */
 typedef struct {
@@ -82,6 +90,7 @@ typedef struct {
     /* Row r comes from `offsets[r]` bytes past `from`. */
     void (*pick_rows)(char *to, int64_t to_pitch, const char *from, const int64_t *offsets,
                       int64_t rows, int64_t bytes);
+    void (*pick)(const kiln_block_pick *pick);
 } kiln_copy_kernels;
 
 /* Rows of memory that an epilogue will touch. Distances are in bytes. */
@@ -224,6 +233,8 @@ typedef struct {
     /* x = exp(x - shift), where no x exceeds the shift. Returns their sum. */
     float (*exponentiate)(float *x, int64_t count, float shift);
     void (*add_product)(const kiln_row_product *product);
+    /* Adds x to the totals, and writes them to `out`. */
+    void (*accumulate)(double *totals, const float *x, float *out, int64_t count);
 } kiln_row_kernels;
 
 /* Recurrent cells. `sums` holds the gates, each of `size` elements, and `recurrent` a GRU's

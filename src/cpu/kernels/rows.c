@@ -300,6 +300,18 @@ static void add_product(const kiln_row_product *given) {
     for (; row < p.depth; row++) add_rows(&p, row, 1);
 }
 
+static void accumulate(double *totals, const float *x, float *out, int64_t count) {
+    typedef double wide_vec __attribute__((vector_size(2 * sizeof(vec))));
+    int64_t i = 0;
+    for (wide_vec sums; i + LANES <= count; i += LANES) {
+        memcpy(&sums, totals + i, sizeof sums);
+        sums += __builtin_convertvector(load(x + i), wide_vec);
+        memcpy(totals + i, &sums, sizeof sums);
+        store(out + i, __builtin_convertvector(sums, vec));
+    }
+    for (; i < count; i++) out[i] = (float)(totals[i] += x[i]);
+}
+
 const kiln_row_kernels FOR_ISA(kiln_row) = {
     along, along_rows,     across, softmax_rows, softmax_across, normalize,
-    weigh, divide_columns, scale,  exponentiate, add_product};
+    weigh, divide_columns, scale,  exponentiate, add_product,    accumulate};
