@@ -1,5 +1,6 @@
-"""Every family of CUDA kernels under compute-sanitizer, which also sees stray reads."""
+"""Every family of CUDA kernels under compute-sanitizer, which sees stray reads and races."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,6 @@ from test_compile_for_cuda import CASE_OF_FAMILY
 
 from graphs import Graph
 
-MEMCHECK = ["compute-sanitizer", "--tool", "memcheck", "--error-exitcode", "1"]
 OF_FAMILIES = sorted({case for case, _ in CASE_OF_FAMILY.values()})
 # The prologue in which wgmma scales by channel, sorts with a floor, and weights beyond the chip.
 RARER_PATHS = ["gated", "gated_narrow", "dense_layer", "sparse_suppression", "wide_recurrence"]
@@ -31,14 +31,16 @@ RUNS = [(case, "sm_90") for case in OF_FAMILIES + RARER_PATHS] + [
 
 @pytest.mark.gpu
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which(MEMCHECK[0]), reason="needs compute-sanitizer")
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize(("case", "features"), RUNS)
-def test_memcheck_is_clean(case, features, monkeypatch):
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_the_sanitizer_finds_nothing(tool, case, features, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
-    command = [*MEMCHECK, sys.executable, __file__, case, features]
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+    command = [*sanitizer, sys.executable, __file__, case, features]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout[:5000] + result.stderr[-5000:]
-    assert "ERROR SUMMARY: 0 errors" in result.stdout
+    assert re.search("SUMMARY: 0 (errors|hazards)", result.stdout)
 
 
 def model_and_inputs(name):
