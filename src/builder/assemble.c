@@ -37,7 +37,7 @@ static void end_segment(assembler *a) {
 static void reserve_new_buffers(assembler *a, size_t first) {
     for (size_t i = first; i < a->program->buffers.count; i++) {
         kiln_buffer *buffer = a->program->buffers.items[i];
-        if (!kiln_dim_is_late(buffer->bytes)) continue;
+        if (buffer->kind != KILN_BUFFER_LATE && !kiln_dim_is_late(buffer->bytes)) continue;
         add_step(a, (kiln_step){KILN_STEP_RESERVE, .size = buffer->bytes,
                                 .address = {buffer, kiln_dim_constant(a->program->dims, 0)}});
     }
@@ -161,10 +161,20 @@ static void close_loop(assembler *a, const label *top) {
         keep_through_loop(a, program->steps.items[i].address.buffer, top);
 }
 
+/* An arena buffer cannot grow, and its size may rest on a range that a plan merely states. */
+static void check_room(assembler *a, const kiln_step *reserve) {
+    kiln_dim room = reserve->address.buffer->bytes;
+    if (kiln_dim_is_at_most(reserve->size, room)) return;
+    add_step(a, (kiln_step){KILN_STEP_CHECK, .origin = reserve->origin,
+                            .check = {reserve->size, room, KILN_CHECK_AT_MOST,
+                                      "a result's size is outside its range"}});
+}
+
 static void add_host_step(assembler *a, const kiln_step *step) {
     kiln_buffer *buffer = step->address.buffer;
     if (step->kind == KILN_STEP_RESERVE && buffer->kind == KILN_BUFFER_ARENA) {
         kiln_use_buffer(a->out, buffer);
+        check_room(a, step);
         return;
     }
     if (step->kind != KILN_STEP_CHECK) end_segment(a);

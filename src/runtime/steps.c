@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 
+/* Sizes were simplified, and kernels chosen, by each symbol's range. */
 static void set_symbol(kiln_context *context, const kiln_step *step, size_t index, int64_t value) {
     const kiln_symbol *symbol = kiln_symbol_at(context->engine->program->dims, index);
     if (value < symbol->min || value > symbol->max)
@@ -68,7 +69,7 @@ void kiln_run_steps(kiln_context *context) {
         case KILN_STEP_SEGMENT: run_segment(context, step); break;
         case KILN_STEP_READ: read_symbols(context, step); break;
         case KILN_STEP_SET:
-            context->symbols[step->first] = kiln_dim_eval(step->size, context->symbols);
+            set_symbol(context, step, step->first, kiln_dim_eval(step->size, context->symbols));
             break;
         case KILN_STEP_JUMP:
             if (!kiln_dim_eval(step->size, context->symbols)) next = step->first;

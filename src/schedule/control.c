@@ -43,15 +43,17 @@ static void jump_unless(scheduler *s, kiln_dim condition, uint32_t label) {
     kiln_emit_step(s, (kiln_step){KILN_STEP_JUMP, label, .size = condition});
 }
 
-static void set_symbol(scheduler *s, kiln_dim symbol, kiln_dim size) {
+static void set_symbol(scheduler *s, const kiln_node *node, kiln_dim symbol, kiln_dim size) {
     int index = kiln_dim_symbol_index(symbol);
     if (symbol != size && index >= 0 && kiln_dim_is_late(symbol))
-        kiln_emit_step(s, (kiln_step){KILN_STEP_SET, (uint32_t)index, .size = size});
+        kiln_emit_step(
+            s, (kiln_step){KILN_STEP_SET, (uint32_t)index, .size = size, .origin = node->origin});
 }
 
-static void reserve(scheduler *s, kiln_buffer *buffer, kiln_dim bytes, bool keep) {
+static void reserve(scheduler *s, const kiln_node *node, kiln_buffer *buffer, kiln_dim bytes,
+                    bool keep) {
     kiln_emit_step(s, (kiln_step){KILN_STEP_RESERVE, .count = keep, .size = bytes,
-                                  .address = {buffer, constant(s, 0)}});
+                                  .address = {buffer, constant(s, 0)}, .origin = node->origin});
 }
 
 /* Whether the host knows the elements without reading the device's memory. */
@@ -73,7 +75,7 @@ static void read_symbols(scheduler *s, const kiln_node *node, const kiln_value *
                          kiln_dim_span symbols) {
     if (is_known(s, from)) {
         for (size_t i = 0; i < symbols.count; i++)
-            set_symbol(s, symbols.items[i], known_element(s, from, i));
+            set_symbol(s, node, symbols.items[i], known_element(s, from, i));
         return;
     }
     kiln_layout dense = kiln_row_major(KILN_LAYOUT_DENSE);
@@ -118,7 +120,7 @@ static void copy_into(scheduler *s, const kiln_node *node, const kiln_operand *f
                       kiln_buffer *buffer) {
     kiln_view to = kiln_dense_view(s->graph->dims, from->value);
     to.buffer = buffer;
-    reserve(s, buffer, byte_count(s, from->value), false);
+    reserve(s, node, buffer, byte_count(s, from->value), false);
     kiln_emit_move(s, from, &to, node->origin);
 }
 
@@ -167,7 +169,7 @@ static void emit_branch(scheduler *s, const kiln_node *node, const kiln_region *
             copy_into(s, node, &from, facts_of(s, out)->view.buffer);
         }
         for (int axis = 0; axis < out->shape.rank && axis < result->shape.rank; axis++)
-            set_symbol(s, out->shape.dim[axis], result->shape.dim[axis]);
+            set_symbol(s, node, out->shape.dim[axis], result->shape.dim[axis]);
     }
     s->depth--;
 }
@@ -217,11 +219,12 @@ static void carry_sizes(scheduler *s, const kiln_node *node, kiln_value *const *
                      size = next[i]->shape.dim[axis];
             if (symbol == size || symbol == node->in[i + 1]->shape.dim[axis]) continue;
             kiln_dim held = new_symbol(s, "next size", INT64_MAX);
-            set_symbol(s, held, size);
+            set_symbol(s, node, held, size);
             KILN_PUSH(s->arena, &pairs, symbol);
             KILN_PUSH(s->arena, &pairs, held);
         }
-    for (size_t i = 0; i < pairs.count; i += 2) set_symbol(s, pairs.items[i], pairs.items[i + 1]);
+    for (size_t i = 0; i < pairs.count; i += 2)
+        set_symbol(s, node, pairs.items[i], pairs.items[i + 1]);
 }
 
 static bool is_carried_buffer(const scheduler *s, const kiln_region *body,
@@ -256,7 +259,7 @@ static void stack_scans(scheduler *s, const kiln_node *node, kiln_dim turn) {
         kiln_view to = kiln_dense_view(s->graph->dims, from.value);
         to.buffer = facts_of(s, node->out[i])->view.buffer;
         to.offset = kiln_dim_mul(turn, element_count(s, from.value));
-        reserve(s, to.buffer, kiln_dim_mul(kiln_dim_plus(turn, 1), byte_count(s, from.value)),
+        reserve(s, node, to.buffer, kiln_dim_mul(kiln_dim_plus(turn, 1), byte_count(s, from.value)),
                 true);
         kiln_emit_move(s, &from, &to, node->origin);
     }
@@ -270,9 +273,9 @@ static void set_result_sizes(scheduler *s, const kiln_node *node, kiln_dim turns
         const kiln_shape *source =
             &(carried ? body->params.items[i] : body->results.items[i + 1])->shape;
         if (!carried && shape->dim[0] != node->attrs.loop.trip_limit)
-            set_symbol(s, shape->dim[0], turns);
+            set_symbol(s, node, shape->dim[0], turns);
         for (int axis = 0; axis < source->rank; axis++)
-            set_symbol(s, shape->dim[axis + !carried], source->dim[axis]);
+            set_symbol(s, node, shape->dim[axis + !carried], source->dim[axis]);
     }
 }
 
@@ -283,19 +286,19 @@ static void emit_loop(scheduler *s, const kiln_node *node) {
     load_condition(s, node, node->in[0], going);
     carry(s, node, node->in + 1);
     for (size_t i = body->params.count; i < node->out_count; i++)
-        reserve(s, facts_of(s, node->out[i])->view.buffer, constant(s, 0), false);
-    set_symbol(s, turn, constant(s, 0));
+        reserve(s, node, facts_of(s, node->out[i])->view.buffer, constant(s, 0), false);
+    set_symbol(s, node, turn, constant(s, 0));
 
     place_label(s, top);
     jump_unless(s, kiln_dim_mul(going, kiln_dim_less(turn, node->attrs.loop.trip_limit)), end);
-    set_symbol(s, node->attrs.loop.iteration, turn);
+    set_symbol(s, node, node->attrs.loop.iteration, turn);
     s->depth++;
     kiln_emit_region(s, body);
     stack_scans(s, node, turn);
     load_condition(s, node, body->results.items[0], going);
     carry(s, node, body->results.items + 1);
     s->depth--;
-    set_symbol(s, turn, kiln_dim_plus(turn, 1));
+    set_symbol(s, node, turn, kiln_dim_plus(turn, 1));
     jump_unless(s, constant(s, 0), top);
 
     place_label(s, end);

@@ -23,6 +23,7 @@ from formats.test_uff import CASES as UFF_CASES
 from formats.test_uff import model as uff_model
 from formats.wire import caffemodel, field
 from graphs import Graph, random
+from plans.false_ranges import SOURCES, false_plans, true_plan
 
 LARGEST = 16384
 OPERATOR_TESTS = [
@@ -205,5 +206,6 @@ def seeds(reader, thorough):
     return [
         *plans(models),
         *gpu_plans(),
+        *(plan for source in SOURCES for plan in false_plans(true_plan(source))),
         *(path.read_bytes() for path in TESTS.glob("plans/*/*.plan")),
     ]
