@@ -37,7 +37,7 @@ static void end_segment(assembler *a) {
 static void reserve_new_buffers(assembler *a, size_t first) {
     for (size_t i = first; i < a->program->buffers.count; i++) {
         kiln_buffer *buffer = a->program->buffers.items[i];
-        if (buffer->kind != KILN_BUFFER_LATE && !kiln_dim_is_late(buffer->bytes)) continue;
+        if (!kiln_dim_is_late(buffer->bytes)) continue;
         add_step(a, (kiln_step){KILN_STEP_RESERVE, .size = buffer->bytes,
                                 .address = {buffer, kiln_dim_constant(a->program->dims, 0)}});
     }

@@ -83,9 +83,9 @@ kiln_buffer *kiln_add_weights(kiln_program_builder *out, int64_t bytes, const ki
 
 kiln_buffer *kiln_temporary_buffer(kiln_arena *arena, kiln_dim bytes) {
     kiln_buffer *buffer = KILN_NEW(arena, kiln_buffer, 1);
-    buffer->kind = kiln_dim_is_late(bytes) ? KILN_BUFFER_LATE : KILN_BUFFER_ARENA;
     /* The sizes in a branch that is not taken may be nonsense. */
     buffer->bytes = kiln_dim_max(bytes, kiln_dim_constant(kiln_dims_of(bytes), 0));
+    buffer->kind = kiln_dim_is_late(buffer->bytes) ? KILN_BUFFER_LATE : KILN_BUFFER_ARENA;
     return buffer;
 }
 
