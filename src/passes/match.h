@@ -14,6 +14,12 @@ static inline kiln_node *kiln_solely_made_by(const kiln_value *value, kiln_op op
     return kiln_is_sole(value) ? kiln_made_by(value, op) : NULL;
 }
 
+/* Whether a window of one position leaves the axis as it is. */
+static inline bool kiln_window_passes_through(const kiln_window *window, int i, kiln_dim size) {
+    return window->size[i] == 1 && window->stride[i] == 1 && kiln_dim_is(window->pad[i], 0) &&
+           window->out[i] == size;
+}
+
 /* The value's producer if it applies that function, else NULL. */
 const kiln_node *kiln_made_by_unary(const kiln_value *value, kiln_unary_function function);
 const kiln_node *kiln_made_by_binary(const kiln_value *value, kiln_binary_function function);

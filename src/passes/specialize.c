@@ -58,12 +58,21 @@ static kiln_value *repeat_channels(kiln_builder *b, const kiln_node *node) {
     return kiln_conv(b, kiln_gather(b, node->in[0], indices, 1), node->in[1], &attrs);
 }
 
+/* Attention takes a bias of its own type too, which is half the bytes of a widened one. */
+static kiln_value *bias_as_computed(kiln_builder *b, const kiln_node *node) {
+    const kiln_node *cast = node->in_count > 3 ? kiln_made_by(node->in[3], KILN_OP_CAST) : NULL;
+    if (!cast || cast->in[0]->dtype != node->in[0]->dtype) return NULL;
+    return kiln_redo(b, node, (kiln_value *[]){node->in[0], node->in[1], node->in[2], cast->in[0]});
+}
+
 static const kiln_rule cpu_rules[] = {{"repeat-channels", KILN_OP_CONV, repeat_channels}, {0}};
-static const kiln_rule cuda_rules[] = {{"patches-as-rows", KILN_OP_CONV, patches_as_rows}, {0}};
+static const kiln_rule cuda_rules[] = {{"patches-as-rows", KILN_OP_CONV, patches_as_rows},
+                                       {"bias-as-computed", KILN_OP_ATTENTION, bias_as_computed},
+                                       {0}};
 
 void kiln_specialize(kiln_graph *graph, const kiln_device *device) {
-    static const kiln_rule *const for_cuda[] = {cuda_rules, kiln_view_rules, kiln_hoist_rules,
-                                                NULL};
+    static const kiln_rule *const for_cuda[] = {cuda_rules, kiln_shortcut_rules, kiln_view_rules,
+                                                kiln_hoist_rules, NULL};
     static const kiln_rule *const for_cpu[] = {cpu_rules, NULL};
     kiln_graph_prune(graph);
     kiln_use_eight_bits(graph, device);

@@ -64,18 +64,12 @@ static kiln_value *pad_into_pool(kiln_builder *b, const kiln_node *node) {
     return unseen ? kiln_redo_as(b, node, &attrs, pad->in) : NULL;
 }
 
-/* Whether a window of one position leaves the axis as it is. */
-static bool passes_through(const kiln_window *window, int i, kiln_dim size) {
-    return window->size[i] == 1 && window->stride[i] == 1 && kiln_dim_is(window->pad[i], 0) &&
-           window->out[i] == size;
-}
-
 static kiln_value *pool_of_whole_axes(kiln_builder *b, const kiln_node *node) {
     const kiln_window *window = &node->attrs.pool.window;
     uint32_t axes = 0;
     for (int i = 0; i < window->rank; i++) {
         kiln_dim size = node->in[0]->shape.dim[2 + i];
-        if (passes_through(window, i, size)) continue;
+        if (kiln_window_passes_through(window, i, size)) continue;
         if (!kiln_dim_is(size, window->size[i]) || window->dilation[i] != 1 ||
             !kiln_dim_is(window->pad[i], 0) || !kiln_dim_is(window->out[i], 1))
             return NULL;
@@ -93,7 +87,7 @@ static kiln_value *single_filter_as_sum(kiln_builder *b, const kiln_node *node) 
         weights->shape.dim[1] != x->shape.dim[1])
         return NULL;
     for (int i = 0; i < window->rank; i++)
-        if (!passes_through(window, i, x->shape.dim[2 + i])) return NULL;
+        if (!kiln_window_passes_through(window, i, x->shape.dim[2 + i])) return NULL;
     return kiln_reduce(b, KILN_COMBINE_SUM, kiln_binary(b, KILN_MUL, x, weights), 1u << 1);
 }
 

@@ -136,3 +136,19 @@ def test_the_cpu_computes_in_fp32_and_leaves_large_weights_to_packing(g):
     after = optimized(g, y, stage="cpu", precision="fp16", error=1e-3)
     assert after.only("matmul").dtype == after.only("relu").dtype == "float32"
     assert any("float16[512, 1024]" in node.text for node in after.all("cast"))
+
+
+@pytest.mark.parametrize(
+    ("filters", "stride", "reused", "convolutions"),
+    [(32, 1, False, 1), (16, 1, False, 2), (32, 2, False, 2), (32, 1, True, 2)],
+)
+def test_a_gpu_merges_a_projection_with_the_layer_that_it_joins(
+    filters, stride, reused, convolutions
+):
+    g = Graph()
+    main = g.Conv(g.input("a", [2, 8, 5, 5]), random(filters, 8, 1, 1), random(filters))
+    x = g.input("x", [2, 16, 5 * stride, 5 * stride])
+    projection = g.Conv(x, random(filters, 16, 1, 1), random(filters, seed=1), strides=[stride] * 2)
+    y = g.Relu(g.Add(main, projection))
+    after = optimized(g, g.Mul(y, projection) if reused else y, stage="sm_90")
+    assert after.ops.count("conv") == convolutions
