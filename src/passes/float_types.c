@@ -6,7 +6,7 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
-enum { SMALLEST_TABLE = 4096, LONGEST_VECTOR = 4, LARGEST_BIAS = 64 };
+enum { SMALLEST_TABLE = 4096, LONGEST_VECTOR = 4, LARGEST_BIAS = 64, WIDEST_EXACT_STATE = 128 };
 
 /* Why a value is in FP32. The weak reasons lapse when it meets an ordinary activation. */
 typedef enum {
@@ -21,6 +21,7 @@ typedef struct {
     bool feeds_product; /* a later product rounds it anyway; if not, it is on its way out */
     bool feeds_index;   /* a small change could move it to another integer or box */
     bool feeds_scores;  /* of a softmax, so that an input among its terms may be a huge mask */
+    bool feeds_divisor; /* it is a sum that has yet to be normalised, as in linear attention */
     bool in_epilogue;
     care care;
     kiln_dtype stored;
@@ -42,8 +43,16 @@ bool kiln_operand_shares_type(const kiln_node *node, size_t index) {
     }
 }
 
+/* A narrow one is no faster in 16 bits, and one of a single step would have its state rounded at
+ * every step of a stream. */
+static bool is_wide_recurrence(const kiln_node *node) {
+    return kiln_dim_usual(node->in[1]->shape.dim[1]) > WIDEST_EXACT_STATE &&
+           kiln_dim_highest(node->in[0]->shape.dim[0]) > 1;
+}
+
 /* A matmul over a handful of terms transforms coordinates or positions. */
 static bool is_product(const kiln_node *node) {
+    if (node->op == KILN_OP_RECURRENT) return is_wide_recurrence(node);
     if (node->op != KILN_OP_MATMUL)
         return node->op == KILN_OP_CONV || node->op == KILN_OP_ATTENTION;
     const kiln_shape *shape = &node->in[0]->shape;
@@ -64,6 +73,20 @@ static bool passes_scores_on(const analysis *a, const kiln_node *node, size_t op
     return node->op == KILN_OP_SOFTMAX || (node->op == KILN_OP_ATTENTION && operand == 3);
 }
 
+static bool multiplies_activations(const kiln_node *node) {
+    return node->op == KILN_OP_MATMUL && !node->in[0]->constant && !node->in[1]->constant;
+}
+
+static bool passes_divisor_on(const analysis *a, const kiln_node *node, size_t operand) {
+    bool passes = kiln_op_is_movement(node->op) || multiplies_activations(node);
+    if (node->op == KILN_OP_BINARY) {
+        kiln_binary_function function = node->attrs.binary.function;
+        if (function == KILN_DIV && operand == 1) return true;
+        passes = function == KILN_ADD || function == KILN_MAX;
+    }
+    return passes && a->of[node->out[0]->id].feeds_divisor;
+}
+
 static void find_purposes(analysis *a, const kiln_region *region) {
     for (size_t n = region->nodes.count; n-- > 0;) {
         const kiln_node *node = region->nodes.items[n];
@@ -82,6 +105,7 @@ static void find_purposes(analysis *a, const kiln_region *region) {
             a->of[node->in[i]->id].feeds_product |= product;
             a->of[node->in[i]->id].feeds_index |= index;
             a->of[node->in[i]->id].feeds_scores |= passes_scores_on(a, node, i);
+            a->of[node->in[i]->id].feeds_divisor |= passes_divisor_on(a, node, i);
         }
     }
 }
@@ -249,7 +273,9 @@ static kiln_dtype choose(const analysis *a, const kiln_node *node, kiln_dtype na
     operands o = survey(a, node, narrow);
     if (is_product(node)) {
         result->in_epilogue = true;
-        if (o.most != STRONG_ENERGY && !o.huge_constant && !o.tiny_constant) return narrow;
+        bool unbounded =
+            o.most == STRONG_ENERGY || (result->feeds_divisor && multiplies_activations(node));
+        if (!unbounded && !o.huge_constant && !o.tiny_constant) return narrow;
         result->care = WEAK_GIVEN;
         return KILN_FLOAT32;
     }

@@ -38,6 +38,29 @@ def test_a_spelt_out_layer_norm_does_not_overflow(device):
     assert after.outputs["y0"].var(axis=-1) == pytest.approx(1, abs=1e-2)
 
 
+def test_linear_attention_does_not_overflow(device):
+    """EfficientViT's form: a column of ones among the values gives the divisor."""
+    g = Graph()
+    x = g.input("x", [2, 512, 8])
+    q, k, v = g.Relu(linear(g, x)), g.Relu(linear(g, x)), linear(g, x)
+    memory = g.MatMul(g.Transpose(k, perm=[0, 2, 1]), g.Pad(v, [0, 0, 0, 0, 0, 1], 1.0))
+    sums, divisor = g.Split(g.MatMul(q, memory), [8, 1], axis=2, outputs=2)
+    y = linear(g, g.Div(sums, g.Add(divisor, 1e-5)))
+    after = agrees(g, y, {"x": random(2, 512, 8) * 40}, device)
+    assert [node.dtype for node in after.nodes if node.op == "matmul"][-3:] == [
+        "float32",
+        "float32",
+        "float16",
+    ]
+
+
+def test_a_bias_computed_in_16_bits_is_not_widened_for_a_gpu():
+    g = Graph(23)
+    x = linear(g, g.input("x", [1, 2, 16, 8]))
+    y = g.Attention(x, x, x, linear(g, x, 8, 16))
+    assert optimized(g, y, stage="sm_90", precision="fp16", error=3e-3).ops.count("cast") == 2
+
+
 @pytest.mark.parametrize("attends", [False, True])
 def test_a_huge_mask_factor_stays_finite(device, attends):
     g = Graph()
