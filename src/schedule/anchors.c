@@ -126,8 +126,20 @@ static uint32_t anchors_before(const scheduler *s, const kiln_node *node) {
     return most;
 }
 
+/* Work on the way to a reduction is left to its prologue if the operand is stored in any case. */
+static bool belongs_in_prologue(const scheduler *s, const kiln_node *node) {
+    if (!s->device->is_cuda || facts_of(s, node->out[0])->is_wanted_whole) return false;
+    for (size_t i = 0; i < node->in_count; i++) {
+        const value_facts *operand = facts_of(s, node->in[i]);
+        if (operand->member_of && !operand->is_wanted_whole) return false;
+    }
+    return true;
+}
+
 static void visit_computed(scheduler *s, const kiln_region *region, kiln_node *node) {
-    job *anchor = kiln_op_is_pointwise(node->op) ? join_epilogue(s, node) : NULL;
+    job *anchor = kiln_op_is_pointwise(node->op) && !belongs_in_prologue(s, node)
+                      ? join_epilogue(s, node)
+                      : NULL;
     const job *after = note_operands(s, node, anchor);
     value_facts *facts = introduce(s, region, node->out[0]);
     facts->member_of = anchor;
@@ -209,10 +221,22 @@ static void find_inline_softmaxes(scheduler *s, const kiln_region *region) {
     }
 }
 
+static void find_values_wanted_whole(scheduler *s, const kiln_region *region) {
+    KILN_EACH (result, &region->results) facts_of(s, *result)->is_wanted_whole = true;
+    for (size_t n = region->nodes.count; n-- > 0;) {
+        const kiln_node *node = region->nodes.items[n];
+        bool whole = kiln_op_is_pointwise(node->op) ? facts_of(s, node->out[0])->is_wanted_whole
+                                                    : node->op != KILN_OP_REDUCE;
+        for (size_t i = 0; i < node->in_count; i++)
+            facts_of(s, node->in[i])->is_wanted_whole |= whole;
+    }
+}
+
 void kiln_find_anchors(scheduler *s, const kiln_region *region) {
     uint32_t block_start = ++s->position;
     s->block++;
     if (s->device->is_cuda) find_inline_softmaxes(s, region);
+    find_values_wanted_whole(s, region);
     KILN_EACH (param, &region->params) introduce(s, region, *param);
     KILN_EACH (at, &region->nodes) {
         kiln_node *node = *at;

@@ -64,8 +64,9 @@ typedef struct {
     uint32_t anchors_before; /* on the longest path to it, its own among them */
     bool has_private_base;   /* no other value reads the base, and none of the views broadcasts */
     bool from_constants;
-    bool is_inline;     /* a softmax that is computed like a pointwise node */
-    double work, reads; /* to compute it: operations for one element, and elements read in all */
+    bool is_inline;       /* a softmax that is computed like a pointwise node */
+    bool is_wanted_whole; /* by something other than a reduction or the pointwise work before it */
+    double work, reads;   /* to compute it: operations for one element, and elements read in all */
 
     KILN_LIST(demand) demands;
     KILN_LIST(reader) readers;

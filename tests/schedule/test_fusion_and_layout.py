@@ -116,3 +116,12 @@ def test_a_sum_joins_the_branch_that_is_not_quantised(device):
         g.model(y=g.Add(main, conv(g, x, 32, 16, seed=1))), device, x=random(1, 16, 6, 6)
     )
     assert between_convs(found) == ["conv+relu", "conv+quantize", "conv+dequantize+add"]
+
+
+@pytest.mark.gpu
+def test_squares_of_a_stored_value_are_left_to_their_reduction():
+    g = Graph()
+    x = g.Relu(conv(g, g.input("x", [2, 16, 12, 12]), 32, 16))
+    y = conv(g, g.Mul(x, g.ReduceL2(x, axes=[2, 3])), 16, 32)
+    found = kernels(g.model(y=y), "cuda", x=random(2, 16, 12, 12))
+    assert between_convs(found)[:2] == ["conv+relu", "mul+reduce+sqrt"]
