@@ -83,6 +83,25 @@ def matmul(seed):
     return g.model(y=y), inputs
 
 
+def attention(seed):
+    dice = np.random.default_rng(seed)
+    queries, keys = dice.choice([1, 17, 64, 130, 264, 410], 2).tolist()
+    size, value_size = dice.choice([8, 32, 40, 64, 112], 2).tolist()
+    inputs = {
+        "q": random(2, 4, queries, size),
+        "k": random(2, 2, keys, size, seed=1),
+        "v": random(2, 2, keys, value_size, seed=2),
+    }
+    sizes = [whole if dice.random() < 0.7 else 1 for whole in (2, 4)]
+    bias = [None, "bias", random(*sizes, queries, keys)][dice.integers(3)]
+    if isinstance(bias, str):
+        inputs["bias"] = random(*sizes, queries, keys)
+    g = Graph(23)
+    for name, value in inputs.items():
+        g.input(name, value.shape)
+    return g.model(y=g.Attention("q", "k", "v", bias, is_causal=int(dice.integers(2)))), inputs
+
+
 def recurrence(seed):
     dice = np.random.default_rng(seed)
     operator, gates = [("LSTM", 4), ("GRU", 3), ("RNN", 1)][dice.integers(3)]
@@ -134,5 +153,13 @@ def image_norm(seed):
 
 LAYERS = {
     f.__name__: f
-    for f in (convolution, lopsided_convolution, matmul, recurrence, suppression, image_norm)
+    for f in (
+        convolution,
+        lopsided_convolution,
+        matmul,
+        attention,
+        recurrence,
+        suppression,
+        image_norm,
+    )
 }

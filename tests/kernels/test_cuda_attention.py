@@ -32,8 +32,15 @@ def test_bf16():
     compare_with_cpu(*ATTENTIONS["key_bias"](), 2e-2, precision="bf16")
 
 
-@pytest.mark.parametrize("hidden", [slice(70, None), slice(0, 330), slice(None)])
-def test_padding_at_either_end_or_everywhere(hidden):
+@pytest.mark.parametrize("hidden", [slice(70, None), slice(0, 330), slice(30, 390), slice(None)])
+def test_padding_anywhere_or_everywhere(hidden):
     model, inputs = attention(40, 400, 64, bias=[2, 1, 1, 400])
     inputs["the_bias"][0, ..., hidden] = np.finfo(np.float32).min
     compare_with_cpu(model, inputs, 2e-3, precision="fp16", optimization_level=0)
+
+
+@pytest.mark.parametrize("features", ["sm_80", "sm_90"])
+def test_causal_heads_whose_keys_outgrow_l2(features):
+    model, inputs = attention(850, 850, 128, heads=(33, 33), causal=True)
+    options = {"max_features": features, "optimization_level": 0}
+    compare_with_cpu(model, inputs, 2e-3, precision="fp16", **options)

@@ -22,7 +22,7 @@ static bool complete(const kiln_device *device, const kiln_node *anchor, tiling 
     int buffers = kiln_attention_is_one_pass(anchor, t) ? 1 : 2;
     t->shared_bytes = (int)kiln_max(16 * t->blocks_m * t->warps * key_pitch +
                                         buffers * t->keys * (key_pitch + 2 * value_size + 20),
-                                    (int64_t)t->warps * 16 * (value_size + 8) * 4);
+                                    kiln_attention_staging_bytes(t));
     /* In one pass the scores are packed to half their size before the result starts. */
     int live =
         buffers > 1 ? t->keys + value_size : (int)kiln_max(t->keys, t->keys / 2 + value_size);
@@ -37,7 +37,7 @@ static double estimate_us(const kiln_device *device, const kiln_node *anchor, co
                           const int64_t *symbols) {
     double rounds = ceil((double)kiln_dim_eval(kiln_attention_items(anchor, t), symbols) /
                          device->multiprocessors);
-    double passes = ceil((double)kiln_dim_eval(anchor->in[1]->shape.dim[2], symbols) / t->keys);
+    double passes = kiln_attention_passes(anchor, t, symbols);
     double together = fmin(rounds, t->blocks_per_sm),
            width = padded_size(anchor, 1) + padded_size(anchor, 2);
     double warp =
@@ -83,9 +83,9 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
     kiln_attention_define(kernel, &t);
-    kiln_attention_define_operand(kernel, "Q", 0);
-    kiln_attention_define_operand(kernel, "K", 1);
-    kiln_attention_define_operand(kernel, "V", 2);
+    kiln_define_strided_operand(kernel, "Q", 0);
+    kiln_define_strided_operand(kernel, "K", 1);
+    kiln_define_strided_operand(kernel, "V", 2);
     kernel->launch.grid[0] = kiln_attention_items(group->anchor, &t);
     kernel->launch.block = 32 * t.warps;
     kiln_kernel_finish(kernel, "attention.cu");

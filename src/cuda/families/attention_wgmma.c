@@ -2,9 +2,20 @@
 #include "base/numbers.h"
 #include "cuda/product/attention.h"
 #include "cuda/product/product.h"
+#include "schedule/view.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
+
+enum { BIAS_WIDTH = 128 };
+
+/* kernels/attention_wgmma.cu explains these. */
+typedef struct {
+    kiln_attention_tiling of;
+    bool overlap;
+    int query_stages, consumer_registers;
+} tiling;
 
 /* A tensor map cannot repeat or reverse an axis. */
 static bool applies(const kiln_device *device, const kiln_group *group) {
@@ -32,36 +43,91 @@ static int row_bytes(const kiln_node *anchor, int operand) {
                               panel_bytes(anchor, operand));
 }
 
-static bool complete(const kiln_device *device, const kiln_node *anchor, kiln_attention_tiling *t) {
-    if (t->warps < 4 || t->warps > 12 || t->warps % 4 || t->keys < 16 || t->keys > 256 ||
-        t->keys % 16)
-        return false;
-    t->blocks_m = 1;
-    t->padded_value_size = row_bytes(anchor, 2) / 2;
-    t->shared_bytes = 2 * (16 * t->warps + t->keys) * row_bytes(anchor, 1) +
-                      2 * t->keys * (row_bytes(anchor, 2) + 4) +
-                      t->warps * 64 * (t->padded_value_size + 8) + 128;
-    int result = t->padded_value_size / 2;
-    int64_t registers =
-        44 + (kiln_attention_is_one_pass(anchor, t) ? kiln_max(t->keys / 2, t->keys / 4 + result)
-                                                    : t->keys / 2 + result + 8);
-    t->blocks_per_sm = (int)kiln_min(512 / kiln_round_up(registers, 8) * 4 / (t->warps + 1),
-                                     device->shared_bytes_per_block / (t->shared_bytes + 1024));
-    return registers <= 255 && t->blocks_per_sm > 0;
+static bool can_stage_bias(const kiln_group *group) {
+    const kiln_operand *bias = kiln_attention_full_bias(group);
+    if (!bias || kiln_dim_is(bias->view.stride[3], 0)) return false;
+    return kiln_fits_tensor_map(bias, 3) ||
+           (bias->view.constant && kiln_view_is_static(bias->value, &bias->view));
 }
 
-static double estimate_us(const kiln_device *device, const kiln_node *anchor,
-                          const kiln_attention_tiling *t, const int64_t *symbols) {
-    double rounds = ceil((double)kiln_dim_eval(kiln_attention_items(anchor, t), symbols) /
-                         device->multiprocessors);
-    double passes = ceil((double)kiln_dim_eval(anchor->in[1]->shape.dim[2], symbols) / t->keys);
-    double width = row_bytes(anchor, 1) + row_bytes(anchor, 2), groups = t->warps / 4.0;
-    double tensor = passes * t->keys * width / 64, softmax = passes * (t->keys * 5 + 100);
-    double alone = tensor + softmax + passes * 250 + 600;
-    double crowded = fmax(groups * (fmax(tensor, softmax) + 250), passes * t->keys * width / 35);
-    double cycles =
-        fmax(ceil(rounds / t->blocks_per_sm) * alone, rounds * crowded) + 0.2 * rounds * crowded;
-    return KILN_LAUNCH_US + cycles / KILN_CYCLES_PER_US;
+static int bias_row_bytes(const kiln_node *anchor, const tiling *t) {
+    if (!t->of.stages_bias) return 0;
+    return (int)kiln_round_up(t->of.keys * (int64_t)kiln_dtype_size(anchor->in[3]->dtype),
+                              BIAS_WIDTH);
+}
+
+/* How many blocks the registers allow. A lone block can take its producer's for the consumers. */
+static int64_t fit_registers(const kiln_node *anchor, tiling *t) {
+    int keys = t->of.keys, result = t->of.padded_value_size / 2;
+    int64_t wanted =
+        (anchor->in_count > 3 ? 44 : 28) + keys / 2 + result + (t->overlap ? keys / 4 : 0);
+    bool one_pass = kiln_attention_is_one_pass(anchor, &t->of);
+    if (one_pass) wanted = 44 + kiln_max(keys / 2, keys / 4 + result);
+    if (wanted > 255) return 0;
+    int64_t blocks = 512 / kiln_round_up(wanted, 8) * 4 / (t->of.warps + 1);
+    if (blocks > 1 || (blocks && (one_pass || t->of.warps == 4))) return blocks;
+    t->consumer_registers = t->of.warps == 8 ? 232 : 160;
+    /* A product must fit in the registers that its thread starts with. */
+    return wanted <= t->consumer_registers && (t->of.warps == 8 || keys <= 192);
+}
+
+static int64_t fit_shared_memory(const kiln_device *device, const kiln_node *anchor, tiling *t,
+                                 int query_stages) {
+    int queries = 16 * t->of.warps, keys = t->of.keys;
+    t->query_stages = query_stages;
+    t->of.shared_bytes = (query_stages * queries + 2 * keys) * row_bytes(anchor, 1) +
+                         2 * keys * (row_bytes(anchor, 2) + 4) +
+                         2 * queries * bias_row_bytes(anchor, t) +
+                         kiln_attention_staging_bytes(&t->of) + 256;
+    return (device->shared_bytes_per_block + 1024) / (t->of.shared_bytes + 1024);
+}
+
+static bool complete(const kiln_device *device, const kiln_group *group, tiling *t) {
+    const kiln_node *anchor = group->anchor;
+    int warps = t->of.warps, keys = t->of.keys;
+    if (warps < 4 || warps > 12 || warps % 4 || keys < 16 || keys > 256 || keys % 16) return false;
+    bool one_pass = kiln_attention_is_one_pass(anchor, &t->of);
+    if ((one_pass && t->overlap) || (t->of.stages_bias && !can_stage_bias(group))) return false;
+    t->of.blocks_m = 1;
+    t->of.padded_value_size = row_bytes(anchor, 2) / 2;
+    int64_t most = fit_registers(anchor, t);
+    int64_t with_one = kiln_min(most, fit_shared_memory(device, anchor, t, 1));
+    int64_t blocks = kiln_min(most, fit_shared_memory(device, anchor, t, 2));
+    if (blocks < with_one && !one_pass) blocks = with_one, fit_shared_memory(device, anchor, t, 1);
+    t->of.blocks_per_sm = (int)blocks;
+    return blocks > 0;
+}
+
+/* A warpgroup's cycles for each key. A bias read from memory is cheap only while it stays in L1. */
+static double softmax_cycles(const kiln_group *group, const tiling *t) {
+    const kiln_operand *full = kiln_attention_full_bias(group);
+    if (group->anchor->in_count < 4) return 4.1;
+    return full && !t->of.stages_bias && kiln_usual_elements(full->value) > 1 << 15 ? 20.7 : 8.8;
+}
+
+/* The slower of one warpgroup's latency and a multiprocessor's throughput, fitted to an H100. */
+static double estimate_us(const kiln_device *device, const kiln_group *group, const tiling *t,
+                          const int64_t *symbols) {
+    const kiln_node *anchor = group->anchor;
+    double rounds = (double)kiln_dim_eval(kiln_attention_items(anchor, &t->of), symbols) /
+                    device->multiprocessors;
+    double waves = rounds / t->of.blocks_per_sm,
+           passes = kiln_attention_passes(anchor, &t->of, symbols);
+    if (anchor->attrs.attention.causal) /* small items fill the gaps */
+        rounds = fmax(rounds, 1), waves = fmax(waves, 1);
+    else
+        rounds = ceil(rounds), waves = ceil(waves);
+    double tensor = t->of.keys * (row_bytes(anchor, 1) + row_bytes(anchor, 2)) / 64.0;
+    double softmax = t->of.keys * softmax_cycles(group, t);
+    double alone = waves * (passes * (tensor * (t->overlap ? 0.72 : 1) + softmax + 880) + 340);
+    double crowded = rounds * t->of.warps / 4 *
+                     (passes * (0.65 * fmax(tensor, softmax) + 1.1 * fmin(tensor, softmax)) + 730);
+    return KILN_LAUNCH_US + cbrt(pow(alone, 3) + pow(crowded, 3)) / KILN_CYCLES_PER_US;
+}
+
+static const char *name_of(kiln_arena *arena, const tiling *t) {
+    return kiln_format(arena, "attention wgmma w%d k%d%s%s", t->of.warps, t->of.keys,
+                       t->overlap ? " overlap" : "", t->of.stages_bias ? " staged" : "");
 }
 
 static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
@@ -75,55 +141,87 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
          groups++) {
         int previous = 0;
         for (size_t i = 0; i < KILN_COUNT(most_key_blocks); i++) {
-            kiln_attention_tiling t = {
-                .warps = 4 * groups,
-                .keys = 16 * kiln_even_share(kiln_ceil_div(keys, 16), most_key_blocks[i])};
-            if (t.keys == previous || !complete(device, anchor, &t)) continue;
-            previous = t.keys;
-            KILN_PUSH(arena, tactics,
-                      (kiln_tactic){kiln_format(arena, "attention wgmma w%d k%d", t.warps, t.keys),
-                                    estimate_us(device, anchor, &t, symbols)});
+            int run = 16 * kiln_even_share(kiln_ceil_div(keys, 16), most_key_blocks[i]);
+            for (int choice = 0; choice < 4 && run != previous; choice++) {
+                tiling t = {{.warps = 4 * groups, .keys = run, .stages_bias = choice & 2},
+                            .overlap = choice & 1};
+                if (complete(device, group, &t))
+                    KILN_PUSH(
+                        arena, tactics,
+                        (kiln_tactic){name_of(arena, &t), estimate_us(device, group, &t, symbols)});
+            }
+            previous = run;
         }
     }
 }
 
-static void define_map(kiln_kernel *kernel, const char *name, int index, int rows) {
-    const kiln_node *anchor = kernel->group->anchor;
-    const kiln_operand *operand = kiln_group_input(kernel->group, anchor->in[index]);
-    kiln_tensor_map map = {.dtype = operand->value->dtype,
-                           .rank = 4,
-                           .swizzle_bytes = panel_bytes(anchor, index),
-                           .box = {panel_bytes(anchor, index) / 2, rows, 1, 1},
-                           .element_stride = {1, 1, 1, 1}};
-    for (int i = 0; i < 4; i++) {
-        kiln_dim bytes = kiln_dim_times(operand->view.stride[3 - i], 2);
-        map.size[i] = operand->value->shape.dim[3 - i];
-        map.stride_bytes[i] = kiln_dim_is(map.size[i], 1) ? kiln_dim_times(map.size[i], 16) : bytes;
+static void define_map(kiln_kernel *kernel, const char *name, const kiln_operand *operand,
+                       int width, int rows) {
+    kiln_define_strided_map(kernel, name, operand, (const int[]){3, 2, 1, 0}, 4, width, rows);
+}
+
+/* A copy of a constant bias with aligned rows. */
+static kiln_operand repack(kiln_kernel *kernel, const kiln_operand *bias) {
+    kiln_dtype type = bias->value->dtype;
+    kiln_dims *dims = kiln_dims_of(bias->view.offset);
+    kiln_pack pack = {.source = bias->view.constant,
+                      .from_type = type,
+                      .to_type = type,
+                      .rank = 4,
+                      .from_offset = kiln_dim_usual(bias->view.offset)};
+    kiln_operand packed = {bias->value, {.offset = kiln_dim_constant(dims, 0)}};
+    int64_t elements = 1, element_bytes = (int64_t)kiln_dtype_size(type);
+    for (int axis = 3; axis >= 0; axis--) {
+        int64_t stride = pack.from_stride[axis] = kiln_dim_usual(bias->view.stride[axis]);
+        pack.size[axis] = stride ? kiln_dim_usual(bias->value->shape.dim[axis]) : 1;
+        pack.to_stride[axis] = elements;
+        packed.view.stride[axis] = kiln_dim_constant(dims, stride ? elements : 0);
+        elements = kiln_round_up(kiln_checked_mul(elements, pack.size[axis]), 16 / element_bytes);
     }
-    kiln_define_map(kernel, name, kiln_operand_address(kernel, operand), &map);
+    packed.view.buffer =
+        kiln_add_weights(kernel->out, kiln_checked_mul(elements, element_bytes), &pack, 1);
+    return packed;
+}
+
+static void define_bias_map(kiln_kernel *kernel, int queries) {
+    const kiln_operand *given = kiln_attention_full_bias(kernel->group);
+    kiln_operand bias = kiln_fits_tensor_map(given, 3) ? *given : repack(kernel, given);
+    define_map(kernel, "BIAS_MAP", &bias, BIAS_WIDTH, queries);
+    kiln_define(kernel, "BIAS_BY_BATCH", !kiln_dim_is(bias.view.stride[0], 0));
+    kiln_define(kernel, "BIAS_BY_HEAD", !kiln_dim_is(bias.view.stride[1], 0));
 }
 
 static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
+    static const char *const maps[] = {"Q_MAP", "K_MAP", "V_MAP"};
     const kiln_node *anchor = group->anchor;
-    kiln_attention_tiling t = {0};
-    if (sscanf(tactic, "attention wgmma w%2d k%3d", &t.warps, &t.keys) != 2 ||
-        !applies(device, group) || !complete(device, anchor, &t))
+    tiling t = {.of.stages_bias = strstr(tactic, " staged"), .overlap = strstr(tactic, " overlap")};
+    if (sscanf(tactic, "attention wgmma w%2d k%3d", &t.of.warps, &t.of.keys) != 2 ||
+        !applies(device, group) || !complete(device, group, &t))
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
-    kiln_attention_define(kernel, &t);
-    kiln_define(kernel, "KEY_WIDTH", panel_bytes(anchor, 1));
-    kiln_define(kernel, "VALUE_WIDTH", panel_bytes(anchor, 2));
-    kiln_define(kernel, "SHARED_BYTES", t.shared_bytes);
-    define_map(kernel, "Q_MAP", 0, 16 * t.warps);
-    define_map(kernel, "K_MAP", 1, t.keys);
-    define_map(kernel, "V_MAP", 2, t.keys);
-    kiln_define_wgmma(kernel, anchor->in[0]->dtype, t.keys);
+    kiln_attention_define(kernel, &t.of);
+    kernel->launch.block = 32 * t.of.warps + (t.consumer_registers ? 128 : 32);
+    const kiln_constant_macro macros[] = {
+        {"KEY_WIDTH", panel_bytes(anchor, 1)},
+        {"VALUE_WIDTH", panel_bytes(anchor, 2)},
+        {"SHARED_BYTES", t.of.shared_bytes},
+        {"THREADS", kernel->launch.block},
+        {"OVERLAP", t.overlap},
+        {"QUERY_STAGES", t.query_stages},
+        {"CONSUMER_REGISTERS", t.consumer_registers},
+        {"PRODUCER_REGISTERS", t.of.warps == 8 ? 40 : 32},
+    };
+    kiln_define_all(kernel, macros, KILN_COUNT(macros));
+    for (int i = 0; i < 3; i++)
+        define_map(kernel, maps[i], kiln_group_input(group, anchor->in[i]), panel_bytes(anchor, i),
+                   i ? t.of.keys : 16 * t.of.warps);
+    if (t.of.stages_bias) define_bias_map(kernel, 16 * t.of.warps);
+    kiln_define_wgmma(kernel, anchor->in[0]->dtype, t.of.keys);
     kiln_define_wgmma_from_registers(kernel, anchor->in[0]->dtype, panel_bytes(anchor, 2) / 2);
-    kiln_dim items = kiln_attention_items(anchor, &t);
-    int64_t resident = (int64_t)device->multiprocessors * t.blocks_per_sm;
+    kiln_dim items = kiln_attention_items(anchor, &t.of);
+    int64_t resident = (int64_t)device->multiprocessors * t.of.blocks_per_sm;
     kernel->launch.grid[0] = kiln_dim_min(items, kiln_dim_constant(kiln_dims_of(items), resident));
-    kernel->launch.block = 32 * t.warps + 32;
     kiln_kernel_finish(kernel, "attention_wgmma.cu");
     return true;
 }

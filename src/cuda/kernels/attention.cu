@@ -51,7 +51,7 @@ DEVICE void load_keys(const Params &p, const Head &head, char *buffer, int first
     float *biases = (float *)(buffer + KEYS * (KEY_PITCH + VALUE_PITCH));
     if (BIAS_KIND == KEY_BIAS)
         for (int i = threadIdx.x; i < KEYS; i += THREADS)
-            biases[i] = i < left ? head.bias(p, 0, first + i) : -INFINITY;
+            biases[i] = i < left ? to_float(*head.bias(p, 0, first + i)) : -INFINITY;
 }
 
 DEVICE void score(Scores &scores, u32 queries, u32 keys) {
@@ -132,8 +132,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         Scores scores = {};
         if (active) {
             score(scores, queries + warp * 16 * BLOCKS_M * KEY_PITCH, shared_address(keys));
-            mask(p, head, scores, biases, first_query, first_key);
-            softmax.absorb(scores, result);
+            mask(p, head, scores, (const char *)biases, first_query, first_key);
+            softmax.absorb(scores);
+            if (!ONE_PASS) softmax.rescale(result);
         }
         copy_async_wait<2>();
         __syncthreads();

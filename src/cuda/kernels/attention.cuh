@@ -4,10 +4,13 @@
 #include "product.cuh"
 
 // A bias that is the same for every query, such as a padding mask, is staged with the keys.
-enum { NO_BIAS, KEY_BIAS, FULL_BIAS };
+// Any other is read from memory, or as a TILE_BIAS from panels that TMA has brought.
+enum { NO_BIAS, KEY_BIAS, FULL_BIAS, TILE_BIAS };
+constexpr int BIAS_WIDTH = 128, BIAS_ELEMENT_BYTES = sizeof(BIAS_TYPE);
 
 constexpr int QUERIES = 16 * BLOCKS_M * WARPS, KEY_STEPS = (KEY_SIZE + 15) / 16;
-constexpr int RESULT_PITCH = VALUE_STEPS * 16 + 8;
+constexpr int STAGED_STEPS = VALUE_STEPS < 4 ? VALUE_STEPS : 4,
+              RESULT_PITCH = STAGED_STEPS * 16 + 8;
 
 using Scores = float[BLOCKS_M][KEYS / 8][4];
 using Result = float[BLOCKS_M][2 * VALUE_STEPS][4];
@@ -15,12 +18,12 @@ using Result = float[BLOCKS_M][2 * VALUE_STEPS][4];
 struct Head {
     int batch, head, first_query;
 
-    DEVICE float bias(const Params &p, int query, int key) const {
-#if HAS_BIAS
-        return to_float(BIAS[batch * BIAS_STRIDE_0 + head * BIAS_STRIDE_1 + query * BIAS_STRIDE_2 +
-                             key * BIAS_STRIDE_3]);
+    DEVICE const BIAS_TYPE *bias(const Params &p, int query, int key) const {
+#if READS_BIAS
+        return &BIAS[batch * BIAS_STRIDE_0 + head * BIAS_STRIDE_1 + query * BIAS_STRIDE_2 +
+                     key * BIAS_STRIDE_3];
 #else
-        return 0;
+        return nullptr;
 #endif
     }
 
@@ -30,49 +33,75 @@ struct Head {
     }
 };
 
+// Later queries of a causal head have more to do, so they start first. A head's runs
+// of queries stay together in bands of BAND, which share their reads from memory.
 DEVICE Head find_head(const Params &p, u32 item) {
     const u32 per_head = ceil_div(QUERY_COUNT, QUERIES), heads = HEADS;
-    if (BACKWARDS) item = ITEMS - 1 - item;
-    return {(int)(item / per_head / heads), (int)(item / per_head % heads),
-            (int)(item % per_head * QUERIES)};
+    if (BACKWARDS && !CAUSAL) item = ITEMS - 1 - item;
+    u32 head = item / per_head, run = item % per_head;
+    if (CAUSAL) {
+        const u32 all_heads = ITEMS / per_head, first = item / all_heads / BAND * BAND;
+        const u32 place = item - first * all_heads, width = min((u32)BAND, per_head - first);
+        head = place / width, run = per_head - 1 - first - place % width;
+    }
+    return {(int)(head / heads), (int)(head % heads), (int)(run * QUERIES)};
+}
+
+// Of the keys `key` and `key` + 1, counted from `first_key`.
+DEVICE void read_biases(const Params &p, const Head &head, const char *staged, int query,
+                        int first_key, int key, float (&to)[2]) {
+    if constexpr (BIAS_KIND == KEY_BIAS) {
+        load_lanes<2>((const float *)staged + key, to);
+    } else if constexpr (BIAS_KIND == TILE_BIAS) {
+        const u32 byte = key * BIAS_ELEMENT_BYTES, row = query - head.first_query;
+        const u32 at = byte / BIAS_WIDTH * QUERIES * BIAS_WIDTH +
+                       swizzle<BIAS_WIDTH>(row * BIAS_WIDTH + byte % BIAS_WIDTH);
+        load_lanes<2>((const BIAS_TYPE *)(staged + at), to);
+    } else {
+        UNROLL
+        for (int i = 0; i < 2; i += BIAS_LANES)
+            load_lanes<BIAS_LANES>(head.bias(p, min(query, QUERY_COUNT - 1),
+                                             min(first_key + key + i, KEY_COUNT - BIAS_LANES)),
+                                   to + i);
+    }
 }
 
 // Without a bias the scale is left to the exponent, where it is free.
-DEVICE void mask(const Params &p, const Head &head, Scores &scores, const float *biases,
+DEVICE void mask(const Params &p, const Head &head, Scores &scores, const char *staged,
                  int first_query, int first_key) {
     const int lane = threadIdx.x % 32;
     const bool ragged = BIAS_KIND != KEY_BIAS && KEY_COUNT % KEYS && first_key + KEYS > KEY_COUNT;
     const bool diagonal = CAUSAL && first_key + KEYS - 1 > first_query + CAUSAL_OFFSET;
-    const auto each = [&](auto change) {
+    const auto each_pair = [&](auto change) {
         UNROLL
-        for (int i = 0; i < BLOCKS_M * KEYS / 2; i++) {
-            const int m = i / (KEYS / 2), n = i % (KEYS / 2) / 4;
-            change(scores[m][n][i % 4], first_query + 16 * m + i % 4 / 2 * 8 + lane / 4,
-                   8 * n + lane % 4 * 2 + i % 2);
+        for (int i = 0; i < BLOCKS_M * KEYS / 4; i++) {
+            const int m = i / (KEYS / 4), n = i % (KEYS / 4) / 2;
+            change(&scores[m][n][i % 2 * 2], first_query + 16 * m + i % 2 * 8 + lane / 4,
+                   8 * n + lane % 4 * 2);
         }
     };
-    if (BIAS_KIND == KEY_BIAS)
-        each([&](float &s, int, int key) { s = fmaf(s, SCALE, biases[key]); });
-    if (BIAS_KIND == FULL_BIAS)
-        each([&](float &s, int query, int key) {
-            s = fmaf(
-                s, SCALE,
-                head.bias(p, min(query, QUERY_COUNT - 1), min(first_key + key, KEY_COUNT - 1)));
+    if (BIAS_KIND != NO_BIAS)
+        each_pair([&](float *s, int query, int key) {
+            float bias[2];
+            read_biases(p, head, staged, query, first_key, key, bias);
+            s[0] = fmaf(s[0], SCALE, bias[0]), s[1] = fmaf(s[1], SCALE, bias[1]);
         });
     if (ragged || diagonal)
-        each([&](float &s, int query, int key) {
-            if (first_key + key >= KEY_COUNT || (CAUSAL && first_key + key > query + CAUSAL_OFFSET))
-                s = -INFINITY;
+        each_pair([&](float *s, int query, int key) {
+            const int end = CAUSAL ? min(KEY_COUNT, query + CAUSAL_OFFSET + 1) : KEY_COUNT;
+            const int seen = end - first_key - lane % 4 * 2, place = key - lane % 4 * 2;
+            if (place >= seen) s[0] = -INFINITY;
+            if (place + 1 >= seen) s[1] = -INFINITY;
         });
 }
 
 // A thread's view of its rows' running maxima and sums.
 struct Softmax {
-    float peak[2 * BLOCKS_M], total[2 * BLOCKS_M];
+    float peak[2 * BLOCKS_M], total[2 * BLOCKS_M], decay[2 * BLOCKS_M];
 
     DEVICE Softmax() {
         UNROLL
-        for (int r = 0; r < 2 * BLOCKS_M; r++) peak[r] = -INFINITY, total[r] = 0;
+        for (int r = 0; r < 2 * BLOCKS_M; r++) peak[r] = -INFINITY, total[r] = decay[r] = 0;
     }
 
     // Padding adds nothing to a row that has met a live key; a row that has not must still see it.
@@ -84,7 +113,8 @@ struct Softmax {
         return __all_sync(ALL_LANES, idle);
     }
 
-    DEVICE void absorb(Scores &scores, Result &result) {
+    // Turns scores into weights. What earlier ones have added up to must then be rescaled.
+    DEVICE void absorb(Scores &scores) {
         constexpr float FACTOR = BIAS_KIND == NO_BIAS ? SCALE * LOG2_E : LOG2_E;
         UNROLL
         for (int r = 0; r < 2 * BLOCKS_M; r++) {
@@ -107,13 +137,16 @@ struct Softmax {
                                                           : (s - base) * FACTOR);
                 sums[i % 2] += s;
             }
-            if (!ONE_PASS) {
-                const float decay = approximate_exp2((peak[r] - base) * FACTOR);
-                total[r] *= decay;
-                UNROLL
-                for (int i = 0; i < 4 * VALUE_STEPS; i++) result[r / 2][i / 2][at + i % 2] *= decay;
-            }
-            peak[r] = top, total[r] += sums[0] + sums[1];
+            if (!ONE_PASS) decay[r] = approximate_exp2((peak[r] - base) * FACTOR);
+            peak[r] = top, total[r] = fmaf(total[r], decay[r], sums[0] + sums[1]);
+        }
+    }
+
+    DEVICE void rescale(Result &result) const {
+        UNROLL
+        for (int i = 0; i < BLOCKS_M * 8 * VALUE_STEPS; i++) {
+            const int m = i / (8 * VALUE_STEPS);
+            result[m][i / 4 % (2 * VALUE_STEPS)][i % 4] *= decay[2 * m + i % 4 / 2];
         }
     }
 
@@ -137,28 +170,34 @@ DEVICE void store(const Params &p, const Head &head, const Result &result, const
                   int first_query, char *memory) {
     const u32 lane = threadIdx.x % 32;
     float *staging = (float *)memory + threadIdx.x / 32 * 16 * RESULT_PITCH;
+    constexpr int PIECES = (VALUE_STEPS + STAGED_STEPS - 1) / STAGED_STEPS;
+    float factors[2 * BLOCKS_M];
     UNROLL
-    for (int m = 0; m < BLOCKS_M; m++) {
+    for (int r = 0; r < 2 * BLOCKS_M; r++) factors[r] = softmax.reciprocal(r);
+    UNROLL
+    for (int piece = 0; piece < BLOCKS_M * PIECES; piece++) {
+        const int m = piece / PIECES, first_step = piece % PIECES * STAGED_STEPS;
+        const int steps = min(STAGED_STEPS, VALUE_STEPS - first_step);
         UNROLL
-        for (int half = 0; half < 2; half++) {
-            const float factor = softmax.reciprocal(2 * m + half);
-            UNROLL
-            for (int n = 0; n < 2 * VALUE_STEPS; n++)
-                *(float2 *)&staging[(8 * half + lane / 4) * RESULT_PITCH + 8 * n + lane % 4 * 2] =
-                    make_float2(result[m][n][2 * half] * factor,
-                                result[m][n][2 * half + 1] * factor);
+        for (int i = 0; i < 4 * STAGED_STEPS; i++) {
+            const int n = i / 2, half = i % 2;
+            if (n >= 2 * steps) continue;
+            const float *pair = &result[m][2 * first_step + n][2 * half];
+            *(float2 *)&staging[(8 * half + lane / 4) * RESULT_PITCH + 8 * n + lane % 4 * 2] =
+                make_float2(pair[0] * factors[2 * m + half], pair[1] * factors[2 * m + half]);
         }
         __syncwarp();
         UNROLL
-        for (int pass = 0; pass < VALUE_STEPS; pass++) {
-            const int row = (32 * pass + lane) / (2 * VALUE_STEPS),
-                      column = (32 * pass + lane) % (2 * VALUE_STEPS) * 8;
+        for (int pass = 0; pass < STAGED_STEPS; pass++) {
+            if (pass >= steps) continue;
+            const int row = (32 * pass + lane) / (2 * steps),
+                      column = (32 * pass + lane) % (2 * steps) * 8;
             float run[8];
             load_lanes<4>(&staging[row * RESULT_PITCH + column], run);
             load_lanes<4>(&staging[row * RESULT_PITCH + column + 4], run + 4);
             const int query = first_query + 16 * m + row;
-            if (query < QUERY_COUNT && column < VALUE_SIZE)
-                write_result(p, head.batch, head.head, query, column, run);
+            if (query < QUERY_COUNT && 16 * first_step + column < VALUE_SIZE)
+                write_result(p, head.batch, head.head, query, 16 * first_step + column, run);
         }
         __syncwarp();
     }

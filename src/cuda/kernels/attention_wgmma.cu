@@ -9,14 +9,55 @@ constexpr int QUERY_BYTES = KEY_PANELS * QUERIES * KEY_WIDTH,
               KEY_BYTES = KEY_PANELS * KEYS * KEY_WIDTH;
 constexpr int VALUE_BYTES = VALUE_PANELS * KEYS * VALUE_WIDTH, STAGES = 2;
 
+constexpr int BIAS_PANELS = (KEYS * BIAS_ELEMENT_BYTES + BIAS_WIDTH - 1) / BIAS_WIDTH;
+constexpr int TILE_BIAS_BYTES = BIAS_KIND == TILE_BIAS ? BIAS_PANELS * QUERIES * BIAS_WIDTH : 0;
+constexpr int GROUPS = WARPS / 4;
+// Without OVERLAP, warpgroups start their products in turn, so that one's softmax runs under the
+// others' products.
+constexpr bool TURNS = !OVERLAP && !ONE_PASS && GROUPS > 1;
+
+template <int SIZE> struct Barriers {
+    u64 of_full[SIZE], of_empty[SIZE];
+
+    DEVICE u32 full(Ring<SIZE> at) const { return shared_address(&of_full[at.stage]); }
+    DEVICE u32 empty(Ring<SIZE> at) const { return shared_address(&of_empty[at.stage]); }
+
+    DEVICE void init(int arrivals) const {
+        if (threadIdx.x >= SIZE) return;
+        barrier_init(full({threadIdx.x}), arrivals);
+        barrier_init(empty({threadIdx.x}), WARPS);
+    }
+    DEVICE void wait_until_full(Ring<SIZE> at) const { barrier_wait(full(at), at.phase); }
+    DEVICE void wait_until_empty(Ring<SIZE> at) const { barrier_wait(empty(at), at.phase ^ 1); }
+    DEVICE void release(Ring<SIZE> &at) const {
+        __syncwarp();
+        if (threadIdx.x % 32 == 0) barrier_arrive(empty(at));
+        at.advance();
+    }
+};
+
+// A tile of the bias follows its keys.
 struct Shared {
-    char queries[STAGES][QUERY_BYTES], keys[STAGES][KEY_BYTES], values[STAGES][VALUE_BYTES];
+    char queries[QUERY_STAGES][QUERY_BYTES], keys[STAGES][KEY_BYTES + TILE_BIAS_BYTES],
+        values[STAGES][VALUE_BYTES];
     char staging[WARPS * 16 * RESULT_PITCH * 4];
     float biases[STAGES][KEYS];
-    u64 queries_full[STAGES], queries_empty[STAGES], keys_full[STAGES], values_full[STAGES],
-        empty[STAGES];
+    Barriers<QUERY_STAGES> of_queries;
+    Barriers<STAGES> of_keys, of_values;
+    u64 turns[GROUPS];
     int is_padding[STAGES];
 };
+
+// Padding takes a place in the ring of keys, but none in that of values.
+struct Rings {
+    Ring<QUERY_STAGES> queries;
+    Ring<STAGES> keys, values;
+};
+
+// Causal items come in falling order of size, so every other round is dealt backwards.
+DEVICE u32 item_in(u32 round) {
+    return round * gridDim.x + (CAUSAL && round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+}
 
 // Whether a block of keys may be left out: padding adds nothing once a live key has been met.
 DEVICE bool stage_biases(const Params &p, const Head &head, float *to, int first_key,
@@ -26,8 +67,9 @@ DEVICE bool stage_biases(const Params &p, const Head &head, float *to, int first
     UNROLL
     for (int pass = 0; pass < (KEYS + 31) / 32; pass++) {
         const int i = 32 * pass + threadIdx.x % 32;
-        const float bias =
-            i < KEYS && first_key + i < KEY_COUNT ? head.bias(p, 0, first_key + i) : -INFINITY;
+        const float bias = i < KEYS && first_key + i < KEY_COUNT
+                               ? to_float(*head.bias(p, 0, first_key + i))
+                               : -INFINITY;
         if (i < KEYS) to[i] = bias;
         top = fmaxf(top, bias), is_padding &= bias < -1e30f;
     }
@@ -37,141 +79,199 @@ DEVICE bool stage_biases(const Params &p, const Head &head, float *to, int first
     return is_padding;
 }
 
-template <int PANELS, int TILE_ROWS, int WIDTH>
-DEVICE void load_panels(char *to, const TensorMap *map, u64 *full, int row, int head, int batch) {
-    barrier_arrive_expecting(shared_address(full), PANELS * TILE_ROWS * WIDTH);
+template <int PANELS, int TILE_ROWS, int WIDTH, int ELEMENT_BYTES = 2>
+DEVICE void load_panels(char *to, const TensorMap *map, u32 full, int column, int row, int head,
+                        int batch) {
     UNROLL
     for (int i = 0; i < PANELS; i++)
-        tma_load(shared_address(to) + i * TILE_ROWS * WIDTH, map, shared_address(full),
-                 i * WIDTH / 2, row, head, batch);
+        tma_load(shared_address(to) + i * TILE_ROWS * WIDTH, map, full,
+                 column + i * WIDTH / ELEMENT_BYTES, row, head, batch);
+}
+
+DEVICE void load_keys(const Params &p, const Head &head, char *to, u32 full, int first) {
+    barrier_arrive_expecting(full, KEY_BYTES + TILE_BIAS_BYTES);
+    load_panels<KEY_PANELS, KEYS, KEY_WIDTH>(to, K_MAP, full, 0, first, head.head / HEADS_PER_KEY,
+                                             head.batch);
+#ifdef BIAS_MAP
+    load_panels<BIAS_PANELS, QUERIES, BIAS_WIDTH, BIAS_ELEMENT_BYTES>(
+        to + KEY_BYTES, BIAS_MAP, full, first, head.first_query, BIAS_BY_HEAD ? head.head : 0,
+        BIAS_BY_BATCH ? head.batch : 0);
+#endif
 }
 
 DEVICE void produce(const Params &p, Shared &shared) {
     constexpr bool MAY_SKIP = BIAS_KIND == KEY_BIAS && !ONE_PASS;
-    Ring<STAGES> items, ring;
-    for (u32 item = blockIdx.x; item < ITEMS; item += gridDim.x, items.advance()) {
+    Rings at;
+    for (u32 round = 0, item = blockIdx.x; item < ITEMS; item = item_in(++round)) {
         const Head head = find_head(p, item);
-        const int key_head = head.head / HEADS_PER_KEY;
-        barrier_wait(shared_address(&shared.queries_empty[items.stage]), items.phase ^ 1);
-        if (elect_one())
-            load_panels<KEY_PANELS, QUERIES, KEY_WIDTH>(shared.queries[items.stage], Q_MAP,
-                                                        &shared.queries_full[items.stage],
-                                                        head.first_query, head.head, head.batch);
+        shared.of_queries.wait_until_empty(at.queries);
+        if (elect_one()) {
+            const u32 full = shared.of_queries.full(at.queries);
+            barrier_arrive_expecting(full, QUERY_BYTES);
+            load_panels<KEY_PANELS, QUERIES, KEY_WIDTH>(shared.queries[at.queries.stage], Q_MAP,
+                                                        full, 0, head.first_query, head.head,
+                                                        head.batch);
+        }
+        at.queries.advance();
         bool met_live_key = false;
         int first = 0;
         do {
-            const u32 s = ring.stage;
-            bool is_padding = false;
-            barrier_wait(shared_address(&shared.empty[s]), ring.phase ^ 1);
-            if (MAY_SKIP) is_padding = stage_biases(p, head, shared.biases[s], first, met_live_key);
+            const u32 s = at.keys.stage, keys_full = shared.of_keys.full(at.keys);
+            shared.of_keys.wait_until_empty(at.keys);
+            at.keys.advance();
+            const bool is_padding =
+                MAY_SKIP && stage_biases(p, head, shared.biases[s], first, met_live_key);
             if (elect_one()) {
-                shared.is_padding[s] = is_padding;
-                if (is_padding) {
-                    barrier_arrive(shared_address(&shared.keys_full[s]));
-                    barrier_arrive(shared_address(&shared.values_full[s]));
-                } else {
-                    load_panels<KEY_PANELS, KEYS, KEY_WIDTH>(
-                        shared.keys[s], K_MAP, &shared.keys_full[s], first, key_head, head.batch);
-                    load_panels<VALUE_PANELS, KEYS, VALUE_WIDTH>(shared.values[s], V_MAP,
-                                                                 &shared.values_full[s], first,
-                                                                 key_head, head.batch);
-                }
+                if (MAY_SKIP) shared.is_padding[s] = is_padding;
+                if (is_padding)
+                    barrier_arrive(keys_full);
+                else
+                    load_keys(p, head, shared.keys[s], keys_full, first);
             }
-            if (BIAS_KIND == KEY_BIAS) {
-                if (!MAY_SKIP) stage_biases(p, head, shared.biases[s], first, met_live_key);
-                barrier_arrive(shared_address(&shared.keys_full[s]));
+            if (MAY_SKIP) barrier_arrive(keys_full);
+            if (is_padding) continue;
+            shared.of_values.wait_until_empty(at.values);
+            if (elect_one()) {
+                const u32 full = shared.of_values.full(at.values);
+                barrier_arrive_expecting(full, VALUE_BYTES);
+                load_panels<VALUE_PANELS, KEYS, VALUE_WIDTH>(shared.values[at.values.stage], V_MAP,
+                                                             full, 0, first,
+                                                             head.head / HEADS_PER_KEY, head.batch);
             }
-            ring.advance();
+            at.values.advance();
+            if (BIAS_KIND == KEY_BIAS && !MAY_SKIP) {
+                stage_biases(p, head, shared.biases[s], first, met_live_key);
+                barrier_arrive(keys_full);
+            }
         } while (!ONE_PASS && (first += KEYS) < head.key_end(p));
     }
 }
 
-template <class T, int COUNT> DEVICE void finish_products(T (&sums)[COUNT]) {
-    wgmma_commit();
-    wgmma_wait<0>();
-    UNROLL
-    for (int i = 0; i < COUNT; i++) pin(sums[i]);
-}
+// One warp's part in an item. With OVERLAP, a block's values are weighed during the softmax of the
+// next block.
+struct Consumer {
+    Shared &shared;
+    const int warp;
+    Rings at;
+    u32 turn;
 
-DEVICE void score(Scores &scores, u32 queries, u32 keys) {
-    auto &sums = (float(&)[KEYS / 2]) scores;
-    wgmma_fence();
-    UNROLL
-    for (int k = 0; k < 32 * KEY_STEPS; k += 32)
-        wgmma(sums,
-              describe<KEY_WIDTH>(queries) +
-                  (k / KEY_WIDTH * QUERIES * KEY_WIDTH + k % KEY_WIDTH) / 16,
-              describe<KEY_WIDTH>(keys) + (k / KEY_WIDTH * KEYS * KEY_WIDTH + k % KEY_WIDTH) / 16,
-              k > 0);
-    finish_products(sums);
-}
+    DEVICE void take_turn() {
+        if (TURNS) barrier_wait(shared_address(&shared.turns[warp / 4]), turn), turn ^= 1;
+    }
+    DEVICE void pass_turn() const {
+        if (TURNS && threadIdx.x % 32 == 0)
+            barrier_arrive(shared_address(&shared.turns[(warp / 4 + 1) % GROUPS]));
+    }
 
-DEVICE void weigh(Result &result, const Scores &weights, u32 values) {
-    auto &sums = (float(&)[8 * VALUE_STEPS]) result;
-    u32 a[KEYS / 16][4];
-    UNROLL
-    for (int k = 0; k < KEYS / 16; k++) pack_weights(a[k], weights[0], k);
-    UNROLL
-    for (int i = 0; i < KEYS / 4; i++) pin(a[i / 4][i % 4]);
-    UNROLL
-    for (int i = 0; i < 8 * VALUE_STEPS; i++) pin(sums[i]);
-    wgmma_fence();
-    UNROLL
-    for (int k = 0; k < KEYS / 16; k++) {
+    DEVICE void start_scoring(Scores &scores) const {
+        const u64 queries = describe<KEY_WIDTH>(shared_address(shared.queries[at.queries.stage]) +
+                                                warp / 4 * 64 * KEY_WIDTH);
+        const u64 keys = describe<KEY_WIDTH>(shared_address(shared.keys[at.keys.stage]));
+        wgmma_fence();
         UNROLL
-        for (int panel = 0; panel < VALUE_PANELS; panel++)
-            wgmma((float(&)[VALUE_WIDTH / 4]) sums[panel * VALUE_WIDTH / 4], a[k],
-                  describe<VALUE_WIDTH>(values) + (panel * KEYS + 16 * k) * VALUE_WIDTH / 16);
+        for (int k = 0; k < 32 * KEY_STEPS; k += 32)
+            wgmma((float(&)[KEYS / 2]) scores,
+                  queries + (k / KEY_WIDTH * QUERIES * KEY_WIDTH + k % KEY_WIDTH) / 16,
+                  keys + (k / KEY_WIDTH * KEYS * KEY_WIDTH + k % KEY_WIDTH) / 16, k > 0);
+        wgmma_commit();
     }
-    finish_products(sums);
-}
 
-DEVICE void consume(const Params &p, Shared &shared, int warp) {
-    const bool signals = threadIdx.x % 32 == 0;
-    Ring<STAGES> items, ring;
-    for (u32 item = blockIdx.x; item < ITEMS; item += gridDim.x, items.advance()) {
-        const Head head = find_head(p, item);
-        const int first_query = head.first_query + 16 * warp;
-        Result result = {};
+    DEVICE void start_weighing(Result &result, u32 (&weights)[KEYS / 16][4]) const {
+        auto &sums = (float(&)[8 * VALUE_STEPS]) result;
+        const u64 values = describe<VALUE_WIDTH>(shared_address(shared.values[at.values.stage]));
+        wgmma_fence();
+        UNROLL
+        for (int k = 0; k < KEYS / 16; k++) {
+            UNROLL
+            for (int panel = 0; panel < VALUE_PANELS; panel++)
+                wgmma((float(&)[VALUE_WIDTH / 4]) sums[panel * VALUE_WIDTH / 4], weights[k],
+                      values + (panel * KEYS + 16 * k) * VALUE_WIDTH / 16);
+        }
+        wgmma_commit();
+    }
+
+    DEVICE void finish_weighing(Result &result) {
+        wgmma_wait<0>();
+        pin(result);
+        shared.of_values.release(at.values);
+    }
+
+    // The keys go back as early as their bias allows. Without the branch, ptxas would move the wait
+    // for the values' product above the softmax.
+    DEVICE void absorb(const Params &p, const Head &head, Scores &scores, Softmax &softmax,
+                       int first_key, bool is_active) {
+        constexpr bool IS_STAGED = BIAS_KIND == KEY_BIAS || BIAS_KIND == TILE_BIAS;
+        const u32 s = at.keys.stage;
+        pin(scores);
+        if (!IS_STAGED) shared.of_keys.release(at.keys);
+        if (is_active)
+            mask(p, head, scores,
+                 BIAS_KIND == TILE_BIAS ? shared.keys[s] + KEY_BYTES : (char *)shared.biases[s],
+                 head.first_query + 16 * warp, first_key);
+        if (IS_STAGED) shared.of_keys.release(at.keys);
+        if (is_active) softmax.absorb(scores);
+    }
+
+    static DEVICE void pack(u32 (&weights)[KEYS / 16][4], const Scores &scores) {
+        UNROLL
+        for (int k = 0; k < KEYS / 16; k++) pack_weights(weights[k], scores[0], k);
+        pin(weights);
+    }
+
+    DEVICE void attend(const Params &p, const Head &head) {
+        const bool is_active = head.first_query + 16 * warp < QUERY_COUNT;
         Softmax softmax;
-        barrier_wait(shared_address(&shared.queries_full[items.stage]), items.phase);
-        int first = 0;
+        Scores scores;
+        u32 weights[KEYS / 16][4];
+        shared.of_queries.wait_until_full(at.queries);
+        shared.of_keys.wait_until_full(at.keys);
+        start_scoring(scores);
+        wgmma_wait<0>();
+        absorb(p, head, scores, softmax, 0, is_active);
+        pack(weights, scores);
+        Result result = {};
+        pin(result);
         NO_UNROLL
-        do {
-            const u32 s = ring.stage;
-            barrier_wait(shared_address(&shared.keys_full[s]), ring.phase);
-            if (BIAS_KIND != KEY_BIAS || ONE_PASS || !shared.is_padding[s]) {
-                Scores scores;
-                score(scores,
-                      shared_address(shared.queries[items.stage]) + warp / 4 * 64 * KEY_WIDTH,
-                      shared_address(shared.keys[s]));
-                if (first_query < QUERY_COUNT) {
-                    mask(p, head, scores, shared.biases[s], first_query, first);
-                    softmax.absorb(scores, result);
-                }
-                barrier_wait(shared_address(&shared.values_full[s]), ring.phase);
-                weigh(result, scores, shared_address(shared.values[s]));
+        for (int first = KEYS; !ONE_PASS && first < head.key_end(p); first += KEYS) {
+            shared.of_keys.wait_until_full(at.keys);
+            if (BIAS_KIND == KEY_BIAS && shared.is_padding[at.keys.stage]) {
+                shared.of_keys.release(at.keys);
+                continue;
             }
-            __syncwarp();
-            if (signals) barrier_arrive(shared_address(&shared.empty[s]));
-            ring.advance();
-        } while (!ONE_PASS && (first += KEYS) < head.key_end(p));
-        if (signals) barrier_arrive(shared_address(&shared.queries_empty[items.stage]));
-        if (first_query < QUERY_COUNT) store(p, head, result, softmax, first_query, shared.staging);
+            shared.of_values.wait_until_full(at.values);
+            take_turn();
+            if (!OVERLAP) start_weighing(result, weights), finish_weighing(result);
+            Scores scores;
+            start_scoring(scores);
+            if (OVERLAP) start_weighing(result, weights);
+            pass_turn();
+            wgmma_wait<OVERLAP>();
+            absorb(p, head, scores, softmax, first, is_active);
+            if (OVERLAP) finish_weighing(result);
+            softmax.rescale(result);
+            pack(weights, scores);
+            pin(result);
+        }
+        shared.of_queries.release(at.queries);
+        shared.of_values.wait_until_full(at.values);
+        start_weighing(result, weights);
+        finish_weighing(result);
+        if (is_active)
+            store(p, head, result, softmax, head.first_query + 16 * warp, shared.staging);
     }
-}
+};
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS + 32, BLOCKS_PER_SM)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     kernel(const __grid_constant__ Params p) {
     static_assert(sizeof(Shared) <= SHARED_BYTES, "the host and the kernel disagree");
     Shared &shared = *(Shared *)dynamic_shared();
-    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), s = threadIdx.x;
-    if (s < STAGES) {
-        barrier_init(shared_address(&shared.queries_full[s]), 1);
-        barrier_init(shared_address(&shared.queries_empty[s]), WARPS);
-        barrier_init(shared_address(&shared.keys_full[s]), BIAS_KIND == KEY_BIAS ? 33 : 1);
-        barrier_init(shared_address(&shared.values_full[s]), 1);
-        barrier_init(shared_address(&shared.empty[s]), WARPS);
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+    if (warp == 0) {
+        shared.of_queries.init(1);
+        shared.of_keys.init(BIAS_KIND == KEY_BIAS ? 33 : 1);
+        shared.of_values.init(1);
+        if (TURNS && threadIdx.x < GROUPS)
+            barrier_init(shared_address(&shared.turns[threadIdx.x]), 4);
         barrier_init_fence();
     }
     if (warp == WARPS && elect_one()) prefetch_map(Q_MAP), prefetch_map(K_MAP), prefetch_map(V_MAP);
@@ -179,8 +279,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32, BLOCKS_PER_SM)
     grid_wait();
     grid_release();
     if (threadIdx.x == 0) prefetch_share(UPCOMING_WEIGHTS);
-    if (warp == WARPS)
-        produce(p, shared);
-    else
-        consume(p, shared, warp);
+    if (warp < WARPS) {
+        if constexpr (CONSUMER_REGISTERS > 0) grow_registers<CONSUMER_REGISTERS>();
+        Consumer consumer{shared, warp, {}, warp < 4};
+        for (u32 round = 0, item = blockIdx.x; item < ITEMS; item = item_in(++round))
+            consumer.attend(p, find_head(p, item));
+    } else {
+        if constexpr (CONSUMER_REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
+        if (warp == WARPS) produce(p, shared);
+    }
 }

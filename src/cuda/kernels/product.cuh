@@ -19,9 +19,10 @@ template <class Element> DEVICE int chunk_bytes(int at, int size, bool is_whole)
 }
 
 // A wgmma operand: rows of WIDTH bytes under that swizzle, in groups of 8 that lie `pitch` apart.
-template <int WIDTH> DEVICE u64 describe(u32 address, u32 pitch = 8 * WIDTH) {
+// If the rows run across the depth, a wider operand continues `panel` bytes on.
+template <int WIDTH> DEVICE u64 describe(u32 address, u32 pitch = 8 * WIDTH, u32 panel = 16) {
     constexpr u64 mode = WIDTH == 128 ? 1 : WIDTH == 64 ? 2 : 3;
-    return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(pitch >> 4) << 32 | mode << 62;
+    return (address & 0x3FFFF) >> 4 | panel >> 4 << 16 | (u64)(pitch >> 4) << 32 | mode << 62;
 }
 
 // A place in a ring of buffers, and the parity of its barriers.

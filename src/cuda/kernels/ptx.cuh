@@ -336,6 +336,10 @@ template <int PENDING> DEVICE void wgmma_wait() {
 DEVICE void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
 DEVICE void pin(u32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 DEVICE void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
+template <class T, int COUNT> DEVICE void pin(T (&all)[COUNT]) {
+    UNROLL
+    for (int i = 0; i < COUNT; i++) pin(all[i]);
+}
 
 #ifdef WGMMA_TEXT
 // d[64 x 2 COUNT] (+)= a * b', over 32 bytes of K-major OPERAND elements given by descriptors.

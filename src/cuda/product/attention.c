@@ -1,6 +1,9 @@
 #include "cuda/product/attention.h"
 
 #include "base/numbers.h"
+#include "schedule/view.h"
+
+#include <math.h>
 
 enum { LARGEST_HEAD = 256 };
 
@@ -31,6 +34,26 @@ bool kiln_attention_is_one_pass(const kiln_node *anchor, const kiln_attention_ti
     return kiln_dim_highest(anchor->in[1]->shape.dim[2]) <= t->keys;
 }
 
+int kiln_attention_staging_bytes(const kiln_attention_tiling *t) {
+    return t->warps * 16 * ((int)kiln_min(t->padded_value_size, 64) + 8) * 4;
+}
+
+const kiln_operand *kiln_attention_full_bias(const kiln_group *group) {
+    if (group->anchor->in_count < 4) return NULL;
+    const kiln_operand *bias = kiln_group_input(group, group->anchor->in[3]);
+    return kiln_dim_is(bias->view.stride[2], 0) ? NULL : bias;
+}
+
+double kiln_attention_passes(const kiln_node *anchor, const kiln_attention_tiling *t,
+                             const int64_t *symbols) {
+    double all = ceil((double)kiln_dim_eval(anchor->in[1]->shape.dim[2], symbols) / t->keys);
+    if (!anchor->attrs.attention.causal) return all;
+    double queries = (double)kiln_dim_eval(anchor->in[0]->shape.dim[2], symbols);
+    double offset = (double)kiln_dim_eval(anchor->attrs.attention.causal_offset, symbols);
+    double seen = offset + (queries + 16 * t->blocks_m * t->warps) / 2;
+    return fmin(all, fmax(seen / t->keys + 0.3, 1));
+}
+
 kiln_dim kiln_attention_items(const kiln_node *anchor, const kiln_attention_tiling *t) {
     const kiln_dim *q = anchor->in[0]->shape.dim;
     return kiln_dim_mul(kiln_dim_mul(q[0], q[1]),
@@ -42,19 +65,33 @@ int kiln_even_share(int64_t total, int most) {
     return (int)kiln_ceil_div(total, kiln_ceil_div(total, most));
 }
 
-void kiln_attention_define_operand(kiln_kernel *kernel, const char *name, int index) {
-    const kiln_operand *operand = kiln_group_input(kernel->group, kernel->group->anchor->in[index]);
-    kiln_define_operand(kernel, name, operand);
-    for (int axis = 0; axis < 4; axis++)
-        kiln_define_size(kernel, kiln_format(kernel->arena, "%s_STRIDE_%d", name, axis),
-                         operand->view.stride[axis]);
+static void define_bias(kiln_kernel *kernel, const kiln_attention_tiling *t) {
+    const kiln_node *anchor = kernel->group->anchor;
+    const kiln_operand *full = kiln_attention_full_bias(kernel->group);
+    bool has_bias = anchor->in_count > 3;
+    bool in_pairs = full && kiln_view_is_aligned(full, 3, 2) &&
+                    kiln_dim_is(full->view.stride[3], 1) &&
+                    kiln_dim_is_multiple_of(anchor->in[1]->shape.dim[2], 2);
+    kiln_define(kernel, "READS_BIAS", has_bias && !t->stages_bias);
+    kiln_define_text(kernel, "BIAS_KIND",
+                     t->stages_bias ? "TILE_BIAS"
+                     : full         ? "FULL_BIAS"
+                     : has_bias     ? "KEY_BIAS"
+                                    : "NO_BIAS");
+    kiln_define_text(kernel, "BIAS_TYPE",
+                     kiln_cuda_stored_type(anchor->in[has_bias ? 3 : 0]->dtype));
+    kiln_define(kernel, "BIAS_LANES", in_pairs ? 2 : 1);
+    if (has_bias && !t->stages_bias) kiln_define_strided_operand(kernel, "BIAS", 3);
+}
+
+static bool keys_fit_in_l2(const kiln_device *device, const kiln_node *anchor) {
+    return 2 * (kiln_usual_elements(anchor->in[1]) + kiln_usual_elements(anchor->in[2])) <
+           (double)device->l2_bytes / 2;
 }
 
 static void define_problem(kiln_kernel *kernel, const kiln_node *anchor) {
     const kiln_attention_attrs *attrs = &anchor->attrs.attention;
     const kiln_dim *q = anchor->in[0]->shape.dim, *v = anchor->in[2]->shape.dim;
-    const kiln_operand *bias =
-        anchor->in_count > 3 ? kiln_group_input(kernel->group, anchor->in[3]) : NULL;
     kiln_define_text(kernel, "OPERAND", kiln_cuda_stored_type(anchor->in[0]->dtype));
     kiln_define_text(kernel, "SCALE",
                      kiln_format(kernel->arena, "%af", (double)(float)attrs->scale));
@@ -68,12 +105,7 @@ static void define_problem(kiln_kernel *kernel, const kiln_node *anchor) {
     kiln_define_size(kernel, "CAUSAL_OFFSET",
                      attrs->causal ? attrs->causal_offset : kiln_dim_times(q[0], 0));
     kiln_define(kernel, "ZERO_MASKED_ROWS", attrs->zero_masked_rows);
-    kiln_define(kernel, "HAS_BIAS", bias != NULL);
-    kiln_define_text(kernel, "BIAS_KIND",
-                     !bias                                  ? "NO_BIAS"
-                     : kiln_dim_is(bias->view.stride[2], 0) ? "KEY_BIAS"
-                                                            : "FULL_BIAS");
-    if (bias) kiln_attention_define_operand(kernel, "BIAS", 3);
+    kiln_define(kernel, "BAND", keys_fit_in_l2(kernel->device, anchor) ? 1 : 4);
 }
 
 void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *t) {
@@ -90,6 +122,7 @@ void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *t) 
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
     kiln_define_size(kernel, "ITEMS", kiln_attention_items(anchor, t));
     define_problem(kernel, anchor);
+    define_bias(kernel, t);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);
     kernel->launch.shared_bytes = t->shared_bytes;

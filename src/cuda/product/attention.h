@@ -12,9 +12,17 @@ typedef struct {
     int keys;            /* met at a time */
     int padded_value_size;
     int blocks_per_sm, shared_bytes;
+    bool stages_bias;
 } kiln_attention_tiling;
 
 bool kiln_attention_is_one_pass(const kiln_node *anchor, const kiln_attention_tiling *tiling);
+/* Of the shared memory through which the result passes. */
+int kiln_attention_staging_bytes(const kiln_attention_tiling *tiling);
+/* The bias, if there is one and it differs from query to query. */
+const kiln_operand *kiln_attention_full_bias(const kiln_group *group);
+/* The blocks of keys that an average item meets. */
+double kiln_attention_passes(const kiln_node *anchor, const kiln_attention_tiling *tiling,
+                             const int64_t *symbols);
 /* Runs of queries of one head. */
 kiln_dim kiln_attention_items(const kiln_node *anchor, const kiln_attention_tiling *tiling);
 /* The size of equal shares of `total` when no share may exceed `most`. */
@@ -22,5 +30,3 @@ int kiln_even_share(int64_t total, int most);
 
 /* Everything that kernels/attention.cuh needs. */
 void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *tiling);
-/* A pointer NAME, and NAME_STRIDE_0 to NAME_STRIDE_3. */
-void kiln_attention_define_operand(kiln_kernel *kernel, const char *name, int index);

@@ -26,11 +26,46 @@ void kiln_define_operand(kiln_kernel *kernel, const char *name, const kiln_opera
     kiln_define_pointer(kernel, name, &view, operand->value->dtype);
 }
 
+void kiln_define_strided_operand(kiln_kernel *kernel, const char *name, int index) {
+    const kiln_operand *operand = kiln_group_input(kernel->group, kernel->group->anchor->in[index]);
+    kiln_define_operand(kernel, name, operand);
+    for (int axis = 0; axis < operand->value->shape.rank; axis++)
+        kiln_define_size(kernel, kiln_format(kernel->arena, "%s_STRIDE_%d", name, axis),
+                         operand->view.stride[axis]);
+}
+
 kiln_address kiln_operand_address(kiln_kernel *kernel, const kiln_operand *operand) {
     kiln_dtype dtype = operand->value->dtype;
     kiln_view view = kiln_resident_view(kernel->out, operand, dtype);
     return (kiln_address){view.buffer,
                           kiln_dim_times(view.offset, (int64_t)kiln_dtype_size(dtype))};
+}
+
+bool kiln_fits_tensor_map(const kiln_operand *operand, int inner_axis) {
+    const kiln_dim *stride = operand->view.stride;
+    for (int axis = 0; axis < operand->value->shape.rank; axis++)
+        if (!kiln_dim_is(stride[axis], 0) && kiln_dim_lowest(stride[axis]) <= 0) return false;
+    return kiln_dim_is(stride[inner_axis], 1) &&
+           kiln_view_is_aligned(operand, inner_axis,
+                                16 / (int64_t)kiln_dtype_size(operand->value->dtype));
+}
+
+void kiln_define_strided_map(kiln_kernel *kernel, const char *name, const kiln_operand *operand,
+                             const int *axes, int count, int width, int rows) {
+    int element_bytes = (int)kiln_dtype_size(operand->value->dtype);
+    kiln_dim one = kiln_dim_constant(kiln_dims_of(operand->view.offset), 1);
+    kiln_tensor_map map = {.dtype = operand->value->dtype,
+                           .rank = count,
+                           .swizzle_bytes = width,
+                           .box = {width / element_bytes, rows, 1, 1, 1},
+                           .element_stride = {1, 1, 1, 1, 1}};
+    for (int i = 0; i < count; i++) {
+        bool moves = axes[i] >= 0 && !kiln_dim_is(operand->view.stride[axes[i]], 0);
+        map.size[i] = moves ? operand->value->shape.dim[axes[i]] : one;
+        map.stride_bytes[i] = moves ? kiln_dim_times(operand->view.stride[axes[i]], element_bytes)
+                                    : kiln_dim_times(one, 16);
+    }
+    kiln_define_map(kernel, name, kiln_operand_address(kernel, operand), &map);
 }
 
 static const char *depth_and_types(kiln_dtype input_type) {
@@ -58,15 +93,26 @@ static void define_instruction(kiln_kernel *kernel, const char *name, kiln_dtype
     kiln_append(code, "\n");
 }
 
-void kiln_define_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns) {
+static void define_with_options(kiln_kernel *kernel, kiln_dtype type, int columns,
+                                const char *options) {
     int next = columns / 2;
-    const char *options = is_integer(input_type)             ? ""
-                          : kiln_dtype_size(input_type) == 2 ? ", 1, 1, 0, 0"
-                                                             : ", 1, 1";
     define_instruction(
-        kernel, "WGMMA", input_type, columns,
+        kernel, "WGMMA", type, columns,
         kiln_format(kernel->arena, ".reg .pred p; setp.ne.b32 p, %%%d, 0;", next + 2),
         kiln_format(kernel->arena, "%%%d, %%%d, p%s", next, next + 1, options));
+}
+
+void kiln_define_transposing_wgmma(kiln_kernel *kernel, kiln_dtype type, int columns, bool a_across,
+                                   bool b_across) {
+    define_with_options(kernel, type, columns,
+                        kiln_format(kernel->arena, ", 1, 1, %d, %d", a_across, b_across));
+}
+
+void kiln_define_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns) {
+    if (kiln_dtype_size(input_type) == 2)
+        kiln_define_transposing_wgmma(kernel, input_type, columns, false, false);
+    else
+        define_with_options(kernel, input_type, columns, is_integer(input_type) ? "" : ", 1, 1");
 }
 
 void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns) {

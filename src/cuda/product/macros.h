@@ -15,10 +15,22 @@ void kiln_define_direction(kiln_kernel *kernel);
 
 /* For an operand that may be a constant. */
 void kiln_define_operand(kiln_kernel *kernel, const char *name, const kiln_operand *operand);
+/* The same for an operand of the anchor, with NAME_STRIDE_0 and so on. */
+void kiln_define_strided_operand(kiln_kernel *kernel, const char *name, int index);
 kiln_address kiln_operand_address(kiln_kernel *kernel, const kiln_operand *operand);
+
+/* Whether a tensor map can describe the operand, with rows along that axis. */
+bool kiln_fits_tensor_map(const kiln_operand *operand, int inner_axis);
+/* A map over the listed axes, innermost first, whose box is `rows` rows of `width` bytes. An axis
+ * that is negative or has no stride gets the size 1. */
+void kiln_define_strided_map(kiln_kernel *kernel, const char *name, const kiln_operand *operand,
+                             const int *axes, int count, int width, int rows);
 
 /* Spell out the two forms of wgmma() in kernels/ptx.cuh, for 64 rows by `columns`. */
 void kiln_define_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns);
+/* For 16-bit operands, either of which may lie across its depth. */
+void kiln_define_transposing_wgmma(kiln_kernel *kernel, kiln_dtype type, int columns, bool a_across,
+                                   bool b_across);
 void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns);
 
 static inline bool kiln_has_wgmma(const kiln_device *device) {
