@@ -77,8 +77,8 @@ static void define_slab_map(kiln_kernel *kernel, const char *name, const kiln_pr
                             const kiln_wgmma_tiling *t, const kiln_operand *operand) {
     kiln_tensor_map map = map_over(product, operand, t->patch, t->slab_bytes);
     if (t->patch) map.rank = 4, map.size[3] = product->images;
-    map.box[1] = t->patch ? 8 : 16;
-    map.box[2] = 2;
+    map.box[1] = t->patch && !t->line ? 8 : 16;
+    map.box[2] = t->line ? 1 : 2;
     kiln_define_map(kernel, name, kiln_operand_address(kernel, operand), &map);
 }
 
@@ -115,6 +115,7 @@ static void define_tiling(kiln_kernel *kernel, const kiln_wgmma_tiling *t) {
         {"RESIDENT", t->resident},
         {"STEPS", t->steps},
         {"STAGES", t->stages},
+        {"TILE_X", t->tile_x},
         {"PATCH_X", t->patch_x},
         {"INPUT_BOX_BYTES", t->input_box_bytes},
         {"INPUT_STAGE_BYTES", t->input_stage_bytes},

@@ -75,16 +75,16 @@ DEVICE void stream_activations(const Params &p, const Block &block) {
     }
 }
 
-// In a patch, 64 rows are 8 x 8 pixels, and a tap only moves the descriptor's start.
+// In a patch, each 8 rows are neighbouring pixels, and a tap only moves the descriptor's start.
 DEVICE void multiply_step(Sums &sums, u32 activations, u32 weights, int group, bool accumulate) {
-    constexpr u32 pitch = (FEED == FEED_PATCH ? PATCH_X : 8) * STEP_BYTES;
+    constexpr u32 pitch = (FEED == FEED_PATCH && TILE_X == 8 ? PATCH_X : 8) * STEP_BYTES;
     const u64 a = describe<STEP_BYTES>(activations + group * ROW_BLOCKS * 8 * pitch, pitch);
     const u64 b = describe<STEP_BYTES>(weights, 8 * STEP_BYTES);
     wgmma_fence();
 #pragma unroll
     for (int tap = 0; tap < STEP_TAPS; tap++) {
         const u32 shift =
-            tap / WINDOW_X * DILATION_Y * pitch + tap % WINDOW_X * DILATION_X * STEP_BYTES;
+            (tap / WINDOW_X * DILATION_Y * PATCH_X + tap % WINDOW_X * DILATION_X) * STEP_BYTES;
 #pragma unroll
         for (int k = 0; k < STEP_BYTES; k += 32)
 #pragma unroll
@@ -138,9 +138,7 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
         } while (++i < block.steps);
         if (TEAMS > 1 && threadIdx.x % 32 == 0) barrier_arrive(block.turn((team + 1) % TEAMS));
         wgmma_wait<0>();
-#pragma unroll
-        for (int i = 0; i < ROW_BLOCKS * TILE_N / 2; i++)
-            pin(sums[i / (TILE_N / 2)][i % (TILE_N / 2)]);
+        pin(sums);
         release_stage(block, previous);
         ring.skip((TEAMS - 1) * block.steps);
         epilogue.finish(p, block, tile, sums, turn);

@@ -8,6 +8,7 @@ enum { FEED_ROWS, FEED_IM2COL, FEED_PATCH };
 
 constexpr int TEAM_WARPS = 4 * TEAM_GROUPS, CONSUMER_WARPS = TEAMS * TEAM_WARPS;
 constexpr int TILE_M = 64 * ROW_BLOCKS * TEAM_GROUPS;
+constexpr int TILE_Y = TILE_M / TILE_X; // of a patch, which is 8 pixels wide or one high
 constexpr int TILES_N = (FILTERS + TILE_N - 1) / TILE_N;
 constexpr int STEP_CHANNELS = STEP_BYTES / sizeof(OPERAND);
 constexpr int STEP_TAPS = FEED == FEED_PATCH ? WINDOW_Y * WINDOW_X : 1;
@@ -20,7 +21,7 @@ using Sums = SUM[ROW_BLOCKS][TILE_N / 2];
 
 DEVICE int tiles_m(const Params &p) {
     if (FEED != FEED_PATCH) return ceil_div(ROWS, TILE_M);
-    return IMAGES * ceil_div(OUT_Y, TILE_M / 8) * ceil_div(OUT_X, 8);
+    return IMAGES * ceil_div(OUT_Y, TILE_Y) * ceil_div(OUT_X, TILE_X);
 }
 
 struct Block {
@@ -60,8 +61,8 @@ DEVICE Tile find_tile(const Params &p, const Block &block, u32 index) {
     tile.row = m * TILE_M;
     tile.column = index % TILES_N * TILE_N;
     if (FEED == FEED_PATCH) {
-        const u32 across = ceil_div(OUT_X, 8), down = ceil_div(OUT_Y, TILE_M / 8);
-        tile.x = m % across * 8, tile.y = m / across % down * (TILE_M / 8);
+        const u32 across = ceil_div(OUT_X, TILE_X), down = ceil_div(OUT_Y, TILE_Y);
+        tile.x = m % across * TILE_X, tile.y = m / across % down * TILE_Y;
         tile.image = m / across / down;
     } else {
         const u32 row = tile.row, width = OUT_X, height = OUT_Y;

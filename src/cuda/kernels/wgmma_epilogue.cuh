@@ -128,8 +128,9 @@ struct Epilogue {
             if (!owns(block, slab)) continue;
             const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
             if (FEED == FEED_PATCH)
-                tma_load(slot(slab), RESIDUAL_MAP, barrier, column, tile.x,
-                         tile.y + first_row(slab) / 8, tile.image);
+                tma_load(slot(slab), RESIDUAL_MAP, barrier, column,
+                         tile.x + first_row(slab) % TILE_X, tile.y + first_row(slab) / TILE_X,
+                         tile.image);
             else
                 tma_load(slot(slab), RESIDUAL_MAP, barrier, column, tile.row + first_row(slab));
         }
@@ -196,8 +197,8 @@ struct Epilogue {
         if (!elect_one()) return;
         const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
         if (FEED == FEED_PATCH)
-            tma_store(RESULT_MAP, slot(slab), column, tile.x, tile.y + first_row(slab) / 8,
-                      tile.image);
+            tma_store(RESULT_MAP, slot(slab), column, tile.x + first_row(slab) % TILE_X,
+                      tile.y + first_row(slab) / TILE_X, tile.image);
         else
             tma_store(RESULT_MAP, slot(slab), column, tile.row + first_row(slab));
         tma_store_commit();
@@ -217,7 +218,7 @@ struct Epilogue {
             const int offset = first_row(slab) + half * 8 + lane / 4;
             int row = tile.row + offset;
             if (FEED == FEED_PATCH) {
-                const int x = tile.x + offset % 8, y = tile.y + offset / 8;
+                const int x = tile.x + offset % TILE_X, y = tile.y + offset / TILE_X;
                 row = x < OUT_X && y < OUT_Y ? (tile.image * OUT_Y + y) * OUT_X + x : ROWS;
             }
             UNROLL

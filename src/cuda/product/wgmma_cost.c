@@ -92,6 +92,8 @@ void kiln_wgmma_list(const kiln_device *device, const kiln_group *group, const i
     kiln_wgmma_problem problem;
     if (!kiln_wgmma_problem_of(device, group, &problem)) return;
     kiln_product_load load = kiln_product_load_at(&problem.product, symbols);
+    bool is_flat = problem.product.is_conv && problem.product.window.size[0] == 1 &&
+                   kiln_dim_eval(problem.product.window.out[0], symbols) < 8;
     kiln_arena *scratch = kiln_arena_create(arena);
     candidates found = {0};
     for (size_t w = 0; w < KILN_COUNT(widths); w++) {
@@ -99,6 +101,7 @@ void kiln_wgmma_list(const kiln_device *device, const kiln_group *group, const i
         for (size_t c = 0; c < KILN_COUNT(crews); c++)
             for (int choice = 0; choice < 6; choice++) {
                 kiln_wgmma_tiling shape = {.patch = choice % 2,
+                                           .line = choice % 2 && is_flat,
                                            .tile_m = crews[c].tile_m,
                                            .tile_n = widths[w],
                                            .team_groups = crews[c].team_groups,

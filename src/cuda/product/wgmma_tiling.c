@@ -7,6 +7,7 @@
 #include <string.h>
 
 enum { SHARED_PER_SM = 233472, RESERVED_PER_BLOCK = 1024, BARRIER_BYTES = 512, MAX_STAGES = 12 };
+enum { MOST_PATCH_TAPS = 81, LARGEST_BOX = 256 };
 
 /* The limits of im2col tensor maps, with room for sizes other than the usual ones. */
 static bool window_fits_tma(const kiln_product *product) {
@@ -60,15 +61,16 @@ static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) 
               : product->is_pointwise ? KILN_FEED_ROWS
                                       : KILN_FEED_IM2COL;
     int64_t plane_taps = window->size[0] * window->size[1];
-    if (t->patch &&
-        (plane_taps == 1 || plane_taps > 25 || window->stride[0] != 1 || window->stride[1] != 1))
+    if (t->patch && (plane_taps == 1 || plane_taps > MOST_PATCH_TAPS || window->stride[0] != 1 ||
+                     window->stride[1] != 1))
         return false;
     t->step_taps = t->patch ? (int)plane_taps : 1;
     t->steps = problem->channel_blocks * product->taps / t->step_taps;
     t->block_steps = kiln_ceil_div(t->steps, t->split);
+    t->tile_x = t->line ? t->tile_m : 8;
     t->patch_y =
-        t->tile_m / 8 + (t->patch ? (int)((window->size[0] - 1) * window->dilation[0]) : 0);
-    t->patch_x = 8 + (t->patch ? (int)((window->size[1] - 1) * window->dilation[1]) : 0);
+        t->tile_m / t->tile_x + (t->patch ? (int)((window->size[0] - 1) * window->dilation[0]) : 0);
+    t->patch_x = t->tile_x + (t->patch ? (int)((window->size[1] - 1) * window->dilation[1]) : 0);
     t->input_box_bytes = t->patch_y * t->patch_x * problem->step_bytes;
     int64_t vector_bytes = kiln_round_up(
         (int64_t)kiln_scaling_images(product, &problem->scaling, t->tile_m) * problem->step_bytes,
@@ -76,7 +78,7 @@ static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) 
     t->input_stage_bytes =
         (int)kiln_round_up(t->input_box_bytes + problem->scaling.vector_count * vector_bytes, 1024);
     t->weight_step_bytes = t->step_taps * t->tile_n * problem->step_bytes;
-    return t->split <= t->steps;
+    return t->split <= t->steps && t->patch_x <= LARGEST_BOX;
 }
 
 /* Each quarter of a multiprocessor has 512 registers for each lane of its warps. */
@@ -153,8 +155,8 @@ kiln_dim kiln_wgmma_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_ti
     kiln_dim down = kiln_dim_ceil_div(product->rows, t->tile_m);
     if (t->patch)
         down = kiln_dim_mul(
-            kiln_dim_mul(product->images, kiln_dim_ceil_div(product->window.out[1], 8)),
-            kiln_dim_ceil_div(product->window.out[0], t->tile_m / 8));
+            kiln_dim_mul(product->images, kiln_dim_ceil_div(product->window.out[1], t->tile_x)),
+            kiln_dim_ceil_div(product->window.out[0], t->tile_m / t->tile_x));
     return kiln_dim_times(kiln_dim_ceil_div(down, t->paired ? 2 : 1), t->tiles_n);
 }
 
@@ -168,12 +170,15 @@ int64_t kiln_wgmma_cluster_limit(const kiln_wgmma_problem *problem, const kiln_w
 const char *kiln_wgmma_name(kiln_arena *arena, const kiln_wgmma_tiling *t) {
     return kiln_format(arena, "wgmma %dx%d g%d t%d b%d k%d%s%s%s", t->tile_m, t->tile_n,
                        t->team_groups, t->teams, t->blocks_per_sm, t->split,
-                       t->patch ? " patch" : "", t->paired ? " paired" : "",
-                       t->resident ? " resident" : "");
+                       t->line    ? " line"
+                       : t->patch ? " patch"
+                                  : "",
+                       t->paired ? " paired" : "", t->resident ? " resident" : "");
 }
 
 bool kiln_wgmma_parse(const char *name, kiln_wgmma_tiling *t) {
-    *t = (kiln_wgmma_tiling){.patch = strstr(name, " patch"),
+    *t = (kiln_wgmma_tiling){.patch = strstr(name, " patch") || strstr(name, " line"),
+                             .line = strstr(name, " line"),
                              .paired = strstr(name, " paired"),
                              .resident = strstr(name, " resident")};
     return sscanf(name, "wgmma %3dx%3d g%1d t%1d b%1d k%1d", &t->tile_m, &t->tile_n,

@@ -22,7 +22,7 @@ typedef enum { KILN_FEED_ROWS, KILN_FEED_IM2COL, KILN_FEED_PATCH } kiln_wgmma_fe
 
 typedef struct {
     /* Chosen */
-    bool patch;
+    bool patch, line; /* a patch is 8 pixels wide, or as a line one pixel high */
     int tile_m, tile_n;
     int team_groups, teams; /* warpgroups that share a tile; teams that take tiles in turn */
     int blocks_per_sm, split;
@@ -32,7 +32,8 @@ typedef struct {
     kiln_wgmma_feed feed;
     int row_blocks, threads, consumer_registers;
     int64_t steps, block_steps, tiles_n;
-    int stages, step_taps, patch_y, patch_x, input_box_bytes, input_stage_bytes, weight_step_bytes;
+    int stages, step_taps, tile_x, patch_y, patch_x, input_box_bytes, input_stage_bytes,
+        weight_step_bytes;
     int slab_columns, slab_bytes, staging_slots;
     int weights_at, staging_at, parts_at, barriers_at, shared_bytes;
 } kiln_wgmma_tiling;
