@@ -112,6 +112,11 @@ def norm_stored_transposed(g):
     return (g.MatMul(g.Transpose(y, perm=[0, 2, 1]), random(52, 24) / 7),)
 
 
+def norm_read_transposed(g):
+    y = g.LayerNormalization(g.Transpose(g.normal(3, 72, 52), perm=[0, 2, 1]), random(72))
+    return (g.MatMul(y, random(72, 24) / 8),)
+
+
 def softmaxes(g):
     strided = g.Softmax(g.normal(2, 16, 4, 50), axis=1)
     return strided, g.LogSoftmax(g.normal(3, 333)), g.Softmax(g.normal("5", "700"))
@@ -249,6 +254,7 @@ ANY_PRECISION = [
     instance_norm,
     group_norms,
     norm_stored_transposed,
+    norm_read_transposed,
     softmaxes,
     expectations,
     image_means,

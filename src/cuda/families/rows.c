@@ -6,7 +6,13 @@
 
 #include <math.h>
 
-enum { LARGEST_BLOCK = 1024, USUAL_BLOCK = 128, LARGEST_CLUSTER = 8, SHORTLIST = 4 };
+enum {
+    LARGEST_BLOCK = 1024,
+    USUAL_BLOCK = 128,
+    LARGEST_CLUSTER = 8,
+    SHORTLIST = 4,
+    SHORT_ROW = 64
+};
 
 typedef struct {
     int lanes, across, side, team, held;
@@ -57,12 +63,15 @@ static bool describe(const kiln_device *device, const kiln_group *group, rows_pr
     const kiln_shape *shape = &node->in[0]->shape;
     int order[KILN_MAX_RANK], sorted[2][KILN_MAX_RANK], count[2] = {0};
     kiln_source_order(device, group, node->in[0], order);
-    /* Where the result is stored across its rows, scattered loads cost less than scattered stores.
-     */
+    /* Where only one of operand and result lies along the rows, scattered loads cost less than
+     * scattered stores. The stores of a short row fall close together, though. */
     if (problem->keeps_rows) {
         int stored[KILN_MAX_RANK];
         kiln_output_order(group, stored);
-        if (axes >> order[shape->rank - 1] & ~(axes >> stored[shape->rank - 1]) & 1)
+        int last = stored[shape->rank - 1];
+        bool reads_along = axes >> order[shape->rank - 1] & 1, writes_along = axes >> last & 1;
+        if (reads_along != writes_along &&
+            (reads_along || kiln_dim_usual(shape->dim[last]) > SHORT_ROW))
             memcpy(order, stored, sizeof order);
     }
     for (int i = 0; i < shape->rank; i++) {
