@@ -1,8 +1,9 @@
 /* The CUDA back end's wishes for layout and fusion, and the way to its families of kernels. */
 #include "cuda/product/attention.h"
 #include "cuda/product/scaling.h"
+#include "schedule/view.h"
 
-enum { SMALL_RESULT = 1 << 16 };
+enum { SMALL_RESULT = 1 << 16, MANY_ROWS = 256, LARGE_PRODUCT = 1 << 30 };
 
 static int64_t usual_count(const kiln_value *value) {
     int64_t count = 1;
@@ -24,6 +25,28 @@ static kiln_layout channels_last(const kiln_value *value) {
     return layout;
 }
 
+static bool is_computed(const kiln_value *value) {
+    while (value->producer &&
+           (kiln_op_is_view(value->producer->op) || value->producer->op == KILN_OP_CAST))
+        value = value->producer->in[0];
+    return !value->constant;
+}
+
+/* mma.sync is three times slower unless the second operand runs along its depth, so a large product
+ * repays a transposing copy. */
+static kiln_layout second_operand_layout(const kiln_device *device, const kiln_node *matmul) {
+    const kiln_value *value = matmul->in[1];
+    int last = value->shape.rank - 1;
+    int64_t rows = kiln_dim_usual(matmul->out[0]->shape.dim[last - 1]);
+    if (kiln_has_wgmma(device) || kiln_dtype_size(value->dtype) != 2 || !is_computed(value) ||
+        rows < MANY_ROWS || usual_count(value) < LARGE_PRODUCT / rows)
+        return (kiln_layout){0};
+    kiln_layout layout = row_major(value);
+    layout.need = KILN_LAYOUT_INNER;
+    layout.order[last - 1] = last, layout.order[last] = last - 1;
+    return layout;
+}
+
 /* A small result goes straight where it is wanted, since a second kernel costs more than scattered
  * stores do. */
 static kiln_layout product_layout(const kiln_node *anchor, int operand) {
@@ -38,7 +61,7 @@ static kiln_layout product_layout(const kiln_node *anchor, int operand) {
 }
 
 static kiln_layout attention_layout(int operand) {
-    if (operand == 3) return (kiln_layout){0};
+    if (operand == 3) return (kiln_layout){.prefers = true, .order = {0, 1, 2, 3}, .align = 16};
     return (kiln_layout){.need = operand < 0 ? KILN_LAYOUT_ANY : KILN_LAYOUT_INNER,
                          .prefers = true,
                          .order = {0, 2, 1, 3},
@@ -46,10 +69,11 @@ static kiln_layout attention_layout(int operand) {
 }
 
 static kiln_layout layout(const kiln_device *device, const kiln_node *anchor, int operand) {
-    (void)device;
     switch (anchor->op) {
-    case KILN_OP_CONV:
-    case KILN_OP_MATMUL: return product_layout(anchor, operand);
+    case KILN_OP_CONV: return product_layout(anchor, operand);
+    case KILN_OP_MATMUL:
+        return operand == 1 ? second_operand_layout(device, anchor)
+                            : product_layout(anchor, operand);
     case KILN_OP_ATTENTION: return attention_layout(operand);
     case KILN_OP_POOL: return channels_last(anchor->in[0]);
     default: return (kiln_layout){0};

@@ -54,6 +54,9 @@ static const char *misfit(const kiln_plan *plan, const kiln_device *device,
     if (device->is_cuda && program->cuda_version / 1000 > device->driver_version / 1000)
         return kiln_format(kiln_scratch(), "its code is for CUDA %d, and the driver for CUDA %d",
                            program->cuda_version / 1000, device->driver_version / 1000);
+    KILN_EACH (launch, &program->launches)
+        if (device->is_cuda && launch->cluster > kiln_largest_cluster(device))
+            return "its code is for a card with more multiprocessors";
     return NULL;
 }
 

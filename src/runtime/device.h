@@ -62,6 +62,12 @@ struct kiln_device {
     void *state;        /* the back end's own */
 };
 
+/* Every sm_90 card runs clusters of 8. One of 16 needs that many multiprocessors in one of the
+ * card's eight groups, which is certain only above 120 in all. */
+static inline int kiln_largest_cluster(const kiln_device *device) {
+    return device->ops && device->multiprocessors > 120 ? 16 : 8;
+}
+
 /* `threads` 0 means every core. */
 kiln_device *kiln_cpu_open(kiln_arena *arena, int threads);
 /* Raises an error that says why the GPU cannot be used, and the remedy. A negative ordinal means

@@ -64,6 +64,19 @@ def test_code_that_is_too_new_for_the_driver_is_rebuilt_once(kiln_with):
     assert_right()
 
 
+def test_code_with_large_clusters_is_rebuilt_for_a_smaller_card(kiln_with, monkeypatch):
+    g, x = Graph(), random(3, 1, 8)
+    w, r = random(1, 2048, 8), random(1, 2048, 512) / 23
+    model = g.model(y=g.LSTM(g.input("x", x.shape), w, r, hidden_size=512))
+    onnx.save(model, "model.onnx")
+    np.save("x.npy", x)
+    kiln_with(13000, BUILD)
+    assert "cluster=16" in kiln_with(13000, "inspect model.plan --json").stdout
+    monkeypatch.setenv("KILN_DOUBLE_MULTIPROCESSORS", "78")
+    assert "a card with more multiprocessors" in kiln_with(13000, RUN).stderr
+    assert relative_error(np.load("out/y.npy"), onnxruntime_outputs(model, {"x": x})["y"]) < 5e-3
+
+
 def test_code_from_another_release_is_rebuilt_once(kiln_with):
     kiln_with(13000, BUILD)
     plan = Path("model.plan")

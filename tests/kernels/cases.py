@@ -90,6 +90,12 @@ def matmul_of_activations(g, x):
 
 
 @case
+def matmul_of_aligned_activations(g, x):
+    left, right = g.Relu(x("a", -3, 2, -70, 24)), g.Relu(x("b", -3, 1, -70, 40))
+    return [g.MatMul(g.Transpose(left, perm=[0, 1, 3, 2]), g.Mul(right, 0.125))]
+
+
+@case
 def matmul_by_itself_and_from_the_left(g, x):
     square = x("x", 11, 11)
     return [g.MatMul(square, square), g.MatMul(weights(5, 11), x("z", 11, -7))]
@@ -105,6 +111,14 @@ def attention_with_a_mask(g, x):
     scores = g.Softmax(g.Add(scores, x("mask", -2, 1, 1, -21)), axis=-1)
     y = g.Transpose(g.MatMul(scores, heads(v, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
     return [g.Reshape(y, ints(0, 0, 64))]
+
+
+@case
+def attention_with_a_computed_bias(g, x):
+    q, k = x("q", -2, 2, -19, 16), x("k", -2, 2, -83, 16)
+    bias = g.MatMul(g.Mul(q, 0.125), g.Transpose(x("places", 1, 1, -83, 16), perm=[0, 1, 3, 2]))
+    scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 0.25)
+    return [g.MatMul(g.Softmax(g.Add(scores, bias), axis=-1), k)]
 
 
 @case
@@ -188,6 +202,13 @@ def recurrent_cells(g, x):
     steps = x("x", -5, -3, 7)
     lstm = g.LSTM(steps, weights(44, 7)[None], weights(44, 11)[None], hidden_size=11)
     return [lstm, g.GRU(steps, weights(33, 7)[None], weights(33, 11)[None], hidden_size=11)]
+
+
+@case
+def wide_recurrent_cell(g, x):
+    return [
+        g.GRU(x("x", -3, -2, 7), weights(432, 7)[None], weights(432, 144)[None], hidden_size=144)
+    ]
 
 
 @case

@@ -101,6 +101,14 @@ def batched(first, second, swap=False):
     return case(g, y=g.MatMul(a, g.Transpose(b, perm=[0, 1, 3, 2]) if swap else b))
 
 
+def batched_across():
+    """Memory runs along the rows of one operand and the columns of the other; three batch axes."""
+    g = Graph()
+    x = g.Relu(g.MatMul(g.input("x", [2, 3, 2, 90, 16]), random(16, 160) / 4))
+    a, b = g.Split(x, [72, 88], axis=4, outputs=2)
+    return case(g, y=g.Add(g.MatMul(g.Transpose(a, perm=[0, 1, 2, 4, 3]), b), random(88)))
+
+
 def batched_backwards():
     """Both operands are views whose batches run backwards, and so do the second's columns."""
     g = Graph()
@@ -110,12 +118,13 @@ def batched_backwards():
 
 
 def attention(queries, keys, size, value_size=None, heads=(3, 3), bias=None, causal=False):
+    """`bias` is an input's shape, or a constant."""
     g = Graph(23)
     q = g.input("q", [2, heads[0], queries, size])
     k = g.input("keys", [2, heads[1], keys, size])
     v = g.input("values", [2, heads[1], keys, value_size or size])
-    masks = [g.input("the_bias", bias)] if bias else []
-    return case(g, y=g.Attention(q, k, v, *masks, is_causal=int(causal)))
+    mask = g.input("the_bias", bias) if isinstance(bias, list) else bias
+    return case(g, y=g.Attention(q, k, v, mask, is_causal=int(causal)))
 
 
 SAME = {"pads": [1, 1, 1, 1]}
@@ -128,6 +137,9 @@ PRODUCTS = {
     "odd_filters": lambda: linear([333], 77, 131, last=True),
     "batched": lambda: batched([2, 3, 45, 70], [2, 1, 70, 51]),
     "batched_swapped": lambda: batched([2, 3, 45, 72], [2, 3, 67, 72], swap=True),
+    "batched_aligned": lambda: batched([2, 3, 150, 136], [2, 1, 136, 200]),
+    "batched_deep": lambda: batched([1, 2, 70, 520], [2, 2, 264, 520], swap=True),
+    "batched_across": batched_across,
     "batched_backwards": batched_backwards,
     "pointwise": lambda: conv([3, 24, 101, 103], 144, [1, 1], "SiLU"),
     "five_slabs": lambda: conv([9, 64, 79, 81], 80, [1, 1]),
@@ -138,6 +150,9 @@ PRODUCTS = {
         [2, 40, 19, 23], 56, [2, 5], pads=[1, 3, 0, 1], strides=[2, 1], dilations=[3, 1]
     ),
     "dilated": lambda: conv([2, 64, 19, 23], 32, [3, 2], pads=[2, 0, 1, 3], dilations=[2, 3]),
+    "sound": lambda: conv([2, 32, 1301], 32, [7], residual=True, pads=[9, 9], dilations=[3]),
+    "few_lines": lambda: conv([2, 72, 3, 150], 19, [1, 4], pads=[1, 2, 0, 0]),
+    "large_window": lambda: conv([2, 32, 21, 27], 3, [9, 9], pads=[4] * 4),
     "volume": lambda: conv([2, 24, 5, 9, 11], 24, [3, 3, 3], residual=True, pads=[1] * 6),
     "uneven_volume": lambda: conv(
         [2, 72, 7, 6, 9],
@@ -168,4 +183,7 @@ ATTENTIONS = {
     "key_bias": lambda: attention(50, 130, 32, 64, bias=[2, 1, 1, 130]),
     "full_bias": lambda: attention(49, 49, 40, bias=[1, 3, 49, 49]),
     "causal": lambda: attention(100, 100, 128, heads=(4, 2), causal=True),
+    "causal_runs": lambda: attention(330, 330, 16, causal=True),
+    "aligned_bias": lambda: attention(70, 168, 80, bias=[2, 1, 70, 168]),
+    "constant_bias": lambda: attention(70, 133, 32, bias=random(1, 3, 70, 133)),
 }

@@ -15,6 +15,7 @@ FAMILIES = Path(__file__).parents[2] / "src" / "cuda" / "families"
 CASE_OF_FAMILY = {
     "attention": ("attention_with_a_mask", "sm_80"),
     "attention_wgmma": ("attention_with_a_mask", "sm_90"),
+    "batched": ("matmul_of_aligned_activations", "sm_90"),
     "depthwise": ("conv_depthwise_and_grouped", "sm_75"),
     "gemv": ("matmul_of_one_row", "sm_120"),
     "image_norm": ("group_norm", "sm_86"),
@@ -23,6 +24,7 @@ CASE_OF_FAMILY = {
     "plain": ("gather_and_scatter", "sm_75"),
     "pool": ("conv_stem_and_pool", "sm_90"),
     "recurrent": ("recurrent_cells", "sm_90"),
+    "recurrent_mma": ("wide_recurrent_cell", "sm_90"),
     "rows": ("softmaxes", "sm_90"),
     "scan": ("scans_and_sorts", "sm_100"),
     "sorted": ("scans_and_sorts", "sm_100"),
@@ -49,8 +51,8 @@ def test_candidates_compile(family, level):
             pytest.skip(f"needs NVRTC: {error}")
         raise
     # The sorted family has the only kernels for its operations, and so they are the plain ones.
-    wanted = {"sorted": "plain", "attention_wgmma": "attention wgmma"}.get(family, family)
-    assert any(f"{tactic} ".startswith(f"{wanted} ") for tactic in tactics["compiled"])
+    wanted = "plain" if family == "sorted" else family
+    assert any(f"{t} ".replace(" ", "_").startswith(f"{wanted}_") for t in tactics["compiled"])
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90"])

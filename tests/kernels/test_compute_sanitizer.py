@@ -15,8 +15,17 @@ from test_compile_for_cuda import CASE_OF_FAMILY
 from graphs import Graph
 
 OF_FAMILIES = sorted({case for case, _ in CASE_OF_FAMILY.values()})
-# The prologue in which wgmma scales by channel, sorts with a floor, and weights beyond the chip.
-RARER_PATHS = ["gated", "gated_narrow", "dense_layer", "sparse_suppression", "wide_recurrence"]
+# The prologue in which wgmma scales by channel, sorts with a floor, weights beyond the chip, a bias
+# that comes by TMA, and patches of one line.
+RARER_PATHS = [
+    "gated",
+    "gated_narrow",
+    "dense_layer",
+    "sparse_suppression",
+    "wide_recurrence",
+    "attention_with_a_computed_bias",
+    "sound",
+]
 FOR_OLDER_CARDS = [
     "long_depth",
     "odd_filters",

@@ -1,7 +1,7 @@
 """Every candidate of the matmul and convolution families, against the reference evaluation."""
 
 import pytest
-from cuda_cases import PRODUCTS, beyond_l2, bottlenecks, perceptron
+from cuda_cases import PRODUCTS, batched, beyond_l2, bottlenecks, perceptron
 
 import tensorkiln as kiln
 from graphs import check, onnxruntime_outputs, relative_error
@@ -38,6 +38,21 @@ def test_scaling_by_channel_joins_the_convolution(name, fused):
     built = kiln.build(model, device="cuda", precision="fp16", optimization_level=0).describe()
     is_fused = fused in [kernel["operations"] for kernel in built["kernels"]]
     assert is_fused == (built["target"] == "sm_90")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("features", ["sm_80", "sm_90"])
+def test_a_large_product_of_activations(features):
+    model, inputs = batched([2, 1, 1030, 1004], [2, 1, 1004, 530])
+    check(
+        model,
+        inputs,
+        "cuda",
+        ERRORS["fp16"],
+        precision="fp16",
+        max_features=features,
+        optimization_level=0,
+    )
 
 
 @pytest.mark.gpu

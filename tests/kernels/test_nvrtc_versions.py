@@ -23,9 +23,11 @@ CASES = {
     "attention_with_a_mask": ["fp16", "bf16"],
     "conv_depthwise_and_grouped": ["fp16"],
     "conv_stem_and_pool": ["fp16"],
+    "matmul_of_aligned_activations": ["fp16"],
     "matmul_of_one_row": ["fp16"],
     "matmul_with_gelu": ["fp32", "tf32", "fp16", "bf16"],
     "recurrent_cells": ["fp16"],
+    "wide_recurrent_cell": ["fp16"],
 }
 
 

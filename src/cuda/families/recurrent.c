@@ -1,7 +1,7 @@
 /* RNN, GRU and LSTM: all the steps in one launch. */
 #include "base/dtype.h"
 #include "base/numbers.h"
-#include "cuda/emit/family.h"
+#include "cuda/emit/recurrence.h"
 
 #include <math.h>
 
@@ -41,17 +41,6 @@ static bool complete(const kiln_device *device, const kiln_node *node, resident_
     return plan->partners % plan->rows == 0 && states <= device->shared_bytes_per_block;
 }
 
-/* A multiprocessor takes 60 KB from L2 in a microsecond. */
-static double steps_us(const kiln_device *device, const kiln_node *node, const int64_t *symbols,
-                       const resident_plan *plan, double busy_us, double streamed_bytes) {
-    const kiln_dim *gates = node->in[0]->shape.dim;
-    double clusters = ceil((double)kiln_size_at(gates[1], symbols) / plan->rows);
-    /* A cluster's blocks must be neighbours, which leaves some multiprocessors over. */
-    double at_once = floor(device->multiprocessors * (plan->cluster > 2 ? 0.9 : 1) / plan->cluster);
-    return (double)kiln_size_at(gates[0], symbols) * ceil(clusters / fmax(at_once, 1)) *
-           (busy_us + streamed_bytes / 6e4);
-}
-
 static double resident_us(const kiln_device *device, const kiln_node *node, const int64_t *symbols,
                           const resident_plan *plan) {
     double chunk_bytes = 16.0 * plan->gates * plan->block, warps = plan->block / 32.0;
@@ -62,7 +51,7 @@ static double resident_us(const kiln_device *device, const kiln_node *node, cons
                      plan->stored * chunk_bytes / 2e5;
     double streamed = (plan->chunks - plan->held - plan->stored) * chunk_bytes;
     return KILN_LAUNCH_US + plan->chunks * chunk_bytes / 6e4 +
-           steps_us(device, node, symbols, plan, busy_us, streamed);
+           kiln_recurrence_us(device, node, symbols, plan->cluster, plan->rows, busy_us, streamed);
 }
 
 static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
@@ -71,9 +60,8 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
     const kiln_node *node = group->anchor;
     double bytes =
         kiln_elements_at(node->in[1], symbols) * (double)kiln_dtype_size(node->in[1]->dtype);
-    kiln_offer_plain(group, symbols, 1,
-                     steps_us(device, node, symbols, &(resident_plan){1, 1}, 1.5, bytes), arena,
-                     tactics);
+    kiln_offer_plain(group, symbols, 1, kiln_recurrence_us(device, node, symbols, 1, 1, 1.5, bytes),
+                     arena, tactics);
     int64_t batch = kiln_size_at(node->in[0]->shape.dim[1], symbols);
     int64_t hidden = kiln_size_at(node->in[1]->shape.dim[1], symbols);
     for (int cluster = 1; cluster <= LARGEST_CLUSTER && (cluster == 1 || 16LL * cluster <= hidden);
@@ -87,26 +75,6 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
         }
 }
 
-static kiln_kernel *begin(const kiln_device *device, const kiln_group *group, int lanes,
-                          kiln_program_builder *out) {
-    static const char *const readers[] = {"read_gates", "read_r", "read_extra",
-                                          "read_h",     "read_c", "read_length"};
-    static const char *const writers[] = {"write_y", "write_h", "write_c"};
-    const kiln_node *node = group->anchor;
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
-    kiln_define_types(kernel, node->in[0]->dtype);
-    kiln_define(kernel, "IS_LSTM", node->attrs.recurrent.cell == KILN_CELL_LSTM);
-    kiln_define(kernel, "IS_GRU", node->attrs.recurrent.cell == KILN_CELL_GRU);
-    kiln_define(kernel, "LINEAR_BEFORE_RESET", node->attrs.recurrent.linear_before_reset);
-    kiln_define_size(kernel, "STEPS", node->in[0]->shape.dim[0]);
-    kiln_define_size(kernel, "HIDDEN", node->in[1]->shape.dim[1]);
-    for (size_t i = 0; i < KILN_COUNT(readers); i++)
-        kiln_emit_reader(kernel, readers[i], node->in[i], 1, i == 1 ? lanes : 1);
-    for (size_t i = 0; i < KILN_COUNT(writers); i++)
-        kiln_emit_writer(kernel, writers[i], node->out[i], 1, 1);
-    return kernel;
-}
-
 static void make_plain(const kiln_device *device, const kiln_group *group,
                        kiln_program_builder *out) {
     const kiln_node *node = group->anchor;
@@ -118,7 +86,7 @@ static void make_plain(const kiln_device *device, const kiln_group *group,
     kiln_dim values = kiln_dim_mul(gates[1], kiln_dim_add(gates[2], kiln_dim_times(hidden, 2)));
     kiln_view workspace = kiln_workspace_view(out, kiln_dim_times(values, sizeof(double)));
 
-    kiln_kernel *kernel = begin(device, group, lanes, out);
+    kiln_kernel *kernel = kiln_recurrence_begin(device, group, lanes, out);
     kiln_define(kernel, "PARTNERS", partners);
     kiln_define(kernel, "LANES", lanes);
     kiln_define_pointer(kernel, "WORKSPACE", &workspace, KILN_UINT8);
@@ -128,19 +96,14 @@ static void make_plain(const kiln_device *device, const kiln_group *group,
 
 static void make_resident(const kiln_device *device, const kiln_group *group,
                           const resident_plan *plan, kiln_program_builder *out) {
-    kiln_dim batch = group->anchor->in[0]->shape.dim[1];
-    kiln_kernel *kernel = begin(device, group, 4, out);
-    kiln_define(kernel, "CLUSTER", plan->cluster);
-    kiln_define(kernel, "ROWS", plan->rows);
+    kiln_kernel *kernel = kiln_recurrence_begin(device, group, 4, out);
+    kiln_recurrence_launch(kernel, plan->cluster, plan->rows);
     kiln_define(kernel, "PARTNERS", plan->partners);
     kiln_define(kernel, "CHUNKS", plan->chunks);
     kiln_define(kernel, "HELD", plan->held);
     kiln_define(kernel, "STORED", plan->stored);
     kiln_define(kernel, "BLOCK", plan->block);
-    kiln_define_size(kernel, "BATCH", batch);
     kernel->launch.block = plan->block;
-    kernel->launch.grid[0] = kiln_dim_times(kiln_dim_ceil_div(batch, plan->rows), plan->cluster);
-    kernel->launch.cluster = plan->cluster > 1 ? plan->cluster : 0;
     kernel->launch.shared_bytes = plan->shared_bytes;
     kiln_kernel_finish(kernel, "recurrent_resident.cu");
 }

@@ -22,30 +22,42 @@ struct Gates {
 struct Cell {
     Value extra[3][1];
 
+    // Errors add up over the steps, so even 16-bit cells avoid the hardware's coarse tanh.
+#if IS_NARROW
+    static DEVICE float sigmoid(float x) {
+        return approximate_reciprocal(1 + approximate_exp2(x * -LOG2_E));
+    }
+    static DEVICE float tanh(float x) { return fmaf(sigmoid(2 * x), 2, -1); }
+#else
+    static DEVICE Value sigmoid(Value x) { return exact::sigmoid(x); }
+    static DEVICE Value tanh(Value x) { return exact::tanh(x); }
+#endif
+
+    Cell() = default;
     DEVICE Cell(const Params &p, int unit) {
         UNROLL
         for (int i = 0; i < 3; i++) read_extra(p, i, unit, extra[i]);
     }
 
     static DEVICE Value reset(const Gates &inputs, const Gates &products) {
-        return exact::sigmoid(inputs.of[1 % GATES] + products.of[1 % GATES]);
+        return sigmoid(inputs.of[1 % GATES] + products.of[1 % GATES]);
     }
 
     // Returns the next `h`. Only an LSTM has a `c`.
     DEVICE Value advance(const Gates &inputs, const Gates &products, Value h, Value &c) const {
         const auto gate = [&](int g) { return inputs.of[g] + products.of[g]; };
 #if IS_LSTM
-        const Value input = exact::sigmoid(gate(0) + extra[0][0] * c);
-        const Value forget = exact::sigmoid(gate(2) + extra[2][0] * c);
-        c = forget * c + input * exact::tanh(gate(3));
-        return exact::sigmoid(gate(1) + extra[1][0] * c) * exact::tanh(c);
+        const Value input = sigmoid(gate(0) + extra[0][0] * c);
+        const Value forget = sigmoid(gate(2) + extra[2][0] * c);
+        c = forget * c + input * tanh(gate(3));
+        return sigmoid(gate(1) + extra[1][0] * c) * tanh(c);
 #elif IS_GRU
-        const Value update = exact::sigmoid(gate(0));
+        const Value update = sigmoid(gate(0));
         const Value recalled =
             (RESETS_FIRST ? 1 : reset(inputs, products)) * (products.of[2] + extra[0][0]);
-        return (1 - update) * exact::tanh(inputs.of[2] + recalled) + update * h;
+        return (1 - update) * tanh(inputs.of[2] + recalled) + update * h;
 #else
-        return exact::tanh(gate(0));
+        return tanh(gate(0));
 #endif
     }
 };
