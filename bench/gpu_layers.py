@@ -77,7 +77,6 @@ def time_kiln(node: NodeProto, inputs: Arrays, weights: Arrays) -> float:
     return median_ms(kiln.build(model, device="cuda", precision="fp16"), inputs)
 
 
-@torch.no_grad()
 def time_peer(run: Callable[[], object]) -> float:
     run()
     graph = torch.cuda.CUDAGraph()
@@ -87,6 +86,7 @@ def time_peer(run: Callable[[], object]) -> float:
 
 
 def main() -> None:
+    torch.set_grad_enabled(False)
     print("| Layer | Kiln, µs | PyTorch, µs | Speed-up |\n|---|---|---|---|")
     for title, make in LAYERS.items():
         node, inputs, weights, peer = make()
