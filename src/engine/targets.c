@@ -53,8 +53,8 @@ kiln_program *kiln_find_program(const kiln_plan *plan, const char *target) {
     return slot ? *slot : NULL;
 }
 
-/* The instructions of sm_90 need CUDA 12, and the FP8 products of sm_89 need 12.4. A refit follows
- * its earlier compiler. */
+/* The instructions of sm_90 need CUDA 12.1, and the FP8 products of sm_89 need 12.4. A refit
+ * follows its earlier compiler. */
 static void suit_compiler(kiln_device *card, const kiln_config *config,
                           const kiln_program *earlier) {
     int version = earlier ? earlier->cuda_version : 0;
@@ -64,8 +64,9 @@ static void suit_compiler(kiln_device *card, const kiln_config *config,
         kiln_log(config, KILN_LOG_VERBOSE, "using NVRTC %d.%d from %s", version / 1000,
                  version % 1000 / 10, nvrtc.path);
     }
-    if (version && version < 12000 && card->feature_sm > 89) card->feature_sm = 89;
+    if (version && version < 12010 && card->feature_sm > 89) card->feature_sm = 89;
     if (version && version < 12040 && card->feature_sm == 89) card->feature_sm = 86;
+    card->compiler_is_old = version && version < 12040;
 }
 
 kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const kiln_config *config,

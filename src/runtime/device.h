@@ -58,8 +58,9 @@ struct kiln_device {
     int feature_sm; /* the newest architecture whose instructions kernels may use */
     int multiprocessors, shared_bytes_per_block;
     int64_t l2_bytes;
-    int driver_version; /* as 13000; 0 for a card that is not present */
-    void *state;        /* the back end's own */
+    int driver_version;   /* as 13000; 0 for a card that is not present */
+    bool compiler_is_old; /* before CUDA 12.4, it lacks FP8 mma.sync and UINT8 wgmma */
+    void *state;          /* the back end's own */
 };
 
 /* Every sm_90 card runs clusters of 8. One of 16 needs that many multiprocessors in one of the

@@ -91,8 +91,8 @@ def matmul_of_activations(g, x):
 
 @case
 def matmul_of_aligned_activations(g, x):
-    left, right = g.Relu(x("a", -3, 2, -70, 24)), g.Relu(x("b", -3, 1, -70, 40))
-    return [g.MatMul(g.Transpose(left, perm=[0, 1, 3, 2]), g.Mul(right, 0.125))]
+    left, right = g.MatMul(x("a", -3, 2, -70, 8), weights(24, 8).T), g.Relu(x("b", -3, 1, -70, 40))
+    return [g.MatMul(g.Transpose(g.Relu(left), perm=[0, 1, 3, 2]), right)]
 
 
 @case

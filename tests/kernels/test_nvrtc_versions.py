@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import make
-from cuda_cases import perceptron
+from cuda_cases import attention, perceptron
 from tactics import build_verified
 
 import tensorkiln as kiln
@@ -23,6 +23,7 @@ CASES = {
     "attention_with_a_mask": ["fp16", "bf16"],
     "conv_depthwise_and_grouped": ["fp16"],
     "conv_stem_and_pool": ["fp16"],
+    "group_norm": ["fp16"],
     "matmul_of_aligned_activations": ["fp16"],
     "matmul_of_one_row": ["fp16"],
     "matmul_with_gelu": ["fp32", "tf32", "fp16", "bf16"],
@@ -53,6 +54,7 @@ def builds(sm):
     for name, precisions in CASES.items():
         for precision in precisions:
             yield make(name, Graph(), dynamic=False)[0], {"precision": precision}
+    yield attention(200, 700, 64, bias=[1, 3, 200, 700])[0], {"precision": "fp16"}
     if sm == 90:  # where wgmma's attention would stand in for the other
         model = make("attention_with_a_mask", Graph(), dynamic=False)[0]
         yield model, {"precision": "fp16", "max_features": "sm_80"}
@@ -77,6 +79,6 @@ def test_every_kernel_compiles(compiler, sm, monkeypatch, tmp_path):
             raise
     sources = "".join(path.read_text() for path in tmp_path.glob("*.cu"))
     missing = KERNELS - {"plugin.cu", *re.findall(r'#include "(\w+\.cu)"', sources)}
-    # Only sm_90 has wgmma, and CUDA 11 cannot compile it.
+    # Only sm_90 has wgmma, and it needs CUDA 12.1.
     has_wgmma = sm == 90 and "#define FEATURE_SM 90" in sources
-    assert missing == {name for name in KERNELS if "wgmma" in name and not has_wgmma}
+    assert missing == (set() if has_wgmma else {"attention_wgmma.cu", "batched.cu", "wgmma.cu"})

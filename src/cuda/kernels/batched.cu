@@ -97,6 +97,7 @@ DEVICE void consume(const Params &p, Shared &shared, int warp) {
     Ring<STAGES> ring;
     for (u32 index = blockIdx.x; index < TILES; index += gridDim.x) {
         float sums[TILE_N / 2];
+        declare(sums);
         u32 previous = 0;
         int depth = 0;
         NO_UNROLL

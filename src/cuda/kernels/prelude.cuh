@@ -89,10 +89,10 @@ DEVICE char *dynamic_shared() {
     return dynamic_shared_memory;
 }
 
+#define COMPILER (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
+
 // Instructions for 8-bit floats came to sm_89 with CUDA 12.1.
-#define CONVERTS_FP8                                                                               \
-    (FEATURE_SM >= 90 ||                                                                           \
-     (FEATURE_SM == 89 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201))
+#define CONVERTS_FP8 (FEATURE_SM >= 90 || (FEATURE_SM == 89 && COMPILER >= 1201))
 
 template <class T> DEVICE float to_float(T x) { return (float)x; }
 DEVICE float to_float(f16 x) {

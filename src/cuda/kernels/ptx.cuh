@@ -168,6 +168,14 @@ DEVICE void prefetch_to_l2(const void *from, u32 bytes) {
 
 #if FEATURE_SM == 90
 
+// Before CUDA 12.4, ptxas serialises wgmma around a trap; later, around one without the wait.
+DEVICE void fail() {
+    if constexpr (COMPILER < 1204)
+        *(volatile int *)nullptr = 0;
+    else
+        asm volatile("wgmma.wait_group.sync.aligned 0; trap;");
+}
+
 DEVICE void store_matrices(u32 row, const u32 (&r)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                  "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
@@ -229,9 +237,7 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
     if (barrier_try(barrier, parity)) return;
     const u32 start = nanoseconds() >> 32;
     while (!barrier_try(barrier, parity))
-        // Without the wait, ptxas adds one and warns that it has serialised the products.
-        if ((u32)(nanoseconds() >> 32) - start > 4)
-            asm volatile("wgmma.wait_group.sync.aligned 0; trap;");
+        if ((u32)(nanoseconds() >> 32) - start > 4) fail();
 }
 
 // Clusters
@@ -339,6 +345,15 @@ DEVICE void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 template <class T, int COUNT> DEVICE void pin(T (&all)[COUNT]) {
     UNROLL
     for (int i = 0; i < COUNT; i++) pin(all[i]);
+}
+// For sums that their first product overwrites. Before CUDA 12.9, ptxas may serialise the products
+// if they start undefined.
+template <class T> DEVICE void declare(T &sum) {
+    if constexpr (COMPILER < 1209) sum = 0, pin(sum);
+}
+template <class T, int COUNT> DEVICE void declare(T (&all)[COUNT]) {
+    UNROLL
+    for (int i = 0; i < COUNT; i++) declare(all[i]);
 }
 
 #ifdef WGMMA_TEXT

@@ -119,6 +119,7 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
         if (TEAMS > 1) barrier_wait(block.turn(team), turn ^ (team == 0));
 
         Sums sums;
+        declare(sums);
         u32 previous = 0;
         int i = 0;
         // A loop that might not run at all makes ptxas serialise the products.

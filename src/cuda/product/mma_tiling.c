@@ -41,7 +41,7 @@ static bool has_tensor_cores(const kiln_device *device, const kiln_product *prod
     switch (product->type) {
     case KILN_FLOAT32: return product->tf32 && device->feature_sm >= 80;
     case KILN_BFLOAT16: return device->feature_sm >= 80;
-    case KILN_FLOAT8_E4M3: return device->feature_sm >= 89;
+    case KILN_FLOAT8_E4M3: return device->feature_sm >= 89 && !device->compiler_is_old;
     default: return true;
     }
 }

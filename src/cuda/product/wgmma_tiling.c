@@ -41,6 +41,7 @@ bool kiln_wgmma_problem_of(const kiln_device *device, const kiln_group *group,
     if (!kiln_has_wgmma(device) || !kiln_product_of(group, product) || !product->packs_weights ||
         (product->type == KILN_FLOAT32 && !product->tf32) || !window_fits_tma(product))
         return false;
+    if (product->input_type == KILN_UINT8 && device->compiler_is_old) return false;
     if (product->groups > 1 && kiln_product_width(product) * product->element_bytes % 16)
         return false;
     problem->device = device;
