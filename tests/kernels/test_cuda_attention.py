@@ -5,7 +5,7 @@ import pytest
 from cuda_cases import ATTENTIONS, attention
 
 import tensorkiln as kiln
-from graphs import relative_error
+from graphs import random, relative_error
 
 pytestmark = pytest.mark.gpu
 
@@ -44,3 +44,13 @@ def test_causal_heads_whose_keys_outgrow_l2(features):
     model, inputs = attention(850, 850, 128, heads=(33, 33), causal=True)
     options = {"max_features": features, "optimization_level": 0}
     compare_with_cpu(model, inputs, 2e-3, precision="fp16", **options)
+
+
+def test_a_repacked_bias_survives_saving(tmp_path):
+    model, inputs = attention(133, 133, 32, bias=random(1, 3, 133, 133))
+    engine = kiln.build(model, device="cuda", precision="fp16", optimization_level=0)
+    built = engine.describe()
+    assert any("staged" in k["tactic"] for k in built["kernels"]) == (built["target"] == "sm_90")
+    engine.save(tmp_path / "model.plan")
+    loaded = kiln.load(tmp_path / "model.plan", device="cuda", no_rebuild=True)
+    np.testing.assert_array_equal(loaded.run(inputs)["y"], engine.run(inputs)["y"])
