@@ -29,8 +29,8 @@ def between_convs(operations):
 def test_a_residual_joins_the_longer_branch(device):
     g = Graph()
     x = g.input("x", [2, 16, 6, 6])
-    main = conv(g, g.Relu(conv(g, x, 16, 16, 3)), 32, 16)
-    y = g.Relu(g.Add(main, conv(g, x, 32, 16, seed=1)))
+    main = conv(g, g.Relu(conv(g, x, 16, 16, 3)), 24, 16)
+    y = g.Relu(g.Add(main, conv(g, x, 24, 16, seed=1)))
     found = kernels(g.model(y=y), device, x=random(2, 16, 6, 6))
     assert between_convs(found) == ["conv+relu", "conv", "conv+add+relu"]
 
@@ -125,3 +125,13 @@ def test_squares_of_a_stored_value_are_left_to_their_reduction():
     y = conv(g, g.Mul(x, g.ReduceL2(x, axes=[2, 3])), 16, 32)
     found = kernels(g.model(y=y), "cuda", x=random(2, 16, 12, 12))
     assert between_convs(found)[:2] == ["conv+relu", "mul+reduce+sqrt"]
+
+
+@pytest.mark.gpu
+def test_a_merged_projection_needs_no_copy():
+    g = Graph()
+    x = g.Relu(conv(g, g.input("x", [2, 16, 6, 6]), 16, 16))
+    main = conv(g, g.Relu(conv(g, x, 16, 16, 3)), 32, 16)
+    y = g.Relu(g.Add(main, conv(g, x, 32, 16, seed=1)))
+    found = kernels(g.model(y=y), "cuda", x=random(2, 16, 6, 6))
+    assert between_convs(found) == ["conv+relu"] * 3

@@ -155,7 +155,12 @@ DEVICE auto &exchange(const Params &p, u32 &count, const float (&values)[CELLS])
             if (const u32 rank = first + lane % 8 / 2; at.is_in_block() && rank < CLUSTER)
                 send_to_peer(peer_address(to, rank), peer_address(arrived, rank), eight);
     }
-    if (threadIdx.x == 0) barrier_arrive_expecting(arrived, ROWS * CLUSTER * UNITS * 4);
+    // Each warp arrives too, to say that it has read the shares.
+    __syncwarp();
+    if (threadIdx.x == 0)
+        barrier_arrive_expecting(arrived, ROWS * CLUSTER * UNITS * 4);
+    else if (lane == 0)
+        barrier_arrive(arrived);
     barrier_wait(arrived, count / 2 % 2);
 #else
     UNROLL
@@ -174,7 +179,10 @@ DEVICE void prepare_states() {
     for (int i = threadIdx.x; i < 2 * ROWS * STATE_PITCH; i += BLOCK)
         ((u32 *)shared().states)[i] = 0;
 #if CLUSTER > 1
-    if (threadIdx.x < 2) barrier_init(shared_address(&shared().arrived[threadIdx.x]), 1);
+    if (threadIdx.x == 0) {
+        barrier_init(shared_address(&shared().arrived[0]), WARPS);
+        barrier_init(shared_address(&shared().arrived[1]), WARPS);
+    }
     barrier_init_fence();
     sync_cluster();
 #else
