@@ -15,17 +15,18 @@ from test_compile_for_cuda import CASE_OF_FAMILY
 from graphs import Graph
 
 OF_FAMILIES = sorted({case for case, _ in CASE_OF_FAMILY.values()})
-# The prologue in which wgmma scales by channel, sorts with a floor, weights beyond the chip, a bias
-# that comes by TMA, and patches of one line.
+# The prologue in which wgmma scales by channel, clusters of recurrent blocks, a bias that comes by
+# TMA, and patches of one line.
 RARER_PATHS = [
     "gated",
     "gated_narrow",
     "dense_layer",
-    "sparse_suppression",
     "wide_recurrence",
     "attention_with_a_computed_bias",
     "sound",
 ]
+# Sorts with a floor, and FFMA's recurrent weights beyond the chip.
+IN_FP32 = ["sparse_suppression", "wide_recurrence"]
 FOR_OLDER_CARDS = [
     "long_depth",
     "odd_filters",
@@ -33,22 +34,25 @@ FOR_OLDER_CARDS = [
     "uneven_window",
     "attention_with_a_mask",
 ]
-RUNS = [(case, "sm_90") for case in OF_FAMILIES + RARER_PATHS] + [
-    (case, features) for case in FOR_OLDER_CARDS for features in ("sm_75", "sm_80")
+RUNS = [
+    *((case, "sm_90", "fp16") for case in OF_FAMILIES + RARER_PATHS),
+    *((case, "sm_90", "fp32") for case in IN_FP32),
+    *((case, features, "fp16") for case in FOR_OLDER_CARDS for features in ("sm_75", "sm_80")),
 ]
+KNOWN_FINDING = ("racecheck", "wide_recurrence", "fp16")
 
 
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-@pytest.mark.parametrize(("case", "features"), RUNS)
+@pytest.mark.parametrize(("case", "features", "precision"), RUNS)
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
-def test_the_sanitizer_finds_nothing(tool, case, features, monkeypatch):
+def test_the_sanitizer_finds_nothing(tool, case, features, precision, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
     sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-    command = [*sanitizer, sys.executable, __file__, case, features]
+    command = [*sanitizer, sys.executable, __file__, case, features, precision]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    if (tool, case) == ("racecheck", "wide_recurrence") and "Race reported" in result.stdout:
+    if (tool, case, precision) == KNOWN_FINDING and "Race reported" in result.stdout:
         pytest.xfail("racecheck misses the mbarrier that orders a step's shares after the last's")
     assert result.returncode == 0, result.stdout[:5000] + result.stderr[-5000:]
     assert re.search("SUMMARY: 0 (errors|hazards)", result.stdout)
@@ -63,6 +67,5 @@ def model_and_inputs(name):
 
 
 if __name__ == "__main__":
-    case, features = sys.argv[1:]
-    precision = "fp32" if case == "sparse_suppression" else "fp16"
+    case, features, precision = sys.argv[1:]
     verify(*model_and_inputs(case), "cuda", precision, optimization_level=2, max_features=features)
