@@ -154,6 +154,7 @@ static bool split_view(const movement *how, const kiln_view *from, kiln_view *to
     for (int axis = how->before->rank - 1; axis >= 0; axis--)
         for (kiln_dim taken = kiln_dim_plus(how->zero, 1); taken != how->before->dim[axis];
              next--) {
+            KILN_ASSERT(next >= 0);
             to->stride[next] = kiln_dim_mul(from->stride[axis], taken);
             taken = kiln_dim_mul(taken, how->after->dim[next]);
         }

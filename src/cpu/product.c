@@ -131,7 +131,7 @@ static kiln_view matmul_rows(const making *k, const roles *r) {
     padded.dim[r->column_axis] =
         kiln_dim_times(kiln_dim_ceil_div(padded.dim[r->column_axis], parts), parts);
     kiln_view view = kiln_cpu_temporary(k->m->out, &padded, dtype, order);
-    kiln_term_store(k->m, &r->a->shape, kiln_term_of(k->m, r->a), view, dtype);
+    kiln_term_store_value(k->m, r->a, view, dtype);
     return kiln_term_load(k->m, &r->a->shape, view, dtype)->view;
 }
 

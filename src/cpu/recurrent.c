@@ -168,7 +168,7 @@ static void set_weights(kiln_cpu_launch *launch, weights *w, const packed_gates 
 static kiln_view begin_state(kiln_cpu_maker *m, const kiln_value *initial,
                              const kiln_value *result) {
     kiln_view view = kiln_term_destination(m, result, KILN_FLOAT32, NULL, 2);
-    kiln_term_store(m, &result->shape, kiln_term_of(m, initial), view, KILN_FLOAT32);
+    kiln_term_store_value(m, initial, view, KILN_FLOAT32);
     return view;
 }
 

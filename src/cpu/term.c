@@ -85,11 +85,23 @@ void kiln_term_define(kiln_cpu_maker *m, const kiln_value *value, const kiln_ter
     *kiln_map_slot(&m->terms, &value->id, sizeof value->id) = (void *)term;
 }
 
-void kiln_term_store(kiln_cpu_maker *m, const kiln_shape *shape, const kiln_term *term,
-                     kiln_view to, kiln_dtype dtype) {
+/* `shape` must be the very one that the term's finer shape splits, not just one of equal sizes. */
+static void store_over(kiln_cpu_maker *m, const kiln_shape *shape, const kiln_term *term,
+                       kiln_view to, kiln_dtype dtype) {
     if (term->fine) to = kiln_view_refined(m, shape, term->fine, to);
     kiln_nest_add(m, term->fine ? term->fine : shape,
                   &(kiln_nest_output){kiln_term_cast(m, term, dtype), to}, 1);
+}
+
+void kiln_term_store(kiln_cpu_maker *m, const kiln_shape *shape, const kiln_term *term,
+                     kiln_view to, kiln_dtype dtype) {
+    KILN_ASSERT(!term->fine);
+    store_over(m, shape, term, to, dtype);
+}
+
+void kiln_term_store_value(kiln_cpu_maker *m, const kiln_value *value, kiln_view to,
+                           kiln_dtype dtype) {
+    store_over(m, &value->shape, kiln_term_of(m, value), to, dtype);
 }
 
 /* Stores to positions start..end-1 of one axis. */
@@ -149,11 +161,11 @@ static const kiln_term *assembled_term(kiln_cpu_maker *m, const kiln_node *node)
                                fill, to);
     } else {
         int axis = node->attrs.concat.axis;
-        kiln_dim start = kiln_cpu_constant(m->out, 0);
         for (size_t i = 0; i < node->in_count; i++) {
-            kiln_dim end = kiln_dim_add(start, node->in[i]->shape.dim[axis]);
-            store_slab(m, result->shape, axis, start, end, kiln_term_of(m, node->in[i]), to);
-            start = end;
+            const kiln_value *part = node->in[i];
+            kiln_term_store_value(m, part, to, part->dtype);
+            to.offset =
+                kiln_dim_add(to.offset, kiln_dim_mul(part->shape.dim[axis], to.stride[axis]));
         }
     }
     return kiln_term_of(m, result);
@@ -220,7 +232,7 @@ kiln_view kiln_term_resident(kiln_cpu_maker *m, const kiln_value *value, kiln_dt
         term->dtype == dtype && ends_dense(&(kiln_operand){value, term->view}, order, dense_axes))
         return term->view;
     kiln_view copy = kiln_cpu_temporary(m->out, &value->shape, dtype, order);
-    kiln_term_store(m, &value->shape, term, copy, dtype);
+    store_over(m, &value->shape, term, copy, dtype);
     return kiln_term_load(m, &value->shape, copy, dtype)->view;
 }
 

@@ -52,7 +52,11 @@ const kiln_term *kiln_term_of(kiln_cpu_maker *m, const kiln_value *value);
 /* Says what an anchor's result is. */
 void kiln_term_define(kiln_cpu_maker *m, const kiln_value *value, const kiln_term *term);
 
-/* Adds a launch that stores a term, converted to `dtype`. */
+/* Adds a launch that stores a value, converted to `dtype`. It walks the value's own sizes, which a
+ * check may be all that ties to those of the destination. */
+void kiln_term_store_value(kiln_cpu_maker *m, const kiln_value *value, kiln_view to,
+                           kiln_dtype dtype);
+/* The same for a term with no finer shape. */
 void kiln_term_store(kiln_cpu_maker *m, const kiln_shape *shape, const kiln_term *term,
                      kiln_view to, kiln_dtype dtype);
 /* Stores `term`, of shape `inner`, at `before` within `outer`, and `fill` around it. */
