@@ -1,6 +1,7 @@
 #include "base/error.h"
 
 #include "base/arena.h"
+#include "base/ascii.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -34,7 +35,7 @@ void kiln_raise(kiln_status code, const char *format, ...) {
     kiln_error error = {.code = code};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(error.message, sizeof error.message, format, arguments);
+    kiln_print_va(error.message, sizeof error.message, format, arguments);
     va_end(arguments);
     kiln_guard *guard = innermost;
     if (!guard) {

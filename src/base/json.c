@@ -67,11 +67,7 @@ void kiln_json_int(kiln_json *json, const char *key, int64_t value) {
 }
 
 void kiln_json_float(kiln_json *json, const char *key, double value) {
-    char number[32] = "null";
-    if (isfinite(value)) snprintf(number, sizeof number, "%.9g", value);
-    char *comma = strchr(number, ','); /* the host program's locale may write one */
-    if (comma) *comma = '.';
-    kiln_append(begin_value(json, key), "%s", number);
+    kiln_append(begin_value(json, key), isfinite(value) ? "%.9g" : "null", value);
 }
 
 void kiln_json_bool(kiln_json *json, const char *key, bool value) {

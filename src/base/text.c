@@ -1,6 +1,7 @@
 #include "base/text.h"
 
-#include <stdio.h>
+#include "base/ascii.h"
+
 #include <string.h>
 
 static char *reserve(kiln_text *text, size_t extra) {
@@ -17,9 +18,9 @@ static char *reserve(kiln_text *text, size_t extra) {
 void kiln_append_va(kiln_text *text, const char *format, va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    size_t length = (size_t)vsnprintf(NULL, 0, format, again);
+    size_t length = (size_t)kiln_print_va(NULL, 0, format, again);
     va_end(again);
-    vsnprintf(reserve(text, length), length + 1, format, arguments);
+    kiln_print_va(reserve(text, length), length + 1, format, arguments);
     text->length += length;
 }
 

@@ -1,4 +1,5 @@
 /* The config object, and its callbacks. */
+#include "base/ascii.h"
 #include "builder/options.h"
 
 #include <stdio.h>
@@ -42,7 +43,7 @@ void kiln_log(const kiln_config *config, kiln_log_level level, const char *forma
     char message[sizeof(kiln_error)];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    kiln_print_va(message, sizeof message, format, arguments);
     va_end(arguments);
     if (config->log)
         config->log(config->log_user, level, message);

@@ -1,14 +1,13 @@
 /* The table of options, and how each is parsed. An option that is refused changes nothing. */
 #include "builder/options.h"
+#include "base/ascii.h"
 #include "plugin/plugin.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 typedef struct {
     kiln_config *config;
@@ -27,7 +26,7 @@ static void skip_blanks(const char **at) {
 
 static bool accept(const char **at, const char *word) {
     skip_blanks(at);
-    if (strncasecmp(*at, word, strlen(word)) != 0) return false;
+    if (!kiln_begins_with_word(*at, word)) return false;
     *at += strlen(word);
     return true;
 }
@@ -51,13 +50,9 @@ static bool accept_number(const char **at, int64_t *number) {
     return errno == 0;
 }
 
-/* With a point for its decimal mark, whatever the locale. */
 static bool accept_real(const char **at, double *number) {
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    if (!plain) kiln_raise(KILN_ERROR_MEMORY, "out of host memory");
     char *end;
-    *number = strtod_l(*at, &end, plain);
-    freelocale(plain);
+    *number = kiln_parse_real(*at, &end);
     bool found = end != *at && isfinite(*number);
     *at = end;
     return found;

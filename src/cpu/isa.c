@@ -1,7 +1,8 @@
 #include "cpu/isa.h"
 
+#include "base/ascii.h"
+
 #include <stdlib.h>
-#include <strings.h>
 
 #define DECLARE_KERNELS(set)                                                                       \
     extern const kiln_pointwise_kernels kiln_pointwise_##set;                                      \
@@ -77,7 +78,7 @@ const kiln_isa kiln_isas[] = {
 const kiln_isa *kiln_choose_isa(void) {
     const char *wanted = getenv("KILN_CPU_ISA");
     for (const kiln_isa *isa = kiln_isas; isa->name; isa++)
-        if ((!wanted || !*wanted || !strcasecmp(wanted, isa->name)) && isa->is_present())
+        if ((!wanted || !*wanted || kiln_is_same_word(wanted, isa->name)) && isa->is_present())
             return isa;
     kiln_text names = {.arena = kiln_scratch()};
     for (const kiln_isa *isa = kiln_isas; isa->name; isa++)

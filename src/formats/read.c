@@ -1,9 +1,8 @@
 /* Tells a model's format by its content, and reads it. */
+#include "base/ascii.h"
 #include "formats/caffe/caffe.h"
 #include "formats/onnx/onnx.h"
 #include "formats/uff/uff.h"
-
-#include <strings.h>
 
 #define SIGNATURE(text) text, sizeof(text) - 1
 
@@ -43,8 +42,8 @@ static bool is_web_page(kiln_bytes bytes) {
     const char *start =
         kiln_string(kiln_scratch(), bytes.data, bytes.size < 256 ? bytes.size : 256);
     start += strspn(start, "\xEF\xBB\xBF \t\r\n");
-    return !strncmp(start, "<!", 2) || !strncasecmp(start, "<html", 5) ||
-           !strncasecmp(start, "<?xml", 5);
+    return !strncmp(start, "<!", 2) || kiln_begins_with_word(start, "<html") ||
+           kiln_begins_with_word(start, "<?xml");
 }
 
 static void refuse_mistakes(kiln_bytes bytes) {

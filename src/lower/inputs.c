@@ -1,13 +1,12 @@
 /* The graph's inputs: their symbols, ranges and fixed values. */
 #include "lower/lowering.h"
 
+#include "base/ascii.h"
 #include "base/numbers.h"
 #include "lower/formula.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 
 typedef struct {
     const kiln_declaration *declared;
@@ -87,9 +86,9 @@ static bool same_ranges(const input *x, int x_axis, const input *y, int y_axis) 
 static const char *meaningful_name(const input *in, int axis) {
     static const char *const placeholders[] = {"none", "unk", "unknown", "dynamic", "dyn"};
     const char *name = in->declared->size_names[axis];
-    if (!name || !isalpha((unsigned char)*name)) return NULL;
+    if (!name || !kiln_is_letter(*name)) return NULL;
     for (size_t i = 0; i < KILN_COUNT(placeholders); i++)
-        if (!strcasecmp(name, placeholders[i])) return NULL;
+        if (kiln_is_same_word(name, placeholders[i])) return NULL;
     return name;
 }
 
@@ -172,10 +171,10 @@ static const char *parse_element(const char *text, kiln_tensor *tensor, int64_t 
     char *end = NULL;
     errno = 0;
     if (kiln_dtype_is_float(dtype)) {
-        kiln_store_float(dtype, tensor->data, index, strtod(text, &end));
+        kiln_store_float(dtype, tensor->data, index, kiln_parse_real(text, &end));
     } else if (dtype == KILN_BOOL &&
-               (!strncasecmp(text, "true", 4) || !strncasecmp(text, "false", 5))) {
-        bool truth = tolower((unsigned char)*text) == 't';
+               (kiln_begins_with_word(text, "true") || kiln_begins_with_word(text, "false"))) {
+        bool truth = kiln_small_letter(*text) == 't';
         kiln_store_int(dtype, tensor->data, index, truth);
         return text + (truth ? 4 : 5);
     } else {

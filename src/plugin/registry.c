@@ -1,11 +1,11 @@
 /* The plugins that a config offers. */
+#include "base/ascii.h"
 #include "base/os.h"
 #include "builder/options.h"
 #include "plugin/plugin.h"
 
 #include <dlfcn.h>
 #include <string.h>
-#include <strings.h>
 
 const char *kiln_plugin_identity(kiln_arena *arena, const char *name, const char *version,
                                  const char *name_space) {
@@ -100,7 +100,7 @@ static void load_library(kiln_config *config, const char *path) {
 
 void kiln_load_plugins(kiln_config *config, const char *path) {
     const char *extension = strrchr(path, '.');
-    if (extension && !strcasecmp(extension, ".cu"))
+    if (extension && kiln_is_same_word(extension, ".cu"))
         load_source(config, path);
     else
         load_library(config, path);

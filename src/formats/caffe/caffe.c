@@ -1,7 +1,7 @@
 /* A prototxt's inputs, layers and outputs. */
 #include "formats/caffe/caffe.h"
 
-#include <ctype.h>
+#include "base/ascii.h"
 
 /* Layers may overwrite a blob. Its name goes to what the last of them writes, unless it is an
  * input. */
@@ -39,7 +39,7 @@ static blob *blob_named(reader *r, const kiln_text_field *field) {
 /* The old format writes INNER_PRODUCT for InnerProduct. */
 static bool is_type(const char *written, const char *type) {
     for (; *written; written++)
-        if (*written != '_' && tolower((unsigned char)*written) != tolower((unsigned char)*type++))
+        if (*written != '_' && kiln_small_letter(*written) != kiln_small_letter(*type++))
             return false;
     return !*type;
 }

@@ -1,9 +1,9 @@
 #include "formats/caffe/prototxt.h"
 
+#include "base/ascii.h"
 #include "base/text.h"
 
 #include <errno.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -174,11 +174,8 @@ int64_t kiln_text_int(const kiln_text_field *field) {
 
 bool kiln_text_is_number(const kiln_text_field *field, double *number) {
     if (!field->value) return false;
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    if (!plain) kiln_raise(KILN_ERROR_MEMORY, "out of host memory");
     char *end;
-    *number = strtod_l(field->value, &end, plain);
-    freelocale(plain);
+    *number = kiln_parse_real(field->value, &end);
     return end != field->value && !end[is_one_of(*end, "fF")];
 }
 

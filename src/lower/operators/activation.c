@@ -1,8 +1,8 @@
 /* Activations that are formulas over the pointwise primitives. */
+#include "base/ascii.h"
 #include "lower/operators/operators.h"
 
 #include <float.h>
-#include <strings.h>
 
 enum {
     RELU,
@@ -120,7 +120,7 @@ static double take_parameter(kiln_floats *list, double fallback) {
 kiln_activation kiln_activation_named(kiln_call *c, const char *name, kiln_floats *alphas,
                                       kiln_floats *betas) {
     for (int kind = 0; kind < (int)KILN_COUNT(activations); kind++) {
-        if (strcasecmp(name, activations[kind].name) != 0) continue;
+        if (!kiln_is_same_word(name, activations[kind].name)) continue;
         kiln_activation found = {kind};
         if (activations[kind].alpha_name)
             found.alpha = take_parameter(alphas, activations[kind].alpha);
