@@ -43,10 +43,18 @@ int32_t kiln_is_plan(const char *path) {
     return is_plan;
 }
 
+static kiln_status find_compiler(const kiln_device *device, kiln_error *error) {
+    KILN_GUARD(error);
+    kiln_nvrtc_find(kiln_scratch(), device);
+    return kiln_guard_leave();
+}
+
 /* Why the plan's program for the device cannot be used; NULL if it can. */
-static const char *misfit(const kiln_plan *plan, const kiln_device *device,
-                          const kiln_config *config) {
+static const char *misfit(const kiln_plan *plan, kiln_device *device, const kiln_config *config) {
     const kiln_program *program = kiln_find_program(plan, device->target);
+    /* Code for an older card is slower than a rebuild's, so it serves only in place of one. */
+    if (!program && device->is_cuda && (config->no_rebuild || find_compiler(device, NULL)))
+        program = kiln_program_for(plan, device);
     if (config->portable_only) return "its code is not to be trusted (portable-only)";
     if (!program && plan->unreadable_targets && device->is_cuda)
         return "its GPU code comes from another release of Kiln";
@@ -54,9 +62,8 @@ static const char *misfit(const kiln_plan *plan, const kiln_device *device,
     if (device->is_cuda && program->cuda_version / 1000 > device->driver_version / 1000)
         return kiln_format(kiln_scratch(), "its code is for CUDA %d, and the driver for CUDA %d",
                            program->cuda_version / 1000, device->driver_version / 1000);
-    KILN_EACH (launch, &program->launches)
-        if (device->is_cuda && launch->cluster > kiln_largest_cluster(device))
-            return "its code is for a card with more multiprocessors";
+    if (device->is_cuda && !kiln_cuda_runs_clusters(device, program))
+        return "its code is for a card with more multiprocessors";
     return NULL;
 }
 
@@ -79,12 +86,6 @@ static kiln_status adopt_cached_plan(kiln_engine *engine, const char *path) {
         kiln_raise(KILN_ERROR_PLAN, "the cached plan is for another driver");
     kiln_arena_adopt(engine->arena, arena);
     engine->plan = *plan;
-    return kiln_guard_leave();
-}
-
-static kiln_status find_compiler(const kiln_device *device, kiln_error *error) {
-    KILN_GUARD(error);
-    kiln_nvrtc_find(kiln_scratch(), device);
     return kiln_guard_leave();
 }
 

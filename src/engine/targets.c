@@ -53,6 +53,20 @@ kiln_program *kiln_find_program(const kiln_plan *plan, const char *target) {
     return slot ? *slot : NULL;
 }
 
+/* Code runs on later minor versions of its architecture, except to or from a Jetson. */
+kiln_program *kiln_program_for(const kiln_plan *plan, const kiln_device *device) {
+    enum { JETSON_ORIN = 87 };
+    kiln_program *program = kiln_find_program(plan, device->target);
+    for (int sm = device->sm - 1; !program && sm / 10 == device->sm / 10 && sm > 0; sm--) {
+        if (sm == JETSON_ORIN || device->sm == JETSON_ORIN) continue;
+        program = kiln_find_program(plan, kiln_format(kiln_scratch(), "sm_%d", sm));
+        for (size_t i = 0; program && i < program->launches.count; i++)
+            if (program->launches.items[i].shared_bytes > device->shared_bytes_per_block)
+                program = NULL;
+    }
+    return program;
+}
+
 /* The instructions of sm_90 need CUDA 12.1, and the FP8 products of sm_89 need 12.4. A refit
  * follows its earlier compiler. */
 static void suit_compiler(kiln_device *card, const kiln_config *config,
@@ -76,6 +90,10 @@ kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const k
     if (device->ops) device->ops->enter(device, visit);
     kiln_program *program =
         kiln_compile(engine->arena, engine->plan.graph, device, config, earlier);
+    if (device->ops && !kiln_cuda_runs_clusters(device, program)) {
+        device->largest_cluster = KILN_PORTABLE_CLUSTER;
+        program = kiln_compile(engine->arena, engine->plan.graph, device, config, earlier);
+    }
     kiln_arena_destroy(visit);
     kiln_program **slot = find_slot(&engine->plan, device->target);
     if (slot)
@@ -86,7 +104,7 @@ kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const k
 }
 
 kiln_engine *kiln_finish_engine(kiln_engine *engine, const kiln_config *config) {
-    kiln_engine_start(engine, kiln_find_program(&engine->plan, engine->device->target));
+    kiln_engine_start(engine, kiln_program_for(&engine->plan, engine->device));
     kiln_bind_plugins(engine, config);
     return kiln_engine_publish(engine);
 }

@@ -11,6 +11,9 @@ kiln_device *kiln_open_device(kiln_arena *arena, const kiln_config *config, bool
 /* The plan's program for this target, or NULL. */
 kiln_program *kiln_find_program(const kiln_plan *plan, const char *target);
 
+/* That for the device's target, else the nearest older one that it can run, else NULL. */
+kiln_program *kiln_program_for(const kiln_plan *plan, const kiln_device *device);
+
 /* Compiles the engine's graph for `device`, in place of the plan's program for that target. */
 kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const kiln_config *config,
                                const kiln_program *earlier);

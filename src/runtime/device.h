@@ -56,23 +56,22 @@ struct kiln_device {
 
     int sm;         /* 90 for sm_90 */
     int feature_sm; /* the newest architecture whose instructions kernels may use */
-    int multiprocessors, shared_bytes_per_block;
+    int multiprocessors, shared_bytes_per_block, largest_cluster;
     int64_t l2_bytes;
     int driver_version;   /* as 13000; 0 for a card that is not present */
     bool compiler_is_old; /* before CUDA 12.4, it lacks FP8 mma.sync and UINT8 wgmma */
     void *state;          /* the back end's own */
 };
 
-/* Every sm_90 card runs clusters of 8. One of 16 needs that many multiprocessors in one of the
- * card's eight groups, which is certain only above 120 in all. */
-static inline int kiln_largest_cluster(const kiln_device *device) {
-    return device->ops && device->multiprocessors > 120 ? 16 : 8;
-}
+enum { KILN_PORTABLE_CLUSTER = 8 }; /* blocks; every card that has clusters runs this many */
 
 /* `threads` 0 means every core. */
 kiln_device *kiln_cpu_open(kiln_arena *arena, int threads);
 /* Raises an error that says why the GPU cannot be used, and the remedy. A negative ordinal means
  * the card of the caller's current context, else the first. */
 kiln_device *kiln_cuda_open(kiln_arena *arena, int ordinal);
+/* Asks the driver about clusters above the portable size, which depend on how the card's
+ * multiprocessors are grouped and on how many of them this context has. */
+bool kiln_cuda_runs_clusters(kiln_device *device, const kiln_program *program);
 /* A card that need not be present, to build for. */
 kiln_device *kiln_cuda_absent(kiln_arena *arena, int sm);

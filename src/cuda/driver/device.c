@@ -3,7 +3,6 @@
 #include "cuda/driver/queue.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 
 enum { OLDEST_SM = 75, MOST_CARDS = 256 };
 
@@ -21,9 +20,9 @@ static void enter(kiln_device *device, kiln_arena *arena) {
 }
 
 static void check_allocation(int result, const char *what, size_t size) {
-    char action[64];
-    snprintf(action, sizeof action, "allocating %.1f MB %s", (double)size / 1e6, what);
-    kiln_cuda_check(result, action);
+    if (result)
+        kiln_cuda_check(
+            result, kiln_format(kiln_scratch(), "allocating %.1f MB %s", (double)size / 1e6, what));
 }
 
 static void *allocate(kiln_device *device, kiln_arena *arena, size_t size) {
@@ -92,6 +91,7 @@ static kiln_device *new_card(kiln_arena *arena, int sm) {
     device->is_cuda = true;
     device->threads = kiln_core_count();
     device->sm = device->feature_sm = sm;
+    device->largest_cluster = KILN_PORTABLE_CLUSTER;
     return device;
 }
 
@@ -138,6 +138,7 @@ kiln_device *kiln_cuda_open(kiln_arena *arena, int ordinal) {
     device->id = kiln_format(arena, "cuda:%d", ordinal);
     device->name = kiln_format(arena, "%s", name);
     device->driver_version = kiln_cu.version;
+    device->largest_cluster = 2 * KILN_PORTABLE_CLUSTER;
     if (!kiln_cu.cuTensorMapEncodeTiled) device->feature_sm = (int)kiln_min(sm, 89);
     device->multiprocessors = attribute(card, KILN_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     device->shared_bytes_per_block =
@@ -147,15 +148,50 @@ kiln_device *kiln_cuda_open(kiln_arena *arena, int ordinal) {
     return device;
 }
 
+static bool runs_cluster(kiln_device *device, kiln_arena *arena, const kiln_launch *launch) {
+    void **module = kiln_cuda_owned(device, arena, kiln_cu.cuModuleUnload), *function;
+    KILN_CU(cuModuleLoadData, module,
+            kiln_string(arena, launch->module->code.data, launch->module->code.size));
+    KILN_CU(cuModuleGetFunction, &function, *module, "kernel");
+    KILN_CU(cuFuncSetAttribute, function, KILN_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            launch->shared_bytes);
+    unsigned size = (unsigned)launch->cluster;
+    kiln_cu_launch_attribute cluster = {KILN_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {{size, 1, 1}}};
+    kiln_cu_launch_config config = {{size, 1, 1},
+                                    {(unsigned)launch->block, 1, 1},
+                                    (unsigned)launch->shared_bytes,
+                                    NULL,
+                                    &cluster,
+                                    1};
+    int count = 0;
+    return !kiln_cu.cuFuncSetAttribute(
+               function, KILN_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1) &&
+           !kiln_cu.cuOccupancyMaxActiveClusters(&count, function, &config) && count > 0;
+}
+
+bool kiln_cuda_runs_clusters(kiln_device *device, const kiln_program *program) {
+    bool runs = true;
+    KILN_EACH (launch, &program->launches) {
+        if (!runs || launch->cluster <= KILN_PORTABLE_CLUSTER || !launch->module) continue;
+        kiln_arena *arena = kiln_arena_create(kiln_scratch());
+        enter(device, arena);
+        runs = runs_cluster(device, arena, launch);
+        kiln_arena_destroy(arena);
+    }
+    return runs;
+}
+
 /* The card of each architecture that is most used for inference, from NVIDIA's data sheets. */
 static const struct {
     const char *name;
     int sm, multiprocessors, shared_kib, l2_mib;
 } typical_cards[] = {
-    {"NVIDIA T4", 75, 40, 64, 4},        {"NVIDIA A100", 80, 108, 163, 40},
-    {"NVIDIA A10", 86, 72, 99, 6},       {"Jetson AGX Orin", 87, 16, 163, 4},
-    {"NVIDIA L4", 89, 58, 99, 48},       {"NVIDIA H100", 90, 132, 227, 50},
-    {"NVIDIA B200", 100, 148, 227, 126}, {"GeForce RTX 5090", 120, 170, 99, 96},
+    {"NVIDIA T4", 75, 40, 64, 4},          {"NVIDIA A100", 80, 108, 163, 40},
+    {"NVIDIA A10", 86, 72, 99, 6},         {"Jetson AGX Orin", 87, 16, 163, 4},
+    {"NVIDIA L4", 89, 58, 99, 48},         {"NVIDIA H100", 90, 132, 227, 50},
+    {"NVIDIA B200", 100, 148, 227, 126},   {"NVIDIA B300", 103, 148, 227, 126},
+    {"Jetson AGX Thor", 110, 20, 227, 32}, {"GeForce RTX 5090", 120, 170, 99, 96},
+    {"NVIDIA GB10", 121, 48, 99, 24},
 };
 
 kiln_device *kiln_cuda_absent(kiln_arena *arena, int sm) {

@@ -98,6 +98,7 @@ typedef struct {
     X(cuModuleUnload, 0, (void *))                                                                 \
     X(cuModuleGetFunction, 0, (void **, void *, const char *))                                     \
     X(cuFuncSetAttribute, 0, (void *, int, int))                                                   \
+    X(cuOccupancyMaxActiveClusters, 0, (int *, void *, const kiln_cu_launch_config *))             \
     X(cuLaunchKernelEx, 0, (const kiln_cu_launch_config *, void *, void **, void **))              \
     X(cuGraphDestroy, 0, (void *))                                                                 \
     X(cuGraphInstantiateWithFlags, 0, (void **, void *, unsigned long long))                       \

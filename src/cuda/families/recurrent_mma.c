@@ -32,7 +32,7 @@ static int chunk_bytes(const plan *p) { return p->gates * p->warps * 16 * 32 * 2
 static bool complete(const kiln_device *device, const kiln_node *node, plan *p) {
     int64_t hidden = kiln_dim_usual(node->in[1]->shape.dim[1]);
     int64_t tiles = kiln_ceil_div(hidden, 16LL * p->cluster);
-    if ((p->cluster > 1 && device->feature_sm != 90) || p->cluster > kiln_largest_cluster(device) ||
+    if ((p->cluster > 1 && device->feature_sm != 90) || p->cluster > device->largest_cluster ||
         tiles * p->split > MOST_WARPS || 16 * tiles * (p->cluster - 1) >= hidden)
         return false;
     p->gates = (int)(kiln_dim_usual(node->in[1]->shape.dim[0]) / hidden);

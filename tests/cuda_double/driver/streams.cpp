@@ -200,6 +200,18 @@ EXPORT int cuStreamEndCapture(Stream *stream, Graph **graph) {
     return joined ? 0 : refuse(CAPTURE_UNJOINED, "a forked stream was not joined");
 }
 
+// A cluster lies within one of the card's eight groups of multiprocessors.
+static int largest_cluster() { return std::max(8, (card().multiprocessors + 7) / 8); }
+
+EXPORT int cuOccupancyMaxActiveClusters(int *count, Module *function,
+                                        const kiln_cu_launch_config *config) {
+    ENTER();
+    REQUIRE(card().sm >= 90 && config->attribute_count == 1);
+    int size = config->attributes->value.numbers[0];
+    REQUIRE(size <= (int)function->largest_cluster);
+    return *count = largest_cluster() / size * 8, 0;
+}
+
 EXPORT int cuLaunchKernelEx(const kiln_cu_launch_config *config, Module *function,
                             void **parameters, void **) {
     ENTER();
@@ -212,6 +224,7 @@ EXPORT int cuLaunchKernelEx(const kiln_cu_launch_config *config, Module *functio
             launch.cluster = a->value.numbers[0];
         launch.overlaps |= a->id == KILN_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     }
+    REQUIRE((int)launch.cluster <= largest_cluster());
     if (int refusal = describe(function, config->grid, config->block, config->shared_bytes,
                                parameters, launch))
         return refusal;
