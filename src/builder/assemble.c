@@ -51,7 +51,7 @@ static void add_variant(assembler *a, const kiln_group *group, kiln_problem *pro
         KILN_PUSH(a->tuner->arena, &problem->spans,
                   {tactic, first, a->program->launches.count, a->has_rivals});
     } else {
-        kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this device");
+        kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this device", false);
         a->failed = true;
     }
 }
@@ -229,7 +229,7 @@ static void drop_if_failed(assembler *a, kiln_problem *problem) {
         for (size_t i = span->first; i < span->end; i++) {
             const kiln_module *module = a->program->launches.items[i].module;
             if (!module || !module->failure) continue;
-            kiln_problem_drop(a->tuner, problem, span->tactic, module->failure);
+            kiln_problem_drop(a->tuner, problem, span->tactic, module->failure, module->is_refused);
             a->failed = true;
             return;
         }

@@ -27,12 +27,11 @@ kiln_program *kiln_compile(kiln_arena *arena, const kiln_graph *graph, kiln_devi
                         graph->dims,
                         kiln_schedule_graph(arena, specialized, device, backend),
                         earlier};
-    tuner.points = kiln_tuning_points(tuner.arena, specialized);
     /* Loading a plan and refitting one must be quick, so they time nothing. */
     if (device->ops && config->optimization_level > 0 && !config->verify_tactics && !earlier)
         tuner.cache = kiln_timing_cache_open(tuner.arena, device, config);
     kiln_report_progress(config, "scheduling", 1, 1);
-    kiln_tune(&tuner);
+    kiln_tune(&tuner, specialized);
     int lanes = earlier ? lanes_of(earlier) : kiln_rehearse(&tuner, specialized);
     kiln_program *program = kiln_assemble(&tuner, arena, false);
     if (lanes > 1) kiln_assign_lanes(&tuner, program, lanes);

@@ -176,6 +176,9 @@ void kiln_hold_contests(kiln_tuner *tuner, kiln_stopwatch *watch, kiln_problem *
         if (contest->shortlisted) hold(&(race){tuner, watch, problem, contest});
     KILN_EACH (candidate, &problem->trial->candidates) {
         const char *failure = kiln_candidate_failure(*candidate);
-        if (failure) kiln_problem_drop(tuner, problem, (*candidate)->tactic, failure);
+        bool is_refused = false;
+        KILN_EACH (launch, &(*candidate)->program.launches)
+            is_refused |= launch->module && launch->module->is_refused;
+        if (failure) kiln_problem_drop(tuner, problem, (*candidate)->tactic, failure, is_refused);
     }
 }

@@ -36,10 +36,8 @@ static void add_point(kiln_arena *arena, const kiln_graph *graph, size_t profile
     if (points->count < KILN_MOST_POINTS) points->symbols[points->count++] = symbols;
 }
 
-kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph) {
-    size_t count = kiln_symbol_count(graph->dims), profiles = 0;
-    int64_t *usual = KILN_NEW(arena, int64_t, count);
-    for (size_t i = 0; i < count; i++) usual[i] = kiln_symbol_at(graph->dims, i)->usual;
+kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph, const int64_t *usual) {
+    size_t profiles = 0;
     kiln_points points = {1, {usual}};
     KILN_EACH (port, &graph->inputs)
         if (port->ranges.count > profiles) profiles = port->ranges.count;

@@ -11,7 +11,7 @@ typedef struct {
 } kiln_points;
 
 /* Each profile's opt, its ends, and shapes half-way to them. */
-kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph);
+kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph, const int64_t *usual);
 
 /* For each task, a bit for each point at which every check that guards the task holds. */
 uint32_t *kiln_valid_points(kiln_arena *arena, const kiln_schedule *schedule,

@@ -19,7 +19,8 @@ typedef struct {
     kiln_frame frame;
     char **buffers;
     int64_t arena_bytes;
-    int passes;
+    int passes, lanes;
+    const kiln_graph *graph;
 } stage;
 
 static void switch_to(stage *s, const kiln_problem *problem, const char *tactic) {
@@ -29,15 +30,15 @@ static void switch_to(stage *s, const kiln_problem *problem, const char *tactic)
                 kiln_dim_constant(s->tuner->dims, strcmp(span->tactic, tactic) == 0);
 }
 
-static void place_ports(stage *s, const kiln_graph *graph) {
+static void place_ports(stage *s) {
     kiln_device *device = s->tuner->device;
     KILN_EACH (at, &s->program->buffers) {
         const kiln_buffer *buffer = *at;
         if (buffer->kind != KILN_BUFFER_INPUT && buffer->kind != KILN_BUFFER_OUTPUT) continue;
-        int64_t size = kiln_padded_size(kiln_dim_usual(buffer->bytes) + 1);
+        int64_t size = kiln_padded_size(kiln_dim_eval(buffer->bytes, s->frame.symbols) + 1);
         s->buffers[buffer->id] = device->ops->allocate(device, s->arena, (size_t)size);
         if (buffer->kind == KILN_BUFFER_INPUT)
-            kiln_upload_random(device, graph->body.params.items[buffer->port]->dtype,
+            kiln_upload_random(device, s->graph->body.params.items[buffer->port]->dtype,
                                s->buffers[buffer->id], size);
     }
 }
@@ -122,8 +123,7 @@ static double best_time(const stage *s) {
     return fmin(time_once(s), fmin(time_once(s), time_once(s)));
 }
 
-static int choose_lanes(stage *s) {
-    int best = 1;
+static void choose_lanes(stage *s) {
     double best_us = best_time(s);
     kiln_log(s->tuner->config, KILN_LOG_VERBOSE, "the whole program in one lane: %.1f us", best_us);
     for (int lanes = 2; lanes <= KILN_MOST_LANES; lanes *= 2) {
@@ -132,10 +132,9 @@ static int choose_lanes(stage *s) {
         kiln_log(s->tuner->config, KILN_LOG_VERBOSE, "the whole program in %d lanes: %.1f us",
                  lanes, microseconds);
         if (microseconds > 0.99 * best_us) continue;
-        best = lanes;
+        s->lanes = lanes;
         best_us = microseconds;
     }
-    return best;
 }
 
 static uint64_t lanes_question(const kiln_tuner *tuner) {
@@ -152,8 +151,23 @@ static bool can_rehearse(const kiln_tuner *tuner) {
     KILN_EACH (task, &tuner->schedule->tasks)
         if (task->kind != KILN_TASK_GROUP) return false;
     KILN_EACH (problem, &tuner->problems)
-        if (!(*problem)->contests.items[0].runnable) return false;
+        if (!(*problem)->contests.items[0].runnable || (*problem)->is_too_large) return false;
     return true;
+}
+
+static void rehearse(void *user) {
+    stage *s = user;
+    kiln_tuner *tuner = s->tuner;
+    s->program = kiln_assemble(tuner, s->arena, true);
+    s->buffers = kiln_place_weights(s->arena, tuner->device, s->program);
+    s->frame = (kiln_frame){tuner->points.symbols[0], s->buffers};
+    KILN_EACH (problem, &tuner->problems)
+        switch_to(s, *problem, (*problem)->contests.items[0].winner.tactic);
+    place_ports(s);
+    load(s);
+    s->passes = time_once(s) < 600 ? 3 : 1;
+    settle_ties(s);
+    choose_lanes(s);
 }
 
 int kiln_rehearse(kiln_tuner *tuner, const kiln_graph *graph) {
@@ -162,22 +176,16 @@ int kiln_rehearse(kiln_tuner *tuner, const kiln_graph *graph) {
     long known_lanes = known ? strtol(known->tactic, NULL, 10) : 0;
     if (known_lanes >= 1 && known_lanes <= KILN_MOST_LANES) return (int)known_lanes;
     double start = kiln_seconds();
-    stage s = {tuner, kiln_arena_create(tuner->arena), .passes = 1};
+    stage s = {tuner, kiln_arena_create(tuner->arena), .passes = 1, .lanes = 1, .graph = graph};
     tuner->device->ops->enter(tuner->device, s.arena);
-    s.program = kiln_assemble(tuner, s.arena, true);
-    s.buffers = kiln_place_weights(s.arena, tuner->device, s.program);
-    s.frame = (kiln_frame){tuner->points.symbols[0], s.buffers};
-    KILN_EACH (problem, &tuner->problems)
-        switch_to(&s, *problem, (*problem)->contests.items[0].winner.tactic);
-    place_ports(&s, graph);
-    load(&s);
-    s.passes = time_once(&s) < 600 ? 3 : 1;
-    settle_ties(&s);
-    int lanes = choose_lanes(&s);
-    kiln_timing_cache_add(tuner->cache, lanes_question(tuner),
-                          (kiln_timing){kiln_format(s.arena, "%d lanes", lanes)});
+    if (kiln_if_memory_allows(rehearse, &s))
+        kiln_timing_cache_add(tuner->cache, lanes_question(tuner),
+                              (kiln_timing){kiln_format(s.arena, "%d lanes", s.lanes)});
+    else
+        kiln_log(tuner->config, KILN_LOG_INFO,
+                 "too little memory is free to time the whole network");
     kiln_arena_destroy(s.arena);
     kiln_log(tuner->config, KILN_LOG_VERBOSE, "timed the whole program in %.2f s",
              kiln_seconds() - start);
-    return lanes;
+    return s.lanes;
 }

@@ -22,7 +22,7 @@ static size_t weight_bytes(const kiln_group *group) {
 
 static bool worth_timing(const kiln_tuner *tuner, const kiln_problem *problem,
                          const kiln_contest *contest) {
-    if (!tuner->cache || !contest->runnable) return false;
+    if (!tuner->cache || !contest->runnable || problem->is_too_large) return false;
     double best_us = contest->entrants.items[0].estimate_us;
     if (!tuner->device->is_cuda && best_us < 3 && tuner->config->optimization_level < 5)
         return false;

@@ -1,5 +1,6 @@
 #include "builder/tuner.h"
 
+#include "builder/guess.h"
 #include "builder/stopwatch.h"
 #include "builder/summary.h"
 #include "builder/verify.h"
@@ -16,7 +17,6 @@ static void find_problems(kiln_tuner *tuner) {
             if (layer->key && layer->tactic && strlen(layer->key) >= KILN_TACTIC_KEY_LENGTH)
                 *kiln_map_slot(&inherited, layer->key, KILN_TACTIC_KEY_LENGTH) = layer;
     size_t count = tuner->schedule->tasks.count;
-    const uint32_t *valid = kiln_valid_points(arena, tuner->schedule, &tuner->points);
     tuner->problem_of = KILN_NEW(arena, kiln_problem *, count);
     tuner->key_of = KILN_NEW(arena, const char *, count);
     for (size_t i = 0; i < count; i++) {
@@ -25,15 +25,25 @@ static void find_problems(kiln_tuner *tuner) {
         const char *key = tuner->key_of[i] = kiln_group_key(arena, tuner->device, task->group);
         void **slot = kiln_map_slot(&by_key, key, KILN_TACTIC_KEY_LENGTH);
         if (!*slot) {
-            kiln_problem problem = {task->group, task->step.origin, key, valid[i]};
+            kiln_problem problem = {task->group, task->step.origin, key};
             const kiln_layer *layer = kiln_map_find(&inherited, key, KILN_TACTIC_KEY_LENGTH);
             if (layer) problem.inherited = layer->tactic, problem.inherited_us = layer->tuned_us;
-            if (!layer) kiln_add_contests(tuner, &problem);
             *slot = kiln_copy(arena, &problem, 1, sizeof problem);
             KILN_PUSH(arena, &tuner->problems, *slot);
         }
         tuner->problem_of[i] = *slot;
         tuner->problem_of[i]->group_count++;
+    }
+}
+
+static void draw_shortlists(kiln_tuner *tuner, const kiln_graph *graph) {
+    tuner->points = kiln_tuning_points(tuner->arena, graph, kiln_usual_point(tuner, graph));
+    const uint32_t *valid = kiln_valid_points(tuner->arena, tuner->schedule, &tuner->points);
+    for (size_t i = 0; i < tuner->schedule->tasks.count; i++) {
+        kiln_problem *problem = tuner->problem_of[i];
+        if (!problem || problem->group != tuner->schedule->tasks.items[i].group) continue;
+        problem->valid_points = valid[i];
+        if (!problem->inherited) kiln_add_contests(tuner, problem);
     }
     KILN_EACH (problem, &tuner->problems) tuner->estimate_us += kiln_problem_estimate(*problem);
     KILN_EACH (problem, &tuner->problems)
@@ -136,24 +146,67 @@ static void verify_all(kiln_tuner *tuner) {
                    faults.data);
 }
 
+static kiln_status attempt(void (*step)(void *user), void *user, kiln_error *error) {
+    KILN_GUARD(error);
+    step(user);
+    return kiln_guard_leave();
+}
+
+bool kiln_if_memory_allows(void (*step)(void *user), void *user) {
+    kiln_error error;
+    kiln_status status = attempt(step, user, &error);
+    if (status && status != KILN_ERROR_MEMORY) kiln_raise(status, "%s", error.message);
+    return !status;
+}
+
+typedef struct {
+    kiln_tuner *tuner;
+    kiln_arena *parent, *arena; /* the second holds the stopwatch */
+    kiln_stopwatch *watch;
+    kiln_problem *problem;
+} timing;
+
+static void hold_contests(void *user) {
+    const timing *t = user;
+    kiln_hold_contests(t->tuner, t->watch, t->problem);
+}
+
+static void new_stopwatch(timing *t) {
+    kiln_arena_destroy(t->arena);
+    t->arena = kiln_arena_create(t->parent);
+    t->watch = kiln_stopwatch_create(t->arena, t->tuner->device);
+}
+
+static void time_problem(timing *t, kiln_problem *problem) {
+    t->problem = problem;
+    if (kiln_if_memory_allows(hold_contests, t)) return;
+    kiln_trial_unload(problem->trial);
+    new_stopwatch(t);
+    KILN_EACH (contest, &problem->contests) contest->shortlisted = 0;
+    kiln_log(t->tuner->config, KILN_LOG_INFO,
+             "%s: too little memory is free to time its kernels, so the cost model chooses",
+             kiln_origin_describe(t->arena, problem->origin));
+}
+
 static void time_all(kiln_tuner *tuner, kiln_arena *arena) {
-    kiln_stopwatch *watch = kiln_stopwatch_create(arena, tuner->device);
+    timing t = {tuner, arena};
+    new_stopwatch(&t);
     double start = kiln_seconds();
     int64_t count = (int64_t)tuner->problems.count;
     for (int64_t i = 0; i < count; i++) {
         kiln_report_progress(tuner->config, "timing kernels", i, count);
-        if (needs_timing(tuner->problems.items[i]))
-            kiln_hold_contests(tuner, watch, tuner->problems.items[i]);
+        if (needs_timing(tuner->problems.items[i])) time_problem(&t, tuner->problems.items[i]);
     }
     kiln_report_progress(tuner->config, "timing kernels", count, count);
     kiln_log(tuner->config, KILN_LOG_VERBOSE, "timed the kernels in %.2f s",
              kiln_seconds() - start);
 }
 
-void kiln_tune(kiln_tuner *tuner) {
+void kiln_tune(kiln_tuner *tuner, const kiln_graph *graph) {
     const kiln_config *config = tuner->config;
     tuner->compiled.arena = tuner->arena;
     find_problems(tuner);
+    draw_shortlists(tuner, graph);
     bool runs = config->verify_tactics;
     KILN_EACH (problem, &tuner->problems) runs |= needs_timing(*problem);
     if (!runs) return;
@@ -189,15 +242,20 @@ const char *kiln_problem_choice(kiln_arena *arena, const kiln_problem *problem) 
 }
 
 void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, const char *tactic,
-                       const char *reason) {
+                       const char *reason, bool is_fault) {
     if (problem->inherited) {
         problem->inherited = NULL;
         kiln_add_contests(tuner, problem);
         return;
     }
-    kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: failed: %s",
-             kiln_group_describe(tuner->arena, problem->group, tuner->points.symbols[0]), tactic,
-             reason);
+    if (is_fault && !is_plugin(tuner, problem))
+        kiln_log(tuner->config, KILN_LOG_WARNING,
+                 "%s: the kernel \"%s\" does not compile, and is not used; please report it:\n%s",
+                 kiln_origin_describe(tuner->arena, problem->origin), tactic, reason);
+    else
+        kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: failed: %s",
+                 kiln_group_describe(tuner->arena, problem->group, tuner->points.symbols[0]),
+                 tactic, reason);
     size_t rivals = 0;
     KILN_EACH (rival, &problem->rivals)
         if (strcmp(rival->tactic, tactic) != 0) problem->rivals.items[rivals++] = *rival;

@@ -33,6 +33,7 @@ typedef struct {
     kiln_origin origin;
     const char *key;
     uint32_t valid_points;
+    bool is_too_large; /* to time, at sizes that are only a guess */
     size_t group_count;
     KILN_LIST(kiln_contest) contests; /* the usual shapes first */
     const char *inherited;            /* an earlier program's choice, in place of contests */
@@ -63,12 +64,15 @@ typedef struct {
 
 /* tuner.c */
 /* Needs the fields up to `earlier`. Enters the device, if it times anything. */
-void kiln_tune(kiln_tuner *tuner);
+void kiln_tune(kiln_tuner *tuner, const kiln_graph *graph);
+/* Timing is optional, and takes more memory than the engine will. False if `step` ran out. */
+bool kiln_if_memory_allows(void (*step)(void *user), void *user);
 /* The problem's choice as a layer keeps it: "a", or "a up to 4096; b" by the group's size. */
 const char *kiln_problem_choice(kiln_arena *arena, const kiln_problem *problem);
-/* Chooses again without a tactic that turned out not to work, or raises if no other is left. */
+/* Chooses again without a tactic that turned out not to work, or raises if no other is left.
+ * Source that the compiler refused `is_fault` of ours, which the user hears of. */
 void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, const char *tactic,
-                       const char *reason);
+                       const char *reason, bool is_fault);
 /* Gives each module its code or its failure, compiling all that are new in one batch. */
 void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t count);
 

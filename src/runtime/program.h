@@ -69,6 +69,7 @@ typedef struct {
     const char *source; /* NULL in a loaded plan */
     kiln_bytes code;
     const char *failure; /* why it did not compile, or is not fit to run */
+    bool is_refused;     /* it did not compile */
     bool spills;         /* it runs, but slowly for want of registers */
 } kiln_module;
 

@@ -118,3 +118,32 @@ def test_branches_in_lanes_give_the_same_bits_on_every_run():
     inputs = {"x": random(1, 32, 20, 20)}
     engine = check(model, inputs, "cuda", error=5e-3, precision="fp16")
     assert len({engine.run(inputs)["y"].tobytes() for _ in range(50)}) == 1
+
+
+def decoder(upsamplings):
+    g = Graph()
+    y = g.input("x", ["n", 8, "h", "w"])
+    for seed in range(upsamplings):
+        y = g.Resize(y, None, [1.0, 1.0, 4.0, 4.0], mode="nearest")
+        y = g.Conv(y, random(8, 8, 1, 1, seed=seed))
+    return g.model(y=y)
+
+
+@pytest.mark.parametrize(("upsamplings", "is_lowered"), [(1, False), (3, True)])
+def test_a_guessed_size_is_lowered_where_it_would_be_costly(build, caplog, upsamplings, is_lowered):
+    build(decoder(upsamplings), optimization_level=0)
+    assert ("tuning for n = 1, h = " in caplog.text) == is_lowered
+    assert ("[1,8,896,896]" in caplog.text) != is_lowered
+
+
+def test_a_given_size_is_never_lowered(build, caplog):
+    shapes = {"x": ((1, 8, 1, 1), (1, 8, 64, 64), (1, 8, 64, 64))}
+    build(decoder(3), optimization_level=0, shapes=shapes)
+    assert "[1,8,4096,4096]" in caplog.text
+
+
+@pytest.mark.parametrize("target", ["sm_103", "sm_110", "sm_121"])
+def test_every_blackwell_is_a_target(nvrtc, target):
+    g = Graph()
+    engine = kiln.build(g.model(y=g.Neg(g.input("x", [4]))), device="cpu", target=target)
+    assert target in engine.describe()["targets"]

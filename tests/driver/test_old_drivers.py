@@ -77,6 +77,36 @@ def test_code_with_large_clusters_is_rebuilt_for_a_smaller_card(kiln_with, monke
     assert relative_error(np.load("out/y.npy"), onnxruntime_outputs(model, {"x": x})["y"]) < 5e-3
 
 
+def test_a_smaller_card_builds_with_smaller_clusters(kiln_with, monkeypatch):
+    g = Graph()
+    w, r = random(1, 2048, 8), random(1, 2048, 512) / 23
+    onnx.save(g.model(y=g.LSTM(g.input("x", [3, 1, 8]), w, r, hidden_size=512)), "model.onnx")
+    monkeypatch.setenv("KILN_DOUBLE_MULTIPROCESSORS", "78")
+    kiln_with(13000, BUILD)
+    assert "cluster=8" in kiln_with(13000, "inspect model.plan --json").stdout
+
+
+def test_without_a_compiler_a_card_runs_code_for_an_earlier_minor_version(kiln_with):
+    kiln_with(13000, BUILD, sm=86)
+    kiln_with(13000, f"{RUN} --no-rebuild", sm=89)
+    assert_right()
+    for sm in (80, 87, 90):
+        assert "not built for" in kiln_with(13000, f"{RUN} --no-rebuild", status=1, sm=sm).stderr
+    assert "rebuilding" in kiln_with(13000, RUN, sm=89).stderr
+
+
+def test_timing_gives_way_on_a_card_that_only_the_engine_fits(kiln_with, monkeypatch):
+    g = Graph()
+    y = g.input("x", [1 << 15, 64])
+    for seed in range(3):
+        y = g.MatMul(g.Relu(y), random(64, 64, seed=seed))
+    onnx.save(g.model(y=y), "model.onnx")
+    monkeypatch.setenv("KILN_DOUBLE_MEGABYTES", "2")
+    said = kiln_with(13000, "build model.onnx -o model.plan --device cuda", sm=86).stdout
+    assert "to time its kernels" in said
+    assert "to time the whole network" in said
+
+
 def test_code_from_another_release_is_rebuilt_once(kiln_with):
     kiln_with(13000, BUILD)
     plan = Path("model.plan")

@@ -150,6 +150,7 @@ static void compile_task(void *user, size_t index) {
     else
         module->code = (kiln_bytes){kiln_copy(job->arena, result.code.data, result.code.size, 1),
                                     result.code.size};
+    module->is_refused = !result.code.size;
     module->spills = spills(result.log);
     size_t done = ++work->done;
     if (work->tick && pthread_equal(pthread_self(), work->caller))
