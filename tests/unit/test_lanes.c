@@ -96,8 +96,7 @@ static void every_order_agrees(void) {
                             kiln_config_or_defaults(NULL),
                             graph->dims,
                             kiln_schedule_graph(arena, graph, device, &kiln_cpu_backend)};
-        tuner.points = kiln_tuning_points(arena, graph);
-        kiln_tune(&tuner);
+        kiln_tune(&tuner, graph);
         KILN_EACH (problem, &tuner.problems)
             (*problem)->contests.items[0].winner.measured_us = 2 + (double)below(9);
         kiln_program *program = kiln_assemble(&tuner, arena, false);
