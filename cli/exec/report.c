@@ -158,7 +158,12 @@ void exec_report_outputs(const cli_arguments *flags, const kiln_engine *engine,
                          kiln_context *context) {
     FILE *file = export_file(flags, "exportOutput");
     const char *name;
-    CLI_CALL(kiln_context_run, context);
+    /* Inputs that were not loaded are random, so they may well hold an index out of range. */
+    kiln_error error;
+    kiln_status status = kiln_context_run(context, &error);
+    if (status && (status != KILN_ERROR_DATA || cli_value(flags, "loadInputs")))
+        cli_fail("%s", error.message);
+    if (status) cli_warn("the outputs of these random inputs mean nothing: %s", error.message);
     if (cli_switch(flags, "dumpOutput")) exec_info("Output Tensors:");
     for (size_t i = 0; (name = kiln_engine_output(engine, i, NULL)); i++) {
         kiln_tensor tensor;

@@ -124,6 +124,10 @@ KILN_API kiln_status kiln_context_set_arena(kiln_context *context, void *data, s
  * the run ends, unless an output is in host memory. Wait for it before moving to another stream. */
 KILN_API kiln_status kiln_context_enqueue(kiln_context *context, void *stream, kiln_error *error);
 
+/* Waits for the work on `stream`, and gives any KILN_ERROR_DATA of the context's runs so far. One
+ * that is not collected here fails a later run instead, before that starts. */
+KILN_API kiln_status kiln_context_wait(kiln_context *context, void *stream, kiln_error *error);
+
 /* Runs on the context's own stream, and waits for the result. */
 KILN_API kiln_status kiln_context_run(kiln_context *context, kiln_error *error);
 

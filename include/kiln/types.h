@@ -22,7 +22,8 @@ enum {
     KILN_ERROR_DEVICE = 6,      /* the GPU, its driver or NVRTC is missing or failed */
     KILN_ERROR_MEMORY = 7,      /* out of host or device memory */
     KILN_ERROR_CANCELLED = 8,   /* a callback asked to stop */
-    KILN_ERROR_INTERNAL = 9     /* a fault in Kiln */
+    KILN_ERROR_INTERNAL = 9,    /* a fault in Kiln */
+    KILN_ERROR_DATA = 10        /* a run met a bad index, a zero divisor or an FP16 overflow */
 };
 
 typedef struct {

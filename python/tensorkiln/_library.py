@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 ERROR_ARGUMENT = 1
+ERROR_DATA = 10
 MEMORY_HOST, MEMORY_DEVICE = 0, 1
 MAX_RANK = 8
 
@@ -188,6 +189,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_context_arena_size": (Error, c_void_p, POINTER(c_size_t)),
     "kiln_context_set_arena": (Error, c_void_p, c_void_p, c_size_t),
     "kiln_context_enqueue": (Error, c_void_p, c_void_p),
+    "kiln_context_wait": (Error, c_void_p, c_void_p),
     "kiln_context_run": (Error, c_void_p),
     "kiln_context_profile": (Error, c_void_p, POINTER(CKernelCost), c_size_t),
     "kiln_context_check": (

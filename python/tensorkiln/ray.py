@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from ._engine import Bytes, Engine, Path, load
-from ._library import ERROR_ARGUMENT, Error
+from ._library import ERROR_ARGUMENT, ERROR_DATA, Error
 
 __all__ = ["Predictor", "deployment"]
 
@@ -125,7 +125,7 @@ class _Server:
             result = fault
         if isinstance(result, Error):
             return JSONResponse(
-                {"error": str(result)}, 400 if result.code == ERROR_ARGUMENT else 500
+                {"error": str(result)}, 400 if result.code in (ERROR_ARGUMENT, ERROR_DATA) else 500
             )
         reply = {name: _as_json(row) for name, row in result.items()}
         return JSONResponse(reply, headers={"x-kiln-batch-size": str(batch_size)})

@@ -3,6 +3,7 @@
 #include "builder/lanes.h"
 #include "builder/rehearsal.h"
 #include "passes/passes.h"
+#include "schedule/overflow.h"
 
 static int lanes_of(const kiln_program *program) {
     uint32_t last = 0;
@@ -20,13 +21,10 @@ kiln_program *kiln_compile(kiln_arena *arena, const kiln_graph *graph, kiln_devi
     kiln_spell_out_attention(specialized, device, backend->runs_whole);
     kiln_specialize(specialized, device);
     kiln_graph_prune(specialized);
-    kiln_tuner tuner = {kiln_arena_create(kiln_scratch()),
-                        device,
-                        backend,
-                        config,
-                        graph->dims,
-                        kiln_schedule_graph(arena, specialized, device, backend),
-                        earlier};
+    kiln_schedule *schedule = kiln_schedule_graph(arena, specialized, device, backend);
+    if (device->is_cuda) kiln_find_overflows(arena, specialized, schedule);
+    kiln_tuner tuner = {
+        kiln_arena_create(kiln_scratch()), device, backend, config, graph->dims, schedule, earlier};
     /* Loading a plan and refitting one must be quick, so they time nothing. */
     if (device->ops && config->optimization_level > 0 && !config->verify_tactics && !earlier)
         tuner.cache = kiln_timing_cache_open(tuner.arena, device, config);

@@ -79,6 +79,12 @@ const char *kiln_group_key(kiln_arena *arena, const kiln_device *device, const k
         for (size_t i = 0; i < node->out_count; i++) add_value(&key, node->out[i]);
     }
     KILN_EACH (output, &group->outputs) add_operand(&key, output);
+    KILN_EACH (overflow, &group->overflows) {
+        const size_t *number =
+            kiln_map_find(&key.numbers, (const void *)&overflow->value, sizeof(void *));
+        size_t check[] = {*number, overflow->above, overflow->below};
+        key.code = kiln_hash(check, sizeof check, key.code);
+    }
     kiln_arena_destroy(scratch);
     return kiln_format(arena, "%016" PRIx64 "-%016" PRIx64, key.tactic, key.code);
 }

@@ -86,7 +86,8 @@ static kiln_queue *open_queue(kiln_executable *executable, kiln_arena *arena, vo
     return queue;
 }
 
-static void bind(const kiln_queue *queue, const kiln_launch *launch, bound_launch *bound) {
+static void bind(const kiln_queue *queue, const kiln_frame *frame, const kiln_launch *launch,
+                 bound_launch *bound) {
     const kiln_cpu_kernel *kernel = bound->kernel;
     bound->bound_in = queue->epoch;
     bound->skipped = !kernel || (launch->when && !kiln_dim_eval(launch->when, queue->symbols));
@@ -100,6 +101,8 @@ static void bind(const kiln_queue *queue, const kiln_launch *launch, bound_launc
             bound->pointers[bound->pointer_count++] =
                 (pointer){field, argument->address.buffer->id,
                           kiln_dim_eval(argument->address.offset, queue->symbols)};
+        else if (argument->kind == KILN_ARGUMENT_FAULT)
+            *(kiln_fault_record **)field = kiln_record_of(frame, argument);
         else
             *(int64_t *)field = kiln_dim_eval(argument->size, queue->symbols);
     }
@@ -114,7 +117,8 @@ static void run(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint
     }
     for (uint32_t i = first; i < first + count; i++) {
         bound_launch *bound = &queue->launches[i];
-        if (bound->bound_in != queue->epoch) bind(queue, &queue->program->launches.items[i], bound);
+        if (bound->bound_in != queue->epoch)
+            bind(queue, frame, &queue->program->launches.items[i], bound);
         if (bound->skipped) continue;
         for (const pointer *p = bound->pointers; p < bound->pointers + bound->pointer_count; p++)
             *p->field = frame->buffers[p->buffer] + p->offset;

@@ -1,5 +1,7 @@
 #include "cpu/launch.h"
 
+#include <stdatomic.h>
+
 void *kiln_cpu_begin(kiln_cpu_launch *launch, kiln_program_builder *out, size_t parameter_bytes) {
     kiln_arena *arena = kiln_program_of(out)->arena;
     kiln_cpu_kernel *kernel = KILN_NEW(arena, kiln_cpu_kernel, 1);
@@ -25,6 +27,24 @@ void kiln_cpu_set_size(kiln_cpu_launch *launch, int64_t *field, kiln_dim size) {
 
 void kiln_cpu_set_address(kiln_cpu_launch *launch, void *field, kiln_address address) {
     add_argument(launch, field, (kiln_argument){.kind = KILN_ARGUMENT_ADDRESS, .address = address});
+}
+
+void kiln_cpu_set_fault(kiln_cpu_launch *launch, kiln_fault_record **field,
+                        const kiln_node *validate) {
+    kiln_fault fault = {.rule = validate->attrs.validate.rule, .origin = validate->origin};
+    add_argument(launch, (const void *)field, kiln_add_fault(launch->out, fault));
+}
+
+void kiln_cpu_validate(kiln_validity rule, const int64_t *x, int64_t step, const int64_t *bound,
+                       int64_t bound_step, int64_t count, kiln_fault_record *record) {
+    for (int64_t i = 0; record && i < count; i++, x += step, bound += bound_step) {
+        if (kiln_is_valid(rule, *x, *bound)) continue;
+        /* Of the threads that find one, the first fills the record. */
+        if (atomic_exchange((_Atomic int32_t *)&record->is_set, 1)) return;
+        record->value = *x;
+        record->bound = (int32_t)*bound;
+        return;
+    }
 }
 
 void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const kiln_cpu_team *)) {

@@ -38,6 +38,12 @@ void *kiln_cpu_begin(kiln_cpu_launch *launch, kiln_program_builder *out, size_t 
 void kiln_cpu_set_size(kiln_cpu_launch *launch, int64_t *field, kiln_dim size);
 /* `field` is a pointer among the parameters. */
 void kiln_cpu_set_address(kiln_cpu_launch *launch, void *field, kiln_address address);
+/* The field is NULL while kernels are only timed. */
+void kiln_cpu_set_fault(kiln_cpu_launch *launch, kiln_fault_record **field,
+                        const kiln_node *validate);
+/* Reports the first element that breaks the rule. `step` and `bound_step` are 0 or 1. */
+void kiln_cpu_validate(kiln_validity rule, const int64_t *x, int64_t step, const int64_t *bound,
+                       int64_t bound_step, int64_t count, kiln_fault_record *record);
 void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const kiln_cpu_team *));
 
 /* Zeroed, and aligned as a buffer is. */

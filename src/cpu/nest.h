@@ -17,6 +17,7 @@ typedef struct {
         KILN_NEST_VECTOR,    /* by `function` */
         KILN_NEST_CONVERT,   /* by kiln_convert */
         KILN_NEST_REFERENCE, /* by the reference evaluation of `node` */
+        KILN_NEST_VALIDATE,  /* by `node`'s rule; place `from` has the fault's record */
         KILN_NEST_STORE,     /* of its argument */
         KILN_NEST_COPY       /* from one place straight to another */
     } kind;
@@ -33,7 +34,10 @@ typedef struct {
 
 /* Axis 0 is the columns and axis 1 the rows. Distances are in bytes. */
 typedef struct {
-    char *data;
+    union {
+        char *data;
+        kiln_fault_record *record;
+    };
     int64_t stride[KILN_MAX_RANK];
     int64_t lookup_size, lookup_stride, first;
 } kiln_nest_place;

@@ -10,6 +10,7 @@ typedef struct {
     const kiln_view *view;
     kiln_dtype dtype;
     kiln_dim lookup_size, lookup_stride;
+    const kiln_node *validate; /* if not NULL, the place is its fault's record, and has no view */
 } place;
 
 /* Until registers are given out, an instruction's arguments are other instructions. */
@@ -25,7 +26,7 @@ typedef struct kiln_nest_compiler {
 } compiler;
 
 static int add_place(compiler *c, place added) {
-    added.view = kiln_copy(c->m->arena, added.view, 1, sizeof *added.view);
+    if (added.view) added.view = kiln_copy(c->m->arena, added.view, 1, sizeof *added.view);
     KILN_PUSH(c->m->arena, &c->places, added);
     return (int)c->places.count - 1;
 }
@@ -106,6 +107,10 @@ static int emit(compiler *c, const kiln_term *term) {
         step.from = add_place(c, (place){&term->view, KILN_UINT8});
     } else if (term->kind == KILN_TERM_SOURCE) {
         step.kind = KILN_NEST_SOURCE;
+    } else if (term->kind == KILN_TERM_NODE && term->node->op == KILN_OP_VALIDATE) {
+        step.kind = KILN_NEST_VALIDATE;
+        step.node = kiln_cpu_keep_node(c->program_arena, term->node);
+        step.from = add_place(c, (place){.validate = term->node});
     } else {
         choose_function(c, term, &step);
     }
@@ -187,6 +192,10 @@ void kiln_nest_install(const kiln_nest_code *code, kiln_cpu_launch *launch, kiln
     for (int p = 0; p < nest->place_count; p++) {
         const place *from = &c->places.items[p];
         kiln_nest_place *to = &nest->places[p];
+        if (from->validate) {
+            kiln_cpu_set_fault(launch, &to->record, from->validate);
+            continue;
+        }
         if (from->view->buffer)
             kiln_cpu_set_address(launch, &to->data, kiln_cpu_view_address(from->view, from->dtype));
         else

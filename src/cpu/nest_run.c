@@ -111,6 +111,18 @@ static void evaluate(kiln_arena *arena, const kiln_nest_instruction *step, const
     }
 }
 
+static void validate(const block *b, const kiln_nest_instruction *step, const kiln_block *work) {
+    const kiln_block_operand *x = work->in[0], *bound = work->in[1];
+    for (int64_t row = 0; row < work->rows; row++) {
+        const int64_t *from = (const int64_t *)(x->data + row * x->pitch);
+        int64_t *to = (int64_t *)(work->out + row * work->out_pitch);
+        kiln_cpu_validate(step->node->attrs.validate.rule, from, x->step,
+                          (const int64_t *)(bound->data + row * bound->pitch), bound->step,
+                          work->columns, b->nest->places[step->from].record);
+        for (int64_t i = 0; i < work->columns; i++) to[i] = from[i * x->step];
+    }
+}
+
 static void count_up(const block *b, const kiln_nest_instruction *step, char *to,
                      int64_t to_pitch) {
     const kiln_nest_place *place = &b->nest->places[step->from];
@@ -139,6 +151,7 @@ static void compute(const block *b, const kiln_nest_instruction *step, char *out
     case KILN_NEST_VECTOR: step->function(&work); break;
     case KILN_NEST_IOTA: count_up(b, step, out, pitch); break;
     case KILN_NEST_GATHER: gather(b, step, out, pitch); break;
+    case KILN_NEST_VALIDATE: validate(b, step, &work); break;
     case KILN_NEST_CONVERT: convert(step, &work); break;
     default: evaluate(b->nest->arena, step, &work); break;
     }

@@ -72,7 +72,8 @@ const kiln_node *kiln_cpu_keep_node(kiln_arena *arena, const kiln_node *node) {
 
 typedef struct {
     const kiln_node *node;
-    void *row; /* for a plain product */
+    void *row;                 /* for a plain product */
+    kiln_fault_record *record; /* for a validation */
     kiln_tensor tensors[];
 } evaluation;
 
@@ -84,6 +85,9 @@ static void run_evaluation(const void *parameters, const kiln_cpu_team *team) {
     else
         kiln_node_evaluate_in(team->arena, e->node, team->symbols, e->tensors, results);
     kiln_arena_rewind(team->arena);
+    if (e->record && kiln_tensor_count(&e->tensors[1]))
+        kiln_cpu_validate(e->node->attrs.validate.rule, results->data, 1, e->tensors[1].data, 0,
+                          kiln_tensor_count(results), e->record);
 }
 
 static const kiln_value *value_at(const kiln_node *node, size_t index) {
@@ -115,6 +119,7 @@ void kiln_cpu_add_evaluation(kiln_program_builder *out, const kiln_node *node,
         kiln_address row = {kiln_add_workspace(out, bytes), kiln_cpu_constant(out, 0)};
         kiln_cpu_set_address(&launch, &e->row, row);
     }
+    if (node->op == KILN_OP_VALIDATE) kiln_cpu_set_fault(&launch, &e->record, node);
     kiln_cpu_finish(&launch, run_evaluation);
 }
 

@@ -6,6 +6,7 @@
 
 struct kiln_kernel_tables {
     kiln_text members; /* of `struct Params`, one for each of the launch's arguments */
+    kiln_map faults;   /* from the node that may fail to its argument's expression */
     kiln_map sizes;    /* from an argument's kind and size to its expression */
 };
 
@@ -16,7 +17,8 @@ kiln_kernel *kiln_kernel_begin(const kiln_device *device, const kiln_group *grou
     *kernel = (kiln_kernel){.device = device, .group = group, .out = out, .arena = arena};
     kernel->code.arena = arena;
     kernel->tables = KILN_NEW(arena, struct kiln_kernel_tables, 1);
-    kernel->tables->members.arena = kernel->tables->sizes.arena = arena;
+    kernel->tables->members.arena = kernel->tables->sizes.arena = kernel->tables->faults.arena =
+        arena;
     return kernel;
 }
 
@@ -73,6 +75,15 @@ const char *kiln_kernel_pointer(kiln_kernel *kernel, const kiln_view *view, kiln
     return add_argument(
         kernel, type,
         (kiln_argument){.kind = KILN_ARGUMENT_ADDRESS, .address = {view->buffer, offset}});
+}
+
+const char *kiln_kernel_fault(kiln_kernel *kernel, const kiln_node *node) {
+    if (!kernel->out) return "nullptr";
+    void **slot = kiln_map_slot(&kernel->tables->faults, (const void *)&node, sizeof(void *));
+    kiln_fault fault = {.is_overflow = node->op != KILN_OP_VALIDATE, .origin = node->origin};
+    if (!fault.is_overflow) fault.rule = node->attrs.validate.rule;
+    if (!*slot) *slot = (void *)add_argument(kernel, "Fault *", kiln_add_fault(kernel->out, fault));
+    return *slot;
 }
 
 void kiln_define_text(kiln_kernel *kernel, const char *name, const char *text) {

@@ -30,6 +30,8 @@ void kiln_kernel_finish(kiln_kernel *kernel, const char *family_file);
 const char *kiln_kernel_size(kiln_kernel *kernel, kiln_dim size);
 const char *kiln_kernel_wide_size(kiln_kernel *kernel, kiln_dim size); /* an i64 */
 const char *kiln_kernel_pointer(kiln_kernel *kernel, const kiln_view *view, kiln_dtype dtype);
+/* The `Fault *` of a validation, or for any other node that of an overflow. */
+const char *kiln_kernel_fault(kiln_kernel *kernel, const kiln_node *node);
 
 void kiln_define(kiln_kernel *kernel, const char *name, int64_t value);
 void kiln_define_text(kiln_kernel *kernel, const char *name, const char *text);
@@ -58,6 +60,12 @@ const char *kiln_cuda_expression(kiln_arena *arena, const kiln_node *node,
 /* Whether the group stores nothing as FP32 or wider that depends on a value of a wide type, and has
  * no step such as a floor or a comparison, which would magnify a small error. */
 bool kiln_cuda_may_approximate(const kiln_group *group);
+/* The argument of Peak::see for a value that the kernel rounds; 0 if it needs no check. */
+int kiln_overflow_check(const kiln_group *group, const kiln_value *value);
+/* The `Fault *` to which that check reports. */
+const char *kiln_overflow_fault(kiln_kernel *kernel, const kiln_value *value);
+/* Defines NAME_CHECK and NAME_FAULT as those two, for a value that the family's own code rounds. */
+void kiln_define_overflow(kiln_kernel *kernel, const char *name, const kiln_value *value);
 /* A uniform constant as a literal of its value type; NULL for any other value. */
 const char *kiln_cuda_literal(kiln_arena *arena, const kiln_value *value);
 

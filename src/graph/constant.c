@@ -2,6 +2,8 @@
 #include "base/os.h"
 #include "graph/tables.h"
 
+#include <math.h>
+
 enum {
     SMALL_BYTES = 256,
     SMALLEST_SPILL = 1 << 20,
@@ -112,8 +114,10 @@ bool kiln_has_constant_attrs(const kiln_node *node) {
     return true;
 }
 
-/* Quantised weights stay visible, for the passes to multiply in eight bits. */
+/* Quantised weights stay visible, for the passes to multiply in eight bits. A validation that was
+ * not dropped as needless has a failure to report. */
 static bool must_stay(const kiln_node *node) {
+    if (node->op == KILN_OP_VALIDATE) return true;
     if (node->op == KILN_OP_QUANTIZE) return node->attrs.quantize.optional;
     return node->op == KILN_OP_DEQUANTIZE && kiln_dtype_size(node->in[0]->dtype) == 1 &&
            node->in[0]->shape.rank >= 2;
@@ -181,4 +185,20 @@ bool kiln_fold_constants(kiln_builder *b, const kiln_node *node, const kiln_type
     for (size_t i = 0; i < node->out_count; i++)
         out[i] = kiln_constant_over(b->graph, &types[i], blobs[i]);
     return true;
+}
+
+double kiln_largest_magnitude(const kiln_value *constant) {
+    enum { CHUNK = 1024 };
+    size_t width = kiln_dtype_size(constant->dtype), count = constant->constant->size / width;
+    float chunk[CHUNK], largest = 0;
+    for (size_t first = 0; first < count; first += CHUNK) {
+        int64_t length = (int64_t)(count - first < CHUNK ? count - first : CHUNK);
+        kiln_convert(KILN_FLOAT32, chunk, constant->dtype,
+                     (const char *)constant->constant->data + first * width, length);
+        for (int64_t i = 0; i < length; i++) {
+            float size = fabsf(chunk[i]);
+            if (size > largest && size < INFINITY) largest = size;
+        }
+    }
+    return largest;
 }

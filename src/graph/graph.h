@@ -109,6 +109,8 @@ static inline kiln_node *kiln_made_by(const kiln_value *value, kiln_op op) {
 
 /* Whether the value is a constant whose elements are all one number, and that number. */
 bool kiln_value_is_uniform(const kiln_value *value, double *number);
+/* The largest finite magnitude among a constant's elements. */
+double kiln_largest_magnitude(const kiln_value *constant);
 
 /* The reference evaluation: the constant folder, and the oracle for every kernel. Tensors are dense
  * and on the host; `out` is allocated, with its shapes set. Not for control flow or read_sizes. */

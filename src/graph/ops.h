@@ -11,6 +11,7 @@
     X(BINARY, binary)         /* (a, b) */                                                         \
     X(SELECT, select)         /* (condition, if_true, if_false) */                                 \
     X(CAST, cast)             /* (x), by the rules in base/dtype.h */                              \
+    X(VALIDATE, validate)     /* (int64 x, bound) -> x; see kiln_validity */                       \
     X(QUANTIZE, quantize)     /* (x, scale, zero) -> saturate(round(x / scale) + zero) */          \
     X(DEQUANTIZE, dequantize) /* (q, scale, zero) -> (q - zero) * scale */                         \
     X(RESHAPE, reshape)       /* (x) */                                                            \
@@ -40,10 +41,23 @@
     X(IF, if)                 /* see kiln_control_attrs */                                         \
     X(LOOP, loop)
 
-/* Operands of unary, binary, select, quantize and dequantize, and attention's bias, have the
- * result's rank, and each of their sizes is the result's or the constant 1.
+/* Operands of the pointwise primitives, and attention's bias, have the result's rank, and each of
+ * their sizes is the result's or the constant 1.
  * A negative index counts from the end. An index still out of range is clamped by gather and
- * skipped by scatter. `zero` has the quantised type, and `scale` is FP32. */
+ * skipped by scatter, so a run stays inside its tensors while `validate` reports it.
+ * `zero` has the quantised type, and `scale` is FP32. */
+
+/* What `validate` asks of each element. If one that is needed fails, so does the run. */
+typedef enum {
+    KILN_VALID_INDEX,    /* from -bound to bound - 1 */
+    KILN_VALID_POSITION, /* from 0 to bound - 1 */
+    KILN_VALID_DIVISOR   /* not the bound, which is 0 */
+} kiln_validity;
+
+static inline bool kiln_is_valid(kiln_validity rule, int64_t x, int64_t bound) {
+    if (rule == KILN_VALID_DIVISOR) return x != bound;
+    return x < bound && (x >= 0 || (rule == KILN_VALID_INDEX && x + bound >= 0));
+}
 
 #define KILN_OP_ENUM(NAME, name) KILN_OP_##NAME,
 typedef enum { KILN_OPS(KILN_OP_ENUM) KILN_OP_COUNT } kiln_op;
@@ -178,6 +192,9 @@ typedef union {
         kiln_dtype dtype;
     } cast, dequantize;
     struct {
+        kiln_validity rule;
+    } validate;
+    struct {
         kiln_shape shape;
     } reshape, broadcast;
     struct {
@@ -248,7 +265,7 @@ const char *kiln_binary_name(kiln_binary_function function);
 
 const char *kiln_combine_name(kiln_combine combine);
 
-/* unary, binary, select, cast, quantize, dequantize */
+/* unary, binary, select, cast, validate, quantize, dequantize */
 bool kiln_op_is_pointwise(kiln_op op);
 /* sizes, iota, reshape, transpose, broadcast, slice, pad, concat, gather */
 bool kiln_op_is_movement(kiln_op op);

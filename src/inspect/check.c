@@ -5,6 +5,7 @@
 #include "kiln/inspect.h"
 #include "lower/lower.h"
 #include "passes/passes.h"
+#include "runtime/faults.h"
 
 #include <math.h>
 
@@ -239,6 +240,7 @@ static void run_engine(checker *c) {
     kiln_run_steps(context);
     kiln_fetch_outputs(context);
     kiln_deliver_outputs(context);
+    kiln_forget_faults(context); /* the findings show where an overflow begins */
 }
 
 static void inspect_outputs(checker *c, const kiln_graph *graph) {

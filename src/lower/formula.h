@@ -133,5 +133,10 @@ kiln_value *kiln_pad_axis(kiln_builder *b, kiln_value *x, int axis, kiln_dim bef
 kiln_value *kiln_arg_reduce(kiln_builder *b, kiln_value *x, int axis, bool largest, bool last);
 kiln_value *kiln_cumulative(kiln_builder *b, kiln_combine combine, kiln_value *x, int axis);
 /* x[R,S], indices[U], updates[U,S] */
+/* For indices and divisors that the model's data gives. Returns `x`, perhaps as int64, having made
+ * sure that the build or the run fails if an element breaks the rule. */
+kiln_value *kiln_validated(kiln_builder *b, kiln_validity rule, kiln_value *x, kiln_dim bound);
+/* A gather whose indices are validated. */
+kiln_value *kiln_look_up(kiln_builder *b, kiln_value *x, kiln_value *indices, int axis);
 kiln_value *kiln_scatter_rows(kiln_builder *b, kiln_combine combine, kiln_value *x,
                               kiln_value *indices, kiln_value *updates);

@@ -13,6 +13,23 @@ static kiln_value *provable_comparison(kiln_builder *b, const kiln_node *node) {
     return kiln_dim_highest(greatest) < 0 ? kiln_scalar(b, KILN_BOOL, 0) : NULL;
 }
 
+/* Exact: it only drops a check that cannot fail. */
+static kiln_value *provable_validation(kiln_builder *b, const kiln_node *node) {
+    kiln_affine x, bound;
+    kiln_dim least, greatest;
+    if (!kiln_affine_of(b, node->in[0], &x) || !kiln_affine_bounds(&x, &least, &greatest) ||
+        !kiln_dim_is(kiln_element_count(b, node->in[1]), 1) ||
+        !kiln_affine_of(b, node->in[1], &bound))
+        return NULL;
+    kiln_validity rule = node->attrs.validate.rule;
+    bool is_below = kiln_dim_is_at_most(kiln_dim_plus(greatest, 1), bound.offset);
+    if (rule == KILN_VALID_DIVISOR)
+        return is_below || kiln_dim_is_at_most(kiln_dim_plus(bound.offset, 1), least) ? node->in[0]
+                                                                                      : NULL;
+    if (rule == KILN_VALID_INDEX) least = kiln_dim_add(least, bound.offset);
+    return is_below && kiln_dim_lowest(least) >= 0 ? node->in[0] : NULL;
+}
+
 /* Whether the axes along which the indices vary make one run with an even step. */
 static bool is_one_run(kiln_builder *b, const kiln_affine *indices, kiln_dim *count,
                        int64_t *step) {
@@ -83,7 +100,9 @@ static kiln_value *scatter_as_concat(kiln_builder *b, const kiln_node *node) {
     return kiln_reshape(b, kiln_concat(b, parts, 3, 1), shape);
 }
 
-const kiln_rule kiln_index_rules[] = {{"scatter-as-concat", KILN_OP_SCATTER, scatter_as_concat},
-                                      {"provable-comparison", KILN_OP_BINARY, provable_comparison},
-                                      {"gather-as-slice", KILN_OP_GATHER, gather_as_slice},
-                                      {0}};
+const kiln_rule kiln_index_rules[] = {
+    {"scatter-as-concat", KILN_OP_SCATTER, scatter_as_concat},
+    {"provable-comparison", KILN_OP_BINARY, provable_comparison},
+    {"provable-validation", KILN_OP_VALIDATE, provable_validation},
+    {"gather-as-slice", KILN_OP_GATHER, gather_as_slice},
+    {0}};

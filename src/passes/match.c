@@ -34,22 +34,6 @@ bool kiln_is_near(kiln_dtype dtype, double x, double y) {
     return fabs(x - y) <= tolerance * fabs(y);
 }
 
-double kiln_largest_magnitude(const kiln_value *constant) {
-    enum { CHUNK = 1024 };
-    size_t width = kiln_dtype_size(constant->dtype), count = constant->constant->size / width;
-    float chunk[CHUNK], largest = 0;
-    for (size_t first = 0; first < count; first += CHUNK) {
-        int64_t length = (int64_t)(count - first < CHUNK ? count - first : CHUNK);
-        kiln_convert(KILN_FLOAT32, chunk, constant->dtype,
-                     (const char *)constant->constant->data + first * width, length);
-        for (int64_t i = 0; i < length; i++) {
-            float size = fabsf(chunk[i]);
-            if (size > largest && size < INFINITY) largest = size;
-        }
-    }
-    return largest;
-}
-
 int64_t kiln_usual_count(const kiln_shape *shape) {
     double count = 1;
     for (int axis = 0; axis < shape->rank; axis++)

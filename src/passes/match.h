@@ -29,8 +29,6 @@ bool kiln_is_real(kiln_dtype dtype);
 bool kiln_is_number(const kiln_value *value, double number);
 /* Equal, as far as exporters and the type's rounding preserve a constant. */
 bool kiln_is_near(kiln_dtype dtype, double x, double y);
-/* The largest finite magnitude among a constant's elements. */
-double kiln_largest_magnitude(const kiln_value *constant);
 int64_t kiln_usual_count(const kiln_shape *shape);
 
 /* For `x op number` of x's shape, in either order if op commutes: x, with `number` set. */

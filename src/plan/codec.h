@@ -87,4 +87,5 @@ kiln_pieces kiln_codec_close(kiln_codec *c);
 
 /* The portable section, and a target section. */
 void kiln_code_portable(kiln_codec *c, kiln_plan *plan);
-void kiln_code_program(kiln_codec *c, const kiln_graph *graph, kiln_program *program);
+void kiln_code_program(kiln_codec *c, const kiln_graph *graph, kiln_program *program,
+                       uint32_t version);

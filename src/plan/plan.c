@@ -3,7 +3,7 @@
 #include "plan/codec.h"
 
 enum { GRAPH, WEIGHTS, TARGET_WEIGHTS, FIRST_TARGET };
-enum { PORTABLE_VERSION = 1, LAUNCH_VERSION = 1 };
+enum { PORTABLE_VERSION = 1, LAUNCH_VERSION = 2 };
 
 static const char *const kinds[] = {
     [GRAPH] = "GRPH", [WEIGHTS] = "WGHT", [TARGET_WEIGHTS] = "TWGT", [FIRST_TARGET] = "TRGT"};
@@ -43,7 +43,7 @@ kiln_pieces kiln_plan_write(kiln_arena *arena, const kiln_plan *plan) {
     add_section(work, &sections, TARGET_WEIGHTS, (kiln_pieces){0});
     KILN_EACH (program, &plan->programs) {
         kiln_codec c = start_target(&portable);
-        kiln_code_program(&c, plan->graph, *program);
+        kiln_code_program(&c, plan->graph, *program, LAUNCH_VERSION);
         add_section(work, &sections, FIRST_TARGET, kiln_codec_close(&c));
     }
     sections.items[TARGET_WEIGHTS].pieces = store.pools[1].pieces;
@@ -69,7 +69,7 @@ static void read_target(const kiln_codec *portable, kiln_plan *plan, const kiln_
     kiln_program *program = KILN_NEW(c.arena, kiln_program, 1);
     *program = (kiln_program){c.arena, c.dims};
     kiln_codec_open(&c, section);
-    kiln_code_program(&c, plan->graph, program);
+    kiln_code_program(&c, plan->graph, program, section->version);
     KILN_PUSH(c.arena, &plan->programs, program);
 }
 
@@ -93,7 +93,7 @@ static kiln_status decode(kiln_plan *plan, const kiln_sections *sections, bool m
     read_graph(&portable, plan, &all[GRAPH]);
     for (size_t i = FIRST_TARGET; i < sections->count; i++) {
         if (!has_kind(&all[i], FIRST_TARGET)) continue;
-        if (all[i].version == LAUNCH_VERSION)
+        if (all[i].version >= 1 && all[i].version <= LAUNCH_VERSION)
             read_target(&portable, plan, &all[i]);
         else
             plan->unreadable_targets++;

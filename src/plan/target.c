@@ -1,5 +1,4 @@
-/* A target section, in launch format 1. The reader refuses any index or extent that is out of
- * range. */
+/* A target section. The reader refuses any index or extent that is out of range. */
 #include "base/numbers.h"
 #include "plan/codec.h"
 
@@ -112,7 +111,13 @@ static void code_tensor_map(kiln_codec *c, kiln_tensor_map *map) {
 
 static void code_argument(coder *p, kiln_argument *argument) {
     kiln_codec *c = p->c;
-    KILN_CODE(c, below, argument->kind, KILN_ARGUMENT_PREFETCH + 1);
+    KILN_CODE(c, below, argument->kind, KILN_ARGUMENT_FAULT + 1);
+    if (argument->kind == KILN_ARGUMENT_FAULT) {
+        int64_t number = c->reading ? 0 : kiln_dim_usual(argument->size);
+        KILN_CODE(c, below, number, p->program->faults.count);
+        if (c->reading) argument->size = kiln_dim_constant(c->dims, number);
+        return;
+    }
     if (argument->kind == KILN_ARGUMENT_INT32 || argument->kind == KILN_ARGUMENT_INT64) {
         KILN_CODE(c, dim, argument->size);
         return;
@@ -152,6 +157,12 @@ static void code_launch(coder *p, kiln_launch *launch) {
         KILN_CODE(c, string, launch->plugin_fields);
     else
         code_kernel(p, launch);
+}
+
+static void code_fault(kiln_codec *c, kiln_fault *fault) {
+    KILN_CODE(c, bool, fault->is_overflow);
+    KILN_CODE(c, below, fault->rule, KILN_VALID_DIVISOR + 1);
+    kiln_code_origin(c, &fault->origin);
 }
 
 static void code_check(kiln_codec *c, kiln_step *step) {
@@ -196,7 +207,8 @@ static void code_step(coder *p, kiln_step *step) {
     kiln_code_origin(c, &step->origin);
 }
 
-void kiln_code_program(kiln_codec *c, const kiln_graph *graph, kiln_program *program) {
+void kiln_code_program(kiln_codec *c, const kiln_graph *graph, kiln_program *program,
+                       uint32_t version) {
     coder p = {c, graph, program, {.arena = c->work}};
     KILN_CODE(c, string, program->target);
     KILN_CODE(c, below, program->cuda_version, INT32_MAX);
@@ -215,6 +227,8 @@ void kiln_code_program(kiln_codec *c, const kiln_graph *graph, kiln_program *pro
             *kiln_map_slot(&p.module_places, module, sizeof(kiln_module *)) = module;
         code_module(c, *module);
     }
+    if (version >= 2)
+        KILN_CODE_EACH (c, fault, &program->faults) code_fault(c, fault);
     KILN_CODE_EACH (c, launch, &program->launches) code_launch(&p, launch);
     KILN_CODE_EACH (c, step, &program->shape_checks) {
         if (c->reading) step->kind = KILN_STEP_CHECK;

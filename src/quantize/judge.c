@@ -94,9 +94,14 @@ kiln_verdict kiln_judge_config(kiln_judge *judge, const kiln_config *config, kil
     kiln_tensor *outputs = KILN_NEW(arena, kiln_tensor, count);
     energy *totals = KILN_NEW(arena, energy, count);
     for (size_t c = 0; c < judge->cases.count && c < most_cases; c++) {
-        kiln_runner_run(&runner, judge->cases.items[c].inputs, outputs, "measuring accuracy");
-        for (size_t i = 0; i < count; i++)
-            compare(&outputs[i], &judge->cases.items[c].expected[i], &totals[i]);
+        const kiln_case *sample = &judge->cases.items[c];
+        bool ran = kiln_runner_survives(&runner, sample->inputs, outputs, "measuring accuracy");
+        for (size_t i = 0; i < count; i++) {
+            if (ran)
+                compare(&outputs[i], &sample->expected[i], &totals[i]);
+            else
+                totals[i].error = INFINITY;
+        }
     }
     kiln_verdict worst = {0, ""};
     for (size_t i = 0; i < count; i++) {

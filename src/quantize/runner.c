@@ -29,17 +29,29 @@ kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_d
     return runner;
 }
 
-void kiln_runner_run(const kiln_runner *runner, const kiln_tensor *inputs, kiln_tensor *outputs,
-                     const char *what) {
+static kiln_status run(const kiln_runner *runner, const kiln_tensor *inputs, kiln_tensor *outputs,
+                       kiln_error *error) {
     const kiln_graph *graph = runner->graph;
     kiln_context *context = runner->context;
-    kiln_error error;
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < graph->inputs.count && !status; i++)
-        status = kiln_context_set_input(context, graph->inputs.items[i].name, &inputs[i], &error);
-    if (!status) status = kiln_context_run(context, &error);
+        status = kiln_context_set_input(context, graph->inputs.items[i].name, &inputs[i], error);
+    if (!status) status = kiln_context_run(context, error);
     for (size_t i = 0; i < graph->outputs.count && !status; i++)
-        status =
-            kiln_context_get_output(context, graph->outputs.items[i].name, &outputs[i], &error);
-    if (status) kiln_raise(status, "%s: %s", what, error.message);
+        status = kiln_context_get_output(context, graph->outputs.items[i].name, &outputs[i], error);
+    return status;
+}
+
+void kiln_runner_run(const kiln_runner *runner, const kiln_tensor *inputs, kiln_tensor *outputs,
+                     const char *what) {
+    kiln_error error;
+    if (run(runner, inputs, outputs, &error)) kiln_raise(error.code, "%s: %s", what, error.message);
+}
+
+bool kiln_runner_survives(const kiln_runner *runner, const kiln_tensor *inputs,
+                          kiln_tensor *outputs, const char *what) {
+    kiln_error error;
+    kiln_status status = run(runner, inputs, outputs, &error);
+    if (status && status != KILN_ERROR_DATA) kiln_raise(status, "%s: %s", what, error.message);
+    return !status;
 }

@@ -16,3 +16,6 @@ kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_d
  * inputs in a message. */
 void kiln_runner_run(const kiln_runner *runner, const kiln_tensor *inputs, kiln_tensor *outputs,
                      const char *what);
+/* As that, but a fault in the data, such as an FP16 overflow, gives false. */
+bool kiln_runner_survives(const kiln_runner *runner, const kiln_tensor *inputs,
+                          kiln_tensor *outputs, const char *what);

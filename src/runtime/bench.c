@@ -1,6 +1,6 @@
 /* Whole runs, back to back. */
 #include "kiln/measure.h"
-#include "runtime/context.h"
+#include "runtime/faults.h"
 
 #include <stdlib.h>
 
@@ -96,6 +96,7 @@ static void keep_running(void *user, size_t index) {
     while (landed < started) land(self, &self->flights[landed++ % IN_FLIGHT]);
     kiln_fetch_outputs(self->context);
     kiln_deliver_outputs(self->context);
+    kiln_forget_faults(self->context);
 }
 
 /* Untimed runs allocate the memory and, on a GPU, make the graphs. */

@@ -2,6 +2,7 @@
 #include "runtime/context.h"
 
 #include "base/dtype.h"
+#include "runtime/faults.h"
 #include "runtime/layout.h"
 #include "runtime/plugins.h"
 
@@ -64,6 +65,7 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context, kil
     match_buffers(fresh, program);
     fresh->queue = device->ops->open_queue(engine->executable, arena, &fresh->own_stream);
     if (device->ops->create_event) fresh->uploaded = device->ops->create_event(device, arena);
+    kiln_create_fault_records(fresh);
     kiln_create_plugin_states(fresh);
     kiln_engine_retain(engine);
     kiln_arena_adopt(NULL, arena);
@@ -203,10 +205,29 @@ kiln_status kiln_context_set_arena(kiln_context *context, void *data, size_t siz
 static kiln_status run_guarded(kiln_context *context, bool waits, kiln_error *error) {
     KILN_GUARD(error);
     KILN_REQUIRE(context);
+    kiln_raise_any_fault(context, true);
     kiln_begin_run(context);
     kiln_run_steps(context);
-    if (kiln_fetch_outputs(context) || waits) kiln_deliver_outputs(context);
+    /* A device without events has finished already. */
+    if (kiln_fetch_outputs(context) || waits || !context->device->ops->record) {
+        kiln_deliver_outputs(context);
+        kiln_raise_any_fault(context, false);
+    }
     return kiln_guard_leave();
+}
+
+/* A bad index that led to a bad size is the cause to report. */
+static kiln_status root_cause(kiln_context *context, kiln_status status, kiln_error *error) {
+    kiln_error cause;
+    kiln_guard guard;
+    kiln_guard_enter(&guard, &cause);
+    if (setjmp(guard.landing)) {
+        if (error) *error = cause;
+        return cause.code;
+    }
+    kiln_raise_any_fault(context, false);
+    kiln_guard_leave();
+    return status;
 }
 
 static kiln_status run_on(kiln_context *context, void *stream, bool waits, kiln_error *error) {
@@ -214,12 +235,23 @@ static kiln_status run_on(kiln_context *context, void *stream, bool waits, kiln_
     bool pushed = device && device->ops->push && device->ops->push(device);
     if (context) context->frame.stream = stream;
     kiln_status status = run_guarded(context, waits, error);
+    if (context && status && status != KILN_ERROR_DATA) status = root_cause(context, status, error);
     if (pushed) device->ops->pop(device);
     return status;
 }
 
 kiln_status kiln_context_enqueue(kiln_context *context, void *stream, kiln_error *error) {
     return run_on(context, stream, false, error);
+}
+
+kiln_status kiln_context_wait(kiln_context *context, void *stream, kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(context);
+    context->device->ops->enter(context->device, kiln_scratch());
+    context->frame.stream = stream;
+    context->device->ops->wait(context->device, stream);
+    kiln_raise_any_fault(context, false);
+    return kiln_guard_leave();
 }
 
 kiln_status kiln_context_run(kiln_context *context, kiln_error *error) {

@@ -12,7 +12,13 @@ typedef struct {
     const int64_t *symbols;
     char *const *buffers; /* by buffer id */
     void *stream;
+    kiln_fault_record *faults; /* NULL while kernels are only timed */
 } kiln_frame;
+
+static inline kiln_fault_record *kiln_record_of(const kiln_frame *frame,
+                                                const kiln_argument *fault) {
+    return frame->faults ? frame->faults + kiln_dim_usual(fault->size) : NULL;
+}
 
 typedef enum { KILN_COPY_TO_DEVICE, KILN_COPY_TO_HOST, KILN_COPY_ON_DEVICE } kiln_copy_kind;
 

@@ -1,7 +1,7 @@
 /* Time by kernel. The CPU's are timed where they stand in a run. On a GPU a marker between two
  * kernels costs as much as a small one, so each is timed as a train of itself. */
 #include "kiln/measure.h"
-#include "runtime/context.h"
+#include "runtime/faults.h"
 
 #include <stdlib.h>
 
@@ -77,6 +77,7 @@ static void run_once(kiln_context *context) {
     kiln_run_steps(context);
     kiln_fetch_outputs(context);
     kiln_deliver_outputs(context);
+    kiln_forget_faults(context);
 }
 
 static int by_time(const void *first, const void *second) {

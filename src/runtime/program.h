@@ -50,6 +50,20 @@ typedef struct {
     kiln_dim lower_corner[3], upper_corner[3];
 } kiln_tensor_map;
 
+/* A place where the data can make a run fail. */
+typedef struct {
+    bool is_overflow; /* of FP16; else an element breaks the rule */
+    kiln_validity rule;
+    kiln_origin origin;
+} kiln_fault;
+
+/* What a kernel writes when it does. A context has one for each fault, in pinned host memory, so a
+ * run that has none pays for no copy. */
+typedef struct {
+    int64_t value; /* of an overflow, the bits of its magnitude as a float */
+    int32_t bound, is_set;
+} kiln_fault_record;
+
 /* A CUDA kernel gets its arguments as one struct, each naturally aligned and a map to 64 bytes. */
 typedef struct {
     enum {
@@ -57,7 +71,8 @@ typedef struct {
         KILN_ARGUMENT_INT32, /* a run whose size does not fit is refused */
         KILN_ARGUMENT_INT64,
         KILN_ARGUMENT_TENSOR_MAP, /* over `address` */
-        KILN_ARGUMENT_PREFETCH    /* a pointer and an int64 count of bytes: weights wanted soon */
+        KILN_ARGUMENT_PREFETCH,   /* a pointer and an int64 count of bytes: weights wanted soon */
+        KILN_ARGUMENT_FAULT       /* a pointer to the record of fault number `size`, or NULL */
     } kind;
     kiln_address address;
     kiln_dim size;
@@ -135,6 +150,7 @@ typedef struct {
     KILN_LIST(kiln_module *) modules;
     KILN_LIST(kiln_launch) launches;
     KILN_LIST(kiln_layer) layers;
+    KILN_LIST(kiln_fault) faults;      /* in running order */
     KILN_LIST(kiln_step) shape_checks; /* tested when the input shapes are set */
     KILN_LIST(kiln_step) steps;
 } kiln_program;

@@ -67,6 +67,8 @@ kiln_module *kiln_add_module(kiln_program_builder *out, const char *source);
 /* Equal weights share one buffer. */
 kiln_buffer *kiln_add_weights(kiln_program_builder *out, int64_t bytes, const kiln_pack *packs,
                               size_t count);
+/* Gives the argument through which a kernel reports the fault. */
+kiln_argument kiln_add_fault(kiln_program_builder *out, kiln_fault fault);
 /* Memory that lasts for this group's launches. */
 kiln_buffer *kiln_add_workspace(kiln_program_builder *out, kiln_dim bytes);
 /* The operand itself or, for a constant, a view of a weight buffer that holds it as `dtype`. */

@@ -17,6 +17,12 @@ typedef struct {
     kiln_view view;
 } kiln_operand;
 
+/* An FP16 value that may be too large for its type, on a side where that can change an output. */
+typedef struct {
+    const kiln_value *value;
+    bool above, below;
+} kiln_overflow;
+
 /* With no anchor, a group is a loop nest of pointwise and movement nodes whose outputs share one
  * shape. With one, pointwise and movement nodes may feed the anchor (the prologue), and pointwise
  * nodes of its result's shape may follow it (the epilogue). Outputs never overlap inputs.
@@ -25,6 +31,7 @@ typedef struct kiln_group {
     const kiln_node *anchor;
     KILN_LIST(const kiln_node *) nodes; /* in order, the anchor among them */
     KILN_LIST(kiln_operand) inputs, outputs;
+    KILN_LIST(kiln_overflow) overflows; /* a kernel that rounds one of them reports a fault */
 } kiln_group;
 
 /* The input that holds this value, or NULL if the group computes it. */

@@ -81,6 +81,13 @@ kiln_buffer *kiln_add_weights(kiln_program_builder *out, int64_t bytes, const ki
     return buffer;
 }
 
+kiln_argument kiln_add_fault(kiln_program_builder *out, kiln_fault fault) {
+    kiln_program *program = out->program;
+    kiln_dim number = kiln_dim_constant(program->dims, (int64_t)program->faults.count);
+    KILN_PUSH(program->arena, &program->faults, fault);
+    return (kiln_argument){.kind = KILN_ARGUMENT_FAULT, .size = number};
+}
+
 kiln_buffer *kiln_temporary_buffer(kiln_arena *arena, kiln_dim bytes) {
     kiln_buffer *buffer = KILN_NEW(arena, kiln_buffer, 1);
     /* The sizes in a branch that is not taken may be nonsense. */

@@ -177,7 +177,8 @@ class Target(Stream):
         self.name, _ = self.read("string number")
         self.each("group")
         if self.name != "cpu":
-            for part in ("buffer", "bytes", "launch", "check", "step"):
+            faults = ["number number origin"] * (section.version >= 2)
+            for part in ("buffer", "bytes", *faults, "launch", "check", "step"):
                 self.each(part)
         self.assert_ended()
 
@@ -207,7 +208,7 @@ class Target(Stream):
         )
 
     def argument(self):
-        kind, _ = self.one_of("address", "size", "size", "address map", "address size")
+        kind, _ = self.one_of("address", "size", "size", "address map", "address size", "number")
         self.kinds["argument"].add(kind)
 
     def address(self):

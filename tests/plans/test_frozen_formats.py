@@ -15,6 +15,8 @@ ROOT = Path(__file__).parents[2]
 FROZEN = Path(__file__).parent / "version-1"
 ERRORS = {"primitives": 1e-5, "classifier": 1e-2}
 
+NEWER_PRIMITIVES = ["validate"]  # than the frozen plans
+
 
 def frozen(name):
     return (FROZEN / f"{name}.plan").read_bytes()
@@ -92,7 +94,8 @@ def test_the_specification_lists_each_primitive_with_its_attributes():
     known = re.findall(r"X\(\w+, (\w+)\)", macro)
     assert set(listed) == set(known)
     graph, _ = parse(kiln.load(frozen("primitives"), device="cpu").to_bytes())
-    del listed["plugin"]
+    for absent in ("plugin", *NEWER_PRIMITIVES):
+        del listed[absent]
     assert {name: list(attributes) for name, attributes in graph.nodes} == listed
 
 

@@ -218,6 +218,9 @@ static void write_arguments(const kiln_executable *executable, uint32_t index,
         char *address = resolve(argument->address, frame);
         switch (argument->kind) {
         case KILN_ARGUMENT_ADDRESS: *(char **)take(&cursor, 8, 8) = address; break;
+        case KILN_ARGUMENT_FAULT:
+            *(kiln_fault_record **)take(&cursor, 8, 8) = kiln_record_of(frame, argument);
+            break;
         case KILN_ARGUMENT_INT64: *(int64_t *)take(&cursor, 8, 8) = size; break;
         case KILN_ARGUMENT_INT32:
             if (size != (int32_t)size) refuse_size(executable, index, size);

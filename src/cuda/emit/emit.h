@@ -114,6 +114,13 @@ int kiln_walk_lanes(const kiln_walk *walk);
  * counted. */
 void kiln_sketch_walk(kiln_emitter *e, const kiln_value *value, const kiln_walk *walk);
 
+/* overflow.c */
+/* Reports if any of these lanes of the value overflows, where its group asks for that. */
+void kiln_emit_overflow_check(kiln_emitter *e, const kiln_value *value, const char *const *lanes,
+                              int count);
+/* Whether the value has been rounded, and so checked, by the cast that makes it. */
+bool kiln_is_rounded_early(const kiln_group *group, const kiln_value *value);
+
 /* expression.c */
 const char *kiln_cuda_number(kiln_arena *arena, kiln_dtype dtype, double number);
 /* Whether the node only rounds FP32 to 16 bits, and nothing in the group widens that again. */

@@ -39,6 +39,18 @@ kiln_position kiln_broadcast_position(const kiln_shape *shape, const kiln_positi
     return position;
 }
 
+static void validate(const request *r, const char **x, const char **bound) {
+    static const char *const names[] = {[KILN_VALID_INDEX] = "index",
+                                        [KILN_VALID_POSITION] = "position",
+                                        [KILN_VALID_DIVISOR] = "divisor"};
+    const char *fault = kiln_kernel_fault(r->e->kernel, r->node);
+    for (int l = 0; l < r->lanes; l++)
+        r->values[l] =
+            kiln_let(r->e, "i64",
+                     kiln_format(r->e->arena, "valid_%s(%s, %s, %s)",
+                                 names[r->node->attrs.validate.rule], x[l], bound[l], fault));
+}
+
 static void pointwise(const request *r) {
     kiln_emitter *e = r->e;
     const char **in[3];
@@ -50,6 +62,12 @@ static void pointwise(const request *r) {
         memcpy((void *)r->values, (const void *)in[0], (size_t)r->lanes * sizeof *r->values);
         return;
     }
+    if (r->node->op == KILN_OP_VALIDATE) {
+        validate(r, in[0], in[1]);
+        return;
+    }
+    if (r->node->op == KILN_OP_CAST && r->node->in[0]->dtype != r->node->out[0]->dtype)
+        kiln_emit_overflow_check(e, r->node->out[0], in[0], r->lanes);
     bool fast = e->may_approximate && kiln_node_is_coarse(e->kernel->group, r->node);
     for (int l = 0; l < r->lanes; l++) {
         const char *operands[3] = {0};

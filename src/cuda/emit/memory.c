@@ -110,4 +110,7 @@ void kiln_emit_stores(kiln_emitter *e, const kiln_operand *output, const kiln_po
                        a.use->pointer, start, name);
         a.use->accesses++;
     }
+    /* After the stores, which need not wait for it. */
+    if (!kiln_is_rounded_early(e->kernel->group, output->value))
+        kiln_emit_overflow_check(e, output->value, values, lanes);
 }

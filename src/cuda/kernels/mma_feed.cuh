@@ -110,6 +110,11 @@ struct Input : Share<INPUT_TYPE, 0, TILE_M, DIRECT_INPUT, INPUT_THROUGH_L1> {
             clear(i);
             if (inside && bytes)
                 read_input(p, tile.batch, image[i] * IN_Z + in_z, in_y, in_x, channel, computed[i]);
+            if constexpr (INPUT_CHECK != 0) {
+                Peak peak;
+                for (const float x : computed[i]) peak.see<INPUT_CHECK>(x);
+                peak.check(INPUT_FAULT);
+            }
 #endif
         }
     }

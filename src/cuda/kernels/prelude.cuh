@@ -216,5 +216,6 @@ DEVICE float greatest(float a, float b) {
 template <class T> DEVICE T least(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> DEVICE T greatest(T a, T b) { return a > b || a != a ? a : b; }
 
+#include "faults.cuh"
 #include "lanes.cuh"
 #include "maths.cuh"

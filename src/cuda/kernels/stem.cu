@@ -39,6 +39,11 @@ DEVICE void load_patch(const Params &p, uint4 *patch, int image, int top, int le
         patch[2 * i] = make_uint4(pair(0, 0), pair(0, 2), pair(1, 0), pair(1, 2));
         patch[2 * i + 1] = make_uint4(pair(2, 0), pair(2, 2), pair(3, 0), pair(3, 2));
     }
+    Peak peak;
+    UNROLL
+    for (int i = 0; i < PASSES * GROUP_CHANNELS; i++)
+        peak.see<INPUT_CHECK>(v[i / GROUP_CHANNELS][i % GROUP_CHANNELS]);
+    peak.check(INPUT_FAULT);
 }
 
 // BLOCKS_M runs of 16 pixels, from `first_block` of the tile, by PASS_FILTERS filters.

@@ -37,6 +37,14 @@ struct Epilogue {
     DEVICE int first_row(int slab) const {
         return (warp % TEAM_WARPS / 4 * ROW_BLOCKS + slab / SLABS_ACROSS) * 64 + warp % 4 * 16;
     }
+    // The thread's upper or lower row of a slab, which is ROWS or more if the result has none
+    // there.
+    DEVICE int row_of(const Params &p, const Tile &tile, int slab, int half) const {
+        const int offset = first_row(slab) + half * 8 + lane / 4;
+        if (FEED != FEED_PATCH) return tile.row + offset;
+        const int x = tile.x + offset % TILE_X, y = tile.y + offset / TILE_X;
+        return x < OUT_X && y < OUT_Y ? (tile.image * OUT_Y + y) * OUT_X + x : ROWS;
+    }
     static DEVICE SUM *sums_of(Sums &sums, int slab) {
         return &sums[slab / SLABS_ACROSS][slab % SLABS_ACROSS * SLAB_SUMS];
     }
@@ -154,8 +162,10 @@ struct Epilogue {
         }
     }
 
-    // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab.
-    DEVICE void stage_unit(u32 at, int slab, int first_place, const SUM *s) const {
+    // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab. `peaks` are for
+    // the thread's two rows, in which `columns_left` of the unit's columns exist.
+    DEVICE void stage_unit(u32 at, int slab, int first_place, const SUM *s, int columns_left,
+                           Peak (&peaks)[2]) const {
         u32 words[4] = {};
         if (HAS_RESIDUAL) load_matrices(words, at);
         UNROLL
@@ -178,6 +188,12 @@ struct Epilogue {
             }
             UNROLL
             for (int half = 0; half < 2; half++) words[chunk * 2 + half] = pack(values[half]);
+            if constexpr (RESULT_CHECK != 0) {
+                if (FILTERS % TILE_N != 0 && 8 * chunk >= columns_left) continue;
+                UNROLL
+                for (int i = 0; i < 2 * PER_WORD; i++)
+                    peaks[i % 2].see<RESULT_CHECK>(values[i % 2][i / 2]);
+            }
         }
         store_matrices(at, words);
     }
@@ -187,21 +203,31 @@ struct Epilogue {
             if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
             __syncwarp();
         }
+        const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
+        Peak peaks[2];
         UNROLL
         for (int unit = 0; unit < SLAB_BYTES / 32; unit++) {
             const u32 at = slot(slab) + lane % 16 * SLAB_BYTES + unit * 32 + lane / 16 * 16;
-            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s);
+            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s,
+                       FILTERS - column - 16 * unit, peaks);
         }
         fence_async_proxy();
         __syncwarp();
-        if (!elect_one()) return;
-        const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
-        if (FEED == FEED_PATCH)
-            tma_store(RESULT_MAP, slot(slab), column, tile.x + first_row(slab) % TILE_X,
-                      tile.y + first_row(slab) / TILE_X, tile.image);
-        else
-            tma_store(RESULT_MAP, slot(slab), column, tile.row + first_row(slab));
-        tma_store_commit();
+        if (elect_one()) {
+            if (FEED == FEED_PATCH)
+                tma_store(RESULT_MAP, slot(slab), column, tile.x + first_row(slab) % TILE_X,
+                          tile.y + first_row(slab) / TILE_X, tile.image);
+            else
+                tma_store(RESULT_MAP, slot(slab), column, tile.row + first_row(slab));
+            tma_store_commit();
+        }
+        if (RESULT_CHECK == 0 || !__any_sync(ALL_LANES, peaks[0].is_large() || peaks[1].is_large()))
+            return;
+        // TMA drops the rows past the end, whatever the epilogue made of them.
+        UNROLL
+        for (int half = 0; half < 2; half++)
+            if (row_of(p, tile, slab, half) < ROWS) peaks[half].check(RESULT_FAULT);
+        __syncwarp();
     }
 
     DEVICE void drain() const {
@@ -215,12 +241,7 @@ struct Epilogue {
     DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
         UNROLL
         for (int half = 0; half < 2; half++) {
-            const int offset = first_row(slab) + half * 8 + lane / 4;
-            int row = tile.row + offset;
-            if (FEED == FEED_PATCH) {
-                const int x = tile.x + offset % TILE_X, y = tile.y + offset / TILE_X;
-                row = x < OUT_X && y < OUT_Y ? (tile.image * OUT_Y + y) * OUT_X + x : ROWS;
-            }
+            const int row = row_of(p, tile, slab, half);
             UNROLL
             for (int j = 0; j < SLAB_COLUMNS / 8; j++) {
                 const int column =

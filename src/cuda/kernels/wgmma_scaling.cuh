@@ -45,6 +45,9 @@ DEVICE void scale_stage(const Params &p, const Tile &tile, u32 stage, int step, 
                 x[i] = apply_scaling(x[i], of_channel);
             }
             store_lanes<8>(at, x);
+            Peak peak;
+            peak.see<INPUT_CHECK>(x);
+            if (peak.is_large() && tile.row + row < ROWS) peak.check(INPUT_FAULT);
         }
     }
     fence_async_proxy();

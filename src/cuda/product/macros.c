@@ -1,5 +1,7 @@
 #include "cuda/product/macros.h"
 
+#include "cuda/emit/emit.h"
+
 void kiln_define_all(kiln_kernel *kernel, const kiln_constant_macro *macros, size_t count) {
     for (size_t i = 0; i < count; i++) kiln_define(kernel, macros[i].name, macros[i].value);
 }
@@ -128,9 +130,15 @@ const char *kiln_node_variable(kiln_kernel *kernel, const kiln_node *node) {
     return kiln_format(kernel->arena, "v%zu", place);
 }
 
+bool kiln_is_plain_statement(const kiln_group *group, const kiln_node *node) {
+    if (!kiln_op_is_pointwise(node->op) || node->op == KILN_OP_VALIDATE) return false;
+    return !kiln_overflow_check(group, node->out[0]) || !kiln_is_rounded_early(group, node->out[0]);
+}
+
 void kiln_emit_statement(kiln_kernel *kernel, const kiln_node *node, const char *const *operands) {
     bool fast = kiln_cuda_may_approximate(kernel->group);
+    bool is_idle = fast && kiln_rounding_is_idle(kernel->group, node);
     kiln_append(&kernel->code, "    const %s %s = %s;\n", kiln_cuda_value_type(node->out[0]->dtype),
                 kiln_node_variable(kernel, node),
-                kiln_cuda_expression(kernel->arena, node, operands, fast));
+                is_idle ? operands[0] : kiln_cuda_expression(kernel->arena, node, operands, fast));
 }

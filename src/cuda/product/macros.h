@@ -39,4 +39,6 @@ static inline bool kiln_has_wgmma(const kiln_device *device) {
 
 /* The variable that holds a node of the kernel's group, and the statement that declares it. */
 const char *kiln_node_variable(kiln_kernel *kernel, const kiln_node *node);
+/* Whether the node is one expression, with no fault to report. */
+bool kiln_is_plain_statement(const kiln_group *group, const kiln_node *node);
 void kiln_emit_statement(kiln_kernel *kernel, const kiln_node *node, const char *const *operands);

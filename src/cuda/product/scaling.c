@@ -56,7 +56,7 @@ bool kiln_scaling_of(const kiln_product *product, kiln_scaling *scaling) {
         fewest_pixels(product->anchor->in[0]) < FEWEST_PIXELS)
         return false;
     for (const kiln_node **at = product->group->nodes.items; *at != product->anchor; at++) {
-        if (!kiln_op_is_pointwise((*at)->op)) return false;
+        if (!kiln_is_plain_statement(product->group, *at)) return false;
         for (size_t i = 0; i < (*at)->in_count; i++) {
             const kiln_operand *operand = kiln_group_input(product->group, (*at)->in[i]);
             if (operand && !admit(product, scaling, operand)) return false;

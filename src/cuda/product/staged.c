@@ -72,7 +72,7 @@ bool kiln_staged_epilogue_of(const kiln_product *product, kiln_staged_epilogue *
         return false;
     for (size_t n = epilogue_start(group); n < group->nodes.count; n++) {
         const kiln_node *node = group->nodes.items[n];
-        if (!kiln_op_is_pointwise(node->op)) return false;
+        if (!kiln_is_plain_statement(group, node)) return false;
         for (size_t i = 0; i < node->in_count; i++) {
             const kiln_operand *operand = kiln_group_input(group, node->in[i]);
             if (operand && !admit(product, staged, operand)) return false;
@@ -153,6 +153,7 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
     const kiln_node *rounding = final_rounding(staged);
     kiln_define_text(kernel, "RESULT_VALUE", rounding ? "float" : kiln_cuda_value_type(result));
     kiln_define_text(kernel, "RESIDUAL", kiln_cuda_stored_type(residual));
+    kiln_define_overflow(kernel, "RESULT", staged->result->value);
     define_columns(kernel, product, staged);
 
     bool fast = kiln_cuda_may_approximate(product->group);

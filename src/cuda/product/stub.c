@@ -16,6 +16,7 @@ void kiln_product_define(kiln_kernel *kernel, const kiln_product *product) {
     kiln_define_text(kernel, "OPERAND", kiln_cuda_stored_type(product->type));
     kiln_define_text(kernel, "INPUT_TYPE", kiln_cuda_stored_type(product->input_type));
     kiln_define_text(kernel, "SUM", kiln_cuda_value_type(product->anchor->out[0]->dtype));
+    kiln_define_overflow(kernel, "INPUT", product->anchor->in[0]);
     kiln_define_size(kernel, "BATCHES", product->batches);
     kiln_define_size(kernel, "ROWS", product->rows);
     kiln_define_size(kernel, "FILTERS", product->filters);

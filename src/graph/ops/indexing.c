@@ -1,4 +1,4 @@
-/* Primitives that take or give positions: gather, scatter and nonzero. */
+/* Primitives that take or give positions: validate, gather, scatter and nonzero. */
 #include "graph/ops/elements.h"
 
 #include <string.h>
@@ -12,6 +12,43 @@ static int64_t position(const kiln_tensor *indices, int64_t i, int64_t size) {
     int64_t index = kiln_load_int(indices->dtype, indices->data, i);
     return index < 0 ? index + size : index;
 }
+
+static void infer_validate(kiln_builder *b, kiln_node *node, kiln_type *out) {
+    kiln_demand_dtype(b, node->in[0], KILN_INT64, "the elements to validate");
+    kiln_demand_dtype(b, node->in[1], KILN_INT64, "their bound");
+    out->shape = kiln_align_operands(b, node);
+}
+
+static void keep_first(const kiln_evaluation *e, kiln_number *const *in, kiln_number *out,
+                       int count) {
+    (void)e;
+    memcpy(out, in[0], (size_t)count * sizeof *out);
+}
+
+static void evaluate_validate(const kiln_evaluation *e) { kiln_evaluate_pointwise(e, keep_first); }
+
+static bool is_valid_constant(const kiln_node *node) {
+    const kiln_blob *x = node->in[0]->constant;
+    double bound;
+    if (!x || !kiln_value_is_uniform(node->in[1], &bound) || bound < 0 || bound > 0x1p62)
+        return false;
+    for (int64_t i = 0; i < (int64_t)(x->size / sizeof(int64_t)); i++)
+        if (!kiln_is_valid(node->attrs.validate.rule, kiln_load_int(KILN_INT64, x->data, i),
+                           (int64_t)bound))
+            return false;
+    return true;
+}
+
+static const char *const rules[] = {"index", "position", "divisor", NULL};
+
+const kiln_primitive kiln_primitive_validate = {
+    2,
+    2,
+    1,
+    KILN_FIELDS(KILN_CHOICE_FIELD("rule", validate.rule, rules)),
+    infer_validate,
+    evaluate_validate,
+    is_valid_constant};
 
 static void infer_gather(kiln_builder *b, kiln_node *node, kiln_type *out) {
     const kiln_shape *x = &node->in[0]->shape, *indices = &node->in[1]->shape;

@@ -18,6 +18,14 @@ static kiln_value *lower_binary(kiln_call *c) {
     return kiln_binary(c->b, c->variant, kiln_input(c, 0), second_operand(c));
 }
 
+static kiln_value *as_divisor(kiln_builder *b, kiln_value *y) {
+    return kiln_cast(b, kiln_validated(b, KILN_VALID_DIVISOR, y, kiln_size(b, 0)), y->dtype);
+}
+
+static kiln_value *lower_div(kiln_call *c) {
+    return kiln_binary(c->b, KILN_DIV, kiln_input(c, 0), as_divisor(c->b, second_operand(c)));
+}
+
 static kiln_value *lower_mirrored(kiln_call *c) {
     return kiln_binary(c->b, c->variant, second_operand(c), kiln_input(c, 0));
 }
@@ -46,7 +54,7 @@ static kiln_value *lower_pow(kiln_call *c) {
 
 static kiln_value *lower_mod(kiln_call *c) {
     kiln_binary_function function = kiln_int_attribute(c, "fmod", 0) ? KILN_REM : KILN_MOD;
-    return kiln_binary(c->b, function, kiln_input(c, 0), kiln_input(c, 1));
+    return kiln_binary(c->b, function, kiln_input(c, 0), as_divisor(c->b, kiln_input(c, 1)));
 }
 
 static kiln_value *lower_bit_shift(kiln_call *c) {
@@ -98,7 +106,7 @@ const kiln_operator kiln_arithmetic_operators[] = {
     {"Ceil", lower_unary, KILN_CEIL},
     {"Cos", lower_unary, KILN_COS},
     {"Cosh", lower_unary, KILN_COSH},
-    {"Div", lower_binary, KILN_DIV},
+    {"Div", lower_div},
     {"Equal", lower_binary, KILN_EQUAL},
     {"Erf", lower_unary, KILN_ERF},
     {"Exp", lower_unary, KILN_EXP},

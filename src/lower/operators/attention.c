@@ -216,7 +216,7 @@ kiln_value *kiln_rotate_heads(kiln_call *c, kiln_value *x, size_t tables, kiln_v
     int64_t width = kiln_int_attribute(c, "rotary_embedding_dim", 0);
     for (size_t i = 0; i < 2; i++) {
         table[i] = positions
-                       ? kiln_gather(c->b, kiln_input_of_rank(c, tables + i, 2, 2), positions, 0)
+                       ? kiln_look_up(c->b, kiln_input_of_rank(c, tables + i, 2, 2), positions, 0)
                        : kiln_input_of_rank(c, tables + i, 3, 3);
         if (width) table[i] = slice_k(c->b, table[i], 2, 0, width / 2);
     }

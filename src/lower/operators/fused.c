@@ -24,14 +24,14 @@ static kiln_value *lower_embed_layer_norm(kiln_call *c) {
     enum { WORD_IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, SCALE, BIAS, MASK, POSITION_IDS };
     kiln_builder *b = c->b;
     kiln_value *ids = kiln_input_of_rank(c, WORD_IDS, 2, 2), *mask = kiln_optional_input(c, MASK);
-    kiln_value *sum = kiln_gather(b, kiln_input(c, WORDS), ids, 0),
+    kiln_value *sum = kiln_look_up(b, kiln_input(c, WORDS), ids, 0),
                *places = kiln_optional_input(c, POSITION_IDS);
     kiln_value *table = kiln_input(c, POSITIONS);
     sum = add(b, sum,
-              places ? kiln_gather(b, table, places, 0)
+              places ? kiln_look_up(b, table, places, 0)
                      : kiln_slice(b, table, 0, kiln_size(b, 0), size_of(ids, 1), 1));
     if (kiln_optional_input(c, SEGMENT_IDS))
-        sum = add(b, sum, kiln_gather(b, kiln_input(c, SEGMENTS), kiln_input(c, SEGMENT_IDS), 0));
+        sum = add(b, sum, kiln_look_up(b, kiln_input(c, SEGMENTS), kiln_input(c, SEGMENT_IDS), 0));
     c->out[1].tensor = mask ? flatten(b, kiln_reduce(b, KILN_COMBINE_SUM,
                                                      kiln_input_of_rank(c, MASK, 2, 2), 1U << 1))
                             : filled(b, KILN_INT32, SHAPE(size_of(ids, 0)), 0);

@@ -12,9 +12,14 @@ static kiln_value *descend(kiln_builder *b, kiln_value *flat, kiln_dim size, kil
     return flat ? add(b, kiln_with_size(b, KILN_MUL, flat, size), index) : index;
 }
 
+static kiln_value *valid_indices(kiln_builder *b, kiln_value *indices, const kiln_value *x,
+                                 int axis) {
+    return kiln_validated(b, KILN_VALID_INDEX, indices, size_of(x, axis));
+}
+
 static kiln_value *lower_gather(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0);
-    return kiln_gather(c->b, x, kiln_input(c, 1), kiln_axis_attribute(c, 0, x->shape.rank));
+    return kiln_look_up(c->b, x, kiln_input(c, 1), kiln_axis_attribute(c, 0, x->shape.rank));
 }
 
 static kiln_value *element_positions(kiln_builder *b, const kiln_value *x, kiln_value *indices,
@@ -39,9 +44,9 @@ kiln_value *kiln_take_along(kiln_builder *b, kiln_value *x, kiln_value *indices,
 
 static kiln_value *lower_gather_elements(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0);
-    int rank = x->shape.rank;
-    return kiln_take_along(c->b, x, kiln_input_of_rank(c, 1, rank, rank),
-                           kiln_axis_attribute(c, 0, rank));
+    int rank = x->shape.rank, axis = kiln_axis_attribute(c, 0, rank);
+    kiln_value *indices = valid_indices(c->b, kiln_input_of_rank(c, 1, rank, rank), x, axis);
+    return kiln_take_along(c->b, x, indices, axis);
 }
 
 /* The rows that `indices` names, in `x` with its first `*depth` axes flattened. */
@@ -57,8 +62,11 @@ static kiln_value *row_positions(kiln_call *c, const kiln_value *x, kiln_value *
     for (int axis = 0; axis < *depth; axis++) {
         kiln_dim size = size_of(x, axis);
         kiln_value *index =
-            axis < batch_axes ? kiln_iota_along(b, KILN_INT64, size, axis, last)
-                              : from_the_start(b, pick(b, indices, last, axis - batch_axes), size);
+            axis < batch_axes
+                ? kiln_iota_along(b, KILN_INT64, size, axis, last)
+                : from_the_start(
+                      b, valid_indices(b, pick(b, indices, last, axis - batch_axes), x, axis),
+                      size);
         flat = descend(b, flat, size, index);
     }
     return flat;
@@ -93,9 +101,9 @@ static kiln_value *scatter(kiln_builder *b, kiln_combine combine, kiln_value *x,
 
 static kiln_value *lower_scatter_elements(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0);
-    int rank = x->shape.rank;
-    kiln_value *indices = kiln_input_of_rank(c, 1, rank, rank);
-    kiln_value *positions = element_positions(c->b, x, indices, kiln_axis_attribute(c, 0, rank));
+    int rank = x->shape.rank, axis = kiln_axis_attribute(c, 0, rank);
+    kiln_value *indices = valid_indices(c->b, kiln_input_of_rank(c, 1, rank, rank), x, axis);
+    kiln_value *positions = element_positions(c->b, x, indices, axis);
     return scatter(c->b, reduction_of(c), x, rank, positions, kiln_input(c, 2));
 }
 
@@ -119,6 +127,8 @@ static kiln_value *lower_tensor_scatter(kiln_call *c) {
     if (starts) place = add(b, place, kiln_along(b, starts, 0, axis + 1));
     if (kiln_choice_attribute(c, "mode", "linear|circular"))
         place = kiln_with_size(b, KILN_MOD, place, size_of(cache, axis));
+    else
+        place = kiln_validated(b, KILN_VALID_POSITION, place, size_of(cache, axis));
     return scatter(b, KILN_COMBINE_REPLACE, cache, axis + 1,
                    descend(b, flat, size_of(cache, axis), place), update);
 }
@@ -138,7 +148,9 @@ kiln_value *kiln_reverse_sequences(kiln_builder *b, kiln_value *x, kiln_value *l
 static kiln_value *lower_reverse_sequence(kiln_call *c) {
     kiln_value *x = kiln_input_of_rank(c, 0, 2, KILN_MAX_RANK);
     int time_axis = kiln_checked_axis(c, kiln_int_attribute(c, "time_axis", 0), 2);
-    x = kiln_reverse_sequences(c->b, kiln_move_axis(c->b, x, time_axis, 0), kiln_input(c, 1));
+    kiln_value *lengths = kiln_validated(c->b, KILN_VALID_POSITION, kiln_input(c, 1),
+                                         kiln_dim_plus(size_of(x, time_axis), 1));
+    x = kiln_reverse_sequences(c->b, kiln_move_axis(c->b, x, time_axis, 0), lengths);
     return kiln_move_axis(c->b, x, 0, time_axis);
 }
 

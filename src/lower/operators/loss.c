@@ -10,13 +10,17 @@ static kiln_value *negative_log_likelihood(kiln_call *c, kiln_value *logs) {
     kiln_builder *b = c->b;
     int rank = logs->shape.rank - 1;
     kiln_value *target = kiln_input_of_rank(c, 1, rank, rank), *weights = kiln_optional_input(c, 2);
+    kiln_value *counts = NULL;
+    if (kiln_has_attribute(c, "ignore_index")) {
+        counts = negation(b, equal_k(b, target, (double)kiln_int_attribute(c, "ignore_index", 0)));
+        target = select_k(b, counts, target, 0);
+    }
+    target = kiln_validated(b, KILN_VALID_INDEX, target, size_of(logs, 1));
     kiln_value *picked =
         kiln_squeeze(b, kiln_take_along(b, logs, kiln_unsqueeze(b, target, 1), 1), 1);
     weights =
-        weights ? kiln_gather(b, weights, target, 0) : filled(b, logs->dtype, &target->shape, 1);
-    if (kiln_has_attribute(c, "ignore_index")) {
-        kiln_value *counts =
-            negation(b, equal_k(b, target, (double)kiln_int_attribute(c, "ignore_index", 0)));
+        weights ? kiln_look_up(b, weights, target, 0) : filled(b, logs->dtype, &target->shape, 1);
+    if (counts) {
         weights = select_k(b, counts, weights, 0);
         picked = select_k(b, counts, picked, 0);
     }

@@ -74,7 +74,8 @@ static kiln_value *lower_max_unpool(kiln_call *c) {
         shape.dim[2 + i] = kiln_dim_sub(full, kiln_dim_add(window->pad[i], padded.pad_after[i]));
     }
     kiln_value *zeros = kiln_unsqueeze(b, flatten(b, filled(b, x->dtype, &shape, 0)), 1);
-    kiln_value *positions = flatten(b, kiln_input(c, 1));
+    kiln_value *positions =
+        kiln_validated(b, KILN_VALID_POSITION, flatten(b, kiln_input(c, 1)), size_of(zeros, 0));
     kiln_value *y = kiln_scatter_rows(b, KILN_COMBINE_REPLACE, zeros, positions,
                                       kiln_unsqueeze(b, flatten(b, x), 1));
     y = kiln_reshape(b, y, &shape);

@@ -287,7 +287,7 @@ static kiln_value *lower_matmul_n_bits(kiln_call *c) {
 static kiln_value *gather_fields(kiln_call *c, size_t index, int axis, int64_t bits,
                                  kiln_dim width) {
     kiln_builder *b = c->b;
-    kiln_value *rows = kiln_gather(b, kiln_input(c, index), kiln_input(c, 1), axis);
+    kiln_value *rows = kiln_look_up(b, kiln_input(c, index), kiln_input(c, 1), axis);
     if (bits == 8) return rows;
     kiln_shape shape = rows->shape;
     int last = kiln_checked_axis(c, -1, shape.rank);

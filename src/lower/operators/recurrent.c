@@ -157,6 +157,7 @@ static void run_direction(kiln_call *c, direction *d, int index, bool backwards,
     kiln_value *x = kiln_move_axis(b, kiln_input_of_rank(c, INPUT, 3, 3), batch_is_first(c), 0);
     kiln_value *lengths = kiln_optional_input(c, LENGTHS);
     if (!lengths) lengths = kiln_size_value(b, KILN_INT32, size_of(x, 0));
+    lengths = kiln_validated(b, KILN_VALID_POSITION, lengths, kiln_dim_plus(size_of(x, 0), 1));
     d->lengths = kiln_broadcast(b, kiln_cast(b, lengths, KILN_INT32), SHAPE(size_of(x, 1)));
     d->r = pick(b, kiln_input_of_rank(c, RECURRENCE, 3, 3), 0, index);
     d->width = kiln_fixed_size(c, size_of(d->r, 1), "the hidden size");

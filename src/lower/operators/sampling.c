@@ -167,6 +167,12 @@ static roi_axis roi_axis_of(kiln_call *c, kiln_value *regions, int i, kiln_dim s
     return a;
 }
 
+static kiln_value *image_numbers(kiln_builder *b, kiln_value *given, const kiln_value *images) {
+    given = kiln_cast(b, given, KILN_INT64);
+    return kiln_cast(b, kiln_validated(b, KILN_VALID_POSITION, given, size_of(images, 0)),
+                     KILN_INT32);
+}
+
 static kiln_value *lower_roi_align(kiln_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = kiln_input_of_rank(c, 0, 4, 4),
@@ -177,7 +183,7 @@ static kiln_value *lower_roi_align(kiln_call *c) {
     sampler s = {b, pixel_rows(b, widened(b, x)), (taps[]){rows.taps, columns.taps}, 2,
                  takes_max ? KILN_MAX : KILN_ADD};
     kiln_value *samples =
-        sample(&s, 0, kiln_along(b, kiln_cast(b, kiln_input(c, 2), KILN_INT32), 0, ROI_RANK), NULL);
+        sample(&s, 0, kiln_along(b, image_numbers(b, kiln_input(c, 2), x), 0, ROI_RANK), NULL);
     kiln_value *exists = kiln_unsqueeze(b, both(b, rows.exists, columns.exists), ROI_RANK);
     uint32_t axes = axes_between(FIRST_SAMPLE_AXIS, ROI_RANK);
     kiln_value *y = kiln_reduce(b, takes_max ? KILN_COMBINE_MAX : KILN_COMBINE_SUM,
@@ -213,7 +219,7 @@ static kiln_value *lower_max_roi_pool(kiln_call *c) {
         scale_k(b, slice_k(b, regions, 1, 1, 4), kiln_float_attribute(c, "spatial_scale", 1));
     kiln_value *corners = kiln_unary(b, KILN_FLOOR, add_k(b, kiln_unary(b, KILN_ABS, scaled), 0.5));
     corners = mul(b, corners, kiln_unary(b, KILN_SIGN, scaled));
-    kiln_value *y = kiln_gather(b, x, kiln_cast(b, pick(b, regions, 1, 0), KILN_INT64), 0);
+    kiln_value *y = kiln_gather(b, x, image_numbers(b, pick(b, regions, 1, 0), x), 0);
     for (int i = 1; i >= 0; i--) {
         kiln_value *members = bin_members(b, corners, i, bins.items[i], size_of(x, 2 + i));
         members = kiln_unsqueeze(b, kiln_unsqueeze(b, members, 1), 3);

@@ -17,13 +17,14 @@ static const kiln_values *known_sequence(kiln_call *c, size_t index) {
     return is_known(c, index) ? c->in[0].sequence : NULL;
 }
 
-/* From 0, or `fallback` if the input is absent. */
-static kiln_value *late_position(kiln_call *c, size_t index, kiln_dim length, kiln_dim fallback) {
+/* From 0 to `last`, which stands for an absent input. */
+static kiln_value *late_position(kiln_call *c, size_t index, kiln_dim length, kiln_dim last) {
     kiln_builder *b = c->b;
-    if (!kiln_optional_input(c, index)) return kiln_size_value(b, KILN_INT64, fallback);
+    if (!kiln_optional_input(c, index)) return kiln_size_value(b, KILN_INT64, last);
     kiln_value *position = kiln_scalar_input(c, index, KILN_INT64, 0);
     kiln_value *from_end = kiln_with_size(b, KILN_ADD, position, length);
-    return kiln_select(b, less_k(b, position, 0), from_end, position);
+    position = kiln_select(b, less_k(b, position, 0), from_end, position);
+    return kiln_validated(b, KILN_VALID_POSITION, position, kiln_dim_plus(last, 1));
 }
 
 static kiln_values *new_output(kiln_call *c, size_t index, int64_t length) {
@@ -64,7 +65,9 @@ static kiln_value *lower_at(kiln_call *c) {
         return sequence
             ->items[position_in(c, 1, (int64_t)sequence->count, (int64_t)sequence->count - 1)];
     kiln_stack stack = kiln_as_stack(c, c->b, c->in[0], NULL);
-    return kiln_stack_item(c->b, stack, as_scalar(c->b, kiln_input(c, 1)));
+    kiln_value *position = kiln_validated(c->b, KILN_VALID_INDEX, as_scalar(c->b, kiln_input(c, 1)),
+                                          size_of(stack.items, 0));
+    return kiln_stack_item(c->b, stack, position);
 }
 
 static kiln_stack inserted_late(kiln_call *c) {
