@@ -77,6 +77,11 @@ KILN_API kiln_status kiln_network_mark_output(kiln_network *network, const char 
 KILN_API kiln_status kiln_network_unmark_output(kiln_network *network, const char *name,
                                                 kiln_error *error);
 
+/* Says that the integers of an input or output that is converted to INT8 are quantised: each stands
+ * for itself times `scale`. 0 undoes that. */
+KILN_API kiln_status kiln_network_set_scale(kiln_network *network, const char *name, float scale,
+                                            kiln_error *error);
+
 /* Renames a tensor wherever it is made or read. */
 KILN_API kiln_status kiln_network_rename_tensor(kiln_network *network, const char *name,
                                                 const char *new_name, kiln_error *error);

@@ -261,8 +261,9 @@ kiln_operand *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b) {
         input *in = &s.inputs[i];
         kiln_value *parameter = kiln_parameter(b, in->dtype, &in->shape);
         parameter->name = in->port.name;
-        operands[i].tensor =
-            kiln_cast(b, in->fixed_elements ? fixed_value(&s, in) : parameter, in->declared->dtype);
+        kiln_value *x = in->fixed_elements ? fixed_value(&s, in) : parameter;
+        if (in->declared->scale) x = mul_k(b, widened(b, x), in->declared->scale);
+        operands[i].tensor = kiln_cast(b, x, in->declared->dtype);
         KILN_PUSH(b->graph->arena, &b->graph->inputs, in->port);
     }
     return operands;

@@ -1,5 +1,13 @@
 #include "lower/lowering.h"
 
+#include "lower/formula.h"
+
+/* Spelled out, since a quantize node would mark the model as having scales of its own. */
+static kiln_value *quantized(kiln_builder *b, kiln_value *x, float scale) {
+    return clamp_k(b, kiln_unary(b, KILN_ROUND, divide_k(b, widened(b, x), scale)), INT8_MIN,
+                   INT8_MAX);
+}
+
 static void add_output(kiln_builder *b, const kiln_declaration *declared, kiln_operand made) {
     kiln_graph *graph = b->graph;
     if (kiln_is_sequence(made) || declared->container)
@@ -11,8 +19,8 @@ static void add_output(kiln_builder *b, const kiln_declaration *declared, kiln_o
         kiln_raise(KILN_ERROR_MODEL, "nothing in the model makes the output \"%s\"",
                    declared->name);
     if (made.tensor->producer) b->origin = made.tensor->producer->origin;
-    kiln_value *result =
-        declared->outer_dtype ? kiln_cast(b, made.tensor, declared->outer_dtype) : made.tensor;
+    kiln_value *result = declared->scale ? quantized(b, made.tensor, declared->scale) : made.tensor;
+    if (declared->outer_dtype) result = kiln_cast(b, result, declared->outer_dtype);
     KILN_PUSH(graph->arena, &graph->outputs, (kiln_port){declared->name});
     KILN_PUSH(graph->arena, &graph->body.results, result);
 }

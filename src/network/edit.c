@@ -3,6 +3,8 @@
 
 #include "base/dtype.h"
 
+#include <math.h>
+
 static void require(bool holds, const char *what) {
     if (!holds) kiln_raise(KILN_ERROR_ARGUMENT, "%s", what);
 }
@@ -80,6 +82,7 @@ kiln_status kiln_network_convert_input(kiln_network *network, const char *name, 
     if (place == body->inputs.count)
         kiln_raise(KILN_ERROR_ARGUMENT, "\"%s\" is not an input", name);
     body->inputs.items[place].outer_dtype = dtype;
+    body->inputs.items[place].scale = 0;
     return kiln_guard_leave();
 }
 
@@ -168,6 +171,27 @@ kiln_status kiln_network_unmark_output(kiln_network *network, const char *name, 
     if (place == *count) kiln_raise(KILN_ERROR_ARGUMENT, "\"%s\" is not an output", name);
     --*count;
     memmove(outputs + place, outputs + place + 1, (*count - place) * sizeof *outputs);
+    return kiln_guard_leave();
+}
+
+static bool scale_among(kiln_declaration *list, size_t count, const char *name, float scale) {
+    size_t place = place_of(list, count, name);
+    if (place == count || list[place].outer_dtype != KILN_INT8) return false;
+    list[place].scale = scale;
+    return true;
+}
+
+kiln_status kiln_network_set_scale(kiln_network *network, const char *name, float scale,
+                                   kiln_error *error) {
+    KILN_GUARD(error);
+    begin_edit(network);
+    require(name, "a tensor needs a name");
+    require(isfinite(scale) && scale >= 0, "a scale must be finite, and not negative");
+    kiln_block *body = &network->body;
+    bool is_input = scale_among(body->inputs.items, body->inputs.count, name, scale);
+    if (!scale_among(body->outputs.items, body->outputs.count, name, scale) && !is_input)
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "\"%s\" is not an input or output that is converted to int8", name);
     return kiln_guard_leave();
 }
 

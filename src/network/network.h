@@ -23,6 +23,7 @@ typedef struct {
     const char *size_names[KILN_MAX_RANK];
     const char *container;  /* "sequence" or the like if it is no tensor, else NULL */
     kiln_dtype outer_dtype; /* what the engine takes or gives instead, or 0 */
+    float scale;            /* of an outer INT8 that is quantised, or 0 */
     bool resizable;         /* an input whose sizes are only a default, which a build may change */
 } kiln_declaration;
 

@@ -49,6 +49,7 @@ def test_a_parsed_network_can_be_read_and_edited():
     negated = network.add_unary(product, trt.UnaryOperation.NEG).get_output(0)
     network.mark_output(negated)
     negated.name, negated.dtype, x.dtype = "negated", trt.float16, trt.int8
+    x.dynamic_range = (-127, 127)
     engine = finish(builder, network, config)
     assert [(name, engine.get_tensor_dtype(name)) for name in engine] == [
         ("x", trt.int8),
@@ -69,6 +70,19 @@ def test_parser_errors():
     assert "Frobnicate" in str(parser.get_error(0))
     assert "absent.onnx" in parser.get_error(1).desc()
     assert (parser.num_errors, network.num_layers) == (2, 0)
+    g = Graph()
+    assert not parser.parse(
+        g.model(y=g.Softmax(g.input("x", [1]), axis=3, name="n")).SerializeToString()
+    )
+    assert [parser.get_error(i).code() for i in range(3)] == [
+        trt.ErrorCode.UNSUPPORTED_NODE,
+        trt.ErrorCode.MODEL_DESERIALIZE_FAILED,
+        trt.ErrorCode.INVALID_NODE,
+    ]
+    assert (parser.get_error(2).node_name(), parser.get_error(2).node_operator()) == (
+        "n",
+        "Softmax",
+    )
 
 
 def test_an_engine_describes_itself(engine):
@@ -228,6 +242,109 @@ def test_dynamic_ranges_stand_in_for_a_calibrator():
     network.get_input(0).dynamic_range = (-4, 4)
     (y,) = infer(finish(builder, network, config).create_execution_context(), random(2, 32))
     assert relative_error(y, dense(random(2, 32))) < 0.03
+
+
+def test_a_stated_range_overrides_calibration(engine):
+    x = np.full((2, 32), 4, np.float32)
+    builder, network, config = start_dense()
+    config.set_flag(trt.BuilderFlag.INT8)
+    config.int8_calibrator = Calibrator(engine, [x / 100])
+    network.get_input(0).dynamic_range = (-4, 4)
+    (y,) = infer(finish(builder, network, config).create_execution_context(), x)
+    assert relative_error(y, dense(x)) < 0.03
+
+
+def start_negation(input_type, output_type):
+    builder, network, config = start()
+    config.set_flag(trt.BuilderFlag.INT8)
+    x = network.add_input("x", input_type, (4,))
+    y = network.add_unary(x, trt.UnaryOperation.NEG).get_output(0)
+    network.mark_output(y)
+    y.name, y.dtype = "y", output_type
+    return (builder, network, config), x, y
+
+
+@pytest.mark.parametrize(
+    ("types", "given", "wanted"),
+    [
+        (
+            (trt.int8, trt.float32),
+            np.int8([127, 64, -128, 0]),
+            np.float32([-127, -64, 128, 0]) / 127,
+        ),
+        ((trt.float32, trt.int8), np.float32([9, 0.5, -0.9, -9]), [-128, -32, 57, 127]),
+        ((trt.int8, trt.int8), np.int8([126, 64, -128, 0]), [-63, -32, 64, 0]),
+    ],
+)
+def test_int8_edges_are_quantised(types, given, wanted):
+    parts, x, y = start_negation(*types)
+    x.dynamic_range, y.dynamic_range = (-1, 0.5), (-2, 2)
+    (result,) = infer(finish(*parts).create_execution_context(), given)
+    np.testing.assert_allclose(result, wanted, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("types", "name"), [((trt.int8, trt.float32), "x"), ((trt.float32, trt.int8), "y")]
+)
+def test_an_int8_edge_needs_a_range(types, name):
+    (builder, network, config), *_ = start_negation(*types)
+    assert builder.build_serialized_network(network, config) is None
+    assert f'"{name}" is an INT8 input or output' in builder.logger.errors[0]
+
+
+def test_an_int8_input_takes_its_scale_from_calibration(engine):
+    x = random(2, 32)
+    builder, network, config = start_dense()
+    config.set_flag(trt.BuilderFlag.INT8)
+    config.int8_calibrator, network.get_input(0).dtype = Calibrator(engine, [x]), trt.int8
+    codes = np.round(x / np.abs(x).max() * 127).astype(np.int8)
+    (y,) = infer(finish(builder, network, config).create_execution_context(), codes)
+    assert relative_error(y, dense(x)) < 0.03
+
+
+def test_an_int8_input_to_a_dequantize_layer_is_scaled_once():
+    builder, network, config = start()
+    config.set_flag(trt.BuilderFlag.INT8)
+    x = network.add_input("x", trt.int8, (2,))
+    x.dynamic_range = (-1, 1)
+    scale = network.add_constant((), np.float32([0.5])).get_output(0)
+    network.mark_output(network.add_dequantize(x, scale).get_output(0))
+    (y,) = infer(finish(builder, network, config).create_execution_context(), np.int8([3, -8]))
+    assert y.tolist() == [1.5, -4]
+
+
+def test_the_fp8_flag_counts():
+    builder, network, config = start_dense()
+    config.set_flag(trt.BuilderFlag.FP8)
+    network.get_input(0).dynamic_range = (-4, 4)
+    engine = builder.build_engine_with_config(network, config)
+    assert "fp8" in engine._engine.describe()["precision"]
+    (y,) = infer(engine.create_execution_context(), random(2, 32))
+    assert relative_error(y, dense(random(2, 32))) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("allowed_formats", 1 << int(trt.TensorFormat.HWC8)), ("location", trt.TensorLocation.HOST)],
+)
+def test_an_edge_that_cannot_be_honoured_is_refused(setting, value):
+    builder, network, config = start_dense()
+    setattr(network.get_input(0), setting, value)
+    assert builder.build_serialized_network(network, config) is None
+    assert setting in builder.logger.errors[0]
+
+
+@pytest.mark.parametrize("shapes", [((4,), (2,), (8,)), ((1,), (1, 1), (1,)), ((-1,), (1,), (1,))])
+def test_a_wrong_profile_is_refused(shapes):
+    with pytest.raises(RuntimeError, match='"x"'):
+        start()[0].create_optimization_profile().set_shape("x", *shapes)
+
+
+def test_float64_is_narrowed_at_the_edges():
+    g = Graph()
+    engine = finish(*start(g.model(y=g.Neg(g.input("x", [2], np.float64)))))
+    assert [engine.get_tensor_dtype(name) for name in engine] == [trt.float32] * 2
+    assert infer(engine.create_execution_context(), np.float32([1, 2]))[0].tolist() == [-1, -2]
 
 
 def test_bindings_are_an_opt_in():

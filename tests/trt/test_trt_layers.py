@@ -216,8 +216,150 @@ def test_a_layer_can_change_after_its_shape_was_asked_for():
 def test_a_setting_that_is_not_honoured_is_refused():
     _, network, _ = start()
     layer = network.add_slice(network.add_input("x", trt.float32, (4,)), (0,), (2,), (1,))
-    with pytest.raises(AttributeError, match="mode"):
-        layer.mode = 1
+    with pytest.raises(AttributeError, match="blend"):
+        layer.blend = 1
+
+
+def run(define, *inputs):
+    builder, network, config = start()
+    tensors = [
+        network.add_input(f"x{i}", trt.Weights(x).dtype, x.shape) for i, x in enumerate(inputs)
+    ]
+    network.mark_output(define(network, *tensors).get_output(0))
+    return infer(finish(builder, network, config).create_execution_context(), *inputs)[0]
+
+
+TABLE = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("mode", "axis", "indices", "wanted"),
+    [
+        ("DEFAULT", 0, [1, 2, -2, -3], [[4, 5, 6], [0, 0, 0], [1, 2, 3], [0, 0, 0]]),
+        ("DEFAULT", 1, [3, -1], [[0, 3], [0, 6]]),
+        ("DEFAULT", 1, 9, [0, 0]),
+        ("ELEMENT", 1, [[3, 2], [-4, -3]], [[0, 3], [0, 4]]),
+        ("ND", 0, [[0, 3], [1, 2], [2, 0], [-1, -1]], [0, 6, 0, 6]),
+        ("ND", 0, [[2], [1]], [[0, 0, 0], [4, 5, 6]]),
+    ],
+)
+def test_a_gather_out_of_range_gives_zero(mode, axis, indices, wanted):
+    def define(n, x, index=None):
+        index = index or constant(n, np.int32(indices))
+        return edit(n.add_gather_v2(x, index, trt.GatherMode[mode]), axis=axis)
+
+    assert run(define, TABLE, np.array(indices, np.int32)).tolist() == wanted
+    assert run(define, TABLE).tolist() == wanted
+
+
+def test_gathered_and_sliced_sizes_stay_known():
+    _, n, _ = start()
+    x = n.add_input("x", trt.float32, (-1, 3, 4))
+    shape = n.add_shape(x).get_output(0)
+    picked = n.add_gather(shape, constant(n, np.int32([0, 2])), 0).get_output(0)
+    sliced = n.add_slice(shape, (1,), (1,), (1,)).get_output(0)
+    sizes = n.add_concatenation([picked, sliced]).get_output(0)
+    assert feed(n.add_shuffle(x), 1, sizes).get_output(0).shape == (-1, 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding"),
+    [("WRAP", "wrap"), ("CLAMP", "edge"), ("REFLECT", "reflect"), ("FILL", "constant")],
+)
+def test_what_lies_outside_a_slice(mode, padding):
+    def define(n, x):
+        return edit(n.add_slice(x, (-3, 8), (7, 6), (1, -3)), mode=trt.SampleMode[mode])
+
+    wanted = np.pad(TABLE, 9, padding)[6:13, 17:1:-3]
+    np.testing.assert_array_equal(run(define, TABLE), wanted)
+
+
+def test_a_slice_with_axes_and_a_fill_value():
+    def define(n, x, start):
+        layer = edit(n.add_slice(x, (0,), (3,), (1,)), mode=trt.SampleMode.FILL, axes=(1,))
+        return feed(feed(layer, 1, start), 4, constant(n, np.float32(9)))
+
+    assert run(define, TABLE, np.int32([-1])).tolist() == [[9, 1, 2], [9, 4, 5]]
+
+
+def test_a_stride_of_zero_repeats():
+    result = run(lambda n, x: n.add_slice(x, (1, 0), (3, 2), (0, 2)), TABLE)
+    assert result.tolist() == [[4, 6]] * 3
+
+
+@pytest.mark.parametrize(
+    ("first", "count", "step"), [(-2, 1, 1), (2, 2, 1), (5, 1, -1), (0, 2, -1)]
+)
+def test_a_strict_slice_out_of_bounds_is_refused(first, count, step):
+    builder, network, config = start()
+    x = network.add_input("x", trt.float32, (3,))
+    network.mark_output(network.add_slice(x, (first,), (count,), (step,)).get_output(0))
+    assert builder.build_serialized_network(network, config) is None
+    assert "Slice" in builder.logger.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "excludes", "wanted"),
+    [
+        ("MAX", True, [1, 3, 5]),
+        ("AVERAGE", True, [1, 2.5, 4.5]),
+        ("AVERAGE", False, [0.5, 2.5, 4.5, 0]),
+    ],
+)
+def test_rounding_up_keeps_a_last_window_in_the_padding(kind, excludes, wanted):
+    def define(n, x):
+        return edit(
+            n.add_pooling_nd(x, trt.PoolingType[kind], (1, 2)),
+            stride_nd=(1, 2),
+            padding_nd=(0, 1),
+            padding_mode=trt.PaddingMode.EXPLICIT_ROUND_UP,
+            average_count_excludes_padding=excludes,
+        )
+
+    result = run(define, np.arange(1, 6, dtype=np.float32).reshape(1, 1, 1, 5)).ravel()
+    assert len(result) == 4
+    assert result[: len(wanted)].tolist() == wanted
+
+
+@pytest.mark.parametrize(
+    ("layer", "mode", "kernel", "wanted"),
+    [
+        ("deconvolution", "SAME_UPPER", [1], [1, 0, 2, 0, 3]),
+        ("deconvolution", "SAME_UPPER", [1, 10, 100], [1, 10, 102, 20, 203, 30]),
+        ("deconvolution", "SAME_LOWER", [1, 10, 100], [10, 102, 20, 203, 30, 300]),
+        ("deconvolution", "EXPLICIT_ROUND_UP", [1, 10], [1, 10, 2, 20, 3, 30]),
+        ("convolution", "EXPLICIT_ROUND_UP", [1, 10], [21, 3]),
+    ],
+)
+def test_padding_modes(layer, mode, kernel, wanted):
+    def define(n, x):
+        added = getattr(n, f"add_{layer}_nd")(x, 1, (1, len(kernel)), np.float32(kernel))
+        return edit(added, stride_nd=(1, 2), padding_mode=trt.PaddingMode[mode])
+
+    assert run(define, np.float32([[[[1, 2, 3]]]])).ravel().tolist() == wanted
+
+
+@pytest.mark.parametrize(("selector", "wanted"), [("FORMULA", 3.5), ("UPPER", 1)])
+def test_resizing_to_one_pixel(selector, wanted):
+    def define(n, x):
+        return edit(
+            n.add_resize(x),
+            shape=(1, 1),
+            resize_mode=trt.InterpolationMode.LINEAR,
+            coordinate_transformation=trt.ResizeCoordinateTransformation.HALF_PIXEL,
+            selector_for_single_pixel=trt.ResizeSelector[selector],
+        )
+
+    assert run(define, TABLE).item() == wanted
+
+
+def test_an_identity_in_int8_does_not_truncate():
+    def define(n, x):
+        layer = n.add_identity(x)
+        layer.set_output_type(0, trt.int8)
+        return layer
+
+    assert run(define, np.float32([0.5])).item() == 0.5
 
 
 @pytest.mark.parametrize("kernel", [KERNEL[:, :3], KERNEL.ravel()[1:]])

@@ -32,6 +32,7 @@ from ._enums import (
     DeviceType,
     ElementWiseOperation,
     EngineCapability,
+    ErrorCode,
     ExecutionContextAllocationStrategy,
     GatherMode,
     HardwareCompatibilityLevel,
@@ -51,6 +52,8 @@ from ._enums import (
     ReduceOperation,
     ResizeCoordinateTransformation,
     ResizeRoundMode,
+    ResizeSelector,
+    SampleMode,
     ScaleMode,
     TacticSource,
     TensorFormat,
@@ -94,7 +97,7 @@ from ._runtime import EngineInspector, ICudaEngine, Runtime
 __version__ = "10.16.1"
 
 Dims2 = Dims3 = Dims4 = DimsHW = Permutation = Dims
-ResizeMode = InterpolationMode
+ResizeMode, SliceMode = InterpolationMode, SampleMode
 
 float32, float16, bfloat16, fp8 = DataType.FLOAT, DataType.HALF, DataType.BF16, DataType.FP8
 int4, int8, int32, int64 = DataType.INT4, DataType.INT8, DataType.INT32, DataType.INT64

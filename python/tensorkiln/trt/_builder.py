@@ -1,5 +1,6 @@
 """Building: TensorRT's config and profiles as Kiln's options."""
 
+import contextlib
 import logging
 import tempfile
 from collections.abc import Sequence
@@ -8,10 +9,11 @@ from typing import Any
 
 from .._config import Config
 from .._engine import Engine
-from .._library import Error, Handle, library
+from .._library import Error, Handle, encode, library
 from ._basics import Dims, Flags, IHostMemory, Reporter, Scoped, fails_with
-from ._calibration import IInt8Calibrator, calibrate
+from ._calibration import IInt8Calibrator, scale_in, set_calibrator, stated_scales, with_scales
 from ._enums import (
+    KILN_TYPES,
     BuilderFlag,
     DataType,
     DeviceType,
@@ -22,8 +24,12 @@ from ._enums import (
     PreviewFeature,
     ProfilingVerbosity,
     QuantizationFlag,
+    TensorFormat,
+    TensorLocation,
 )
+from ._graph import Graph, ITensor
 from ._network import INetworkDefinition
+from ._runtime import ICudaEngine
 
 _LAYER_PRECISIONS = {
     DataType.FLOAT: "fp32",
@@ -39,17 +45,18 @@ class IOptimizationProfile:
         self._shapes: dict[str, list[Dims]] = {}
         self._values: dict[str, list[Dims]] = {}
 
-    def __bool__(self) -> bool:
-        return all(
-            len(low) == len(usual) == len(high)
-            and all(0 <= a <= b <= c for a, b, c in zip(low, usual, high, strict=True))
-            for low, usual, high in self._shapes.values()
-        )
-
     def set_shape(
         self, input: str, min: Sequence[int], opt: Sequence[int], max: Sequence[int]
     ) -> None:
-        self._shapes[input] = [Dims(min), Dims(opt), Dims(max)]
+        low, usual, high = shapes = [Dims(min), Dims(opt), Dims(max)]
+        if not len(low) == len(usual) == len(high) or not all(
+            0 <= a <= b <= c for a, b, c in zip(*shapes, strict=True)
+        ):
+            raise RuntimeError(
+                f'the shapes of "{input}" must have one rank, and 0 <= min <= opt <= max, '
+                f"but are {low}, {usual} and {high}"
+            )
+        self._shapes[input] = shapes
 
     def get_shape(self, input: str) -> list[Dims]:
         return self._shapes.get(input, [])
@@ -141,8 +148,6 @@ class IBuilderConfig(Scoped, Flags):
         return len(self._profiles)
 
     def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
-        if not profile:
-            return -1
         self._profiles.append(profile)
         return len(self._profiles) - 1
 
@@ -197,7 +202,26 @@ def _precision(network: INetworkDefinition, config: IBuilderConfig) -> str:
         floats = "fp16"
     elif config.get_flag(BuilderFlag.BF16):
         floats = "bf16"
-    return f"{floats}+int8" if config.get_flag(BuilderFlag.INT8) else floats
+    if config.get_flag(BuilderFlag.INT8):
+        return f"{floats}+int8"
+    has_scales = network._graph.has_own_scales or stated_scales(network._graph)
+    is_fp8 = config.get_flag(BuilderFlag.FP8) and (has_scales or config.int8_calibrator)
+    return f"{floats}+fp8" if is_fp8 else floats
+
+
+def _check_edges(graph: Graph) -> None:
+    for tensor in graph.inputs + graph.outputs:
+        if not tensor.allowed_formats >> int(TensorFormat.LINEAR) & 1:
+            raise Error(
+                f'"{tensor.name}" can only be linear; add TensorFormat.LINEAR to its '
+                "allowed_formats, and a shuffle layer if the data comes in another order"
+            )
+        if tensor.location is not TensorLocation.DEVICE:
+            raise Error(f'"{tensor.name}" can only be in device memory; leave its location')
+
+
+class _CalibratedError(Exception):
+    """Stops a build that was begun only to calibrate."""
 
 
 def _options(network: INetworkDefinition, config: IBuilderConfig) -> dict[str, Any]:
@@ -227,6 +251,7 @@ class Builder(Reporter):
     num_DLA_cores = 0  # noqa: N815
     max_threads: int | None = None
     _network_class = INetworkDefinition
+    _engine_class = ICudaEngine
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
         return self._network_class(int(flags))
@@ -248,26 +273,84 @@ class Builder(Reporter):
     ) -> IHostMemory:
         return IHostMemory(Engine(self._build(network, config)).to_bytes())
 
+    @fails_with(None)
+    def build_engine_with_config(
+        self, network: INetworkDefinition, config: IBuilderConfig
+    ) -> ICudaEngine:
+        return self._engine_class(self._build(network, config), self.logger)
+
     def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> Handle:
         self._log(logging.INFO, f"Building with TensorKiln {library.kiln_version().decode()}")
+        graph = network._graph
+        _check_edges(graph)
+        options = {**_options(network, config), "threads": self.max_threads}
+        has_eight_bits = "+" in options["precision"]
+        if config.get_flag(BuilderFlag.FP8) and not has_eight_bits and not graph.has_own_scales:
+            self._log(logging.WARNING, "FP8 needs Q/DQ layers, dynamic ranges or a calibrator")
+        edges = graph.quantized_edges(config.get_flag(BuilderFlag.INT8))
         phases = _Phases(config.progress_monitor) if config.progress_monitor else None
-        settings = Config(
-            {**_options(network, config), "threads": self.max_threads}, self._log, phases
-        )
+        settings = Config(options, self._log, phases)
         with tempfile.TemporaryDirectory() as folder:
+            scales, scales_file = b"", Path(folder, "calibration")
+            if has_eight_bits and config.int8_calibrator:
+                scales = self._calibrate(graph, config, options, edges, scales_file)
+            if (stated := stated_scales(graph)) or scales:
+                scales = with_scales(scales, stated)
+                scales_file.write_bytes(scales)
+                if has_eight_bits:
+                    settings.set("calibration_cache", scales_file)
+            handle = graph.finished()
+            for tensor in edges:
+                scale = scale_in(scales, tensor.name)
+                library.kiln_network_set_scale(handle, encode(tensor.name), scale)
             cache, cache_file = config._timing_cache, Path(folder, "timings")
             if cache is not None:
                 settings.set("timing_cache", cache_file)
                 if cache._content:
                     cache_file.write_bytes(cache._content)
-            profile = config._calibration_profile or next(
-                iter(config._profiles), IOptimizationProfile()
-            )
-            calibrator = config.int8_calibrator if config.get_flag(BuilderFlag.INT8) else None
-            with calibrate(settings, network._graph, calibrator, profile._shapes, Path(folder)):
-                engine = settings.make_engine(library.kiln_build, network._graph.finished())
+            engine = settings.make_engine(library.kiln_build, handle)
             if cache is not None and cache_file.exists():
                 cache._content = cache_file.read_bytes()
         if phases:
             phases.finish()
         return engine
+
+    def _calibrate(
+        self,
+        graph: Graph,
+        config: IBuilderConfig,
+        options: dict[str, Any],
+        edges: list[ITensor],
+        file: Path,
+    ) -> bytes:
+        """The calibrator's cache, made now if it has none. That comes before the build proper,
+        since stated ranges override it, and INT8 inputs and outputs take their scales from it."""
+        calibrator = config.int8_calibrator
+        assert calibrator
+        if cache := bytes(calibrator.read_calibration_cache() or b""):
+            return cache
+        if graph.has_own_scales:
+            self._log(logging.WARNING, "the model has its own scales, so it is not calibrated")
+            return b""
+        phases = _Phases(config.progress_monitor or IProgressMonitor())
+
+        def stop_when_done(stage: str, done: int, total: int) -> None:
+            if file.exists():
+                raise _CalibratedError
+            phases(stage, done, total)
+
+        settings = Config({**options, "calibration_cache": file}, self._log, stop_when_done)
+        profile = config._calibration_profile or next(iter(config._profiles), None)
+        set_calibrator(settings, calibrator, profile._shapes if profile else {})
+        handle = graph.finished()
+        for tensor in set(edges).intersection(graph.inputs):  # batches hold real values
+            library.kiln_network_convert_input(
+                handle, encode(tensor.name), KILN_TYPES[DataType.FLOAT]
+            )
+        with contextlib.suppress(_CalibratedError):
+            settings.make_engine(library.kiln_build, handle)
+        phases.finish()
+        if file.exists():
+            cache = file.read_bytes()
+            calibrator.write_calibration_cache(memoryview(cache))
+        return cache

@@ -1,9 +1,8 @@
 """INT8 calibrators."""
 
-import contextlib
+import re
 import struct
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from .._config import Config
@@ -11,6 +10,8 @@ from .._library import MEMORY_DEVICE, CTensor, Error, encode
 from ._basics import Dims
 from ._enums import CalibrationAlgoType
 from ._graph import Graph
+
+_SMALLEST_SCALE = 1e-14  # for a range of zero
 
 
 class IInt8Calibrator:
@@ -50,33 +51,32 @@ class IInt8LegacyCalibrator(IInt8Calibrator):
         return CalibrationAlgoType.LEGACY_CALIBRATION
 
 
-def _stated_ranges(graph: Graph) -> bytes:
-    """The tensors' dynamic ranges, as lines of a calibration cache."""
-    return b"".join(
-        encode(f"{name}: {struct.pack('>f', max(map(abs, tensor.dynamic_range)) / 127).hex()}\n")
+def stated_scales(graph: Graph) -> dict[str, float]:
+    """Ranges are symmetric, and the code 127 stands for the larger bound."""
+    return {
+        name: max(map(abs, tensor.dynamic_range)) / 127
         for name, tensor in graph.tensors.items()
         if tensor.dynamic_range
-    )
+    }
 
 
-@contextlib.contextmanager
-def calibrate(
-    config: Config,
-    graph: Graph,
-    calibrator: IInt8Calibrator | None,
-    shapes: dict[str, list[Dims]],
-    folder: Path,
-) -> Iterator[None]:
-    """Gives the build in its block a cache, stated ranges, or else the calibrator's batches."""
-    cache_file = folder / "calibration"
-    cache = bytes(calibrator.read_calibration_cache() or b"") if calibrator else b""
-    if cache or not calibrator:
-        if (ranges := _stated_ranges(graph)) or cache:
-            cache_file.write_bytes((cache or b"TRT-101601-MinMaxCalibration") + b"\n" + ranges)
-            config.set("calibration_cache", cache_file)
-        yield
-        return
+def with_scales(cache: bytes, scales: dict[str, float]) -> bytes:
+    """A calibration cache in which these scales win, as its last lines."""
+    lines = (f"{name}: {struct.pack('>f', scale).hex()}\n" for name, scale in scales.items())
+    return (cache or b"TRT-101601-MinMaxCalibration") + b"\n" + encode("".join(lines))
 
+
+def scale_in(cache: bytes, name: str) -> float:
+    found = re.findall(rb"^%s: *([0-9a-fA-F]{1,8})\s*$" % re.escape(encode(name)), cache, re.M)
+    if not found:
+        raise Error(f'"{name}" is an INT8 input or output, so it needs a dynamic_range')
+    (scale,) = struct.unpack(">f", int(found[-1], 16).to_bytes(4, "big"))
+    return max(float(scale), _SMALLEST_SCALE)
+
+
+def set_calibrator(
+    config: Config, calibrator: IInt8Calibrator, shapes: dict[str, list[Dims]]
+) -> None:
     def next_batch(names: Sequence[str], tensors: Sequence[CTensor]) -> bool:
         addresses = calibrator.get_batch(list(names))
         if not addresses:
@@ -91,8 +91,4 @@ def calibrate(
 
     is_min_max = calibrator.get_algorithm() is CalibrationAlgoType.MINMAX_CALIBRATION
     config.set("calibration_method", "minmax" if is_min_max else "entropy")
-    config.set("calibration_cache", cache_file)
     config.set_batches(next_batch)
-    yield
-    if cache_file.exists():
-        calibrator.write_calibration_cache(memoryview(cache_file.read_bytes()))

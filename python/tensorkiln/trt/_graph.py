@@ -6,6 +6,7 @@ shape is asked for or the network is built.
 
 import ctypes
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,11 +24,13 @@ from .._library import (
     library,
     listed,
 )
-from .._tensors import DTYPE_NAMES, describe_array, make_tensor, numpy_dtype
-from ._basics import Dims, trt_dtype
+from .._tensors import DTYPE_CODES, DTYPE_NAMES, describe_array, make_tensor, numpy_dtype
+from ._basics import Dims, flat_array, trt_dtype
 from ._enums import KILN_TYPES, DataType, LayerType, TensorFormat, TensorLocation
 
 _INTS, _FLOATS, _STRING = 1, 2, 3
+_FLOAT64 = DTYPE_CODES["float64"]
+_FLOAT_TYPES = {DTYPE_CODES[name] for name in ("float64", "float32", "float16", "bfloat16")}
 _OPERATORS_BY_TYPE = {
     LayerType.ACTIVATION: "Relu Sigmoid Tanh LeakyRelu Elu Selu Softplus Clip HardSigmoid Gelu",
     LayerType.CAST: "Cast CastLike",
@@ -69,12 +72,14 @@ class ITensor:
     location = TensorLocation.DEVICE
     is_shape_tensor = False
     is_execution_tensor = True
+    _maker: "ILayer | None" = None
 
     def __init__(self, graph: "Graph", name: str) -> None:
         self._graph = graph
         self._name = name
         self._outer_type: DataType | None = None
-        self.dynamic_range: tuple[float, float] | None = None
+        self._range: tuple[float, float] | None = None
+        self._holds_codes = False  # an INT8 input, whose layers may see the values it stands for
         self.allowed_formats = 1 << int(TensorFormat.LINEAR)
 
     @property
@@ -93,11 +98,14 @@ class ITensor:
     def shape(self, shape: Sequence[int]) -> None:
         if not self.is_network_input:
             raise Error(f'"{self.name}" is not an input, so its shape cannot be set')
-        self._graph.declare_input(self, trt_dtype(self._graph.signature(self).dtype), shape)
+        self._graph.declare_input(self, self._graph.signature(self).dtype, shape)
 
     @property
     def dtype(self) -> DataType:
-        return self._outer_type or trt_dtype(self._graph.signature(self).dtype)
+        if self._outer_type:
+            return self._outer_type
+        dtype = self._graph.signature(self).dtype
+        return DataType.FLOAT if dtype == _FLOAT64 else trt_dtype(dtype)
 
     @dtype.setter
     def dtype(self, dtype: DataType) -> None:
@@ -112,9 +120,25 @@ class ITensor:
     def is_network_output(self) -> bool:
         return self in self._graph.outputs
 
+    @property
+    def dynamic_range(self) -> tuple[float, float] | None:
+        return self._range
+
+    @dynamic_range.setter
+    def dynamic_range(self, bounds: tuple[float, float]) -> None:
+        if not self.set_dynamic_range(*bounds):
+            raise ValueError(f'the range of "{self.name}" must be finite and rise, and is {bounds}')
+
     def set_dynamic_range(self, min: float, max: float) -> bool:
-        self.dynamic_range = (min, max)
+        if not -math.inf < min <= max < math.inf:
+            return False
+        self._range = (min, max)
+        if self._holds_codes:
+            self._graph.type_int8_input(self, is_quantized=True)
         return True
+
+    def reset_dynamic_range(self) -> None:
+        self._range = None
 
 
 class ILayer:
@@ -191,13 +215,15 @@ class _ParsedLayer(ILayer):
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, is_strongly_typed: bool) -> None:
+        self.is_strongly_typed = is_strongly_typed
         self.handle = Handle(library.kiln_network_create, library.kiln_network_release)
         self.inputs: list[ITensor] = []
         self.outputs: list[ITensor] = []
         self.layers: list[ILayer] = []
         self.tensors: dict[str, ITensor] = {}
         self.node_count = 0
+        self._is_parsed = False
         self._saved = 0  # the layers before this one are in the kiln_network as they are now
 
     def tensor(self, name: str) -> ITensor:
@@ -209,7 +235,7 @@ class Graph:
         """Takes a network that was read from a model."""
         if self.tensors:
             raise Error("a model can be parsed only into an empty network")
-        self.handle = handle
+        self.handle, self._is_parsed = handle, True
         names = listed(lambda index: library.kiln_network_input(handle, index, None))
         self.inputs = [self.tensor(decode(name)) for name in names]
         self.outputs = [
@@ -224,6 +250,9 @@ class Graph:
             outputs = [decode(name) for name in node.outputs[: node.output_count] if name]
             self._append(layer, decode(node.name), inputs, outputs)
         self._saved = self.node_count = len(self.layers)
+        for tensor in self.inputs:
+            declared = self.declared(tensor)
+            tensor._holds_codes = declared.dtype == KILN_TYPES[DataType.INT8] and declared.rank >= 0
 
     def add(self, layer: ILayer, inputs: Sequence[ITensor | None]) -> None:
         name = f"(Unnamed Layer* {len(self.layers)}) [{layer.type.name.title().replace('_', ' ')}]"
@@ -236,6 +265,8 @@ class Graph:
         layer.name, layer.num_outputs = name, len(outputs)
         layer._graph, layer._nodes = self, []
         layer._inputs, layer._outputs = list(inputs), list(map(self.tensor, outputs))
+        for tensor in layer._outputs:
+            tensor._maker = layer
         layer._index = len(self.layers)
         self.layers.append(layer)
 
@@ -250,9 +281,42 @@ class Graph:
                 raise Error(f'layer "{layer.name}": {failure}') from None
             self._saved += 1
 
+    def constant_of(self, tensor: ITensor) -> ILayer | None:
+        """The constant layer that makes a tensor, if it was added by the API."""
+        maker = tensor._maker
+        is_added = maker and maker.type is LayerType.CONSTANT and type(maker) is not _ParsedLayer
+        return maker if is_added else None
+
+    @property
+    def has_own_scales(self) -> bool:
+        return any(x.type in (LayerType.QUANTIZE, LayerType.DEQUANTIZE) for x in self.layers)
+
+    def type_int8_input(self, tensor: ITensor, is_quantized: bool) -> None:
+        """Its layers see floats if the engine is to dequantise it, and otherwise its integers."""
+        is_real = is_quantized and not self.is_strongly_typed and not self.has_own_scales
+        declared, seen = self.declared(tensor), DataType.FLOAT if is_real else DataType.INT8
+        tensor._outer_type = tensor._outer_type or DataType.INT8
+        if declared.dtype != KILN_TYPES[seen]:
+            self.declare_input(tensor, KILN_TYPES[seen], declared.sizes)
+
+    def quantized_edges(self, int8_is_allowed: bool) -> list[ITensor]:
+        """The inputs and outputs that are INT8 outside the engine, and floats inside it."""
+        needs_scales = int8_is_allowed and not self._is_parsed  # to ONNX, int8 is an integer
+        for tensor in self.inputs:
+            if tensor._holds_codes:
+                self.type_int8_input(tensor, needs_scales or tensor._range is not None)
+        return [
+            tensor
+            for tensor in self.inputs + self.outputs
+            if tensor._outer_type is DataType.INT8 and self.signature(tensor).dtype in _FLOAT_TYPES
+        ]
+
     def finished(self) -> Handle:
         """The kiln_network with every edit in it."""
         self.save()
+        for tensor in self.inputs + self.outputs:
+            if not tensor._outer_type and self._edge_type(tensor) == _FLOAT64:
+                tensor._outer_type = DataType.FLOAT  # TensorRT has no float64
         for name in list(listed(library.kiln_network_output, self.handle)):
             library.kiln_network_unmark_output(self.handle, name)
         for tensor in self.outputs:
@@ -265,9 +329,21 @@ class Graph:
                 )
         return self.handle
 
+    def _edge_type(self, tensor: ITensor) -> int:
+        """0 if it is not known until the build has its profiles, or finds the fault."""
+        try:
+            return int(self.infer(tensor.name).dtype)
+        except Error:
+            return 0
+
     def infer(self, name: str) -> CTensor:
         signature = CTensor()
         library.kiln_network_infer(self.handle, encode(name), signature)
+        return signature
+
+    def declared(self, tensor: ITensor) -> CTensor:
+        signature = CTensor()
+        library.kiln_network_input(self.handle, self.inputs.index(tensor), signature)
         return signature
 
     def signature(self, tensor: ITensor) -> CTensor:
@@ -281,10 +357,8 @@ class Graph:
             self.tensors[name] = self.tensors.pop(tensor.name)
             tensor._name = name
 
-    def declare_input(self, tensor: ITensor, dtype: DataType, shape: Sequence[int]) -> None:
-        signature = make_tensor(
-            tensor.name, DTYPE_NAMES[KILN_TYPES[dtype]], Dims(shape), None, MEMORY_HOST
-        )
+    def declare_input(self, tensor: ITensor, dtype: int, shape: Sequence[int]) -> None:
+        signature = make_tensor(tensor.name, DTYPE_NAMES[dtype], Dims(shape), None, MEMORY_HOST)
         library.kiln_network_set_input(self.handle, encode(tensor.name), signature)
         self.touch(0)
 
@@ -342,6 +416,11 @@ class Writer:
             self._graph.handle, encode(name), describe_array(name, array)
         )
         return name
+
+    def known(self, name: str) -> Any:
+        """The elements of a constant layer's output, or None."""
+        layer: Any = self._graph.constant_of(self._graph.tensors[name])
+        return flat_array(layer.weights) if layer else None
 
     def like(self, tensor: str, value: Any) -> str:
         """A constant in the type of `tensor`."""

@@ -65,7 +65,14 @@ class _WindowLayer(ILayer):
     def _window(self) -> dict[str, Any]:
         if self.padding_mode in (PaddingMode.SAME_UPPER, PaddingMode.SAME_LOWER):
             return {"strides": self.stride_nd, "auto_pad": self.padding_mode.name}
-        return {"strides": self.stride_nd, "pads": [*self.pre_padding, *self.post_padding]}
+        after = np.add(self.post_padding, self._slack())
+        return {"strides": self.stride_nd, "pads": [*self.pre_padding, *after]}
+
+    def _slack(self) -> Any:
+        """The padding that makes a size round up. ONNX's ceil_mode would drop a last window that
+        starts past the input, and TensorRT keeps it."""
+        rounds_up = self.padding_mode is PaddingMode.EXPLICIT_ROUND_UP
+        return np.subtract(self.stride_nd, 1) * rounds_up
 
 
 class IConvolutionLayer(_WindowLayer):
@@ -83,8 +90,6 @@ class IConvolutionLayer(_WindowLayer):
     def _write(self, onnx: Writer, *inputs: Any) -> str:
         x, kernel, bias, *_ = [*inputs, "", ""]
         is_transposed = self.type is LayerType.DECONVOLUTION
-        if self.padding_mode is PaddingMode.EXPLICIT_ROUND_UP:
-            raise Error("a convolution cannot round its size up; give post_padding instead")
         maps = self.num_output_maps
         channels = (-1, maps // self.num_groups) if is_transposed else (maps, -1)
         kernel = kernel or onnx.like(
@@ -107,6 +112,17 @@ class IConvolutionLayer(_WindowLayer):
 class IDeconvolutionLayer(IConvolutionLayer):
     type = LayerType.DECONVOLUTION
 
+    def _window(self) -> dict[str, Any]:
+        before, after = self.pre_padding, self.post_padding
+        if self.padding_mode in (PaddingMode.SAME_UPPER, PaddingMode.SAME_LOWER):
+            # Unlike ONNX's, a kernel shorter than the stride does not grow the output.
+            sizes = zip(self.kernel_size_nd, self.dilation_nd, self.stride_nd, strict=True)
+            totals = [max((k - 1) * dilation + 1 - stride, 0) for k, dilation, stride in sizes]
+            before, after = [n // 2 for n in totals], [n - n // 2 for n in totals]
+            if self.padding_mode is PaddingMode.SAME_LOWER:
+                before, after = after, before
+        return {"strides": self.stride_nd, "pads": [*before, *after]}
+
 
 class IPoolingLayer(_WindowLayer):
     type = LayerType.POOLING
@@ -119,15 +135,15 @@ class IPoolingLayer(_WindowLayer):
 
     def _write(self, onnx: Writer, *inputs: Any) -> str:
         window = {**self._window(), "kernel_shape": self.window_size_nd}
-        window["ceil_mode"] = self.padding_mode is PaddingMode.EXPLICIT_ROUND_UP
+        (x,), slack = inputs, self._slack()
         if self._operation is PoolingType.MAX:
-            return onnx("MaxPool", *inputs, **window)
-        return onnx(
-            "AveragePool",
-            *inputs,
-            count_include_pad=not self.average_count_excludes_padding,
-            **window,
-        )
+            return onnx("MaxPool", x, **window)
+        counts_padding = not self.average_count_excludes_padding
+        if counts_padding and slack.any():  # the padding counts, and the slack does not
+            axes = list(range(-len(slack), 0))
+            x = onnx("Pad", x, [*self.pre_padding, *self.post_padding], None, axes)
+            window["pads"], counts_padding = [*0 * slack, *slack], False
+        return onnx("AveragePool", x, count_include_pad=counts_padding, **window)
 
 
 class IActivationLayer(ILayer):
@@ -243,6 +259,8 @@ class IReduceLayer(ILayer):
     keep_dims: bool
 
     def _write(self, onnx: Writer, *inputs: Any) -> str:
+        if not self.axes:
+            raise Error("axes must have a bit set")
         operator = "Reduce" + _onnx_name(self.op, AVG="Mean")
         return onnx(operator, *inputs, axes_in(self.axes), keepdims=self.keep_dims)
 
@@ -317,9 +335,9 @@ class IQuantizeLayer(ILayer):
     axis: int = 0
 
     def _write(self, onnx: Writer, *inputs: Any) -> str:
-        return onnx(
-            "QuantizeLinear", *inputs[:2], axis=self.axis, output_dtype=KILN_TYPES[self.to_type]
-        )
+        dtype = KILN_TYPES[self.to_type]
+        zero = [onnx("Cast", x, to=dtype) for x in inputs[2:]]
+        return onnx("QuantizeLinear", *inputs[:2], *zero, axis=self.axis, output_dtype=dtype)
 
 
 @dataclass(eq=False)
@@ -329,11 +347,9 @@ class IDequantizeLayer(ILayer):
     axis: int = 0
 
     def _write(self, onnx: Writer, *inputs: Any) -> str:
-        return onnx(
-            "Cast",
-            onnx("DequantizeLinear", *inputs[:2], axis=self.axis),
-            to=KILN_TYPES[self.to_type],
-        )
+        zero = [onnx.like(inputs[0], x) for x in inputs[2:]]
+        values = onnx("DequantizeLinear", *inputs[:2], *zero, axis=self.axis)
+        return onnx("Cast", values, to=KILN_TYPES[self.to_type])
 
 
 class IParametricReLULayer(ILayer):

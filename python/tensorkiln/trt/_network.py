@@ -1,8 +1,10 @@
 """Defining a network, layer by layer or by parsing ONNX."""
 
 import os
+import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,11 +14,14 @@ from . import _data_layers as data
 from . import _math_layers as math
 from ._basics import Flags, ILogger, Reporter, Scoped
 from ._enums import (
+    KILN_TYPES,
     ActivationType,
     DataType,
     ElementWiseOperation,
+    ErrorCode,
     GatherMode,
     MatrixOperation,
+    NetworkDefinitionCreationFlag,
     PoolingType,
     ReduceOperation,
     ScaleMode,
@@ -29,6 +34,7 @@ from ._plugins import IPluginLayer, Plugin
 
 _Layer = TypeVar("_Layer", bound=ILayer)
 Sizes = Sequence[int]
+_UNSUPPORTED = 4  # KILN_ERROR_UNSUPPORTED
 
 
 class INetworkDefinition(Scoped, Flags):
@@ -37,7 +43,7 @@ class INetworkDefinition(Scoped, Flags):
     def __init__(self, flags: int) -> None:
         self.name = "Unnamed Network 0"
         self.flags = flags
-        self._graph = Graph()
+        self._graph = Graph(self.get_flag(NetworkDefinitionCreationFlag.STRONGLY_TYPED))
 
     @property
     def num_inputs(self) -> int:
@@ -78,7 +84,8 @@ class INetworkDefinition(Scoped, Flags):
 
     def add_input(self, name: str, dtype: DataType, shape: Sizes) -> ITensor:
         tensor = self._graph.tensor(name)
-        self._graph.declare_input(tensor, dtype, shape)
+        self._graph.declare_input(tensor, KILN_TYPES[dtype], shape)
+        tensor._holds_codes = dtype is DataType.INT8
         self._graph.inputs.append(tensor)
         return tensor
 
@@ -154,7 +161,13 @@ class INetworkDefinition(Scoped, Flags):
         return self._add(math.IScaleLayer(mode, shift, scale, power), input)
 
     def add_scale_nd(
-        self, input: ITensor, mode: ScaleMode, shift: Any, scale: Any, power: Any, channel_axis: int
+        self,
+        input: ITensor,
+        mode: ScaleMode,
+        shift: Any = None,
+        scale: Any = None,
+        power: Any = None,
+        channel_axis: int | None = None,
     ) -> math.IScaleLayer:
         return self._add(math.IScaleLayer(mode, shift, scale, power, channel_axis), input)
 
@@ -162,9 +175,13 @@ class INetworkDefinition(Scoped, Flags):
         return self._add(math.ISoftMaxLayer(), input)
 
     def add_normalization(
-        self, input: ITensor, scale: ITensor, bias: ITensor, axes: int
+        self,
+        input: ITensor,
+        scale: ITensor,
+        bias: ITensor,
+        axesMask: int,  # noqa: N803
     ) -> math.INormalizationLayer:
-        return self._add(math.INormalizationLayer(axes), input, scale, bias)
+        return self._add(math.INormalizationLayer(axesMask), input, scale, bias)
 
     def add_lrn(
         self, input: ITensor, window: int, alpha: float, beta: float, k: float
@@ -235,14 +252,46 @@ class INetworkDefinition(Scoped, Flags):
         return self._add(IPluginLayer(plugin), *inputs)
 
 
-class ParserError(NamedTuple):
+@dataclass(frozen=True)
+class ParserError:
     message: str
+    status: int
 
     def __str__(self) -> str:
         return self.message
 
     def desc(self) -> str:
         return self.message
+
+    def code(self) -> ErrorCode:
+        if self.status == _UNSUPPORTED:
+            return ErrorCode.UNSUPPORTED_NODE
+        return ErrorCode.INVALID_NODE if self.node_name() else ErrorCode.MODEL_DESERIALIZE_FAILED
+
+    def _node(self, part: int) -> str:
+        found = re.search(r'node "(.*?)" \((\S+)\)', self.message)
+        return found[part] if found else ""
+
+    def node_name(self) -> str:
+        return self._node(1)
+
+    def node_operator(self) -> str:
+        return self._node(2)
+
+    # TensorRT's places in its own source, and the node's index, which Kiln does not keep.
+    def file(self) -> str:
+        return ""
+
+    def line(self) -> int:
+        return -1
+
+    func, node = file, line
+
+    def local_function_stack(self) -> list[str]:
+        return []
+
+    def local_function_stack_size(self) -> int:
+        return 0
 
 
 class OnnxParser(Reporter, Flags):
@@ -281,6 +330,6 @@ class OnnxParser(Reporter, Flags):
             self._graph.adopt(network)
         except Error as failure:
             self.logger.log(Severity.ERROR, str(failure))
-            self._errors.append(ParserError(str(failure)))
+            self._errors.append(ParserError(str(failure), failure.code))
             return False
         return True

@@ -101,6 +101,9 @@ class ICudaEngine(Reporter):
     def get_tensor_components_per_element(self, name: str, profile_index: int = 0) -> int:
         return 1
 
+    def get_tensor_bytes_per_component(self, name: str, profile_index: int = 0) -> int:
+        return self._signatures[name].dtype.itemsize
+
     def is_shape_inference_io(self, name: str) -> bool:
         return False
 

@@ -113,9 +113,5 @@ class Runtime(_runtime.Runtime):  # type: ignore[no-redef]
 class Builder(_builder.Builder):  # type: ignore[no-redef]
     max_batch_size = 1
     _network_class = INetworkDefinition
-
-    @fails_with(None)
-    def build_engine(
-        self, network: _network.INetworkDefinition, config: _builder.IBuilderConfig
-    ) -> ICudaEngine:
-        return ICudaEngine(self._build(network, config), self.logger)
+    _engine_class = ICudaEngine
+    build_engine = _builder.Builder.build_engine_with_config
