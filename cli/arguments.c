@@ -120,6 +120,10 @@ cli_arguments cli_parse(const cli_command *command, int argc, char **argv) {
     cli_show_progress(arguments.config,
                       cli_switch(&arguments, "verbose") ? KILN_LOG_VERBOSE : KILN_LOG_INFO,
                       cli_switch(&arguments, "json") ? stderr : stdout);
+    cli_note_inputs(&arguments, "plugin");
+    cli_note_inputs(&arguments, "calibration-cache");
+    const char *timings = cli_value(&arguments, "timing-cache");
+    if (timings && strcmp(timings, "none") != 0) cli_note_input(timings);
     cli_use_calibration(&arguments);
     return arguments;
 }
@@ -139,6 +143,11 @@ const char *cli_value(const cli_arguments *arguments, const char *key) {
 
 bool cli_switch(const cli_arguments *arguments, const char *key) {
     return cli_value(arguments, key);
+}
+
+void cli_note_inputs(const cli_arguments *arguments, const char *key) {
+    for (size_t i = 0; cli_value_at(arguments, key, i); i++)
+        cli_note_input(cli_value_at(arguments, key, i));
 }
 
 double cli_number(const cli_arguments *arguments, const char *key, double fallback, double min,

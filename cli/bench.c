@@ -94,7 +94,8 @@ static void print_json(const kiln_engine *engine, const cli_inputs *inputs, cons
 static int run(const cli_arguments *arguments) {
     double seconds = cli_number(arguments, "seconds", 1, 0, 3600);
     size_t streams = (size_t)cli_number(arguments, "streams", 0, 1, MAX_STREAMS);
-    cli_spare_model(arguments, "trace");
+    cli_note_output("trace", cli_value(arguments, "trace"));
+    CLI_CALL(kiln_config_set, arguments->config, "timing-only", "true");
     cli_inputs inputs = cli_read_inputs(arguments);
     kiln_engine *engine = cli_open_engine(arguments);
     cli_match_inputs(&inputs, engine);

@@ -5,8 +5,8 @@
 
 static kiln_engine *refit(const cli_arguments *arguments, const char *plan) {
     kiln_engine *earlier, *engine;
-    kiln_network *network;
-    CLI_CALL(kiln_network_read, arguments->operands[0], cli_value(arguments, "weights"), &network);
+    kiln_network *network =
+        cli_read_network(arguments->operands[0], cli_value(arguments, "weights"));
     CLI_CALL(kiln_engine_load, plan, arguments->config, &earlier);
     CLI_CALL(kiln_refit, earlier, network, arguments->config, &engine);
     return engine;
@@ -15,14 +15,15 @@ static kiln_engine *refit(const cli_arguments *arguments, const char *plan) {
 static int run(const cli_arguments *arguments) {
     const char *source = arguments->operands[0], *path = cli_value(arguments, "output");
     if (!path) cli_wrong_usage(arguments->command, "say where the plan goes, with -o PLAN");
-    bool is_plan = kiln_is_plan(source);
-    if (!is_plan) cli_spare_model(arguments, "output");
+    /* A plan that is rebuilt or refitted is not noted, as it may be brought up to date in place. */
+    cli_note_output("output", path);
+    cli_note_inputs(arguments, "weights");
 
     double start = cli_seconds();
     kiln_engine *engine;
     if (cli_value(arguments, "refit"))
         engine = refit(arguments, cli_value(arguments, "refit"));
-    else if (is_plan)
+    else if (kiln_is_plan(source))
         CLI_CALL(kiln_rebuild, source, arguments->config, &engine);
     else
         engine = cli_build_engine(arguments);

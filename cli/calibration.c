@@ -94,6 +94,7 @@ void cli_use_calibration(const cli_arguments *arguments) {
         *files = (sample_files){.source = equals ? equals + 1 : value};
         if (equals) files->input = cli_format("%.*s", (int)(equals - value), value);
         list_files(files);
+        for (size_t i = 0; i < files->count; i++) cli_note_input(files->paths[i]);
         if (files->count != all.inputs[0].count)
             cli_fail("%s has %zu samples, but %s has %zu; give each input as many", files->source,
                      files->count, all.inputs[0].source, all.inputs[0].count);

@@ -31,9 +31,8 @@ static int run(const cli_arguments *arguments) {
     kiln_check_options options = {sizeof options,
                                   cli_number(arguments, "max-error", 0, 1e-12, 1e6)};
     cli_inputs inputs = cli_read_inputs(arguments);
-    kiln_network *network;
+    kiln_network *network = cli_read_network(path, cli_value(arguments, "weights"));
     kiln_engine *engine;
-    CLI_CALL(kiln_network_read, path, cli_value(arguments, "weights"), &network);
     CLI_CALL(kiln_build, network, arguments->config, &engine);
     cli_clear_progress();
     cli_match_inputs(&inputs, engine);

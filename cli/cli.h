@@ -49,6 +49,8 @@ const char *cli_value(const cli_arguments *arguments, const char *key);
 /* Value `index` of a repeated flag, or NULL past the last. */
 const char *cli_value_at(const cli_arguments *arguments, const char *key, size_t index);
 bool cli_switch(const cli_arguments *arguments, const char *key);
+/* Notes each value of the flag as an input file. */
+void cli_note_inputs(const cli_arguments *arguments, const char *key);
 double cli_number(const cli_arguments *arguments, const char *key, double fallback, double min,
                   double max);
 _Noreturn void cli_wrong_usage(const cli_command *command, const char *format, ...) CLI_PRINTF(2);
@@ -59,6 +61,7 @@ void cli_print_flag(const char *name, const char *help);
 /* console.c */
 
 _Noreturn void cli_fail(const char *format, ...) CLI_PRINTF(1);
+_Noreturn void cli_misuse(const char *format, ...) CLI_PRINTF(1);
 void cli_warn(const char *format, ...) CLI_PRINTF(1);
 /* Failures name these files first, until this is called with NULL. */
 void cli_suspect(const char *files);
@@ -80,12 +83,24 @@ void cli_clear_progress(void);
 
 /* support.c */
 
+/* Fails if `memory` is NULL. */
+void *cli_allocated(void *memory);
 /* Zeroed, and never NULL. */
 void *cli_alloc(size_t count, size_t size);
 /* Returns `items` with room for one more than `count`. Start with NULL. */
 void *cli_grow(void *items, size_t count, size_t size);
 char *cli_format(const char *format, ...) CLI_PRINTF(1);
 double cli_seconds(void);
+
+/* Writes `text` as a JSON string, quotes included. */
+void cli_json_string(FILE *file, const char *text);
+
+/* files.c */
+
+/* Each file is noted as soon as it is known, in any order, and the command fails if an output is
+ * also an input or another output. A NULL path is passed over. */
+void cli_note_input(const char *path);
+void cli_note_output(const char *flag, const char *path);
 
 /* The whole file, followed by a zero byte. */
 char *cli_read_file(const char *path, size_t *size);
@@ -98,9 +113,6 @@ void cli_make_folder(const char *path);
 /* False if either is NULL or does not exist. */
 bool cli_is_same_file(const char *path, const char *other_path);
 
-/* Writes `text` as a JSON string, quotes included. */
-void cli_json_string(FILE *file, const char *text);
-
 /* engines.c */
 
 #define CLI_WEIGHTS_FLAG                                                                           \
@@ -108,8 +120,8 @@ void cli_json_string(FILE *file, const char *text);
 #define CLI_INPUT_FLAG                                                                             \
     { "input", "NAME=FILE.npy", "An input's data.", true }
 
-/* Refuses to let the file that `flag` names replace the first operand or --weights. */
-void cli_spare_model(const cli_arguments *arguments, const char *flag);
+/* Reads a model, and notes each of its files as an input. */
+kiln_network *cli_read_network(const char *path, const char *weights_path);
 /* Builds the first operand, a model, with the command's options and --weights. */
 kiln_engine *cli_build_engine(const cli_arguments *arguments);
 /* Loads the first operand if it is a plan, and otherwise builds it. */

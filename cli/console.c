@@ -45,6 +45,14 @@ void cli_fail(const char *format, ...) {
     exit(CLI_FAILED);
 }
 
+void cli_misuse(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tell(true, format, arguments);
+    va_end(arguments);
+    exit(console.report ? CLI_FAILED : CLI_WRONG_USAGE); /* trtexec has one status for both */
+}
+
 void cli_warn(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

@@ -1,17 +1,18 @@
 /* The engine that a command's first operand names. */
 #include "cli.h"
 
-void cli_spare_model(const cli_arguments *arguments, const char *flag) {
-    const char *path = cli_value(arguments, flag);
-    if (cli_is_same_file(path, arguments->operands[0]) ||
-        cli_is_same_file(path, cli_value(arguments, "weights")))
-        cli_wrong_usage(arguments->command, "--%s would overwrite the model, %s", flag, path);
+kiln_network *cli_read_network(const char *path, const char *weights_path) {
+    kiln_network *network;
+    CLI_CALL(kiln_network_read, path, weights_path, &network);
+    for (size_t i = 0; kiln_network_file(network, i); i++)
+        cli_note_input(cli_format("%s", kiln_network_file(network, i)));
+    return network;
 }
 
 kiln_engine *cli_build_engine(const cli_arguments *arguments) {
-    kiln_network *network;
+    kiln_network *network =
+        cli_read_network(arguments->operands[0], cli_value(arguments, "weights"));
     kiln_engine *engine;
-    CLI_CALL(kiln_network_read, arguments->operands[0], cli_value(arguments, "weights"), &network);
     CLI_CALL(kiln_build, network, arguments->config, &engine);
     kiln_network_release(network);
     cli_clear_progress();
@@ -22,6 +23,8 @@ kiln_engine *cli_open_engine(const cli_arguments *arguments) {
     if (!kiln_is_plan(arguments->operands[0])) return cli_build_engine(arguments);
     if (cli_value(arguments, "precision"))
         cli_warn("--precision is ignored: a plan keeps the precision that it was built with");
+    cli_note_input(arguments->operands[0]);
+    cli_note_inputs(arguments, "weights");
     kiln_engine *engine;
     CLI_CALL(kiln_engine_load, arguments->operands[0], arguments->config, &engine);
     cli_clear_progress();

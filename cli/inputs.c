@@ -27,6 +27,7 @@ cli_inputs cli_read_inputs(const cli_arguments *arguments) {
             cli_wrong_usage(arguments->command, "input \"%s\" is given twice", name);
         cli_input *input = cli_add_input(&inputs, name);
         input->path = equals ? equals + 1 : value;
+        cli_note_input(input->path);
         input->tensor = cli_read_npy(input->path);
     }
     return inputs;

@@ -41,7 +41,7 @@ static void print_summary(const kiln_engine *engine) {
 }
 
 static int run(const cli_arguments *arguments) {
-    cli_spare_model(arguments, "html");
+    cli_note_output("html", cli_value(arguments, "html"));
     cli_inputs inputs = cli_read_inputs(arguments);
     kiln_engine *engine = cli_open_engine(arguments);
     const char *page = cli_value(arguments, "html");

@@ -39,7 +39,9 @@ static const char **write_outputs(kiln_engine *engine, kiln_context *context, co
         CLI_CALL(kiln_context_get_output, context, name, &tensor);
         stems = cli_grow(stems, i, sizeof *stems);
         stems[i] = file_stem(name, stems, i);
-        cli_write_npy(cli_create(cli_format("%s/%s.npy", folder, stems[i])), &tensor);
+        const char *path = cli_format("%s/%s.npy", folder, stems[i]);
+        cli_note_output("output-dir", path);
+        cli_write_npy(cli_create(path), &tensor);
     }
     cli_commit();
     return stems;

@@ -165,9 +165,8 @@ static kiln_engine *load(const cli_arguments *flags, const char *path) {
 }
 
 static kiln_engine *refit(const cli_arguments *flags, kiln_engine *earlier, const char *path) {
-    kiln_network *network;
+    kiln_network *network = cli_read_network(path, NULL);
     kiln_engine *engine;
-    CLI_CALL(kiln_network_read, path, NULL, &network);
     CLI_CALL(kiln_refit, earlier, network, flags->config, &engine);
     kiln_network_release(network);
     kiln_engine_release(earlier);
@@ -179,10 +178,7 @@ kiln_engine *exec_make_engine(const cli_arguments *flags) {
     const char *new_weights = cli_value(flags, "refitFromOnnx");
     if (from && to && !new_weights)
         cli_fail("--loadEngine and --saveEngine cannot be used together");
-    static const char *const models[] = {"onnx", "deploy", "model", "uff", "refitFromOnnx"};
-    for (size_t i = 0; i < CLI_COUNT(models); i++)
-        if (cli_is_same_file(to, cli_value(flags, models[i])))
-            cli_fail("--saveEngine would overwrite the model, %s", to);
+    set(flags, "timing-only", "true");
     /* Scripts say --device=0 out of habit, so that alone still allows the CPU. */
     if (exec_option(flags, "device", 0, 0, INT_MAX) > 0)
         set(flags, "device", cli_format("cuda:%s", cli_value(flags, "device")));

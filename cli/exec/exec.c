@@ -67,7 +67,7 @@ static cli_inputs make_inputs(const cli_arguments *flags, const kiln_engine *eng
         exec_info("Input binding for %s with dimensions %s is created, from %s", input->name,
                   cli_shape_text(tensor.shape, tensor.rank), files[i] ? files[i] : "random values");
         if (cli_switch(flags, "dumpRawBindingsToFile"))
-            exec_write_raw(input->name, "input", &input->tensor);
+            exec_write_raw(input->name, "input", &input->tensor, files[i]);
     }
     return inputs;
 }
@@ -97,6 +97,24 @@ static void infer(const cli_arguments *flags, kiln_engine *engine) {
     for (size_t i = 0; i < streams; i++) kiln_context_release(contexts[i]);
 }
 
+/* Before any work, so that a mistake costs neither time nor a file. */
+static void note_files(const cli_arguments *flags) {
+    static const char *const read[] = {
+        "onnx",          "deploy", "model",           "uff",
+        "refitFromOnnx", "calib",  "timingCacheFile", "staticPlugins"};
+    static const char *const written[] = {"saveEngine", "exportTimes", "exportOutput",
+                                          "exportProfile", "exportLayerInfo"};
+    for (size_t i = 0; i < CLI_COUNT(read); i++) cli_note_inputs(flags, read[i]);
+    exec_list tensors = exec_values(flags, "loadInputs");
+    for (size_t i = 0; i < tensors.count; i++)
+        cli_note_input(exec_split_pair("loadInputs", tensors.items[i]).value);
+    /* A plan may be refitted in place. */
+    const char *plan = cli_value(flags, "loadEngine");
+    if (!cli_is_same_file(plan, cli_value(flags, "saveEngine"))) cli_note_input(plan);
+    for (size_t i = 0; i < CLI_COUNT(written); i++)
+        cli_note_output(written[i], cli_value(flags, written[i]));
+}
+
 static int run(int argc, char **argv) {
     bool wants_help = argc < 2;
     for (int i = 1; i < argc; i++)
@@ -108,6 +126,7 @@ static int run(int argc, char **argv) {
     if (strcmp(argv[0], "exec") == 0) argv[0] = "kiln exec";
     exec_begin(argc, argv);
     cli_arguments flags = exec_parse(argc, argv);
+    note_files(&flags);
     kiln_engine *engine = exec_make_engine(&flags);
     exec_report_layers(&flags, engine);
     if (!cli_switch(&flags, "skipInference")) infer(&flags, engine);

@@ -69,4 +69,6 @@ void exec_report_outputs(const cli_arguments *flags, const kiln_engine *engine,
                          kiln_context *context);
 void exec_report_profile(const cli_arguments *flags, const kiln_engine *engine,
                          kiln_context *context);
-void exec_write_raw(const char *name, const char *role, const kiln_tensor *tensor);
+/* `source` is the file that the tensor was read from, or NULL. */
+void exec_write_raw(const char *name, const char *role, const kiln_tensor *tensor,
+                    const char *source);

@@ -134,15 +134,8 @@ kiln_network *exec_read_model(const cli_arguments *flags) {
         cli_fail("--batch and --maxBatch are for Caffe and UFF; give an ONNX model --shapes");
     if (deploy && !weights) cli_warn("there is no --model, so the weights are random");
 
-    kiln_network *network;
-    CLI_CALL(kiln_network_read,
-             onnx     ? onnx
-             : deploy ? deploy
-                      : uff,
-             !deploy   ? NULL
-             : weights ? weights
-                       : "",
-             &network);
+    kiln_network *network = deploy ? cli_read_network(deploy, weights ? weights : "")
+                                   : cli_read_network(onnx ? onnx : uff, NULL);
     for (size_t i = 0; cli_value_at(flags, "uffInput", i); i++)
         declare_uff_input(flags, network, cli_value_at(flags, "uffInput", i));
     if (!onnx) open_batch_axes(network);

@@ -145,12 +145,16 @@ static void write_values(FILE *file, const kiln_tensor *tensor, const char *sepa
     }
 }
 
-void exec_write_raw(const char *name, const char *role, const kiln_tensor *tensor) {
+void exec_write_raw(const char *name, const char *role, const kiln_tensor *tensor,
+                    const char *source) {
     char *path = cli_format("%s.%s", name, role);
     for (int axis = 0; axis < tensor->rank; axis++)
         path = cli_format("%s.%" PRId64, path, tensor->shape[axis]);
     for (char *slash; (slash = strchr(path, '/'));) *slash = '_';
-    FILE *file = cli_create(cli_format("%s.%s.raw", path, kiln_dtype_name(tensor->dtype)));
+    path = cli_format("%s.%s.raw", path, kiln_dtype_name(tensor->dtype));
+    if (cli_is_same_file(path, source)) return; /* an earlier run's dump, which holds it already */
+    cli_note_output("dumpRawBindingsToFile", path);
+    FILE *file = cli_create(path);
     if (cli_byte_size(tensor)) fwrite(tensor->data, 1, cli_byte_size(tensor), file);
 }
 
@@ -169,7 +173,8 @@ void exec_report_outputs(const cli_arguments *flags, const kiln_engine *engine,
         kiln_tensor tensor;
         CLI_CALL(kiln_context_get_output, context, name, &tensor);
         const char *shape = cli_shape_text(tensor.shape, tensor.rank);
-        if (cli_switch(flags, "dumpRawBindingsToFile")) exec_write_raw(name, "output", &tensor);
+        if (cli_switch(flags, "dumpRawBindingsToFile"))
+            exec_write_raw(name, "output", &tensor, NULL);
         if (cli_switch(flags, "dumpOutput")) {
             exec_info("%s: (%s)", name, shape);
             write_values(exec_begin_line('I'), &tensor, " ");

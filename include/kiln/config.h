@@ -14,6 +14,11 @@ KILN_API void kiln_config_release(kiln_config *config);
 KILN_API kiln_status kiln_config_set(kiln_config *config, const char *key, const char *value,
                                      kiln_error *error);
 
+/* Names a file that the build's data come from, such as a sample, so that the engine is never saved
+ * over it. Models, plugins and caches are known already. */
+KILN_API kiln_status kiln_config_add_input_file(kiln_config *config, const char *path,
+                                                kiln_error *error);
+
 typedef struct {
     const char *key;
     const char *value_hint; /* such as "NAME=SHAPE"; NULL for a switch, set by "true" or "false" */

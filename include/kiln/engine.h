@@ -27,7 +27,9 @@ KILN_API kiln_status kiln_refit(const kiln_engine *earlier, const kiln_network *
 /* Whether the file begins as a plan does. */
 KILN_API int32_t kiln_is_plan(const char *path);
 
-/* Writes a plan. The file is replaced whole or not at all. */
+/* Writes a plan. The file is replaced whole or not at all, and never if it is a model, plugin or
+ * cache that the engine was made from. Saving fails if a file that holds its weights has changed.
+ */
 KILN_API kiln_status kiln_engine_save(const kiln_engine *engine, const char *path,
                                       kiln_error *error);
 
@@ -35,12 +37,26 @@ KILN_API kiln_status kiln_engine_save(const kiln_engine *engine, const char *pat
 KILN_API kiln_status kiln_engine_save_bytes(const kiln_engine *engine, void *data, size_t *size,
                                             kiln_error *error);
 
+/* Takes the next `size` bytes of a plan of `total`, which last only until it returns. Returning
+ * non-zero cancels the save. */
+typedef int32_t kiln_write_fn(void *user, const void *data, size_t size, size_t total);
+
+/* Passes the plan to `write` part by part, in order and with no copy. After a failure, discard what
+ * was written. */
+KILN_API kiln_status kiln_engine_save_stream(const kiln_engine *engine, kiln_write_fn *write,
+                                             void *user, kiln_error *error);
+
 /* Opens a plan on the config's device, rebuilding it if it holds no program for that device. */
 KILN_API kiln_status kiln_engine_load(const char *path, const kiln_config *config,
                                       kiln_engine **engine, kiln_error *error);
 KILN_API kiln_status kiln_engine_load_bytes(const void *data, size_t size,
                                             const kiln_config *config, kiln_engine **engine,
                                             kiln_error *error);
+/* The same with no copy, if `data` is aligned to 16 bytes. It must stay as it is until
+ * kiln_engine_release; contexts that outlive that call do not read it. */
+KILN_API kiln_status kiln_engine_load_borrowed(const void *data, size_t size,
+                                               const kiln_config *config, kiln_engine **engine,
+                                               kiln_error *error);
 KILN_API void kiln_engine_release(kiln_engine *engine);
 
 /* "cpu" or "cuda:N". */

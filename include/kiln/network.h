@@ -18,6 +18,9 @@ KILN_API kiln_status kiln_network_read_bytes(const void *data, size_t size, cons
 
 KILN_API void kiln_network_release(kiln_network *network);
 
+/* The path of file `index` of those that the network was read from, or NULL past the last. */
+KILN_API const char *kiln_network_file(const kiln_network *network, size_t index);
+
 /* What an attribute's `values` points to. A single number is a list of one. */
 typedef int32_t kiln_attribute_kind;
 enum {

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -69,7 +70,7 @@ class Config(Handle):
         progress: Progress | None = None,
     ) -> None:
         super().__init__(library.kiln_config_create, library.kiln_config_release)
-        self._callbacks = _Callbacks(log or logging.getLogger("tensorkiln").log, progress)
+        self._callbacks = Callbacks(log, progress)
         self._functions = (
             LogFunction(self._callbacks.on_log),
             ProgressFunction(self._callbacks.on_progress),
@@ -85,6 +86,8 @@ class Config(Handle):
         """A mapping gives NAME=VALUE for each item, and a list repeats an option that allows it."""
         if keyword == "calibration":
             self._reader = BatchReader(value)
+            for path in self._reader.paths:
+                library.kiln_config_add_input_file(self, os.fsencode(path))
             self.set_batches(self._reader, self._reader.expected)
             return
         keyword = "shape" if keyword == "shapes" else keyword
@@ -123,11 +126,13 @@ class Config(Handle):
                 raise Error(f"{self._reader.source}: {failure}", failure.code) from None
 
 
-class _Callbacks:
-    """An exception cannot cross C, so it is kept while the build is cancelled, and raised after."""
+class Callbacks:
+    """An exception cannot cross C, so it is kept while the call is cancelled, and raised after."""
 
-    def __init__(self, log: Callable[[int, str], object], progress: Progress | None) -> None:
-        self._log = log
+    def __init__(
+        self, log: Callable[[int, str], object] | None = None, progress: Progress | None = None
+    ) -> None:
+        self._log = log or logging.getLogger("tensorkiln").log
         self._progress = progress
         self._failure: BaseException | None = None
 

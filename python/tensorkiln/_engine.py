@@ -13,6 +13,7 @@ import numpy as np
 from ._config import Config, Profile, Progress
 from ._library import Error, Handle, library, new_context
 from ._measure import KernelTime, Timing, bench, profile
+from ._plans import open_plan_in_memory, plan_bytes
 from ._progress import progress_or_bar
 from ._run import HostArrays, arrays_for, bind_inputs, bind_output, collect_output
 from ._samples import Samples
@@ -52,16 +53,12 @@ class Engine:
         return load, (self.to_bytes(),)
 
     def save(self, path: Path) -> None:
-        """Writes the plan. The file is replaced whole or not at all."""
+        """Writes the plan, whole or not at all, and never over a file that it was built from."""
         library.kiln_engine_save(self._handle, os.fsencode(path))
 
     def to_bytes(self) -> bytes:
         """The plan, as `save` would write it."""
-        size = ctypes.c_size_t()
-        library.kiln_engine_save_bytes(self._handle, None, size)
-        plan = np.empty(size.value, np.uint8)
-        library.kiln_engine_save_bytes(self._handle, plan.ctypes.data, size)
-        return plan.tobytes()
+        return plan_bytes(self._handle)
 
     def refit(
         self, model: Path | Bytes | ModelProto, *, weights: Path | None = None, **options: Any
@@ -221,5 +218,4 @@ def load(
 def open_plan(plan: Path | Bytes, config: Config) -> Handle:
     if isinstance(plan, str | os.PathLike):
         return config.make_engine(library.kiln_engine_load, os.fsencode(plan))
-    data = np.frombuffer(plan, np.uint8)
-    return config.make_engine(library.kiln_engine_load_bytes, data.ctypes.data, data.size)
+    return open_plan_in_memory(plan, config)

@@ -131,6 +131,7 @@ class CComparison(ctypes.Structure):
 ComparisonFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CComparison))
 SampleFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CSample))
 BatchFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_size_t, POINTER(c_char_p), POINTER(CTensor))
+WriteFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t, c_size_t)
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 ProgressFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_int64, c_int64)
 
@@ -145,6 +146,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_config_create": (Error, _OUT),
     "kiln_config_release": (None, c_void_p),
     "kiln_config_set": (Error, c_void_p, c_char_p, c_char_p),
+    "kiln_config_add_input_file": (Error, c_void_p, c_char_p),
     "kiln_config_set_logger": (None, c_void_p, LogFunction, c_void_p),
     "kiln_config_set_progress": (None, c_void_p, ProgressFunction, c_void_p),
     "kiln_config_set_calibration": (None, c_void_p, BatchFunction, c_void_p, c_int64),
@@ -168,9 +170,10 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_operator_at": (c_char_p, c_size_t),
     "kiln_build": (Error, c_void_p, c_void_p, _OUT),
     "kiln_engine_save": (Error, c_void_p, c_char_p),
-    "kiln_engine_save_bytes": (Error, c_void_p, c_void_p, POINTER(c_size_t)),
+    "kiln_engine_save_stream": (Error, c_void_p, WriteFunction, c_void_p),
     "kiln_engine_load": (Error, c_char_p, c_void_p, _OUT),
     "kiln_engine_load_bytes": (Error, c_void_p, c_size_t, c_void_p, _OUT),
+    "kiln_engine_load_borrowed": (Error, c_void_p, c_size_t, c_void_p, _OUT),
     "kiln_engine_release": (None, c_void_p),
     "kiln_engine_device": (c_char_p, c_void_p),
     "kiln_engine_describe": (Error, c_void_p, POINTER(c_char_p)),

@@ -67,11 +67,14 @@ class ImageFolder:
         if not {np.size(self.mean), np.size(self.scale)} <= {1, len(self.channels)}:
             raise Error("give one mean and scale, or one for each channel")
 
+    def paths(self) -> list[Path]:
+        return _files(self.folder, _IMAGE_SUFFIXES, "images")
+
     def __len__(self) -> int:
-        return -(-len(_files(self.folder, _IMAGE_SUFFIXES, "images")) // self.batch_size)
+        return -(-len(self.paths()) // self.batch_size)
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
-        paths = _files(self.folder, _IMAGE_SUFFIXES, "images")
+        paths = self.paths()
         for first in range(0, len(paths), self.batch_size):
             pixels = np.stack([self._read(path) for path in paths[first : first + self.batch_size]])
             batch = ((pixels - np.asarray(self.mean, float)) * self.scale).astype(self.dtype)
@@ -121,15 +124,16 @@ class BatchReader:
     def __init__(self, samples: Samples) -> None:
         self._arrays: list[NDArray[Any]] = []
         self.source: Path | None = None  # the file that was read last
+        self.paths = samples.paths() if isinstance(samples, ImageFolder) else []
         if isinstance(samples, Mapping):
             samples = [samples]
         if isinstance(samples, str | os.PathLike):
             path = Path(samples).expanduser()
-            paths = (
+            self.paths = (
                 [path] if path.is_file() else _files(path, {".npy", ".npz"}, ".npy or .npz file")
             )
-            self.expected = len(paths)
-            self._samples = self._read(paths)
+            self.expected = len(self.paths)
+            self._samples = self._read(self.paths)
         elif isinstance(samples, Iterable):
             try:
                 self.expected = len(samples) if isinstance(samples, Sized) else 0

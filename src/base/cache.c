@@ -42,15 +42,15 @@ bool kiln_cache_write(const char *path, const kiln_bytes *pieces, size_t count) 
     return try_write(path, pieces, count) == KILN_OK;
 }
 
-static kiln_status try_map(kiln_arena *arena, const char *path, kiln_bytes *file) {
+static kiln_status try_read(kiln_arena *arena, const char *path, kiln_bytes *file) {
     KILN_GUARD(NULL);
-    *file = kiln_file_map(arena, path);
+    *file = kiln_file_read(arena, path);
     return kiln_guard_leave();
 }
 
 kiln_bytes kiln_cache_read(kiln_arena *arena, const char *path) {
     kiln_bytes file = {0};
-    try_map(arena, path, &file);
+    try_read(arena, path, &file);
     return file;
 }
 
@@ -90,7 +90,8 @@ void kiln_cache_trim(const char *folder, int64_t most_bytes) {
     KILN_LIST(cached_file) files = {0};
     struct stat status;
     for (const struct dirent *entry; (entry = readdir(listing));)
-        if (!fstatat(dirfd(listing), entry->d_name, &status, 0) && S_ISREG(status.st_mode))
+        if (strspn(entry->d_name, "0123456789abcdef") >= 16 &&
+            !fstatat(dirfd(listing), entry->d_name, &status, 0) && S_ISREG(status.st_mode))
             KILN_PUSH(arena, &files,
                       {kiln_format(arena, "%s", entry->d_name), status.st_size,
                        status.st_atime > status.st_mtime ? status.st_atime : status.st_mtime});

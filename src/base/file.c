@@ -1,141 +1,98 @@
+/* Paths, and files that are written whole or not at all. */
 #include "base/os.h"
 #include "base/text.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-typedef struct kiln_mapped_file {
-    kiln_bytes bytes;
-    struct stat status;
-    const char *path;
-} mapped_file;
-
-void kiln_unmap(void *resource) {
-    const kiln_bytes *mapping = resource;
-    munmap((void *)mapping->data, mapping->size);
-}
-
-/* NULL, or why the open file cannot be mapped. */
-static const char *map_open_file(int file, kiln_bytes *mapping, struct stat *status) {
-    if (fstat(file, status)) return strerror(errno);
-    if (S_ISDIR(status->st_mode)) return "it is a folder";
-    if (!S_ISREG(status->st_mode)) return "it is not a regular file";
-    mapping->size = (size_t)status->st_size;
-    mapping->data = mapping->size ? mmap(NULL, mapping->size, PROT_READ, MAP_PRIVATE, file, 0) : "";
-    return mapping->data == MAP_FAILED ? strerror(errno) : NULL;
-}
-
-static mapped_file *map_file(kiln_arena *arena, const char *path) {
-    mapped_file *mapped = KILN_NEW(arena, mapped_file, 1);
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* or a FIFO would hang us */
-    const char *reason =
-        file < 0 ? strerror(errno) : map_open_file(file, &mapped->bytes, &mapped->status);
-    if (file >= 0) close(file);
-    if (reason) kiln_raise(KILN_ERROR_FILE, "cannot read %s: %s", path, reason);
-    if (mapped->bytes.size) kiln_arena_defer(arena, kiln_unmap, &mapped->bytes);
-    return mapped;
-}
-
-kiln_bytes kiln_file_map(kiln_arena *arena, const char *path) {
-    return map_file(arena, path)->bytes;
-}
-
-kiln_bytes kiln_file_map_listed(kiln_arena *arena, const char *path, kiln_mapped_files *files) {
-    mapped_file *mapped = map_file(arena, path);
-    char absolute[PATH_MAX];
-    mapped->path = kiln_format(arena, "%s", realpath(path, absolute) ? absolute : path);
-    KILN_PUSH(arena, files, mapped);
-    return mapped->bytes;
-}
-
-void kiln_demand_files_unchanged(const kiln_mapped_files *files) {
-    KILN_EACH (file, files) {
-        const struct stat *then = &(*file)->status;
-        struct stat now;
-        if (stat((*file)->path, &now) || now.st_dev != then->st_dev || now.st_ino != then->st_ino)
-            continue;
-        if (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
-            now.st_mtim.tv_nsec != then->st_mtim.tv_nsec)
-            kiln_raise(KILN_ERROR_FILE,
-                       "%s was overwritten after it was read, and Kiln keeps no other copy of its "
-                       "weights; read it again, or write new files under another name",
-                       (*file)->path);
-    }
-}
-
 bool kiln_file_exists(const char *path) { return !access(path, F_OK); }
 
-void kiln_file_release_pages(const void *data, size_t size) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), skip = -(uintptr_t)data & (page - 1);
-    if (size >= skip + page)
-        madvise((char *)data + skip, (size - skip) & ~(page - 1), MADV_DONTNEED);
+bool kiln_is_same_file(const char *path, const char *other_path) {
+    struct stat file, other;
+    return !stat(path, &file) && S_ISREG(file.st_mode) && !stat(other_path, &other) &&
+           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
 }
 
-static int write_piece(FILE *stream, kiln_bytes piece) {
-    enum { SLICE = 16 << 20 };
-    for (size_t done = 0; done < piece.size; done += SLICE) {
-        const char *data = (const char *)piece.data + done;
-        size_t size = piece.size - done < SLICE ? piece.size - done : SLICE;
-        if (fwrite(data, size, 1, stream) != 1) return errno;
-        if (piece.release) kiln_file_release_pages(data, size);
-    }
-    return 0;
+const char *kiln_real_path(kiln_arena *arena, const char *path) {
+    char real[PATH_MAX];
+    return realpath(path, real) ? kiln_format(arena, "%s", real) : NULL;
 }
 
-/* 0 or an errno. Closes the file. */
-static int write_pieces(int file, const kiln_bytes *pieces, size_t count, bool durable) {
-    FILE *stream = file < 0 ? NULL : fdopen(file, "wb");
-    int failure = stream ? 0 : errno;
-    if (!stream) {
-        if (file >= 0) close(file);
-        return failure;
-    }
-    for (size_t i = 0; i < count && !failure; i++) failure = write_piece(stream, pieces[i]);
-    if (!failure && (fflush(stream) || (durable && fsync(file)))) failure = errno;
-    return fclose(stream) && !failure ? errno : failure;
+const char *kiln_absolute_path(kiln_arena *arena, const char *path) {
+    char here[PATH_MAX];
+    if (*path == '/' || !getcwd(here, sizeof here)) return kiln_format(arena, "%s", path);
+    return kiln_format(arena, "%s/%s", here, path);
 }
 
-static int replace_file(const char *path, const struct stat *old, const kiln_bytes *pieces,
-                        size_t count, bool durable) {
+struct kiln_draft {
+    FILE *stream;
+    const char *path, *target; /* as it was given, and behind its links */
+    const char *temporary;     /* NULL for such as /dev/null, which must not be replaced */
+};
+
+static void discard_draft(void *resource) {
+    kiln_draft *draft = resource;
+    if (draft->stream) fclose(draft->stream);
+    if (draft->temporary) unlink(draft->temporary);
+}
+
+static _Noreturn void cannot_write(const kiln_draft *draft) {
+    kiln_raise(KILN_ERROR_FILE, "cannot write %s: %s", draft->path, strerror(errno));
+}
+
+static void open_temporary(kiln_arena *arena, kiln_draft *draft) {
     static atomic_uint serial;
-    char temporary[PATH_MAX + 32];
-    const char *slash = strrchr(path, '/');
-    int folder_length = slash ? (int)(slash + 1 - path) : 0, file;
-    if (folder_length >= PATH_MAX) return ENAMETOOLONG;
+    const char *slash = strrchr(draft->target, '/'), *name;
     do {
-        snprintf(temporary, sizeof temporary, "%.*s.kiln-%d-%u.tmp", folder_length, path,
-                 (int)getpid(), serial++);
-        file = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (file < 0 && errno == EEXIST);
-    if (file < 0) return errno;
-    if (old) fchmod(file, old->st_mode & 0777);
-    int failure = write_pieces(file, pieces, count, durable);
-    if (!failure && rename(temporary, path)) failure = errno;
-    if (failure) unlink(temporary);
-    return failure;
+        name =
+            kiln_format(arena, "%.*s.kiln-%d-%u.tmp", slash ? (int)(slash + 1 - draft->target) : 0,
+                        draft->target, (int)getpid(), serial++);
+        draft->stream = fopen(name, "wbxe");
+    } while (!draft->stream && errno == EEXIST);
+    if (draft->stream) draft->temporary = name;
+}
+
+kiln_draft *kiln_draft_open(kiln_arena *arena, const char *path) {
+    kiln_draft *draft = KILN_NEW(arena, kiln_draft, 1);
+    kiln_arena_defer(arena, discard_draft, draft);
+    struct stat old;
+    bool exists = !stat(path, &old);
+    draft->path = draft->target = path;
+    if (exists && !S_ISREG(old.st_mode))
+        draft->stream = fopen(path, "wbe");
+    else if (!exists || (draft->target = kiln_real_path(arena, path)))
+        open_temporary(arena, draft);
+    if (!draft->stream) cannot_write(draft);
+    if (exists && draft->temporary) fchmod(fileno(draft->stream), old.st_mode & 0777);
+    return draft;
+}
+
+void kiln_draft_write(kiln_draft *draft, const void *data, size_t size) {
+    if (size && fwrite(data, size, 1, draft->stream) != 1) cannot_write(draft);
+}
+
+void kiln_draft_commit(kiln_draft *draft, bool durable) {
+    FILE *stream = draft->stream;
+    if (fflush(stream) || (durable && draft->temporary && fsync(fileno(stream))))
+        cannot_write(draft);
+    draft->stream = NULL;
+    if (fclose(stream) || (draft->temporary && rename(draft->temporary, draft->target)))
+        cannot_write(draft);
+    draft->temporary = NULL;
 }
 
 void kiln_file_write(const char *path, const kiln_bytes *pieces, size_t count, bool durable) {
-    struct stat old;
-    char behind_links[PATH_MAX];
-    int failure;
-    if (stat(path, &old))
-        failure = replace_file(path, NULL, pieces, count, durable);
-    else if (!S_ISREG(old.st_mode)) /* such as /dev/null, which must not be replaced */
-        failure = write_pieces(open(path, O_WRONLY | O_CLOEXEC), pieces, count, false);
-    else if (!realpath(path, behind_links))
-        failure = errno;
-    else
-        failure = replace_file(behind_links, &old, pieces, count, durable);
-    if (failure) kiln_raise(KILN_ERROR_FILE, "cannot write %s: %s", path, strerror(failure));
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    kiln_draft *draft = kiln_draft_open(arena, path);
+    for (size_t i = 0; i < count; i++) kiln_draft_write(draft, pieces[i].data, pieces[i].size);
+    kiln_draft_commit(draft, durable);
+    kiln_arena_destroy(arena);
 }
 
 const char *kiln_environment(const char *name) {

@@ -26,6 +26,14 @@ void kiln_config_release(kiln_config *config) {
     if (config) kiln_arena_destroy(config->arena);
 }
 
+kiln_status kiln_config_add_input_file(kiln_config *config, const char *path, kiln_error *error) {
+    KILN_GUARD(error);
+    if (!config || !path)
+        kiln_raise(KILN_ERROR_ARGUMENT, "kiln_config_add_input_file needs a config and a path");
+    KILN_PUSH(config->arena, &config->input_files, kiln_absolute_path(config->arena, path));
+    return kiln_guard_leave();
+}
+
 void kiln_config_set_logger(kiln_config *config, kiln_log_fn *log, void *user) {
     if (!config) return;
     config->log = log;

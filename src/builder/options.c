@@ -305,11 +305,16 @@ static void set_timing_cache(const setting *s) {
     s->config->timing_cache = none ? "" : kiln_format(s->config->arena, "%s", s->value);
 }
 
-static void add_plugin(const setting *s) { kiln_load_plugins(s->config, s->value); }
+static void add_plugin(const setting *s) {
+    kiln_arena *arena = s->config->arena;
+    KILN_PUSH(arena, &s->config->input_files, kiln_absolute_path(arena, s->value));
+    kiln_load_plugins(s->config, s->value);
+}
 
 static void set_verify_tactics(const setting *s) { s->config->verify_tactics = truth(s); }
 static void set_simulation(const setting *s) { s->config->simulate_quantization = truth(s); }
 static void set_no_rebuild(const setting *s) { s->config->no_rebuild = truth(s); }
+static void set_timing_only(const setting *s) { s->config->timing_only = truth(s); }
 static void set_portable_only(const setting *s) { s->config->portable_only = truth(s); }
 
 static const struct {
@@ -372,6 +377,9 @@ static const struct {
     {{"portable-only", NULL,
       "Runs none of the code that a plan holds, and rebuilds from its graph."},
      set_portable_only},
+    {{"timing-only", NULL,
+      "Accepts a plan whose 8-bit ranges or weights were invented. Its outputs mean nothing."},
+     set_timing_only},
     {{"verify-tactics", NULL,
       "Checks every candidate kernel against the reference while building. Slow; for small models."},
      set_verify_tactics},

@@ -1,6 +1,7 @@
 /* A config's options, parsed. */
 #pragma once
 
+#include "base/os.h"
 #include "graph/graph.h"
 #include "kiln/calibration.h"
 
@@ -69,9 +70,11 @@ struct kiln_config {
     int feature_sm;         /* from "max-features"; 0 for no limit */
     KILN_LIST(int) targets; /* cards to build for, present or not */
     bool no_rebuild;        /* a load fails rather than build for the device */
+    bool timing_only;       /* a plan with invented ranges or weights is accepted */
     bool portable_only;     /* a load ignores the plan's target sections, which are code */
 
     KILN_LIST(const struct kiln_plugin_entry *) plugins;
+    kiln_paths input_files; /* plugins and samples, which no save may replace */
 
     const char *timing_cache; /* a file; NULL for the user's cache folder, "" for none */
     bool verify_tactics;

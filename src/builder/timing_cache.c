@@ -5,7 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static const char header[] = "kiln timing cache 1";
+#define SIGNATURE "kiln timing cache "
+static const char header[] = SIGNATURE "1", byte_order_mark[] = "\xEF\xBB\xBF";
 enum { MOST_ENTRIES = 20000, HASH_DIGITS = 16 };
 
 typedef struct {
@@ -23,6 +24,7 @@ struct kiln_timing_cache {
     kiln_arena *arena;
     const kiln_config *config;
     const char *path; /* NULL for none */
+    bool is_named;    /* by the user, who may have anything at that path */
     uint64_t device;
     table known, added;
 };
@@ -50,13 +52,32 @@ static bool read_line(kiln_arena *arena, table *into, const char *line) {
     return true;
 }
 
+static kiln_status look_at_start(const char *path, bool *is_ours) {
+    KILN_GUARD(NULL);
+    kiln_bytes file;
+    kiln_mapping_open(kiln_scratch(), path, &file);
+    size_t enough = sizeof byte_order_mark + sizeof header;
+    const char *text =
+        kiln_string(kiln_scratch(), file.data, file.size < enough ? file.size : enough);
+    text += strspn(text, byte_order_mark);
+    *is_ours = !file.size || !strncmp(text, SIGNATURE, strlen(SIGNATURE));
+    return kiln_guard_leave();
+}
+
+/* A file that cannot be read is not known to be ours. */
+static bool may_replace(const char *path) {
+    bool is_ours = !kiln_file_exists(path);
+    if (!is_ours) look_at_start(path, &is_ours);
+    return is_ours;
+}
+
 static table read_table(kiln_arena *arena, const char *path) {
     table read = {.damaged = false};
     kiln_bytes file = path ? kiln_cache_read(arena, path) : (kiln_bytes){0};
     if (!file.data || !file.size) return read;
-    char *text = kiln_string(arena, file.data, file.size), *rest;
+    char *text = (char *)file.data, *rest;
     read.damaged = strlen(text) != file.size;
-    const char *line = strtok_r(text, "\r\n", &rest);
+    const char *line = strtok_r(text + strspn(text, byte_order_mark), "\r\n", &rest);
     if (!line || strcmp(line, header) != 0) return (table){.damaged = true};
     while ((line = strtok_r(NULL, "\r\n", &rest))) read.damaged |= !read_line(arena, &read, line);
     return read;
@@ -69,8 +90,18 @@ kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_device *
                                        device->target, device->feature_sm, device->multiprocessors,
                                        device->is_cuda ? 0 : device->threads);
     *cache = (kiln_timing_cache){arena, config, .device = kiln_hash(identity, strlen(identity), 0)};
-    if (config->timing_cache) {
-        cache->path = *config->timing_cache ? config->timing_cache : NULL;
+    const char *named = config->timing_cache;
+    if (named && *named && !may_replace(named)) {
+        kiln_log(
+            config, KILN_LOG_WARNING,
+            "%s is not a Kiln timing cache, so it is left as it is, and timings go to the cache "
+            "folder; name another file to keep them there",
+            named);
+        named = NULL;
+    }
+    cache->is_named = named;
+    if (named) {
+        cache->path = *named ? named : NULL;
     } else {
         const char *folder = kiln_cache_folder(arena, "timings");
         if (folder)
@@ -78,7 +109,7 @@ kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_device *
     }
     cache->known = read_table(arena, cache->path);
     if (cache->known.damaged)
-        kiln_log(config, config->timing_cache ? KILN_LOG_WARNING : KILN_LOG_VERBOSE,
+        kiln_log(config, named ? KILN_LOG_WARNING : KILN_LOG_VERBOSE,
                  "the timing cache %s is damaged or from another release; it will be replaced",
                  cache->path);
     return cache;
@@ -97,8 +128,8 @@ void kiln_timing_cache_add(kiln_timing_cache *cache, uint64_t question, kiln_tim
 }
 
 void kiln_timing_cache_save(kiln_timing_cache *cache) {
-    if (!cache->path) return;
-    bool must_exist = cache->config->timing_cache && !kiln_file_exists(cache->path);
+    if (!cache->path || (cache->is_named && !may_replace(cache->path))) return;
+    bool must_exist = cache->is_named && !kiln_file_exists(cache->path);
     if (!cache->added.entries.count && !cache->known.damaged && !must_exist) return;
     table merged = read_table(cache->arena, cache->path);
     KILN_EACH (added, &cache->added.entries) put(cache->arena, &merged, **added);
@@ -111,8 +142,7 @@ void kiln_timing_cache_save(kiln_timing_cache *cache) {
                                        at->timing.nanoseconds, at->timing.tactic);
         kiln_append(&text, "%016" PRIx64 "%s\n", kiln_hash(line, strlen(line), 0), line);
     }
-    if (!kiln_cache_write(cache->path, &(kiln_bytes){text.data, text.length}, 1) &&
-        cache->config->timing_cache)
+    if (!kiln_cache_write(cache->path, &(kiln_bytes){text.data, text.length}, 1) && cache->is_named)
         kiln_log(cache->config, KILN_LOG_WARNING,
                  "cannot write the timing cache %s; check that its folder exists and is writable",
                  cache->path);

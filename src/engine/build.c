@@ -1,5 +1,7 @@
 /* Network to engine. */
+#include "engine/load.h"
 #include "engine/refit.h"
+#include "engine/save.h"
 #include "engine/targets.h"
 #include "lower/lower.h"
 #include "network/network.h"
@@ -18,15 +20,20 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
     kiln_report_progress(&config, "optimising", 0, 2);
     plan->graph = kiln_lower(engine->arena, network, &config);
     plan->files = network->files;
+    plan->has_invented_weights = network->has_invented_weights;
+    KILN_EACH (file, &plan->files) KILN_PUSH(engine->arena, &engine->input_files, file->path);
+    kiln_note_input_files(engine, &config);
     if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
     kiln_report_progress(&config, "optimising", 1, 2);
-    kiln_optimize_with_samples(plan->graph, &config, engine->device);
+    plan->has_invented_ranges = kiln_optimize_with_samples(plan->graph, &config, engine->device);
     if (config.simulate_quantization) kiln_simulate_eight_bits(plan->graph, engine->device);
     kiln_report_progress(&config, "optimising", 2, 2);
     kiln_add_targets(engine, &config, earlier_plan);
     kiln_add_program(engine, engine->device, &config,
                      kiln_find_program(earlier_plan, engine->device->target));
-    return kiln_finish_engine(engine, &config);
+    kiln_finish_engine(engine, &config);
+    kiln_verify_files(&plan->files);
+    return kiln_engine_publish(engine);
 }
 
 kiln_status kiln_build(const kiln_network *network, const kiln_config *config, kiln_engine **engine,
@@ -46,6 +53,8 @@ kiln_status kiln_refit(const kiln_engine *earlier, const kiln_network *network,
     *engine = NULL;
     KILN_REQUIRE(earlier);
     KILN_REQUIRE(network);
-    *engine = build(network, kiln_refit_config(earlier, kiln_config_or_defaults(config)), earlier);
+    config = kiln_config_or_defaults(config);
+    kiln_demand_real_results(&earlier->plan, config, "the engine to be refitted");
+    *engine = build(network, kiln_refit_config(earlier, config), earlier);
     return kiln_guard_leave();
 }

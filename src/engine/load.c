@@ -1,39 +1,44 @@
-/* Engines to and from plans. */
+#include "engine/load.h"
+
 #include "cuda/driver/nvrtc.h"
+#include "engine/save.h"
 #include "engine/targets.h"
 #include "runtime/plugins.h"
 
 #include <inttypes.h>
 
-kiln_status kiln_engine_save(const kiln_engine *engine, const char *path, kiln_error *error) {
-    KILN_GUARD(error);
-    KILN_REQUIRE(engine);
-    KILN_REQUIRE(path);
-    kiln_pieces pieces = kiln_plan_write(kiln_scratch(), &engine->plan);
-    kiln_file_write(path, pieces.items, pieces.count, true);
-    return kiln_guard_leave();
+void kiln_demand_real_results(const kiln_plan *plan, const kiln_config *config, const char *name) {
+    if (!plan->has_invented_ranges && !plan->has_invented_weights) return;
+    const char *what = plan->has_invented_weights ? "weights" : "8-bit ranges";
+    if (!config->timing_only)
+        kiln_raise(
+            KILN_ERROR_PLAN,
+            "%s was built with invented %s, so its outputs would be wrong, and it is good only for timing "
+            "(kiln bench, kiln exec, or the option timing-only); build it again from the model, with %s",
+            name, what,
+            plan->has_invented_weights
+                ? "its caffemodel (--weights, or --model in kiln exec)"
+                : "sample inputs (--calibration) or a calibration cache (--calibration-cache, or --calib in kiln exec)");
+    kiln_log(config, KILN_LOG_WARNING,
+             "%s was built with invented %s: its speed is real, but its outputs are not", name,
+             what);
 }
 
-kiln_status kiln_engine_save_bytes(const kiln_engine *engine, void *data, size_t *size,
-                                   kiln_error *error) {
-    KILN_GUARD(error);
-    KILN_REQUIRE(engine);
-    KILN_REQUIRE(size);
-    kiln_pieces pieces = kiln_plan_write(kiln_scratch(), &engine->plan);
-    size_t capacity = *size;
-    *size = 0;
-    KILN_EACH (piece, &pieces) *size += piece->size;
-    char *cursor = capacity >= *size ? data : NULL;
-    KILN_EACH (piece, &pieces) {
-        if (cursor && piece->size) cursor = mempcpy(cursor, piece->data, piece->size);
-        if (piece->release) kiln_file_release_pages(piece->data, piece->size);
-    }
-    return kiln_guard_leave();
+static kiln_plan *map_plan(kiln_arena *arena, const char *path) {
+    kiln_mapped_files files = {0};
+    kiln_plan *plan = kiln_plan_read(arena, kiln_file_map_listed(arena, path, &files), true, path);
+    /* Nothing else in the file is read again. */
+    for (size_t i = 0; i < KILN_COUNT(plan->weights); i++)
+        KILN_PUSH(arena, &files.items->seals, plan->weights[i]);
+    plan->files = files;
+    return plan;
 }
 
 static kiln_status recognize(const char *path, bool *is_plan) {
     KILN_GUARD(NULL);
-    *is_plan = kiln_plan_recognize(kiln_file_map(kiln_scratch(), path));
+    kiln_bytes file;
+    kiln_mapping_open(kiln_scratch(), path, &file);
+    *is_plan = kiln_plan_recognize(file);
     return kiln_guard_leave();
 }
 
@@ -41,6 +46,12 @@ int32_t kiln_is_plan(const char *path) {
     bool is_plan = false;
     if (path) recognize(path, &is_plan);
     return is_plan;
+}
+
+static kiln_status cache_plan(const kiln_plan *plan, const char *path) {
+    KILN_GUARD(NULL);
+    kiln_save_plan(plan, path, false);
+    return kiln_guard_leave();
 }
 
 static kiln_status find_compiler(const kiln_device *device, kiln_error *error) {
@@ -81,10 +92,12 @@ static const char *cached_plan_path(const kiln_engine *engine) {
 static kiln_status adopt_cached_plan(kiln_engine *engine, const char *path) {
     KILN_GUARD(NULL);
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
-    const kiln_plan *plan = kiln_plan_read(arena, kiln_file_map(arena, path), true, path);
+    kiln_plan *plan = map_plan(arena, path);
     if (misfit(plan, engine->device, kiln_config_or_defaults(NULL)))
         kiln_raise(KILN_ERROR_PLAN, "the cached plan is for another driver");
     kiln_arena_adopt(engine->arena, arena);
+    plan->has_invented_ranges = engine->plan.has_invented_ranges;
+    plan->has_invented_weights = engine->plan.has_invented_weights;
     engine->plan = *plan;
     return kiln_guard_leave();
 }
@@ -109,9 +122,7 @@ static void rebuild_for_gpu(kiln_engine *engine, const kiln_config *config, cons
     kiln_plan alone = engine->plan;
     alone.programs.items = &rebuilt;
     alone.programs.count = 1;
-    if (!cached) return;
-    kiln_pieces pieces = kiln_plan_write(kiln_scratch(), &alone);
-    if (kiln_cache_write(cached, pieces.items, pieces.count))
+    if (cached && cache_plan(&alone, cached) == KILN_OK)
         kiln_cache_trim(cache_folder(), (int64_t)8 << 30);
 }
 
@@ -125,8 +136,18 @@ static void drop_code(kiln_plan *plan, const char *name) {
     plan->programs.count = 0;
 }
 
-static kiln_engine *start_plan(kiln_engine *engine, const kiln_config *config, const char *name) {
+/* An empty engine takes its plan, as far as the config allows. */
+static void admit(kiln_engine *engine, const kiln_plan *plan, const kiln_config *config,
+                  const char *name) {
+    kiln_demand_real_results(plan, config, name);
+    engine->plan = *plan;
     if (config->portable_only) drop_code(&engine->plan, name);
+    kiln_note_input_files(engine, config);
+}
+
+static kiln_engine *start_plan(kiln_engine *engine, const kiln_plan *plan,
+                               const kiln_config *config, const char *name) {
+    admit(engine, plan, config, name);
     kiln_device *device = engine->device = kiln_open_device(engine->arena, config, false);
     const char *reason = misfit(&engine->plan, device, config);
     if (reason && config->no_rebuild)
@@ -140,16 +161,9 @@ static kiln_engine *start_plan(kiln_engine *engine, const kiln_config *config, c
         if (reason) kiln_log(config, KILN_LOG_INFO, "building %s for the CPU, as %s", name, reason);
         kiln_add_program(engine, device, config, kiln_find_program(&engine->plan, device->target));
     }
-    return kiln_finish_engine(engine, config);
-}
-
-static kiln_engine *read_plan_file(const char *path) {
-    kiln_engine *engine = kiln_engine_create(kiln_scratch());
-    kiln_mapped_files files = {0};
-    kiln_bytes file = kiln_file_map_listed(engine->arena, path, &files);
-    engine->plan = *kiln_plan_read(engine->arena, file, true, path);
-    engine->plan.files = files;
-    return engine;
+    kiln_finish_engine(engine, config);
+    kiln_demand_files_unchanged(&engine->plan.files);
+    return kiln_engine_publish(engine);
 }
 
 kiln_status kiln_engine_load(const char *path, const kiln_config *config, kiln_engine **engine,
@@ -158,8 +172,17 @@ kiln_status kiln_engine_load(const char *path, const kiln_config *config, kiln_e
     KILN_REQUIRE(engine);
     *engine = NULL;
     KILN_REQUIRE(path);
-    *engine = start_plan(read_plan_file(path), kiln_config_or_defaults(config), path);
+    kiln_engine *fresh = kiln_engine_create(kiln_scratch());
+    *engine =
+        start_plan(fresh, map_plan(fresh->arena, path), kiln_config_or_defaults(config), path);
     return kiln_guard_leave();
+}
+
+static kiln_engine *load_memory(kiln_bytes file, bool copies, const kiln_config *config) {
+    kiln_engine *engine = kiln_engine_create(kiln_scratch());
+    if (copies) file.data = kiln_copy(engine->arena, file.data, file.size, 1);
+    return start_plan(engine, kiln_plan_read(engine->arena, file, false, "the plan"),
+                      kiln_config_or_defaults(config), "the plan");
 }
 
 kiln_status kiln_engine_load_bytes(const void *data, size_t size, const kiln_config *config,
@@ -168,10 +191,17 @@ kiln_status kiln_engine_load_bytes(const void *data, size_t size, const kiln_con
     KILN_REQUIRE(engine);
     *engine = NULL;
     if (size) KILN_REQUIRE(data);
-    kiln_engine *fresh = kiln_engine_create(kiln_scratch());
-    kiln_bytes file = {kiln_copy(fresh->arena, data, size, 1), size};
-    fresh->plan = *kiln_plan_read(fresh->arena, file, false, "the plan");
-    *engine = start_plan(fresh, kiln_config_or_defaults(config), "the plan");
+    *engine = load_memory((kiln_bytes){data, size}, true, config);
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_engine_load_borrowed(const void *data, size_t size, const kiln_config *config,
+                                      kiln_engine **engine, kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(engine);
+    *engine = NULL;
+    if (size) KILN_REQUIRE(data);
+    *engine = load_memory((kiln_bytes){data, size}, false, config);
     return kiln_guard_leave();
 }
 
@@ -182,11 +212,13 @@ kiln_status kiln_rebuild(const char *plan_path, const kiln_config *config, kiln_
     *engine = NULL;
     KILN_REQUIRE(plan_path);
     config = kiln_config_or_defaults(config);
-    kiln_engine *fresh = read_plan_file(plan_path);
-    if (config->portable_only) drop_code(&fresh->plan, plan_path);
+    kiln_engine *fresh = kiln_engine_create(kiln_scratch());
+    admit(fresh, map_plan(fresh->arena, plan_path), config, plan_path);
     fresh->device = kiln_open_device(fresh->arena, config, true);
     kiln_add_targets(fresh, config, NULL);
     kiln_add_program(fresh, fresh->device, config, NULL);
-    *engine = kiln_finish_engine(fresh, config);
+    kiln_finish_engine(fresh, config);
+    kiln_verify_files(&fresh->plan.files);
+    *engine = kiln_engine_publish(fresh);
     return kiln_guard_leave();
 }

@@ -103,10 +103,9 @@ kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const k
     return program;
 }
 
-kiln_engine *kiln_finish_engine(kiln_engine *engine, const kiln_config *config) {
+void kiln_finish_engine(kiln_engine *engine, const kiln_config *config) {
     kiln_engine_start(engine, kiln_program_for(&engine->plan, engine->device));
     kiln_bind_plugins(engine, config);
-    return kiln_engine_publish(engine);
 }
 
 void kiln_add_targets(kiln_engine *engine, const kiln_config *config, const kiln_plan *earlier) {

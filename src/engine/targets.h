@@ -18,9 +18,8 @@ kiln_program *kiln_program_for(const kiln_plan *plan, const kiln_device *device)
 kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const kiln_config *config,
                                const kiln_program *earlier);
 
-/* Binds the plugins, starts the plan's program for the engine's device, and publishes the engine.
- */
-kiln_engine *kiln_finish_engine(kiln_engine *engine, const kiln_config *config);
+/* Starts the plan's program for the engine's device, and binds the plugins. */
+void kiln_finish_engine(kiln_engine *engine, const kiln_config *config);
 
 /* Adds the config's targets other than the engine's own. `earlier` may be NULL. */
 void kiln_add_targets(kiln_engine *engine, const kiln_config *config, const kiln_plan *earlier);

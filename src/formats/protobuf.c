@@ -107,7 +107,9 @@ kiln_bytes kiln_wire_repeated_fixed(kiln_arena *arena, kiln_bytes message, uint3
     if (last.size == total) return last;
     char *joined = kiln_alloc(arena, total, 1), *end = joined;
     KILN_EACH_FIELD (field, message) {
-        if (field.number == number) end = mempcpy(end, field.bytes.data, field.bytes.size);
+        if (field.number != number) continue;
+        if (field.bytes.size > (size_t)(joined + total - end)) damaged(); /* the file is changing */
+        end = mempcpy(end, field.bytes.data, field.bytes.size);
     }
     return (kiln_bytes){joined, total};
 }

@@ -127,8 +127,11 @@ kiln_status kiln_network_read(const char *path, const char *weights_path, kiln_n
     kiln_model_file file = {kiln_file_map_listed(fresh->arena, path, &fresh->files), true,
                             folder_of(path), path};
     kiln_error cause;
-    if (try_read_model(fresh, &file, weights_path, &cause))
+    if (try_read_model(fresh, &file, weights_path, &cause)) {
+        kiln_demand_files_unchanged(&fresh->files);
         kiln_raise(cause.code, "%s: %s", path, cause.message);
+    }
+    kiln_seal_files(fresh->arena, &fresh->files);
     kiln_arena_adopt(NULL, fresh->arena);
     *network = fresh;
     return kiln_guard_leave();
@@ -143,7 +146,12 @@ kiln_status kiln_network_read_bytes(const void *data, size_t size, const char *f
     kiln_network *fresh = kiln_network_new(kiln_scratch());
     kiln_model_file file = {{kiln_copy(fresh->arena, data, size, 1), size}, false, folder, NULL};
     read_model(fresh, &file, NULL);
+    kiln_seal_files(fresh->arena, &fresh->files);
     kiln_arena_adopt(NULL, fresh->arena);
     *network = fresh;
     return kiln_guard_leave();
+}
+
+const char *kiln_network_file(const kiln_network *network, size_t index) {
+    return index < network->files.count ? network->files.items[index].path : NULL;
 }

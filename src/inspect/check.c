@@ -4,6 +4,7 @@
 #include "inspect/layers.h"
 #include "kiln/inspect.h"
 #include "lower/lower.h"
+#include "network/network.h"
 #include "passes/passes.h"
 #include "runtime/faults.h"
 
@@ -367,6 +368,7 @@ kiln_status kiln_context_check(kiln_context *context, const kiln_network *networ
         adopt_reference(&c, graph, &given);
     else
         evaluate_reference(&c, graph);
+    kiln_verify_files(&network->files);
     run_engine(&c);
     inspect_outputs(&c, graph);
 

@@ -52,6 +52,7 @@ struct kiln_network {
     kiln_arena *arena;
     atomic_int references;
     kiln_mapped_files files; /* where its weights lie */
+    bool has_invented_weights;
     kiln_block body;
     kiln_map functions; /* by kiln_qualified_type */
     KILN_LIST(kiln_metadata) metadata;

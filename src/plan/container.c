@@ -7,7 +7,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "plans are little-endian");
 
-enum { VERSION = 1, CHUNK = 1 << 20, CHUNKS_PER_THREAD = 8 };
+enum { VERSION = 1 };
 static const char magic[8] = {'K', 'I', 'L', 'N', 'P', 'L', 'A', 'N'};
 
 typedef struct {
@@ -41,60 +41,14 @@ size_t kiln_pieces_add(kiln_arena *arena, kiln_pieces *pieces, kiln_bytes bytes)
     return bytes.size + padding;
 }
 
-typedef struct {
-    const kiln_bytes *piece; /* where it starts */
-    size_t offset, size;
-} chunk;
-
-typedef struct {
-    KILN_LIST(chunk) chunks;
-    uint64_t *hashes;
-} hashing;
-
-static void hash_chunk(void *user, size_t index) {
-    hashing *job = user;
-    chunk at = job->chunks.items[index];
-    if (at.offset + at.size <= at.piece->size) {
-        const char *data = (const char *)at.piece->data + at.offset;
-        job->hashes[index] = kiln_hash(data, at.size, 0);
-        if (at.piece->release) kiln_file_release_pages(data, at.size);
-        return;
-    }
-    char *joined = kiln_alloc(kiln_scratch(), at.size, 1);
-    for (size_t done = 0, part; done < at.size; done += part, at.piece++, at.offset = 0) {
-        const char *data = (const char *)at.piece->data + at.offset;
-        part = kiln_min((int64_t)(at.size - done), (int64_t)(at.piece->size - at.offset));
-        memcpy(joined + done, data, part);
-        if (at.piece->release) kiln_file_release_pages(data, part);
-    }
-    job->hashes[index] = kiln_hash(joined, at.size, 0);
-}
-
-static size_t total_size(const kiln_pieces *pieces) {
+size_t kiln_pieces_size(const kiln_pieces *pieces) {
     size_t size = 0;
     KILN_EACH (piece, pieces) size += piece->size;
     return size;
 }
 
-/* The hash of the hashes of each megabyte, so that threads can share the work. */
 static uint64_t checksum(const kiln_pieces *pieces) {
-    hashing job = {0};
-    size_t left = total_size(pieces), offset = 0;
-    KILN_EACH (piece, pieces) {
-        for (; offset < piece->size; offset += CHUNK) {
-            size_t size = kiln_min((int64_t)left, CHUNK);
-            KILN_PUSH(kiln_scratch(), &job.chunks, (chunk){piece, offset, size});
-            left -= size;
-        }
-        offset -= piece->size;
-    }
-    size_t count = job.chunks.count;
-    job.hashes = KILN_NEW(kiln_scratch(), uint64_t, count);
-    int threads = count > CHUNKS_PER_THREAD
-                      ? (int)kiln_min(kiln_core_count(), (int64_t)count / CHUNKS_PER_THREAD)
-                      : 1;
-    kiln_parallel(threads, count, hash_chunk, &job);
-    return kiln_hash(job.hashes, count * sizeof(uint64_t), 0);
+    return kiln_checksum(pieces->items, pieces->count);
 }
 
 kiln_pieces kiln_container_write(kiln_arena *arena, const kiln_sections *sections) {
@@ -108,7 +62,7 @@ kiln_pieces kiln_container_write(kiln_arena *arena, const kiln_sections *section
     kiln_pieces_add(arena, &file, (kiln_bytes){header, size});
     KILN_EACH (section, sections) {
         *entry = (table_entry){"", section->version, header->file_size,
-                               total_size(&section->pieces), checksum(&section->pieces)};
+                               kiln_pieces_size(&section->pieces), checksum(&section->pieces)};
         memcpy(entry->kind, section->kind, sizeof entry->kind);
         KILN_EACH (piece, &section->pieces) KILN_PUSH(arena, &file, *piece);
         header->file_size += entry++->size;

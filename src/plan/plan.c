@@ -2,11 +2,12 @@
 #include "graph/tables.h"
 #include "plan/codec.h"
 
-enum { GRAPH, WEIGHTS, TARGET_WEIGHTS, FIRST_TARGET };
+enum { GRAPH, WEIGHTS, TARGET_WEIGHTS, FIRST_TARGET, INVENTED_RANGES, INVENTED_WEIGHTS };
 enum { PORTABLE_VERSION = 1, LAUNCH_VERSION = 2 };
 
 static const char *const kinds[] = {
-    [GRAPH] = "GRPH", [WEIGHTS] = "WGHT", [TARGET_WEIGHTS] = "TWGT", [FIRST_TARGET] = "TRGT"};
+    [GRAPH] = "GRPH",        [WEIGHTS] = "WGHT",         [TARGET_WEIGHTS] = "TWGT",
+    [FIRST_TARGET] = "TRGT", [INVENTED_RANGES] = "INVR", [INVENTED_WEIGHTS] = "INVW"};
 
 static bool has_kind(const kiln_section *section, int kind) {
     return !memcmp(section->kind, kinds[kind], sizeof section->kind);
@@ -46,6 +47,9 @@ kiln_pieces kiln_plan_write(kiln_arena *arena, const kiln_plan *plan) {
         kiln_code_program(&c, plan->graph, *program, LAUNCH_VERSION);
         add_section(work, &sections, FIRST_TARGET, kiln_codec_close(&c));
     }
+    if (plan->has_invented_ranges) add_section(work, &sections, INVENTED_RANGES, (kiln_pieces){0});
+    if (plan->has_invented_weights)
+        add_section(work, &sections, INVENTED_WEIGHTS, (kiln_pieces){0});
     sections.items[TARGET_WEIGHTS].pieces = store.pools[1].pieces;
     kiln_pieces file = kiln_container_write(arena, &sections);
     kiln_arena_destroy(work);
@@ -86,12 +90,15 @@ static kiln_status decode(kiln_plan *plan, const kiln_sections *sections, bool m
     for (int i = 0; i < 2; i++) {
         store.pools[i].pieces = all[WEIGHTS + i].pieces;
         store.pools[i].size = all[WEIGHTS + i].pieces.items->size;
+        plan->weights[i] = (kiln_seal){*store.pools[i].pieces.items, all[WEIGHTS + i].checksum};
     }
     plan->identity = kiln_hash(&all[GRAPH].checksum, sizeof(uint64_t), all[WEIGHTS].checksum);
     kiln_codec portable =
         kiln_codec_start(plan->graph->arena, kiln_scratch(), &store, plan->graph->dims);
     read_graph(&portable, plan, &all[GRAPH]);
     for (size_t i = FIRST_TARGET; i < sections->count; i++) {
+        plan->has_invented_ranges |= has_kind(&all[i], INVENTED_RANGES);
+        plan->has_invented_weights |= has_kind(&all[i], INVENTED_WEIGHTS);
         if (!has_kind(&all[i], FIRST_TARGET)) continue;
         if (all[i].version >= 1 && all[i].version <= LAUNCH_VERSION)
             read_target(&portable, plan, &all[i]);

@@ -71,8 +71,7 @@ kiln_status kiln_config_add_plugin(kiln_config *config, const kiln_plugin *plugi
 }
 
 static void load_source(kiln_config *config, const char *path) {
-    kiln_bytes file = kiln_file_map(kiln_scratch(), path);
-    const char *source = kiln_string(config->arena, file.data, file.size);
+    const char *source = kiln_file_read(config->arena, path).data;
     if (!strncmp(source, "\xEF\xBB\xBF", 3)) source += 3;
     add_entry(config, (kiln_plugin_entry){kiln_source_plugin_name(config->arena, path, source),
                                           .path = kiln_format(config->arena, "%s", path),

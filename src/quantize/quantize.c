@@ -45,7 +45,9 @@ static void set_damaged_cache_aside(const kiln_config *config, int line) {
             "%s is damaged at line %d, where a line such as \"images: 3c010a14\" should stand; mend it, or give sample inputs to calibrate again",
             path, line);
     const char *aside = kiln_format(kiln_scratch(), "%s.damaged", path);
-    kiln_bytes file = kiln_file_map(kiln_scratch(), path);
+    for (int copy = 2; kiln_file_exists(aside); copy++)
+        aside = kiln_format(kiln_scratch(), "%s.damaged-%d", path, copy);
+    kiln_bytes file = kiln_file_read(kiln_scratch(), path);
     kiln_file_write(aside, &file, 1, true);
     kiln_log(config, KILN_LOG_WARNING,
              "%s is damaged at line %d, and will be replaced; %s is a copy", path, line, aside);
@@ -94,6 +96,7 @@ static bool find_ranges(const kiln_graph *graph, const kiln_config *config, kiln
         kiln_log(
             config, KILN_LOG_WARNING,
             "8-bit ranges are invented, as there is no calibration data: the engine's speed is real, but its outputs are not");
+        ranges->are_invented = tensors.count > 0;
         KILN_EACH (tensor, &tensors) kiln_set_range(ranges, (*tensor)->name, invented_range);
     } else if (!holds(&graph->body, KILN_OP_DEQUANTIZE)) {
         kiln_raise(
@@ -116,7 +119,7 @@ static void finish_calibration(kiln_calibration *calibration, const kiln_config 
         kiln_write_calibration_cache(ranges, config->calibration_cache, method);
 }
 
-void kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, kiln_device *device) {
+bool kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, kiln_device *device) {
     bool eight_bits = asks_for(config, KILN_INT8) || asks_for(config, KILN_FLOAT8_E4M3);
     if (config->tolerance && !config->next_batch)
         kiln_raise(
@@ -127,7 +130,7 @@ void kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, ki
             kiln_log(config, KILN_LOG_WARNING,
                      "calibration is not used without int8, fp8 or a tolerance");
         kiln_optimize(graph, config);
-        return;
+        return false;
     }
     kiln_simplify(graph, config);
     kiln_arena *arena = kiln_arena_create(kiln_scratch()), *measuring = kiln_arena_create(arena);
@@ -147,4 +150,5 @@ void kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, ki
     kiln_lower_precision(graph, &chosen);
     kiln_place_quantization(graph, &chosen, &ranges);
     kiln_arena_destroy(arena);
+    return ranges.are_invented;
 }

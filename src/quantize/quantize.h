@@ -4,5 +4,6 @@
 #include "builder/options.h"
 #include "runtime/device.h"
 
-/* kiln_optimize, with what the config asks for beyond it. Samples run on `device`. */
-void kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, kiln_device *device);
+/* kiln_optimize, with what the config asks for beyond it. Samples run on `device`. Returns whether
+ * ranges were invented. */
+bool kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, kiln_device *device);

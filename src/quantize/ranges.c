@@ -77,22 +77,30 @@ static bool read_entry(kiln_ranges *ranges, char *line) {
     return true;
 }
 
+/* The file may be a model of any size, so only its start is read. */
+static void demand_cache(const char *path) {
+    enum { START = 256 };
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    kiln_bytes file;
+    kiln_mapping_open(arena, path, &file);
+    const char *text = kiln_string(arena, file.data, file.size < START ? file.size : START);
+    if (file.size && strncmp(text + strspn(text, "\xEF\xBB\xBF \t\r\n"), "TRT-", 4) != 0)
+        kiln_raise(
+            KILN_ERROR_FILE,
+            "%s is not a calibration cache, which is UTF-8 text that starts with \"TRT-\"; name another file",
+            path);
+    kiln_arena_destroy(arena);
+}
+
 int kiln_read_calibration_cache(kiln_ranges *ranges, const char *path) {
-    kiln_arena *mapping = kiln_arena_create(kiln_scratch());
-    kiln_bytes file = kiln_file_map(mapping, path);
-    char *text = kiln_string(ranges->by_name.arena, file.data, file.size);
-    kiln_arena_destroy(mapping);
+    demand_cache(path);
+    char *text = (char *)kiln_file_read(ranges->by_name.arena, path).data;
     if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) text += 3;
     const char *line_end = strchr(text, '\n') ? "\n" : "\r";
     bool has_header = false;
     for (int number = 1; text; number++) {
         char *line = trimmed(strsep(&text, line_end));
         if (!*line) continue;
-        if (!has_header && strncmp(line, "TRT-", 4) != 0)
-            kiln_raise(
-                KILN_ERROR_FILE,
-                "%s is not a calibration cache, which is UTF-8 text that starts with \"TRT-\"; name another file",
-                path);
         if (has_header && !read_entry(ranges, line)) return number;
         has_header = true;
     }
@@ -112,5 +120,6 @@ void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,
         memcpy(&bits, &scale, sizeof bits);
         if (!strchr((*entry)->name, '\n')) kiln_append(&text, "%s: %08x\n", (*entry)->name, bits);
     }
+    if (kiln_file_exists(path)) demand_cache(path);
     kiln_file_write(path, &(kiln_bytes){text.data, text.length}, 1, true);
 }

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     KILN_LIST(kiln_named_range *) list;
     kiln_map by_name;
+    bool are_invented;
 } kiln_ranges;
 
 /* It is rounded as a cache would hold it, so that a build from the cache is the same. */
@@ -24,7 +25,8 @@ double kiln_range_of(const kiln_ranges *ranges, const kiln_value *value);
 /* The value's name, or that of the one it was cast from. NULL if none. */
 const char *kiln_calibrated_name(const kiln_value *value);
 
-/* Returns the number of the first damaged line, or 0. A file of another kind is an error. */
+/* Reading returns the number of the first damaged line, or 0. For both, a file of another kind is
+ * an error, unless it is empty. */
 int kiln_read_calibration_cache(kiln_ranges *ranges, const char *path);
 void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,
                                   kiln_calibration_method method);

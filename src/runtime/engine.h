@@ -15,6 +15,7 @@ struct kiln_engine {
     kiln_arena *arena; /* owns the engine and all that it points to */
     atomic_long references;
     kiln_plan plan;
+    kiln_paths input_files; /* what it was made from, a plan aside */
     kiln_device *device;
     const kiln_program *program;
 

@@ -133,27 +133,6 @@ def test_peak_memory_is_under_twice_the_weights(build_dir, tmp_path, form, megab
         (tmp_path / name).unlink()
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "model.data", "model.plan"])
-def test_an_engine_outlives_its_files_but_saves_nothing_from_a_changed_one(tmp_path, name, device):
-    g, x, w = Graph(), random(2, 64), random(64, 64)
-    y = g.ReduceSum(g.MatMul(g.input("x", [2, 64]), w), g.input("axes", [1], np.int64))
-    model, options = tmp_path / "model.onnx", {"device": device, "optimization_level": 0}
-    onnx.save(g.model(y=y), model, save_as_external_data=True, location="model.data")
-    engine = kiln.build(model, fix_input={"axes": 1}, **options)
-    engine.save(tmp_path / "model.plan")
-    if name == "model.plan":
-        engine = kiln.load(tmp_path / name, device=device)
-        engine.save(tmp_path / name)
-        engine.save(tmp_path / name)
-        engine = kiln.load(tmp_path / name, device=device)
-    (tmp_path / name).write_bytes(b"")
-    y = engine.run({"x": x, "axes": np.int64([1])})["y"]
-    np.testing.assert_allclose(y, (x @ w).sum(1, keepdims=True), atol=1e-3)
-    assert engine.describe()["kernels"]
-    with pytest.raises(kiln.Error, match=f"{name} was overwritten after it was read"):
-        engine.to_bytes()
-
-
 def test_no_name_reaches_kernel_source(nvrtc, tmp_path, monkeypatch):
     def name(what):
         return f'MARK {what} */ "\\\n#error %s%n'

@@ -52,7 +52,7 @@ def test_a_cache_with_windows_line_ends_still_serves(build, tmp_path):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda text: text[:-5], lambda text: b"\0\xff" + text, lambda text: text.replace(b"0", b"1")],
+    [lambda text: text[:-5], lambda text: text + b"\0\xff", lambda text: text.replace(b"0", b"1")],
 )
 def test_a_damaged_cache_is_replaced(build, tmp_path, caplog, damage):
     build()

@@ -101,6 +101,43 @@ def test_the_links_of_a_hugging_face_cache_work(tmp_path):
     assert_is_the_product(snapshot / "model.onnx")
 
 
+def hub_snapshot(cache, model_blob, data_blob, repository="models--a--b"):
+    """Each file is a link to a blob of the repository, which may be a link to a shared one."""
+    snapshot, own = cache / repository / "snapshots/0123/onnx", cache / repository / "blobs"
+    own.mkdir(parents=True)
+    (snapshot / "w.bin").write_bytes(save_with_weights_at(snapshot / "model.onnx", "w.bin"))
+    for name, blob in ("model.onnx", cache / model_blob), ("w.bin", cache / data_blob):
+        blob.parent.mkdir(parents=True, exist_ok=True)
+        (snapshot / name).rename(blob)
+        if blob.parent != own:
+            (own / blob.name).symlink_to(blob)
+        (snapshot / name).symlink_to(f"../../../blobs/{blob.name}")
+    return snapshot / "model.onnx"
+
+
+@pytest.mark.parametrize("model", ["blobs/a1/a1a1", "models--a--b/blobs/a1a1"])
+@pytest.mark.parametrize("data", ["blobs/b2/b2b2", "models--a--b/blobs/b2b2"])
+def test_a_hugging_face_cache_may_share_its_blobs(tmp_path, model, data):
+    assert_is_the_product(hub_snapshot(tmp_path, model, data))
+
+
+@pytest.mark.parametrize(
+    ("data", "repository"),
+    [
+        ("token", "models--a--b"),
+        ("blobs/b2/token", "models--a--b"),
+        ("blobs/b2b2", "models--a--b"),
+        ("../blobs/b2/b2b2", "models--a--b"),
+        ("models--c--d/blobs/b2b2", "models--a--b"),
+        ("blobs/b2/b2b2", "downloads"),
+    ],
+)
+def test_a_snapshot_reaches_only_blobs(tmp_path, data, repository):
+    model = hub_snapshot(tmp_path / "hub--cache", "blobs/a1/a1a1", data, repository)
+    with pytest.raises(kiln.Error, match="outside the model's folder"):
+        kiln.build(model, device="cpu")
+
+
 def test_missing_and_short_weights_are_named(tmp_path):
     data = save_with_weights_at(tmp_path / "model.onnx", "w.bin")
     with pytest.raises(kiln.Error, match=r"w\.bin is missing"):

@@ -109,7 +109,6 @@ def test_a_cache_stands_in_for_the_data(cached, tmp_path, mess):
     ("damage", "message"),
     [
         (lambda text: "", "line 1"),
-        (lambda text: "\0" * len(text), "line 1"),
         (lambda text: "\n".join(text.splitlines()[:4])[:-4], "line 4"),
         (lambda text: text.replace(": ", " ", 1), "line 2"),
     ],
@@ -127,12 +126,19 @@ def test_a_damaged_cache_is_replaced_if_there_are_samples(
     assert f"damaged at {message}" in caplog.text
     assert path.read_text() == cached[0]
     assert (tmp_path / "cache.damaged").read_text() == text
+    (tmp_path / "cache.damaged").write_text("mended by hand")
+    path.write_text(text)
+    build(calibration=SAMPLES, calibration_cache=path)
+    assert (tmp_path / "cache.damaged").read_text() == "mended by hand"
+    assert (tmp_path / "cache.damaged-2").read_text() == text
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("name: network\n", "not a calibration cache"),
+        ("\0" * 64, "not a calibration cache"),
+        ("\n\0weights", "not a calibration cache"),
         ("TRT-8601-EntropyCalibration2\nother: 3c010a14\n", "no scale for any tensor"),
     ],
 )

@@ -35,11 +35,15 @@ static void trimming_a_cache_drops_the_stalest_files(void) {
     const char *paths[3];
     EXPECT(mkdtemp(folder));
     for (int i = 0; i < 3; i++) {
-        paths[i] = kiln_format(kiln_scratch(), "%s/%d", folder, i);
+        paths[i] = kiln_format(kiln_scratch(), "%s/%016x", folder, i);
         EXPECT(kiln_cache_write(paths[i], &(kiln_bytes){"0123456789", 10}, 1));
         EXPECT(!utime(paths[i], &(struct utimbuf){i ? 0 : 9, i}));
     }
+    const char *foreign = kiln_format(kiln_scratch(), "%s/face.plan", folder);
+    EXPECT(kiln_cache_write(foreign, &(kiln_bytes){"0123456789", 10}, 1));
+    EXPECT(!utime(foreign, &(struct utimbuf){0, 0}));
     kiln_cache_trim(folder, 25);
+    EXPECT(!remove(foreign));
     EXPECT(!kiln_cache_read(kiln_scratch(), paths[1]).data);
     EXPECT(!remove(paths[0]) && !remove(paths[2]) && !remove(folder));
 }

@@ -140,6 +140,7 @@ static void invent(kiln_caffe_layer *layer, kiln_tensor *tensor, double typical)
     double fan_in = tensor->rank ? (double)count / (double)tensor->shape[0] : 1;
     double reach = fan_in > 1 ? sqrt(3 / fan_in) : 0.1;
     float *values = tensor->data = KILN_NEW(layer->t->network->arena, float, count);
+    layer->t->network->has_invented_weights = true;
     uint64_t *state = &layer->weights->random_state;
     for (int64_t i = 0; i < count; i++) {
         *state = *state * 6364136223846793005U + 1442695040888963407U;

@@ -4,7 +4,6 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
 
-#include <limits.h>
 #include <stdlib.h>
 
 enum {
@@ -47,17 +46,51 @@ static bool leaves_folder(const char *location) {
     return false;
 }
 
-static bool lies_under(const char *path, const char *folder, size_t length) {
-    return length == 1 || (!strncmp(path, folder, length) && path[length] == '/');
+/* What follows the first `length` characters of `folder` and a slash in `path`; NULL if it lies
+ * elsewhere. */
+static const char *below(const char *path, const char *folder, size_t length) {
+    if (length == 1) length = 0; /* the root, whose name is its slash */
+    return !strncmp(path, folder, length) && path[length] == '/' ? path + length + 1 : NULL;
 }
 
-/* A link may lead to the folder where the model's own link leads, as in a Hugging Face cache. */
+static size_t parent_length(const char *path, size_t length) {
+    while (length && path[--length] != '/') continue;
+    return length;
+}
+
+/* Whether the path is "blobs/HASH", or for a store that is `sharded`, "blobs/HA/HASH". */
+static bool is_blob(const char *path, bool sharded) {
+    static const char digits[] = "0123456789abcdef", store[] = "blobs/";
+    if (!path || strncmp(path, store, strlen(store)) != 0) return false;
+    const char *hash = path + strlen(store);
+    if (sharded && (strspn(hash, digits) != 2 || hash[2] != '/')) return false;
+    if (sharded) hash += 3;
+    return !hash[strspn(hash, digits)];
+}
+
+/* The files under a Hugging Face cache's CACHE/KIND--NAME/snapshots/ are links to the blobs of that
+ * repository, or to those that the whole cache shares. */
+static bool is_blob_of_snapshot(const char *target, const char *folder) {
+    for (const char *at = folder; (at = strstr(at, "/snapshots/")); at++) {
+        size_t repository = (size_t)(at - folder), cache = parent_length(folder, repository);
+        const char *dashes = strstr(folder + cache, "--");
+        if (dashes && dashes < at &&
+            (is_blob(below(target, folder, repository), false) ||
+             is_blob(below(target, folder, cache), true)))
+            return true;
+    }
+    return false;
+}
+
+/* A link may also lead to the folder where the model's own link leads. */
 static bool resolves_beside_model(const kiln_model_file *file, const char *path) {
-    char target[PATH_MAX], home[PATH_MAX];
-    if (!realpath(path, target)) return false;
-    if (realpath(file->folder, home) && lies_under(target, home, strlen(home))) return true;
-    if (!file->path || !realpath(file->path, home)) return false;
-    return lies_under(target, home, (size_t)(strrchr(home, '/') - home));
+    kiln_arena *scratch = kiln_scratch();
+    const char *target = kiln_real_path(scratch, path);
+    const char *folder = kiln_real_path(scratch, file->folder);
+    if (!target || !folder) return false;
+    if (below(target, folder, strlen(folder)) || is_blob_of_snapshot(target, folder)) return true;
+    const char *model = file->path ? kiln_real_path(scratch, file->path) : NULL;
+    return model && below(target, model, parent_length(model, strlen(model)));
 }
 
 static kiln_bytes map_external(kiln_onnx_reader *reader, const char *tensor, const char *location) {

@@ -1,0 +1,146 @@
+/* The files that a command reads and writes. None that it writes may be one of the others. */
+#include "cli.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A file, or if there is none yet, a name in a folder. */
+typedef struct {
+    const char *path;
+    const char *flag; /* that names an output; NULL for an input */
+    dev_t device;
+    ino_t inode;
+    const char *name;
+} place;
+
+typedef struct {
+    place *items;
+    size_t count;
+} places;
+
+static places inputs, outputs;
+
+/* False for a device or a pipe, which nothing replaces, and for a path that leads nowhere. */
+static bool locate(place *file) {
+    struct stat status;
+    const char *slash = strrchr(file->path, '/');
+    file->name = "";
+    if (stat(file->path, &status) != 0) {
+        file->name = slash ? slash + 1 : file->path;
+        if (stat(cli_format("%.*s.", (int)(file->name - file->path), file->path), &status) != 0)
+            return false;
+    } else if (!S_ISREG(status.st_mode)) {
+        return false;
+    }
+    file->device = status.st_dev;
+    file->inode = status.st_ino;
+    return true;
+}
+
+static const place *find(const places *list, const place *file) {
+    for (const place *at = list->items; at && at < list->items + list->count; at++)
+        if (at->device == file->device && at->inode == file->inode &&
+            strcmp(at->name, file->name) == 0)
+            return at;
+    return NULL;
+}
+
+static void add(places *list, place file) {
+    list->items = cli_grow(list->items, list->count, sizeof file);
+    list->items[list->count++] = file;
+}
+
+static _Noreturn void refuse(const place *output, const place *other) {
+    cli_misuse("--%s would overwrite %s, which %s; name another file", output->flag, other->path,
+               other->flag ? cli_format("--%s writes", other->flag) : "this command reads");
+}
+
+void cli_note_input(const char *path) {
+    place file = {path};
+    if (!path || !locate(&file)) return;
+    const place *output = find(&outputs, &file);
+    if (output) refuse(output, &file);
+    add(&inputs, file);
+}
+
+void cli_note_output(const char *flag, const char *path) {
+    place file = {path, flag};
+    if (!path || !locate(&file)) return;
+    const place *other = find(&inputs, &file);
+    if (!other) other = find(&outputs, &file);
+    if (other) refuse(&file, other);
+    add(&outputs, file);
+}
+
+char *cli_read_file(const char *path, size_t *size) {
+    FILE *file = fopen(path, "rb");
+    char *bytes = NULL;
+    *size = 0;
+    for (size_t capacity = 1 << 16; file && !feof(file) && !ferror(file); capacity *= 2) {
+        bytes = cli_allocated(realloc(bytes, capacity + 1));
+        *size += fread(bytes + *size, 1, capacity - *size, file);
+        bytes[*size] = '\0';
+    }
+    if (!file || ferror(file)) cli_fail("cannot read %s: %s", path, strerror(errno));
+    fclose(file);
+    return bytes;
+}
+
+typedef struct {
+    FILE *file;
+    const char *path;
+    const char *temporary; /* NULL for a device or a pipe, which cannot be replaced */
+} draft;
+
+static draft *drafts;
+static size_t draft_count;
+
+__attribute__((destructor)) static void discard_drafts(void) {
+    for (size_t i = 0; i < draft_count; i++)
+        if (drafts[i].temporary) unlink(drafts[i].temporary);
+}
+
+static _Noreturn void cannot_write(const char *path) {
+    cli_fail("cannot write %s: %s", path, strerror(errno));
+}
+
+FILE *cli_create(const char *path) {
+    struct stat status;
+    const char *target = realpath(path, NULL);
+    draft next = {.path = target ? target : cli_format("%s", path)};
+    if (stat(path, &status) != 0 || S_ISREG(status.st_mode))
+        next.temporary = cli_format("%s.%d.partial", next.path, getpid());
+    next.file = fopen(next.temporary ? next.temporary : path, next.temporary ? "wbx" : "wb");
+    if (!next.file) cannot_write(path);
+    drafts = cli_grow(drafts, draft_count, sizeof *drafts);
+    drafts[draft_count++] = next;
+    return next.file;
+}
+
+void cli_commit(void) {
+    for (size_t i = 0; i < draft_count; i++)
+        if (ferror(drafts[i].file) || fclose(drafts[i].file) != 0) cannot_write(drafts[i].path);
+    for (size_t i = 0; i < draft_count; i++)
+        if (drafts[i].temporary && rename(drafts[i].temporary, drafts[i].path) != 0)
+            cannot_write(drafts[i].path);
+    draft_count = 0;
+}
+
+bool cli_is_same_file(const char *path, const char *other_path) {
+    struct stat file, other;
+    return path && other_path && stat(path, &file) == 0 && stat(other_path, &other) == 0 &&
+           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
+}
+
+void cli_make_folder(const char *path) {
+    char *prefix = cli_format("%s/", path);
+    for (char *slash = strchr(prefix + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(prefix, 0777) != 0 && errno != EEXIST) cannot_write(path);
+        *slash = '/';
+    }
+    free(prefix);
+}
