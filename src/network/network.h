@@ -9,7 +9,7 @@
 
 #include <stdatomic.h>
 
-enum { KILN_NEWEST_OPSET = 28, KILN_MAX_NESTING = 64, KILN_MAX_LAYERS = 1 << 21 };
+enum { KILN_NEWEST_OPSET = 29, KILN_MAX_NESTING = 64, KILN_MAX_LAYERS = 1 << 21 };
 
 /* Inside a function: `values` is the name of the caller's attribute to use. */
 enum { KILN_ATTRIBUTE_REFERENCE = 100 };

@@ -135,6 +135,7 @@ static kiln_value *lower_attention(kiln_call *c) {
 /* Each is [B,T,H,rows,columns], with one row or column. */
 typedef struct {
     kiln_value *query, *key, *value, *decay, *rate;
+    bool keeps_states;
 } linear_attention;
 
 static kiln_value *linear_attention_turn(void *user, kiln_builder *b, kiln_value *time,
@@ -151,6 +152,7 @@ static kiln_value *linear_attention_turn(void *user, kiln_builder *b, kiln_value
     }
     next[0] = add(b, state, mul(b, key, value));
     next[1] = kiln_matmul(b, kiln_gather(b, steps->query, time, 1), next[0]);
+    if (steps->keeps_states) next[2] = next[0];
     return NULL;
 }
 
@@ -161,6 +163,15 @@ static kiln_value *per_head(kiln_call *c, size_t index, kiln_dim heads, kiln_dim
     return kiln_reshape(c->b, x, SHAPE(size_of(x, 0), size_of(x, 1), heads, rows, columns));
 }
 
+/* Gives each head of x[B,T,H,rows,columns] to several neighbours, to make `heads`. */
+static kiln_value *shared_among(kiln_builder *b, kiln_value *x, kiln_dim heads) {
+    x = kiln_unsqueeze(b, x, 3);
+    kiln_shape shape = x->shape;
+    shape.dim[3] = kiln_dim_div(heads, size_of(x, 2));
+    return kiln_reshape(b, kiln_broadcast(b, x, &shape),
+                        SHAPE(size_of(x, 0), size_of(x, 1), heads, size_of(x, 4), size_of(x, 5)));
+}
+
 static kiln_value *lower_linear_attention(kiln_call *c) {
     enum { GATED_DELTA, GATED, DELTA, PLAIN };
     kiln_builder *b = c->b;
@@ -169,6 +180,12 @@ static kiln_value *lower_linear_attention(kiln_call *c) {
              one = kiln_size(b, 1);
     linear_attention steps = {.key = per_head(c, KEY, heads, one)};
     steps.query = per_head(c, QUERY, heads, size_of(steps.key, 3));
+    steps.keeps_states = kiln_output_is_wanted(c, 2);
+    if (kiln_int_attribute(c, "v_num_heads", 0)) {
+        heads = kiln_size(b, kiln_count_attribute(c, "v_num_heads", 0));
+        steps.query = shared_among(b, steps.query, heads);
+        steps.key = shared_among(b, steps.key, heads);
+    }
     steps.value = kiln_swap_axes(b, per_head(c, VALUE, heads, one), 3, 4);
     if (rule == GATED_DELTA || rule == GATED) steps.decay = per_head(c, 4, heads, one);
     if (rule == GATED_DELTA || rule == DELTA) steps.rate = per_head(c, 5, heads, one);
@@ -178,9 +195,15 @@ static kiln_value *lower_linear_attention(kiln_call *c) {
                                       SHAPE(size_of(query, 0), heads, size_of(steps.key, 3),
                                             size_of(steps.value, 4)),
                                       0);
-    kiln_value **results = kiln_repeat(
-        c, &(kiln_loop_body){linear_attention_turn, &steps, size_of(query, 1), NULL, 1, 1}, &state);
+    kiln_value **results =
+        kiln_repeat(c,
+                    &(kiln_loop_body){linear_attention_turn, &steps, size_of(query, 1), NULL, 1,
+                                      1 + steps.keeps_states},
+                    &state);
     c->out[1].tensor = kiln_cast(b, results[0], past ? past->dtype : query->dtype);
+    if (steps.keeps_states)
+        c->out[2].tensor =
+            kiln_cast(b, kiln_swap_axes(b, results[2], 0, 1), c->out[1].tensor->dtype);
     kiln_value *y =
         mul_k(b, kiln_swap_axes(b, results[1], 0, 1), kiln_attention_scale(c, steps.query));
     return kiln_cast(

@@ -167,11 +167,12 @@ static kiln_value *lower_causal_conv(kiln_call *c) {
     kiln_value *x = kiln_input_of_rank(c, 0, 3, 3), *w = kiln_input_of_rank(c, 1, 3, 3),
                *past = kiln_optional_input(c, 3);
     int64_t taps = kiln_kernel_of(c, w).items[0];
-    kiln_dim length = size_of(x, 2), remembered = kiln_size(b, taps - 1);
+    int64_t dilation = kiln_count_attribute(c, "dilation", 1);
+    kiln_dim length = size_of(x, 2), remembered = kiln_dim_times(kiln_size(b, taps - 1), dilation);
     x = past ? kiln_join(b, past, x, 2)
              : kiln_pad_axis(b, x, 2, remembered, kiln_dim_add(length, remembered), 0);
     c->out[1].tensor = kiln_slice(b, x, 2, length, remembered, 1);
-    kiln_conv_attrs attrs = {{1, {taps}, {1}, {1}, {kiln_size(b, 0)}, {length}},
+    kiln_conv_attrs attrs = {{1, {taps}, {1}, {dilation}, {kiln_size(b, 0)}, {length}},
                              kiln_fixed_size(c, size_of(w, 0), "the count of channels")};
     kiln_value *y = add_bias(b, kiln_conv(b, x, w, &attrs), kiln_optional_input(c, 2));
     return kiln_choice_attribute(c, "activation", "none|silu|swish") ? kiln_unary(b, KILN_SILU, y)

@@ -82,13 +82,6 @@ static kiln_value *lower_gather_nd(kiln_call *c) {
     return kiln_gather(c->b, kiln_reshape(c->b, x, &rows), positions, 0);
 }
 
-static kiln_combine reduction_of(kiln_call *c) {
-    static const kiln_combine combines[] = {KILN_COMBINE_REPLACE, KILN_COMBINE_SUM,
-                                            KILN_COMBINE_PRODUCT, KILN_COMBINE_MIN,
-                                            KILN_COMBINE_MAX};
-    return combines[kiln_choice_attribute(c, "reduction", "none|add|mul|min|max")];
-}
-
 /* `positions` count rows of `x` with its first `depth` axes flattened. */
 static kiln_value *scatter(kiln_builder *b, kiln_combine combine, kiln_value *x, int depth,
                            kiln_value *positions, kiln_value *updates) {
@@ -99,12 +92,38 @@ static kiln_value *scatter(kiln_builder *b, kiln_combine combine, kiln_value *x,
     return kiln_reshape(b, kiln_scatter_rows(b, combine, rows, positions, updates), &x->shape);
 }
 
+/* Of each element and its updates. An integer mean is rounded down. */
+static kiln_value *scatter_mean(kiln_builder *b, kiln_value *x, int depth, kiln_value *positions,
+                                kiln_value *updates) {
+    bool is_float = kiln_dtype_is_float(x->dtype);
+    kiln_dtype wide = is_float                  ? working_type(x->dtype)
+                      : x->dtype == KILN_UINT64 ? KILN_UINT64
+                                                : KILN_INT64;
+    kiln_value *sum = scatter(b, KILN_COMBINE_SUM, kiln_cast(b, x, wide), depth, positions,
+                              kiln_cast(b, updates, wide));
+    kiln_value *count = scatter(b, KILN_COMBINE_SUM, filled(b, wide, &x->shape, 1), depth,
+                                positions, filled(b, wide, &updates->shape, 1));
+    if (!is_float) sum = sub(b, sum, modulo(b, sum, count));
+    return kiln_cast(b, divide(b, sum, count), x->dtype);
+}
+
+static kiln_value *scatter_updates(kiln_call *c, int depth, kiln_value *positions) {
+    static const kiln_combine combines[] = {KILN_COMBINE_REPLACE, KILN_COMBINE_SUM,
+                                            KILN_COMBINE_PRODUCT, KILN_COMBINE_MIN,
+                                            KILN_COMBINE_MAX};
+    size_t reduction = (size_t)kiln_choice_attribute(c, "reduction", "none|add|mul|min|max|mean");
+    kiln_value *x = kiln_input(c, 0), *updates = kiln_input(c, 2);
+    return reduction < KILN_COUNT(combines)
+               ? scatter(c->b, combines[reduction], x, depth, positions, updates)
+               : scatter_mean(c->b, x, depth, positions, updates);
+}
+
 static kiln_value *lower_scatter_elements(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0);
     int rank = x->shape.rank, axis = kiln_axis_attribute(c, 0, rank);
     kiln_value *indices = valid_indices(c->b, kiln_input_of_rank(c, 1, rank, rank), x, axis);
     kiln_value *positions = element_positions(c->b, x, indices, axis);
-    return scatter(c->b, reduction_of(c), x, rank, positions, kiln_input(c, 2));
+    return scatter_updates(c, rank, positions);
 }
 
 static kiln_value *lower_scatter_nd(kiln_call *c) {
@@ -112,7 +131,7 @@ static kiln_value *lower_scatter_nd(kiln_call *c) {
     int depth;
     kiln_value *positions =
         row_positions(c, x, kiln_input_of_rank(c, 1, 1, KILN_MAX_RANK), 0, &depth);
-    return scatter(c->b, reduction_of(c), x, depth, positions, kiln_input(c, 2));
+    return scatter_updates(c, depth, positions);
 }
 
 static kiln_value *lower_tensor_scatter(kiln_call *c) {

@@ -9,12 +9,18 @@ kiln_value *kiln_gemm(kiln_call *c, kiln_value *x, kiln_value *y, kiln_value *bi
     kiln_builder *b = c->b;
     if (c->opset < 7 && x->shape.rank > 2) /* as Caffe2 did */
         x = kiln_reshape(b, x, SHAPE(size_of(x, 0), size_between(b, x, 1, x->shape.rank)));
-    if (x->shape.rank != 2 || y->shape.rank != 2)
-        kiln_invalid(c, "its operands must be matrices, but have %d and %d axes", x->shape.rank,
+    int rank = x->shape.rank;
+    if ((c->opset < 29 ? rank != 2 : !rank) || y->shape.rank != 2)
+        kiln_invalid(c, "its operands must be matrices, but have %d and %d axes", rank,
                      y->shape.rank);
-    if (kiln_int_attribute(c, "transA", 0)) x = kiln_swap_axes(b, x, 0, 1);
+    if (rank > 1 && kiln_int_attribute(c, "transA", 0))
+        x = kiln_swap_axes(b, x, rank - 2, rank - 1);
+    kiln_shape shape = x->shape;
+    x = kiln_reshape(b, x, SHAPE(size_between(b, x, 0, rank - 1), size_of(x, -1)));
     if (kiln_int_attribute(c, "transB", 0)) y = kiln_swap_axes(b, y, 0, 1);
-    kiln_value *product = scale_k(b, kiln_matmul(b, x, y), kiln_float_attribute(c, "alpha", 1));
+    shape.dim[rank - 1] = size_of(y, 1);
+    kiln_value *product = scale_k(b, kiln_reshape(b, kiln_matmul(b, x, y), &shape),
+                                  kiln_float_attribute(c, "alpha", 1));
     double beta = kiln_float_attribute(c, "beta", 1);
     return bias && beta != 0 ? add(b, product, scale_k(b, bias, beta)) : product;
 }

@@ -106,7 +106,9 @@ static kiln_value *lower_mean_variance_norm(kiln_call *c) {
     if (!list && !kiln_int_attribute(c, "across_channels", 0)) axes &= ~2U;
     kiln_value *y = sub(b, wide, mean(b, wide, axes));
     if (kiln_int_attribute(c, "normalize_variance", 1))
-        y = divide(b, y, add_k(b, kiln_unary(b, KILN_SQRT, variance(b, wide, axes)), 1e-9));
+        y = divide(b, y,
+                   add_k(b, kiln_unary(b, KILN_SQRT, variance(b, wide, axes)),
+                         kiln_float_attribute(c, "epsilon", 1e-9)));
     return kiln_cast(b, y, x->dtype);
 }
 

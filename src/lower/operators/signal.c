@@ -88,8 +88,10 @@ static kiln_value *lower_stft(kiln_call *c) {
 enum { HANN, HAMMING, BLACKMAN };
 
 static kiln_value *lower_window(kiln_call *c) {
-    static const double terms[][3] = {
-        [HANN] = {0.5, -0.5}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [BLACKMAN] = {0.42, -0.5, 0.08}};
+    double alpha = c->opset < 29 ? 25.0 / 46 : kiln_float_attribute(c, "alpha", 0.54F),
+           beta = c->opset < 29 ? 21.0 / 46 : kiln_float_attribute(c, "beta", 0.46F);
+    const double terms[][3] = {
+        [HANN] = {0.5, -0.5}, [HAMMING] = {alpha, -beta}, [BLACKMAN] = {0.42, -0.5, 0.08}};
     kiln_builder *b = c->b;
     kiln_dim size = kiln_size_in(c, kiln_input(c, 0), 0),
              period = kiln_dim_plus(size, -!kiln_int_attribute(c, "periodic", 1));
