@@ -43,6 +43,7 @@ void kiln_cpu_offer_scatter(kiln_cpu_survey *survey);
 void kiln_cpu_offer_arg_reduce(kiln_cpu_survey *survey);
 void kiln_cpu_offer_top_k(kiln_cpu_survey *survey);
 void kiln_cpu_offer_running_sum(kiln_cpu_survey *survey);
+void kiln_cpu_offer_fft(kiln_cpu_survey *survey);
 void kiln_cpu_offer_rare(kiln_cpu_survey *survey);
 
 bool kiln_cpu_tiles_attention(const kiln_node *node);

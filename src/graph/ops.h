@@ -26,6 +26,7 @@
     X(ARG_REDUCE, arg_reduce) /* (x) -> int64; the axis stays, with size 1 */                      \
     X(CUMULATIVE, cumulative) /* (x), inclusive and forwards */                                    \
     X(TOP_K, top_k)           /* (x[R,N]) -> values[R,k], int64 indices[R,k]; a stable sort */     \
+    X(FFT, fft)               /* (re[R,N], im[R,N]?) -> re, im; forwards and unscaled */           \
     X(MATMUL, matmul)         /* (a[...,M,K], b[...,K,N]) of one rank; batch axes of 1 repeat */   \
     X(CONV, conv)             /* (x[N,C,...], w[F,C/groups,...]), with 2 or 3 spatial axes */      \
     X(POOL, pool)             /* (x[N,C,...]), with 2 or 3 spatial axes */                         \

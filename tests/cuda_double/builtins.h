@@ -64,6 +64,17 @@ extern "C" float fmaf(float, float, float);
 // clang-format on
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline void sincospi(double x, double *sine, double *cosine) {
+    const double angle = 3.14159265358979323846 * x;
+    const bool on_axis = 2 * x == rint(2 * x);
+    *sine = on_axis ? rint(sin(angle)) : sin(angle);
+    *cosine = on_axis ? rint(cos(angle)) : cos(angle);
+}
+inline void sincospif(float x, float *sine, float *cosine) {
+    double wide_sine, wide_cosine;
+    sincospi(x, &wide_sine, &wide_cosine);
+    *sine = wide_sine, *cosine = wide_cosine;
+}
 inline float __expf(float x) { return expf(x); }
 inline float __frcp_rn(float x) { return 1 / x; }
 inline float __fdividef(float a, float b) { return a * (1 / b); }
