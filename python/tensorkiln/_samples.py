@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,25 +10,32 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ._images import is_image, read_image
 from ._library import CTensor, Error
 from ._tensors import dense_array, describe_array, numpy_dtype
 
 Samples = str | os.PathLike[str] | Iterable[Any]
 
-_IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_LARGEST_SCALE = 16  # above this, it is a standard deviation or 255, meant as a divisor
 
 
-def _files(folder: str | os.PathLike[str], suffixes: set[str], kind: str) -> list[Path]:
+def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The files in and below a folder that are not hidden. Links are followed, short of a loop."""
+    if (real := folder.resolve()) in above:
+        return
+    for path in folder.iterdir():
+        if not path.name.startswith("."):
+            yield from _walk(path, above | {real}) if path.is_dir() else [path]
+
+
+def _files(folder: str | os.PathLike[str], wanted: Callable[[Path], bool], kind: str) -> list[Path]:
     root = Path(folder).expanduser()
     if not root.is_dir():
         raise Error(f"cannot read calibration data: {root} is not a folder")
-    found = sorted(
-        path
-        for path in root.rglob("*")
-        if path.suffix.lower() in suffixes
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(root).parts)
-    )
+    try:
+        found = sorted(filter(wanted, _walk(root)))
+    except OSError as failure:
+        raise Error(f"cannot read calibration data: {failure}") from None
     if not found:
         raise Error(f"the calibration data is empty: {root} holds no {kind}")
     return found
@@ -40,7 +47,8 @@ class ImageFolder:
 
     Pixels run from 0 to 255; `mean` and `scale` are one number, or one for each channel. `size` is
     (height, width). `resize` stretches an image to it, crops the middle, or pads with grey.
-    With `layout="NHWC"` and `dtype="uint8"`, batches suit an engine built with `image_input`.
+    With `layout="NHWC"`, `dtype="uint8"`, a mean of 0 and a scale of 1, batches suit an engine
+    built with `image_input`.
     """
 
     folder: str | os.PathLike[str]
@@ -66,9 +74,29 @@ class ImageFolder:
             raise Error("size must be (height, width), and it and batch_size must be positive")
         if not {np.size(self.mean), np.size(self.scale)} <= {1, len(self.channels)}:
             raise Error("give one mean and scale, or one for each channel")
+        self._check_normalisation()
+
+    def _check_normalisation(self) -> None:
+        mean, scale = np.asarray(self.mean, float), np.asarray(self.scale, float)
+        if not (np.isfinite(mean).all() and np.isfinite(scale).all() and scale.all()):
+            raise Error("mean and scale must be finite, and scale must not be 0")
+        if np.issubdtype(self.dtype, np.integer):
+            values, limits = (np.arange(256)[:, None] - mean) * scale, np.iinfo(self.dtype)
+            if (values != values.round().clip(limits.min, limits.max)).any():
+                raise Error(
+                    f"{self.dtype} cannot hold (pixel - mean) * scale. An engine built with "
+                    "image_input applies them itself, so give mean=0 and scale=1 here"
+                )
+        elif mean.min() >= 0 and 0 < mean.max() < 1:
+            raise Error(
+                f"mean={self.mean} is for pixels from 0 to 1, but they run to 255: for "
+                "torchvision's Normalize(mean, std), give 255 * mean and scale=1 / (255 * std)"
+            )
+        elif np.abs(scale).min() > _LARGEST_SCALE:
+            raise Error(f"scale={self.scale} multiplies the pixels: to divide, give 1 / that")
 
     def paths(self) -> list[Path]:
-        return _files(self.folder, _IMAGE_SUFFIXES, "images")
+        return _files(self.folder, is_image, "images")
 
     def __len__(self) -> int:
         return -(-len(self.paths()) // self.batch_size)
@@ -81,18 +109,9 @@ class ImageFolder:
             yield batch.transpose(0, 3, 1, 2) if self.layout == "NCHW" else batch
 
     def _read(self, path: Path) -> NDArray[np.uint8]:
-        try:
-            from PIL import Image, ImageOps
-        except ImportError:
-            raise Error("reading images needs Pillow: pip install pillow") from None
-        try:
-            with Image.open(path) as file:
-                image = ImageOps.exif_transpose(file)
-                if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
-                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-                image = image.convert("L" if self.channels == "L" else "RGB")
-        except (OSError, ValueError, Image.DecompressionBombError) as failure:
-            raise Error(f"cannot read the image {path}: {failure}") from None
+        from PIL import Image, ImageOps
+
+        image = read_image(path, "L" if self.channels == "L" else "RGB")
         size, method = (self.size[1], self.size[0]), Image.Resampling.BILINEAR
         if self.resize == "stretch":
             image = image.resize(size, method)
@@ -102,6 +121,10 @@ class ImageFolder:
             image = ImageOps.pad(image, size, method, color="#727272")
         pixels = np.atleast_3d(np.asarray(image))
         return pixels[..., ::-1] if self.channels == "BGR" else pixels
+
+
+def _is_array(path: Path) -> bool:
+    return path.suffix.lower() in {".npy", ".npz"}
 
 
 def _load(path: Path) -> Any:
@@ -129,9 +152,7 @@ class BatchReader:
             samples = [samples]
         if isinstance(samples, str | os.PathLike):
             path = Path(samples).expanduser()
-            self.paths = (
-                [path] if path.is_file() else _files(path, {".npy", ".npz"}, ".npy or .npz file")
-            )
+            self.paths = [path] if path.is_file() else _files(path, _is_array, ".npy or .npz file")
             self.expected = len(self.paths)
             self._samples = self._read(self.paths)
         elif isinstance(samples, Iterable):

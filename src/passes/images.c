@@ -2,9 +2,10 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
+#include <math.h>
 #include <string.h>
 
-enum { MOST_CHANNELS = 4 };
+enum { MOST_CHANNELS = 4, LARGEST_SCALE = 16 };
 
 _Noreturn static void refuse(const kiln_image_option *image, const char *fault) {
     kiln_raise(KILN_ERROR_ARGUMENT, "image-input \"%s\": %s", image->input, fault);
@@ -28,6 +29,21 @@ static void put_channels_last(int64_t *sizes) {
     sizes[1] = sizes[2];
     sizes[2] = sizes[3];
     sizes[3] = channels;
+}
+
+/* No picture has such a mean and no model wants such a scale, so the numbers mean something else.
+ */
+static void check_units(const kiln_image_option *image) {
+    bool fractional = true, centres = false, enlarges = true;
+    for (int i = 0; i < image->mean_count; i++) {
+        fractional &= image->mean[i] >= 0 && image->mean[i] < 1;
+        centres |= image->mean[i] > 0;
+    }
+    for (int i = 0; i < image->scale_count; i++) enlarges &= fabsf(image->scale[i]) > LARGEST_SCALE;
+    if (fractional && centres)
+        refuse(image, "the mean is for pixels from 0 to 1, but they run to 255: for torchvision's "
+                      "Normalize(mean, std), give 255 * mean and a scale of 1 / (255 * std)");
+    if (enlarges) refuse(image, "the scale multiplies the pixels: to divide by 255, give 1/255");
 }
 
 /* Adds nodes to the builder's region, the last of which makes the old parameter. */
@@ -73,6 +89,7 @@ void kiln_take_images_as_bytes(kiln_graph *graph, const kiln_config *config) {
         *source = kiln_copy(graph->arena, &named, 1, sizeof named);
         KILN_PUSH(graph->arena, &graph->sources, *source);
         b.origin = (kiln_origin){1, source};
+        check_units(image);
         take_as_bytes(&b, image, input);
     }
     KILN_EACH (node, &graph->body.nodes) KILN_PUSH(graph->arena, &b.region->nodes, *node);
