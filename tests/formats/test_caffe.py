@@ -295,3 +295,10 @@ def test_the_two_files_are_told_apart(files):
     model.write_bytes(model.read_bytes()[:-3])
     with pytest.raises(kiln.Error, match=r"net\.caffemodel: .*cut off"):
         run(prototxt, model)
+
+
+@pytest.mark.parametrize(("method", "empty"), [("MAX", np.finfo(np.float32).min), ("AVE", 0)])
+def test_unpadded_pooling_keeps_a_window_that_starts_past_the_input(files, method, empty):
+    settings = f"pooling_param {{ pool: {method} kernel_size: 1 stride: 4 }}"
+    expected = windows(X, (1, 1), 4, 0, (3, 3), empty)[..., 0, 0]
+    np.testing.assert_array_equal(run(*files(INPUTS + layer("Pooling", settings)))["y"], expected)

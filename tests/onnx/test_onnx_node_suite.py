@@ -13,6 +13,7 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 
 import tensorkiln as kiln
+from graphs import onnxruntime_outputs
 from tensorkiln import backend
 
 ORDINARY_TYPES = {
@@ -41,7 +42,7 @@ ORDINARY = [name for name, case in CASES.items() if is_ordinary(case)]
 
 
 def expected_failures(device):
-    """Name -> what happens: "refused: WORDS" with those words in the error, or "inexact"."""
+    """Name -> what happens: "refused: WORDS" of the error, "inexact" or "as ONNX Runtime"."""
     lines = (Path(__file__).parent / "expected_failures.txt").read_text().splitlines()
     rows = [line.split(maxsplit=2) for line in lines if line and not line.startswith("#")]
     return {name: outcome for name, where, outcome in rows if where in ("all", device)}
@@ -88,6 +89,11 @@ def test_node(name, device):
         assert_passes(case, run_case(case, device))
     elif outcome == "inexact":
         assert_differs_only_by_rounding(case, list(run_case(case, device)))
+    elif outcome == "as ONNX Runtime":
+        names = [value.name for value in case.model.graph.input]
+        inputs = dict(zip(names, arrays(case.data_sets[0][0]), strict=True))
+        (expected,) = onnxruntime_outputs(case.model, inputs).values()
+        assert_passes(case, [(output, expected) for output, _ in run_case(case, device)])
     else:
         with pytest.raises(kiln.Error, match=outcome.removeprefix("refused: ")):
             list(run_case(case, device))

@@ -94,3 +94,10 @@ def test_batched_nms(device, normalized):
         kept = greedy(boxes[i], scores[i], 0.4, 25, 0, top=9, edge=1 - normalized)
         expected = [(box.clip(0, 1) if normalized else box, *rest) for box, *rest in kept]
         assert_detections(outputs, i, expected, -1)
+
+
+def test_efficient_nms_keeps_scores_from_a_half_by_default(device):
+    boxes, scores = sample(False)
+    inputs = {"boxes": boxes, "scores": scores}
+    outputs = detect(device, "EfficientNMS_TRT", inputs, iou_threshold=0.3)
+    assert_detections(outputs, 0, greedy(boxes[0], scores[0], 0.5, 100), 0)

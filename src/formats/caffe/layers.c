@@ -3,6 +3,8 @@
 #include "base/numbers.h"
 #include "formats/caffe/caffe.h"
 
+#include <float.h>
+
 typedef kiln_caffe_layer layer;
 
 static kiln_text_field *setting(const layer *l, const char *name) {
@@ -147,6 +149,31 @@ static void convolution(layer *l) {
     l->out->channels = filters;
 }
 
+/* With no padding, Caffe keeps a last window that starts past the input, which ONNX drops. Only a
+ * stride longer than the kernel makes one. */
+static void add_empty_windows(layer *l, const axis_list *kernel, double fill) {
+    axis_list pads = window_setting(l, "pad", "pad", 0);
+    axis_list strides = window_setting(l, "stride", "stride", 1);
+    axis_list slack = {2}, steps = {2, {1, 1}}, before = {0};
+    bool skips = false;
+    for (size_t i = 0; i < kernel->count; i++) {
+        if (pads.items[i]) return;
+        skips |= strides.items[i] > kernel->items[i];
+        append(l, &slack, 2 * strides.items[i] - kernel->items[i] - 1);
+        append(l, &steps, strides.items[i]);
+    }
+    if (!skips) return;
+    fill_to(l, &before, l->out->rank, 0);
+    const char *sizes = KILN_PUT(l->t, "Shape", l->in.items->name);
+    sizes = KILN_PUT(l->t, "Add", sizes, kiln_put_ints(l->t, SPAN(slack)));
+    sizes = KILN_PUT(l->t, "Div", sizes, kiln_put_ints(l->t, SPAN(steps)));
+    const char *after = KILN_PUT(l->t, "Sub", sizes, KILN_PUT(l->t, "Shape", l->out->name));
+    const char *zeros = kiln_put_ints(l->t, SPAN(before)), *value = kiln_put_float(l->t, fill);
+    kiln_with_ints(l->t, "axis", KILN_INTS(0));
+    const char *amounts = KILN_PUT(l->t, "Concat", zeros, after);
+    l->out->name = KILN_PUT(l->t, "Pad", l->out->name, amounts, value);
+}
+
 static void pooling(layer *l) {
     bool mean = choice_setting(l, "pool", 0, CHOICES("MAX", "AVE"));
     bool rounds_up =
@@ -157,10 +184,11 @@ static void pooling(layer *l) {
         apply(l, mean ? "GlobalAveragePool" : "GlobalMaxPool");
         return;
     }
-    with_window(l);
+    axis_list kernel = with_window(l);
     kiln_with_ints(l->t, "ceil_mode", KILN_INTS(rounds_up));
     if (mean) kiln_with_ints(l->t, "count_include_pad", KILN_INTS(1));
     apply(l, mean ? "AveragePool" : "MaxPool");
+    if (rounds_up) add_empty_windows(l, &kernel, mean ? 0 : -FLT_MAX);
 }
 
 /* Replaces axes first..end-1 by `sizes`, where 0 keeps a size and -1 takes what is left. */

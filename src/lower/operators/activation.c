@@ -75,9 +75,9 @@ static kiln_value *above(kiln_builder *b, kiln_value *x, double threshold) {
 
 static kiln_value *shrink(kiln_builder *b, kiln_value *input, double threshold, double bias) {
     kiln_value *x = widened(b, input);
-    kiln_value *moved = sub(b, x, mul_k(b, kiln_unary(b, KILN_SIGN, x), bias));
-    kiln_value *outside = above(b, kiln_unary(b, KILN_ABS, x), threshold);
-    return kiln_cast(b, select_k(b, outside, moved, 0), input->dtype);
+    kiln_value *y = sub_k(b, x, bias), *is_low = less_k(b, x, -threshold);
+    y = select_k(b, above(b, x, threshold), y, 0);
+    return kiln_cast(b, kiln_select(b, is_low, add_k(b, x, bias), y), input->dtype);
 }
 
 kiln_value *kiln_activate(kiln_builder *b, kiln_activation activation, kiln_value *x) {

@@ -103,7 +103,7 @@ static kiln_value *lower_mean_variance_norm(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0), *list = kiln_attribute_or_input(c, "axes", 1),
                *wide = widened(b, x);
     uint32_t axes = kiln_fixed_axes(c, list, x->shape.rank).mask;
-    if (!list && !kiln_int_attribute(c, "across_channels", 0)) axes &= ~2U;
+    if (!list) axes &= axes_between(0, 4) & ~(kiln_int_attribute(c, "across_channels", 0) ? 0 : 2U);
     kiln_value *y = sub(b, wide, mean(b, wide, axes));
     if (kiln_int_attribute(c, "normalize_variance", 1))
         y = divide(b, y,

@@ -73,18 +73,16 @@ static kiln_value *lower_max_unpool(kiln_call *c) {
                           window->size[i]);
         shape.dim[2 + i] = kiln_dim_sub(full, kiln_dim_add(window->pad[i], padded.pad_after[i]));
     }
+    /* MaxPool numbered the positions in its own input, which output_shape describes. */
+    if (wanted) shape = kiln_shape_in(c, wanted, 0);
+    if (shape.rank != x->shape.rank)
+        kiln_invalid(c, "output_shape must have %d sizes", x->shape.rank);
     kiln_value *zeros = kiln_unsqueeze(b, flatten(b, filled(b, x->dtype, &shape, 0)), 1);
     kiln_value *positions =
         kiln_validated(b, KILN_VALID_POSITION, flatten(b, kiln_input(c, 1)), size_of(zeros, 0));
     kiln_value *y = kiln_scatter_rows(b, KILN_COMBINE_REPLACE, zeros, positions,
                                       kiln_unsqueeze(b, flatten(b, x), 1));
-    y = kiln_reshape(b, y, &shape);
-    if (!wanted) return y;
-    kiln_shape larger = kiln_shape_in(c, wanted, 0);
-    if (larger.rank != shape.rank) kiln_invalid(c, "output_shape must have %d sizes", shape.rank);
-    for (int axis = 0; axis < shape.rank; axis++)
-        y = kiln_pad_axis(b, y, axis, kiln_size(b, 0), larger.dim[axis], 0);
-    return y;
+    return kiln_reshape(b, y, &shape);
 }
 
 static kiln_value *pool_globally(kiln_call *c, kiln_value *x, kiln_combine combine) {

@@ -122,47 +122,63 @@ static void plan_axes(resize *r, const kiln_value *x, bool legacy) {
     if (sizes) scale_to(r, sizes);
 }
 
-/* From opset 19, the standard measures the output before rounding it to whole pixels. */
-static kiln_value *output_length(const resize *r, const resized_axis *a) {
-    if (a->scale_is_ratio || r->c->opset < 19) return number(r, a->to);
-    return kiln_with_size(r->b, KILN_MUL, a->scale, a->from);
-}
-
-/* index * span / (length - 1), or `alone` if there is one output. */
-static kiln_value *spread(const resize *r, const resized_axis *a, kiln_value *index,
-                          kiln_value *span, kiln_value *alone) {
+/* span / (outputs - 1), or `alone` if there is one output. */
+static kiln_value *spread(const resize *r, const resized_axis *a, kiln_value *span,
+                          kiln_value *alone) {
     kiln_builder *b = r->b;
-    kiln_value *gaps = sub_k(b, output_length(r, a), 1);
-    kiln_value *coordinate = divide(b, mul(b, index, span), gaps);
+    kiln_value *gaps = number(r, kiln_dim_plus(a->to, -1));
+    kiln_value *coordinate = divide(b, span, maximum_k(b, gaps, 1));
     return kiln_select(b, at_most_k(b, gaps, 0), alone, coordinate);
 }
 
 static kiln_value *cropped_coordinates(const resize *r, const resized_axis *a, kiln_value *index) {
     kiln_builder *b = r->b;
     if (!a->start) kiln_invalid(r->c, "tf_crop_and_resize needs a region");
-    kiln_value *last = number(r, kiln_dim_plus(a->from, -1)),
-               *span = mul(b, sub(b, a->end, a->start), last);
-    kiln_value *offset = spread(r, a, index, span, mul_k(b, span, 0.5));
+    kiln_value *last = number(r, kiln_dim_plus(a->from, -1)), *share = sub(b, a->end, a->start);
+    kiln_value *span = mul(b, mul(b, index, share), last);
+    kiln_value *offset = spread(r, a, span, mul_k(b, mul(b, share, last), 0.5));
     return add(b, offset, mul(b, a->start, last));
 }
 
-/* Where in the input each output lies. */
-static kiln_value *coordinates(const resize *r, const resized_axis *a) {
+static kiln_value *symmetric_coordinates(const resize *r, const resized_axis *a,
+                                         kiln_value *index) {
     kiln_builder *b = r->b;
-    kiln_value *index = kiln_iota(b, r->dtype, a->to), *zero = kiln_scalar(b, r->dtype, 0);
+    kiln_dtype wide = r->mode == NEAREST ? KILN_FLOAT64 : r->dtype;
+    kiln_value *from = number(r, a->from), *unrounded = mul(b, a->scale, from);
+    kiln_value *lost = one_minus(b, divide(b, number(r, a->to), unrounded));
+    kiln_value *offset = kiln_cast(b, mul(b, mul_k(b, from, 0.5), lost), wide);
+    kiln_value *centre = add_k(b, kiln_cast(b, index, wide), 0.5);
+    centre = divide(b, centre, kiln_cast(b, a->scale, wide));
+    return kiln_cast(b, sub_k(b, add(b, offset, centre), 0.5), r->dtype);
+}
+
+/* Where in the input each output lies. A coordinate that is whole on paper may round to either
+ * side, so each formula has ONNX Runtime's types and order of operations. */
+static kiln_value *coordinates(const resize *r, const resized_axis *a, kiln_value *index) {
+    kiln_builder *b = r->b;
+    kiln_value *zero = kiln_scalar(b, r->dtype, 0);
     if (r->transform == ASYMMETRIC) return divide(b, index, a->scale);
     if (r->transform == ALIGN_CORNERS)
-        return spread(r, a, index, number(r, kiln_dim_plus(a->from, -1)), zero);
+        return spread(r, a, kiln_with_size(b, KILN_MUL, index, kiln_dim_plus(a->from, -1)), zero);
     if (r->transform == TF_CROP_AND_RESIZE) return cropped_coordinates(r, a, index);
+    if (r->transform == HALF_PIXEL_SYMMETRIC) return symmetric_coordinates(r, a, index);
     kiln_value *centre = divide(b, add_k(b, index, 0.5), a->scale);
     if (r->transform == TF_HALF_PIXEL_FOR_NN) return centre;
     centre = sub_k(b, centre, 0.5);
     if (r->transform == HALF_PIXEL) return centre;
-    kiln_value *length = number(r, a->to);
-    if (r->transform == PYTORCH_HALF_PIXEL)
-        return kiln_select(b, at_most_k(b, length, 1), zero, centre);
-    kiln_value *covered = divide(b, length, a->scale);
-    return add(b, centre, mul_k(b, sub(b, number(r, a->from), covered), 0.5));
+    return kiln_select(b, at_most_k(b, number(r, a->to), 1), zero, centre);
+}
+
+/* 1 or 0. A scale that changes no size moves nothing, as in PyTorch and ONNX Runtime. */
+static kiln_dim stays_in_place(const resize *r, const resized_axis *a) {
+    if (a->start) return kiln_size(r->b, 0);
+    if (a->scale_is_ratio)
+        return r->transform == TF_HALF_PIXEL_FOR_NN ? kiln_dim_equal(a->from, a->to)
+                                                    : kiln_size(r->b, 0);
+    kiln_dim same = kiln_size(r->b, 1);
+    for (a = r->axes; a < r->axes + r->count; a++)
+        same = kiln_dim_min(same, kiln_dim_equal(a->from, a->to));
+    return same;
 }
 
 static kiln_value *fetch(const resize *r, const resized_axis *a, kiln_value *x, kiln_value *place) {
@@ -172,11 +188,19 @@ static kiln_value *fetch(const resize *r, const resized_axis *a, kiln_value *x, 
 }
 
 static kiln_value *nearest(const resize *r, const resized_axis *a, kiln_value *at) {
+    static const float tie_width = 1e-6F; /* ONNX Runtime's */
     kiln_builder *b = r->b;
-    if (r->rounding == ROUND_PREFER_FLOOR) return kiln_unary(b, KILN_CEIL, sub_k(b, at, 0.5));
-    if (r->rounding == ROUND_PREFER_CEIL) return kiln_unary(b, KILN_FLOOR, add_k(b, at, 0.5));
-    bool shrinks_in_opset_10 = r->c->opset < 11 && kiln_dim_usual(a->to) < kiln_dim_usual(a->from);
-    return kiln_unary(b, r->rounding == CEIL || shrinks_in_opset_10 ? KILN_CEIL : KILN_FLOOR, at);
+    if (r->rounding == CEIL) return kiln_unary(b, KILN_CEIL, at);
+    kiln_value *below = kiln_unary(b, KILN_FLOOR, at);
+    if (r->rounding == FLOOR) {
+        if (r->c->variant || r->c->opset >= 11) return below;
+        kiln_value *shrinks = less_k(b, a->scale, 1);
+        return kiln_select(b, shrinks, kiln_unary(b, KILN_CEIL, at), below);
+    }
+    kiln_value *past_half = sub_k(b, sub(b, at, below), 0.5);
+    kiln_value *stays = r->rounding == ROUND_PREFER_FLOOR ? at_most_k(b, past_half, tie_width)
+                                                          : less_k(b, past_half, -tie_width);
+    return kiln_select(b, stays, below, add_k(b, below, 1));
 }
 
 static kiln_value *weight_of(const resize *r, const resized_axis *a, kiln_value *place,
@@ -232,7 +256,10 @@ static kiln_value *filter(const resize *r, const resized_axis *a, kiln_value *x,
 static kiln_value *resize_axis(const resize *r, const resized_axis *a, kiln_value *x,
                                kiln_value **inside) {
     kiln_builder *b = r->b;
-    kiln_value *at = coordinates(r, a);
+    kiln_value *index = kiln_iota(b, r->dtype, a->to), *at = coordinates(r, a, index);
+    kiln_dim stays = stays_in_place(r, a);
+    if (!kiln_dim_is(stays, 0))
+        at = kiln_select(b, kiln_size_value(b, KILN_BOOL, stays), index, at);
     if (a->start)
         *inside =
             both(b, *inside, kiln_along(b, kiln_is_inside(b, at, a->from), a->axis, x->shape.rank));

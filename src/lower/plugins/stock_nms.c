@@ -137,7 +137,7 @@ static kiln_value *efficient_nms(kiln_call *c) {
         read_candidates(c, "background_class", kiln_int_attribute(c, "score_activation", 0));
     all.boxes = decode_boxes(c, all.boxes);
     all.iou_threshold = fmax(0, just_below(kiln_float_attribute(c, "iou_threshold", 0.5)));
-    all.score_threshold = just_below(kiln_float_attribute(c, "score_threshold", 0));
+    all.score_threshold = just_below(kiln_float_attribute(c, "score_threshold", 0.5));
     all.limit = kiln_count_attribute(c, "max_output_boxes", 100);
     all.across_classes = kiln_int_attribute(c, "class_agnostic", 0);
     return give(c, detect(c->b, &all, all.boxes, 0), KILN_INT32);
