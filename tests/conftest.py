@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+# ONNX Runtime reads this when it is imported, and otherwise sends events to its maker.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 import tensorkiln as kiln
 from graphs import Graph
 
