@@ -1,0 +1,85 @@
+"""Where there is no right answer to compare with: ONNX gives none, or ONNX Runtime's is wrong."""
+
+import numpy as np
+from onnx import helper
+
+
+class UnspecifiedError(Exception):
+    """There is no right answer, so the node or the graph is not used."""
+
+
+def demand(condition, reason="the operands do not suit"):
+    if not condition:
+        raise UnspecifiedError(reason)
+
+
+def words(text):
+    return frozenset(text.split())
+
+
+MOVES = words("""
+    CenterCropPad Compress Concat ConcatFromSequence DepthToSpace Dropout Expand Flatten Gather
+    GatherElements GatherND Identity Optional OptionalGetElement OptionalHasElement Pad Reshape
+    ReverseSequence SequenceAt SequenceConstruct SequenceErase SequenceInsert SequenceLength Shape
+    Size Slice SpaceToDepth Split SplitToSequence Squeeze TensorScatter Tile Transpose Trilu
+    Unsqueeze Where Crop DynamicSlice""")
+
+# ONNX does not say what a maximum, a sort or a conversion to integers makes of NaN.
+TAKES_NAN = MOVES | words("""
+    Abs Add Ceil Div Equal Floor Greater IsInf IsNaN Less Mul Neg Reciprocal Sqrt Sub""")
+
+LARGEST = {"float16": 1e3, "float32": 1e6, "float64": 1e6, "int32": 2**15, "int64": 2**15}
+
+
+def is_tame(array):
+    """Finite, and so small that a product of two cannot overflow."""
+    limit = LARGEST.get(array.dtype.name)
+    return not limit or not array.size or bool(np.abs(array).max() <= limit)
+
+
+def attribute(node, name, default=None):
+    found = [helper.get_attribute_value(each) for each in node.attribute if each.name == name]
+    return found[0] if found else default
+
+
+def _cast(node, x, like=None):
+    to = helper.tensor_dtype_to_np_dtype(attribute(node, "to")) if like is None else like.dtype
+    if x.dtype.kind == "f" and to.kind in "iu" and x.size:
+        limits = np.iinfo(to)
+        demand(limits.min <= x.min() and x.max() <= limits.max, "a float is out of range")
+
+
+def _divide(node, a, b):
+    demand(b.dtype.kind == "f" or b.all(), "an integer is divided by zero")
+
+
+def _mean(node, x, *_):
+    demand(x.size, "ONNX leaves the mean of nothing undefined")
+
+
+def _not_in_double(node, x, *_):
+    demand(x.dtype != np.float64, "ONNX Runtime computes part of this operator in FP32")
+
+
+RULES = {
+    "Attention": _not_in_double,
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Div": _divide,
+    "FastGelu": _not_in_double,
+    "Gelu": _not_in_double,
+    "GroupNormalization": _not_in_double,
+    "Mod": _divide,
+    "ReduceMean": _mean,
+    "Shrink": _not_in_double,
+}
+
+
+def demand_specified(node, arguments):
+    operator = node.op_type
+    if operator not in MOVES:
+        for x in arguments:
+            if isinstance(x, np.ndarray) and not (operator in TAKES_NAN and x.dtype.kind == "f"):
+                demand(is_tame(x), "an operand is NaN, infinite or near to overflow")
+    if operator in RULES:
+        RULES[operator](node, *arguments)
