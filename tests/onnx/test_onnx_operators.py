@@ -216,6 +216,12 @@ ON_IMAGES = {
     ],
 }
 
+
+def ends_and_starts(g, x):
+    rows = g.Shape(x, end=1)
+    return g.Concat(g.Expand(np.int32(3), rows), g.Expand(np.int32(1), rows), axis=0)
+
+
 ON_TOKENS = {
     "gelus": lambda g, x: [
         g.Gelu(x, **MS),
@@ -247,6 +253,15 @@ ON_TOKENS = {
     "multi_head_attention": lambda g, x: g.MultiHeadAttention(
         x, g.Abs(x), g.Neg(x), random(24), key_mask(g, x), num_heads=2, **MS
     ),
+    "attention_between_starts_and_ends": lambda g, x: g.Attention(
+        x, random(8, 24) / 3, random(24), ends_and_starts(g, x), num_heads=2, **MS
+    ),
+    "causal_attention_to_more_keys_than_queries": lambda g, x: [
+        g.MultiHeadAttention(
+            q, k := g.Concat(x, g.Abs(x), axis=1), g.Neg(k), num_heads=2, unidirectional=1, **MS
+        )
+        for q in (x, g.Slice(x, [0], [1], [1]))
+    ],
     "fused_gemm": lambda g, x: g.FusedGemm(
         g.Flatten(x, axis=2),
         random(3, 8),

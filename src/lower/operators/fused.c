@@ -77,15 +77,27 @@ static kiln_value *lower_fused_matmul(kiln_call *c) {
     return scale_k(c->b, kiln_matmul(c->b, x, y), kiln_float_attribute(c, "alpha", 1));
 }
 
-/* A mask is each row's count of keys [B], or flags [B,T] or [B,S,T]. */
+/* Each row's end, and then, if there are twice as many, each row's start. */
+static kiln_value *outside_bounds(kiln_builder *b, kiln_value *bounds, const kiln_value *k) {
+    kiln_dim rows = size_of(k, 0), count = size_of(bounds, 0), twice = kiln_dim_times(rows, 2);
+    kiln_require_equal(
+        b, kiln_dim_mul(kiln_dim_sub(count, rows), kiln_dim_sub(count, twice)), kiln_size(b, 0),
+        "a mask of one axis must hold an end for each row, then a start for each or for none");
+    bounds = kiln_pad_axis(b, bounds, 0, kiln_size(b, 0), twice, 0);
+    kiln_value *keys = kiln_iota_along(b, bounds->dtype, size_of(k, 2), 3, 4);
+    kiln_value *ends = kiln_along(b, kiln_slice(b, bounds, 0, kiln_size(b, 0), rows, 1), 0, 4);
+    kiln_value *late = at_most(b, ends, keys);
+    if (count == rows) return late;
+    kiln_value *starts = kiln_along(b, kiln_slice(b, bounds, 0, rows, rows, 1), 0, 4);
+    return kiln_binary(b, KILN_OR, late, less(b, keys, starts));
+}
+
+/* A mask is bounds [B] or [2B], or flags [B,T] or [B,S,T]. */
 static kiln_value *mask_bias(kiln_call *c, size_t index, const kiln_value *k) {
     kiln_builder *b = c->b;
     kiln_value *mask = kiln_input_of_rank(c, index, 1, 3), *hidden;
     if (mask->shape.rank == 1) {
-        kiln_require_equal(b, size_of(mask, 0), size_of(k, 0),
-                           "a mask of one axis must hold one length for each row");
-        mask = kiln_along(b, mask, 0, 4);
-        hidden = at_most(b, mask, kiln_iota_along(b, mask->dtype, size_of(k, 2), 3, 4));
+        hidden = outside_bounds(b, mask, k);
     } else {
         while (mask->shape.rank < 4) mask = kiln_unsqueeze(b, mask, 1);
         hidden = at_most_k(b, mask, 0);
@@ -95,8 +107,21 @@ static kiln_value *mask_bias(kiln_call *c, size_t index, const kiln_value *k) {
         kiln_scalar(b, KILN_FLOAT32, kiln_float_attribute(c, "mask_filter_value", -10000)), 0);
 }
 
-/* `heads` is q, k and v; inputs `mask` and `extra` are optional. */
-static kiln_value *attend(kiln_call *c, kiln_value *const *heads, size_t mask, size_t extra) {
+/* ONNX Runtime counts a causal mask from the end of the past, and shows the last query every key.
+ */
+static kiln_value *causal_bias(kiln_builder *b, kiln_dim queries, kiln_dim keys, kiln_dim past) {
+    kiln_value *query = kiln_iota_along(b, KILN_INT64, queries, 2, 4);
+    kiln_value *last_seen = kiln_with_size(b, KILN_ADD, query, past);
+    kiln_value *is_seen = at_most(b, kiln_iota_along(b, KILN_INT64, keys, 3, 4), last_seen);
+    kiln_value *is_last = kiln_with_size(b, KILN_EQUAL, query, kiln_dim_plus(queries, -1));
+    is_seen = kiln_binary(b, KILN_OR, is_seen, is_last);
+    return select_k(b, is_seen, kiln_scalar(b, KILN_FLOAT32, 0), -INFINITY);
+}
+
+/* `heads` is q, k and v, with `past` keys from earlier steps. Inputs `mask` and `extra` are
+ * optional. */
+static kiln_value *attend(kiln_call *c, kiln_value *const *heads, kiln_dim past, size_t mask,
+                          size_t extra) {
     kiln_builder *b = c->b;
     if (kiln_int_attribute(c, "do_rotary", 0) ||
         kiln_int_attribute(c, "past_present_share_buffer", 0))
@@ -109,8 +134,12 @@ static kiln_value *attend(kiln_call *c, kiln_value *const *heads, size_t mask, s
         bias = bias ? add(b, masked, kiln_cast(b, bias, KILN_FLOAT32)) : masked;
     }
     bool causal = kiln_int_attribute(c, "unidirectional", 0);
-    kiln_dim past =
-        causal ? kiln_dim_sub(size_of(heads[1], 2), size_of(heads[0], 2)) : kiln_size(b, 0);
+    kiln_dim queries = size_of(heads[0], 2), keys = size_of(heads[1], 2);
+    if (causal && keys != kiln_dim_add(past, queries)) {
+        kiln_value *later = causal_bias(b, queries, keys, past);
+        bias = bias ? add(b, later, kiln_cast(b, bias, KILN_FLOAT32)) : later;
+        causal = false;
+    }
     kiln_attention_attrs attrs = {kiln_attention_scale(c, heads[0]), causal, false, past};
     return kiln_merge_heads(b, kiln_attend(b, heads[0], heads[1], heads[2], bias, &attrs));
 }
@@ -137,7 +166,7 @@ static kiln_value *project_and_attend(kiln_call *c, kiln_value *x, kiln_value *w
         kiln_value *keys = kiln_unsqueeze(b, heads[1], 0);
         c->out[1].tensor = kiln_join(b, keys, kiln_unsqueeze(b, heads[2], 0), 0);
     }
-    return attend(c, heads, mask, extra);
+    return attend(c, heads, past ? size_of(past, 3) : kiln_size(b, 0), mask, extra);
 }
 
 static kiln_value *lower_packed_attention(kiln_call *c) {
@@ -178,7 +207,8 @@ static kiln_value *lower_multi_head_attention(kiln_call *c) {
         kiln_value *past = kiln_optional_input(c, PAST_KEY + i - 1);
         c->out[i].tensor = heads[i] = past ? kiln_join(b, past, heads[i], 2) : heads[i];
     }
-    return attend(c, heads, MASK, EXTRA);
+    kiln_value *past = kiln_optional_input(c, PAST_KEY);
+    return attend(c, heads, past ? size_of(past, 2) : kiln_size(b, 0), MASK, EXTRA);
 }
 
 const kiln_operator kiln_fused_operators[] = {
