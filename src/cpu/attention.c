@@ -21,12 +21,18 @@ typedef struct {
 } heads;
 
 typedef struct {
+    const uint8_t *data;
+    int64_t batch, head, position, step;
+} flags;
+
+typedef struct {
     const kiln_isa *isa;
     heads q, k, v, bias, out;
+    flags mask;
     int64_t batches, query_heads, key_heads, queries, keys, depth, value_depth;
     int64_t causal_offset;
     float scale;
-    bool causal, zero_masked_rows, one_by_one;
+    bool causal, zero_masked_rows, zero_nan_rows, one_by_one;
     int64_t width, panel_floats, capacity; /* of a panel; and how many the scratch holds */
     int64_t vectors, panels, ranges, items, tasks;
 } attention;
@@ -84,6 +90,22 @@ static void fetch_chunk(const attention *a, const chunk *c) {
          a->v.step, c->count, a->value_depth);
 }
 
+/* Puts the bias alone where the mask hides a score. `scores` has a row for each of the chunk's
+ * first `count` keys, `pitch` apart, and a column for each of the panel's queries. */
+static void apply_mask(const attention *a, const chunk *c, const panel *p, int64_t count,
+                       float *scores, int64_t pitch) {
+    const flags *mask = &a->mask;
+    const uint8_t *shown = mask->data + c->batch * mask->batch + c->head * mask->head +
+                           p->first * mask->position + c->first * mask->step;
+    const float *bias = row_of(&a->bias, c->batch, c->head, p->first) + c->first * a->bias.step;
+    for (int64_t key = 0; key < count; key++, shown += mask->step, bias += a->bias.step) {
+        if (!mask->position && *shown) continue;
+        for (int64_t i = 0; i < p->count; i++)
+            if (!shown[i * mask->position] && bias[i * a->bias.position] <= KILN_MASKED_SCORE)
+                scores[key * pitch + i] = bias[i * a->bias.position];
+    }
+}
+
 static void attend(const attention *a, const chunk *c, const panel *p) {
     int64_t count = kiln_min(c->count, visible_keys(a, p) - c->first);
     if (count <= 0) return;
@@ -105,6 +127,7 @@ static void attend(const attention *a, const chunk *c, const panel *p) {
         product.finish.residual_pitch = a->width;
     }
     a->isa->float_tiles->multiply(&product);
+    if (a->mask.data) apply_mask(a, c, p, count, c->scores, a->width);
 
     int64_t diagonal = a->causal ? p->first + a->causal_offset - c->first : count;
     a->isa->row->weigh(&(kiln_weighing){c->scores, p->sums, p->largest, p->total, a->width,
@@ -125,6 +148,8 @@ static void attend(const attention *a, const chunk *c, const panel *p) {
 static float masked_result(const attention *a) { return a->zero_masked_rows || !a->keys ? 0 : NAN; }
 
 static void end_panel(const attention *a, const chunk *c, const panel *p) {
+    for (int64_t i = 0; a->zero_nan_rows && i < p->count; i++)
+        if (isnan(p->total[i])) p->total[i] = 0;
     a->isa->row->divide_columns(p->sums, a->width, a->value_depth, p->columns, p->total,
                                 masked_result(a));
     copy(a, row_of(&a->out, c->batch, c->head, p->first), a->out.position, p->sums, 1, a->width,
@@ -201,6 +226,8 @@ static void attend_alone(const attention *a, int64_t item, float *scratch) {
             memset(scores, 0, (size_t)count * WORD);
         row->add_product(&(kiln_row_product){scores, scaled, row_of(&a->k, batch, key_head, first),
                                              a->depth, a->k.step, count, a->k.position});
+        if (a->mask.data)
+            apply_mask(a, &(chunk){batch, head, first}, &(panel){query, 1}, count, scores, 1);
         float shrink = largest;
         largest = fmaxf(largest, row->along(KILN_COMBINE_MAX, scores, count, NULL));
         float shift = largest == -INFINITY ? 0 : largest;
@@ -210,6 +237,7 @@ static void attend_alone(const attention *a, int64_t item, float *scratch) {
         row->add_product(&(kiln_row_product){sums, scores, row_of(&a->v, batch, key_head, first),
                                              count, a->v.position, a->value_depth, a->v.step});
     }
+    if (a->zero_nan_rows && isnan(total)) total = 0;
     for (int64_t i = 0; i < a->value_depth; i++)
         sums[i] = total == 0 ? masked_result(a) : sums[i] / total;
 }
@@ -255,6 +283,13 @@ static void set_heads(kiln_cpu_launch *launch, heads *tensor, const kiln_view *v
     kiln_cpu_set_size(launch, &tensor->step, view->stride[3]);
 }
 
+static void set_mask(kiln_cpu_launch *launch, flags *mask, const kiln_view *view) {
+    kiln_cpu_set_address(launch, &mask->data, kiln_cpu_view_address(view, KILN_BOOL));
+    int64_t *strides[] = {&mask->batch, &mask->head, &mask->position, &mask->step};
+    for (int axis = 0; axis < 4; axis++)
+        kiln_cpu_set_size(launch, strides[axis], view->stride[axis]);
+}
+
 static void set_sizes(kiln_cpu_launch *launch, attention *a, const kiln_node *node) {
     const kiln_dim *q = node->in[0]->shape.dim, *v = node->in[2]->shape.dim;
     kiln_cpu_set_size(launch, &a->batches, q[0]);
@@ -275,18 +310,20 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     (void)offer;
     const kiln_node *node = m->group->anchor;
     const kiln_attention_attrs *attrs = &node->attrs.attention;
-    kiln_view in[4];
+    kiln_view in[5];
     for (size_t i = 0; i < node->in_count; i++)
-        in[i] = kiln_term_resident(m, node->in[i], KILN_FLOAT32, NULL, 0);
+        in[i] = kiln_term_resident(m, node->in[i], i < 4 ? KILN_FLOAT32 : KILN_BOOL, NULL, 0);
     kiln_view out = kiln_term_destination(m, node->out[0], KILN_FLOAT32, NULL, 1);
 
     kiln_cpu_launch launch;
     attention *a = kiln_cpu_begin(&launch, m->out, sizeof *a);
     *a = (attention){m->isa, .scale = (float)attrs->scale, .causal = attrs->causal,
-                     .zero_masked_rows = attrs->zero_masked_rows};
+                     .zero_masked_rows = attrs->zero_masked_rows,
+                     .zero_nan_rows = attrs->zero_nan_rows};
     set_sizes(&launch, a, node);
     heads *operands[] = {&a->q, &a->k, &a->v, &a->bias};
-    for (size_t i = 0; i < node->in_count; i++) set_heads(&launch, operands[i], &in[i]);
+    for (size_t i = 0; i < node->in_count && i < 4; i++) set_heads(&launch, operands[i], &in[i]);
+    if (node->in_count > 4) set_mask(&launch, &a->mask, &in[4]);
     set_heads(&launch, &a->out, &out);
     launch.kernel->scratch_bytes =
         (size_t)tables_offset(a) * WORD + (size_t)(CHUNK_KEYS + a->value_depth) * sizeof(char *);

@@ -94,10 +94,12 @@ static kiln_nest_code compile_rest(const chain *c, kiln_dtype sum_type) {
 void *kiln_epilogue_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
                           const kiln_epilogue_request *request) {
     const kiln_value *sums = m->group->anchor->out[0];
+    /* The sums start from the bias, and so round otherwise than if it came last. */
+    bool takes_bias = request->takes_bias && sums->sensitivity == KILN_SMOOTH;
     chain bare = {.m = m,
                   .rank = sums->shape.rank,
                   .result = sums,
-                  .takes_bias = request->takes_bias,
+                  .takes_bias = takes_bias,
                   .low = -INFINITY,
                   .high = INFINITY};
     kiln_cpu_order_ending(bare.rank, request->column_axis, bare.order);

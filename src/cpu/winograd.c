@@ -1,6 +1,8 @@
 /* 3 x 3 and 5 x 5 convolution by Winograd's method. A task transforms a block of input tiles,
  * multiplies them by the transformed weights at each point, and transforms back, all within its own
- * scratch. Under a dilation d, the pixels that are d apart make d x d images of their own. */
+ * scratch. Under a dilation d, the pixels that are d apart make d x d images of their own.
+ * The transforms would spread a NaN or an infinity over a tile, so such a tile is summed directly.
+ */
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "cpu/panels.h"
@@ -26,6 +28,7 @@ typedef struct {
     const kiln_isa *isa;
     const float *input, *zeros;
     const float *weights; /* [group][panel][point][channel][width] */
+    const float *filters; /* the same as they came, with a tap for each point */
     kiln_geometry geometry;
     int m, taps, side; /* of a tile's results, the window, and a tile's points */
     int64_t dilation, groups, points, channels, channel_pitch, columns, width, panels, capacity;
@@ -78,7 +81,8 @@ static void transform_tiles(const winograd *w, int64_t group, int64_t first, int
 /* A block of tiles by one panel. */
 typedef struct {
     int64_t tile, tiles, column, columns;
-    const float *weights;
+    const float *weights, *filters;
+    const bool *is_finite; /* by tile */
     float *inputs, *sums, *pixels;
     void *scratch;
 } patch;
@@ -104,6 +108,14 @@ static void multiply_points(const winograd *w, const patch *at, const char *cons
     }
 }
 
+/* For pixels that are a dilation apart, from `row` on. */
+static kiln_finish finish_at(const winograd *w, const patch *at, int64_t row) {
+    kiln_finish finish = kiln_epilogue_at(&w->epilogue, row, at->column, at->pixels, w->width);
+    finish.residual_pitch *= w->dilation;
+    if (!w->epilogue.nest_offset) finish.out_pitch *= w->dilation;
+    return finish;
+}
+
 /* `count` pixels of one line, from `pixels` in the patch to the result from `row` on. */
 static void flush_line(const winograd *w, const patch *at, int64_t row, float *pixels,
                        int64_t count) {
@@ -115,20 +127,61 @@ static void flush_line(const winograd *w, const patch *at, int64_t row, float *p
                             at->scratch);
 }
 
+/* Each pixel of a tile has a share in one of its four corner points, and so in all their sums. */
+static void find_finite_tiles(const winograd *w, const patch *at, bool *is_finite) {
+    const float *top = at->sums, *bottom = top + (w->points - w->side) * w->sum_pitch;
+    int64_t right = (w->side - 1) * w->sum_pitch;
+    for (int64_t i = 0; i < at->tiles; i++, top += w->width, bottom += w->width)
+        is_finite[i] = isfinite(top[0] + top[right] + bottom[0] + bottom[right]);
+}
+
+/* The first `count` results in one line of the tile with that corner, which begin at `row`. */
+static void sum_line_directly(const winograd *w, const patch *at, corner first, int64_t line,
+                              int64_t row, int64_t count) {
+    const float *pixels[MOST_POINTS];
+    const char *taps[MOST_TAPS * MOST_SIDE];
+    const float *image =
+        w->input + first.image * w->geometry.image_pitch + at->column / w->columns * w->channels;
+    point_at_tile(w, image, first.y - w->geometry.axis[1].pad, first.x - w->geometry.axis[2].pad,
+                  pixels);
+    int64_t tap_count = (int64_t)w->taps * w->taps;
+    for (int64_t tap = 0; tap < tap_count; tap++)
+        for (int64_t x = 0; x < count; x++)
+            taps[tap * count + x] =
+                (const char *)pixels[(line + tap / w->taps) * w->side + x + tap % w->taps];
+    w->isa->float_tiles->multiply(
+        &(kiln_panel_product){.a = taps,
+                              .a_pitch = count,
+                              .a_step = sizeof(float),
+                              .segments = tap_count,
+                              .depth = w->channels,
+                              .b = (const char *)at->filters,
+                              .b_pitch = w->width * (int64_t)sizeof(float),
+                              .rows = count,
+                              .columns = at->columns,
+                              .finish = finish_at(w, at, row)});
+    if (w->epilogue.nest_offset) flush_line(w, at, row, at->pixels, count);
+}
+
 /* Takes the tiles a run at a time: those side by side, whose pixels make a few lines. */
 static void finish_tiles(const winograd *w, const patch *at) {
     int64_t height = w->geometry.axis[1].out, width = w->geometry.axis[2].out, d = w->dilation;
     bool has_nest = w->epilogue.nest_offset;
     for (int64_t done = 0, count; done < at->tiles; done += count) {
         corner first = corner_of(w, at->tile + done);
-        count = kiln_min(at->tiles - done, w->across - (at->tile + done) % w->across);
+        int64_t most = kiln_min(at->tiles - done, w->across - (at->tile + done) % w->across);
+        for (count = 1; count < most && at->is_finite[done] && at->is_finite[done + count];)
+            count++;
         if (first.y >= height || first.x >= width) continue;
         int64_t row = (first.image * height + first.y) * width + first.x;
         int64_t lines = kiln_min(w->m, kiln_ceil_div(height - first.y, d));
         int64_t pixels = kiln_min(count * w->m, kiln_ceil_div(width - first.x, d));
-        kiln_finish finish = kiln_epilogue_at(&w->epilogue, row, at->column, at->pixels, w->width);
-        finish.residual_pitch *= d;
-        if (!has_nest) finish.out_pitch *= d;
+        if (!at->is_finite[done]) {
+            for (int64_t y = 0; y < lines; y++)
+                sum_line_directly(w, at, first, y, row + y * d * width, pixels);
+            continue;
+        }
+        kiln_finish finish = finish_at(w, at, row);
         w->isa->winograd->output(&(kiln_winograd_run){w->m, w->side, at->sums + done * w->width,
                                                       w->sum_pitch, w->width, at->columns, lines,
                                                       pixels, has_nest ? pixels : width, finish});
@@ -141,7 +194,11 @@ static void finish_tiles(const winograd *w, const patch *at) {
 static void run_task(const void *parameters, int64_t task, void *scratch) {
     const winograd *w = parameters;
     int64_t group = task / w->ranges % w->groups, block = task / w->ranges / w->groups;
-    patch at = {.tile = block * w->block_tiles, .inputs = scratch, .scratch = scratch};
+    bool is_finite[LONGEST_BLOCK];
+    patch at = {.tile = block * w->block_tiles,
+                .is_finite = is_finite,
+                .inputs = scratch,
+                .scratch = scratch};
     at.tiles = kiln_min(w->block_tiles, w->tiles - at.tile);
     at.sums = at.inputs + w->points * w->input_pitch;
     at.pixels = at.sums + w->points * w->sum_pitch;
@@ -153,8 +210,11 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
     for (int64_t panel = first; panel < kiln_min(w->panels, first + w->task_panels); panel++) {
         at.column = group * w->columns + panel * w->width;
         at.columns = kiln_min(w->width, w->columns - panel * w->width);
-        at.weights = w->weights + (group * w->panels + panel) * w->points * w->channels * w->width;
+        int64_t before = (group * w->panels + panel) * w->channels * w->width;
+        at.weights = w->weights + before * w->points;
+        at.filters = w->filters + before * w->taps * w->taps;
         multiply_points(w, &at, rows);
+        if (panel == first) find_finite_tiles(w, &at, is_finite);
         finish_tiles(w, &at);
     }
 }
@@ -202,13 +262,14 @@ static void fetch_taps(const winograd *w, const kiln_operand *filters, const int
 }
 
 /* No kiln_pack can say this, so the result lives with the program. */
-static const float *transform_weights(const winograd *w, kiln_cpu_launch *launch,
-                                      const kiln_operand *filters) {
+static void transform_weights(winograd *w, kiln_cpu_launch *launch, const kiln_operand *filters) {
     int64_t stride[4], lanes = w->isa->lanes, pitch = w->channels * w->width;
     for (int axis = 0; axis < 4; axis++) stride[axis] = kiln_dim_usual(filters->view.stride[axis]);
-    int64_t panel_floats = w->points * pitch;
-    int64_t bytes = w->groups * w->panels * panel_floats * (int64_t)sizeof(float);
+    int64_t panel_floats = w->points * pitch, tap_count = (int64_t)w->taps * w->taps;
+    int64_t bytes =
+        w->groups * w->panels * (w->points + tap_count) * pitch * (int64_t)sizeof(float);
     float *weights = kiln_cpu_allocate(launch->arena, (size_t)bytes);
+    float *untransformed = weights + w->groups * w->panels * panel_floats;
     launch->launch.closure_weight_bytes = bytes;
     for (int64_t group = 0; group < w->groups; group++)
         for (int64_t column = 0; column < w->columns; column += lanes) {
@@ -221,10 +282,15 @@ static const float *transform_weights(const winograd *w, kiln_cpu_launch *launch
                 fetch_taps(w, filters, stride, first + c * stride[1],
                            kiln_min(lanes, w->columns - column), taps);
                 w->isa->winograd->weights(w->taps, w->side, taps, to + c * w->width, pitch);
+                float *kept =
+                    untransformed + panel * tap_count * pitch + c * w->width + column % w->width;
+                for (int64_t tap = 0; tap < tap_count; tap++)
+                    memcpy(kept + tap * pitch, taps + tap * lanes, (size_t)lanes * sizeof(float));
             }
         }
     kiln_blob_release_pages(filters->view.constant);
-    return weights;
+    w->weights = weights;
+    w->filters = untransformed;
 }
 
 static winograd describe(const kiln_isa *isa, const kiln_node *conv, int m) {
@@ -260,7 +326,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
         &(kiln_epilogue_request){1, KILN_FLOAT32, true, sizeof *w, (size_t)floats * sizeof(float)});
     plan.epilogue = w->epilogue;
     *w = plan;
-    w->weights = transform_weights(w, &launch, kiln_cpu_operand(m->group, 1));
+    transform_weights(w, &launch, kiln_cpu_operand(m->group, 1));
     kiln_cpu_set_address(&launch, &w->input, kiln_cpu_view_address(&input, KILN_FLOAT32));
     kiln_cpu_set_zeros(&launch, &w->zeros, w->channels * (int64_t)sizeof(float));
     kiln_geometry_set(&launch, &w->geometry, &conv->attrs.conv.window, &conv->in[0]->shape, &input);
@@ -268,9 +334,10 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     kiln_cpu_finish(&launch, run);
 }
 
+/* The transforms round even whole numbers, which a direct sum gets exactly. */
 static bool applies(const kiln_group *group) {
     const kiln_node *conv = group->anchor;
-    if (!conv || conv->op != KILN_OP_CONV) return false;
+    if (!conv || conv->op != KILN_OP_CONV || conv->out[0]->sensitivity != KILN_SMOOTH) return false;
     const kiln_window *window = &conv->attrs.conv.window;
     const kiln_operand *filters = kiln_cpu_operand(group, 1);
     for (int axis = 0; axis < window->rank; axis++)

@@ -61,7 +61,7 @@ static kiln_layout product_layout(const kiln_node *anchor, int operand) {
 }
 
 static kiln_layout attention_layout(int operand) {
-    if (operand == 3) return (kiln_layout){.prefers = true, .order = {0, 1, 2, 3}, .align = 16};
+    if (operand >= 3) return (kiln_layout){.prefers = true, .order = {0, 1, 2, 3}, .align = 16};
     return (kiln_layout){.need = operand < 0 ? KILN_LAYOUT_ANY : KILN_LAYOUT_INNER,
                          .prefers = true,
                          .order = {0, 2, 1, 3},

@@ -28,14 +28,22 @@ typedef struct kiln_blob {
 /* For after a pass over all its elements, so that a large file is never resident whole. */
 void kiln_blob_release_pages(const kiln_blob *blob);
 
+/* What hangs on a value's last bit, through the pointwise and movement nodes that follow it. */
+typedef enum {
+    KILN_SMOOTH,   /* only the last bits of other values */
+    KILN_DELICATE, /* a pole, the edge of a domain, or a jump after steps that are inexact anyway */
+    KILN_DECISIVE  /* a comparison, a rounding or a remainder */
+} kiln_sensitivity;
+
 typedef struct kiln_value {
     uint32_t id; /* below graph->value_count, for side tables */
     kiln_dtype dtype;
     kiln_shape shape;
     kiln_node *producer; /* NULL for a constant or a region's parameter */
     kiln_blob *constant;
-    const char *name; /* the user's, or NULL */
-    uint32_t uses;    /* as of the last kiln_graph_prune; a region's result counts */
+    const char *name;             /* the user's, or NULL */
+    uint32_t uses;                /* as of the last kiln_graph_prune; a region's result counts */
+    kiln_sensitivity sensitivity; /* as of the last kiln_find_sensitivity */
 } kiln_value;
 
 typedef KILN_LIST(kiln_value *) kiln_values;

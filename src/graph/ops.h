@@ -32,7 +32,7 @@
     X(POOL, pool)             /* (x[N,C,...]), with 2 or 3 spatial axes */                         \
     X(SOFTMAX, softmax)       /* (x) */                                                            \
     X(NORM, norm)             /* (x) -> (x - mean) / sqrt(variance + epsilon) */                   \
-    X(ATTENTION, attention)   /* (q[B,H,S,D], k[B,G,T,D], v[B,G,T,E], bias[B,H,S,T]?) */           \
+    X(ATTENTION, attention)   /* (q[B,H,S,D], k[B,G,T,D], v[B,G,T,E], bias?, mask?) */             \
     X(RECURRENT, recurrent)   /* see kiln_recurrent_attrs */                                       \
     X(NONZERO, nonzero)       /* (bool x[N]) -> int64 positions[N], padded with 0; int64 count */  \
     X(NMS, nms)               /* see kiln_nms_attrs */                                             \
@@ -42,11 +42,10 @@
     X(IF, if)                 /* see kiln_control_attrs */                                         \
     X(LOOP, loop)
 
-/* Operands of the pointwise primitives, and attention's bias, have the result's rank, and each of
- * their sizes is the result's or the constant 1.
- * A negative index counts from the end. An index still out of range is clamped by gather and
- * skipped by scatter, so a run stays inside its tensors while `validate` reports it.
- * `zero` has the quantised type, and `scale` is FP32. */
+/* Operands of the pointwise primitives, and attention's bias and mask, have the result's rank, and
+ * each of their sizes is the result's or the constant 1. A negative index counts from the end. An
+ * index still out of range is clamped by gather and skipped by scatter, so a run stays inside its
+ * tensors while `validate` reports it. `zero` has the quantised type, and `scale` is FP32. */
 
 /* What `validate` asks of each element. If one that is needed fails, so does the run. */
 typedef enum {
@@ -126,12 +125,17 @@ typedef struct {
 } kiln_pool_attrs;
 
 /* softmax(scale * q k' + bias) v, giving [B,H,S,E]. Query head h uses key head h / (H / G). The
- * bias is FP32 or of q's type. If causal, query s sees keys up to s + causal_offset. A row whose
- * scores are all -inf gives NaN, or zeros with `zero_masked_rows`. */
+ * bias [B,H,S,T] is FP32 or of q's type. Where the bool mask is false and the bias is at most
+ * KILN_MASKED_SCORE, the score is the bias alone, whatever q k' is. If causal, query s sees keys up
+ * to s + causal_offset. A row whose scores are all -inf gives NaN, or zeros with
+ * `zero_masked_rows`. With `zero_nan_rows` too, so does one with a score of NaN or inf. A kernel
+ * need not read a key or value that is not seen, or whose bias is below -1e30. */
+enum { KILN_MASKED_SCORE = -4096 };
 typedef struct {
     double scale;
     bool causal, zero_masked_rows;
     kiln_dim causal_offset;
+    bool zero_nan_rows;
 } kiln_attention_attrs;
 
 /* One forward direction, with ONNX's gate order and default activations:

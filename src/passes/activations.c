@@ -89,6 +89,8 @@ static bool is_gate(const kiln_value *gate, const kiln_value *x, kiln_unary_func
            is_odd_polynomial(f->in[0], x, root_of_2_over_pi, 0.044715 * root_of_2_over_pi);
 }
 
+/* The constants must be the usual ones but for rounding. Formula and primitive both give inf for
+ * inf, and NaN for -inf. */
 static kiln_value *gated_activation(kiln_builder *b, const kiln_node *node) {
     if (node->attrs.binary.function != KILN_MUL || !kiln_is_real(node->out[0]->dtype)) return NULL;
     for (int side = 0; side < 2; side++) {
@@ -102,17 +104,20 @@ static kiln_value *gated_activation(kiln_builder *b, const kiln_node *node) {
     return NULL;
 }
 
-/* The half that is left over from `x * (1 + erf(x / sqrt(2))) * 0.5`. */
+/* The half that is left over from `x * (1 + erf(x / sqrt(2))) * 0.5`. Doubling and halving are
+ * exact. */
 static kiln_value *cancel_scales(kiln_builder *b, const kiln_node *node) {
     (void)b;
     double factor = 1;
     kiln_value now = *node->out[0];
     now.producer = (kiln_node *)node;
     const kiln_value *inner = kiln_unscaled(&now, &factor);
-    kiln_value *x = inner ? kiln_unscaled(inner, &factor) : NULL;
-    return x && factor == 1 && kiln_made_by(x, KILN_OP_UNARY) ? x : NULL;
+    kiln_value *x = inner && factor == 0.5 ? kiln_unscaled(inner, &factor) : NULL;
+    if (!x || factor != 1) return NULL;
+    return kiln_made_by_unary(x, KILN_GELU) || kiln_made_by_unary(x, KILN_GELU_TANH) ? x : NULL;
 }
 
+/* Where exp overflows, formula and primitive both give 0. */
 static kiln_value *spelt_out_sigmoid(kiln_builder *b, const kiln_node *node) {
     if (node->attrs.binary.function != KILN_DIV) return NULL;
     double factor, offset;
@@ -135,25 +140,34 @@ static bool reduces(const kiln_value *value, kiln_combine combine, const kiln_va
     return true;
 }
 
+/* For x - max(x) along the axis: x. */
+static kiln_value *unshifted(const kiln_value *value, int axis) {
+    const kiln_node *shift = kiln_made_by_binary(value, KILN_SUB);
+    int own;
+    return shift && reduces(shift->in[1], KILN_COMBINE_MAX, shift->in[0], &own) && own == axis
+               ? shift->in[0]
+               : NULL;
+}
+
+/* The model must subtract the maximum, as the primitive does. Without that it gives NaN for scores
+ * above 89, or all below -104. */
 static kiln_value *spelt_out_softmax(kiln_builder *b, const kiln_node *node) {
     const kiln_node *exp = kiln_made_by_unary(node->in[0], KILN_EXP);
     int axis;
     if (node->attrs.binary.function != KILN_DIV || !exp ||
         !reduces(node->in[1], KILN_COMBINE_SUM, node->in[0], &axis))
         return NULL;
-    return kiln_softmax(b, exp->in[0], axis, false);
+    kiln_value *x = unshifted(exp->in[0], axis);
+    return x ? kiln_softmax(b, x, axis, false) : NULL;
 }
 
+/* The primitive makes this very subtraction. */
 static kiln_value *softmax_ignores_shift(kiln_builder *b, const kiln_node *node) {
-    const kiln_node *shift = kiln_made_by_binary(node->in[0], KILN_SUB);
-    int axis;
-    if (!shift || !reduces(shift->in[1], KILN_COMBINE_MAX, shift->in[0], &axis) ||
-        axis != node->attrs.softmax.axis)
-        return NULL;
-    return kiln_redo_over(b, node, shift->in[0]);
+    kiln_value *x = unshifted(node->in[0], node->attrs.softmax.axis);
+    return x ? kiln_redo_over(b, node, x) : NULL;
 }
 
-/* TensorFlow, and ONNX before opset 13, flatten the leading axes first. */
+/* TensorFlow, and ONNX before opset 13, flatten the leading axes first. The rows are the same. */
 static kiln_value *softmax_before_flattening(kiln_builder *b, const kiln_node *node) {
     const kiln_node *flatten = kiln_solely_made_by(node->in[0], KILN_OP_RESHAPE);
     if (!flatten) return NULL;
@@ -166,10 +180,10 @@ static kiln_value *softmax_before_flattening(kiln_builder *b, const kiln_node *n
 }
 
 const kiln_rule kiln_activation_rules[] = {
-    {"gated-activation", KILN_OP_BINARY, gated_activation},
+    {"gated-activation", KILN_OP_BINARY, gated_activation, KILN_RULE_RECOGNISES},
     {"cancel-scales", KILN_OP_BINARY, cancel_scales},
-    {"spelt-out-sigmoid", KILN_OP_BINARY, spelt_out_sigmoid},
-    {"spelt-out-softmax", KILN_OP_BINARY, spelt_out_softmax},
+    {"spelt-out-sigmoid", KILN_OP_BINARY, spelt_out_sigmoid, KILN_RULE_RECOGNISES},
+    {"spelt-out-softmax", KILN_OP_BINARY, spelt_out_softmax, KILN_RULE_RECOGNISES},
     {"softmax-ignores-shift", KILN_OP_SOFTMAX, softmax_ignores_shift},
     {"softmax-before-flattening", KILN_OP_SOFTMAX, softmax_before_flattening},
     {0}};

@@ -7,9 +7,7 @@
 
 enum { MOST_TERMS = 6, LONGEST_WALK = 12 };
 
-/* A score this low has no weight beside an ordinary one. */
-static const double masked_score = -5e3;
-/* Adding this leaves nothing of a score, just as replacing the score does. */
+/* A fill this low is still a masked score, whatever is added to it afterwards. */
 static const double absorbing_score = -1e30;
 
 /* Something added to the scores, or a condition under which they are replaced. */
@@ -22,7 +20,7 @@ typedef struct {
 
 typedef struct {
     bool keys_last; /* whether the stack now in hand is [..., queries, keys] */
-    bool zero_masked_rows;
+    bool zero_nan_rows;
     double scale;
     term terms[MOST_TERMS]; /* outermost first */
     int term_count;
@@ -72,9 +70,7 @@ static bool find_scores_in_select(const kiln_node *node, match *m, int depth) {
         term found = {.value = node->in[0], .is_condition = true, .keeps_if_true = side == 1};
         if (!kiln_value_is_uniform(node->in[3 - side], &found.fill)) continue;
         found.fill *= m->scale;
-        /* A milder fill can be deepened only if nothing is added to it afterwards. */
-        if (!(found.fill <= (m->term_count ? absorbing_score : masked_score))) continue;
-        found.fill = fmin(found.fill, absorbing_score);
+        if (!(found.fill <= (m->term_count ? absorbing_score : KILN_MASKED_SCORE))) continue;
         if (find_scores_beside(node, side, found, m, depth)) return true;
     }
     return false;
@@ -118,7 +114,7 @@ static bool find_softmax(const kiln_value *value, match *m) {
                    find_scores(node->in[0], m, LONGEST_WALK);
         const kiln_value *guarded = unguarded(node);
         if (!guarded && !step_over(node, m)) return false;
-        m->zero_masked_rows |= guarded != NULL;
+        m->zero_nan_rows |= guarded != NULL;
         readers = guarded ? 2 : 1;
         value = guarded ? guarded : node->in[0];
     }
@@ -172,9 +168,11 @@ static kiln_value *term_as_heads(kiln_builder *b, const term *t, const kiln_shap
     return kiln_reshape_operand(b, x, &shape, scores, INT64_MAX);
 }
 
-static bool make_bias(kiln_builder *b, const match *m, const kiln_shape *scores,
-                      kiln_value **bias) {
-    *bias = NULL;
+/* The bias is what the terms make of scores of zero, and the mask is false where one replaces them.
+ */
+static bool make_bias(kiln_builder *b, const match *m, const kiln_shape *scores, kiln_value **bias,
+                      kiln_value **mask) {
+    *bias = *mask = NULL;
     for (int i = m->term_count - 1; i >= 0; i--) {
         const term *t = &m->terms[i];
         kiln_value *x = term_as_heads(b, t, scores);
@@ -184,6 +182,8 @@ static bool make_bias(kiln_builder *b, const match *m, const kiln_shape *scores,
             kiln_value *fill = kiln_scalar(b, KILN_FLOAT32, t->fill);
             *bias =
                 t->keeps_if_true ? kiln_select(b, x, kept, fill) : kiln_select(b, x, fill, kept);
+            if (!t->keeps_if_true) x = kiln_unary(b, KILN_NOT, x);
+            *mask = *mask ? kiln_binary(b, KILN_AND, *mask, x) : x;
         } else {
             x = kiln_scaled(b, kiln_cast(b, x, KILN_FLOAT32), t->factor);
             *bias = *bias ? kiln_binary(b, KILN_ADD, *bias, x) : x;
@@ -206,24 +206,26 @@ static kiln_value *make_attention(kiln_builder *b, const kiln_node *node, int si
         return NULL;
     q = without_scale(b, q, &m->scale, LONGEST_WALK);
     k = without_scale(b, k, &m->scale, LONGEST_WALK);
-    if (!(m->scale > 0)) return NULL;
+    if (!(m->scale > 0) || !isnormal((float)m->scale)) return NULL;
 
     kiln_shape heads = choose_heads(b, m, q);
-    kiln_value *in[4], *result;
+    kiln_value *in[5], *result;
     in[0] = as_heads(b, m->keys_last ? q : flipped(b, q), product, heads);
     in[1] = as_heads(b, m->keys_last ? flipped(b, k) : k, product, heads);
     in[2] = as_heads(b, side ? flipped(b, v) : v, node, heads);
     heads.dim[2] = in[0]->shape.dim[2];
     heads.dim[3] = in[1]->shape.dim[2];
-    if (!make_bias(b, m, &heads, &in[3])) return NULL;
+    if (!make_bias(b, m, &heads, &in[3], &in[4])) return NULL;
 
     kiln_attrs attrs = {.attention = {.scale = m->scale,
-                                      .zero_masked_rows = m->zero_masked_rows,
+                                      .zero_nan_rows = m->zero_nan_rows,
                                       .causal_offset = kiln_size(b, 0)}};
-    kiln_add_node(b, KILN_OP_ATTENTION, &attrs, in, in[3] ? 4 : 3, &result);
+    kiln_add_node(b, KILN_OP_ATTENTION, &attrs, in, in[4] ? 5 : in[3] ? 4 : 3, &result);
     return kiln_reshape(b, side ? flipped(b, result) : result, &node->out[0]->shape);
 }
 
+/* The scale must be positive. A select keeps its fill and still replaces the score, so a NaN that
+ * it hides stays hidden, and a row that is all hidden is weighed as the model weighs it. */
 static kiln_value *spelt_out_attention(kiln_builder *b, const kiln_node *node) {
     for (int side = 0; side < 2; side++) {
         match m = {.keys_last = !side, .scale = 1};
@@ -254,15 +256,16 @@ static kiln_value *unrepeated(kiln_builder *b, kiln_value *x) {
     return kiln_reshape(b, repeat->in[0], &shape);
 }
 
+/* Each query head meets the same keys and values as before. */
 static kiln_value *grouped_keys(kiln_builder *b, const kiln_node *node) {
-    kiln_value *in[4] = {node->in[0], unrepeated(b, node->in[1])};
+    kiln_value *in[5] = {node->in[0], unrepeated(b, node->in[1])};
     in[2] = unrepeated(b, node->in[2]);
-    in[3] = node->in_count > 3 ? node->in[3] : NULL;
+    for (size_t i = 3; i < node->in_count; i++) in[i] = node->in[i];
     if (!in[1] || !in[2] || in[1]->shape.dim[1] != in[2]->shape.dim[1]) return NULL;
     return kiln_redo(b, node, in);
 }
 
 const kiln_rule kiln_attention_rules[] = {
-    {"spelt-out-attention", KILN_OP_MATMUL, spelt_out_attention},
+    {"spelt-out-attention", KILN_OP_MATMUL, spelt_out_attention, KILN_RULE_RECOGNISES},
     {"grouped-keys", KILN_OP_ATTENTION, grouped_keys},
     {0}};

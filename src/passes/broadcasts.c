@@ -1,4 +1,6 @@
-/* Moves broadcasts after the nodes that read them, so that those work on the smaller value. */
+/* Moves broadcasts after the nodes that read them, so that those work on the smaller value. Each
+ * element comes from the same operands as before. Constants repeat only if their bits do, so 0 is
+ * not -0. */
 #include "passes/match.h"
 #include "passes/rule.h"
 

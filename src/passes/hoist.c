@@ -1,5 +1,6 @@
 /* Moves pointwise nodes ahead of reshapes, transposes and concats, where that lets them join the
- * epilogue of the kernel that makes their operand. */
+ * epilogue of the kernel that makes their operand. Each element comes from the same operands as
+ * before. */
 #include "passes/match.h"
 #include "passes/rule.h"
 

@@ -1,4 +1,5 @@
-/* Settles comparisons and gathers whose integer operands follow from positions alone. */
+/* Settles comparisons and gathers whose integer operands follow from positions alone. No float is
+ * computed, and an index must be proved in range. */
 #include "base/dtype.h"
 #include "passes/affine.h"
 #include "passes/match.h"

@@ -6,20 +6,29 @@
 
 #include <math.h>
 
-static const double masked_score = -5e3;
+/* Scores of this size are 64 apart, so their last bit alone would decide a softmax. */
+static const double beyond_any_score = -0x1p29;
 
+/* Either may be NULL; without a bias, a mask means nothing. */
 static kiln_value *with_bias(kiln_builder *b, const kiln_node *node, const kiln_attrs *attrs,
-                             kiln_value *bias) {
-    kiln_value *in[4] = {node->in[0], node->in[1], node->in[2], bias}, *result;
-    kiln_add_node(b, KILN_OP_ATTENTION, attrs, in, bias ? 4 : 3, &result);
+                             kiln_value *bias, kiln_value *mask) {
+    kiln_value *in[5] = {node->in[0], node->in[1], node->in[2], bias, mask}, *result;
+    kiln_add_node(b, KILN_OP_ATTENTION, attrs, in, !bias ? 3 : mask ? 5 : 4, &result);
     return result;
 }
 
+static kiln_value *mask_of(const kiln_node *node) {
+    return node->in_count > 4 ? node->in[4] : NULL;
+}
+
+/* Every score meets the same bias and mask as before. */
 static kiln_value *smallest_bias(kiln_builder *b, const kiln_node *node) {
     if (node->in_count < 4) return NULL;
-    if (kiln_is_number(node->in[3], 0)) return with_bias(b, node, &node->attrs, NULL);
-    kiln_value *bias = kiln_unbroadcast(b, node->in[3]);
-    return bias == node->in[3] ? NULL : with_bias(b, node, &node->attrs, bias);
+    if (kiln_is_number(node->in[3], 0)) return with_bias(b, node, &node->attrs, NULL, NULL);
+    kiln_value *bias = kiln_unbroadcast(b, node->in[3]), *mask = mask_of(node);
+    if (mask) mask = kiln_is_number(mask, 1) ? NULL : kiln_unbroadcast(b, mask);
+    if (bias == node->in[3] && mask == mask_of(node)) return NULL;
+    return with_bias(b, node, &node->attrs, bias, mask);
 }
 
 /* A causal mask lets query s see the keys up to s + offset, and gives the others `fill`. */
@@ -28,6 +37,11 @@ typedef struct {
     double fill;
     const kiln_node *attention;
 } causality;
+
+/* Whether no score could make up for the fill, so that -inf may stand for it. */
+static bool hides_any_score(const causality *c) {
+    return c->fill <= fmax(beyond_any_score, kiln_dtype_lowest(c->attention->in[0]->dtype));
+}
 
 static bool spans_scores(const kiln_value *mask, const kiln_node *attention) {
     return kiln_dim_is(mask->shape.dim[0], 1) && kiln_dim_is(mask->shape.dim[1], 1) &&
@@ -79,8 +93,7 @@ static bool split_select(kiln_builder *b, const kiln_node *select, causality *c,
     for (int side = 1; side <= 2; side++) {
         bool seen = side == 1;
         kiln_value *condition = select->in[0];
-        if (!kiln_value_is_uniform(select->in[3 - side], &c->fill) || !(c->fill <= masked_score))
-            continue;
+        if (!kiln_value_is_uniform(select->in[3 - side], &c->fill) || !hides_any_score(c)) continue;
         *rest = select->in[side];
         if (is_causal_condition(b, condition, seen, c)) return true;
         const kiln_node *both = kiln_made_by_binary(condition, seen ? KILN_AND : KILN_OR);
@@ -112,6 +125,32 @@ static bool split_mask(kiln_builder *b, kiln_value *bias, causality *c, kiln_val
     return true;
 }
 
+static bool is_found_mask(kiln_builder *b, const kiln_value *condition, bool seen,
+                          const causality *found) {
+    const kiln_node *negation = kiln_made_by_unary(condition, KILN_NOT);
+    causality c = *found;
+    return is_causal_condition(b, negation ? negation->in[0] : condition, negation ? !seen : seen,
+                               &c) &&
+           c.offset == found->offset;
+}
+
+/* A condition that equals `seen` on the keys that are shown, without its term for the causal mask
+ * that was found. NULL if it has no other. */
+static kiln_value *beyond_causality(kiln_builder *b, kiln_value *condition, bool seen,
+                                    const causality *found) {
+    const kiln_node *negation = kiln_made_by_unary(condition, KILN_NOT);
+    if (negation) {
+        kiln_value *rest = beyond_causality(b, negation->in[0], !seen, found);
+        return rest ? kiln_unary(b, KILN_NOT, rest) : NULL;
+    }
+    if (is_found_mask(b, condition, seen, found)) return NULL;
+    const kiln_node *both = kiln_made_by_binary(condition, seen ? KILN_AND : KILN_OR);
+    for (int i = 0; both && i < 2; i++)
+        if (is_found_mask(b, both->in[i], seen, found)) return both->in[!i];
+    return condition;
+}
+
+/* The fill must be one that no score can make up for: under -1e4, a later key can still win. */
 static kiln_value *causal_mask(kiln_builder *b, const kiln_node *node) {
     if (node->in_count < 4 || node->attrs.attention.causal) return NULL;
     causality c = {.attention = node};
@@ -120,14 +159,15 @@ static kiln_value *causal_mask(kiln_builder *b, const kiln_node *node) {
     const kiln_node *sum = kiln_made_by_binary(node->in[3], KILN_ADD);
     for (int i = 0; !found && sum && i < 2; i++)
         if ((found = split_mask(b, sum->in[i], &c, &rest) && !rest)) rest = sum->in[!i];
-    if (!found || !(c.fill <= masked_score)) return NULL;
+    if (!found || !hides_any_score(&c)) return NULL;
 
     /* Under a finite fill, a query that is shown no key attends to all of them, later ones too. */
     if (c.fill != -INFINITY && (rest || kiln_dim_lowest(c.offset) < 0)) return NULL;
     kiln_attrs attrs = node->attrs;
     attrs.attention.causal = true;
     attrs.attention.causal_offset = c.offset;
-    return with_bias(b, node, &attrs, rest);
+    kiln_value *mask = rest && mask_of(node) ? beyond_causality(b, mask_of(node), true, &c) : NULL;
+    return with_bias(b, node, &attrs, rest, mask);
 }
 
 const kiln_rule kiln_mask_rules[] = {{"smallest-bias", KILN_OP_ATTENTION, smallest_bias},

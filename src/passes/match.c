@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { LONGEST_EPILOGUE = 12 };
+enum { LONGEST_EPILOGUE = 12, DEEPEST_SIGN = 8, LARGE_SHIFT = 1024, MOST_CANCELLATION = 16 };
 
 const kiln_node *kiln_made_by_unary(const kiln_value *value, kiln_unary_function function) {
     const kiln_node *node = kiln_made_by(value, KILN_OP_UNARY);
@@ -39,6 +39,68 @@ int64_t kiln_usual_count(const kiln_shape *shape) {
     for (int axis = 0; axis < shape->rank; axis++)
         count *= (double)kiln_dim_usual(shape->dim[axis]);
     return count < 0x1p62 ? (int64_t)count : INT64_MAX;
+}
+
+static kiln_sign sign_within(const kiln_value *value, int depth);
+
+static kiln_sign binary_sign(const kiln_node *node, int depth) {
+    kiln_binary_function function = node->attrs.binary.function;
+    if ((function == KILN_MUL && node->in[0] == node->in[1]) ||
+        (function == KILN_POW && kiln_is_number(node->in[1], 2)))
+        return KILN_NOT_NEGATIVE;
+    kiln_sign x = sign_within(node->in[0], depth), y = sign_within(node->in[1], depth);
+    kiln_sign weaker = x < y ? x : y, stronger = x < y ? y : x;
+    switch (function) {
+    case KILN_MAX: return stronger;
+    case KILN_MIN: return weaker;
+    case KILN_ADD: return weaker ? stronger : KILN_ANY_SIGN;
+    case KILN_MUL:
+    case KILN_DIV: return weaker ? KILN_NOT_NEGATIVE : KILN_ANY_SIGN;
+    default: return KILN_ANY_SIGN;
+    }
+}
+
+static kiln_sign sign_within(const kiln_value *value, int depth) {
+    double number;
+    if (kiln_value_is_uniform(value, &number))
+        return number > 0 ? KILN_POSITIVE : number == 0 ? KILN_NOT_NEGATIVE : KILN_ANY_SIGN;
+    const kiln_node *node = value->producer;
+    if (!node || !depth || !kiln_is_real(value->dtype)) return KILN_ANY_SIGN;
+    switch (node->op) {
+    case KILN_OP_BINARY: return binary_sign(node, depth - 1);
+    case KILN_OP_UNARY: {
+        kiln_unary_function f = node->attrs.unary.function;
+        if (f == KILN_SQRT && sign_within(node->in[0], depth - 1) == KILN_POSITIVE)
+            return KILN_POSITIVE;
+        bool never_negative = f == KILN_SQRT || f == KILN_ABS || f == KILN_RELU || f == KILN_EXP ||
+                              f == KILN_SIGMOID || f == KILN_SOFTPLUS;
+        return never_negative ? KILN_NOT_NEGATIVE : KILN_ANY_SIGN;
+    }
+    case KILN_OP_RESHAPE:
+    case KILN_OP_TRANSPOSE:
+    case KILN_OP_BROADCAST:
+    case KILN_OP_SLICE: return sign_within(node->in[0], depth - 1);
+    case KILN_OP_CAST:
+    case KILN_OP_REDUCE:
+    case KILN_OP_POOL:
+        return sign_within(node->in[0], depth - 1) ? KILN_NOT_NEGATIVE : KILN_ANY_SIGN;
+    default: return KILN_ANY_SIGN;
+    }
+}
+
+kiln_sign kiln_sign_of(const kiln_value *value) { return sign_within(value, DEEPEST_SIGN); }
+
+bool kiln_is_large_shift(const kiln_value *value) {
+    return value->constant && kiln_largest_magnitude(value) >= LARGE_SHIFT;
+}
+
+kiln_value *kiln_joined_shifts(kiln_builder *b, kiln_value *first, kiln_value *second) {
+    if (kiln_is_large_shift(first) || kiln_is_large_shift(second)) return NULL;
+    kiln_value *sum = kiln_binary(b, KILN_ADD, first, second);
+    return sum->constant &&
+                   kiln_largest_magnitude(first) <= MOST_CANCELLATION * kiln_largest_magnitude(sum)
+               ? sum
+               : NULL;
 }
 
 kiln_value *kiln_beside_number(const kiln_node *binary, double *number) {

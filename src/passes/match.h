@@ -31,6 +31,16 @@ bool kiln_is_number(const kiln_value *value, double number);
 bool kiln_is_near(kiln_dtype dtype, double x, double y);
 int64_t kiln_usual_count(const kiln_shape *shape);
 
+/* What a float's formula proves about it, NaN aside. */
+typedef enum { KILN_ANY_SIGN, KILN_NOT_NEGATIVE, KILN_POSITIVE } kiln_sign;
+kiln_sign kiln_sign_of(const kiln_value *value);
+
+/* A constant so large that adding it rounds off much of an ordinary number. */
+bool kiln_is_large_shift(const kiln_value *value);
+/* The sum of two constant shifts, if adding it gives what adding them in turn does but for the last
+ * bits: neither is large, and they do not cancel. Else NULL. */
+kiln_value *kiln_joined_shifts(kiln_builder *b, kiln_value *first, kiln_value *second);
+
 /* For `x op number` of x's shape, in either order if op commutes: x, with `number` set. */
 kiln_value *kiln_beside_number(const kiln_node *binary, double *number);
 /* Looks through one multiplication or division by a number, and multiplies `factor` by it.

@@ -119,6 +119,8 @@ static kiln_value *make_norm(kiln_builder *b, const moment *m, double epsilon, c
     return y;
 }
 
+/* Epsilon must not be negative. Formula and primitive then give NaN in the same places: for a row
+ * that holds a NaN or an infinity, and for 0 / 0. */
 static kiln_value *spelt_out_norm(kiln_builder *b, const kiln_node *node) {
     kiln_value now = *node->out[0];
     now.producer = (kiln_node *)node;
@@ -162,7 +164,8 @@ static kiln_value *distributed_norm(kiln_builder *b, const kiln_node *node) {
 }
 
 /* A group norm is exported over [N, G, C/G * H * W]. Over [N, G, C/G, H, W] it can read a
- * channels-last image in place, and take a per-channel gamma. */
+ * channels-last image in place, and take a per-channel gamma. The sets that are normalised stay the
+ * same. */
 static kiln_value *norm_over_unmerged_axes(kiln_builder *b, const kiln_node *node) {
     const kiln_node *reshape = kiln_made_by(node->in[0], KILN_OP_RESHAPE);
     const kiln_shape *merged = &node->in[0]->shape;
@@ -190,7 +193,7 @@ static kiln_value *norm_over_unmerged_axes(kiln_builder *b, const kiln_node *nod
 }
 
 const kiln_rule kiln_norm_rules[] = {
-    {"spelt-out-norm", KILN_OP_BINARY, spelt_out_norm},
-    {"distributed-norm", KILN_OP_BINARY, distributed_norm},
+    {"spelt-out-norm", KILN_OP_BINARY, spelt_out_norm, KILN_RULE_RECOGNISES},
+    {"distributed-norm", KILN_OP_BINARY, distributed_norm, KILN_RULE_RECOGNISES},
     {"norm-over-unmerged-axes", KILN_OP_NORM, norm_over_unmerged_axes},
     {0}};

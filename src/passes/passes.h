@@ -8,6 +8,9 @@
  * Their result is what a plan's portable section holds. */
 void kiln_optimize(kiln_graph *graph, const kiln_config *config);
 
+/* Sets every computed value's `sensitivity`. */
+void kiln_find_sensitivity(kiln_graph *graph);
+
 /* Applies the config's image inputs. */
 void kiln_take_images_as_bytes(kiln_graph *graph, const kiln_config *config);
 
@@ -33,7 +36,7 @@ typedef enum {
 void kiln_widen(kiln_graph *graph, kiln_widening how);
 
 /* Rewrites a clone of the portable graph for one device. Its only large new constants are weights
- * that go to or from 8 bits. */
+ * that go to or from 8 bits. It leaves the values' sensitivity for the back end to read. */
 void kiln_specialize(kiln_graph *graph, const kiln_device *device);
 
 /* Makes a portable graph round what the device would hold in 8 bits, but compute all in FP32. */

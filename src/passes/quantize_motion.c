@@ -1,4 +1,5 @@
 /* Keeps tensors in 8 bits from the kernel that makes them to the one that uses them. */
+#include "base/dtype.h"
 #include "passes/match.h"
 #include "passes/quantized.h"
 
@@ -68,6 +69,7 @@ static kiln_value *redo_by_column(kiln_builder *b, const kiln_node *node, kiln_v
     return kiln_redo(b, node, in);
 }
 
+/* Picking does no arithmetic, and a positive scale keeps the order that a maximum goes by. */
 static kiln_value *quantize_before_picking(kiln_builder *b, const kiln_node *node) {
     const kiln_node *pick = node->in[0]->producer;
     if (!pick || !kiln_picked_operands(pick) || pick->in[0]->constant) return NULL;
@@ -85,6 +87,7 @@ static kiln_value *quantize_before_picking(kiln_builder *b, const kiln_node *nod
     return kiln_redo(b, pick, in);
 }
 
+/* Likewise, if every part is on one grid; a fill of 0 is its zero point. */
 static kiln_value *pick_before_dequantize(kiln_builder *b, const kiln_node *node) {
     size_t picked = kiln_picked_operands(node);
     const kiln_node *first = picked ? kiln_made_by(node->in[0], KILN_OP_DEQUANTIZE) : NULL;
@@ -107,7 +110,8 @@ static kiln_value *pick_before_dequantize(kiln_builder *b, const kiln_node *node
     return redo_on_grid(b, first, kiln_redo(b, node, in), g);
 }
 
-/* Weights with a scale for each channel, which a Gemm transposes or a 1-D convolution reshapes. */
+/* Weights with a scale for each channel, which a Gemm transposes or a 1-D convolution reshapes.
+ * Scales and zero points move with their weights. */
 static kiln_value *view_weights_before_dequantize(kiln_builder *b, const kiln_node *node) {
     const kiln_node *dequantize = kiln_made_by(node->in[0], KILN_OP_DEQUANTIZE);
     if (!dequantize || !dequantize->in[0]->constant) return NULL;
@@ -122,11 +126,18 @@ static kiln_value *view_weights_before_dequantize(kiln_builder *b, const kiln_no
     return kiln_redo(b, dequantize, in);
 }
 
+/* The floats between the two must tell every point of the grid from its neighbours. */
 static kiln_value *requantize_on_same_grid(kiln_builder *b, const kiln_node *node) {
     (void)b;
     const kiln_node *dequantize = kiln_made_by(node->in[0], KILN_OP_DEQUANTIZE);
     grid g;
-    return has_one_grid(node, &g) && is_on_grid(dequantize, g) ? dequantize->in[0] : NULL;
+    if (!has_one_grid(node, &g) || !is_on_grid(dequantize, g)) return NULL;
+    kiln_dtype real = node->in[0]->dtype;
+    double widest = g.scale * (kiln_dtype_highest(g.dtype) - kiln_dtype_lowest(g.dtype));
+    bool is_lossless = kiln_dtype_size(real) > kiln_dtype_size(g.dtype) &&
+                       g.scale >= (real == KILN_FLOAT16 ? 0x1p-22 : 0x1p-126) &&
+                       widest <= kiln_dtype_highest(real);
+    return is_lossless ? dequantize->in[0] : NULL;
 }
 
 /* INT8 from -128 is UINT8 from 0, and UINT8 about 128 is INT8 about 0. With no zero point, a

@@ -139,7 +139,8 @@ static kiln_value *as_fp32(kiln_builder *b, kiln_value *x) {
     return kiln_cast(b, x, KILN_FLOAT32);
 }
 
-/* The epilogue is in FP32 registers anyway, so rounding in the middle of it only adds work. */
+/* The epilogue is in FP32 registers anyway, so rounding in the middle of it only adds work. That
+ * rounding is the precision pass's own, or one that any fused kernel leaves out. */
 static kiln_value *round_last(kiln_builder *b, const kiln_node *node) {
     const kiln_node *anchor = kiln_anchor_before(node);
     kiln_value *in[2] = {0};

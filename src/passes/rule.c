@@ -1,6 +1,7 @@
 #include "passes/rule.h"
 
 #include "passes/match.h"
+#include "passes/passes.h"
 
 enum {
     MOST_ROUNDS = 32,
@@ -16,6 +17,7 @@ typedef struct {
 
 typedef struct {
     KILN_LIST(counted_rule) rules[KILN_OP_COUNT];
+    bool any_inexact;
 } driver;
 
 kiln_value *kiln_redo_as(kiln_builder *b, const kiln_node *node, const kiln_attrs *attrs,
@@ -84,6 +86,12 @@ static void inherit_origins(kiln_builder *b, const kiln_node *root, size_t first
     heir->origin = origin;
 }
 
+static bool is_near_enough(const kiln_rule *rule, const kiln_value *value) {
+    if (rule->fidelity == KILN_RULE_EXACT) return true;
+    return value->sensitivity <=
+           (rule->fidelity == KILN_RULE_REGROUPS ? KILN_SMOOTH : KILN_DELICATE);
+}
+
 static bool try_rules(void *user, kiln_builder *b, const kiln_node *old, kiln_value *const *in,
                       kiln_value **out) {
     driver *run = user;
@@ -91,6 +99,7 @@ static bool try_rules(void *user, kiln_builder *b, const kiln_node *old, kiln_va
     kiln_node node = *old;
     node.in = (kiln_value **)in;
     KILN_EACH (entry, &run->rules[old->op]) {
+        if (!is_near_enough(entry->rule, old->out[0])) continue;
         size_t first_made = b->region->nodes.count;
         kiln_value *result = entry->rule->apply(b, &node);
         if (!result) continue;
@@ -110,11 +119,15 @@ void kiln_apply_rules(kiln_graph *graph, const kiln_rule *const *tables,
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     driver run = {0};
     for (; *tables; tables++)
-        for (const kiln_rule *rule = *tables; rule->name; rule++)
+        for (const kiln_rule *rule = *tables; rule->name; rule++) {
             KILN_PUSH(arena, &run.rules[rule->op], (counted_rule){rule, 0});
+            run.any_inexact |= rule->fidelity != KILN_RULE_EXACT;
+        }
 
-    int rounds = 0;
-    while (rounds < MOST_ROUNDS && kiln_graph_rewrite(graph, try_rules, &run)) rounds++;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        if (run.any_inexact) kiln_find_sensitivity(graph);
+        if (!kiln_graph_rewrite(graph, try_rules, &run)) break;
+    }
 
     for (int op = 0; config && op < KILN_OP_COUNT; op++)
         KILN_EACH (entry, &run.rules[op])

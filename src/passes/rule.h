@@ -4,6 +4,15 @@
 #include "builder/options.h"
 #include "graph/build.h"
 
+/* A rule may move the last bits of a smooth result. It may not change a comparison, a rounding or
+ * which outputs are finite, except that a result may be right where a step of the model's own
+ * overflowed. So each says how near it comes, and is tried only where that cannot show. */
+typedef enum {
+    KILN_RULE_EXACT,      /* the same bits, from the same arithmetic; tried everywhere */
+    KILN_RULE_RECOGNISES, /* a primitive for a formula that was inexact; not on decisive values */
+    KILN_RULE_REGROUPS    /* other arithmetic, equal for real numbers; only on smooth values */
+} kiln_fidelity;
+
 /* `apply` sees a node of that primitive over operands that are already rewritten. It returns an
  * equal value, or one that broadcasts to it, or NULL to leave the node alone. Counts of uses may
  * lag by a round, so they decide only whether a rewrite pays, never whether it is right. */
@@ -11,6 +20,7 @@ typedef struct {
     const char *name;
     kiln_op op;
     kiln_value *(*apply)(kiln_builder *b, const kiln_node *node);
+    kiln_fidelity fidelity;
 } kiln_rule;
 
 /* Each table ends with a NULL name. */

@@ -13,6 +13,14 @@ static bool is_moderate(const kiln_value *scale) {
     return largest >= 1e-4 && largest <= 1e4;
 }
 
+/* Whether a constant can take a scale without overflow, or sinking among the subnormal numbers. */
+static bool has_room_for(const kiln_value *constant, const kiln_value *scale) {
+    double largest = kiln_largest_magnitude(constant) * kiln_largest_magnitude(scale);
+    double least = constant->dtype == KILN_FLOAT16 ? 0x1p-10 : 0x1p-100;
+    kiln_blob_release_pages(constant->constant);
+    return largest == 0 || (largest >= least && largest <= kiln_dtype_highest(constant->dtype));
+}
+
 static bool varies_only_along(const kiln_value *x, int kept) {
     for (int axis = 0; axis < x->shape.rank; axis++)
         if (axis != kept && !kiln_dim_is(x->shape.dim[axis], 1)) return false;
@@ -25,7 +33,8 @@ static const kiln_node *scalable_product(const kiln_value *x, const kiln_value *
     if (!node || (node->op != KILN_OP_CONV && node->op != KILN_OP_MATMUL)) return NULL;
     const kiln_value *weights = node->in[1];
     return weights->constant && kiln_is_sole(weights) && weights->dtype == x->dtype &&
-                   varies_only_along(scale, node->op == KILN_OP_CONV ? 1 : x->shape.rank - 1)
+                   varies_only_along(scale, node->op == KILN_OP_CONV ? 1 : x->shape.rank - 1) &&
+                   has_room_for(weights, scale)
                ? node
                : NULL;
 }
@@ -60,33 +69,39 @@ static kiln_value *times(kiln_builder *b, kiln_value *x, kiln_value *scale) {
         return kiln_redo(b, product, (kiln_value *[]){product->in[0], weights});
     }
     if (!earlier || !is_inexact(x) || !is_moderate(earlier->in[1]) ||
-        !combine_without_growing(b, earlier->in[1], scale))
+        !has_room_for(earlier->in[1], scale) || !combine_without_growing(b, earlier->in[1], scale))
         return NULL;
     return kiln_binary(b, KILN_MUL, earlier->in[0],
                        kiln_binary(b, KILN_MUL, earlier->in[1], scale));
 }
 
+/* The scale must be finite, and each constant that takes it must stay in range. */
 static kiln_value *fold_scale(kiln_builder *b, const kiln_node *node) {
     if (!applies_constant(node, KILN_MUL)) return NULL;
     kiln_value *scale = node->in[1];
     const kiln_node *bias = with_constant(node->in[0], KILN_ADD);
     if (!is_inexact(node->in[0]) || !is_moderate(scale)) return NULL;
     if (!bias) return times(b, node->in[0], scale);
-    if (!combine_without_growing(b, bias->in[1], scale)) return NULL;
+    if (kiln_is_large_shift(bias->in[1]) || !has_room_for(bias->in[1], scale) ||
+        !combine_without_growing(b, bias->in[1], scale))
+        return NULL;
     kiln_value *scaled = times(b, bias->in[0], scale);
     if (!scaled) return NULL;
     return kiln_redo(b, bias,
                      (kiln_value *[]){scaled, kiln_binary(b, KILN_MUL, bias->in[1], scale)});
 }
 
+/* The shifts must be small, and must not cancel. */
 static kiln_value *fold_shift(kiln_builder *b, const kiln_node *node) {
     if (!applies_constant(node, KILN_ADD)) return NULL;
     const kiln_node *bias = with_constant(node->in[0], KILN_ADD);
     if (!bias || !is_inexact(node->in[0]) || !combine_without_growing(b, bias->in[1], node->in[1]))
         return NULL;
-    kiln_value *sum = kiln_binary(b, KILN_ADD, bias->in[1], node->in[1]);
-    return kiln_redo(b, bias, (kiln_value *[]){bias->in[0], sum});
+    kiln_value *sum = kiln_joined_shifts(b, bias->in[1], node->in[1]);
+    return sum ? kiln_redo(b, bias, (kiln_value *[]){bias->in[0], sum}) : NULL;
 }
 
 const kiln_rule kiln_scale_rules[] = {
-    {"fold-scale", KILN_OP_BINARY, fold_scale}, {"fold-shift", KILN_OP_BINARY, fold_shift}, {0}};
+    {"fold-scale", KILN_OP_BINARY, fold_scale, KILN_RULE_REGROUPS},
+    {"fold-shift", KILN_OP_BINARY, fold_shift, KILN_RULE_REGROUPS},
+    {0}};

@@ -22,6 +22,7 @@ static bool term_of(const kiln_value *value, term *found) {
     return true;
 }
 
+/* The terms are the same, in another order. The biases must be small, and must not cancel. */
 static kiln_value *merge_projections(kiln_builder *b, const kiln_node *node) {
     term one, other;
     if (node->attrs.binary.function != KILN_ADD || !term_of(node->in[0], &one) ||
@@ -41,15 +42,16 @@ static kiln_value *merge_projections(kiln_builder *b, const kiln_node *node) {
     for (size_t i = 0; i < KILN_COUNT(parts); i++)
         if (parts[i])
             both.origin = kiln_origin_join(b->graph->arena, both.origin, parts[i]->origin);
+    kiln_value *bias = one.bias ? one.bias->in[1] : other.bias ? other.bias->in[1] : NULL;
+    if (one.bias && other.bias && !(bias = kiln_joined_shifts(&both, bias, other.bias->in[1])))
+        return NULL;
+    if (bias && kiln_is_large_shift(bias)) return NULL;
     kiln_value *in[2];
     for (int i = 0; i < 2; i++)
         in[i] = kiln_concat(&both, (kiln_value *[]){one.conv->in[i], other.conv->in[i]}, 2, 1);
     kiln_value *y = kiln_conv(&both, in[0], in[1], &one.conv->attrs.conv);
-    kiln_value *bias = one.bias ? one.bias->in[1] : NULL;
-    if (other.bias)
-        bias = bias ? kiln_binary(&both, KILN_ADD, bias, other.bias->in[1]) : other.bias->in[1];
     return bias ? kiln_binary(&both, KILN_ADD, y, bias) : y;
 }
 
-const kiln_rule kiln_shortcut_rules[] = {{"merge-projections", KILN_OP_BINARY, merge_projections},
-                                         {0}};
+const kiln_rule kiln_shortcut_rules[] = {
+    {"merge-projections", KILN_OP_BINARY, merge_projections, KILN_RULE_REGROUPS}, {0}};

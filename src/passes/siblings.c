@@ -1,5 +1,6 @@
 /* Merges the matmuls, or convolutions, that read one value: one wide kernel fills a device better
- * than several narrow ones, and reads the value once. */
+ * than several narrow ones, and reads the value once. Their filters lie side by side with no zeros
+ * between them, so each sum has the same terms as before. */
 #include "base/map.h"
 #include "passes/match.h"
 #include "passes/passes.h"

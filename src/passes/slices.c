@@ -1,4 +1,5 @@
-/* Computes only the rows that a slice keeps, as when a classifier reads one token of many. */
+/* Computes only the rows that a slice keeps, as when a classifier reads one token of many. No axis
+ * that is summed over is cut, so each kept element has the same terms as before. */
 #include "passes/match.h"
 #include "passes/rule.h"
 

@@ -19,7 +19,8 @@ static bool cuts_patches(const kiln_node *conv) {
     return true;
 }
 
-/* Patches that do not overlap are rows of a matrix, which a few channels at a time are not. */
+/* Patches that do not overlap are rows of a matrix, which a few channels at a time are not. The
+ * terms of each sum are the same, with no zeros among them. */
 static kiln_value *patches_as_rows(kiln_builder *b, const kiln_node *node) {
     if (!cuts_patches(node)) return NULL;
     const kiln_window *window = &node->attrs.conv.window;
@@ -62,7 +63,9 @@ static kiln_value *repeat_channels(kiln_builder *b, const kiln_node *node) {
 static kiln_value *bias_as_computed(kiln_builder *b, const kiln_node *node) {
     const kiln_node *cast = node->in_count > 3 ? kiln_made_by(node->in[3], KILN_OP_CAST) : NULL;
     if (!cast || cast->in[0]->dtype != node->in[0]->dtype) return NULL;
-    return kiln_redo(b, node, (kiln_value *[]){node->in[0], node->in[1], node->in[2], cast->in[0]});
+    kiln_value *in[5] = {node->in[0], node->in[1], node->in[2], cast->in[0]};
+    if (node->in_count > 4) in[4] = node->in[4];
+    return kiln_redo(b, node, in);
 }
 
 static const kiln_rule cpu_rules[] = {{"repeat-channels", KILN_OP_CONV, repeat_channels}, {0}};
@@ -80,4 +83,5 @@ void kiln_specialize(kiln_graph *graph, const kiln_device *device) {
     kiln_apply_rules(graph, device->is_cuda ? for_cuda : for_cpu, NULL);
     if (!device->is_cuda)
         kiln_widen(graph, device->has_bf16 ? KILN_WIDEN_BUT_BF16_LAYERS : KILN_WIDEN_ALL);
+    kiln_find_sensitivity(graph);
 }

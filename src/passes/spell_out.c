@@ -19,6 +19,20 @@ static kiln_value *hide_later_keys(kiln_builder *b, kiln_value *scores, kiln_dim
     return kiln_select(b, seen, scores, kiln_scalar(b, scores->dtype, -INFINITY));
 }
 
+static kiln_value *with_bias(kiln_builder *b, kiln_value *scores, kiln_value *bias,
+                             kiln_value *mask) {
+    kiln_value *sum = kiln_binary(b, KILN_ADD, scores, bias);
+    if (!mask) return sum;
+    kiln_value *is_low = kiln_binary_scalar(b, KILN_LESS_EQUAL, bias, KILN_MASKED_SCORE);
+    kiln_value *hidden = kiln_binary(b, KILN_AND, kiln_unary(b, KILN_NOT, mask), is_low);
+    return kiln_select(b, hidden, bias, sum);
+}
+
+static kiln_value *all_hidden(kiln_builder *b, kiln_value *scores) {
+    kiln_value *peaks = kiln_reduce(b, KILN_COMBINE_MAX, scores, 1u << 3);
+    return kiln_binary_scalar(b, KILN_EQUAL, peaks, -INFINITY);
+}
+
 /* Query heads that share keys become more rows of one product. */
 static kiln_value *grouped_matmul(kiln_builder *b, kiln_value *x, kiln_value *y) {
     kiln_shape grouped = x->shape, result = x->shape;
@@ -38,11 +52,13 @@ static bool spell_out(void *user, kiln_builder *b, const kiln_node *node, kiln_v
     kiln_dtype wide = in[0]->dtype == KILN_FLOAT64 ? KILN_FLOAT64 : KILN_FLOAT32;
     kiln_value *scores = grouped_matmul(b, in[0], kiln_swap_axes(b, in[1], 2, 3));
     scores = kiln_binary_scalar(b, KILN_MUL, kiln_cast(b, scores, wide), attrs->scale);
-    if (node->in_count > 3) scores = kiln_binary(b, KILN_ADD, scores, kiln_cast(b, in[3], wide));
+    if (node->in_count > 3)
+        scores = with_bias(b, scores, kiln_cast(b, in[3], wide), node->in_count > 4 ? in[4] : NULL);
     if (attrs->causal) scores = hide_later_keys(b, scores, attrs->causal_offset);
     kiln_value *weights = kiln_softmax(b, scores, 3, false);
     if (attrs->zero_masked_rows) {
-        kiln_value *masked = kiln_unary(b, KILN_IS_NAN, weights);
+        kiln_value *masked =
+            attrs->zero_nan_rows ? kiln_unary(b, KILN_IS_NAN, weights) : all_hidden(b, scores);
         weights = kiln_select(b, masked, kiln_scalar(b, wide, 0), weights);
     }
     out[0] = grouped_matmul(b, kiln_cast(b, weights, in[2]->dtype), in[2]);

@@ -1,4 +1,5 @@
-/* Shortens chains of reshapes, transposes, slices and concats. */
+/* Shortens chains of reshapes, transposes, slices and concats. These do no arithmetic, so each rule
+ * holds for any elements; its precondition is on shapes alone. */
 #include "passes/match.h"
 #include "passes/rule.h"
 

@@ -22,6 +22,7 @@ static bool spatial_padding(const kiln_node *pad, double *fill, kiln_dim *before
     return true;
 }
 
+/* The fill must be zero, as the convolution's own padding is. */
 static kiln_value *pad_into_conv(kiln_builder *b, const kiln_node *node) {
     const kiln_node *pad = kiln_made_by(node->in[0], KILN_OP_PAD);
     kiln_dim before[KILN_MAX_RANK], after[KILN_MAX_RANK];
@@ -44,6 +45,7 @@ static bool every_window_meets(const kiln_window *window, const kiln_shape *inpu
     return true;
 }
 
+/* The fill must add nothing to a sum, or never be a window's maximum. */
 static kiln_value *pad_into_pool(kiln_builder *b, const kiln_node *node) {
     const kiln_node *pad = kiln_made_by(node->in[0], KILN_OP_PAD);
     kiln_dim before[KILN_MAX_RANK], after[KILN_MAX_RANK];
@@ -64,6 +66,7 @@ static kiln_value *pad_into_pool(kiln_builder *b, const kiln_node *node) {
     return unseen ? kiln_redo_as(b, node, &attrs, pad->in) : NULL;
 }
 
+/* The window must be the whole axis, with no padding. */
 static kiln_value *pool_of_whole_axes(kiln_builder *b, const kiln_node *node) {
     const kiln_window *window = &node->attrs.pool.window;
     uint32_t axes = 0;
@@ -78,7 +81,8 @@ static kiln_value *pool_of_whole_axes(kiln_builder *b, const kiln_node *node) {
     return axes ? kiln_reduce(b, node->attrs.pool.combine, node->in[0], axes) : node->in[0];
 }
 
-/* One pointwise filter is a weighted sum of channels, with no work for a matrix unit. */
+/* One pointwise filter is a weighted sum of channels, with no work for a matrix unit. The terms are
+ * the same. */
 static kiln_value *single_filter_as_sum(kiln_builder *b, const kiln_node *node) {
     kiln_value *x = node->in[0], *weights = node->in[1];
     const kiln_window *window = &node->attrs.conv.window;

@@ -77,6 +77,8 @@ inline void sincospif(float x, float *sine, float *cosine) {
 }
 inline float __expf(float x) { return expf(x); }
 inline float __frcp_rn(float x) { return 1 / x; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __fdividef(float a, float b) { return a * (1 / b); }
 inline int __float2int_rn(float x) {
     return x != x ? 0 : x >= 0x1p31f ? 0x7FFFFFFF : x <= -0x1p31f ? -0x7FFFFFFF - 1 : (int)rintf(x);

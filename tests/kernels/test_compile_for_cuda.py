@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from cases import make
-from cuda_cases import beyond_l2, conv
+from cuda_cases import attention, beyond_l2, conv
 from tactics import build_verified
 
 import tensorkiln as kiln
@@ -53,6 +53,14 @@ def test_candidates_compile(family, level):
     # The sorted family has the only kernels for its operations, and so they are the plain ones.
     wanted = "plain" if family == "sorted" else family
     assert any(f"{t} ".replace(" ", "_").startswith(f"{wanted}_") for t in tactics["compiled"])
+
+
+@pytest.mark.parametrize("size", [208, 256])
+def test_wide_heads_fit_a_small_shared_memory(nvrtc, size):
+    model, _ = attention(70, 200, size)
+    options = {"target": "sm_75", "precision": "fp16", "optimization_level": 0}
+    _, tactics = build_verified(model, device="cpu", **options)
+    assert any(name.startswith("attention") for name in tactics["compiled"])
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90"])

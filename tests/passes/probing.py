@@ -14,6 +14,7 @@ from tensorkiln._tensors import DTYPE_CODES, numpy_dtype
 
 PROBE = Path(__file__).resolve().parents[2] / "build" / "passes_probe"
 VIEWS = {"reshape", "transpose", "slice", "broadcast", "check"}
+ODD = ([np.nan, -0.0], [np.inf], [-np.inf])
 NODE = re.compile(
     r"^ +(?:%.*?: (\w+)\[(.*?)\].*? = )?(?!return)(\w+)(?: function=(\w+))?(.*)$", re.M
 )
@@ -106,11 +107,36 @@ def assert_close(actual, expected, error):
         assert relative_error(actual[name][finite], wanted[finite]) <= error, name
 
 
-def optimized(g, *results, stage="portable", inputs=None, error=2e-6, **options):
-    """Probes a graph, after checking that it gives what it did before the passes."""
+def with_odd_numbers(inputs, odd):
+    """Floats become whole numbers, which tie and divide exactly, and a few become `odd`."""
+    changed = dict(inputs)
+    for seed, (name, x) in enumerate(inputs.items()):
+        if x.dtype.kind == "f" and x.size:
+            changed[name] = np.array(np.round(x), order="C")
+            places = np.random.default_rng(seed).integers(x.size, size=len(odd))
+            changed[name].reshape(-1)[places] = odd
+    return changed
+
+
+def assert_same_kinds(actual, expected):
+    """Integers and bools are equal, and floats are finite in the same places."""
+    for name, wanted in expected.items():
+        kind = np.isfinite if wanted.dtype.kind == "f" else np.asarray
+        np.testing.assert_array_equal(kind(actual[name]), kind(wanted), name)
+
+
+def optimized(g, *results, stage="portable", inputs=None, error=2e-6, odd=ODD, **options):
+    """Probes a graph, after checking that it gives what it did before the passes.
+
+    That is checked with each of the `odd` sets of numbers among its inputs too.
+    """
     model = g.model(**{f"y{i}": y for i, y in enumerate(results)})
     inputs = random_inputs(model) | (inputs or {})
     after = probe(model, stage, inputs, **options)
     assert_close(after.outputs, probe(model, "lowered", inputs).outputs, error)
     assert_close(after.outputs, onnxruntime_outputs(model, inputs), max(error, 1e-5))
+    for numbers in odd:
+        strange = with_odd_numbers(inputs, numbers)
+        before = probe(model, "lowered", strange).outputs
+        assert_same_kinds(probe(model, stage, strange, **options).outputs, before)
     return after

@@ -227,9 +227,17 @@ def test_a_mild_fill_is_no_mask(g):
 @pytest.mark.parametrize("stage", ["portable", "spelt-out"])
 def test_a_triangular_constant_is_causal(g, stage):
     mask = np.triu(np.full((4, 6), LOWEST, np.float32), 3)
-    after = optimized(g, attend(g, lambda s: g.Add(s, mask), queries=4, keys=6), stage=stage)
+    y = attend(g, lambda s: g.Add(s, mask), queries=4, keys=6)
+    after = optimized(g, y, stage=stage, odd=())  # later keys are not read, so their NaNs are lost
     if stage == "portable":
         assert "causal=1 causal_offset=2" in after.only("attention").text
+
+
+@pytest.mark.parametrize(("fill", "causal"), [(-1e4, False), (-1e9, True), (-math.inf, True)])
+def test_a_causal_select_is_a_flag_if_no_score_can_make_up_for_its_fill(g, fill, causal):
+    later = np.triu(np.ones((5, 5), bool), 1)
+    after = optimized(g, attend(g, lambda scores: g.Where(later, fill, scores)))
+    assert f"causal={causal:d}" in after.only("attention").text
 
 
 def test_a_window_is_not_causal(g):
@@ -246,7 +254,7 @@ def test_causal_ranges_split_from_padding_only_if_masked_rows_stay_the_same(g, f
     bias = g.Where(g.And(earlier, shown), 0.0, fill)
     y = attend(g, lambda scores: g.Add(scores, bias), guard=True, queries="s", keys="s")
     inputs = PADDING | {name: random(3, 2, 5, 8, seed=i) for i, name in enumerate("qkv")}
-    after = optimized(g, y, inputs=inputs)
+    after = optimized(g, y, inputs=inputs, odd=())
     assert f"causal={causal:d}" in after.only("attention").text
     assert after.only("select").shape == ("n, 1, 1, s" if causal else "n, 1, s, s")
 

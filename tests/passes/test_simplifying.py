@@ -101,7 +101,8 @@ def test_a_size_that_may_be_one_keeps_its_broadcast():
 )
 def test_small_powers(power, work):
     g, x = start(8)
-    assert optimized(g, g.Pow(x, float(power)), inputs={"x": abs(random(8))}).work == work
+    assert optimized(g, g.Pow(g.Abs(x), float(power))).work == ["abs", *work]
+    assert ("pow" in optimized(g, g.Pow(x, float(power))).work) == ("pow" in work)
 
 
 def test_neutral_operands_go():

@@ -100,8 +100,9 @@ INLINE vec normal_tail(vec a) {
     return fraction * power_of_two(biased);
 }
 
+/* As x times its gate, it is NaN at -inf. */
 INLINE vec vec_gelu(vec x) {
-    vec a = at_most(magnitude(x), splat(6)), relu = at_least(x, splat(0));
+    vec a = at_most(magnitude(x), splat(6)), relu = if_less(x, splat(0), x * 0, x);
     return if_less(a, splat(6), multiply_add(-a, normal_tail(a), relu), relu);
 }
 

@@ -95,7 +95,8 @@ static const char *dequantize(kiln_arena *arena, const kiln_node *node, const ch
 const char *kiln_cuda_expression(kiln_arena *arena, const kiln_node *node,
                                  const char *const *operands, bool fast) {
     kiln_dtype from = node->in[0]->dtype;
-    fast = fast && (is_narrow_float(from) || from == KILN_FLOAT32);
+    fast = fast && (is_narrow_float(from) || from == KILN_FLOAT32) &&
+           node->out[0]->sensitivity != KILN_DECISIVE;
     switch (node->op) {
     case KILN_OP_UNARY: {
         kiln_unary_function f = node->attrs.unary.function;
@@ -104,6 +105,8 @@ const char *kiln_cuda_expression(kiln_arena *arena, const kiln_node *node,
     }
     case KILN_OP_BINARY: {
         kiln_binary_function f = node->attrs.binary.function;
+        if (f == KILN_MUL && node->out[0]->sensitivity && kiln_dtype_is_float(from))
+            return kiln_format(arena, "rounded_product(%s, %s)", operands[0], operands[1]);
         bool is_bitwise = f == KILN_AND || f == KILN_OR || f == KILN_XOR;
         const char *name = function_name(arena, kiln_binary_name(f), is_bitwise, fast);
         return kiln_format(arena, "%s(%s, %s)", name, operands[0], operands[1]);

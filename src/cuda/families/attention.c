@@ -66,6 +66,10 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
         t.keys = 16 * kiln_even_share(kiln_ceil_div(keys, 16),
                                       most_key_blocks[choice / 2 / KILN_COUNT(most_warps)]);
         bool fresh = complete(device, anchor, &t);
+        if (!fresh && t.keys == 32) { /* for wide heads in a small shared memory, as a T4's */
+            t.keys = 16;
+            fresh = complete(device, anchor, &t);
+        }
         KILN_EACH (old, &found)
             fresh &= old->warps != t.warps || old->blocks_m != t.blocks_m || old->keys != t.keys;
         if (!fresh) continue;

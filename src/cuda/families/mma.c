@@ -95,6 +95,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
     define_input(kernel, &it);
     define_weights(kernel, &it);
+    kiln_product_define_own_group(kernel, product, kiln_product_width(product));
     kiln_walk walk = kiln_product_result_walk(product, lanes);
     kiln_emit_preloaded_writer(kernel, "write", product->anchor->out[0], &walk, KILN_PRELOAD_ALL);
     kiln_define_upcoming_weights(kernel);

@@ -69,7 +69,10 @@ static void make_attention(kiln_kernel *kernel, const kiln_node *node) {
     kiln_define_text(kernel, "CAUSAL_OFFSET",
                      attrs->causal ? kiln_kernel_size(kernel, attrs->causal_offset) : "0");
     kiln_define(kernel, "ZERO_MASKED_ROWS", attrs->zero_masked_rows);
+    kiln_define(kernel, "ZERO_NAN_ROWS", attrs->zero_nan_rows);
     kiln_define(kernel, "HAS_BIAS", node->in_count > 3);
+    kiln_define(kernel, "HAS_MASK", node->in_count > 4);
+    kiln_define(kernel, "MASKED_SCORE", KILN_MASKED_SCORE);
     kiln_dim rows = kiln_dim_mul(kiln_dim_mul(q[0], q[1]), q[2]);
     kiln_define_items(kernel, kiln_dim_mul(rows, vectors), BLOCK);
     kiln_emit_reader(kernel, "read_q", node->in[0], 3, 1);
@@ -79,6 +82,7 @@ static void make_attention(kiln_kernel *kernel, const kiln_node *node) {
         kiln_define_type(kernel, "Bias", node->in[3]);
         kiln_emit_reader(kernel, "read_bias", node->in[3], 3, 1);
     }
+    if (node->in_count > 4) kiln_emit_reader(kernel, "read_mask", node->in[4], 3, 1);
     kiln_emit_writer(kernel, "write", node->out[0], 3, ATTENTION_LANES);
     kiln_kernel_finish(kernel, "plain_attention.cu");
 }

@@ -145,6 +145,9 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_define_wgmma(kernel, problem.product.input_type, t.tile_n);
     define_input(kernel, &problem, &t);
     define_weights(kernel, &problem, &t);
+    kiln_product_define_own_group(kernel, &problem.product,
+                                  problem.channel_blocks * problem.step_bytes /
+                                      problem.product.element_bytes);
     define_epilogue(kernel, &problem, &t);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);

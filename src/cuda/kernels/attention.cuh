@@ -27,6 +27,16 @@ struct Head {
 #endif
     }
 
+    DEVICE bool hides(const Params &p, int query, int key) const {
+#if HAS_MASK
+        return query < QUERY_COUNT && key < KEY_COUNT &&
+               !MASK[batch * MASK_STRIDE_0 + head * MASK_STRIDE_1 + query * MASK_STRIDE_2 +
+                     key * MASK_STRIDE_3];
+#else
+        return false;
+#endif
+    }
+
     DEVICE int key_end(const Params &p) const {
         return CAUSAL && !ONE_PASS ? min(KEY_COUNT, first_query + QUERIES + CAUSAL_OFFSET)
                                    : KEY_COUNT;
@@ -80,11 +90,26 @@ DEVICE void mask(const Params &p, const Head &head, Scores &scores, const char *
                    8 * n + lane % 4 * 2);
         }
     };
+    // A deep fill absorbs any finite score, and then the mask need not be read.
+    const auto shows_through = [](float s, float bias) {
+        return bias <= MASKED_SCORE && s != bias;
+    };
+    bool needs_mask = false;
     if (BIAS_KIND != NO_BIAS)
         each_pair([&](float *s, int query, int key) {
             float bias[2];
             read_biases(p, head, staged, query, first_key, key, bias);
             s[0] = fmaf(s[0], SCALE, bias[0]), s[1] = fmaf(s[1], SCALE, bias[1]);
+            if (HAS_MASK) needs_mask |= shows_through(s[0], bias[0]) | shows_through(s[1], bias[1]);
+        });
+    if (HAS_MASK && __any_sync(ALL_LANES, needs_mask))
+        each_pair([&](float *s, int query, int key) {
+            float bias[2];
+            read_biases(p, head, staged, query, first_key, key, bias);
+            UNROLL
+            for (int i = 0; i < 2; i++)
+                if (bias[i] <= MASKED_SCORE && head.hides(p, query, first_key + key + i))
+                    s[i] = bias[i];
         });
     if (ragged || diagonal)
         each_pair([&](float *s, int query, int key) {
@@ -115,7 +140,7 @@ struct Softmax {
 
     // Turns scores into weights. What earlier ones have added up to must then be rescaled.
     DEVICE void absorb(Scores &scores) {
-        constexpr float FACTOR = BIAS_KIND == NO_BIAS ? SCALE * LOG2_E : LOG2_E;
+        const float FACTOR = BIAS_KIND == NO_BIAS ? SCALE * LOG2_E : LOG2_E;
         UNROLL
         for (int r = 0; r < 2 * BLOCKS_M; r++) {
             const int at = r % 2 * 2;
@@ -153,7 +178,8 @@ struct Softmax {
     DEVICE float reciprocal(int r) const {
         float sum = total[r] + __shfl_xor_sync(ALL_LANES, total[r], 1);
         sum += __shfl_xor_sync(ALL_LANES, sum, 2);
-        return ZERO_MASKED_ROWS && sum == 0 ? 0 : approximate_reciprocal(sum);
+        const bool is_zero = (ZERO_MASKED_ROWS && sum == 0) || (ZERO_NAN_ROWS && sum != sum);
+        return is_zero ? 0 : approximate_reciprocal(sum);
     }
 };
 
@@ -183,8 +209,10 @@ DEVICE void store(const Params &p, const Head &head, const Result &result, const
             const int n = i / 2, half = i % 2;
             if (n >= 2 * steps) continue;
             const float *pair = &result[m][2 * first_step + n][2 * half];
+            const float factor = factors[2 * m + half];
             *(float2 *)&staging[(8 * half + lane / 4) * RESULT_PITCH + 8 * n + lane % 4 * 2] =
-                make_float2(pair[0] * factors[2 * m + half], pair[1] * factors[2 * m + half]);
+                ZERO_NAN_ROWS && factor == 0 ? make_float2(0, 0)
+                                             : make_float2(pair[0] * factor, pair[1] * factor);
         }
         __syncwarp();
         UNROLL

@@ -30,6 +30,11 @@ template <class T> DEVICE T quantized(float ratio, int zero, int low, int high) 
     return (T)(min(max(__float2int_rn(ratio), low - zero), high - zero) + zero);
 }
 
+// The compiler would fuse a plain product with the addition that follows, and leave out its
+// rounding.
+DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 namespace exact {
 
 // Signed integers wrap, so their arithmetic is done unsigned.

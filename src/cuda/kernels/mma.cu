@@ -1,5 +1,6 @@
 // Matmul and convolution for every architecture: by mma.sync with TENSOR_CORES, and otherwise by
 // FFMA over the same tiles.
+#include "merged_groups.cuh"
 #include "mma_multiply.cuh"
 
 constexpr int THREADS = SLICES * SLICE_THREADS, FRAGMENTS = STEP_BYTES / FRAGMENT_BYTES;
@@ -84,6 +85,13 @@ struct Results {
         return tile.column + first_column() + (run / DOWN * 4 + lane_pair()) * LANES;
     }
 
+    // Of a sum, counted through the array.
+    static DEVICE Place place(const Tile &tile, int sum) {
+        const int m = sum / 4 / BLOCKS_N, n = sum / 4 % BLOCKS_N;
+        const int run = n / (LANES / 2) * DOWN + 2 * m + sum / 2 % 2;
+        return {row(tile, run), column(tile, run) + n % (LANES / 2) * 2 + sum % 2};
+    }
+
     DEVICE void load(const Params &p, const Tile &tile, int first) {
         const int last_column = (u32)(tile.column_end - 1) / LANES * LANES;
         UNROLL
@@ -133,6 +141,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
     accumulate(p, tile, input, weights, sums);
     if (SLICES > 1) add_slices(sums);
     if (slice() > 0) return;
+    redo_nans<4 * BLOCKS_M * BLOCKS_N>(p, &sums[0][0][0],
+                                       [&](int sum) { return Results::place(tile, sum); });
     UNROLL
     for (int first = 0; first < Results::RUNS; first += Results::BATCH) {
         if (!LOADS_EARLY) results.load(p, tile, first);

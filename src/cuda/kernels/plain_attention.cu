@@ -15,6 +15,11 @@ DEVICE Value score_of(const Params &p, int b, int head, int query, int key) {
     read_bias(p, b, head, query, key, bias);
     score += bias[0];
 #endif
+#if HAS_MASK
+    bool shown[1];
+    read_mask(p, b, head, query, key, shown);
+    if (!shown[0] && bias[0] <= MASKED_SCORE) score = bias[0];
+#endif
     return score;
 }
 
@@ -41,7 +46,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK) kernel(const __grid_constant
         total = total * fading + weight;
         peak = higher;
     }
-    if (total != 0 || (!ZERO_MASKED_ROWS && KEYS > 0)) UNROLL
-    for (int l = 0; l < LANES; l++) sums[l] /= total;
+    const bool is_zero =
+        total == 0 ? ZERO_MASKED_ROWS || KEYS == 0 : ZERO_NAN_ROWS && total != total;
+    UNROLL
+    for (int l = 0; l < LANES; l++) sums[l] = is_zero ? 0 : sums[l] / total;
     write(p, b, head, query, e, sums);
 }

@@ -4,6 +4,7 @@
 // The weights' rows are ordered so that a thread's neighbouring sums fill one word of the result.
 // Otherwise the stub's write() writes pairs of columns, whatever the epilogue and layout.
 #pragma once
+#include "merged_groups.cuh"
 #include "wgmma_block.cuh"
 
 constexpr int SLABS_ACROSS = TILE_N / SLAB_COLUMNS, SLABS = ROW_BLOCKS * SLABS_ACROSS;
@@ -100,6 +101,11 @@ struct Epilogue {
         for (int slab = 0; slab < SLABS; slab++) {
             if (!owns(block, slab)) continue;
             if (SPLIT > 1) add_parts(block, slab, sums_of(sums, slab));
+            redo_nans<SLAB_SUMS>(p, sums_of(sums, slab), [&](int sum) {
+                const int first = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
+                return Place{row_of(p, tile, slab, sum / 2 % 2),
+                             first + sum / 4 * 8 + lane % 4 * 2 + sum % 2};
+            });
             store_slab(p, tile, slab, sums_of(sums, slab));
         }
     }

@@ -1,6 +1,7 @@
 #include "cuda/product/attention.h"
 
 #include "base/numbers.h"
+#include "cuda/emit/emit.h"
 #include "schedule/view.h"
 
 #include <math.h>
@@ -82,6 +83,9 @@ static void define_bias(kiln_kernel *kernel, const kiln_attention_tiling *t) {
                      kiln_cuda_stored_type(anchor->in[has_bias ? 3 : 0]->dtype));
     kiln_define(kernel, "BIAS_LANES", in_pairs ? 2 : 1);
     if (has_bias && !t->stages_bias) kiln_define_strided_operand(kernel, "BIAS", 3);
+    kiln_define(kernel, "HAS_MASK", anchor->in_count > 4);
+    kiln_define(kernel, "MASKED_SCORE", KILN_MASKED_SCORE);
+    if (anchor->in_count > 4) kiln_define_strided_operand(kernel, "MASK", 4);
 }
 
 static bool keys_fit_in_l2(const kiln_device *device, const kiln_node *anchor) {
@@ -93,8 +97,7 @@ static void define_problem(kiln_kernel *kernel, const kiln_node *anchor) {
     const kiln_attention_attrs *attrs = &anchor->attrs.attention;
     const kiln_dim *q = anchor->in[0]->shape.dim, *v = anchor->in[2]->shape.dim;
     kiln_define_text(kernel, "OPERAND", kiln_cuda_stored_type(anchor->in[0]->dtype));
-    kiln_define_text(kernel, "SCALE",
-                     kiln_format(kernel->arena, "%af", (double)(float)attrs->scale));
+    kiln_define_text(kernel, "SCALE", kiln_cuda_number(kernel->arena, KILN_FLOAT32, attrs->scale));
     kiln_define_size(kernel, "HEADS", q[1]);
     kiln_define_size(kernel, "HEADS_PER_KEY", kiln_dim_div(q[1], v[1]));
     kiln_define_size(kernel, "QUERY_COUNT", q[2]);
@@ -105,6 +108,7 @@ static void define_problem(kiln_kernel *kernel, const kiln_node *anchor) {
     kiln_define_size(kernel, "CAUSAL_OFFSET",
                      attrs->causal ? attrs->causal_offset : kiln_dim_times(q[0], 0));
     kiln_define(kernel, "ZERO_MASKED_ROWS", attrs->zero_masked_rows);
+    kiln_define(kernel, "ZERO_NAN_ROWS", attrs->zero_nan_rows);
     kiln_define(kernel, "BAND", keys_fit_in_l2(kernel->device, anchor) ? 1 : 4);
 }
 

@@ -64,6 +64,10 @@ int64_t kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *produc
  */
 void kiln_product_define(kiln_kernel *kernel, const kiln_product *product);
 
+/* What kernels/merged_groups.cuh needs, for a kernel that reads `width` channels for each filter.
+ */
+void kiln_product_define_own_group(kiln_kernel *kernel, const kiln_product *product, int64_t width);
+
 /* For a writer of `lanes` neighbouring columns, whose coordinates are batch, row and column. */
 kiln_walk kiln_product_result_walk(const kiln_product *product, int lanes);
 /* read_input(p, batch, image, y, x, channel, v) and read_weights(p, batch, filter, channel, v):

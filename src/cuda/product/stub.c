@@ -1,6 +1,8 @@
 /* The macros and accessors through which a kernel sees a product. */
 #include "cuda/product/product.h"
 
+#include "base/dtype.h"
+
 static void define_axis(kiln_kernel *kernel, char name, kiln_dim size, const kiln_window *window,
                         int i) {
     kiln_arena *arena = kernel->arena;
@@ -30,6 +32,23 @@ void kiln_product_define(kiln_kernel *kernel, const kiln_product *product) {
     define_axis(kernel, 'Z', product->in_z, &product->across_planes, 0);
     define_axis(kernel, 'Y', product->in_y, &product->window, 0);
     define_axis(kernel, 'X', product->in_x, &product->window, 1);
+}
+
+void kiln_product_define_own_group(kiln_kernel *kernel, const kiln_product *product,
+                                   int64_t width) {
+    bool meets = product->groups > 1 && width > kiln_dim_usual(product->channels) &&
+                 kiln_dtype_is_float(product->type);
+    kiln_define(kernel, "MEETS_OTHER_GROUPS", meets);
+    if (!meets) return;
+    kiln_define(kernel, "OWN_CHANNELS", kiln_dim_usual(product->channels));
+    kiln_define(kernel, "OWN_FILTERS", kiln_dim_usual(product->filters) / product->groups);
+    static const char *const readers[] = {"read_own_input", "read_own_weight"};
+    for (int i = 0; i < 2; i++) {
+        kiln_walk walk = {.shape = &product->anchor->in[i]->shape};
+        const int rank = walk.shape->rank, cuts[] = {0, 1, 2, rank - 2, rank - 1, rank};
+        for (int c = 0; c < 5; c++) kiln_walk_add_range(&walk, cuts[c], cuts[c + 1], 1);
+        kiln_emit_reader_over(kernel, readers[i], product->anchor->in[i], &walk);
+    }
 }
 
 /* Fills index[axis] for the listed axes of the result, which the variable `flat` walks as one. */

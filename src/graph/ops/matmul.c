@@ -78,24 +78,26 @@ static void infer_attention(kiln_builder *b, kiln_node *node, kiln_type *out) {
     if (q[1] != k[1])
         kiln_require_equal(b, kiln_dim_mod(q[1], k[1]), kiln_size(b, 0),
                            "the query heads left over among the key heads must be 0");
-    if (node->in_count == 4) {
-        if (in[3]->dtype != KILN_FLOAT32) kiln_demand_dtype(b, in[3], in[0]->dtype, "the bias");
-        in[3] = kiln_align(b, in[3], &(kiln_shape){4, {q[0], q[1], q[2], k[2]}});
-    }
+    if (node->in_count > 3 && in[3]->dtype != KILN_FLOAT32)
+        kiln_demand_dtype(b, in[3], in[0]->dtype, "the bias");
+    if (node->in_count > 4) kiln_demand_dtype(b, in[4], KILN_BOOL, "the mask");
+    for (size_t i = 3; i < node->in_count; i++)
+        in[i] = kiln_align(b, in[i], &(kiln_shape){4, {q[0], q[1], q[2], k[2]}});
     kiln_attention_attrs *attrs = &node->attrs.attention;
     KILN_DEMAND(b, isfinite(attrs->scale), "the scale must be a finite number");
     if (!attrs->causal || !attrs->causal_offset) attrs->causal_offset = kiln_size(b, 0);
+    attrs->zero_masked_rows |= attrs->zero_nan_rows;
     out->shape.dim[3] = v[3];
 }
 
-/* Turns scores into weights; false if every one is masked. */
-static bool weigh(double *scores, int64_t count) {
+/* Turns scores into weights, and returns the largest score. */
+static double weigh(double *scores, int64_t count) {
     double peak = -INFINITY, sum = 0;
     for (int64_t t = 0; t < count; t++)
         peak = isnan(scores[t]) || scores[t] > peak ? scores[t] : peak;
     for (int64_t t = 0; t < count; t++) sum += scores[t] = exp(scores[t] - peak);
     for (int64_t t = 0; t < count; t++) scores[t] /= sum;
-    return peak != -INFINITY;
+    return peak;
 }
 
 static void evaluate_attention(const kiln_evaluation *e) {
@@ -108,23 +110,31 @@ static void evaluate_attention(const kiln_evaluation *e) {
                 *k = kiln_numbers_load(e->arena, &e->in[1]);
     kiln_number *v = kiln_numbers_load(e->arena, &e->in[2]),
                 *sums = KILN_NEW(e->arena, kiln_number, kiln_tensor_count(e->out));
-    kiln_strided bias = e->in_count == 4 ? kiln_strided_of(&e->in[3]) : (kiln_strided){0};
+    kiln_strided bias = e->in_count > 3 ? kiln_strided_of(&e->in[3]) : (kiln_strided){0};
+    kiln_strided mask = e->in_count > 4 ? kiln_strided_of(&e->in[4]) : (kiln_strided){0};
+    const uint8_t *shown = e->in_count > 4 ? e->in[4].data : NULL;
     kiln_tensor rows = *e->in;
     rows.rank = 3;
     double *scores = KILN_NEW(e->arena, double, keys);
     for (int64_t row = 0, count = kiln_tensor_count(&rows); row < count; row++) {
         int64_t first_key = row / queries / sharing * keys,
-                bias_row = kiln_strided_at(&bias, &rows, row);
+                bias_row = kiln_strided_at(&bias, &rows, row),
+                mask_row = kiln_strided_at(&mask, &rows, row);
         for (int64_t t = 0; t < keys; t++) {
             double score = 0;
             for (int64_t d = 0; d < depth; d++)
                 score += q[row * depth + d].real * k[(first_key + t) * depth + d].real;
             score *= attrs->scale;
-            if (e->in_count == 4)
-                score += kiln_number_load(&e->in[3], bias_row + t * bias.stride[3]).real;
+            if (e->in_count > 3) {
+                double term = kiln_number_load(&e->in[3], bias_row + t * bias.stride[3]).real;
+                bool hidden = shown && !shown[mask_row + t * mask.stride[3]];
+                score = hidden && term <= KILN_MASKED_SCORE ? term : score + term;
+            }
             scores[t] = attrs->causal && t - row % queries > offset ? -INFINITY : score;
         }
-        if (!weigh(scores, keys) && attrs->zero_masked_rows) continue;
+        double peak = weigh(scores, keys);
+        if (peak == -INFINITY ? attrs->zero_masked_rows : !isfinite(peak) && attrs->zero_nan_rows)
+            continue;
         for (int64_t t = 0; t < keys; t++)
             kiln_add_multiple(e->out->dtype, sums + row * width, (kiln_number){.real = scores[t]},
                               v + (first_key + t) * width, width);
@@ -139,12 +149,13 @@ static int64_t attention_cost(const kiln_node *node) {
 
 const kiln_primitive kiln_primitive_attention = {
     3,
-    4,
+    5,
     1,
     KILN_FIELDS(KILN_FIELD("scale", attention.scale, REAL, SINGLE),
                 KILN_FIELD("causal", attention.causal, BOOL, SINGLE),
                 KILN_FIELD("causal_offset", attention.causal_offset, DIM, SINGLE),
-                KILN_FIELD("zero_masked_rows", attention.zero_masked_rows, BOOL, SINGLE)),
+                KILN_FIELD("zero_masked_rows", attention.zero_masked_rows, BOOL, SINGLE),
+                KILN_FIELD("zero_nan_rows", attention.zero_nan_rows, BOOL, SINGLE)),
     infer_attention,
     evaluate_attention,
     NULL,

@@ -57,7 +57,8 @@ static kiln_window transposed_window(kiln_call *c, const kiln_value *x, const ki
 }
 
 /* Output q * stride + phase of a transposed convolution is an ordinary convolution at q, with the
- * taps that fall on that phase. All phases run as one convolution, and are then interleaved. */
+ * taps that fall on that phase. Phases that have the same taps run as one convolution, and all are
+ * then interleaved. */
 typedef struct {
     kiln_window transposed, plain;
     kiln_dim skipped[3]; /* outputs to drop from the front after interleaving */
@@ -153,12 +154,94 @@ static kiln_value *interleave(kiln_builder *b, const phases *p, kiln_value *y) {
     return y;
 }
 
+/* Which taps of the plain window a phase has along one axis. They are evenly spaced. */
+typedef struct {
+    int64_t first, step, count;
+} tap_run;
+
+static tap_run taps_of_phase(const phases *p, int axis, int64_t phase) {
+    const kiln_window *t = &p->transposed;
+    tap_run run = {0, 1, 0};
+    for (int64_t tap = 0; tap < p->plain.size[axis]; tap++) {
+        int64_t offset = (p->plain.size[axis] - 1 - tap) * t->stride[axis] + phase;
+        if (offset % t->dilation[axis] || offset / t->dilation[axis] >= t->size[axis]) continue;
+        if (run.count == 0) run.first = tap;
+        if (run.count++ == 1) run.step = tap - run.first;
+    }
+    return run;
+}
+
+static bool is_same_run(tap_run x, tap_run y) { return x.first == y.first && x.count == y.count; }
+
+static kiln_value *split_in_three(kiln_builder *b, kiln_value *x, int axis, kiln_dim outer,
+                                  int64_t middle, kiln_dim inner) {
+    kiln_shape shape = {x->shape.rank + 2};
+    for (int i = 0; i < x->shape.rank; i++) shape.dim[i + (i > axis ? 2 : 0)] = size_of(x, i);
+    shape.dim[axis] = outer;
+    shape.dim[axis + 1] = kiln_size(b, middle);
+    shape.dim[axis + 2] = inner;
+    return kiln_reshape(b, x, &shape);
+}
+
+static kiln_value *join_three(kiln_builder *b, kiln_value *x, int axis) {
+    kiln_shape shape = {x->shape.rank - 2};
+    for (int i = 0; i < shape.rank; i++) shape.dim[i] = size_of(x, i + (i > axis ? 2 : 0));
+    shape.dim[axis] = size_between(b, x, axis, axis + 3);
+    return kiln_reshape(b, x, &shape);
+}
+
+static kiln_value *convolve_phases(kiln_builder *b, const phases *p, kiln_value *x, kiln_value *w,
+                                   kiln_window window, int axis, kiln_dim outer);
+
+/* For weights whose phases all have these taps along `axis`. */
+static kiln_value *convolve_taps(kiln_builder *b, const phases *p, kiln_value *x, kiln_value *w,
+                                 kiln_window window, int axis, kiln_dim outer, tap_run taps) {
+    kiln_dim wanted = window.out[axis], pad = kiln_dim_plus(window.pad[axis], -taps.first);
+    if (!taps.count) {
+        kiln_shape shape = {x->shape.rank, {size_of(x, 0), size_of(w, 0)}};
+        for (int i = 0; i < window.rank; i++) shape.dim[2 + i] = window.out[i];
+        return filled(b, x->dtype, &shape, 0);
+    }
+    window.size[axis] = taps.count;
+    window.dilation[axis] = taps.step;
+    window.pad[axis] = kiln_dim_max(pad, kiln_size(b, 0));
+    kiln_dim early = kiln_dim_sub(window.pad[axis], pad);
+    window.out[axis] = kiln_dim_add(wanted, early);
+    w = kiln_slice(b, w, 2 + axis, kiln_size(b, taps.first), kiln_size(b, taps.count), taps.step);
+    return kiln_slice(b, convolve_phases(b, p, x, w, window, axis + 1, outer), 2 + axis, early,
+                      wanted, 1);
+}
+
+/* Leaves out the taps that a phase lacks, from `axis` on: as zeros they would cost time, and spread
+ * a NaN or an infinity. The filters are [outer, this axis's phases, the rest]. */
+static kiln_value *convolve_phases(kiln_builder *b, const phases *p, kiln_value *x, kiln_value *w,
+                                   kiln_window window, int axis, kiln_dim outer) {
+    if (axis == window.rank) return kiln_conv(b, x, w, &(kiln_conv_attrs){window, p->groups});
+    int64_t count = p->transposed.stride[axis];
+    kiln_dim inner = kiln_dim_div(size_of(w, 0), kiln_dim_times(outer, count));
+    kiln_values parts = {0};
+    for (int64_t first = 0, end; first < count; first = end) {
+        tap_run taps = taps_of_phase(p, axis, first);
+        for (end = first + 1; end < count && is_same_run(taps, taps_of_phase(p, axis, end));) end++;
+        kiln_dim taken = kiln_dim_times(outer, end - first);
+        if (end - first == count) return convolve_taps(b, p, x, w, window, axis, taken, taps);
+        kiln_value *own =
+            slice_k(b, split_in_three(b, w, 0, outer, count, inner), 1, first, end - first);
+        kiln_value *y = convolve_taps(b, p, x, join_three(b, own, 0), window, axis, taken, taps);
+        KILN_PUSH(kiln_scratch(), &parts, split_in_three(b, y, 1, outer, end - first, inner));
+    }
+    return join_three(b, kiln_concat(b, parts.items, parts.count, 2), 1);
+}
+
 static kiln_value *lower_conv_transpose(kiln_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = kiln_input(c, 0), *w = kiln_input(c, 1), *bias = kiln_optional_input(c, 2);
     check_ranks(c, x, w);
     phases p = split_into_phases(c, x, w);
-    kiln_value *y = kiln_conv(b, x, phase_weights(b, &p, w), &(kiln_conv_attrs){p.plain, p.groups});
+    w = phase_weights(b, &p, w);
+    kiln_dim outer =
+        phase_is_outer(&p) ? kiln_size(b, 1) : kiln_dim_floor_div(size_of(w, 0), p.phase_count);
+    kiln_value *y = convolve_phases(b, &p, x, w, p.plain, 0, outer);
     return interleave(b, &p, add_bias(b, y, bias ? phase_bias(b, &p, bias) : NULL));
 }
 
