@@ -40,7 +40,7 @@ void kiln_cpu_validate(kiln_validity rule, const int64_t *x, int64_t step, const
     for (int64_t i = 0; record && i < count; i++, x += step, bound += bound_step) {
         if (kiln_is_valid(rule, *x, *bound)) continue;
         /* Of the threads that find one, the first fills the record. */
-        if (atomic_exchange((_Atomic int32_t *)&record->is_set, 1)) return;
+        if (atomic_exchange((_Atomic uint32_t *)&record->mark, 1)) return;
         record->value = *x;
         record->bound = (int32_t)*bound;
         return;

@@ -21,13 +21,13 @@ void kiln_forget_faults(kiln_context *context) {
 static const kiln_fault *first_reported(const kiln_context *context) {
     const volatile kiln_fault_record *record = context->frame.faults;
     KILN_EACH (fault, &context->engine->program->faults)
-        if (record++->is_set) return fault;
+        if (record++->mark) return fault;
     return NULL;
 }
 
 static const char *explain(kiln_arena *arena, const kiln_fault *fault, kiln_fault_record record) {
     float magnitude;
-    memcpy(&magnitude, &(uint32_t){(uint32_t)record.value}, sizeof magnitude);
+    memcpy(&magnitude, &record.mark, sizeof magnitude);
     if (fault->is_overflow)
         return kiln_format(arena,
                            "a value of magnitude %.0f overflows FP16, which ends at "

@@ -60,8 +60,9 @@ typedef struct {
 /* What a kernel writes when it does. A context has one for each fault, in pinned host memory, so a
  * run that has none pays for no copy. */
 typedef struct {
-    int64_t value; /* of an overflow, the bits of its magnitude as a float */
-    int32_t bound, is_set;
+    int64_t value;
+    int32_t bound;
+    uint32_t mark; /* 0 if there is none; for an overflow, its magnitude's bits as a float */
 } kiln_fault_record;
 
 /* A CUDA kernel gets its arguments as one struct, each naturally aligned and a map to 64 bytes. */

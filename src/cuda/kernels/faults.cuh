@@ -4,7 +4,8 @@
 // As kiln_fault_record. A pointer to one is null while kernels are only timed.
 struct alignas(16) Fault {
     i64 value;
-    i32 bound, is_set;
+    i32 bound;
+    u32 mark;
 };
 
 DEVICE void report(Fault *fault, i64 value, i32 bound) {
@@ -44,7 +45,7 @@ struct Peak {
     }
     DEVICE bool is_large() const { return size >= 65520; }
     DEVICE void check(Fault *fault) const {
-        if (__builtin_expect(is_large(), 0) && size < INFINITY)
-            report(fault, __float_as_uint(size), 0);
+        if (is_large() & (size < INFINITY) & (fault != nullptr))
+            fault->mark = __float_as_uint(size);
     }
 };

@@ -97,6 +97,7 @@ struct Epilogue {
                        u32 turn) {
         if (SPLIT > 1) exchange_parts(block, sums);
         if (HAS_RESIDUAL) barrier_wait(block.residual(warp), turn);
+        Peak peaks[ROW_BLOCKS][2];
         UNROLL
         for (int slab = 0; slab < SLABS; slab++) {
             if (!owns(block, slab)) continue;
@@ -106,8 +107,18 @@ struct Epilogue {
                 return Place{row_of(p, tile, slab, sum / 2 % 2),
                              first + sum / 4 * 8 + lane % 4 * 2 + sum % 2};
             });
-            store_slab(p, tile, slab, sums_of(sums, slab));
+            store_slab(p, tile, slab, sums_of(sums, slab), peaks[slab / SLABS_ACROSS]);
         }
+#if STAGED && RESULT_CHECK
+        // TMA drops the rows past the end, whatever the epilogue made of them.
+        Peak peak;
+        UNROLL
+        for (int i = 0; i < 2 * ROW_BLOCKS; i++)
+            if ((FEED != FEED_PATCH && ROWS % TILE_M == 0 && !PAIRED) ||
+                row_of(p, tile, i / 2 * SLABS_ACROSS, i % 2) < ROWS)
+                peak.see<ABOVE | AMID_INFINITIES>(peaks[i / 2][i % 2].size);
+        peak.check(RESULT_FAULT);
+#endif
     }
 
 #if STAGED
@@ -204,13 +215,13 @@ struct Epilogue {
         store_matrices(at, words);
     }
 
-    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
+    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s,
+                           Peak (&peaks)[2]) const {
         if (!HAS_RESIDUAL && SPLIT == 1) {
             if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
             __syncwarp();
         }
         const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
-        Peak peaks[2];
         UNROLL
         for (int unit = 0; unit < SLAB_BYTES / 32; unit++) {
             const u32 at = slot(slab) + lane % 16 * SLAB_BYTES + unit * 32 + lane / 16 * 16;
@@ -227,13 +238,6 @@ struct Epilogue {
                 tma_store(RESULT_MAP, slot(slab), column, tile.row + first_row(slab));
             tma_store_commit();
         }
-        if (RESULT_CHECK == 0 || !__any_sync(ALL_LANES, peaks[0].is_large() || peaks[1].is_large()))
-            return;
-        // TMA drops the rows past the end, whatever the epilogue made of them.
-        UNROLL
-        for (int half = 0; half < 2; half++)
-            if (row_of(p, tile, slab, half) < ROWS) peaks[half].check(RESULT_FAULT);
-        __syncwarp();
     }
 
     DEVICE void drain() const {
@@ -244,7 +248,8 @@ struct Epilogue {
     DEVICE void load_residual(const Params &, const Block &, const Tile &) const {}
     DEVICE void drain() const {}
 
-    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s) const {
+    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s,
+                           Peak (&)[2]) const {
         UNROLL
         for (int half = 0; half < 2; half++) {
             const int row = row_of(p, tile, slab, half);
