@@ -104,6 +104,9 @@ KILN_API kiln_status kiln_allocation_create(kiln_engine *engine, size_t size,
                                             kiln_error *error);
 KILN_API void kiln_allocation_release(kiln_allocation *allocation);
 
+/* The N of the "cuda:N" whose memory holds `data`, or -1 if the driver knows no such address. */
+KILN_API kiln_status kiln_gpu_of(const void *data, int32_t *ordinal, kiln_error *error);
+
 /* Copies within or between host and device memory after the work on `stream`, and waits. */
 KILN_API kiln_status kiln_engine_copy(const kiln_engine *engine, void *to, const void *from,
                                       size_t size, void *stream, kiln_error *error);
@@ -128,6 +131,17 @@ KILN_API kiln_status kiln_context_set_output(kiln_context *context, const char *
 KILN_API kiln_status kiln_context_get_output(kiln_context *context, const char *name,
                                              kiln_tensor *tensor, kiln_error *error);
 
+/* Binds every input and output, in the engine's order. An input whose dtype is 0 is not given. An
+ * output has the capacity of the shape given; one with NULL data is kept by the context, and only
+ * its `memory` counts. With an `output_count` of 0 the outputs stay as they were. */
+KILN_API kiln_status kiln_context_bind(kiln_context *context, const kiln_tensor *inputs,
+                                       size_t input_count, const kiln_tensor *outputs,
+                                       size_t output_count, kiln_error *error);
+
+/* kiln_context_get_output for all of them, in the engine's order. */
+KILN_API kiln_status kiln_context_get_outputs(kiln_context *context, kiln_tensor *outputs,
+                                              size_t count, kiln_error *error);
+
 /* Bytes of device memory that intermediate tensors take for the inputs now set. */
 KILN_API kiln_status kiln_context_arena_size(kiln_context *context, size_t *size,
                                              kiln_error *error);
@@ -137,7 +151,8 @@ KILN_API kiln_status kiln_context_set_arena(kiln_context *context, void *data, s
                                             kiln_error *error);
 
 /* Starts a run on `stream`, a CUstream or cudaStream_t that a CPU engine ignores. It returns before
- * the run ends, unless an output is in host memory. Wait for it before moving to another stream. */
+ * the run ends, unless an output is in host memory. It follows the context's last run, on whatever
+ * stream. If the stream is being captured, the graph keeps the context's memory alive. */
 KILN_API kiln_status kiln_context_enqueue(kiln_context *context, void *stream, kiln_error *error);
 
 /* Waits for the work on `stream`, and gives any KILN_ERROR_DATA of the context's runs so far. One
@@ -146,5 +161,31 @@ KILN_API kiln_status kiln_context_wait(kiln_context *context, void *stream, kiln
 
 /* Runs on the context's own stream, and waits for the result. */
 KILN_API kiln_status kiln_context_run(kiln_context *context, kiln_error *error);
+
+/* As kiln_context_wait, but waits only for the context's own runs, wherever they were queued. */
+KILN_API kiln_status kiln_context_drain(kiln_context *context, kiln_error *error);
+
+typedef int32_t kiln_context_state;
+enum {
+    KILN_CONTEXT_IDLE = 0,
+    KILN_CONTEXT_RUNNING = 1, /* its last run is still queued or under way */
+    KILN_CONTEXT_CAPTURED = 2 /* a CUDA graph of the caller's holds a run, and may replay it */
+};
+
+/* Does not wait. Unless the context is running, it also gives any KILN_ERROR_DATA so far. */
+KILN_API kiln_status kiln_context_query(kiln_context *context, kiln_context_state *state,
+                                        kiln_error *error);
+
+/* A number for the capture that `stream` is in, which no other has; 0 if it is in none. */
+KILN_API uint64_t kiln_engine_capture_id(const kiln_engine *engine, void *stream);
+
+/* Ends the run under way with KILN_ERROR_CANCELLED, or else the next before it starts. Any thread
+ * may call it, and so may a signal handler. Kernels that have started or are queued run on. */
+KILN_API void kiln_context_cancel(kiln_context *context);
+
+/* A run that lasts over 0.1 s calls `should_stop` about that often, on the thread that started it,
+ * and is cancelled if that returns non-zero. It may be NULL. */
+typedef int32_t kiln_stop_fn(void *user);
+KILN_API void kiln_context_set_stop(kiln_context *context, kiln_stop_fn *should_stop, void *user);
 
 #endif

@@ -353,7 +353,7 @@ static const struct {
       true},
      add_image_input},
     {{"random-seed", "N",
-      "Allows random operators. Their noise follows from N, and is the same on every run."},
+      "Makes random operators' noise follow from N, and be the same on every run."},
      set_random_seed},
     {{"threads", "N",
       "Host threads for building, and for running on the CPU. The default is every core."},

@@ -34,7 +34,7 @@ static void place_ports(stage *s) {
     kiln_device *device = s->tuner->device;
     KILN_EACH (at, &s->program->buffers) {
         const kiln_buffer *buffer = *at;
-        if (buffer->kind != KILN_BUFFER_INPUT && buffer->kind != KILN_BUFFER_OUTPUT) continue;
+        if (buffer->kind == KILN_BUFFER_WEIGHT || buffer->kind == KILN_BUFFER_ARENA) continue;
         int64_t size = kiln_padded_size(kiln_dim_eval(buffer->bytes, s->frame.symbols) + 1);
         s->buffers[buffer->id] = device->ops->allocate(device, s->arena, (size_t)size);
         if (buffer->kind == KILN_BUFFER_INPUT)

@@ -142,7 +142,7 @@ static void run_primitive(interpreter *it, kiln_arena *arena, const kiln_node *n
         out[i] = kiln_tensor_of(node->out[i]->dtype, &node->out[i]->shape, it->symbols);
         out[i].data = kiln_alloc(arena, kiln_tensor_bytes(&out[i]), 1);
     }
-    kiln_node_evaluate(node, it->symbols, in, out);
+    if (node->op != KILN_OP_SEED) kiln_node_evaluate(node, it->symbols, in, out);
     for (size_t i = 0; i < node->out_count; i++) bind(it, node->out[i], out[i]);
 }
 

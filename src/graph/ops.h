@@ -7,6 +7,7 @@
 #define KILN_OPS(X)                                                                                \
     X(SIZES, sizes)           /* () -> the attribute's dimensions, as an integer or bool tensor */ \
     X(IOTA, iota)             /* () -> [count] holding 0, 1, 2, ... */                             \
+    X(SEED, seed)             /* () -> uint32[4] that changes from run to run; see below */        \
     X(UNARY, unary)           /* (x) */                                                            \
     X(BINARY, binary)         /* (a, b) */                                                         \
     X(SELECT, select)         /* (condition, if_true, if_false) */                                 \
@@ -58,6 +59,10 @@ static inline bool kiln_is_valid(kiln_validity rule, int64_t x, int64_t bound) {
     if (rule == KILN_VALID_DIVISOR) return x != bound;
     return x < bound && (x >= 0 || (rule == KILN_VALID_INDEX && x + bound >= 0));
 }
+
+/* A seed's first two words are random. The others follow from how many runs the engine has made.
+ * All four are zero in the reference evaluation, and in runs that are compared with one another. */
+enum { KILN_SEED_WORDS = 4 };
 
 #define KILN_OP_ENUM(NAME, name) KILN_OP_##NAME,
 typedef enum { KILN_OPS(KILN_OP_ENUM) KILN_OP_COUNT } kiln_op;

@@ -7,6 +7,7 @@
 #include "network/network.h"
 #include "passes/passes.h"
 #include "runtime/faults.h"
+#include "runtime/seed.h"
 
 #include <math.h>
 
@@ -358,6 +359,7 @@ kiln_status kiln_context_check(kiln_context *context, const kiln_network *networ
     context->device->ops->enter(context->device, arena);
     context->frame.stream = context->own_stream;
     kiln_begin_run(context);
+    kiln_clear_seed(context);
 
     config = kiln_config_or_defaults(config);
     kiln_graph *graph = kiln_lower(arena, network, config);

@@ -23,6 +23,12 @@ typedef struct {
     void *watch_user;
 } kiln_lowering;
 
+/* The turn counters of the loops that a layer lies in, innermost first. */
+typedef struct kiln_turns {
+    kiln_dim turn;
+    const struct kiln_turns *outer;
+} kiln_turns;
+
 struct kiln_scope {
     kiln_lowering *lowering;
     kiln_scope *outer; /* NULL for the model's body and a function's */
@@ -30,6 +36,7 @@ struct kiln_scope {
     const kiln_call *caller; /* of the function that this lies in, or NULL */
     const kiln_function *function;
     int depth;
+    const kiln_turns *turns;
 };
 
 /* kiln_lower, for a lowering whose network, config and watch are set. */

@@ -62,12 +62,6 @@ static void survey_layer(survey *s, const kiln_network_layer *layer) {
     note_subgraphs(s, function->defaults.items, function->defaults.count);
 }
 
-static bool lacks_seed(const survey *s) {
-    for (const kiln_operator *known = kiln_random_operators; known->type; known++)
-        if (kiln_map_get(&s->missing_by_type, known->type)) return true;
-    return false;
-}
-
 /* Each operator gets a share of the message, so that a long list of nodes hides no other. */
 static _Noreturn void refuse_missing(const survey *s) {
     enum { ROOM_FOR_NAMES = 3000 };
@@ -81,10 +75,6 @@ static _Noreturn void refuse_missing(const survey *s) {
         if (shown < missing->layers.count)
             kiln_append(&text, " and %zu more", missing->layers.count - shown);
     }
-    if (lacks_seed(s))
-        kiln_append(
-            &text,
-            "\nWith --random-seed N, random operators build, and give the same noise on every run.");
     kiln_raise(
         KILN_ERROR_UNSUPPORTED,
         "the model has %zu unsupported node%s:%s\nA plugin can supply an operator: see docs/plugins.md.",
@@ -97,7 +87,6 @@ static void admit(kiln_lowering *lowering, const kiln_operator *family) {
 
 void kiln_find_operators(kiln_lowering *lowering) {
     for (size_t i = 0; i < KILN_COUNT(families); i++) admit(lowering, families[i]);
-    if (lowering->config->has_random_seed) admit(lowering, kiln_random_operators);
 
     survey s = {lowering, .functions_seen.arena = lowering->arena,
                 .missing_by_type.arena = lowering->arena};

@@ -56,7 +56,7 @@ static void code_pack(kiln_codec *c, kiln_pack *pack, int64_t bytes) {
 
 static void code_buffer(coder *p, kiln_buffer *buffer) {
     kiln_codec *c = p->c;
-    KILN_CODE(c, below, buffer->kind, KILN_BUFFER_LATE + 1);
+    KILN_CODE(c, below, buffer->kind, KILN_BUFFER_SEED + 1);
     KILN_CODE(c, dim, buffer->bytes);
     switch (buffer->kind) {
     case KILN_BUFFER_INPUT: KILN_CODE(c, below, buffer->port, p->graph->inputs.count); break;
@@ -70,7 +70,8 @@ static void code_buffer(coder *p, kiln_buffer *buffer) {
         KILN_CODE(c, below, buffer->first_launch, any_uint32);
         KILN_CODE(c, below, buffer->last_launch, any_uint32);
         break;
-    case KILN_BUFFER_LATE: break;
+    case KILN_BUFFER_LATE:
+    case KILN_BUFFER_SEED: break;
     }
 }
 

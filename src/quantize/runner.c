@@ -1,6 +1,7 @@
 #include "quantize/runner.h"
 
 #include "builder/compile.h"
+#include "runtime/context.h"
 
 static void release_engine(void *engine) { kiln_engine_release(engine); }
 static void release_context(void *context) { kiln_context_release(context); }
@@ -26,6 +27,7 @@ kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_d
     if (kiln_context_create(engine, &runner.context, &error))
         kiln_raise(error.code, "%s", error.message);
     kiln_arena_defer(arena, release_context, runner.context);
+    runner.context->repeats_noise = true;
     return runner;
 }
 

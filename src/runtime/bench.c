@@ -1,6 +1,7 @@
 /* Whole runs, back to back. */
 #include "kiln/measure.h"
 #include "runtime/faults.h"
+#include "runtime/stop.h"
 
 #include <stdlib.h>
 
@@ -37,6 +38,7 @@ static void set_mark(const runner *self, flight *run, mark which) {
 
 static void take_off(const runner *self, flight *run) {
     kiln_context *context = self->context;
+    kiln_stop_if_asked(context);
     run->sample.enqueue_start = now_ms(self);
     if (self->options.transfers) {
         set_mark(self, run, START);

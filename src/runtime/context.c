@@ -1,19 +1,27 @@
-/* The public face of a context. */
+/* Making contexts, and binding their tensors. */
 #include "runtime/context.h"
 
 #include "base/dtype.h"
+#include "runtime/capture.h"
 #include "runtime/faults.h"
 #include "runtime/layout.h"
 #include "runtime/plugins.h"
+#include "runtime/seed.h"
+
+/* An input that the build fixed need not be set. */
+static void unset_input(kiln_input *input) {
+    input->tensor = (kiln_tensor){0};
+    input->bytes = 0;
+    if (!input->port->fixed || !kiln_shape_is_constant(&input->value->shape)) return;
+    input->tensor = kiln_signature(input->value);
+    input->tensor.data = (void *)input->port->fixed->data;
+    input->bytes = kiln_tensor_bytes(&input->tensor);
+}
 
 static void list_inputs(kiln_context *context, const kiln_graph *graph) {
     for (size_t i = 0; i < graph->inputs.count; i++) {
         kiln_input input = {&graph->inputs.items[i], graph->body.params.items[i]};
-        if (input.port->fixed && kiln_shape_is_constant(&input.value->shape)) {
-            input.tensor = kiln_signature(input.value);
-            input.tensor.data = (void *)input.port->fixed->data;
-            input.bytes = kiln_tensor_bytes(&input.tensor);
-        }
+        unset_input(&input);
         KILN_PUSH(context->arena, &context->inputs, input);
     }
 }
@@ -49,6 +57,7 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context, kil
     KILN_REQUIRE(context);
     *context = NULL;
     KILN_REQUIRE(engine);
+    kiln_collect_contexts();
     const kiln_program *program = engine->program;
     kiln_device *device = engine->device;
     device->ops->enter(device, kiln_scratch());
@@ -59,12 +68,16 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context, kil
     fresh->frame.symbols = fresh->symbols = KILN_NEW(arena, int64_t, fresh->symbol_count);
     fresh->frame.buffers = fresh->buffers =
         kiln_copy(arena, engine->weights, program->buffers.count, sizeof(char *));
-    fresh->late = KILN_NEW(arena, kiln_room, program->buffers.count);
+    fresh->late = KILN_NEW(arena, kiln_dynamic_buffer, program->buffers.count);
     list_inputs(fresh, engine->plan.graph);
     list_outputs(fresh, engine->plan.graph);
     match_buffers(fresh, program);
     fresh->queue = device->ops->open_queue(engine->executable, arena, &fresh->own_stream);
-    if (device->ops->create_event) fresh->uploaded = device->ops->create_event(device, arena);
+    if (device->ops->create_fence) {
+        fresh->uploaded = device->ops->create_fence(device, arena);
+        fresh->ended = device->ops->create_fence(device, arena);
+    }
+    kiln_create_seed(fresh);
     kiln_create_fault_records(fresh);
     kiln_create_plugin_states(fresh);
     kiln_engine_retain(engine);
@@ -74,10 +87,8 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context, kil
 }
 
 void kiln_context_release(kiln_context *context) {
-    if (!context) return;
-    kiln_engine *engine = context->engine;
-    kiln_arena_destroy(context->arena);
-    kiln_engine_release(engine);
+    kiln_collect_contexts();
+    if (context) kiln_abandon_context(context);
 }
 
 static size_t find_port(const kiln_map *map, const kiln_port *ports, size_t count, const char *kind,
@@ -135,21 +146,36 @@ static void check_signature(const kiln_input *input, const kiln_tensor *tensor) 
                kiln_sizes_text(tensor->shape, tensor->rank));
 }
 
+static bool same_shape(const kiln_tensor *a, const kiln_tensor *b) {
+    return a->dtype == b->dtype && a->rank == b->rank &&
+           !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof(int64_t));
+}
+
+static void set_input(kiln_context *context, kiln_input *input, const kiln_tensor *tensor) {
+    check_memory(tensor->memory, input->port->name);
+    if (!input->tensor.dtype || !same_shape(&input->tensor, tensor)) {
+        check_signature(input, tensor);
+        input->bytes = kiln_tensor_bytes(tensor);
+        context->placement = NULL;
+    }
+    input->tensor = *tensor;
+    if (context->has_late_sizes) context->placement = NULL;
+}
+
+static void set_output(kiln_output *output, void *data, size_t capacity, kiln_memory memory) {
+    check_memory(memory, output->port->name);
+    output->tensor.data = output->destination = data;
+    output->tensor.memory = memory;
+    output->capacity = data ? capacity : 0;
+}
+
 kiln_status kiln_context_set_input(kiln_context *context, const char *name,
                                    const kiln_tensor *tensor, kiln_error *error) {
     KILN_GUARD(error);
     KILN_REQUIRE(context);
     KILN_REQUIRE(name);
     KILN_REQUIRE(tensor);
-    kiln_input *input = find_input(context, name);
-    check_memory(tensor->memory, name);
-    check_signature(input, tensor);
-    input->bytes = kiln_tensor_bytes(tensor);
-    if (!input->tensor.dtype ||
-        memcmp(input->tensor.shape, tensor->shape, (size_t)tensor->rank * sizeof(int64_t)) != 0)
-        context->placement = NULL;
-    input->tensor = *tensor;
-    if (context->has_late_sizes) context->placement = NULL;
+    set_input(context, find_input(context, name), tensor);
     return kiln_guard_leave();
 }
 
@@ -158,11 +184,60 @@ kiln_status kiln_context_set_output(kiln_context *context, const char *name, voi
     KILN_GUARD(error);
     KILN_REQUIRE(context);
     KILN_REQUIRE(name);
-    kiln_output *output = find_output(context, name);
-    check_memory(memory, name);
-    output->tensor.data = output->destination = data;
-    output->tensor.memory = memory;
-    output->capacity = data ? capacity : 0;
+    set_output(find_output(context, name), data, capacity, memory);
+    return kiln_guard_leave();
+}
+
+static void check_count(const char *kind, const void *tensors, size_t given, size_t wanted) {
+    if (given != wanted || (given && !tensors))
+        kiln_raise(KILN_ERROR_ARGUMENT, "the model has %zu %s%s, but %zu tensors were given",
+                   wanted, kind, wanted == 1 ? "" : "s", tensors ? given : 0);
+}
+
+static size_t capacity_of(const kiln_output *output, const kiln_tensor *given) {
+    bool fits =
+        given->dtype == output->tensor.dtype && given->rank >= 0 && given->rank <= KILN_MAX_RANK;
+    for (int axis = 0; fits && axis < given->rank; axis++) fits = given->shape[axis] >= 0;
+    if (!fits)
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "the tensor for output \"%s\" must be %s, with no open size", output->port->name,
+                   kiln_dtype_name(output->tensor.dtype));
+    return kiln_tensor_bytes(given);
+}
+
+kiln_status kiln_context_bind(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
+                              const kiln_tensor *outputs, size_t output_count, kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(context);
+    check_count("input", inputs, input_count, context->inputs.count);
+    if (output_count) check_count("output", outputs, output_count, context->outputs.count);
+    for (size_t i = 0; i < input_count; i++) {
+        kiln_input *input = &context->inputs.items[i];
+        if (inputs[i].dtype) {
+            set_input(context, input, &inputs[i]);
+            continue;
+        }
+        kiln_tensor before = input->tensor;
+        unset_input(input);
+        if (!same_shape(&before, &input->tensor) || context->has_late_sizes)
+            context->placement = NULL;
+    }
+    for (size_t i = 0; i < output_count; i++) {
+        kiln_output *output = &context->outputs.items[i];
+        const kiln_tensor *given = &outputs[i];
+        set_output(output, given->data, given->data ? capacity_of(output, given) : 0,
+                   given->memory);
+    }
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_context_get_outputs(kiln_context *context, kiln_tensor *outputs, size_t count,
+                                     kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(context);
+    check_count("output", outputs, count, context->outputs.count);
+    kiln_accept_shapes(context);
+    for (size_t i = 0; i < count; i++) outputs[i] = context->outputs.items[i].tensor;
     return kiln_guard_leave();
 }
 
@@ -194,66 +269,7 @@ kiln_status kiln_context_set_arena(kiln_context *context, void *data, size_t siz
     if ((uintptr_t)data % KILN_BUFFER_ALIGNMENT)
         kiln_raise(KILN_ERROR_ARGUMENT, "an arena must be aligned to %d bytes",
                    KILN_BUFFER_ALIGNMENT);
-    context->lent_arena = (kiln_room){NULL, data, size};
-    if (data) {
-        kiln_arena_destroy(context->own_arena.arena);
-        context->own_arena = (kiln_room){0};
-    }
+    context->lent_arena = (kiln_dynamic_buffer){NULL, data, size};
+    if (data) kiln_retire(context, &context->own_arena);
     return kiln_guard_leave();
-}
-
-static kiln_status run_guarded(kiln_context *context, bool waits, kiln_error *error) {
-    KILN_GUARD(error);
-    KILN_REQUIRE(context);
-    kiln_raise_any_fault(context, true);
-    kiln_begin_run(context);
-    kiln_run_steps(context);
-    /* A device without events has finished already. */
-    if (kiln_fetch_outputs(context) || waits || !context->device->ops->record) {
-        kiln_deliver_outputs(context);
-        kiln_raise_any_fault(context, false);
-    }
-    return kiln_guard_leave();
-}
-
-/* A bad index that led to a bad size is the cause to report. */
-static kiln_status root_cause(kiln_context *context, kiln_status status, kiln_error *error) {
-    kiln_error cause;
-    kiln_guard guard;
-    kiln_guard_enter(&guard, &cause);
-    if (setjmp(guard.landing)) {
-        if (error) *error = cause;
-        return cause.code;
-    }
-    kiln_raise_any_fault(context, false);
-    kiln_guard_leave();
-    return status;
-}
-
-static kiln_status run_on(kiln_context *context, void *stream, bool waits, kiln_error *error) {
-    kiln_device *device = context ? context->device : NULL;
-    bool pushed = device && device->ops->push && device->ops->push(device);
-    if (context) context->frame.stream = stream;
-    kiln_status status = run_guarded(context, waits, error);
-    if (context && status && status != KILN_ERROR_DATA) status = root_cause(context, status, error);
-    if (pushed) device->ops->pop(device);
-    return status;
-}
-
-kiln_status kiln_context_enqueue(kiln_context *context, void *stream, kiln_error *error) {
-    return run_on(context, stream, false, error);
-}
-
-kiln_status kiln_context_wait(kiln_context *context, void *stream, kiln_error *error) {
-    KILN_GUARD(error);
-    KILN_REQUIRE(context);
-    context->device->ops->enter(context->device, kiln_scratch());
-    context->frame.stream = stream;
-    context->device->ops->wait(context->device, stream);
-    kiln_raise_any_fault(context, false);
-    return kiln_guard_leave();
-}
-
-kiln_status kiln_context_run(kiln_context *context, kiln_error *error) {
-    return run_on(context, context ? context->own_stream : NULL, true, error);
 }

@@ -1,14 +1,7 @@
 /* A context: one run's shapes, addresses and memory. */
 #pragma once
 
-#include "runtime/engine.h"
-
-/* Memory that grows on demand and never shrinks. */
-typedef struct {
-    kiln_arena *arena;
-    char *data;
-    size_t capacity;
-} kiln_room;
+#include "runtime/memory.h"
 
 typedef struct {
     const kiln_port *port;
@@ -16,8 +9,8 @@ typedef struct {
     kiln_tensor tensor; /* its dtype is 0 until it is set */
     size_t bytes;
     bool is_read;  /* by any launch or step */
-    char *address; /* where kernels find it: the caller's data, or `room` */
-    kiln_room room, pinned;
+    char *address; /* where kernels find it: the caller's data, or `own` */
+    kiln_dynamic_buffer own, staging;
 } kiln_input;
 
 typedef struct {
@@ -29,8 +22,8 @@ typedef struct {
     size_t capacity;
     const kiln_buffer *buffer;
     bool is_late;  /* the run decides its size */
-    char *address; /* where kernels write it: `destination`, or `room` */
-    kiln_room room, pinned;
+    char *address; /* where kernels write it: `destination`, or `own` */
+    kiln_dynamic_buffer own, staging;
 } kiln_output;
 
 /* The arena's layout for one set of input shapes. */
@@ -38,6 +31,7 @@ typedef struct {
     uint64_t last_use; /* 0 if the entry is free */
     int64_t *symbols, *offsets;
     size_t size;
+    bool is_long; /* on the host, so it is worth asking between kernels whether to stop */
 } kiln_placement;
 
 typedef struct kiln_plugin_state kiln_plugin_state;
@@ -63,13 +57,31 @@ struct kiln_context {
     const kiln_placement *placement; /* NULL until the inputs' shapes have been accepted */
     bool has_late_sizes; /* outputs show the last run's, which a new input makes stale */
     uint64_t clock;
-    kiln_room own_arena, lent_arena;
-    char *placed_at; /* the arena that `buffers` points into; NULL if they are stale */
-    kiln_room *late; /* by buffer id */
-    kiln_room readback;
+    kiln_dynamic_buffer own_arena, lent_arena;
+    char *placed_at;           /* the arena that `buffers` points into; NULL if they are stale */
+    kiln_dynamic_buffer *late; /* by buffer id */
+    kiln_dynamic_buffer readback;
 
     void *uploaded; /* an event: the inputs have left the staging area */
     bool is_uploading;
+
+    bool waits;     /* for the run that is being started */
+    void *ended;    /* an event after the last run, if that `is_queued` */
+    bool is_queued; /* it returned before it had ended */
+    void *queued_on;
+
+    atomic_long graphs; /* of the caller's, that hold a run */
+    uint64_t last_capture;
+    kiln_arena *retired; /* memory that only those graphs use */
+    kiln_context *next_abandoned;
+
+    kiln_dynamic_buffer seed, seed_staging;
+    bool repeats_noise; /* for runs that are compared */
+
+    atomic_bool is_cancelled;
+    kiln_stop_fn *should_stop;
+    void *should_stop_user;
+    double next_stop_call; /* on the clock; 0 until the run first asks */
 
     kiln_plugin_state **plugins; /* by launch; NULL if it calls none */
 
@@ -94,10 +106,6 @@ void kiln_deliver_outputs(kiln_context *context);
 
 /* Part of a segment: the device runs its kernels, and plugins are called between them. */
 void kiln_run_launches(kiln_context *context, uint32_t first, uint32_t count);
-
-/* Makes the room hold `size` bytes, preserving its contents if `keep`. */
-char *kiln_reserve(kiln_context *context, kiln_room *room, size_t size, bool keep);
-char *kiln_reserve_pinned(kiln_context *context, kiln_room *room, size_t size);
 
 /* Such as "1x3x224x224", in the guard's scratch arena. */
 const char *kiln_sizes_text(const int64_t *sizes, int rank);

@@ -13,12 +13,21 @@ typedef struct {
     char *const *buffers; /* by buffer id */
     void *stream;
     kiln_fault_record *faults; /* NULL while kernels are only timed */
+    bool is_captured;          /* the stream is being captured into a graph of the caller's */
 } kiln_frame;
 
 static inline kiln_fault_record *kiln_record_of(const kiln_frame *frame,
                                                 const kiln_argument *fault) {
     return frame->faults ? frame->faults + kiln_dim_usual(fault->size) : NULL;
 }
+
+/* What entering a device changes in the calling thread. */
+typedef struct {
+    bool had_other_context;
+    int capture_mode;
+} kiln_thread_state;
+
+typedef void kiln_callback(void *user);
 
 typedef enum { KILN_COPY_TO_DEVICE, KILN_COPY_TO_HOST, KILN_COPY_ON_DEVICE } kiln_copy_kind;
 
@@ -42,13 +51,26 @@ typedef struct {
 
     /* The rest are NULL on a device whose calls finish before they return. */
 
-    /* As `enter`, for a run, which allocates nothing. If `push` returns true, call `pop`. */
-    bool (*push)(kiln_device *device);
-    void (*pop)(kiln_device *device);
+    /* As `enter`, for a run, which allocates nothing. */
+    kiln_thread_state (*push)(kiln_device *device);
+    void (*pop)(kiln_thread_state before);
     void *(*create_event)(kiln_device *device, kiln_arena *arena);
+    /* An event that keeps no time, and so costs less. */
+    void *(*create_fence)(kiln_device *device, kiln_arena *arena);
     void (*record)(kiln_device *device, void *event, void *stream);
     /* Waits for `end`. Milliseconds since `start`, or 0 if that is NULL. */
     double (*elapsed)(kiln_device *device, void *start, void *end);
+    bool (*has_passed)(kiln_device *device, void *event);
+    /* Later work on the stream follows the event. */
+    void (*follow)(kiln_device *device, void *event, void *stream);
+
+    /* The number of the capture that the stream is in, or 0. */
+    uint64_t (*capture_of)(kiln_device *device, void *stream);
+    /* Both are for a stream that is being captured, and call back on a thread where the device may
+     * not be used: the first once no copy of the graph is left, or if it fails; the second in each
+     * replay. */
+    void (*call_after_graph)(kiln_device *device, void *stream, kiln_callback *call, void *user);
+    void (*call_in_graph)(kiln_device *device, void *stream, kiln_callback *call, void *user);
 } kiln_device_ops;
 
 struct kiln_device {

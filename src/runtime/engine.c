@@ -1,8 +1,10 @@
 #include "runtime/engine.h"
 
+#include "runtime/capture.h"
 #include "runtime/weights.h"
 
 kiln_engine *kiln_engine_create(kiln_arena *parent) {
+    kiln_collect_contexts();
     kiln_arena *arena = kiln_arena_create(parent);
     kiln_engine *engine = KILN_NEW(arena, kiln_engine, 1);
     engine->arena = engine->inputs.arena = engine->outputs.arena = arena;

@@ -25,6 +25,7 @@ struct kiln_engine {
     kiln_kernel_info *kernels;   /* by layer */
     const kiln_plugin **plugins; /* by launch; NULL if it calls none */
     kiln_description *_Atomic description;
+    _Atomic uint64_t seeds_drawn;
 };
 
 /* An empty engine, which dies with `parent` unless it is published. */

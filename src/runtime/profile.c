@@ -2,6 +2,7 @@
  * kernels costs as much as a small one, so each is timed as a train of itself. */
 #include "kiln/measure.h"
 #include "runtime/faults.h"
+#include "runtime/stop.h"
 
 #include <stdlib.h>
 
@@ -57,6 +58,7 @@ static void profile_segment(void *user, kiln_context *context, uint32_t first, u
     for (uint32_t index = first; index < first + count; index++) {
         const kiln_launch *launch = &program->launches.items[index];
         if (launch->when && !kiln_dim_eval(launch->when, context->symbols)) continue;
+        kiln_stop_if_asked(context);
         kiln_kernel_cost *cost = &self->costs[launch->layer];
         cost->microseconds += time_launch(self, context, index);
         if (cost == previous) continue;

@@ -20,7 +20,8 @@ typedef enum {
     KILN_BUFFER_OUTPUT,
     KILN_BUFFER_WEIGHT, /* the engine's: zeros, then the packs */
     KILN_BUFFER_ARENA,  /* placed by lifetime when the input shapes are set */
-    KILN_BUFFER_LATE    /* sized during the run, by a RESERVE step */
+    KILN_BUFFER_LATE,   /* sized during the run, by a RESERVE step */
+    KILN_BUFFER_SEED    /* the context's, which it fills before each run */
 } kiln_buffer_kind;
 
 /* Kernels may assume that a buffer is aligned to 16 bytes if it is an input or output, and else to
@@ -132,7 +133,7 @@ typedef struct {
         KILN_STEP_SET,  /* symbol `first` := `size` */
         KILN_STEP_JUMP, /* to step `first` if `size` is zero */
         KILN_STEP_CHECK,
-        KILN_STEP_RESERVE /* room for a late buffer or late output; `count` 1 keeps its contents */
+        KILN_STEP_RESERVE /* grows a late buffer or late output; `count` 1 keeps its contents */
     } kind;
     uint32_t first, count;
     kiln_dim size;

@@ -111,6 +111,18 @@ void kiln_test_check(const kiln_context *context, const kiln_step *step) {
     kiln_raise(KILN_ERROR_ARGUMENT, "%s", text.data);
 }
 
+/* Whether one pass over the kernels may take a millisecond. */
+static bool is_long(const kiln_context *context) {
+    double work = 0;
+    KILN_EACH (layer, &context->engine->program->layers) {
+        if (kiln_dim_is_late(layer->flops) || kiln_dim_is_late(layer->bytes)) return true;
+        work += (double)kiln_dim_eval(layer->flops, context->symbols) +
+                4 * (double)kiln_dim_eval(layer->bytes, context->symbols);
+        if (work > 5e7) return true;
+    }
+    return context->plugins;
+}
+
 static void fill_placement(kiln_context *context, kiln_placement *placement) {
     const kiln_program *program = context->engine->program;
     check_profiles(context);
@@ -123,6 +135,7 @@ static void fill_placement(kiln_context *context, kiln_placement *placement) {
     }
     memcpy(placement->symbols, context->symbols, context->symbol_count * sizeof(int64_t));
     placement->size = (size_t)kiln_lay_out_arena(program, context->symbols, placement->offsets);
+    placement->is_long = !context->ended && is_long(context);
 }
 
 static kiln_placement *find_placement(kiln_context *context) {

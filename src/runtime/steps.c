@@ -2,6 +2,7 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "runtime/plugins.h"
+#include "runtime/stop.h"
 
 #include <inttypes.h>
 
@@ -18,6 +19,11 @@ static void set_symbol(kiln_context *context, const kiln_step *step, size_t inde
 
 static void read_symbols(kiln_context *context, const kiln_step *step) {
     kiln_device *device = context->device;
+    if (context->frame.is_captured)
+        kiln_raise(KILN_ERROR_UNSUPPORTED,
+                   "the run cannot be captured into a CUDA graph: the host must read a size or a "
+                   "condition for %s; run it outside the graph, or fix the input that decides it",
+                   kiln_origin_describe(kiln_scratch(), step->origin));
     const char *data = context->buffers[step->address.buffer->id];
     if (step->address.offset) data += kiln_dim_eval(step->address.offset, context->symbols);
     if (device->is_cuda) {
@@ -37,9 +43,9 @@ static void reserve(kiln_context *context, const kiln_step *step) {
         buffer->kind == KILN_BUFFER_OUTPUT ? &context->outputs.items[buffer->port] : NULL;
     int64_t bytes = kiln_dim_eval(step->size ? step->size : buffer->bytes, context->symbols);
     context->buffers[buffer->id] =
-        kiln_reserve(context, output ? &output->room : &context->late[buffer->id],
+        kiln_reserve(context, output ? &output->own : &context->late[buffer->id],
                      (size_t)kiln_max(bytes, 0), step->count == 1);
-    if (output) output->address = output->room.data;
+    if (output) output->address = output->own.data;
 }
 
 void kiln_run_launches(kiln_context *context, uint32_t first, uint32_t count) {
@@ -55,14 +61,32 @@ void kiln_run_launches(kiln_context *context, uint32_t first, uint32_t count) {
 }
 
 static void run_segment(kiln_context *context, const kiln_step *step) {
-    if (context->run_segment)
+    if (context->run_segment) {
         context->run_segment(context->run_segment_user, context, step->first, step->count);
-    else
+    } else if (context->placement->is_long) {
+        for (uint32_t index = step->first; index < step->first + step->count; index++) {
+            kiln_stop_if_asked(context);
+            kiln_run_launches(context, index, 1);
+        }
+    } else {
         kiln_run_launches(context, step->first, step->count);
+    }
+}
+
+/* Queued work cannot be stopped, so a run that waits anyway queues only so many turns ahead. */
+static void end_turn(kiln_context *context, uint64_t turns) {
+    enum { TURNS_AHEAD = 16 };
+    kiln_device *device = context->device;
+    if (context->waits && context->ended && turns % TURNS_AHEAD == 0) {
+        device->ops->elapsed(device, NULL, context->ended);
+        device->ops->record(device, context->ended, context->frame.stream);
+    }
+    kiln_stop_if_asked(context);
 }
 
 void kiln_run_steps(kiln_context *context) {
     const kiln_program *program = context->engine->program;
+    uint64_t turns = 0;
     for (size_t next = 0; next < program->steps.count;) {
         const kiln_step *step = &program->steps.items[next++];
         switch (step->kind) {
@@ -72,7 +96,9 @@ void kiln_run_steps(kiln_context *context) {
             set_symbol(context, step, step->first, kiln_dim_eval(step->size, context->symbols));
             break;
         case KILN_STEP_JUMP:
-            if (!kiln_dim_eval(step->size, context->symbols)) next = step->first;
+            if (kiln_dim_eval(step->size, context->symbols)) break;
+            if (step->first < next) end_turn(context, ++turns);
+            next = step->first;
             break;
         case KILN_STEP_CHECK: kiln_test_check(context, step); break;
         case KILN_STEP_RESERVE: reserve(context, step);

@@ -2,47 +2,11 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "runtime/context.h"
-#include "runtime/layout.h"
 
 enum {
     PORT_ALIGNMENT = 16,
     STAGING_CHUNK = 1 << 20 /* the GPU fetches one while the host fills the next */
 };
-
-typedef void *allocator(kiln_device *device, kiln_arena *arena, size_t size);
-
-/* Growing by half at least keeps rising shapes from reallocating on every run. */
-static char *grow(kiln_context *context, kiln_room *room, size_t size, allocator *allocate,
-                  bool keep) {
-    if (room->data && size <= room->capacity) return room->data;
-    kiln_device *device = context->device;
-    size_t headroom = (size_t)kiln_min((int64_t)room->capacity / 2, 256 << 20);
-    size_t capacity = (size_t)kiln_padded_size(
-        kiln_max(kiln_min((int64_t)size, INT64_MAX / 2), (int64_t)(room->capacity + headroom)));
-    if (!keep) {
-        kiln_arena_destroy(room->arena);
-        *room = (kiln_room){0};
-    }
-    kiln_arena *arena = kiln_arena_create(kiln_scratch());
-    char *data = allocate(device, arena, capacity);
-    if (room->data) {
-        device->ops->copy(device, KILN_COPY_ON_DEVICE, data, room->data, room->capacity,
-                          context->frame.stream);
-        device->ops->wait(device, context->frame.stream);
-        kiln_arena_destroy(room->arena);
-    }
-    kiln_arena_adopt(context->arena, arena);
-    *room = (kiln_room){arena, data, capacity};
-    return data;
-}
-
-char *kiln_reserve(kiln_context *context, kiln_room *room, size_t size, bool keep) {
-    return grow(context, room, size, context->device->ops->allocate, keep);
-}
-
-char *kiln_reserve_pinned(kiln_context *context, kiln_room *room, size_t size) {
-    return grow(context, room, size, context->device->ops->allocate_pinned, false);
-}
 
 static void copy(const kiln_context *context, kiln_copy_kind kind, void *to, const void *from,
                  size_t size) {
@@ -57,11 +21,13 @@ static bool overlap(const void *a, size_t a_size, const void *b, size_t b_size) 
     return (uintptr_t)a < (uintptr_t)b + b_size && (uintptr_t)b < (uintptr_t)a + a_size;
 }
 
-/* As when a recurrent state is fed back in. */
+/* As when a recurrent state is fed back in. A late output reaches its destination only after the
+ * last kernel. */
 static bool is_overwritten(const kiln_context *context, const kiln_input *input) {
     KILN_EACH (output, &context->outputs)
-        if (overlap(input->tensor.data, input->bytes, output->room.data, output->room.capacity) ||
-            overlap(input->tensor.data, input->bytes, output->destination, output->capacity))
+        if (overlap(input->tensor.data, input->bytes, output->own.data, output->own.capacity) ||
+            (output->destination && !output->is_late &&
+             overlap(input->tensor.data, input->bytes, output->destination, output->bytes)))
             return true;
     return false;
 }
@@ -88,7 +54,7 @@ static void verify_fixed(kiln_context *context, const kiln_input *input) {
 }
 
 static void upload(kiln_context *context, kiln_input *input) {
-    char *pinned = kiln_reserve_pinned(context, &input->pinned, input->bytes);
+    char *pinned = kiln_reserve_pinned(context, &input->staging, input->bytes);
     context->is_uploading = true;
     for (size_t done = 0; done < input->bytes; done += STAGING_CHUNK) {
         size_t size = (size_t)kiln_min((int64_t)(input->bytes - done), STAGING_CHUNK);
@@ -109,7 +75,8 @@ static void send_input(kiln_context *context, kiln_input *input) {
         input->address = data;
         return;
     }
-    input->address = kiln_reserve(context, &input->room, input->bytes, false);
+    input->address = kiln_reserve(context, &input->own, input->bytes, false);
+    if (!input->bytes) return;
     if (is_remote)
         upload(context, input);
     else
@@ -128,7 +95,7 @@ static void send_inputs(kiln_context *context) {
 void kiln_resend_inputs(kiln_context *context) {
     KILN_EACH (input, &context->inputs)
         if (input->is_read && is_across_the_bus(context, &input->tensor))
-            copy(context, KILN_COPY_TO_DEVICE, input->address, input->pinned.data, input->bytes);
+            copy(context, KILN_COPY_TO_DEVICE, input->address, input->staging.data, input->bytes);
 }
 
 static void check_capacity(const kiln_output *output) {
@@ -152,7 +119,7 @@ static void place_output(kiln_context *context, kiln_output *output) {
                     (uintptr_t)output->destination % PORT_ALIGNMENT == 0 &&
                     !is_across_the_bus(context, &output->tensor);
     output->address =
-        in_place ? output->destination : kiln_reserve(context, &output->room, bytes, false);
+        in_place ? output->destination : kiln_reserve(context, &output->own, bytes, false);
 }
 
 static void place_arena(kiln_context *context) {
@@ -172,9 +139,10 @@ static void place_arena(kiln_context *context) {
 
 void kiln_begin_run(kiln_context *context) {
     kiln_accept_shapes(context);
+    context->next_stop_call = 0;
     memcpy(context->symbols, context->placement->symbols, context->symbol_count * sizeof(int64_t));
     place_arena(context);
-    send_inputs(context); /* first, as an input may lie in an output's room, which may grow */
+    send_inputs(context); /* first, as an input may lie in an output's buffer, which may grow */
     KILN_EACH (output, &context->outputs) place_output(context, output);
     KILN_EACH (item, &context->port_buffers) {
         const kiln_buffer *buffer = *item;
@@ -190,19 +158,19 @@ static void settle_late_output(kiln_context *context, kiln_output *output) {
         output->tensor.shape[axis] =
             kiln_max(0, kiln_dim_eval(output->value->shape.dim[axis], context->symbols));
     output->bytes = kiln_tensor_bytes(&output->tensor);
-    KILN_ASSERT(output->bytes <= output->room.capacity);
+    KILN_ASSERT(output->bytes <= output->own.capacity);
 }
 
 bool kiln_fetch_outputs(kiln_context *context) {
     bool any_remote = false;
-    /* All first, so that a caller who gave too little room can ask for every shape. */
+    /* All first, so that a caller who gave too little memory can ask for every shape. */
     KILN_EACH (output, &context->outputs)
         if (output->is_late) settle_late_output(context, output);
     KILN_EACH (output, &context->outputs) {
         check_capacity(output);
         char *kept = output->address;
         if (is_across_the_bus(context, &output->tensor)) {
-            kept = kiln_reserve_pinned(context, &output->pinned, output->bytes);
+            kept = kiln_reserve_pinned(context, &output->staging, output->bytes);
             copy(context, KILN_COPY_TO_HOST, kept, output->address, output->bytes);
             any_remote = true;
         } else if (output->destination && output->destination != kept) {
@@ -218,5 +186,5 @@ void kiln_deliver_outputs(kiln_context *context) {
     context->is_uploading = false;
     KILN_EACH (output, &context->outputs)
         if (output->destination && is_across_the_bus(context, &output->tensor))
-            memcpy(output->destination, output->pinned.data, output->bytes);
+            memcpy(output->destination, output->staging.data, output->bytes);
 }

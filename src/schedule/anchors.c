@@ -243,6 +243,9 @@ void kiln_find_anchors(scheduler *s, const kiln_region *region) {
         s->position++;
         if (is_computed(s, node)) {
             visit_computed(s, region, node);
+        } else if (node->op == KILN_OP_SEED) {
+            introduce(s, region, node->out[0]);
+            kiln_bind_seed(s, node->out[0]);
         } else if (node->op == KILN_OP_CHECK) {
             visit_check(s, region, node, block_start);
         } else if (node->op == KILN_OP_READ_SIZES || node->regions[0]) {

@@ -68,6 +68,11 @@ static kiln_view port_view(scheduler *s, const kiln_value *value, kiln_buffer_ki
     return view;
 }
 
+void kiln_bind_seed(scheduler *s, const kiln_value *seed) {
+    facts_of(s, seed)->view = port_view(s, seed, KILN_BUFFER_SEED, 0);
+    facts_of(s, seed)->available = true;
+}
+
 static void bind_ports(scheduler *s) {
     const kiln_region *body = &s->graph->body;
     for (size_t i = 0; i < body->params.count; i++) {

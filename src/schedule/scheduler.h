@@ -120,6 +120,7 @@ job *kiln_add_job(scheduler *s, const kiln_region *region, job initial);
 int kiln_job_compare(const job *a, const job *b);
 kiln_layout kiln_anchor_layout(const scheduler *s, const kiln_node *anchor, int operand);
 void kiln_emit_region(scheduler *s, const kiln_region *region);
+void kiln_bind_seed(scheduler *s, const kiln_value *seed);
 void kiln_emit_step(scheduler *s, kiln_step step);
 
 /* anchors.c */

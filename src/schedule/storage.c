@@ -252,7 +252,7 @@ static void visit_anchor(scheduler *s, const kiln_node *node) {
 }
 
 static void visit(scheduler *s, const kiln_node *node) {
-    if (node->op == KILN_OP_CHECK) return;
+    if (node->op == KILN_OP_CHECK || node->op == KILN_OP_SEED) return;
     if (node->op == KILN_OP_READ_SIZES || node->regions[0]) {
         kiln_prepare_control(s,
                              kiln_map_find(&s->region_jobs, (const void *)&node, sizeof(void *)));

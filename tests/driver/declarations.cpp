@@ -23,7 +23,7 @@ template <class A, class B> constexpr bool passed_alike() {
     if constexpr (std::is_pointer_v<A> && std::is_pointer_v<B>) {
         using P = std::remove_pointer_t<A>;
         using Q = std::remove_pointer_t<B>;
-        if constexpr (!std::is_void_v<P>) return sizeof(P) == sizeof(Q);
+        if constexpr (!std::is_void_v<P> && !std::is_function_v<P>) return sizeof(P) == sizeof(Q);
     }
     return sizeof(A) == sizeof(B);
 }

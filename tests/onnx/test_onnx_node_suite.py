@@ -42,7 +42,7 @@ ORDINARY = [name for name, case in CASES.items() if is_ordinary(case)]
 
 
 def expected_failures(device):
-    """Name -> what happens: "refused: WORDS" of the error, "inexact" or "as ONNX Runtime"."""
+    """Name -> what happens: "refused: WORDS" of the error, or a word that the file explains."""
     lines = (Path(__file__).parent / "expected_failures.txt").read_text().splitlines()
     rows = [line.split(maxsplit=2) for line in lines if line and not line.startswith("#")]
     return {name: outcome for name, where, outcome in rows if where in ("all", device)}
@@ -87,6 +87,9 @@ def test_node(name, device):
     case, outcome = CASES[name], EXPECTED_FAILURES[device].get(name)
     if outcome is None:
         assert_passes(case, run_case(case, device))
+    elif outcome == "random":
+        for output, expected in run_case(case, device):
+            assert (output.dtype, output.shape) == (expected.dtype, expected.shape)
     elif outcome == "inexact":
         assert_differs_only_by_rounding(case, list(run_case(case, device)))
     elif outcome == "as ONNX Runtime":

@@ -1,22 +1,21 @@
-/* A card, and its memory and events. The device's state is its CUDA context. */
+/* A card, and its memory. The device's state is its CUDA context. */
 #include "base/numbers.h"
 #include "cuda/driver/queue.h"
+#include "cuda/driver/streams.h"
+#include "kiln/engine.h"
 
 #include <stdatomic.h>
 
 enum { OLDEST_SM = 75, MOST_CARDS = 256 };
 
-static bool push(kiln_device *device) { return kiln_cuda_push(device->state); }
+static kiln_thread_state push(kiln_device *device) { return kiln_cuda_push(device->state); }
 
-static void pop(kiln_device *device) {
-    (void)device;
-    kiln_cuda_pop();
-}
-
-static void leave(void *device) { pop(device); }
+static void leave(void *before) { kiln_cuda_pop(*(kiln_thread_state *)before); }
 
 static void enter(kiln_device *device, kiln_arena *arena) {
-    if (push(device)) kiln_arena_defer(arena, leave, device);
+    kiln_thread_state *before = KILN_NEW(arena, kiln_thread_state, 1);
+    *before = push(device);
+    kiln_arena_defer(arena, leave, before);
 }
 
 static void check_allocation(int result, const char *what, size_t size) {
@@ -44,45 +43,27 @@ static void copy(kiln_device *device, kiln_copy_kind kind, void *to, const void 
     if (size) KILN_CU(cuMemcpyAsync, to, from, size, stream);
 }
 
-static void wait_for(kiln_device *device, void *stream) {
-    (void)device;
-    KILN_CU(cuStreamSynchronize, stream);
-}
-
-static void *create_event(kiln_device *device, kiln_arena *arena) {
-    void **event = kiln_cuda_owned(device, arena, kiln_cu.cuEventDestroy_v2);
-    KILN_CU(cuEventCreate, event, 0);
-    return *event;
-}
-
-static void record(kiln_device *device, void *event, void *stream) {
-    (void)device;
-    KILN_CU(cuEventRecord, event, stream);
-}
-
-static double elapsed(kiln_device *device, void *start, void *end) {
-    (void)device;
-    float milliseconds = 0;
-    KILN_CU(cuEventSynchronize, end);
-    if (start) KILN_CU(cuEventElapsedTime, &milliseconds, start, end);
-    return milliseconds;
-}
-
 static const kiln_device_ops cuda_ops = {
     .enter = enter,
     .allocate = allocate,
     .allocate_pinned = allocate_pinned,
     .copy = copy,
-    .wait = wait_for,
+    .wait = kiln_cuda_wait,
     .load = kiln_cuda_load,
     .open_queue = kiln_cuda_open_queue,
     .run = kiln_cuda_run,
     .time = kiln_cuda_time,
     .push = push,
-    .pop = pop,
-    .create_event = create_event,
-    .record = record,
-    .elapsed = elapsed,
+    .pop = kiln_cuda_pop,
+    .create_event = kiln_cuda_create_event,
+    .create_fence = kiln_cuda_create_fence,
+    .record = kiln_cuda_record,
+    .elapsed = kiln_cuda_elapsed,
+    .has_passed = kiln_cuda_has_passed,
+    .follow = kiln_cuda_follow,
+    .capture_of = kiln_cuda_capture_of,
+    .call_after_graph = kiln_cuda_call_after_graph,
+    .call_in_graph = kiln_cuda_call_in_graph,
 };
 
 static kiln_device *new_card(kiln_arena *arena, int sm) {
@@ -179,6 +160,15 @@ bool kiln_cuda_runs_clusters(kiln_device *device, const kiln_program *program) {
         kiln_arena_destroy(arena);
     }
     return runs;
+}
+
+kiln_status kiln_gpu_of(const void *data, int32_t *ordinal, kiln_error *error) {
+    KILN_GUARD(error);
+    if (!ordinal) kiln_raise(KILN_ERROR_ARGUMENT, "kiln_gpu_of: ordinal is NULL");
+    kiln_cuda_load_driver();
+    if (kiln_cu.cuPointerGetAttribute(ordinal, KILN_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, data))
+        *ordinal = -1;
+    return kiln_guard_leave();
 }
 
 /* The card of each architecture that is most used for inference, from NVIDIA's data sheets. */

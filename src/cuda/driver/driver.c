@@ -75,15 +75,19 @@ void kiln_cuda_check(int result, const char *action) {
                is_fault ? "; the process must restart before it can use the GPU again" : "");
 }
 
-bool kiln_cuda_push(void *context) {
+kiln_thread_state kiln_cuda_push(void *context) {
+    kiln_thread_state before = {.capture_mode = KILN_CU_STREAM_CAPTURE_MODE_RELAXED};
     void *current = NULL;
     kiln_cu.cuCtxGetCurrent(&current);
-    return current != context && !kiln_cu.cuCtxPushCurrent_v2(context);
+    before.had_other_context = current != context && !kiln_cu.cuCtxPushCurrent_v2(context);
+    kiln_cu.cuThreadExchangeStreamCaptureMode(&before.capture_mode);
+    return before;
 }
 
-void kiln_cuda_pop(void) {
+void kiln_cuda_pop(kiln_thread_state before) {
     void *context;
-    kiln_cu.cuCtxPopCurrent_v2(&context);
+    kiln_cu.cuThreadExchangeStreamCaptureMode(&before.capture_mode);
+    if (before.had_other_context) kiln_cu.cuCtxPopCurrent_v2(&context);
 }
 
 typedef struct {
@@ -94,9 +98,9 @@ typedef struct {
 static void destroy_handle(void *resource) {
     const owned_handle *owned = resource;
     if (!owned->handle) return;
-    bool pushed = kiln_cuda_push(owned->context);
+    kiln_thread_state before = kiln_cuda_push(owned->context);
     owned->destroy(owned->handle);
-    if (pushed) kiln_cuda_pop();
+    kiln_cuda_pop(before);
 }
 
 void **kiln_cuda_owned(const kiln_device *device, kiln_arena *arena, int (*destroy)(void *)) {

@@ -20,9 +20,10 @@ void kiln_cuda_load_driver(void);
 void kiln_cuda_check(int result, const char *action);
 #define KILN_CU(name, ...) kiln_cuda_check(kiln_cu.name(__VA_ARGS__), #name)
 
-/* Makes a context current. If that took a push, it returns true, and the caller must pop. */
-bool kiln_cuda_push(void *context);
-void kiln_cuda_pop(void);
+/* Makes a context current until the pop. Meanwhile a stream capture, this thread's or another's,
+ * does not forbid us to allocate, free or wait: none of that belongs in the caller's graph. */
+kiln_thread_state kiln_cuda_push(void *context);
+void kiln_cuda_pop(kiln_thread_state before);
 
 /* A handle that `destroy` ends, in the device's context, when the arena dies, unless it is NULL
  * then. The driver fills the slot after it is made, so that no failure can leak the handle. */

@@ -9,6 +9,7 @@
 #define KILN_CUDA_CONSTANTS(X)                                                                     \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                 \
     X(CUDA_ERROR_NO_DEVICE, 100)                                                                   \
+    X(CUDA_ERROR_NOT_READY, 600)                                                                   \
     X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                                                             \
     X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                                                        \
     X(CUDA_ERROR_LAUNCH_FAILED, 719)                                                               \
@@ -23,6 +24,10 @@
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                                    \
     X(CU_STREAM_NON_BLOCKING, 1)                                                                   \
     X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                                                      \
+    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                           \
+    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                                                        \
+    X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                                                \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                                      \
     X(CU_EVENT_DISABLE_TIMING, 2)                                                                  \
     X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                                                            \
     X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                                           \
@@ -62,6 +67,8 @@ typedef struct {
     void **parameters, **extra;
 } kiln_cu_kernel_node;
 
+typedef void kiln_cu_host_function(void *);
+
 /* By exported name, each of which keeps its signature for ever, with the driver that brought it. */
 #define KILN_CUDA_ENTRY_POINTS(X)                                                                  \
     X(cuDriverGetVersion, 0, (int *))                                                              \
@@ -81,17 +88,19 @@ typedef struct {
     X(cuMemHostAlloc, 0, (void **, size_t, unsigned))                                              \
     X(cuMemFreeHost, 0, (void *))                                                                  \
     X(cuMemcpyAsync, 0, (void *, const void *, size_t, void *))                                    \
+    X(cuPointerGetAttribute, 0, (void *, int, const void *))                                       \
     X(cuStreamCreate, 0, (void **, unsigned))                                                      \
     X(cuStreamDestroy_v2, 0, (void *))                                                             \
     X(cuStreamSynchronize, 0, (void *))                                                            \
     X(cuStreamWaitEvent, 0, (void *, void *, unsigned))                                            \
-    X(cuStreamIsCapturing, 0, (void *, int *))                                                     \
     X(cuStreamBeginCapture_v2, 0, (void *, int))                                                   \
     X(cuStreamEndCapture, 0, (void *, void **))                                                    \
     X(cuStreamGetCaptureInfo_v2, 0, (void *, int *, uint64_t *, void **, void ***, size_t *))      \
+    X(cuThreadExchangeStreamCaptureMode, 0, (int *))                                               \
     X(cuEventCreate, 0, (void **, unsigned))                                                       \
     X(cuEventDestroy_v2, 0, (void *))                                                              \
     X(cuEventRecord, 0, (void *, void *))                                                          \
+    X(cuEventQuery, 0, (void *))                                                                   \
     X(cuEventSynchronize, 0, (void *))                                                             \
     X(cuEventElapsedTime, 0, (float *, void *, void *))                                            \
     X(cuModuleLoadData, 0, (void **, const void *))                                                \
@@ -100,6 +109,10 @@ typedef struct {
     X(cuFuncSetAttribute, 0, (void *, int, int))                                                   \
     X(cuOccupancyMaxActiveClusters, 0, (int *, void *, const kiln_cu_launch_config *))             \
     X(cuLaunchKernelEx, 0, (const kiln_cu_launch_config *, void *, void **, void **))              \
+    X(cuLaunchHostFunc, 0, (void *, kiln_cu_host_function *, void *))                              \
+    X(cuUserObjectCreate, 0, (void **, void *, kiln_cu_host_function *, unsigned, unsigned))       \
+    X(cuUserObjectRelease, 0, (void *, unsigned))                                                  \
+    X(cuGraphRetainUserObject, 0, (void *, void *, unsigned, unsigned))                            \
     X(cuGraphDestroy, 0, (void *))                                                                 \
     X(cuGraphInstantiateWithFlags, 0, (void **, void *, unsigned long long))                       \
     X(cuGraphExecDestroy, 0, (void *))                                                             \

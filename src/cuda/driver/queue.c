@@ -1,5 +1,8 @@
 #include "cuda/driver/queue.h"
 
+#include "cuda/driver/footprint.h"
+#include "cuda/driver/streams.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -10,20 +13,22 @@ enum {
     GRAPH_OVERLAP = 12030 /* the first driver whose graphs keep dependent launch */
 };
 
-/* A segment at one set of symbols. It gets its graph when it is seen for the second time. */
+/* A segment at one set of its key symbols. It gets its graph when it is seen for the second time.
+ */
 typedef struct {
     uint64_t last_use; /* 0 if the entry is free */
-    int64_t *symbols;
+    int64_t *key;
     kiln_arena *graph_arena;
     void *graph;      /* executable */
     void **nodes;     /* by launch; NULL for one that was skipped, or whose node is unknown */
     char **addresses; /* of the segment's movable buffers, as the graph has them */
+    int64_t *patched; /* its patched symbols, likewise */
 } replay;
 
 typedef struct segment {
     struct segment *other_length; /* another that starts at the same launch */
     uint32_t first, count;
-    KILN_LIST(uint32_t) movable; /* its buffers other than weights */
+    kiln_footprint uses;
     replay replays[CACHED_SHAPES];
 } segment;
 
@@ -36,8 +41,8 @@ struct kiln_queue {
     void *fence;        /* forks and joins the lanes */
     void **finished;    /* events, by awaited launch */
     void *stopwatch[3];
-    segment **segments; /* by first launch */
-    bool *marked;       /* by buffer: whether it has moved, for the segment being updated */
+    segment **segments;  /* by first launch */
+    bool *moved, *stale; /* by buffer and by launch, for the segment being updated */
     uint64_t clock;
 };
 
@@ -53,11 +58,7 @@ static void *lane_stream(kiln_queue *queue, uint32_t lane) {
 }
 
 static void record(kiln_queue *queue, void **event, void *stream) {
-    if (!*event) {
-        void **owned = kiln_cuda_owned(queue->device, queue->arena, kiln_cu.cuEventDestroy_v2);
-        KILN_CU(cuEventCreate, owned, KILN_CU_EVENT_DISABLE_TIMING);
-        *event = *owned;
-    }
+    if (!*event) *event = kiln_cuda_create_fence(queue->device, queue->arena);
     KILN_CU(cuEventRecord, *event, stream);
 }
 
@@ -70,7 +71,8 @@ kiln_queue *kiln_cuda_open_queue(kiln_executable *executable, kiln_arena *arena,
     queue->parameters = kiln_alloc(arena, executable->parameter_bytes, 1);
     queue->finished = KILN_NEW(arena, void *, program->launches.count);
     queue->segments = KILN_NEW(arena, segment *, program->launches.count);
-    queue->marked = KILN_NEW(arena, bool, program->buffers.count);
+    queue->moved = KILN_NEW(arena, bool, program->buffers.count);
+    queue->stale = KILN_NEW(arena, bool, program->launches.count);
     /* A blocking stream, so that it follows what the caller queued on the default one. */
     if (stream) *stream = new_stream(queue, 0);
     return queue;
@@ -194,14 +196,7 @@ static segment *find_segment(kiln_queue *queue, uint32_t first, uint32_t count) 
     for (segment *known = queue->segments[first]; known; known = known->other_length)
         if (known->count == count) return known;
     segment *fresh = KILN_NEW(queue->arena, segment, 1);
-    bool *listed = KILN_NEW(kiln_scratch(), bool, queue->executable->program->buffers.count);
-    for (uint32_t index = first; index < first + count; index++)
-        KILN_EACH (argument, &launch_at(queue, index)->arguments) {
-            const kiln_buffer *buffer = argument->address.buffer;
-            if (!buffer || buffer->kind == KILN_BUFFER_WEIGHT || listed[buffer->id]) continue;
-            listed[buffer->id] = true;
-            KILN_PUSH(queue->arena, &fresh->movable, buffer->id);
-        }
+    fresh->uses = kiln_footprint_of(queue->arena, queue->executable->program, first, count);
     fresh->first = first;
     fresh->count = count;
     fresh->other_length = queue->segments[first];
@@ -214,58 +209,85 @@ static void forget_graph(replay *entry) {
     entry->graph = NULL;
 }
 
-/* NULL for symbols not seen lately, which then take the place of the stalest. */
+static bool has_key(const segment *part, const replay *entry, const int64_t *symbols) {
+    for (size_t i = 0; i < part->uses.key.count; i++)
+        if (entry->key[i] != symbols[part->uses.key.items[i]]) return false;
+    return true;
+}
+
+/* NULL for a key not seen lately, which then takes the place of the stalest. */
 static replay *find_replay(kiln_queue *queue, segment *part, const int64_t *symbols) {
-    size_t bytes = kiln_symbol_count(queue->executable->program->dims) * sizeof *symbols;
     replay *stalest = part->replays;
     for (replay *entry = part->replays; entry < part->replays + CACHED_SHAPES; entry++) {
-        if (entry->last_use && (!bytes || !memcmp(entry->symbols, symbols, bytes))) {
+        if (entry->last_use && has_key(part, entry, symbols)) {
             entry->last_use = ++queue->clock;
             return entry;
         }
         if (entry->last_use < stalest->last_use) stalest = entry;
     }
     forget_graph(stalest);
-    if (!stalest->symbols) stalest->symbols = kiln_alloc(queue->arena, bytes, 1);
-    if (bytes) memcpy(stalest->symbols, symbols, bytes);
+    if (!stalest->key) stalest->key = KILN_NEW(queue->arena, int64_t, part->uses.key.count);
+    for (size_t i = 0; i < part->uses.key.count; i++)
+        stalest->key[i] = symbols[part->uses.key.items[i]];
     stalest->last_use = ++queue->clock;
     return NULL;
 }
 
 static void build_replay(kiln_queue *queue, const segment *part, replay *entry,
                          const kiln_frame *frame) {
+    const kiln_footprint *uses = &part->uses;
     forget_graph(entry);
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     entry->nodes = KILN_NEW(arena, void *, part->count);
-    entry->addresses = KILN_NEW(arena, char *, part->movable.count);
-    for (size_t i = 0; i < part->movable.count; i++)
-        entry->addresses[i] = frame->buffers[part->movable.items[i]];
+    entry->addresses = KILN_NEW(arena, char *, uses->movable.count);
+    entry->patched = KILN_NEW(arena, int64_t, uses->patched.count);
+    for (size_t i = 0; i < uses->movable.count; i++)
+        entry->addresses[i] = frame->buffers[uses->movable.items[i]];
+    for (size_t i = 0; i < uses->patched.count; i++)
+        entry->patched[i] = frame->symbols[uses->patched.items[i].symbol];
     entry->graph =
         make_graph(arena, (capture){queue, frame, part->first, part->count, entry->nodes}, 1);
     kiln_arena_adopt(queue->arena, entry->graph_arena = arena);
 }
 
-static bool touches_marked(const kiln_queue *queue, uint32_t index) {
+static bool touches_moved(const kiln_queue *queue, uint32_t index) {
     KILN_EACH (argument, &launch_at(queue, index)->arguments)
-        if (argument->address.buffer && queue->marked[argument->address.buffer->id]) return true;
+        if (argument->address.buffer && queue->moved[argument->address.buffer->id]) return true;
     return false;
 }
 
-/* Points the graph's nodes at the frame's addresses. If that fails, the entry has no graph. */
-static void update_replay(kiln_queue *queue, const segment *part, replay *entry,
-                          const kiln_frame *frame) {
-    bool moved = false;
-    for (size_t i = 0; i < part->movable.count; i++) {
-        uint32_t id = part->movable.items[i];
-        moved |= queue->marked[id] = entry->addresses[i] != frame->buffers[id];
+/* Marks the launches whose arguments differ from the graph's; false if none does. */
+static bool mark_stale(kiln_queue *queue, const segment *part, replay *entry,
+                       const kiln_frame *frame) {
+    const kiln_footprint *uses = &part->uses;
+    bool moved = false, changed = false;
+    for (size_t i = 0; i < uses->movable.count; i++) {
+        uint32_t id = uses->movable.items[i];
+        moved |= queue->moved[id] = entry->addresses[i] != frame->buffers[id];
         entry->addresses[i] = frame->buffers[id];
     }
-    if (!moved) return;
+    if (!moved && !uses->patched.count) return false;
+    for (uint32_t index = part->first; index < part->first + part->count; index++)
+        queue->stale[index] = moved && touches_moved(queue, index);
+    for (size_t i = 0; i < uses->patched.count; i++) {
+        const kiln_patched_symbol *patched = &uses->patched.items[i];
+        if (entry->patched[i] == frame->symbols[patched->symbol]) continue;
+        entry->patched[i] = frame->symbols[patched->symbol];
+        KILN_EACH (index, &patched->launches) queue->stale[*index] = true;
+        changed = true;
+    }
+    return moved || changed;
+}
+
+/* Gives the graph's nodes the frame's arguments. If that fails, the entry has no graph. */
+static void update_replay(kiln_queue *queue, const segment *part, replay *entry,
+                          const kiln_frame *frame) {
+    if (!mark_stale(queue, part, entry, frame)) return;
     void *graph = entry->graph;
     entry->graph = NULL;
     for (uint32_t i = 0; i < part->count; i++) {
         kiln_cu_kernel_node kernel;
-        if (!touches_marked(queue, part->first + i) ||
+        if (!queue->stale[part->first + i] ||
             !kiln_cuda_prepare(queue->executable, part->first + i, frame, &queue->parameters,
                                &kernel))
             continue;
@@ -276,14 +298,8 @@ static void update_replay(kiln_queue *queue, const segment *part, replay *entry,
     entry->graph = graph;
 }
 
-static bool is_capturing(void *stream) {
-    int status = 0;
-    KILN_CU(cuStreamIsCapturing, stream, &status);
-    return status;
-}
-
 void kiln_cuda_run(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint32_t count) {
-    bool direct = count < SHORTEST_GRAPH || is_capturing(frame->stream);
+    bool direct = count < SHORTEST_GRAPH || frame->is_captured;
     segment *part = direct ? NULL : find_segment(queue, first, count);
     replay *entry = direct ? NULL : find_replay(queue, part, frame->symbols);
     if (!entry) {

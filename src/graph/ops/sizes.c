@@ -1,4 +1,4 @@
-/* Primitives that turn sizes into tensors, tensors into sizes, and test sizes. */
+/* Primitives that make tensors from nothing but sizes, turn tensors into sizes, and test sizes. */
 #include "graph/ops/elements.h"
 
 static void infer_sizes(kiln_builder *b, kiln_node *node, kiln_type *out) {
@@ -47,6 +47,13 @@ const kiln_primitive kiln_primitive_iota = {
                 KILN_FIELD("count", iota.count, DIM, SINGLE)),
     infer_iota,
     evaluate_iota};
+
+static void infer_seed(kiln_builder *b, kiln_node *node, kiln_type *out) {
+    (void)node;
+    *out = (kiln_type){KILN_UINT32, {1, {kiln_size(b, KILN_SEED_WORDS)}}};
+}
+
+const kiln_primitive kiln_primitive_seed = {0, 0, 1, NULL, infer_seed};
 
 static void infer_read_sizes(kiln_builder *b, kiln_node *node, kiln_type *out) {
     (void)out;

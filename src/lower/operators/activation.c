@@ -199,26 +199,10 @@ static kiln_value *lower_softmax(kiln_call *c) {
     return kiln_reshape(b, rows, &x->shape);
 }
 
-static kiln_value *lower_dropout(kiln_call *c) {
-    kiln_builder *b = c->b;
-    kiln_value *x = kiln_input(c, 0);
-    if (kiln_optional_input(c, 2)) {
-        kiln_value *drops = above(b, kiln_scalar_input(c, 1, KILN_FLOAT32, 0.5), 0);
-        drops = both(b, drops, kiln_scalar_input(c, 2, KILN_BOOL, 0));
-        kiln_require_equal(
-            b, kiln_size_in(c, drops, 0), kiln_size(b, 0),
-            "Dropout in training mode is not supported; export the model for inference");
-    }
-    if (kiln_output_is_wanted(c, 1))
-        c->out[1].tensor = filled(b, c->opset < 10 ? x->dtype : KILN_BOOL, &x->shape, 1);
-    return x;
-}
-
 const kiln_operator kiln_activation_operators[] = {
     {"Affine", lower_activation, AFFINE},
     {"Celu", lower_activation, CELU},
     {"Clip", lower_clip},
-    {"Dropout", lower_dropout},
     {"Elu", lower_activation, ELU},
     {"Gelu", lower_gelu},
     {"HardSigmoid", lower_activation, HARD_SIGMOID},

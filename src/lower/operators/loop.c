@@ -1,4 +1,5 @@
 /* Loop and Scan. */
+#include "lower/lowering.h"
 #include "lower/operators/operators.h"
 #include "lower/operators/stack.h"
 
@@ -39,6 +40,8 @@ kiln_value **kiln_repeat(kiln_call *c, const kiln_loop_body *body, kiln_value *c
     kiln_control_attrs attrs = {body->trip_limit, late_size(c->b, "iteration", 0)};
     kiln_value *always = kiln_scalar(c->b, KILN_BOOL, 1), *again = NULL;
     kiln_builder inner = *c->b;
+    kiln_turns turns = {attrs.iteration, c->scope->turns};
+    c->scope->turns = kiln_copy(c->arena, &turns, 1, sizeof turns);
     for (bool changed = true; changed;) {
         inner.region = kiln_region_create(c->b);
         for (size_t i = 0; i < count; i++)
@@ -50,6 +53,7 @@ kiln_value **kiln_repeat(kiln_call *c, const kiln_loop_body *body, kiln_value *c
         for (size_t i = 0; i < count; i++)
             changed |= open_changing_sizes(c, &shapes[i], &opened[i], next[i]);
     }
+    c->scope->turns = turns.outer;
     KILN_PUSH(c->b->graph->arena, &inner.region->results, again ? again : always);
     for (size_t i = 0; i < total; i++)
         KILN_PUSH(c->b->graph->arena, &inner.region->results, next[i]);

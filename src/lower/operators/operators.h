@@ -8,13 +8,12 @@
 #define KILN_OPERATOR_FAMILIES(X) \
     X(activation) X(arithmetic) X(attention) X(branch) X(cast) X(convolution) X(einsum) X(fused) \
     X(generator) X(group_query) X(indexing) X(linear) X(loop) X(loss) X(normalization) \
-    X(pooling) X(quantization) X(recurrent) X(reduction) X(resize) X(sampling) X(selection) \
-    X(sequence) X(shape) X(signal) X(slicing)
+    X(pooling) X(quantization) X(random) X(recurrent) X(reduction) X(resize) X(sampling) \
+    X(selection) X(sequence) X(shape) X(signal) X(slicing)
 // clang-format on
 
 #define KILN_DECLARE_FAMILY(name) extern const kiln_operator kiln_##name##_operators[];
 KILN_OPERATOR_FAMILIES(KILN_DECLARE_FAMILY)
-KILN_DECLARE_FAMILY(random) /* only with a seed */
 
 /* The activation of that ONNX name. It takes the parameters that it has from the front of each
  * list, and its defaults where a list has run out. */

@@ -1,4 +1,5 @@
-// What the double's entry points share. Work is done at once, so no stream is ever busy.
+// What the double's entry points share. Work is done at once, though a test may have the
+// streams pretend to be busy.
 #pragma once
 
 #include "machine.h"
@@ -14,11 +15,17 @@ enum {
     INVALID_DEVICE = 101,
     INVALID_IMAGE = 200,
     INVALID_CONTEXT = 201,
+    ILLEGAL_STATE = 401,
     NOT_FOUND = 500,
+    NOT_READY = 600,
     LAUNCH_FAILED = 719,
     NOT_SUPPORTED = 801,
     CAPTURE_UNSUPPORTED = 900,
-    CAPTURE_UNJOINED = 904
+    CAPTURE_INVALIDATED = 901,
+    CAPTURE_UNJOINED = 904,
+    CAPTURE_ISOLATION = 905,
+    CAPTURE_IMPLICIT = 906,
+    CAPTURED_EVENT = 907
 };
 
 struct Card {
@@ -30,6 +37,7 @@ struct Module {
     void *library;
     void (*enter)(const void *);
     size_t parameter_bytes;
+    u64 number;
     u32 most_shared_bytes = 48 << 10, largest_cluster = 8;
 };
 
@@ -46,6 +54,14 @@ int check_context();
     if (int refusal = check_context()) return refusal
 #define REQUIRE(condition)                                                                         \
     if (!(condition)) return refuse(INVALID_VALUE, std::string(__func__) + " needs " #condition)
+
+// For a call that is "potentially unsafe": spoils the captures that prohibit it to this thread.
+int check_unsafe(const char *call);
+#define UNSAFE()                                                                                   \
+    if (int refusal = check_unsafe(__func__)) return refusal
+
+// Whether a kernel's module is still loaded. Each has a number of its own, for ever.
+bool is_loaded(u64 module);
 
 // Whether the bytes lie within one allocation of the card's.
 bool is_allocated(const void *start, size_t size);

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <dlfcn.h>
 #include <filesystem>
+#include <set>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -20,6 +21,8 @@ std::string last_reason = "no error";
 thread_local std::vector<void *> contexts;
 std::map<const char *, size_t, std::greater<>> allocations;
 size_t allocated_bytes;
+std::set<u64> loaded_modules;
+u64 module_count;
 
 int setting(const char *name, int otherwise) {
     const char *value = getenv(name);
@@ -59,6 +62,8 @@ int check_context() {
     if (is_spoilt) return LAUNCH_FAILED;
     return contexts.empty() ? refuse(INVALID_CONTEXT, "no context is current") : 0;
 }
+
+bool is_loaded(u64 module) { return loaded_modules.count(module); }
 
 bool is_allocated(const void *start, size_t size) {
     auto found = allocations.lower_bound(static_cast<const char *>(start));
@@ -108,6 +113,7 @@ EXPORT int cuCtxPopCurrent_v2(void **context) {
 
 EXPORT int cuMemAlloc_v2(char **pointer, size_t size) {
     ENTER();
+    UNSAFE();
     REQUIRE(size > 0);
     if (size > card_bytes() - allocated_bytes) return refuse(OUT_OF_MEMORY, "out of memory");
     size_t usable = round_up(size, PAGE);
@@ -125,6 +131,7 @@ EXPORT int cuMemAlloc_v2(char **pointer, size_t size) {
 // Nobody looks at what a free returns, so a write beside an allocation ends the process.
 EXPORT int cuMemFree_v2(char *pointer) {
     ENTER();
+    UNSAFE();
     REQUIRE(allocations.count(pointer));
     size_t size = allocations[pointer], usable = round_up(size, PAGE);
     char *start = pointer - lead_of(size);
@@ -140,6 +147,13 @@ EXPORT int cuMemFree_v2(char *pointer) {
 EXPORT int cuMemGetInfo_v2(size_t *unused, size_t *total) {
     ENTER();
     return *total = card_bytes(), *unused = *total - allocated_bytes, 0;
+}
+
+EXPORT int cuPointerGetAttribute(int *value, int attribute, const void *pointer) {
+    enum { DEVICE_ORDINAL = 9 };
+    std::lock_guard held(driver_lock);
+    REQUIRE(attribute == DEVICE_ORDINAL && is_allocated(pointer, 1));
+    return *value = 0, 0;
 }
 
 EXPORT int cuMemHostAlloc(char **pointer, size_t size, unsigned) {
@@ -160,12 +174,15 @@ EXPORT int cuModuleLoadData(Module **module, const HostImage *image) {
     if (!library) return refuse(INVALID_IMAGE, written ? dlerror() : "no room for the module");
     auto attach = reinterpret_cast<size_t (*)(HostMachine *)>(dlsym(library, "host_attach"));
     auto enter = reinterpret_cast<void (*)(const void *)>(dlsym(library, "host_enter"));
-    *module = new Module{library, enter, attach(&machine)};
+    *module = new Module{library, enter, attach(&machine), ++module_count};
+    loaded_modules.insert(module_count);
     return 0;
 }
 
 EXPORT int cuModuleUnload(Module *module) {
     ENTER();
+    UNSAFE();
+    loaded_modules.erase(module->number);
     dlclose(module->library);
     delete module;
     return 0;

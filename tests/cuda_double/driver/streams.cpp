@@ -7,12 +7,16 @@ extern "C" {
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <list>
+#include <memory>
 #include <set>
+#include <thread>
 
 namespace {
 
-enum { OLDEST_WITH_GRAPH_OVERLAP = 12030 };
+enum { OLDEST_WITH_GRAPH_OVERLAP = 12030, NON_BLOCKING = 1 };
+enum Mode { GLOBAL, THREAD_LOCAL, RELAXED };
 
 struct Stream;
 
@@ -21,14 +25,27 @@ struct Node {
     Launch launch;
     size_t place;
     std::set<size_t> after;
+    u64 module;
+    std::function<int()> other; // if it is no kernel
 };
+
+// Calls its owner back when the last reference goes.
+using UserObject = std::shared_ptr<void>;
 
 struct Graph {
     std::list<Node> nodes;
-    std::vector<Stream *> streams; // while it is captured; the first began it
+    std::vector<UserObject> objects;
+
+    // While it is captured.
+    std::vector<Stream *> streams; // the first began it
+    u64 id;
+    int mode;
+    std::thread::id thread;
+    bool is_invalidated;
 };
 
 struct Stream {
+    bool is_blocking = true;
     Graph *capture = nullptr;
     std::set<size_t> after;
     Node *last = nullptr;
@@ -38,18 +55,78 @@ struct Event {
     double milliseconds = -1;
     Graph *capture = nullptr;
     std::set<size_t> after;
+    bool is_pending = false;
 };
 
 double now_ms;
 std::set<Graph *> captures;
+u64 capture_count;
+thread_local int thread_mode = GLOBAL;
+bool pretends_to_be_busy;
+std::map<std::string, u64> counts;
+
+Stream legacy;
+thread_local Stream per_thread;
 
 // The default streams are small numbers.
-Graph *capture_of(Stream *stream) {
-    return reinterpret_cast<uintptr_t>(stream) > 2 ? stream->capture : nullptr;
+Stream *resolve(void *handle) {
+    auto number = reinterpret_cast<uintptr_t>(handle);
+    return number < 2 ? &legacy : number == 2 ? &per_thread : static_cast<Stream *>(handle);
 }
 
-int refuse_in_capture(const char *what) {
-    return refuse(CAPTURE_UNSUPPORTED, std::string(what) + " on a stream that is being captured");
+int invalidate(Graph *capture, int code, const std::string &reason) {
+    capture->is_invalidated = true;
+    return refuse(code, reason);
+}
+
+int refuse_in_capture(Stream *stream, const std::string &what) {
+    return invalidate(stream->capture, CAPTURE_UNSUPPORTED,
+                      what + " on a stream that is being captured");
+}
+
+Graph *blocking_capture() {
+    for (Graph *capture : captures)
+        for (Stream *member : capture->streams)
+            if (member->is_blocking) return capture;
+    return nullptr;
+}
+
+int check_stream(const Stream *stream) {
+    if (stream == &legacy && blocking_capture())
+        return invalidate(blocking_capture(), CAPTURE_IMPLICIT,
+                          "the legacy stream is used while a blocking one is captured");
+    if (stream->capture && stream->capture->is_invalidated)
+        return refuse(CAPTURE_INVALIDATED, "an earlier error spoilt the capture");
+    return 0;
+}
+
+#define ENTER_STREAM(stream)                                                                       \
+    ENTER();                                                                                       \
+    stream = resolve(stream);                                                                      \
+    if (int refusal = check_stream(stream)) return refusal
+
+int add_node(Stream *stream, Node node) {
+    node.place = stream->capture->nodes.size();
+    node.after = stream->after;
+    stream->last = &stream->capture->nodes.emplace_back(node);
+    stream->after = {node.place};
+    return 0;
+}
+
+int do_or_capture(Stream *stream, const std::function<int()> &work) {
+    return stream->capture ? add_node(stream, {{}, 0, {}, 0, work}) : work();
+}
+
+int check_not_captured(const Event *event) {
+    if (!event->capture) return 0;
+    if (captures.count(event->capture)) event->capture->is_invalidated = true;
+    return refuse(CAPTURED_EVENT, "the event was last recorded in a capture");
+}
+
+int fail_for_good(const std::string &reason) {
+    refuse(LAUNCH_FAILED, reason);
+    is_spoilt = true;
+    return LAUNCH_FAILED;
 }
 
 int describe(Module *function, const unsigned *grid, const unsigned *block, unsigned shared_bytes,
@@ -78,10 +155,7 @@ void pass_time(const Launch &launch) {
 int run(const Launch &launch) {
     pass_time(launch);
     std::string failure = run_grid(launch);
-    if (failure.empty()) return 0;
-    refuse(LAUNCH_FAILED, failure);
-    is_spoilt = true;
-    return LAUNCH_FAILED;
+    return failure.empty() ? 0 : fail_for_good(failure);
 }
 
 // The latest node that may run goes first, so that a missing edge shows.
@@ -109,9 +183,32 @@ bool is_joined(const Graph &graph) {
 
 } // namespace
 
-EXPORT int cuStreamCreate(Stream **stream, unsigned) {
+int check_unsafe(const char *call) {
+    int refusal = 0;
+    for (Graph *capture : captures) {
+        bool is_own = capture->thread == std::this_thread::get_id();
+        if (is_own ? thread_mode != RELAXED && capture->mode != RELAXED
+                   : thread_mode == GLOBAL && capture->mode == GLOBAL)
+            refusal = invalidate(capture, CAPTURE_UNSUPPORTED,
+                                 std::string(call) + " is prohibited during a capture");
+    }
+    return refusal;
+}
+
+// For tests. While the streams are busy, an event is pending until something waits for it.
+EXPORT void double_set_busy(int is_busy) { pretends_to_be_busy = is_busy; }
+
+// For tests: how often cuLaunchKernelEx, cuGraphLaunch or cuStreamWaitEvent was called.
+EXPORT int double_count(const char *call) {
+    std::lock_guard held(driver_lock);
+    return counts[call];
+}
+
+EXPORT int cuThreadExchangeStreamCaptureMode(int *mode) { return std::swap(*mode, thread_mode), 0; }
+
+EXPORT int cuStreamCreate(Stream **stream, unsigned flags) {
     ENTER();
-    return *stream = new Stream, 0;
+    return *stream = new Stream{flags != NON_BLOCKING}, 0;
 }
 
 EXPORT int cuStreamDestroy_v2(Stream *stream) {
@@ -120,15 +217,26 @@ EXPORT int cuStreamDestroy_v2(Stream *stream) {
 }
 
 EXPORT int cuStreamSynchronize(Stream *stream) {
-    ENTER();
-    return capture_of(stream) ? refuse_in_capture("a wait") : 0;
+    ENTER_STREAM(stream);
+    return stream->capture ? refuse_in_capture(stream, "a wait") : check_unsafe(__func__);
 }
 
+// A captured copy reads its source in each replay, so that cannot be pageable memory.
 EXPORT int cuMemcpyAsync(void *to, const void *from, size_t size, Stream *stream) {
-    ENTER();
-    if (capture_of(stream)) return refuse_in_capture("a copy");
+    ENTER_STREAM(stream);
     REQUIRE(stays_in_allocation(to, size) && stays_in_allocation(from, size));
-    return memmove(to, from, size), 0;
+    if (!stream->capture) return memmove(to, from, size), 0;
+    auto is_valid = [=] { return is_allocated(to, size) && is_allocated(from, size); };
+    if (!is_valid()) return refuse_in_capture(stream, "a copy of pageable memory");
+    return do_or_capture(stream, [=] {
+        if (!is_valid()) return fail_for_good("a graph copies memory that was freed");
+        return memmove(to, from, size), 0;
+    });
+}
+
+EXPORT int cuLaunchHostFunc(Stream *stream, void (*call)(void *), void *user) {
+    ENTER_STREAM(stream);
+    return do_or_capture(stream, [=] { return call(user), 0; });
 }
 
 EXPORT int cuEventCreate(Event **event, unsigned) {
@@ -142,15 +250,24 @@ EXPORT int cuEventDestroy_v2(Event *event) {
 }
 
 EXPORT int cuEventRecord(Event *event, Stream *stream) {
-    ENTER();
-    *event = capture_of(stream) ? Event{-1, stream->capture, stream->after} : Event{now_ms};
+    ENTER_STREAM(stream);
+    *event = stream->capture ? Event{-1, stream->capture, stream->after}
+                             : Event{now_ms, nullptr, {}, pretends_to_be_busy};
     return 0;
+}
+
+EXPORT int cuEventQuery(Event *event) {
+    ENTER();
+    UNSAFE();
+    if (int refusal = check_not_captured(event)) return refusal;
+    return event->is_pending && pretends_to_be_busy ? NOT_READY : 0;
 }
 
 EXPORT int cuEventSynchronize(Event *event) {
     ENTER();
-    REQUIRE(!event->capture);
-    return 0;
+    UNSAFE();
+    event->is_pending = false;
+    return check_not_captured(event);
 }
 
 EXPORT int cuEventElapsedTime(float *milliseconds, Event *start, Event *end) {
@@ -160,44 +277,73 @@ EXPORT int cuEventElapsedTime(float *milliseconds, Event *start, Event *end) {
 }
 
 EXPORT int cuStreamWaitEvent(Stream *stream, Event *event, unsigned) {
-    ENTER();
-    if (!event->capture)
-        return capture_of(stream) ? refuse_in_capture("a wait for outside work") : 0;
-    REQUIRE(captures.count(event->capture) && stream);
+    ENTER_STREAM(stream);
+    counts[__func__]++;
+    if (!event->capture && stream->capture)
+        return invalidate(stream->capture, CAPTURE_ISOLATION, "a capture waits for outside work");
+    if (!event->capture) return 0;
+    REQUIRE(captures.count(event->capture) && stream != &legacy);
     if (!stream->capture) event->capture->streams.push_back(stream);
     stream->capture = event->capture;
     stream->after.insert(event->after.begin(), event->after.end());
     return 0;
 }
 
-EXPORT int cuStreamIsCapturing(Stream *stream, int *status) {
-    ENTER();
-    return *status = capture_of(stream) != nullptr, 0;
-}
-
-EXPORT int cuStreamBeginCapture_v2(Stream *stream, int) {
-    ENTER();
-    REQUIRE(stream && !stream->capture);
-    stream->capture = new Graph{{}, {stream}};
+EXPORT int cuStreamBeginCapture_v2(Stream *stream, int mode) {
+    ENTER_STREAM(stream);
+    if (stream == &legacy) return refuse(CAPTURE_UNSUPPORTED, "a capture of the legacy stream");
+    if (stream->capture) return refuse(ILLEGAL_STATE, "the stream is being captured already");
+    stream->capture =
+        new Graph{{}, {}, {stream}, ++capture_count, mode, std::this_thread::get_id(), false};
     return captures.insert(stream->capture), 0;
 }
 
-EXPORT int cuStreamGetCaptureInfo_v2(Stream *stream, int *status, uint64_t *, void **,
+EXPORT int cuStreamGetCaptureInfo_v2(Stream *stream, int *status, uint64_t *id, Graph **graph,
                                      Node ***nodes, size_t *count) {
     ENTER();
-    *status = capture_of(stream) != nullptr;
-    *nodes = &stream->last;
-    return *count = stream->after.size(), 0;
+    stream = resolve(stream);
+    if (stream == &legacy && blocking_capture())
+        return refuse(CAPTURE_IMPLICIT, "a blocking stream is being captured");
+    *status = stream->capture ? 1 + stream->capture->is_invalidated : 0;
+    if (*status != 1) return 0;
+    if (id) *id = stream->capture->id;
+    if (graph) *graph = stream->capture;
+    if (nodes) *nodes = &stream->last;
+    if (count) *count = stream->after.size();
+    return 0;
 }
 
 EXPORT int cuStreamEndCapture(Stream *stream, Graph **graph) {
     ENTER();
-    REQUIRE(capture_of(stream) && stream->capture->streams[0] == stream);
-    *graph = stream->capture;
-    bool joined = is_joined(**graph);
-    for (Stream *member : (*graph)->streams) *member = {};
-    captures.erase(*graph);
-    return joined ? 0 : refuse(CAPTURE_UNJOINED, "a forked stream was not joined");
+    stream = resolve(stream);
+    REQUIRE(stream->capture && stream->capture->streams[0] == stream);
+    std::unique_ptr<Graph> made(stream->capture);
+    bool joined = is_joined(*made);
+    for (Stream *member : made->streams) *member = {member->is_blocking};
+    captures.erase(made.get());
+    *graph = nullptr;
+    if (made->is_invalidated) return refuse(CAPTURE_INVALIDATED, "an error spoilt the capture");
+    if (!joined) return refuse(CAPTURE_UNJOINED, "a forked stream was not joined");
+    return *graph = made.release(), 0;
+}
+
+EXPORT int cuUserObjectCreate(UserObject **object, void *user, void (*destroy)(void *),
+                              unsigned references, unsigned flags) {
+    ENTER();
+    REQUIRE(references == 1 && flags == KILN_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    return *object = new UserObject(user, destroy), 0;
+}
+
+EXPORT int cuUserObjectRelease(UserObject *object, unsigned) {
+    ENTER();
+    return delete object, 0;
+}
+
+EXPORT int cuGraphRetainUserObject(Graph *graph, UserObject *object, unsigned, unsigned flags) {
+    ENTER();
+    graph->objects.push_back(*object);
+    if (flags == KILN_CU_GRAPH_USER_OBJECT_MOVE) delete object;
+    return 0;
 }
 
 // A cluster lies within one of the card's eight groups of multiprocessors.
@@ -228,14 +374,13 @@ EXPORT int cuLaunchKernelEx(const kiln_cu_launch_config *config, Module *functio
     if (int refusal = describe(function, config->grid, config->block, config->shared_bytes,
                                parameters, launch))
         return refusal;
-    Stream *stream = static_cast<Stream *>(config->stream);
-    Graph *graph = capture_of(stream);
-    if (!graph) return run(launch);
+    Stream *stream = resolve(config->stream);
+    if (int refusal = check_stream(stream)) return refusal;
+    counts[__func__]++;
+    if (!stream->capture) return run(launch);
     if (launch.overlaps && card().driver < OLDEST_WITH_GRAPH_OVERLAP)
-        return refuse_in_capture("a dependent launch");
-    stream->last = &graph->nodes.emplace_back(Node{launch, graph->nodes.size(), stream->after});
-    stream->after = {stream->last->place};
-    return 0;
+        return refuse_in_capture(stream, "a dependent launch");
+    return add_node(stream, {launch, 0, {}, function->number});
 }
 
 EXPORT int cuGraphInstantiateWithFlags(Graph **executable, Graph *graph, unsigned long long) {
@@ -257,10 +402,17 @@ EXPORT int cuGraphExecKernelNodeSetParams(Graph *executable, Node *node,
 
 // A launch that repeats the one before it, as in the tuner's graphs, would change nothing.
 EXPORT int cuGraphLaunch(Graph *executable, Stream *stream) {
-    ENTER();
-    if (capture_of(stream)) return refuse_in_capture("a graph's launch");
+    ENTER_STREAM(stream);
+    counts[__func__]++;
+    if (stream->capture) return refuse_in_capture(stream, "a graph's launch");
     const Launch *previous = nullptr;
     for (const Node *node : running_order(*executable)) {
+        if (node->other) {
+            if (int failure = node->other()) return failure;
+            previous = nullptr;
+            continue;
+        }
+        if (!is_loaded(node->module)) return fail_for_good("a graph's kernel was unloaded");
         const Launch &launch = node->launch;
         if (previous && previous->enter == launch.enter &&
             previous->parameters == launch.parameters &&
