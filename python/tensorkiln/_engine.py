@@ -1,6 +1,5 @@
 """Building, loading and running engines."""
 
-import collections
 import ctypes
 import json
 import logging
@@ -11,11 +10,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from ._config import Config, Profile, Progress
-from ._library import Error, Handle, library, new_context
+from ._context import Context
+from ._interrupts import interruptible
+from ._library import Error, Handle, library
 from ._measure import KernelTime, Timing, bench, profile
 from ._plans import open_plan_in_memory, plan_bytes
+from ._pool import ContextPool
 from ._progress import progress_or_bar
-from ._run import HostArrays, arrays_for, bind_inputs, bind_output, collect_output
+from ._run import HostArrays, arrays_for, bind_inputs, locate_inputs, run
 from ._samples import Samples
 from ._small_runs import SmallRuns
 from ._tensors import Signature, read_signatures
@@ -41,10 +43,8 @@ class Engine:
         self.inputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_input, handle)
         self.outputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_output, handle)
         self._gpu = None if self.device == "cpu" else int(self.device.partition(":")[2])
-        # A context's last run may still be under way, so it is reused only on the same stream,
-        # and only with the same names, so that no earlier run's input stays bound.
-        self._idle: dict[object, list[Handle]] = collections.defaultdict(list)
-        self._small_runs = SmallRuns(handle, self.inputs, self.outputs)
+        self._pool = ContextPool(handle, len(self.inputs), len(self.outputs))
+        self._small_runs = SmallRuns(self._pool, self.inputs, self.outputs)
 
     def __repr__(self) -> str:
         return f"<Engine on {self.device}: {list(self.inputs)} -> {list(self.outputs)}>"
@@ -93,24 +93,20 @@ class Engine:
             return self._small_runs.run(inputs)
         outputs = outputs or {}
         self._check_names(inputs, outputs)
-        arrays = arrays_for(self._handle, self._gpu, stream, inputs, outputs)
-        idle = self._idle[arrays.stream, frozenset(inputs)]
+        arrays = arrays_for(self._pool, self._gpu, stream, inputs, outputs)
+        located = locate_inputs(arrays, inputs, self.inputs)
+        context = self._pool.take(arrays.prepare_stream())
         try:
-            context = idle.pop()
-        except IndexError:
-            context = new_context(self._handle)
-        try:
-            bind_inputs(context, arrays, inputs, self.inputs)
-            bound = {
-                name: bind_output(context, arrays, name, outputs.get(name)) for name in self.outputs
-            }
-            arrays.launch(context)
-            return {
-                name: collect_output(context, arrays, name) if array is None else array
-                for name, array in bound.items()
-            }
+            return run(context, arrays, located, self.outputs, outputs)
         finally:
-            idle.append(context)
+            self._pool.give(context)
+
+    def wait(self) -> None:
+        """Waits for the runs that are queued, and raises an error that one met in its data.
+
+        It also raises that of a CUDA graph's replay, if the replay has ended.
+        """
+        self._pool.wait()
 
     def bench(
         self,
@@ -122,21 +118,27 @@ class Engine:
     ) -> Timing:
         """Times runs on the device, with the copies of host inputs and outputs if `transfers`."""
         _arrays, contexts = self._prepared(inputs, streams)
-        return bench(contexts, seconds, transfers)
+        with interruptible():
+            return bench([context.handle for context in contexts], seconds, transfers)
 
     def profile(self, inputs: Mapping[str, Any]) -> list[KernelTime]:
         """Times each kernel by itself, in running order."""
-        arrays, contexts = self._prepared(inputs, 1)
-        return profile(arrays.engine, contexts[0])
+        _arrays, contexts = self._prepared(inputs, 1)
+        with interruptible():
+            return profile(self._handle, contexts[0].handle)
 
-    def _prepared(self, inputs: Mapping[str, Any], count: int) -> tuple[HostArrays, list[Handle]]:
-        """Contexts that have run once, and what keeps their inputs alive."""
+    def _prepared(self, inputs: Mapping[str, Any], count: int) -> tuple[HostArrays, list[Context]]:
+        """Contexts that are bound to the inputs, and what keeps those alive."""
         self._check_names(inputs, {})
-        arrays = arrays_for(self._handle, self._gpu, None, inputs)
-        contexts = [new_context(self._handle) for _ in range(count)]
+        arrays = arrays_for(self._pool, self._gpu, None, inputs)
+        located = locate_inputs(arrays, inputs, self.inputs)
+        if arrays.stream is not None:
+            library.kiln_engine_copy(self._handle, None, None, 0, arrays.stream)
+        contexts = [self._pool.create() for _ in range(count)]
         for context in contexts:
-            bind_inputs(context, arrays, inputs, self.inputs)
-            arrays.launch(context)
+            bind_inputs(context, located)
+            context.bind()
+            context.watch.follow_thread()
         return arrays, contexts
 
     def _check_names(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:

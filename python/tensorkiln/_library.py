@@ -132,6 +132,7 @@ ComparisonFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CComparison))
 SampleFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CSample))
 BatchFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_size_t, POINTER(c_char_p), POINTER(CTensor))
 WriteFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t, c_size_t)
+StopFunction = ctypes.CFUNCTYPE(c_int32, c_void_p)
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 ProgressFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_int64, c_int64)
 
@@ -195,6 +196,11 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_context_enqueue": (Error, c_void_p, c_void_p),
     "kiln_context_wait": (Error, c_void_p, c_void_p),
     "kiln_context_run": (Error, c_void_p),
+    "kiln_context_drain": (Error, c_void_p),
+    "kiln_context_query": (Error, c_void_p, POINTER(c_int32)),
+    "kiln_context_set_stop": (None, c_void_p, StopFunction, c_void_p),
+    "kiln_engine_capture_id": (ctypes.c_uint64, c_void_p, c_void_p),
+    "kiln_gpu_of": (Error, c_void_p, POINTER(c_int32)),
     "kiln_context_profile": (Error, c_void_p, POINTER(CKernelCost), c_size_t),
     "kiln_context_check": (
         Error,
@@ -232,6 +238,10 @@ class _Library:
 
     def __init__(self) -> None:
         self._shared = ctypes.CDLL(str(find_built("libkiln.so")))
+
+    def unchecked(self, name: str) -> Callable[..., int]:
+        """A function that returns its status, and whose arguments must be ctypes' objects."""
+        return self._shared[name]
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in _PROTOTYPES:

@@ -1,24 +1,31 @@
 """One run of an engine: binding the caller's arrays to a context, and collecting the outputs."""
 
+import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from . import _dlpack
-from ._library import MEMORY_DEVICE, MEMORY_HOST, CTensor, Error, Handle, encode, library
+from ._context import Context
+from ._library import MEMORY_DEVICE, MEMORY_HOST, CTensor, Error, library
+from ._pool import Capture, ContextPool
 from ._tensors import (
+    ABSENT,
     DTYPE_NAMES,
+    Form,
     Signature,
+    array_form,
     byte_size,
     copy_to_array,
     dense_array,
-    describe_array,
     dtype_name,
-    make_tensor,
+    make_form,
     numpy_dtype,
 )
+
+Located = tuple[Form, int]  # with its address
 
 
 def stream_handle(stream: Any) -> int:
@@ -40,182 +47,225 @@ class HostArrays:
 
     memory = MEMORY_HOST
 
-    def __init__(self, engine: Handle, gpu: int | None, stream: Any) -> None:
-        self.engine = engine
+    def __init__(self, pool: ContextPool, gpu: int | None, stream: Any) -> None:
+        self.pool = pool
         self.gpu = gpu
         self.stream = None if stream is None else stream_handle(stream)
         self.borrowed: list[object] = []
 
-    def input(self, name: str, value: Any, signature: Signature) -> CTensor:
+    def input(self, name: str, value: Any, signature: Signature) -> Located:
         array = dense_array(name, value.detach() if _is_torch(value) else value, signature.dtype)
         self.borrowed.append(array)
-        return describe_array(name, array)
+        return array_form(name, array), array.ctypes.data
 
-    def output(self, name: str, value: Any) -> CTensor:
+    def output(self, name: str, value: Any) -> Located:
         array = value.detach().numpy() if _is_torch(value) else value
         if not isinstance(array, np.ndarray) or not array.flags.carray:
             raise Error(f'output "{name}" must be a contiguous array that can be written')
-        return describe_array(name, array)
+        return array_form(name, array), array.ctypes.data
 
-    def empty(self, like: CTensor) -> tuple[Any, int]:
-        array = np.empty(like.sizes, numpy_dtype(like.dtype))
+    def empty(self, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
+        array = np.empty(shape, numpy_dtype(dtype))
         return array, array.ctypes.data
 
     def copy(self, tensor: CTensor) -> Any:
         return copy_to_array(tensor)
 
-    def launch(self, context: Handle) -> None:
+    def prepare_stream(self) -> Hashable:
+        """Once the inputs are ready: the stream that the run may be left on, for the pool."""
+        return None
+
+    def launch(self, context: Context) -> None:
         if self.stream is None:
-            library.kiln_context_run(context)
+            context.run()
         else:
-            library.kiln_context_enqueue(context, self.stream)
+            context.enqueue(self.stream)
 
 
-class DLPackArrays(HostArrays):
+class DeviceArrays(HostArrays):
     memory = MEMORY_DEVICE
 
-    def __init__(self, engine: Handle, gpu: int, stream: Any) -> None:
-        super().__init__(engine, gpu, stream or 0)
-        self.waits = stream is None
+    def __init__(self, pool: ContextPool, gpu: int, stream: Any) -> None:
+        super().__init__(pool, gpu, stream or 0)
+        self.given_stream = stream
 
-    def input(self, name: str, value: Any, signature: Signature) -> CTensor:
-        on_host = _dlpack.gpu_of(value) is None
-        return super().input(name, value, signature) if on_host else self.borrow(name, value)
+    def input(self, name: str, value: Any, signature: Signature) -> Located:
+        if _dlpack.is_on_gpu(value):
+            return self.borrow(name, value, is_written=False)
+        return super().input(name, value, signature)
 
-    def output(self, name: str, value: Any) -> CTensor:
-        on_host = _dlpack.gpu_of(value) is None
-        return super().output(name, value) if on_host else self.borrow(name, value)
+    def output(self, name: str, value: Any) -> Located:
+        if _dlpack.is_on_gpu(value):
+            return self.borrow(name, value, is_written=True)
+        return super().output(name, value)
 
-    def borrow(self, name: str, value: Any) -> CTensor:
-        tensor, capsule = _dlpack.borrow(name, value, self.stream or 0)
-        self.borrowed.append(capsule)
-        return tensor
+    def borrow(self, name: str, value: Any, *, is_written: bool) -> Located:
+        form, address, owner = _dlpack.borrow(
+            name, value, self.pool.engine, self.stream or 0, is_written=is_written
+        )
+        self.borrowed.append(owner)
+        return form, address
 
-    def empty(self, like: CTensor) -> tuple[Any, int]:
-        array = _dlpack.DeviceArray(self.engine, self.gpu or 0, like, self.stream or 0)
+    def empty(self, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
+        source = _dlpack.Source(self.pool, self.gpu or 0, self.stream or 0, self.given_stream)
+        array = _dlpack.DeviceArray(source, dtype, shape)
+        self.borrowed.append(array.memory)
         return array, array.data_ptr()
 
     def copy(self, tensor: CTensor) -> Any:
-        array, address = self.empty(tensor)
-        library.kiln_engine_copy(self.engine, address, tensor.data, byte_size(tensor), self.stream)
+        array, address = self.empty(tensor.dtype, tensor.sizes)
+        size = byte_size(tensor)
+        library.kiln_engine_copy(self.pool.engine, address, tensor.data, size, self.stream)
         return array
 
-    def launch(self, context: Handle) -> None:
-        super().launch(context)
-        if self.waits:
-            library.kiln_engine_copy(self.engine, None, None, 0, self.stream)
+    def prepare_stream(self) -> Hashable:
+        return self.pool.identify(self.stream or 0)
+
+    def launch(self, context: Context) -> None:
+        context.enqueue(self.stream or 0)
+        if self.given_stream is None:
+            library.kiln_context_wait(context.handle, self.stream)
 
 
-class TorchArrays(DLPackArrays):
+@functools.cache
+def _torch_dtype(code: int) -> Any:
+    return getattr(sys.modules["torch"], DTYPE_NAMES[code])
+
+
+class TorchArrays(DeviceArrays):
     """Behaves as one of PyTorch's own operators: on its current stream, and with its allocator."""
 
-    def __init__(self, engine: Handle, gpu: int, stream: Any) -> None:
-        self.torch = sys.modules["torch"]
-        self.current = self.torch.cuda.current_stream(gpu)
-        super().__init__(engine, gpu, self.current.cuda_stream if stream is None else stream)
+    def __init__(self, pool: ContextPool, gpu: int, stream: Any) -> None:
+        torch = self.torch = sys.modules["torch"]
+        self.current = torch._C._cuda_getCurrentRawStream(gpu)  # a Stream is slow to make
+        super().__init__(pool, gpu, self.current if stream is None else stream)
+        self.tensors: list[Any] = []
         self.side = None
-        if self.stream != self.current.cuda_stream:
-            cuda = self.torch.cuda
+        if self.stream != self.current:
+            cuda = torch.cuda
             self.side = (
                 cuda.ExternalStream(self.stream, gpu) if self.stream else cuda.default_stream(gpu)
             )
 
-    def input(self, name: str, value: Any, signature: Signature) -> CTensor:
-        if _is_torch(value) and value.is_cuda:
-            return self.borrow(name, value.contiguous())
+    def input(self, name: str, value: Any, signature: Signature) -> Located:
+        if isinstance(value, self.torch.Tensor) and value.is_cuda:
+            return self.locate(name, value.contiguous().resolve_neg())
         return super().input(name, value, signature)
 
-    def borrow(self, name: str, value: Any) -> CTensor:
-        if not _is_torch(value):
-            return super().borrow(name, value)
+    def output(self, name: str, value: Any) -> Located:
+        if not isinstance(value, self.torch.Tensor) or not value.is_cuda:
+            return super().output(name, value)
         if not value.is_contiguous():
             raise Error(f'"{name}" is not contiguous; pass a contiguous copy')
-        self.keep(value)
-        return make_tensor(
-            name, dtype_name(value.dtype), value.shape, value.data_ptr(), MEMORY_DEVICE
-        )
+        return self.locate(name, value)
+
+    def locate(self, name: str, tensor: Any) -> Located:
+        self.keep(tensor)
+        form = make_form(name, dtype_name(tensor.dtype), tensor.shape, MEMORY_DEVICE)
+        return form, tensor.data_ptr()
 
     def keep(self, tensor: Any) -> None:
-        self.borrowed.append(tensor)
-        if self.side is not None:
+        """On its current stream, PyTorch's allocator looks after tensors, in a capture too."""
+        if self.side is None:
+            self.tensors.append(tensor)
+        else:
+            self.borrowed.append(tensor)
             tensor.record_stream(self.side)
 
-    def empty(self, like: CTensor) -> tuple[Any, int]:
-        dtype = getattr(self.torch, DTYPE_NAMES[like.dtype])
-        tensor = self.torch.empty(like.sizes, dtype=dtype, device=self.current.device)
+    def empty(self, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
+        device = _torch_device(self.gpu)
+        tensor = self.torch.empty(shape, dtype=_torch_dtype(dtype), device=device)
         self.keep(tensor)
         return tensor, tensor.data_ptr()
 
-    def launch(self, context: Handle) -> None:
+    def prepare_stream(self) -> Hashable:
         if self.side is not None:
-            self.side.wait_stream(self.current)
-        super().launch(context)
+            # A capture may fork from PyTorch's stream, but cannot wait for work outside it.
+            is_captured = isinstance(super().prepare_stream(), Capture)
+            if not is_captured or isinstance(self.pool.identify(self.current), Capture):
+                self.side.wait_stream(self.torch.cuda.current_stream(self.gpu))
+        return super().prepare_stream()
+
+
+@functools.cache
+def _torch_device(gpu: int) -> Any:
+    return sys.modules["torch"].device("cuda", gpu)
 
 
 def arrays_for(
-    engine: Handle, gpu: int | None, stream: Any, *given: Mapping[str, Any]
+    pool: ContextPool, gpu: int | None, stream: Any, *given: Mapping[str, Any]
 ) -> HostArrays:
     """Puts new outputs on the GPU if any tensor given is there, and of its kind."""
-    kind: type[DLPackArrays] | None = None
+    kind: type[DeviceArrays] | None = None
     for tensors in given:
         for name, value in tensors.items():
             is_torch = _is_torch(value)
-            holder = (
-                (value.get_device() if value.is_cuda else None)
-                if is_torch
-                else _dlpack.gpu_of(value)
-            )
-            if holder is None:
+            if not (value.is_cuda if is_torch else _dlpack.is_on_gpu(value)):
                 continue
+            holder = value.get_device() if is_torch else _dlpack.gpu_of(name, value, gpu)
             if holder != gpu:
                 device = "the CPU" if gpu is None else f"cuda:{gpu}"
                 raise Error(f'"{name}" is on cuda:{holder}, but the engine is on {device}')
-            kind = TorchArrays if is_torch else kind or DLPackArrays
-    return (
-        kind(engine, gpu, stream) if kind and gpu is not None else HostArrays(engine, gpu, stream)
-    )
+            kind = TorchArrays if is_torch else kind or DeviceArrays
+    return kind(pool, gpu, stream) if kind and gpu is not None else HostArrays(pool, gpu, stream)
 
 
-def bind_inputs(
-    context: Handle,
-    arrays: HostArrays,
-    inputs: Mapping[str, Any],
-    signatures: Mapping[str, Signature],
-) -> None:
-    for name, value in inputs.items():
-        tensor = arrays.input(name, value, signatures[name])
-        library.kiln_context_set_input(context, encode(name), tensor)
+def locate_inputs(
+    arrays: HostArrays, inputs: Mapping[str, Any], signatures: Mapping[str, Signature]
+) -> list[Located]:
+    return [
+        arrays.input(name, inputs[name], signature) if name in inputs else (ABSENT, 0)
+        for name, signature in signatures.items()
+    ]
 
 
-def _check_output(name: str, given: CTensor, wanted: CTensor) -> None:
-    if -1 in wanted.sizes:
+def bind_inputs(context: Context, inputs: list[Located]) -> list[tuple[int, tuple[int, ...]]]:
+    """Returns each output's type and shape."""
+    context.stage = None
+    for tensor, (_, address) in zip(context.inputs, inputs, strict=True):
+        tensor.data = address
+    return context.accept([form for form, _ in inputs])
+
+
+def _check_output(name: str, given: Form, dtype: int, shape: tuple[int, ...]) -> None:
+    if -1 in shape:
         raise Error(f'output "{name}" cannot be preallocated, since the data decides its size')
-    if (given.dtype, given.sizes) != (wanted.dtype, wanted.sizes):
+    if given[:2] != (dtype, shape):
         raise Error(
-            f'output "{name}" is {DTYPE_NAMES[wanted.dtype]} {list(wanted.sizes)}, '
-            f"but the array given for it is {DTYPE_NAMES[given.dtype]} {list(given.sizes)}"
+            f'output "{name}" is {DTYPE_NAMES[dtype]} {list(shape)}, '
+            f"but the array given for it is {DTYPE_NAMES[given[0]]} {list(given[1])}"
         )
 
 
-def bind_output(context: Handle, arrays: HostArrays, name: str, given: Any) -> Any:
-    """The array that the run will fill, or None if only the run can tell its size."""
-    key = encode(name)
-    wanted = CTensor()
-    library.kiln_context_get_output(context, key, wanted)
-    if given is not None:
-        tensor = arrays.output(name, given)
-        _check_output(name, tensor, wanted)
-        library.kiln_context_set_output(context, key, tensor.data, byte_size(tensor), tensor.memory)
-        return given
-    if -1 in wanted.sizes:
-        library.kiln_context_set_output(context, key, None, 0, arrays.memory)
-        return None
-    array, address = arrays.empty(wanted)
-    library.kiln_context_set_output(context, key, address, byte_size(wanted), arrays.memory)
-    return array
-
-
-def collect_output(context: Handle, arrays: HostArrays, name: str) -> Any:
-    tensor = CTensor()
-    library.kiln_context_get_output(context, encode(name), tensor)
-    return arrays.copy(tensor)
+def run(
+    context: Context,
+    arrays: HostArrays,
+    inputs: list[Located],
+    names: Mapping[str, Signature],
+    given: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Runs once, into the arrays that are `given` and into new ones for the other `names`."""
+    types = bind_inputs(context, inputs)
+    results, has_late_sizes = {}, False
+    for name, tensor, (dtype, shape) in zip(names, context.outputs, types, strict=True):
+        array, address, memory = given.get(name), 0, arrays.memory
+        if array is not None:
+            form, address = arrays.output(name, array)
+            _check_output(name, form, dtype, shape)
+            memory = form[2]
+        elif -1 in shape:
+            has_late_sizes = True
+        else:
+            array, address = arrays.empty(dtype, shape)
+        results[name], tensor.data, tensor.memory = array, address, memory
+    context.bind()
+    if type(context.queued_on) is Capture:
+        context.kept += arrays.borrowed
+    arrays.launch(context)
+    if has_late_sizes:
+        context.describe_outputs()
+        for name, tensor in zip(names, context.results, strict=True):
+            if results[name] is None:
+                results[name] = arrays.copy(tensor)
+        context.query()  # the copies have waited for the run
+    return results

@@ -7,57 +7,51 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._library import CTensor, Handle, encode, library, new_context
-from ._tensors import Signature, byte_size, describe_array, dtype_name, numpy_dtype
+from ._context import Context
+from ._library import MEMORY_HOST, CTensor
+from ._pool import ContextPool
+from ._tensors import Signature, array_form, byte_size, dtype_name, numpy_dtype
 
 _LIMIT = 1 << 17  # bytes of inputs, and of outputs
 
 
-class _Output:
-    """A view of an output that the context keeps, renewed when it moves or changes shape."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.key = encode(name)
-        self.tensor = CTensor()
-        self.viewed = b""
-        self.view: NDArray[Any] = np.empty(0)
-
-    def renew(self) -> None:
-        tensor = self.tensor
-        memory = (ctypes.c_char * byte_size(tensor)).from_address(
-            tensor.data or ctypes.addressof(tensor)
-        )
-        self.view = np.ndarray(tensor.sizes, numpy_dtype(tensor.dtype), memoryview(memory))
-        self.viewed = bytes(tensor)
+def _view_of(tensor: CTensor) -> NDArray[Any]:
+    address = tensor.data or ctypes.addressof(tensor)
+    memory = (ctypes.c_char * byte_size(tensor)).from_address(address)
+    return np.ndarray(tensor.sizes, numpy_dtype(tensor.dtype), memoryview(memory))
 
 
 class _Stage:
-    """A context that stays bound to arrays of its own."""
+    """Arrays that a context stays bound to, and views of the outputs that it keeps."""
 
-    def __init__(self, engine: Handle, outputs: Mapping[str, Signature]) -> None:
-        self.context = new_context(engine)
-        self.inputs: dict[str, NDArray[Any]] = {}
-        self.outputs = [_Output(name) for name in outputs]
+    def __init__(self, context: Context, inputs: Mapping[str, NDArray[Any]]) -> None:
+        self.inputs = {name: np.array(array, order="C") for name, array in inputs.items()}
+        self.outputs: list[tuple[str, NDArray[Any]]] = []
+        self.viewed = b""
+        context.accept([array_form(name, array) for name, array in self.inputs.items()])
+        for tensor, array in zip(context.inputs, self.inputs.values(), strict=True):
+            tensor.data = array.ctypes.data
+        for tensor in context.outputs:
+            tensor.data, tensor.memory = None, MEMORY_HOST
+        context.bind()
 
-    def take(self, name: str, array: NDArray[Any]) -> None:
-        staged = self.inputs.get(name)
-        if staged is not None and staged.shape == array.shape:
+    def take(self, inputs: Mapping[str, NDArray[Any]]) -> bool:
+        """False if a shape differs."""
+        for name, staged in self.inputs.items():
+            array = inputs[name]
+            if array.shape != staged.shape:
+                return False
             staged[...] = array
-            return
-        staged = array.copy()
-        library.kiln_context_set_input(self.context, encode(name), describe_array(name, staged))
-        self.inputs[name] = staged
+        return True
 
 
 class SmallRuns:
     def __init__(
-        self, engine: Handle, inputs: Mapping[str, Signature], outputs: Mapping[str, Signature]
+        self, pool: ContextPool, inputs: Mapping[str, Signature], outputs: Mapping[str, Signature]
     ) -> None:
-        self._engine = engine
+        self._pool = pool
         self._types = {name: signature.dtype for name, signature in inputs.items()}
         self._outputs = outputs
-        self._idle: list[_Stage] = []
         self._is_worthwhile = "int4" not in map(dtype_name, self._types.values())
 
     def suits(self, inputs: Mapping[str, Any]) -> bool:
@@ -72,23 +66,21 @@ class SmallRuns:
         return size <= _LIMIT
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        context = self._pool.take()
         try:
-            stage = self._idle.pop()
-        except IndexError:
-            stage = _Stage(self._engine, self._outputs)
-        for name, array in inputs.items():
-            stage.take(name, array)
-        library.kiln_context_run(stage.context)
-        results, size = {}, 0
-        for output in stage.outputs:
-            library.kiln_context_get_output(stage.context, output.key, output.tensor)
-            if bytes(output.tensor) != output.viewed:
-                output.renew()
-            results[output.name] = output.view.copy()
-            size += output.view.nbytes
-        if size <= _LIMIT:
-            self._idle.append(stage)
-        else:
-            self._is_worthwhile = False
-            self._idle.clear()
-        return results
+            stage = context.stage
+            if stage is None or not stage.take(inputs):
+                context.stage = None
+                ordered = {name: inputs[name] for name in self._types}
+                stage = context.stage = _Stage(context, ordered)
+            context.run()
+            context.describe_outputs()
+            if bytes(context.results) != stage.viewed:
+                views = [_view_of(tensor) for tensor in context.results]
+                stage.outputs = list(zip(self._outputs, views, strict=True))
+                stage.viewed = bytes(context.results)
+                self._is_worthwhile &= sum(view.nbytes for view in views) <= _LIMIT
+            return {name: view.copy() for name, view in stage.outputs}
+        finally:
+            if self._is_worthwhile:  # or else it keeps large outputs that no later run will use
+                self._pool.give(context)

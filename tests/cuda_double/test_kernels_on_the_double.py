@@ -40,6 +40,13 @@ def test_failures_and_wild_indices_do_no_damage(on_the_double, monkeypatch):
     assert ", device 0\n" in result.stdout, "a failed allocation leaked device memory"
 
 
+def test_streams_captures_and_stopping(on_the_double):
+    files = ["driver/test_streams_and_captures.py", "python/test_stopping_runs.py"]
+    result = on_the_double("-m", "pytest", "-q", "-m", "gpu", *(HERE.parent / f for f in files))
+    assert result.returncode == 0, result.stdout
+    assert "skipped" not in result.stdout
+
+
 @pytest.mark.slow
 def test_all_general_kernels(on_the_double):
     result = on_the_double("-m", "pytest", "-q", GENERAL, timeout=3600)

@@ -1,6 +1,7 @@
 """Kiln among the caller's own contexts, streams and graphs."""
 
 import ctypes
+import gc
 
 import numpy as np
 import pytest
@@ -36,6 +37,28 @@ def test_a_run_can_be_captured(engine):
     engine.run({"x": x}, {"y": y}, stream=stream)
     with torch.cuda.graph(graph, stream=stream):
         engine.run({"x": x}, {"y": y}, stream=stream)
+    for seed in range(2):
+        x.copy_(torch.from_numpy(random(8, 64, seed=seed)))
+        graph.replay()
+        assert_right(x.cpu().numpy(), y.cpu().numpy())
+
+
+@pytest.mark.parametrize("warm_ups", [0, 3])
+def test_torch_cuda_graph_as_its_manual_shows(engine, warm_ups):
+    torch = pytest.importorskip("torch")
+    engine = kiln.load(engine.to_bytes(), device="cuda")
+    x, side = torch.zeros(64, 8, device="cuda").T, torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(warm_ups):
+            engine.run({"x": x})
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = engine.run({"x": x})["y"]
+    engine.run({"x": torch.zeros(4096, 64, device="cuda")})
+    del engine
+    gc.collect()
     for seed in range(2):
         x.copy_(torch.from_numpy(random(8, 64, seed=seed)))
         graph.replay()

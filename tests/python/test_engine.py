@@ -1,7 +1,10 @@
+import ctypes
 import gc
 import logging
+import mmap
 import os
 import pickle
+import resource
 import signal
 import subprocess
 import sys
@@ -14,6 +17,7 @@ import onnx
 import pytest
 
 import tensorkiln as kiln
+import tensorkiln.trt as trt
 from graphs import Graph, random
 
 WEIGHTS = random(6, 4)
@@ -94,6 +98,51 @@ def test_scalars_keep_their_rank_and_python_integers_fit_the_input(device):
     np.testing.assert_array_equal(engine.run({"x": 7})["y"], np.int32(-7), strict=True)
     with pytest.raises(kiln.Error, match='"x"'):
         engine.run({"x": 1.5})
+
+
+def identity(dtype):
+    g = Graph(opset=21)
+    return kiln.build(g.model(y=g.Identity(g.input("x", [1, 2], dtype))), device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        (np.uint8, [np.array([300, 1])]),
+        (np.uint8, [[np.int64(-1), 1]]),
+        (np.uint64, [np.array([-1, 1])]),
+        (np.int64, [np.array([2**63, 1], np.uint64)]),
+        (np.int32, [[2**31, 1]]),
+        (np.int32, [[2**70, 1]]),
+        (ml_dtypes.int4, [[8, 1]]),
+        (ml_dtypes.uint4, [[16, 1]]),
+        (np.float16, [[70000, 1]]),
+        (np.float16, np.array([[1e5, 1]])),
+        (np.float32, [[1e39, 1.0]]),
+        (ml_dtypes.float8_e4m3fn, np.array([[500.0, 1]])),
+        (ml_dtypes.float8_e4m3fn, np.array([[np.inf, 1]])),
+        (np.float32, np.ma.array([[1, 2]], np.float32, mask=[[0, 1]])),
+        (np.float32, [np.ma.array([1, 2], np.float32, mask=[0, 1])]),
+    ],
+)
+def test_no_input_changes_its_value_on_the_way_in(dtype, value):
+    with pytest.raises(kiln.Error, match='"x"'):
+        identity(dtype).run({"x": value})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        (np.uint8, [np.array([255, 0])]),
+        (np.uint64, [np.array([2**64 - 1, 0], np.uint64)]),
+        (np.int8, [[-128, 127]]),
+        (ml_dtypes.int4, [[-8, 7]]),
+        (ml_dtypes.bfloat16, [[-3, 256]]),
+        (np.float16, np.array([[-np.inf, 65504]])),
+    ],
+)
+def test_numbers_that_the_type_holds_are_taken(dtype, value):
+    assert identity(dtype).run({"x": value})["y"].tolist() == np.array(value).tolist()
 
 
 def test_bfloat16(device):
@@ -256,3 +305,20 @@ def test_bench_and_profile(engine):
 def test_importing_brings_in_no_framework():
     check = "import sys, tensorkiln; assert not {'torch', 'onnx', 'tensorrt'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_an_input_above_an_output_of_unknown_capacity_is_read_in_place():
+    if kiln.build(dense_model()).device != "cpu":
+        pytest.skip("needs TensorRT's API to run on the CPU")
+    g, count = Graph(), 1 << 24
+    engine = kiln.build(g.model(y=g.Slice(g.input("x", [count]), [0], [4])), device="cpu")
+    context = trt.Runtime(trt.Logger()).deserialize_cuda_engine(engine.to_bytes())
+    context = context.create_execution_context()
+    with mmap.mmap(-1, 4 * count + mmap.PAGESIZE) as pages:
+        y = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+        x = y + mmap.PAGESIZE
+        pages[mmap.PAGESIZE : mmap.PAGESIZE + 16] = np.float32([1, 2, 3, 4]).tobytes()
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        assert context.execute_v2([x, y])
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 1000
+        assert np.frombuffer(pages[:16], np.float32).tolist() == [1, 2, 3, 4]

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._interrupts import Watch, cause_of, interruptible
 from .._library import MEMORY_DEVICE, CTensor, Error, encode, library, new_context
 from .._measure import profile
 from .._tensors import DTYPE_NAMES, byte_size, make_tensor
@@ -52,6 +53,7 @@ class IExecutionContext(Reporter):
         self.engine = engine
         self.active_optimization_profile = 0
         self._handle = new_context(engine._handle)
+        self._watch = Watch(self._handle)
         self._inputs = {name: engine._signature(name) for name in engine._engine.inputs}
         self._addresses = dict.fromkeys(engine, 0)
         self._allocators: dict[str, IOutputAllocator] = {}
@@ -196,7 +198,11 @@ class IExecutionContext(Reporter):
     def execute_async_v3(self, stream_handle: Any) -> bool:
         stream = int(stream_handle)
         late = [] if self._is_bound else self._bind(stream)
-        library.kiln_context_enqueue(self._handle, stream)
+        self._watch.follow_thread()
+        try:
+            library.kiln_context_enqueue(self._handle, stream)
+        except Error as failure:
+            raise cause_of(failure) from None
         for name in late:
             tensor = self._tensor(name)
             address = self._allocate(name, tensor, stream)
@@ -209,7 +215,7 @@ class IExecutionContext(Reporter):
         return True
 
     def _wait(self, stream: int) -> None:
-        library.kiln_engine_copy(self.engine._handle, None, None, 0, stream)
+        library.kiln_context_wait(self._handle, stream)
 
     def _set_addresses(self, bindings: Sequence[Any]) -> None:
         if len(bindings) < len(self._addresses):
@@ -229,6 +235,8 @@ class IExecutionContext(Reporter):
     def report_to_profiler(self) -> bool:
         if self.profiler is None:
             return False
-        for kernel in profile(self.engine._handle, self._handle):
+        with interruptible():
+            kernels = profile(self.engine._handle, self._handle)
+        for kernel in kernels:
             self.profiler.report_layer_time(kernel.name, kernel.microseconds / 1000)
         return True
