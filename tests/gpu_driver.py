@@ -44,9 +44,13 @@ def synchronize(stream):
     call("cuStreamSynchronize", c_void_p(stream))
 
 
+def is_double():
+    return hasattr(_driver(), "double_count")
+
+
 def double():
     """The double's own calls; a test that needs them is skipped on a real card."""
-    if not hasattr(_driver(), "double_count"):
+    if not is_double():
         pytest.skip("needs the CUDA double")
     return _driver()
 

@@ -8,8 +8,19 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ._config import Config
+from ._context import Context
 from ._engine import Bytes, Engine, ModelProto, Path, read_network
-from ._library import CCheckOptions, ComparisonFunction, CTensor, Error, decode, encode, library
+from ._interrupts import interruptible
+from ._library import (
+    ERROR_DATA,
+    CCheckOptions,
+    ComparisonFunction,
+    CTensor,
+    Error,
+    decode,
+    encode,
+    library,
+)
 from ._tensors import dense_array, describe_array
 
 
@@ -52,6 +63,7 @@ def check(
     inputs = {**invented, **(inputs or {})}
     try:
         _arrays, (context,) = engine._prepared(inputs, 1)
+        _try_out(context)
     except Error as refusal:
         remedy = "; give inputs= or shapes= in place of the invented ones" if invented else ""
         raise Error(f"{refusal}{remedy}", refusal.code) from None
@@ -73,8 +85,19 @@ def check(
         if row.fault:
             faults.append((decode(row.fault), decode(row.layer)))
 
-    library.kiln_context_check(context, network, config, settings, ComparisonFunction(note), None)
+    report = ComparisonFunction(note)
+    with interruptible():
+        library.kiln_context_check(context.handle, network, config, settings, report, None)
     return Report(*faults[-1], rows)
+
+
+def _try_out(context: Context) -> None:
+    """Raises if the model refuses the inputs. An overflow is left for the check to explain."""
+    try:
+        context.run()
+    except Error as failure:
+        if failure.code != ERROR_DATA:
+            raise
 
 
 def _invented(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:

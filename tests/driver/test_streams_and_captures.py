@@ -331,6 +331,7 @@ def test_a_long_loop_replays_its_body(step):
     r = WEIGHTS if "Identity" in step else inputs["x"][99]
     t = np.cumsum(np.sin(np.cumsum(before + r)))
     np.testing.assert_allclose(y, np.exp(t) / np.exp(t).sum(), atol=1e-3)
-    replays = cuda.double().double_count(b"cuGraphLaunch")
-    engine.run(inputs)
-    assert cuda.double().double_count(b"cuGraphLaunch") - replays >= 100
+    if cuda.is_double():
+        replays = cuda.double().double_count(b"cuGraphLaunch")
+        engine.run(inputs)
+        assert cuda.double().double_count(b"cuGraphLaunch") - replays >= 100
