@@ -221,7 +221,10 @@ def resized(
         nothing if scales is None else scales,
         sizes,
         mode=mode,
-        coordinate_transformation_mode=g.choice(COORDINATES),
+        coordinate_transformation_mode=g.choice(
+            COORDINATES + ["half_pixel_symmetric"] * (g.opset >= 19)
+        ),
+        antialias=g.maybe(int(mode != "nearest"), 0.15),
         nearest_mode=g.choice(
             ["floor", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
         ),
@@ -412,6 +415,9 @@ def attention(g):
     k, v = keys_and_values(g, q, fixed(divisor(g, number(q.sizes[1]))))
     mask = mask_for(g, q, k) if g.chance(0.5) else g.like([q.sizes[2], k.sizes[2]], q.dtype)
     options = {"is_causal": g.between(0, 1), "scale": g.maybe(0.3), "softcap": g.maybe(2.0, 0.2)}
+    if g.chance(0.3):
+        past = keys_and_values(g, q, k.sizes[1])
+        return g.Attention(q, k, v, None, *past, outputs=3, **options)
     return g.Attention(q, k, v, g.maybe(mask), **options)
 
 
@@ -473,6 +479,7 @@ def recurrent(g):
         g.maybe(g.like([fixed(count), x.sizes[1], fixed(hidden)], x.dtype)),
         hidden_size=hidden,
         direction=direction,
+        clip=g.maybe(1.5, 0.1),
         linear_before_reset=g.between(0, 1),
         outputs=g.between(1, 2 + (operator == "LSTM")),
     )

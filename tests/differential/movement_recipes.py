@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from growth import RUNS, fixed, is_fixed
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 from oracle import element_type
 from recipe_book import recipe
 from unspecified import demand
@@ -136,7 +136,7 @@ def tile(g):
     if g.chance(0.15):
         repeats[g.axis(x)] = g.size_of(x, g.axis(x))
     y = g.Tile(x, g.listed(repeats))
-    return joined(g, y, g.axis(y)) if g.chance(0.3) else y
+    return joined(g, y, g.axis(y)) if g.chance(0.5) else y
 
 
 @recipe(6)
@@ -194,7 +194,8 @@ def gather(g):
     axis, dtype = g.axis(x), g.choice([np.int64, np.int64, np.int32])
     if g.chance(0.15):
         indices = g.Mod(
-            g.Cast(g.pick("iu", range(3)), to=7), g.Squeeze(g.size_of(x, axis), axes=[0])
+            g.Cast(g.pick("iu", range(3)), to=TensorProto.INT64),
+            g.Squeeze(g.size_of(x, axis), axes=[0]),
         )
     else:
         indices = g.indices(g.any_sizes(g.between(0, 2)), x.sizes[axis], dtype=dtype)
@@ -279,7 +280,7 @@ def tensor_scatter(g):
 
 @recipe(2)
 def one_hot(g):
-    x, depth = g.Cast(g.pick("i", range(4)), to=7), np.array(g.between(1, 6))
+    x, depth = g.Cast(g.pick("i", range(4)), to=TensorProto.INT64), np.array(g.between(1, 6))
     if g.opset < 11:
         x = g.Abs(x)
     return g.OneHot(x, depth, g.data([2], np.float32), axis=g.between(-1, x.rank))
@@ -296,16 +297,54 @@ def reverse_sequence(g):
 # Values made from sizes
 
 
+def computed_size(g, y):
+    for _ in range(g.between(0, 4)):
+        other = g.anything()
+        operand = np.array(g.choice([-3, -1, 1, 2, 2, 3, 4, 5]))
+        operand = g.size_of(other, g.axis(other)) if g.chance(0.4) else operand
+        a, b = [y, operand][:: g.choice([1, 1, -1])]
+        if g.chance(0.75):
+            y = g.node(
+                g.choice(["Add", "Sub", "Sub", "Mul", "Div", "Div", "Mod", "Min", "Max"]), a, b
+            )
+        elif g.chance(0.5):
+            y = g.Where(g.node(g.choice(["Less", "Equal", "Greater"]), a, b), g.Abs(b), g.Neg(a))
+        else:  # as PyTorch exports a size that was scaled
+            scaled = g.node(
+                g.choice(["Mul", "Div"]),
+                g.Cast(y, to=TensorProto.FLOAT),
+                g.choice([0.5, 2.0, 1.5, 4.0]),
+            )
+            y = g.Cast(
+                g.node(g.choice(["Floor", "Ceil", "Identity"]), scaled), to=TensorProto.INT64
+            )
+    return y
+
+
 @recipe(5)
 def size_arithmetic(g):
     x = g.anything()
     y = g.Size(x) if g.chance(0.2) else g.Shape(x) if g.chance(0.3) else g.size_of(x, g.axis(x))
-    for _ in range(g.between(0, 3)):
-        other = g.anything()
-        operand = g.size_of(other, 0) if g.chance(0.4) else np.array(g.choice([-3, 1, 2, 3, 5]))
-        operator = g.choice(["Add", "Sub", "Sub", "Mul", "Div", "Mod", "Min", "Max"])
-        y = g.node(operator, *[y, operand][:: g.choice([1, 1, -1])])
+    y = computed_size(g, y)
     return g.Cast(y, to=element_type(g.float)) if g.chance(0.4) else y
+
+
+@recipe(4)
+def sized_by_arithmetic(g):
+    """A computed size decides a shape, so a wrong simplification or bound shows."""
+    x = g.anything()
+    axis = g.axis(x)
+    size = computed_size(g, g.size_of(x, axis))
+    demand(all(abs(each.item()) < 50 for each in size.arrays))
+    if g.chance(0.6):
+        start, end = g.choice([(size, [END]), ([0], size), (size, computed_size(g, size))])
+        return g.Slice(x, starts=start, ends=end, axes=[axis], steps=[g.choice([1, 1, 2, -1])])
+    demand(all(each.item() >= 0 for each in size.arrays))
+    if g.chance(0.5):
+        return g.Expand(g.Unsqueeze(x, axes=[x.rank]), size)
+    pads = [0] * (2 * x.rank)
+    pads[axis % x.rank + x.rank * g.between(0, 1)] = size
+    return g.Pad(x, pads=g.listed(pads))
 
 
 @recipe(3)

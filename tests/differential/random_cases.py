@@ -24,6 +24,7 @@ class Case:
     with_ranges: bool = False  # else Kiln guesses the usual sizes, and knows no bounds
     reloaded: bool = False
     threads: int = 1
+    tuned: bool = False  # on the CPU; a GPU would spend its time compiling
 
     def shapes(self):
         """For each input, a range that just holds the feeds."""
@@ -66,11 +67,13 @@ def random_case(seed):
     if g.chance(0.5):  # swarm testing: a few recipes meet each other far more often than all do
         g.recipes = g.random.sample(g.recipes, g.between(3, 10))
     g.pool.append(g.fresh(g.any_sizes(g.choice([1, 2, 2, 3, 3, 4, 4, 4, 4, 5]))))
-    g.grow(g.between(2, 9))
+    g.grow(g.between(2, 20 if g.chance(0.1) else 8))
     while not g.nodes:
         g.recipes = [pointwise_recipes.exact]
         g.grow(1)
     model, feeds = g.model()
     # With no range, an open size that a window or a Reshape depends on may not be 0.
     is_empty = any(not x.size for feed in feeds for x in feed.values())
-    return Case(model, feeds, is_empty or g.chance(0.4), g.chance(0.2), g.choice([1, 1, 1, 3]))
+    with_ranges = is_empty or g.chance(0.4)
+    tuned = with_ranges and g.chance(0.1)
+    return Case(model, feeds, with_ranges, g.chance(0.2), g.choice([1, 1, 1, 3]), tuned)

@@ -92,13 +92,14 @@ def _smaller(case):
                 yield _edited(case, _bypass, node, operand)
     for feed in case.feeds if len(case.feeds) > 1 else ():
         yield dataclasses.replace(case, feeds=[feed])
-    for plainer in ({"reloaded": False}, {"threads": 1}):
+    for plainer in ({"reloaded": False}, {"threads": 1}, {"tuned": False}):
         yield dataclasses.replace(case, **plainer)
 
 
 def _size(case):
     graph = case.model.graph
-    return len(graph.node), len(graph.output), len(case.feeds), case.reloaded, case.threads
+    options = case.reloaded + case.threads + case.tuned
+    return len(graph.node), len(graph.output), len(case.feeds), options
 
 
 @np.errstate(all="ignore")

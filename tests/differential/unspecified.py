@@ -57,6 +57,10 @@ def _mean(node, x, *_):
     demand(x.size, "ONNX leaves the mean of nothing undefined")
 
 
+def _not_empty(node, *operands):
+    demand(all(x.size for x in operands), "ONNX Runtime can crash on an empty operand")
+
+
 def _not_in_double(node, x, *_):
     demand(x.dtype != np.float64, "ONNX Runtime computes part of this operator in FP32")
 
@@ -66,9 +70,11 @@ RULES = {
     "Cast": _cast,
     "CastLike": _cast,
     "Div": _divide,
+    "Einsum": _not_empty,
     "FastGelu": _not_in_double,
     "Gelu": _not_in_double,
     "GroupNormalization": _not_in_double,
+    "InstanceNormalization": _not_empty,
     "Mod": _divide,
     "ReduceMean": _mean,
     "Shrink": _not_in_double,

@@ -27,12 +27,12 @@ class Verdict:
     detail: str = ""
 
 
-def run_in_kiln(device, model, feeds, shapes, reloaded, threads):
-    """Each run's outputs, or an error's message. Level 0 compiles one kernel for a group."""
+def run_in_kiln(device, model, feeds, shapes, reloaded, threads, level):
+    """Each run's outputs, or an error's message."""
     options = {"device": device, "threads": threads}
     try:
         engine = kiln.build(
-            model, shapes=shapes, optimization_level=0, timing_cache="none", **options
+            model, shapes=shapes, optimization_level=level, timing_cache="none", **options
         )
         if reloaded:
             engine = kiln.load(engine.to_bytes(), **options)
@@ -47,7 +47,8 @@ class Judge:
 
     def _outputs(self, case):
         arguments = case.model.SerializeToString(), case.feeds, case.shapes()
-        return self.kiln(self.device, *arguments, case.reloaded, case.threads)
+        level = 3 if case.tuned and self.device == "cpu" else 0
+        return self.kiln(self.device, *arguments, case.reloaded, case.threads, level)
 
     def __call__(self, case, reference=None):
         reference = reference or Session(case.model).run
