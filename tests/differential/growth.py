@@ -152,9 +152,9 @@ class Grower:
             sizes[self.between(0, rank - 1)] = fixed(self.between(1, 3))
         return sizes
 
-    def _declared(self, size, by_chance):
+    def _declared(self, size):
         """A number or a name. Equal sizes often have different names."""
-        if is_fixed(size) and not (by_chance and self.open_sizes and self.chance(0.06)):
+        if is_fixed(size) and not (self.open_sizes and self.chance(0.06)):
             return size[0]
         if size not in self.names or self.chance(0.25):
             self.names[size] = self._name("n")
@@ -188,7 +188,7 @@ class Grower:
         """Usually a constant, scaled so that a sum of `depth` products stays near 1."""
         array = self.data(shape, dtype, 2.0 ** -(max(depth, 1).bit_length() // 2))
         if self.chance(0.1):
-            return self.input(list(map(fixed, shape)), lambda *_: array, by_chance=False)
+            return self.input(list(map(fixed, shape)), lambda *_: array)
         return array
 
     def constant(self, array):
@@ -196,24 +196,24 @@ class Grower:
         self.constants.append(numpy_helper.from_array(array, name))
         return self._define(name, [array] * RUNS)
 
-    def input(self, sizes, make, by_chance=True):
-        """`make(shape, run)` gives the elements. `by_chance` lets an unvarying size be open."""
+    def input(self, sizes, make):
+        """`make(shape, run)` gives the elements."""
         shapes = [tuple(size[run] for size in sizes) for run in range(RUNS)]
         demand(max(map(math.prod, shapes)) <= self.most_elements)
         arrays = [np.array(make(shape, run), order="C") for run, shape in enumerate(shapes)]
         x = self._define(self._name("x"), arrays)
-        declared = [self._declared(size, by_chance) for size in sizes]
+        declared = [self._declared(size) for size in sizes]
         self.inputs.append(helper.make_tensor_value_info(x.name, element_type(x.dtype), declared))
         return x
 
     def fresh(self, sizes, dtype=None):
         return self.input(sizes, lambda shape, _: self.data(shape, dtype))
 
-    def given(self, sizes, make, by_chance=True):
+    def given(self, sizes, make):
         """A constant or an input. A constant is made for run None, and must suit them all."""
         if all(map(is_fixed, sizes)) and self.chance(0.6):
             return self.constant(np.array(make(tuple(map(number, sizes)), None), order="C"))
-        return self.input(sizes, make, by_chance)
+        return self.input(sizes, make)
 
     def indices(self, sizes, limit, negative=True, dtype=np.int64):
         def make(shape, run):

@@ -437,10 +437,7 @@ def attention_of_onnxruntime(g):
 def grouped_query_attention(g):
     batch, length = g.any_sizes(2)
     demand(min(batch) and min(length))
-    q, k, v = (
-        g.input([batch, length, fixed(16 * heads)], lambda shape, _: g.data(shape), by_chance=False)
-        for heads in (4, 2, 2)
-    )
+    q, k, v = (g.like([batch, length, fixed(16 * heads)], g.float) for heads in (4, 2, 2))
     last = g.input([batch], lambda shape, run: np.full(shape, length[run] - 1, np.int32))
     total = g.input([], lambda _, run: np.int32(length[run]))
     operands = q, k, v, None, None, last, total

@@ -217,7 +217,7 @@ def coordinates(g, sizes, limits):
         demand(all(ends))
         return g.numbers.integers(np.negative(ends), ends, shape)
 
-    return g.given([*sizes, fixed(len(limits))], make, by_chance=False)
+    return g.given([*sizes, fixed(len(limits))], make)
 
 
 @recipe(3)
@@ -241,7 +241,7 @@ def distinct(g, sizes, axis, limit):
         whole[axis] = min(limit) if run is None else limit[run]
         return np.argsort(g.numbers.random(whole), axis).take(range(shape[axis]), axis)
 
-    return g.given(sizes, make, by_chance=False)
+    return g.given(sizes, make)
 
 
 @recipe(4)

@@ -61,6 +61,9 @@ class Judge:
         except LostError as loss:
             return Verdict(loss.kind, str(loss))
         if isinstance(actual, str):
+            # The remedy for an open size that must be fixed, such as a kernel's, is to give shapes.
+            if "must be known when the engine is built" in actual and not case.with_ranges:
+                return self(dataclasses.replace(case, with_ranges=True), reference)
             self.kiln.stop()  # a failed kernel spoils its process's CUDA context
             return Verdict("error", actual)
         verdict = Verdict("agrees")
