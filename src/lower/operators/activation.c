@@ -175,7 +175,10 @@ static kiln_value *lower_swiglu(kiln_call *c) {
 }
 
 static kiln_value *hardmax(kiln_builder *b, kiln_value *x, int axis) {
-    kiln_value *best = kiln_arg_reduce(b, x, axis, true, false);
+    /* An empty axis has no maximum, but gives an empty result all the same. */
+    kiln_dim searched = kiln_dim_max(size_of(x, axis), kiln_size(b, 1));
+    kiln_value *rows = kiln_pad_axis(b, x, axis, kiln_size(b, 0), searched, 0);
+    kiln_value *best = kiln_arg_reduce(b, rows, axis, true, false);
     kiln_value *places = kiln_iota_along(b, KILN_INT64, size_of(x, axis), axis, x->shape.rank);
     return kiln_cast(b, equal(b, places, best), x->dtype);
 }
