@@ -73,8 +73,10 @@ class NoisyInterpreter(Interpreter):
         if operator in EXACT:
             return super().compute(node, arguments)
         count = 1 if operator in ONLY_FIRST_OPERAND else len(arguments)
-        operands = [self.disturb(x, operator) for x in arguments[:count]] + arguments[count:]
-        results = super().compute(node, operands)
+        # These may add a zero point of up to 256 steps before they round to a step.
+        growth = 256 if operator.startswith("QLinear") else 1
+        operands = [self.disturb(x, operator, growth=growth) for x in arguments[:count]]
+        results = super().compute(node, operands + arguments[count:])
         for i, y in enumerate(results):
             if not _is_float(y):
                 continue

@@ -57,6 +57,20 @@ def _mean(node, x, *_):
     demand(x.size, "ONNX leaves the mean of nothing undefined")
 
 
+def _slice(node, x, starts=None, ends=None, axes=None, steps=None):
+    backwards_to_the_end = steps is not None and ((steps < 0) & (ends >= 2**31 - 1)).any()
+    demand(not backwards_to_the_end, "ONNX Runtime takes the largest end for the least")
+
+
+def _affine_grid(node, theta, sizes):
+    has_corners = not attribute(node, "align_corners") or sizes[2:].min() > 1
+    demand(has_corners, "ONNX, ONNX Runtime and PyTorch each put a lone corner elsewhere")
+
+
+def _instance_norm(node, x, *_):
+    demand(x.size and x[0, 0].size > 1, "ONNX Runtime crashes on no pixels, and cancels on one")
+
+
 def _not_empty(node, *operands):
     demand(all(x.size for x in operands), "ONNX Runtime can crash on an empty operand")
 
@@ -66,6 +80,7 @@ def _not_in_double(node, x, *_):
 
 
 RULES = {
+    "AffineGrid": _affine_grid,
     "Attention": _not_in_double,
     "Cast": _cast,
     "CastLike": _cast,
@@ -74,10 +89,11 @@ RULES = {
     "FastGelu": _not_in_double,
     "Gelu": _not_in_double,
     "GroupNormalization": _not_in_double,
-    "InstanceNormalization": _not_empty,
+    "InstanceNormalization": _instance_norm,
     "Mod": _divide,
     "ReduceMean": _mean,
     "Shrink": _not_in_double,
+    "Slice": _slice,
 }
 
 
