@@ -47,11 +47,11 @@ static void add_variant(assembler *a, const kiln_group *group, kiln_problem *pro
                         const char *tactic) {
     size_t first = a->program->launches.count;
     if (kiln_backend_for(a->tuner->backend, group->anchor)
-            ->make(a->tuner->device, group, tactic, a->out)) {
+            ->make(a->tuner->target, group, tactic, a->out)) {
         KILN_PUSH(a->tuner->arena, &problem->spans,
                   {tactic, first, a->program->launches.count, a->has_rivals});
     } else {
-        kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this device", false);
+        kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this target", false);
         a->failed = true;
     }
 }
@@ -265,7 +265,7 @@ kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena, bool rehearsal
     for (;;) {
         KILN_EACH (problem, &tuner->problems) (*problem)->spans.count = 0;
         assembler a = {tuner,
-                       kiln_program_begin(kiln_arena_create(arena), tuner->dims, tuner->device)};
+                       kiln_program_begin(kiln_arena_create(arena), tuner->dims, tuner->target)};
         a.program = a.out->program;
         a.rehearsal = rehearsal;
         a.writers.arena = tuner->arena;

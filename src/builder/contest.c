@@ -57,7 +57,7 @@ static void time_field(race *r) {
     }
     rank(r);
     expected_us = r->field.items[0].measured_us;
-    double margin = r->tuner->device->is_cuda ? 1.12 : 1.3, best[FINALISTS];
+    double margin = r->tuner->target->costs.timing_noise, best[FINALISTS];
     size_t finalists = 0;
     while (finalists < FINALISTS && finalists < r->field.count &&
            r->field.items[finalists].measured_us < margin * expected_us)
@@ -91,7 +91,7 @@ static const char *find_fault(race *r, size_t place) {
     const kiln_entrant *listed =
         find(r->contest->entrants.items, r->contest->entrants.count, KILN_PLAIN_TACTIC);
     bool plain_runs = !kiln_candidate_failure(plain);
-    if (!plain_runs || (listed && listed->estimate_us > (r->tuner->device->is_cuda ? 5e4 : 5e3)))
+    if (!plain_runs || (listed && listed->estimate_us > r->tuner->target->costs.longest_check_us))
         for (size_t i = r->field.count - 1; i > place; i--) {
             kiln_candidate *other = candidate_of(r, r->field.items[i].tactic);
             if (kiln_candidate_failure(other)) continue;
@@ -146,8 +146,8 @@ void kiln_declare_winner(kiln_tuner *tuner, kiln_contest *contest, kiln_entrant 
 /* Those that might yet win in the whole program. */
 static void keep_rivals(race *r, const kiln_entrant *winner) {
     const kiln_tuner *tuner = r->tuner;
-    if (!tuner->device->is_cuda || tuner->config->optimization_level < 3 ||
-        r->contest != r->problem->contests.items)
+    if (!kiln_target_has(tuner->target, KILN_HAS_STREAMS) ||
+        tuner->config->optimization_level < 3 || r->contest != r->problem->contests.items)
         return;
     double margin = winner->measured_us < 15 ? 1.3 : 1.1;
     for (const kiln_entrant *at = winner + 1;

@@ -51,7 +51,7 @@ static double best_estimate_us(const kiln_tuner *tuner, const kiln_group *group,
     kiln_arena *arena = kiln_arena_create(tuner->arena);
     kiln_tactics tactics = {0};
     kiln_backend_for(tuner->backend, group->anchor)
-        ->list(tuner->device, group, symbols, arena, &tactics);
+        ->list(tuner->target, group, symbols, arena, &tactics);
     double best = tactics.count ? INFINITY : 0;
     KILN_EACH (tactic, &tactics) best = fmin(best, tactic->estimate_us);
     kiln_arena_destroy(arena);

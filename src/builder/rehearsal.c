@@ -145,8 +145,8 @@ static uint64_t lanes_question(const kiln_tuner *tuner) {
 }
 
 static bool can_rehearse(const kiln_tuner *tuner) {
-    if (!tuner->cache || !tuner->device->is_cuda || tuner->config->optimization_level < 3 ||
-        tuner->schedule->tasks.count < 3)
+    if (!tuner->cache || !kiln_target_has(tuner->target, KILN_HAS_STREAMS) ||
+        tuner->config->optimization_level < 3 || tuner->schedule->tasks.count < 3)
         return false;
     KILN_EACH (task, &tuner->schedule->tasks)
         if (task->kind != KILN_TASK_GROUP) return false;

@@ -24,10 +24,12 @@ static bool worth_timing(const kiln_tuner *tuner, const kiln_problem *problem,
                          const kiln_contest *contest) {
     if (!tuner->cache || !contest->runnable || problem->is_too_large) return false;
     double best_us = contest->entrants.items[0].estimate_us;
-    if (!tuner->device->is_cuda && best_us < 3 && tuner->config->optimization_level < 5)
+    if (best_us < tuner->target->costs.least_timed_us && tuner->config->optimization_level < 5)
         return false;
-    /* Each entrant packs a copy of the weights, and on the CPU those are host memory. */
-    if (!tuner->device->is_cuda && weight_bytes(problem->group) > 256 << 20) return false;
+    /* Each entrant packs a copy of the weights, and the host must hold them all. */
+    if (!kiln_target_has(tuner->target, KILN_HAS_OWN_MEMORY) &&
+        weight_bytes(problem->group) > 256 << 20)
+        return false;
     if (contest == problem->contests.items) return true;
     /* The far end of a range can be too large to try. */
     return best_us < 5e4 &&
@@ -96,7 +98,7 @@ static uint64_t question_of(const kiln_problem *problem, const kiln_contest *con
 static void add_contest(kiln_tuner *tuner, kiln_problem *problem, kiln_contest contest) {
     kiln_tactics tactics = {0};
     kiln_backend_for(tuner->backend, problem->group->anchor)
-        ->list(tuner->device, problem->group, contest.symbols, tuner->arena, &tactics);
+        ->list(tuner->target, problem->group, contest.symbols, tuner->arena, &tactics);
     if (!tactics.count) KILN_PUSH(tuner->arena, &tactics, {KILN_PLAIN_TACTIC, 1});
     KILN_EACH (tactic, &tactics)
         KILN_PUSH(tuner->arena, &contest.entrants, {tactic->name, tactic->estimate_us});

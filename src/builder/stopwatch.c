@@ -136,11 +136,11 @@ double kiln_stopwatch_time(kiln_stopwatch *watch, kiln_candidate *candidate, dou
                            bool careful) {
     if (kiln_candidate_failure(candidate)) return INFINITY;
     /* A GPU warms up as it times, and needs two passes for one launch to overlap the next. */
-    bool is_cuda = watch->device->is_cuda;
-    if (!is_cuda && !candidate->queue) run(watch, candidate, 0);
+    bool is_queued = kiln_device_has(watch->device, KILN_HAS_STREAMS);
+    if (!is_queued && !candidate->queue) run(watch, candidate, 0);
     double repeats = fmin((careful ? 400 : 150) / fmax(expected_us, 1), careful ? 32 : 12);
     double microseconds =
-        run(watch, candidate, (int)fmax(repeats, is_cuda && expected_us < 1e3 ? 2 : 1));
+        run(watch, candidate, (int)fmax(repeats, is_queued && expected_us < 1e3 ? 2 : 1));
     return candidate->failure ? INFINITY : microseconds;
 }
 
@@ -159,7 +159,7 @@ static double *sample(kiln_stopwatch *watch, const kiln_operand *output, int64_t
     const kiln_buffer *buffer = output->view.buffer;
     kiln_device *device = watch->device;
     const char *data = watch->buffers[buffer->id];
-    if (device->is_cuda) {
+    if (kiln_device_has(device, KILN_HAS_OWN_MEMORY)) {
         reserve(watch, &watch->host, size_of(watch, buffer));
         device->ops->copy(device, KILN_COPY_TO_HOST, watch->host.data, data,
                           (size_t)size_of(watch, buffer), NULL);

@@ -63,10 +63,10 @@ static void add_operand(key_writer *key, const kiln_operand *operand) {
     key->code = kiln_hash(size ? value->constant->data : "", size, key->code);
 }
 
-const char *kiln_group_key(kiln_arena *arena, const kiln_device *device, const kiln_group *group) {
+const char *kiln_group_key(kiln_arena *arena, const kiln_target *target, const kiln_group *group) {
     kiln_arena *scratch = kiln_arena_create(arena);
     key_writer key = {.numbers.arena = scratch, .code = kiln_source_hash};
-    int limits[] = {device->feature_sm, device->multiprocessors, device->shared_bytes_per_block};
+    int limits[] = {target->feature_sm, target->multiprocessors, target->shared_bytes_per_block};
     key.code = kiln_hash(limits, sizeof limits, key.code);
     add_number(&key, (int64_t)group->inputs.count);
     KILN_EACH (input, &group->inputs) add_operand(&key, input);

@@ -8,7 +8,7 @@
  * as literals, the library's sources and the device's limits, it decides the code. Neither covers
  * names or weights. */
 enum { KILN_TACTIC_KEY_LENGTH = 16 };
-const char *kiln_group_key(kiln_arena *arena, const kiln_device *device, const kiln_group *group);
+const char *kiln_group_key(kiln_arena *arena, const kiln_target *target, const kiln_group *group);
 
 /* Such as "conv+add+relu". */
 const char *kiln_group_operations(kiln_arena *arena, const kiln_group *group);

@@ -1,6 +1,7 @@
 #include "builder/timing_cache.h"
 
 #include "base/map.h"
+#include "base/os.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -83,12 +84,12 @@ static table read_table(kiln_arena *arena, const char *path) {
     return read;
 }
 
-kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_device *device,
+kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_target *target,
                                           const kiln_config *config) {
     kiln_timing_cache *cache = KILN_NEW(arena, kiln_timing_cache, 1);
-    const char *identity = kiln_format(arena, "%s %s %s %d %d %d", kiln_version(), device->name,
-                                       device->target, device->feature_sm, device->multiprocessors,
-                                       device->is_cuda ? 0 : device->threads);
+    const char *identity =
+        kiln_format(arena, "%s %s %s %d %d %d", kiln_version(), target->processor, target->name,
+                    target->feature_sm, target->multiprocessors, target->threads);
     *cache = (kiln_timing_cache){arena, config, .device = kiln_hash(identity, strlen(identity), 0)};
     const char *named = config->timing_cache;
     if (named && *named && !may_replace(named)) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "builder/options.h"
-#include "runtime/device.h"
+#include "target/target.h"
 
 typedef struct kiln_timing_cache kiln_timing_cache;
 
@@ -12,7 +12,7 @@ typedef struct {
     int64_t nanoseconds;
 } kiln_timing;
 
-kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_device *device,
+kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_target *target,
                                           const kiln_config *config);
 /* `question` says what was compared. The cache adds the device and the release to it. */
 const kiln_timing *kiln_timing_cache_find(const kiln_timing_cache *cache, uint64_t question);

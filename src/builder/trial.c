@@ -22,10 +22,11 @@ static kiln_operand *detach(kiln_program_builder *out, const kiln_operand *origi
     return operands;
 }
 
-kiln_trial *kiln_trial_create(kiln_arena *arena, kiln_device *device, const kiln_backend *backend,
-                              kiln_dims *dims, const kiln_group *group, kiln_origin origin) {
+kiln_trial *kiln_trial_create(kiln_arena *arena, const kiln_target *target, kiln_device *device,
+                              const kiln_backend *backend, kiln_dims *dims, const kiln_group *group,
+                              kiln_origin origin) {
     kiln_trial *trial = KILN_NEW(arena, kiln_trial, 1);
-    *trial = (kiln_trial){device, backend, *group, kiln_program_begin(arena, dims, device)};
+    *trial = (kiln_trial){target, device, backend, *group, kiln_program_begin(arena, dims, target)};
     trial->group.inputs.items = detach(trial->builder, group->inputs.items, group->inputs.count);
     trial->group.outputs.items = detach(trial->builder, group->outputs.items, group->outputs.count);
     KILN_PUSH(arena, &trial->builder->program->layers,
@@ -39,7 +40,7 @@ kiln_candidate *kiln_trial_candidate(kiln_trial *trial, const char *tactic) {
     kiln_program *program = trial->builder->program;
     kiln_candidate *candidate = KILN_NEW(program->arena, kiln_candidate, 1);
     candidate->tactic = tactic;
-    if (!trial->backend->make(trial->device, &trial->group, tactic, trial->builder))
+    if (!trial->backend->make(trial->target, &trial->group, tactic, trial->builder))
         candidate->failure = "it is listed, but cannot be made";
     candidate->program = *program;
     program->launches = (__typeof__(program->launches)){0};

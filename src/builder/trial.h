@@ -1,6 +1,7 @@
 /* A group cut out of its network, with buffers of its own, so that its tactics can be run alone. */
 #pragma once
 
+#include "runtime/device.h"
 #include "schedule/program_builder.h"
 
 typedef struct {
@@ -12,15 +13,17 @@ typedef struct {
 } kiln_candidate;
 
 typedef struct {
-    kiln_device *device;
+    const kiln_target *target;
+    kiln_device *device; /* NULL if it can only be compiled */
     const kiln_backend *backend;
     kiln_group group; /* no buffer is both read and written */
     kiln_program_builder *builder;
     KILN_LIST(kiln_candidate *) candidates;
 } kiln_trial;
 
-kiln_trial *kiln_trial_create(kiln_arena *arena, kiln_device *device, const kiln_backend *backend,
-                              kiln_dims *dims, const kiln_group *group, kiln_origin origin);
+kiln_trial *kiln_trial_create(kiln_arena *arena, const kiln_target *target, kiln_device *device,
+                              const kiln_backend *backend, kiln_dims *dims, const kiln_group *group,
+                              kiln_origin origin);
 
 /* Makes the tactic's launches, unless it has been made. */
 kiln_candidate *kiln_trial_candidate(kiln_trial *trial, const char *tactic);

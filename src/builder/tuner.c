@@ -22,7 +22,7 @@ static void find_problems(kiln_tuner *tuner) {
     for (size_t i = 0; i < count; i++) {
         const kiln_task *task = &tuner->schedule->tasks.items[i];
         if (!task->group) continue;
-        const char *key = tuner->key_of[i] = kiln_group_key(arena, tuner->device, task->group);
+        const char *key = tuner->key_of[i] = kiln_group_key(arena, tuner->target, task->group);
         void **slot = kiln_map_slot(&by_key, key, KILN_TACTIC_KEY_LENGTH);
         if (!*slot) {
             kiln_problem problem = {task->group, task->step.origin, key};
@@ -67,8 +67,9 @@ void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t
     }
     if (fresh.count) {
         double start = kiln_seconds();
-        tuner->cuda_version = tuner->backend->compile(tuner->device, tuner->arena, fresh.items,
-                                                      fresh.count, report_compiling, tuner);
+        tuner->cuda_version =
+            tuner->backend->compile(tuner->target, tuner->config->threads, tuner->arena,
+                                    fresh.items, fresh.count, report_compiling, tuner);
         kiln_log(tuner->config, KILN_LOG_VERBOSE, "compiled %zu kernels in %.2f s", fresh.count,
                  kiln_seconds() - start);
     }
@@ -97,8 +98,9 @@ static void make_trials(kiln_tuner *tuner) {
         if (is_plugin(tuner, problem)) continue;
         if (!verifying && !needs_timing(problem) && !tuner->backend->compile) continue;
         if (!problem->trial)
-            problem->trial = kiln_trial_create(tuner->arena, tuner->device, tuner->backend,
-                                               tuner->dims, problem->group, problem->origin);
+            problem->trial =
+                kiln_trial_create(tuner->arena, tuner->target, tuner->device, tuner->backend,
+                                  tuner->dims, problem->group, problem->origin);
         KILN_EACH (contest, &problem->contests) {
             kiln_trial_candidate(problem->trial, contest->winner.tactic);
             if (verifying) kiln_add_for_verifying(tuner, problem->trial, contest);
@@ -138,7 +140,7 @@ static void verify_all(kiln_tuner *tuner) {
             if (faults.length > known_faults) break;
             KILN_EACH (candidate, &problem->trial->candidates)
                 kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: %s", title, (*candidate)->tactic,
-                         contest->runnable && tuner->device->ops ? "verified" : "compiled");
+                         contest->runnable && tuner->device ? "verified" : "compiled");
         }
     }
     if (faults.length)
@@ -213,7 +215,7 @@ void kiln_tune(kiln_tuner *tuner, const kiln_graph *graph) {
     do make_trials(tuner);
     while (refill_shortlists(tuner));
     kiln_arena *arena = kiln_arena_create(tuner->arena);
-    if (tuner->device->ops) tuner->device->ops->enter(tuner->device, arena);
+    if (tuner->device) tuner->device->ops->enter(tuner->device, arena);
     if (config->verify_tactics)
         verify_all(tuner);
     else

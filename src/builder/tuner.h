@@ -45,7 +45,8 @@ typedef struct {
 
 typedef struct {
     kiln_arena *arena;
-    kiln_device *device;
+    const kiln_target *target;
+    kiln_device *device; /* NULL if the target is not present */
     const kiln_backend *backend;
     const kiln_config *config;
     kiln_dims *dims;

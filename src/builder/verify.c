@@ -180,7 +180,7 @@ void kiln_verify_trial(kiln_trial *trial, const int64_t *symbols, const char *ti
                        kiln_text *faults) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     bench b = {arena, trial, symbols, .tensors.arena = arena};
-    bool runs = symbols && trial->device->ops;
+    bool runs = symbols && trial->device;
     if (runs) prepare(&b);
     bool titled = false;
     KILN_EACH (candidate, &trial->candidates) {

@@ -150,13 +150,12 @@ kiln_device *kiln_cpu_open(kiln_arena *arena, int threads) {
     kiln_cpu_state *state = KILN_NEW(arena, kiln_cpu_state, 1);
     state->isa = kiln_choose_isa();
     state->pool = kiln_pool_create(arena, threads);
+    const char *name = kiln_format(arena, "%s (%s)", kiln_processor_name(arena), state->isa->name);
     kiln_device device = {
         .ops = &operations,
         .id = "cpu",
-        .name = kiln_format(arena, "%s (%s)", kiln_processor_name(arena), state->isa->name),
-        .target = "cpu",
+        .target = kiln_cpu_target(arena, name, state->isa, state->isa->bfloat_tiles, threads),
         .threads = threads,
-        .has_bf16 = state->isa->bfloat_tiles != NULL,
         .state = state};
     return kiln_copy(arena, &device, 1, sizeof device);
 }

@@ -3,6 +3,7 @@
 
 #include "cpu/isa.h"
 #include "cpu/launch.h"
+#include "runtime/device.h"
 
 typedef struct {
     const kiln_isa *isa;

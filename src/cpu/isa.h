@@ -3,7 +3,7 @@
 
 #include "cpu/kernels/kernels.h"
 
-typedef struct {
+typedef struct kiln_isa {
     const char *name;
     bool (*is_present)(void);
     int lanes; /* FP32 elements in a vector */

@@ -34,12 +34,12 @@ static bool is_computed(const kiln_value *value) {
 
 /* mma.sync is three times slower unless the second operand runs along its depth, so a large product
  * repays a transposing copy. */
-static kiln_layout second_operand_layout(const kiln_device *device, const kiln_node *matmul) {
+static kiln_layout second_operand_layout(const kiln_target *target, const kiln_node *matmul) {
     const kiln_value *value = matmul->in[1];
     int last = value->shape.rank - 1;
     int64_t rows = kiln_dim_usual(matmul->out[0]->shape.dim[last - 1]);
-    if (kiln_has_wgmma(device) || kiln_dtype_size(value->dtype) != 2 || !is_computed(value) ||
-        rows < MANY_ROWS || usual_count(value) < LARGE_PRODUCT / rows)
+    if (kiln_target_has(target, KILN_HAS_WGMMA) || kiln_dtype_size(value->dtype) != 2 ||
+        !is_computed(value) || rows < MANY_ROWS || usual_count(value) < LARGE_PRODUCT / rows)
         return (kiln_layout){0};
     kiln_layout layout = row_major(value);
     layout.need = KILN_LAYOUT_INNER;
@@ -68,11 +68,11 @@ static kiln_layout attention_layout(int operand) {
                          .align = 16};
 }
 
-static kiln_layout layout(const kiln_device *device, const kiln_node *anchor, int operand) {
+static kiln_layout layout(const kiln_target *target, const kiln_node *anchor, int operand) {
     switch (anchor->op) {
     case KILN_OP_CONV: return product_layout(anchor, operand);
     case KILN_OP_MATMUL:
-        return operand == 1 ? second_operand_layout(device, anchor)
+        return operand == 1 ? second_operand_layout(target, anchor)
                             : product_layout(anchor, operand);
     case KILN_OP_ATTENTION: return attention_layout(operand);
     case KILN_OP_POOL: return channels_last(anchor->in[0]);
@@ -80,9 +80,9 @@ static kiln_layout layout(const kiln_device *device, const kiln_node *anchor, in
     }
 }
 
-static bool takes_prologue(const kiln_device *device, const kiln_node *anchor, int operand,
+static bool takes_prologue(const kiln_target *target, const kiln_node *anchor, int operand,
                            const kiln_node *producer) {
-    (void)device;
+    (void)target;
     switch (anchor->op) {
     case KILN_OP_CONV: return operand == 0 && kiln_is_stem(anchor);
     case KILN_OP_POOL: return producer->op == KILN_OP_DEQUANTIZE;
@@ -94,9 +94,9 @@ static bool takes_prologue(const kiln_device *device, const kiln_node *anchor, i
     }
 }
 
-static bool takes_epilogue(const kiln_device *device, const kiln_group *group,
+static bool takes_epilogue(const kiln_target *target, const kiln_group *group,
                            const kiln_node *node) {
-    (void)device, (void)node;
+    (void)target, (void)node;
     switch (group->anchor->op) {
     case KILN_OP_CONV:
     case KILN_OP_MATMUL:
@@ -110,16 +110,16 @@ static bool takes_epilogue(const kiln_device *device, const kiln_group *group,
     }
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     for (const kiln_cuda_family *const *family = kiln_cuda_families; *family; family++)
-        (*family)->list(device, group, symbols, arena, tactics);
+        (*family)->list(target, group, symbols, arena, tactics);
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     for (const kiln_cuda_family *const *family = kiln_cuda_families; *family; family++)
-        if ((*family)->make(device, group, tactic, out)) return true;
+        if ((*family)->make(target, group, tactic, out)) return true;
     return false;
 }
 

@@ -10,11 +10,11 @@ struct kiln_kernel_tables {
     kiln_map sizes;    /* from an argument's kind and size to its expression */
 };
 
-kiln_kernel *kiln_kernel_begin(const kiln_device *device, const kiln_group *group,
+kiln_kernel *kiln_kernel_begin(const kiln_target *target, const kiln_group *group,
                                kiln_program_builder *out) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     kiln_kernel *kernel = KILN_NEW(arena, kiln_kernel, 1);
-    *kernel = (kiln_kernel){.device = device, .group = group, .out = out, .arena = arena};
+    *kernel = (kiln_kernel){.target = target, .group = group, .out = out, .arena = arena};
     kernel->code.arena = arena;
     kernel->tables = KILN_NEW(arena, struct kiln_kernel_tables, 1);
     kernel->tables->members.arena = kernel->tables->sizes.arena = kernel->tables->faults.arena =
@@ -22,17 +22,24 @@ kiln_kernel *kiln_kernel_begin(const kiln_device *device, const kiln_group *grou
     return kernel;
 }
 
+const char *kiln_cuda_prelude(kiln_arena *arena, const kiln_target *target) {
+    kiln_text text = {.arena = arena};
+#define DEFINE(name, ...)                                                                          \
+    kiln_append(&text, "#define HAS_" #name " %d\n", kiln_target_has(target, KILN_HAS_##name));
+    KILN_INSTRUCTIONS(DEFINE)
+    kiln_append(&text, "#include \"prelude.cuh\"\n");
+    return text.data;
+}
+
 void kiln_kernel_finish(kiln_kernel *kernel, const char *family_file) {
     kiln_program *program = kiln_program_of(kernel->out);
-    const char *source =
-        kiln_format(kernel->arena,
-                    "#define FEATURE_SM %d\n#include \"prelude.cuh\"\n"
-                    "struct Params {\n%s};\n%s#include \"%s\"\n",
-                    kernel->device->feature_sm, kiln_text_string(&kernel->tables->members),
-                    kiln_text_string(&kernel->code), family_file);
+    const char *source = kiln_format(kernel->arena, "%sstruct Params {\n%s};\n%s#include \"%s\"\n",
+                                     kiln_cuda_prelude(kernel->arena, kernel->target),
+                                     kiln_text_string(&kernel->tables->members),
+                                     kiln_text_string(&kernel->code), family_file);
     kiln_launch launch = kernel->launch;
     launch.module = kiln_add_module(kernel->out, source);
-    launch.overlaps = kernel->device->feature_sm >= 90;
+    launch.overlaps = kiln_target_has(kernel->target, KILN_HAS_DEPENDENT_LAUNCH);
     launch.arguments.capacity = launch.arguments.count;
     launch.arguments.items = kiln_copy(program->arena, launch.arguments.items,
                                        launch.arguments.count, sizeof(kiln_argument));

@@ -10,7 +10,7 @@
 #include "schedule/backend.h"
 
 typedef struct kiln_kernel {
-    const kiln_device *device;
+    const kiln_target *target;
     const kiln_group *group;
     kiln_program_builder *out;
     kiln_arena *arena;
@@ -19,8 +19,11 @@ typedef struct kiln_kernel {
     struct kiln_kernel_tables *tables;
 } kiln_kernel;
 
+/* How every source begins: the target's instructions as macros, and the prelude. */
+const char *kiln_cuda_prelude(kiln_arena *arena, const kiln_target *target);
+
 /* With `out` NULL the kernel is a draft, which cannot be finished. */
-kiln_kernel *kiln_kernel_begin(const kiln_device *device, const kiln_group *group,
+kiln_kernel *kiln_kernel_begin(const kiln_target *target, const kiln_group *group,
                                kiln_program_builder *out);
 /* Adds the launch. Grid sizes left NULL are 1. It may overlap its predecessor where the device
  * allows, so every family calls grid_wait() and then grid_release(). */
@@ -117,9 +120,9 @@ void kiln_emit_nest(kiln_kernel *kernel, const char *name, const kiln_walk *walk
 /* A family of kernels. Its tactics' names begin with the family's. */
 typedef struct {
     const char *name;
-    void (*list)(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+    void (*list)(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics); /* nothing, if it does not apply */
-    bool (*make)(const kiln_device *device, const kiln_group *group, const char *tactic,
+    bool (*make)(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out);
 } kiln_cuda_family;
 
@@ -134,6 +137,6 @@ typedef struct {
 extern const kiln_cuda_file kiln_cuda_files[];
 
 /* kiln_backend's `compile`, by NVRTC. */
-int kiln_cuda_compile(const kiln_device *device, kiln_arena *arena, kiln_module *const *modules,
-                      size_t count, void (*tick)(void *user, size_t done, size_t total),
-                      void *user);
+int kiln_cuda_compile(const kiln_target *target, int threads, kiln_arena *arena,
+                      kiln_module *const *modules, size_t count,
+                      void (*tick)(void *user, size_t done, size_t total), void *user);

@@ -15,7 +15,8 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
     const kiln_plan *earlier_plan = earlier ? &earlier->plan : NULL;
     engine->device = kiln_open_device(engine->arena, &config, !earlier);
     plan->precision = kiln_config_precision(engine->arena, &config);
-    if (config.float_type_is_open && (engine->device->is_cuda || config.targets.count))
+    if (config.float_type_is_open &&
+        (kiln_device_has(engine->device, KILN_HAS_NARROW_FLOATS) || config.targets.count))
         config.float_type = KILN_FLOAT16;
     kiln_report_progress(&config, "optimising", 0, 2);
     plan->graph = kiln_lower(engine->arena, network, &config);
@@ -26,11 +27,11 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
     if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
     kiln_report_progress(&config, "optimising", 1, 2);
     plan->has_invented_ranges = kiln_optimize_with_samples(plan->graph, &config, engine->device);
-    if (config.simulate_quantization) kiln_simulate_eight_bits(plan->graph, engine->device);
+    if (config.simulate_quantization) kiln_simulate_eight_bits(plan->graph, engine->device->target);
     kiln_report_progress(&config, "optimising", 2, 2);
     kiln_add_targets(engine, &config, earlier_plan);
-    kiln_add_program(engine, engine->device, &config,
-                     kiln_find_program(earlier_plan, engine->device->target));
+    kiln_add_program(engine, &config,
+                     kiln_find_program(earlier_plan, engine->device->target->name));
     kiln_finish_engine(engine, &config);
     kiln_verify_files(&plan->files);
     return kiln_engine_publish(engine);

@@ -56,24 +56,28 @@ static kiln_status cache_plan(const kiln_plan *plan, const char *path) {
 
 static kiln_status find_compiler(const kiln_device *device, kiln_error *error) {
     KILN_GUARD(error);
-    kiln_nvrtc_find(kiln_scratch(), device);
+    kiln_nvrtc_find(kiln_scratch(), device->target);
     return kiln_guard_leave();
 }
 
 /* Why the plan's program for the device cannot be used; NULL if it can. */
 static const char *misfit(const kiln_plan *plan, kiln_device *device, const kiln_config *config) {
-    const kiln_program *program = kiln_find_program(plan, device->target);
+    const kiln_program *program = kiln_find_program(plan, device->target->name);
     /* Code for an older card is slower than a rebuild's, so it serves only in place of one. */
-    if (!program && device->is_cuda && (config->no_rebuild || find_compiler(device, NULL)))
-        program = kiln_program_for(plan, device);
+    if (!program && kiln_device_has(device, KILN_HAS_GENERATED_KERNELS) &&
+        (config->no_rebuild || find_compiler(device, NULL)))
+        program = kiln_program_for(plan, device->target);
     if (config->portable_only) return "its code is not to be trusted (portable-only)";
-    if (!program && plan->unreadable_targets && device->is_cuda)
+    if (!program && plan->unreadable_targets && kiln_device_has(device, KILN_HAS_GENERATED_KERNELS))
         return "its GPU code comes from another release of Kiln";
-    if (!program) return kiln_format(kiln_scratch(), "it was not built for %s", device->target);
-    if (device->is_cuda && program->cuda_version / 1000 > device->driver_version / 1000)
+    if (!program)
+        return kiln_format(kiln_scratch(), "it was not built for %s", device->target->name);
+    if (kiln_device_has(device, KILN_HAS_GENERATED_KERNELS) &&
+        program->cuda_version / 1000 > device->target->driver_version / 1000)
         return kiln_format(kiln_scratch(), "its code is for CUDA %d, and the driver for CUDA %d",
-                           program->cuda_version / 1000, device->driver_version / 1000);
-    if (device->is_cuda && !kiln_cuda_runs_clusters(device, program))
+                           program->cuda_version / 1000, device->target->driver_version / 1000);
+    if (kiln_device_has(device, KILN_HAS_GENERATED_KERNELS) &&
+        !kiln_cuda_runs_clusters(device, program))
         return "its code is for a card with more multiprocessors";
     return NULL;
 }
@@ -86,7 +90,8 @@ static const char *cached_plan_path(const kiln_engine *engine) {
     const kiln_device *device = engine->device;
     if (!folder) return NULL;
     return kiln_format(kiln_scratch(), "%s/%016" PRIx64 "-%s-%d-%s.plan", folder,
-                       engine->plan.identity, device->target, device->feature_sm, kiln_version());
+                       engine->plan.identity, device->target->name, device->target->feature_sm,
+                       kiln_version());
 }
 
 static kiln_status adopt_cached_plan(kiln_engine *engine, const char *path) {
@@ -108,7 +113,7 @@ static void rebuild_for_gpu(kiln_engine *engine, const kiln_config *config, cons
     const char *cached = config->portable_only ? NULL : cached_plan_path(engine);
     if (cached && adopt_cached_plan(engine, cached) == KILN_OK) {
         kiln_log(config, KILN_LOG_INFO, "%s was rebuilt for %s earlier; using %s", name,
-                 engine->device->target, cached);
+                 engine->device->target->name, cached);
         return;
     }
     kiln_error error;
@@ -116,9 +121,10 @@ static void rebuild_for_gpu(kiln_engine *engine, const kiln_config *config, cons
         kiln_raise(error.code, "%s must be rebuilt for this GPU, as %s; %s", name, reason,
                    error.message);
     kiln_log(config, KILN_LOG_WARNING, "rebuilding %s for the %s, as %s%s", name,
-             engine->device->name, reason, cached ? "; the result will be cached" : "");
-    kiln_add_program(engine, engine->device, config, NULL);
-    kiln_program *rebuilt = kiln_find_program(&engine->plan, engine->device->target);
+             engine->device->target->processor, reason,
+             cached ? "; the result will be cached" : "");
+    kiln_add_program(engine, config, NULL);
+    kiln_program *rebuilt = kiln_find_program(&engine->plan, engine->device->target->name);
     kiln_plan alone = engine->plan;
     alone.programs.items = &rebuilt;
     alone.programs.count = 1;
@@ -155,11 +161,11 @@ static kiln_engine *start_plan(kiln_engine *engine, const kiln_plan *plan,
                    "%s cannot run on %s without rebuilding, as %s; run `kiln build` on the plan "
                    "here, or drop no-rebuild",
                    name, device->id, reason);
-    if (device->is_cuda) {
+    if (kiln_device_has(device, KILN_HAS_GENERATED_KERNELS)) {
         if (reason) rebuild_for_gpu(engine, config, name, reason);
     } else {
         if (reason) kiln_log(config, KILN_LOG_INFO, "building %s for the CPU, as %s", name, reason);
-        kiln_add_program(engine, device, config, kiln_find_program(&engine->plan, device->target));
+        kiln_add_program(engine, config, kiln_find_program(&engine->plan, device->target->name));
     }
     kiln_finish_engine(engine, config);
     kiln_demand_files_unchanged(&engine->plan.files);
@@ -216,7 +222,7 @@ kiln_status kiln_rebuild(const char *plan_path, const kiln_config *config, kiln_
     admit(fresh, map_plan(fresh->arena, plan_path), config, plan_path);
     fresh->device = kiln_open_device(fresh->arena, config, true);
     kiln_add_targets(fresh, config, NULL);
-    kiln_add_program(fresh, fresh->device, config, NULL);
+    kiln_add_program(fresh, config, NULL);
     kiln_finish_engine(fresh, config);
     kiln_verify_files(&fresh->plan.files);
     *engine = kiln_engine_publish(fresh);

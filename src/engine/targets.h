@@ -11,12 +11,11 @@ kiln_device *kiln_open_device(kiln_arena *arena, const kiln_config *config, bool
 /* The plan's program for this target, or NULL. */
 kiln_program *kiln_find_program(const kiln_plan *plan, const char *target);
 
-/* That for the device's target, else the nearest older one that it can run, else NULL. */
-kiln_program *kiln_program_for(const kiln_plan *plan, const kiln_device *device);
+/* That for the target, else the nearest older one that it can run, else NULL. */
+kiln_program *kiln_program_for(const kiln_plan *plan, const kiln_target *target);
 
-/* Compiles the engine's graph for `device`, in place of the plan's program for that target. */
-kiln_program *kiln_add_program(kiln_engine *engine, kiln_device *device, const kiln_config *config,
-                               const kiln_program *earlier);
+/* Compiles the engine's graph for its device, in place of the plan's program for that target. */
+void kiln_add_program(kiln_engine *engine, const kiln_config *config, const kiln_program *earlier);
 
 /* Starts the plan's program for the engine's device, and binds the plugins. */
 void kiln_finish_engine(kiln_engine *engine, const kiln_config *config);

@@ -155,7 +155,8 @@ static void note_half_values(checker *c, const kiln_region *region) {
 }
 
 static bool is_widened(const checker *c, const kiln_value *value) {
-    if (value->dtype != KILN_FLOAT32 || c->context->device->is_cuda) return false;
+    if (value->dtype != KILN_FLOAT32 || kiln_device_has(c->context->device, KILN_HAS_NARROW_FLOATS))
+        return false;
     if (value->name) return kiln_map_get(&c->half_tensors, value->name);
     return maker_of(value) && kiln_map_get(&c->half_layers, maker_of(value)->name);
 }

@@ -54,7 +54,7 @@ kiln_status kiln_measure_peak_flops(const kiln_engine *engine, kiln_dtype dtype,
     if (!is_eight_bit && dtype != KILN_FLOAT32 && dtype != KILN_FLOAT16 && dtype != KILN_BFLOAT16)
         kiln_raise(KILN_ERROR_ARGUMENT,
                    "a peak rate is measured only for a type that --precision offers");
-    int64_t size = engine->device->is_cuda ? 4096 : 768;
+    int64_t size = kiln_device_has(engine->device, KILN_HAS_TENSOR_CORES) ? 4096 : 768;
     kiln_builder b = begin_graph();
     kiln_tensor weights = {
         dtype,
@@ -77,7 +77,7 @@ kiln_status kiln_measure_peak_bytes(const kiln_engine *engine, double *bytes_per
     KILN_GUARD(error);
     KILN_REQUIRE(engine);
     KILN_REQUIRE(bytes_per_second);
-    int64_t rows = engine->device->is_cuda ? 8192 : 2048;
+    int64_t rows = kiln_device_has(engine->device, KILN_HAS_TENSOR_CORES) ? 8192 : 2048;
     kiln_builder b = begin_graph();
     kiln_value *negated = kiln_unary(&b, KILN_NEG, add_input(&b, KILN_FLOAT32, rows, COLUMNS));
     *bytes_per_second = 2.0 * sizeof(float) * COLUMNS * (double)rows /

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "builder/options.h"
-#include "runtime/device.h"
+#include "target/target.h"
 
 /* The passes that know no target: kiln_simplify, then kiln_lower_precision.
  * Their result is what a plan's portable section holds. */
@@ -37,12 +37,12 @@ void kiln_widen(kiln_graph *graph, kiln_widening how);
 
 /* Rewrites a clone of the portable graph for one device. Its only large new constants are weights
  * that go to or from 8 bits. It leaves the values' sensitivity for the back end to read. */
-void kiln_specialize(kiln_graph *graph, const kiln_device *device);
+void kiln_specialize(kiln_graph *graph, const kiln_target *target);
 
 /* Makes a portable graph round what the device would hold in 8 bits, but compute all in FP32. */
-void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_device *device);
+void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_target *target);
 
 /* Turns each attention node that the device cannot run whole into matmuls and a softmax. */
-typedef bool kiln_runs_whole_fn(const kiln_device *device, const kiln_node *attention);
-void kiln_spell_out_attention(kiln_graph *graph, const kiln_device *device,
+typedef bool kiln_runs_whole_fn(const kiln_target *target, const kiln_node *attention);
+void kiln_spell_out_attention(kiln_graph *graph, const kiln_target *target,
                               kiln_runs_whole_fn *runs_whole);

@@ -18,15 +18,16 @@ typedef struct {
 
 typedef struct {
     speeds speed;
-    const kiln_device *device;
+    const kiln_target *target;
     bool *in_eight_bits; /* by node */
     bool *read_as_float; /* by value */
 } choice;
 
-static speeds speeds_of(const kiln_device *device) {
-    if (!device->is_cuda) return (speeds){1e5, 3e5, 2e4, 1, 0, 16};
-    double flops = device->multiprocessors * (device->feature_sm == 90 ? 4.5e6 : 1.5e6);
-    return (speeds){flops, 2 * flops, device->multiprocessors * 2e4, 2, 1, 32};
+static speeds speeds_of(const kiln_target *target) {
+    const kiln_costs *costs = &target->costs;
+    return (speeds){costs->flops_per_us,  costs->eight_bit_speedup * costs->flops_per_us,
+                    costs->bytes_per_us,  costs->launch_us,
+                    costs->least_gain_us, costs->fewest_eight_bit_channels};
 }
 
 kiln_value *kiln_under_optional_pair(const kiln_value *value) {
@@ -52,7 +53,7 @@ static bool is_in_chosen_layer(const choice *c, const kiln_node *node) {
 static bool reads_eight_bits(const choice *c, const kiln_node *node) {
     if (!kiln_is_average_pool(node)) return is_in_chosen_layer(c, node);
     const kiln_value *x = kiln_under_optional_pair(node->in[0]);
-    return x && (!c->device || c->device->is_cuda) &&
+    return x && (!c->target || kiln_target_has(c->target, KILN_HAS_GENERATED_KERNELS)) &&
            (!kiln_is_sole(node->in[0]) || is_in_chosen_layer(c, x->producer));
 }
 
@@ -72,7 +73,8 @@ static void find_float_readers(choice *c, const kiln_region *region) {
 }
 
 static double float_width(const choice *c, const kiln_value *x) {
-    return (double)kiln_dtype_size(c->device->is_cuda ? x->dtype : KILN_FLOAT32);
+    return (double)kiln_dtype_size(
+        kiln_target_has(c->target, KILN_HAS_NARROW_FLOATS) ? x->dtype : KILN_FLOAT32);
 }
 
 /* A GPU's matrix kernels have a quick epilogue only for one result, with a residual as wide. */
@@ -109,7 +111,7 @@ static double conversion_us(const choice *c, const kiln_value *x, int depth) {
     bool in_epilogue = kiln_anchor_before(node) && !kiln_op_is_movement(node->op);
     if (!in_epilogue) return c->speed.launch_us + count * (width + 1) / c->speed.bytes;
     double bytes = c->read_as_float[x->id] ? 1 : 1 - width;
-    if (c->device->is_cuda && mixes_widths(c, x)) bytes += 2 * width;
+    if (kiln_target_has(c->target, KILN_HAS_TENSOR_CORES) && mixes_widths(c, x)) bytes += 2 * width;
     return count * bytes / c->speed.bytes;
 }
 
@@ -166,18 +168,18 @@ static bool drop_pairs(void *user, kiln_builder *b, const kiln_node *node, kiln_
     return changed;
 }
 
-void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_device *device) {
+void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_target *target) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
-    choice c = {device ? speeds_of(device) : (speeds){0}, device,
+    choice c = {target ? speeds_of(target) : (speeds){0}, target,
                 KILN_NEW(arena, bool, graph->node_count)};
     KILN_EACH (node, &graph->body.nodes)
-        c.in_eight_bits[(*node)->id] = kiln_has_eight_bit_form(*node, device);
+        c.in_eight_bits[(*node)->id] = kiln_has_eight_bit_form(*node, target);
 
     /* A layer that goes back to floats can leave its neighbours with conversions to pay for. */
     for (int round = 0;; round++) {
         c.read_as_float = KILN_NEW(arena, bool, graph->value_count);
         find_float_readers(&c, &graph->body);
-        if (round == ROUNDS || !device) break;
+        if (round == ROUNDS || !target) break;
         KILN_EACH (node, &graph->body.nodes)
             if (c.in_eight_bits[(*node)->id] && kiln_under_optional_pair((*node)->in[0]))
                 c.in_eight_bits[(*node)->id] = pays(&c, *node);

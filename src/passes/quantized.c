@@ -4,7 +4,7 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
-enum { FEWEST_CHANNELS = 8, CUDA_ALIGNMENT = 16, DEEPEST_SUM = 1 << 16 /* within INT32 */ };
+enum { FEWEST_CHANNELS = 8, DEEPEST_SUM = 1 << 16 /* within INT32 */ };
 
 static int filter_axis(const kiln_node *node) {
     return node->op == KILN_OP_CONV ? 0 : node->in[1]->shape.rank - 1;
@@ -20,21 +20,22 @@ static bool is_constant_along(const kiln_value *x, int varying) {
     return x->constant != NULL;
 }
 
-static bool suits_device(const kiln_node *node, kiln_dtype dtype, const kiln_device *device) {
+static bool suits_target(const kiln_node *node, kiln_dtype dtype, const kiln_target *target) {
     const kiln_shape *w = &node->in[1]->shape;
     int64_t channels = kiln_dim_usual(w->dim[channel_axis(node)]);
     int64_t filters = kiln_dim_usual(w->dim[filter_axis(node)]), count = kiln_usual_count(w);
     if (channels < FEWEST_CHANNELS || !count || count / filters > DEEPEST_SUM) return false;
     if (node->op == KILN_OP_CONV ? node->attrs.conv.groups != 1 : count != channels * filters)
         return false;
-    if (!device) return true;
-    if (device->is_cuda && (channels % CUDA_ALIGNMENT || filters % CUDA_ALIGNMENT)) return false;
+    if (!target) return true;
+    if (channels % target->eight_bit_alignment || filters % target->eight_bit_alignment)
+        return false;
     if (dtype == KILN_INT8 || dtype == KILN_UINT8) return true;
-    return dtype == KILN_FLOAT8_E4M3 && node->op == KILN_OP_MATMUL && device->is_cuda &&
-           device->feature_sm >= 89;
+    return dtype == KILN_FLOAT8_E4M3 && node->op == KILN_OP_MATMUL &&
+           kiln_target_has(target, KILN_HAS_FP8);
 }
 
-bool kiln_has_eight_bit_form(const kiln_node *node, const kiln_device *device) {
+bool kiln_has_eight_bit_form(const kiln_node *node, const kiln_target *target) {
     if (node->op != KILN_OP_CONV && node->op != KILN_OP_MATMUL) return false;
     const kiln_node *x = kiln_made_by(node->in[0], KILN_OP_DEQUANTIZE);
     const kiln_node *w = kiln_made_by(node->in[1], KILN_OP_DEQUANTIZE);
@@ -48,7 +49,7 @@ bool kiln_has_eight_bit_form(const kiln_node *node, const kiln_device *device) {
     return types_agree && (floats ? floats : w->in[0])->constant &&
            is_constant_along(x->in[1], -1) && is_constant_along(x->in[2], -1) &&
            is_constant_along(w->in[1], filter_axis(node)) && w->in[2]->constant &&
-           suits_device(node, x_type, device);
+           suits_target(node, x_type, target);
 }
 
 /* The weights as 8-bit numbers about zero, or NULL if their zero point leaves them too wide. */
@@ -221,29 +222,29 @@ static bool dequantizes(const kiln_region *region) {
     return false;
 }
 
-void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device) {
+void kiln_use_eight_bits(kiln_graph *graph, const kiln_target *target) {
     if (!dequantizes(&graph->body)) return;
-    kiln_drop_unprofitable_pairs(graph, device);
+    kiln_drop_unprofitable_pairs(graph, target);
     kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_zero_point_rules, NULL}, NULL);
     kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_quantize_motion_rules, NULL}, NULL);
-    kiln_graph_rewrite(graph, make_eight_bit, (void *)device);
+    kiln_graph_rewrite(graph, make_eight_bit, (void *)target);
     kiln_apply_rules(graph, (const kiln_rule *const[]){widening_rules, NULL}, NULL);
     kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, kiln_scale_rules, NULL},
                      NULL);
 }
 
-void kiln_settle_eight_bits(kiln_graph *graph, const kiln_device *device) {
+void kiln_settle_eight_bits(kiln_graph *graph, const kiln_target *target) {
     static const kiln_rule rules[] = {{"quantize-for-good", KILN_OP_QUANTIZE, quantize_for_good},
                                       {0}};
     kiln_graph_prune(graph);
-    kiln_drop_unprofitable_pairs(graph, device);
+    kiln_drop_unprofitable_pairs(graph, target);
     kiln_apply_rules(graph, (const kiln_rule *const[]){rules, NULL}, NULL);
 }
 
-void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_device *device) {
+void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_target *target) {
     static const kiln_rule rules[] = {
         {"dequantize-by-arithmetic", KILN_OP_DEQUANTIZE, dequantize_by_arithmetic}, {0}};
-    kiln_settle_eight_bits(graph, device);
+    kiln_settle_eight_bits(graph, target);
     kiln_widen(graph, KILN_WIDEN_ALL);
     kiln_apply_rules(graph, (const kiln_rule *const[]){rules, NULL}, NULL);
 }

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "passes/rule.h"
-#include "runtime/device.h"
+#include "target/target.h"
 
 /* Moves a quantize up, and a dequantize down, through the nodes that only pick elements. */
 extern const kiln_rule kiln_quantize_motion_rules[];
@@ -30,13 +30,13 @@ kiln_value *kiln_scale_rows(kiln_builder *b, kiln_value *weights, kiln_value *fa
 
 /* Whether the node is a conv or matmul over dequantised operands that the device has 8-bit kernels
  * for. Here and below, a NULL device stands for the one that would round the most. */
-bool kiln_has_eight_bit_form(const kiln_node *node, const kiln_device *device);
+bool kiln_has_eight_bit_form(const kiln_node *node, const kiln_target *target);
 
 /* Drops the optional pairs wherever floats are faster, conversions counted. */
-void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_device *device);
+void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_target *target);
 
 /* The same, and the pairs that remain are optional no more. */
-void kiln_settle_eight_bits(kiln_graph *graph, const kiln_device *device);
+void kiln_settle_eight_bits(kiln_graph *graph, const kiln_target *target);
 
 /* Drops, moves and then rewrites the layers that remain. */
-void kiln_use_eight_bits(kiln_graph *graph, const kiln_device *device);
+void kiln_use_eight_bits(kiln_graph *graph, const kiln_target *target);

@@ -68,20 +68,24 @@ static kiln_value *bias_as_computed(kiln_builder *b, const kiln_node *node) {
     return kiln_redo(b, node, in);
 }
 
-static const kiln_rule cpu_rules[] = {{"repeat-channels", KILN_OP_CONV, repeat_channels}, {0}};
-static const kiln_rule cuda_rules[] = {{"patches-as-rows", KILN_OP_CONV, patches_as_rows},
-                                       {"bias-as-computed", KILN_OP_ATTENTION, bias_as_computed},
-                                       {0}};
+static const kiln_rule vector_rules[] = {{"repeat-channels", KILN_OP_CONV, repeat_channels}, {0}};
+static const kiln_rule tensor_core_rules[] = {
+    {"patches-as-rows", KILN_OP_CONV, patches_as_rows},
+    {"bias-as-computed", KILN_OP_ATTENTION, bias_as_computed},
+    {0}};
 
-void kiln_specialize(kiln_graph *graph, const kiln_device *device) {
-    static const kiln_rule *const for_cuda[] = {cuda_rules, kiln_shortcut_rules, kiln_view_rules,
-                                                kiln_hoist_rules, NULL};
-    static const kiln_rule *const for_cpu[] = {cpu_rules, NULL};
+void kiln_specialize(kiln_graph *graph, const kiln_target *target) {
+    static const kiln_rule *const for_tensor_cores[] = {tensor_core_rules, kiln_shortcut_rules,
+                                                        kiln_view_rules, kiln_hoist_rules, NULL};
+    static const kiln_rule *const for_vectors[] = {vector_rules, NULL};
     kiln_graph_prune(graph);
-    kiln_use_eight_bits(graph, device);
+    kiln_use_eight_bits(graph, target);
     graph->fold_limit = LARGEST_NEW_CONSTANT;
-    kiln_apply_rules(graph, device->is_cuda ? for_cuda : for_cpu, NULL);
-    if (!device->is_cuda)
-        kiln_widen(graph, device->has_bf16 ? KILN_WIDEN_BUT_BF16_LAYERS : KILN_WIDEN_ALL);
+    kiln_apply_rules(
+        graph, kiln_target_has(target, KILN_HAS_TENSOR_CORES) ? for_tensor_cores : for_vectors,
+        NULL);
+    if (!kiln_target_has(target, KILN_HAS_NARROW_FLOATS))
+        kiln_widen(graph, kiln_target_has(target, KILN_HAS_BF16) ? KILN_WIDEN_BUT_BF16_LAYERS
+                                                                 : KILN_WIDEN_ALL);
     kiln_find_sensitivity(graph);
 }

@@ -6,9 +6,9 @@
 #include <math.h>
 
 typedef struct {
-    const kiln_device *device;
+    const kiln_target *target;
     kiln_runs_whole_fn *runs_whole;
-} target;
+} speller;
 
 static kiln_value *hide_later_keys(kiln_builder *b, kiln_value *scores, kiln_dim offset) {
     kiln_value *queries = kiln_iota(b, KILN_INT64, scores->shape.dim[2]);
@@ -46,8 +46,8 @@ static kiln_value *grouped_matmul(kiln_builder *b, kiln_value *x, kiln_value *y)
 
 static bool spell_out(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
                       kiln_value **out) {
-    const target *t = user;
-    if (node->op != KILN_OP_ATTENTION || t->runs_whole(t->device, node)) return false;
+    const speller *t = user;
+    if (node->op != KILN_OP_ATTENTION || t->runs_whole(t->target, node)) return false;
     const kiln_attention_attrs *attrs = &node->attrs.attention;
     kiln_dtype wide = in[0]->dtype == KILN_FLOAT64 ? KILN_FLOAT64 : KILN_FLOAT32;
     kiln_value *scores = grouped_matmul(b, in[0], kiln_swap_axes(b, in[1], 2, 3));
@@ -65,7 +65,7 @@ static bool spell_out(void *user, kiln_builder *b, const kiln_node *node, kiln_v
     return true;
 }
 
-void kiln_spell_out_attention(kiln_graph *graph, const kiln_device *device,
+void kiln_spell_out_attention(kiln_graph *graph, const kiln_target *target,
                               kiln_runs_whole_fn *runs_whole) {
-    kiln_graph_rewrite(graph, spell_out, &(target){device, runs_whole});
+    kiln_graph_rewrite(graph, spell_out, &(speller){target, runs_whole});
 }

@@ -6,28 +6,28 @@
 
 enum { BLOCK = 256, MOST_BLOCKS = 1 << 16 };
 
-static kiln_layout layout(const kiln_device *device, const kiln_node *anchor, int operand) {
-    (void)device, (void)anchor, (void)operand;
+static kiln_layout layout(const kiln_target *target, const kiln_node *anchor, int operand) {
+    (void)target, (void)anchor, (void)operand;
     kiln_layout dense = {.need = KILN_LAYOUT_DENSE, .prefers = true};
     for (int axis = 0; axis < KILN_MAX_RANK; axis++) dense.order[axis] = axis;
     return dense;
 }
 
-static bool takes_prologue(const kiln_device *device, const kiln_node *anchor, int operand,
+static bool takes_prologue(const kiln_target *target, const kiln_node *anchor, int operand,
                            const kiln_node *producer) {
-    (void)device, (void)anchor, (void)operand, (void)producer;
+    (void)target, (void)anchor, (void)operand, (void)producer;
     return false;
 }
 
-static bool takes_epilogue(const kiln_device *device, const kiln_group *group,
+static bool takes_epilogue(const kiln_target *target, const kiln_group *group,
                            const kiln_node *node) {
-    (void)device, (void)group, (void)node;
+    (void)target, (void)group, (void)node;
     return false;
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
-    (void)device, (void)group, (void)symbols;
+    (void)target, (void)group, (void)symbols;
     KILN_PUSH(arena, tactics, (kiln_tactic){KILN_PLAIN_TACTIC, 1});
 }
 
@@ -90,10 +90,9 @@ static void make_call(maker *m, const kiln_node *node) {
     }
 }
 
-static void make_kernel(maker *m, const kiln_node *node, const kiln_device *device) {
+static void make_kernel(maker *m, const kiln_node *node, const kiln_target *target) {
     kiln_text code = {.arena = kiln_scratch()};
-    kiln_append(&code, "#define FEATURE_SM %d\n#include \"prelude.cuh\"\nstruct Tensors {\n",
-                device->feature_sm);
+    kiln_append(&code, "%sstruct Tensors {\n", kiln_cuda_prelude(code.arena, target));
     for (size_t i = 0; i < node->in_count + node->out_count; i++) {
         const kiln_value *value = tensor_at(node, i);
         bool is_input = i < node->in_count;
@@ -114,16 +113,16 @@ static void make_kernel(maker *m, const kiln_node *node, const kiln_device *devi
     m->launch.grid[0] =
         kiln_dim_min(kiln_dim_ceil_div(count, BLOCK), kiln_dim_times(one, MOST_BLOCKS));
     m->launch.grid[1] = m->launch.grid[2] = one;
-    m->launch.overlaps = device->feature_sm >= 90;
+    m->launch.overlaps = kiln_target_has(target, KILN_HAS_DEPENDENT_LAUNCH);
 }
 
 /* On the CPU a source plugin becomes a call that nothing answers, which the engine reports. */
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     if (strcmp(tactic, KILN_PLAIN_TACTIC) != 0) return false;
     maker m = {group, out, kiln_program_of(out)};
-    if (device->is_cuda && *group->anchor->attrs.plugin.source)
-        make_kernel(&m, group->anchor, device);
+    if (kiln_target_has(target, KILN_HAS_GENERATED_KERNELS) && *group->anchor->attrs.plugin.source)
+        make_kernel(&m, group->anchor, target);
     else
         make_call(&m, group->anchor);
     kiln_add_launch(out, &m.launch);

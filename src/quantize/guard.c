@@ -119,7 +119,8 @@ static kiln_verdict measure(guard *g, bool eight_bits, const layer *forced, size
     kiln_verdict verdict = kiln_judge_config(g->judge, &config, KILN_AS_PLANNED, cases);
     /* Rounding less can, by chance, err more. */
     bool is_wider_here =
-        config.quantized_type || (!g->judge->device->is_cuda && config.float_type != KILN_FLOAT32);
+        config.quantized_type || (!kiln_device_has(g->judge->device, KILN_HAS_NARROW_FLOATS) &&
+                                  config.float_type != KILN_FLOAT32);
     if (cases == SIZE_MAX && is_wider_here && verdict.error <= config.tolerance) {
         kiln_verdict here = kiln_judge_config(g->judge, &config, KILN_AS_RUN_HERE, cases);
         if (here.error > verdict.error) verdict = here;

@@ -67,11 +67,11 @@ kiln_map kiln_judge_eight_bit_layers(kiln_judge *judge, const kiln_config *confi
                                      kiln_rounding rounding) {
     kiln_arena *arena = kiln_arena_create(judge->arena);
     kiln_graph *graph = planned_graph(arena, judge, config);
-    const kiln_device *device = rounding == KILN_AS_RUN_HERE ? judge->device : NULL;
-    kiln_drop_unprofitable_pairs(graph, device);
+    const kiln_target *target = rounding == KILN_AS_RUN_HERE ? judge->device->target : NULL;
+    kiln_drop_unprofitable_pairs(graph, target);
     kiln_map names = {.arena = judge->arena};
     KILN_EACH (node, &graph->body.nodes)
-        if (kiln_has_eight_bit_form(*node, device))
+        if (kiln_has_eight_bit_form(*node, target))
             KILN_EACH (source, &(*node)->origin) kiln_map_put(&names, (*source)->name, judge);
     kiln_arena_destroy(arena);
     return names;
@@ -85,7 +85,8 @@ kiln_verdict kiln_judge_config(kiln_judge *judge, const kiln_config *config, kil
     kiln_graph *graph = planned_graph(arena, judge, config);
     if (rounding == KILN_AS_PLANNED) {
         kiln_settle_eight_bits(graph, NULL);
-        if (!judge->device->is_cuda && config->float_type != KILN_FLOAT32)
+        if (!kiln_device_has(judge->device, KILN_HAS_NARROW_FLOATS) &&
+            config->float_type != KILN_FLOAT32)
             kiln_widen(graph, KILN_WIDEN_AND_ROUND);
     }
 

@@ -34,7 +34,7 @@ static kiln_tensor usual_tensor(const kiln_value *param) {
 }
 
 static void bring_to_host(const batch *b, kiln_tensor *tensor) {
-    if (tensor->memory == KILN_MEMORY_DEVICE && b->device->is_cuda) {
+    if (tensor->memory == KILN_MEMORY_DEVICE && kiln_device_has(b->device, KILN_HAS_OWN_MEMORY)) {
         size_t size = kiln_tensor_bytes(tensor);
         void *copy = kiln_alloc(b->arena, size, 1);
         b->device->ops->enter(b->device, b->arena);

@@ -108,7 +108,7 @@ static void get_ready(runner *self) {
     kiln_arena *visit = kiln_arena_create(kiln_scratch());
     device->ops->enter(device, visit);
     context->frame.stream = context->own_stream;
-    for (int turn = 0; turn < (device->is_cuda ? 2 : 1); turn++) {
+    for (int turn = 0; turn < (kiln_device_has(device, KILN_HAS_STREAMS) ? 2 : 1); turn++) {
         kiln_begin_run(context);
         kiln_run_steps(context);
         kiln_fetch_outputs(context);

@@ -156,7 +156,7 @@ static const char *write_engine(const kiln_engine *engine) {
     kiln_json_open(&json, NULL, '{');
     kiln_json_string(&json, "version", kiln_version());
     kiln_json_string(&json, "device", engine->device->id);
-    kiln_json_string(&json, "device_name", engine->device->name);
+    kiln_json_string(&json, "device_name", engine->device->target->processor);
     kiln_json_string(&json, "target", engine->program->target);
     kiln_json_open(&json, "targets", '[');
     KILN_EACH (program, &engine->plan.programs) kiln_json_string(&json, NULL, (*program)->target);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/program.h"
+#include "target/target.h"
 
 typedef struct kiln_device kiln_device;
 typedef struct kiln_executable kiln_executable; /* a program's loaded code; shared by threads */
@@ -74,24 +75,16 @@ typedef struct {
 } kiln_device_ops;
 
 struct kiln_device {
-    const kiln_device_ops *ops; /* NULL for a target that is not present */
-    const char *id;             /* "cpu", "cuda:0" */
-    const char *name;           /* the processor's */
-    const char *target;         /* as in kiln_program */
-    bool is_cuda;
-    int threads;   /* on the host */
-    bool has_bf16; /* a CPU that multiplies BF16 */
-
-    int sm;         /* 90 for sm_90 */
-    int feature_sm; /* the newest architecture whose instructions kernels may use */
-    int multiprocessors, shared_bytes_per_block, largest_cluster;
-    int64_t l2_bytes;
-    int driver_version;   /* as 13000; 0 for a card that is not present */
-    bool compiler_is_old; /* before CUDA 12.4, it lacks FP8 mma.sync and UINT8 wgmma */
-    void *state;          /* the back end's own */
+    const kiln_device_ops *ops;
+    const char *id; /* "cpu", "cuda:0" */
+    const kiln_target *target;
+    int threads; /* on the host */
+    void *state; /* the back end's own */
 };
 
-enum { KILN_PORTABLE_CLUSTER = 8 }; /* blocks; every card that has clusters runs this many */
+static inline bool kiln_device_has(const kiln_device *device, kiln_feature feature) {
+    return kiln_target_has(device->target, feature);
+}
 
 /* `threads` 0 means every core. */
 kiln_device *kiln_cpu_open(kiln_arena *arena, int threads);
@@ -101,5 +94,3 @@ kiln_device *kiln_cuda_open(kiln_arena *arena, int ordinal);
 /* Asks the driver about clusters above the portable size, which depend on how the card's
  * multiprocessors are grouped and on how many of them this context has. */
 bool kiln_cuda_runs_clusters(kiln_device *device, const kiln_program *program);
-/* A card that need not be present, to build for. */
-kiln_device *kiln_cuda_absent(kiln_arena *arena, int sm);

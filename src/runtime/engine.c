@@ -53,7 +53,9 @@ void kiln_engine_release(kiln_engine *engine) {
 }
 
 const char *kiln_engine_device(const kiln_engine *engine) { return engine->device->id; }
-const char *kiln_engine_device_name(const kiln_engine *engine) { return engine->device->name; }
+const char *kiln_engine_device_name(const kiln_engine *engine) {
+    return engine->device->target->processor;
+}
 
 const char *kiln_engine_target(const kiln_engine *engine, size_t index) {
     return index < engine->plan.programs.count ? engine->plan.programs.items[index]->target : NULL;

@@ -35,11 +35,12 @@ static const char *node_of(const kiln_engine *engine, const kiln_launch *launch)
 
 static const kiln_plugin *find_table(const kiln_engine *engine, const kiln_config *config,
                                      const kiln_launch *launch) {
-    bool is_cuda = engine->device->is_cuda;
-    const char *source_plugin = is_cuda ? NULL : kiln_first_source_plugin(engine->plan.graph);
+    bool calls_cuda = engine->device->target->backend == KILN_BACKEND_CUDA;
+    const char *source_plugin = calls_cuda ? NULL : kiln_first_source_plugin(engine->plan.graph);
     const kiln_plugin_entry *entry = kiln_find_plugin(config, launch->plugin);
-    bool runs_here = entry && (is_cuda ? entry->table.run_cuda : entry->table.run_cpu);
-    if (!runs_here && !is_cuda && config->targets.count) return NULL; /* it is built to be saved */
+    bool runs_here = entry && (calls_cuda ? entry->table.run_cuda : entry->table.run_cpu);
+    if (!runs_here && !calls_cuda && config->targets.count)
+        return NULL; /* it is built to be saved */
     if (source_plugin)
         kiln_raise(KILN_ERROR_UNSUPPORTED, "the plugin \"%s\" is CUDA source, so it needs a GPU",
                    source_plugin);
@@ -50,7 +51,7 @@ static const kiln_plugin *find_table(const kiln_engine *engine, const kiln_confi
     if (!runs_here)
         kiln_raise(KILN_ERROR_UNSUPPORTED,
                    "%s: the plugin \"%s\" has no %s; choose the other device",
-                   node_of(engine, launch), launch->plugin, is_cuda ? "run_cuda" : "run_cpu");
+                   node_of(engine, launch), launch->plugin, calls_cuda ? "run_cuda" : "run_cpu");
     return kiln_copy(engine->arena, &entry->table, 1, sizeof entry->table);
 }
 
@@ -148,5 +149,6 @@ void kiln_call_plugin(kiln_context *context, uint32_t launch_index) {
     call->output_count = count - call->input_count;
     call->stream = context->frame.stream;
     check(context, launch,
-          context->device->is_cuda ? state->table->run_cuda(call) : state->table->run_cpu(call));
+          context->device->target->backend == KILN_BACKEND_CUDA ? state->table->run_cuda(call)
+                                                                : state->table->run_cpu(call));
 }

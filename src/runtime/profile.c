@@ -24,7 +24,8 @@ static double time_plugin(kiln_context *context, uint32_t index) {
 static double time_launch(profiler *self, kiln_context *context, uint32_t index) {
     const kiln_device_ops *ops = context->device->ops;
     if (context->plugins && context->plugins[index]) return time_plugin(context, index);
-    if (!context->device->is_cuda) return ops->time(context->queue, &context->frame, index, 1, 1);
+    if (!kiln_device_has(context->device, KILN_HAS_STREAMS))
+        return ops->time(context->queue, &context->frame, index, 1, 1);
     if (self->launch_us[index] > 0)
         ops->run(context->queue, &context->frame, index, 1);
     else
@@ -68,7 +69,8 @@ static void profile_segment(void *user, kiln_context *context, uint32_t first, u
         cost->bytes += amount(program->layers.items[launch->layer].bytes, context);
     }
     /* Only a whole program can be repeated: a part may write over what it was given. */
-    if (context->device->is_cuda && !context->plugins && program->steps.count == 1)
+    if (kiln_device_has(context->device, KILN_HAS_STREAMS) && !context->plugins &&
+        program->steps.count == 1)
         add_cache_misses(self, context);
 }
 
@@ -106,7 +108,8 @@ kiln_status kiln_context_profile(kiln_context *context, kiln_kernel_cost *costs,
     kiln_arena_defer(kiln_scratch(), unhook, context);
     context->run_segment = profile_segment;
     context->run_segment_user = &self;
-    size_t runs = context->device->is_cuda ? 1 : CPU_RUNS, layers = program->layers.count;
+    size_t runs = kiln_device_has(context->device, KILN_HAS_STREAMS) ? 1 : CPU_RUNS,
+           layers = program->layers.count;
     kiln_kernel_cost *samples = KILN_NEW(kiln_scratch(), kiln_kernel_cost, runs * layers);
     for (size_t run = 0; run < runs; run++) {
         self.costs = samples + run * layers;
@@ -116,6 +119,6 @@ kiln_status kiln_context_profile(kiln_context *context, kiln_kernel_cost *costs,
         costs[i] = i < layers ? median_cost(samples + i, runs, layers) : (kiln_kernel_cost){0};
     /* A launch that works in place has been repeated, so the outputs need an honest run. */
     unhook(context);
-    if (context->device->is_cuda) run_once(context);
+    if (kiln_device_has(context->device, KILN_HAS_STREAMS)) run_once(context);
     return kiln_guard_leave();
 }

@@ -26,7 +26,7 @@ static void read_symbols(kiln_context *context, const kiln_step *step) {
                    kiln_origin_describe(kiln_scratch(), step->origin));
     const char *data = context->buffers[step->address.buffer->id];
     if (step->address.offset) data += kiln_dim_eval(step->address.offset, context->symbols);
-    if (device->is_cuda) {
+    if (kiln_device_has(device, KILN_HAS_OWN_MEMORY)) {
         size_t bytes = step->count * kiln_dtype_size(step->dtype);
         char *pinned = kiln_reserve_pinned(context, &context->readback, bytes);
         device->ops->copy(device, KILN_COPY_TO_HOST, pinned, data, bytes, context->frame.stream);

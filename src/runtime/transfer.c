@@ -14,7 +14,8 @@ static void copy(const kiln_context *context, kiln_copy_kind kind, void *to, con
 }
 
 static bool is_across_the_bus(const kiln_context *context, const kiln_tensor *tensor) {
-    return context->device->is_cuda && tensor->memory == KILN_MEMORY_HOST;
+    return kiln_device_has(context->device, KILN_HAS_OWN_MEMORY) &&
+           tensor->memory == KILN_MEMORY_HOST;
 }
 
 static bool overlap(const void *a, size_t a_size, const void *b, size_t b_size) {
@@ -35,7 +36,8 @@ static bool is_overwritten(const kiln_context *context, const kiln_input *input)
 static void verify_fixed(kiln_context *context, const kiln_input *input) {
     const kiln_blob *fixed = input->port->fixed;
     const void *given = input->tensor.data;
-    if (context->device->is_cuda && input->tensor.memory == KILN_MEMORY_DEVICE) {
+    if (kiln_device_has(context->device, KILN_HAS_OWN_MEMORY) &&
+        input->tensor.memory == KILN_MEMORY_DEVICE) {
         given = kiln_reserve_pinned(context, &context->readback, input->bytes);
         copy(context, KILN_COPY_TO_HOST, context->readback.data, input->tensor.data, input->bytes);
         context->device->ops->wait(context->device, context->frame.stream);

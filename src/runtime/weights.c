@@ -132,7 +132,8 @@ char **kiln_place_weights(kiln_arena *arena, kiln_device *device, const kiln_pro
 
     /* In waves, so that little of the file is resident at once and one staging area serves. */
     int64_t room = kiln_min(kiln_max(block.largest, WAVE_BYTES), offsets[count]);
-    char *staging = device->is_cuda ? kiln_pages(scratch, (size_t)room) : NULL;
+    char *staging =
+        kiln_device_has(device, KILN_HAS_OWN_MEMORY) ? kiln_pages(scratch, (size_t)room) : NULL;
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && offsets[end + 1] - offsets[first] <= room) end++;
         pack_span(&block, first, end, staging ? staging : base + offsets[first], device->threads);

@@ -91,7 +91,7 @@ static bool join(scheduler *s, job *anchor, kiln_node *node) {
     }
     if (!ready && anchor->is_read) return false;
     if (!kiln_backend_for(s->backend, anchor->node)
-             ->takes_epilogue(s->device, &anchor->draft, node))
+             ->takes_epilogue(s->target, &anchor->draft, node))
         return false;
     if (!ready) anchor->time = s->position;
     KILN_PUSH(s->arena, &anchor->draft.nodes, node);
@@ -128,7 +128,9 @@ static uint32_t anchors_before(const scheduler *s, const kiln_node *node) {
 
 /* Work on the way to a reduction is left to its prologue if the operand is stored in any case. */
 static bool belongs_in_prologue(const scheduler *s, const kiln_node *node) {
-    if (!s->device->is_cuda || facts_of(s, node->out[0])->is_wanted_whole) return false;
+    if (!kiln_target_has(s->target, KILN_HAS_GENERATED_KERNELS) ||
+        facts_of(s, node->out[0])->is_wanted_whole)
+        return false;
     for (size_t i = 0; i < node->in_count; i++) {
         const value_facts *operand = facts_of(s, node->in[i]);
         if (operand->member_of && !operand->is_wanted_whole) return false;
@@ -235,7 +237,7 @@ static void find_values_wanted_whole(scheduler *s, const kiln_region *region) {
 void kiln_find_anchors(scheduler *s, const kiln_region *region) {
     uint32_t block_start = ++s->position;
     s->block++;
-    if (s->device->is_cuda) find_inline_softmaxes(s, region);
+    if (kiln_target_has(s->target, KILN_HAS_GENERATED_KERNELS)) find_inline_softmaxes(s, region);
     find_values_wanted_whole(s, region);
     KILN_EACH (param, &region->params) introduce(s, region, *param);
     KILN_EACH (at, &region->nodes) {

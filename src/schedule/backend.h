@@ -1,8 +1,8 @@
 /* The building half of a back end: what it can fuse, and the kernels that it offers for a group. */
 #pragma once
 
-#include "runtime/device.h"
 #include "schedule/group.h"
+#include "target/target.h"
 
 /* One way to run a group. Its name is all that `make` needs, and is what caches and plans keep. */
 typedef struct {
@@ -20,36 +20,37 @@ typedef struct kiln_program_builder kiln_program_builder;
 
 typedef struct {
     /* False asks for an attention node to be spelt out as matmuls and a softmax. */
-    bool (*runs_whole)(const kiln_device *device, const kiln_node *attention);
+    bool (*runs_whole)(const kiln_target *target, const kiln_node *attention);
 
     /* For an anchor's operand, or with -1 for its results and their epilogue's. */
-    kiln_layout (*layout)(const kiln_device *device, const kiln_node *anchor, int operand);
+    kiln_layout (*layout)(const kiln_target *target, const kiln_node *anchor, int operand);
 
     /* Whether the nodes that compute an anchor's operand should join it, and be evaluated at each
      * read. `producer` is the last of them. */
-    bool (*takes_prologue)(const kiln_device *device, const kiln_node *anchor, int operand,
+    bool (*takes_prologue)(const kiln_target *target, const kiln_node *anchor, int operand,
                            const kiln_node *producer);
 
     /* Whether a convolution's prologue may be arithmetic on one stored value, with vectors that
      * vary only by channel and image. Asked where takes_prologue says no; may be NULL. */
-    bool (*takes_scaling)(const kiln_device *device, const kiln_node *anchor);
+    bool (*takes_scaling)(const kiln_target *target, const kiln_node *anchor);
 
     /* Whether a pointwise node should join the epilogue. `group` has its nodes but no views yet. */
-    bool (*takes_epilogue)(const kiln_device *device, const kiln_group *group,
+    bool (*takes_epilogue)(const kiln_target *target, const kiln_group *group,
                            const kiln_node *node);
 
     /* Each tactic is right for every value of the symbols; `symbols` only steers the choice. */
-    void (*list)(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+    void (*list)(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics);
 
     /* Adds the launches that run the group. False if the name is no tactic of this group. */
-    bool (*make)(const kiln_device *device, const kiln_group *group, const char *tactic,
+    bool (*make)(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out);
 
     /* Gives each module its code, kept in `arena`, or its failure. `tick` reports progress on the
      * calling thread, and may raise. Returns the compiler's version. NULL on the CPU. */
-    int (*compile)(const kiln_device *device, kiln_arena *arena, kiln_module *const *modules,
-                   size_t count, void (*tick)(void *user, size_t done, size_t total), void *user);
+    int (*compile)(const kiln_target *target, int threads, kiln_arena *arena,
+                   kiln_module *const *modules, size_t count,
+                   void (*tick)(void *user, size_t done, size_t total), void *user);
 } kiln_backend;
 
 extern const kiln_backend kiln_cpu_backend, kiln_cuda_backend, kiln_plugin_backend;

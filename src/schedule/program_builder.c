@@ -3,12 +3,12 @@
 #include "base/numbers.h"
 
 kiln_program_builder *kiln_program_begin(kiln_arena *arena, kiln_dims *dims,
-                                         const kiln_device *device) {
+                                         const kiln_target *target) {
     kiln_program_builder *out = KILN_NEW(arena, kiln_program_builder, 1);
     out->program = KILN_NEW(arena, kiln_program, 1);
     out->program->arena = out->modules.arena = out->weights.arena = arena;
     out->program->dims = dims;
-    out->program->target = kiln_format(arena, "%s", device->target);
+    out->program->target = kiln_format(arena, "%s", target->name);
     return out;
 }
 

@@ -13,7 +13,7 @@ struct kiln_program_builder {
 
 /* Starts an empty program in `arena`. */
 kiln_program_builder *kiln_program_begin(kiln_arena *arena, kiln_dims *dims,
-                                         const kiln_device *device);
+                                         const kiln_target *target);
 
 bool kiln_program_has(const kiln_program *program, const kiln_buffer *buffer);
 

@@ -33,7 +33,7 @@ static const kiln_value *step_back(const kiln_node *node, scaling *found) {
 
 bool kiln_find_scaling(const scheduler *s, const kiln_node *anchor, scaling *found) {
     const kiln_backend *backend = kiln_backend_for(s->backend, anchor);
-    if (!backend->takes_scaling || !backend->takes_scaling(s->device, anchor)) return false;
+    if (!backend->takes_scaling || !backend->takes_scaling(s->target, anchor)) return false;
     *found = (scaling){anchor->in[0]};
     for (int length = 0; length < LONGEST_SCALING; length++) {
         const kiln_value *at = found->source;

@@ -18,7 +18,7 @@ int kiln_job_compare(const job *a, const job *b) {
 }
 
 kiln_layout kiln_anchor_layout(const scheduler *s, const kiln_node *anchor, int operand) {
-    kiln_layout layout = kiln_backend_for(s->backend, anchor)->layout(s->device, anchor, operand);
+    kiln_layout layout = kiln_backend_for(s->backend, anchor)->layout(s->target, anchor, operand);
     int rank = (operand < 0 ? anchor->out[0] : anchor->in[operand])->shape.rank;
     unsigned listed = 0;
     for (int i = 0; i < rank; i++) listed |= 1u << layout.order[i];
@@ -91,9 +91,9 @@ static void bind_ports(scheduler *s) {
     }
 }
 
-kiln_schedule *kiln_schedule_graph(kiln_arena *arena, kiln_graph *graph, const kiln_device *device,
+kiln_schedule *kiln_schedule_graph(kiln_arena *arena, kiln_graph *graph, const kiln_target *target,
                                    const kiln_backend *backend) {
-    scheduler s = {.arena = arena, .graph = graph, .device = device, .backend = backend};
+    scheduler s = {.arena = arena, .graph = graph, .target = target, .backend = backend};
     s.region_jobs.arena = s.limits.arena = s.resident.arena = arena;
     s.out = KILN_NEW(arena, kiln_schedule, 1);
     s.facts = KILN_NEW(arena, value_facts, graph->value_count);

@@ -22,5 +22,5 @@ typedef struct {
 } kiln_schedule;
 
 /* The graph must be pruned. The schedule refers to its nodes, and adds values and symbols to it. */
-kiln_schedule *kiln_schedule_graph(kiln_arena *arena, kiln_graph *graph, const kiln_device *device,
+kiln_schedule *kiln_schedule_graph(kiln_arena *arena, kiln_graph *graph, const kiln_target *target,
                                    const kiln_backend *backend);

@@ -79,7 +79,7 @@ typedef struct {
 typedef struct {
     kiln_arena *arena;
     kiln_graph *graph;
-    const kiln_device *device;
+    const kiln_target *target;
     const kiln_backend *backend;
     kiln_schedule *out;
     value_facts *facts;
@@ -113,7 +113,7 @@ static inline bool widens(const kiln_value *value) {
 
 /* Costs are counted in arithmetic operations on one element. */
 enum { ACCESS_COST = 8 };
-static inline double launch_cost(const scheduler *s) { return s->device->is_cuda ? 4e6 : 2e3; }
+static inline double launch_cost(const scheduler *s) { return s->target->costs.launch_operations; }
 
 /* schedule.c */
 job *kiln_add_job(scheduler *s, const kiln_region *region, job initial);

@@ -98,7 +98,7 @@ static bool can_compute(const scheduler *s, const reader *read, const kiln_node 
     return kiln_op_is_pointwise(node->op) &&
            kiln_shape_equal(&node->out[0]->shape, &read->job->node->out[0]->shape) &&
            kiln_backend_for(s->backend, read->job->node)
-               ->takes_epilogue(s->device, &read->job->draft, node);
+               ->takes_epilogue(s->target, &read->job->draft, node);
 }
 
 static bool all_can_compute(const scheduler *s, const kiln_node *node) {
@@ -238,7 +238,7 @@ static void visit_anchor(scheduler *s, const kiln_node *node) {
         demand wanted = {anchor, operand, kiln_anchor_layout(s, node, i)};
         if (((is_loose(s, base) || widens(base)) &&
              kiln_backend_for(s->backend, node)
-                 ->takes_prologue(s->device, node, i, operand->producer)) ||
+                 ->takes_prologue(s->target, node, i, operand->producer)) ||
             (i == 0 && demand_for_scaling(s, &wanted))) {
             anchor->prologues |= 1u << i;
             kiln_add_reader(s, operand,

@@ -27,16 +27,16 @@ void fuzz(kiln_bytes input) {
     kiln_config *config = create_config(arena);
     CALL(kiln_config_set, config, "precision", variants[variant].precision);
     CALL(kiln_config_set, config, "optimization-level", "2");
+    CALL(kiln_config_set, config, "threads", "1");
     CALL(kiln_config_set, config, "verify-tactics", "true");
     kiln_network *network;
     CALL(kiln_network_read_bytes, input.data, input.size, NULL, &network);
     kiln_arena_defer(arena, release_network, network);
 
-    kiln_device *card = kiln_cuda_absent(arena, variants[variant].sm);
-    card->threads = 1;
+    const kiln_target *card = kiln_typical_target(arena, variants[variant].sm);
     kiln_plan plan = {.graph = kiln_lower(arena, network, config),
                       .precision = variants[variant].precision};
-    kiln_optimize_with_samples(plan.graph, config, card);
-    KILN_PUSH(arena, &plan.programs, kiln_compile(arena, plan.graph, card, config, NULL));
+    kiln_optimize_with_samples(plan.graph, config, &(kiln_device){.target = card, .threads = 1});
+    KILN_PUSH(arena, &plan.programs, kiln_cross_compile(arena, plan.graph, card, config, NULL));
     demand_readable(&plan);
 }

@@ -58,7 +58,7 @@ void fuzz(kiln_bytes input) {
     if (input.size && *(const char *)input.data == 'k') {
         kiln_config config = *plain_config();
         config.timing_cache = as_file(resealed(input));
-        kiln_timing_cache_open(kiln_scratch(), &(kiln_device){.name = "", .target = "cpu"},
+        kiln_timing_cache_open(kiln_scratch(), &(kiln_target){.name = "cpu", .processor = ""},
                                &config);
         if (builds) build_with("timing-cache", config.timing_cache, "optimization-level", "1");
     } else {

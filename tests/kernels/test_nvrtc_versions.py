@@ -80,5 +80,5 @@ def test_every_kernel_compiles(compiler, sm, monkeypatch, tmp_path):
     sources = "".join(path.read_text() for path in tmp_path.glob("*.cu"))
     missing = KERNELS - {"plugin.cu", *re.findall(r'#include "(\w+\.cu)"', sources)}
     # Only sm_90 has wgmma, and it needs CUDA 12.1.
-    has_wgmma = sm == 90 and "#define FEATURE_SM 90" in sources
+    has_wgmma = sm == 90 and "#define HAS_WGMMA 1" in sources
     assert missing == (set() if has_wgmma else {"attention_wgmma.cu", "batched.cu", "wgmma.cu"})

@@ -47,8 +47,8 @@ static void print_message(void *user, kiln_log_level level, const char *message)
     fprintf(stderr, "%s\n", message);
 }
 
-static bool never(const kiln_device *device, const kiln_node *attention) {
-    (void)device, (void)attention;
+static bool never(const kiln_target *target, const kiln_node *attention) {
+    (void)target, (void)attention;
     return false;
 }
 
@@ -56,10 +56,10 @@ static void advance(kiln_graph *graph, const char *stage, const kiln_config *con
     if (strcmp(stage, "lowered") == 0) return;
     kiln_device *cpu = kiln_cpu_open(graph->arena, 1);
     kiln_optimize_with_samples(graph, config, cpu);
-    if (strcmp(stage, "spelt-out") == 0) kiln_spell_out_attention(graph, cpu, never);
-    if (strcmp(stage, "cpu") == 0) kiln_specialize(graph, cpu);
+    if (strcmp(stage, "spelt-out") == 0) kiln_spell_out_attention(graph, cpu->target, never);
+    if (strcmp(stage, "cpu") == 0) kiln_specialize(graph, cpu->target);
     if (strncmp(stage, "sm_", 3) == 0)
-        kiln_specialize(graph, kiln_cuda_absent(graph->arena, (int)strtol(stage + 3, NULL, 10)));
+        kiln_specialize(graph, kiln_typical_target(graph->arena, (int)strtol(stage + 3, NULL, 10)));
 }
 
 static kiln_status probe(const kiln_network *network, const char *stage, kiln_config *config,

@@ -91,11 +91,12 @@ static void every_order_agrees(void) {
     for (int attempt = 0; attempt < 50; attempt++) {
         kiln_graph *graph = random_graph();
         kiln_tuner tuner = {arena,
+                            device->target,
                             device,
                             &kiln_cpu_backend,
                             kiln_config_or_defaults(NULL),
                             graph->dims,
-                            kiln_schedule_graph(arena, graph, device, &kiln_cpu_backend)};
+                            kiln_schedule_graph(arena, graph, device->target, &kiln_cpu_backend)};
         kiln_tune(&tuner, graph);
         KILN_EACH (problem, &tuner.problems)
             (*problem)->contests.items[0].winner.measured_us = 2 + (double)below(9);

@@ -18,7 +18,7 @@ static char cache[] = "/tmp/kiln-nvrtc-XXXXXX";
 
 static kiln_module compiled(const char *source) {
     kiln_module module = {source};
-    kiln_cuda_compile(kiln_cuda_absent(kiln_scratch(), 90), kiln_scratch(),
+    kiln_cuda_compile(kiln_typical_target(kiln_scratch(), 90), 1, kiln_scratch(),
                       (kiln_module *[]){&module}, 1, NULL, NULL);
     return module;
 }
@@ -50,7 +50,7 @@ static void a_damaged_cache_is_replaced(void) {
 }
 
 static void find_for_hopper(void) {
-    kiln_nvrtc_find(kiln_scratch(), kiln_cuda_absent(kiln_scratch(), 90));
+    kiln_nvrtc_find(kiln_scratch(), kiln_typical_target(kiln_scratch(), 90));
 }
 
 static void a_wrong_setting_is_named(void) {

@@ -157,11 +157,11 @@ static void compile_task(void *user, size_t index) {
         work->tick(work->user, done, work->tasks.count);
 }
 
-static void choose_recipe(batch *work, kiln_arena *arena, const kiln_device *device) {
+static void choose_recipe(batch *work, kiln_arena *arena, const kiln_target *target) {
     int version = work->nvrtc.version;
-    bool hopper = device->sm == 90 && device->feature_sm >= 90;
+    bool is_specific = kiln_target_has(target, KILN_HAS_WGMMA); /* to this one architecture */
     KILN_PUSH(arena, &work->options,
-              kiln_format(arena, "-arch=sm_%d%s", device->sm, hopper ? "a" : ""));
+              kiln_format(arena, "-arch=sm_%d%s", target->sm, is_specific ? "a" : ""));
     KILN_PUSH(arena, &work->options, "-std=c++17");
     KILN_PUSH(arena, &work->options, "-default-device");
     KILN_PUSH(arena, &work->options, "--ptxas-options=-v");
@@ -190,9 +190,9 @@ static int hardest_first(const void *a, const void *b) {
     return (left < right) - (left > right);
 }
 
-int kiln_cuda_compile(const kiln_device *device, kiln_arena *arena, kiln_module *const *modules,
-                      size_t count, void (*tick)(void *user, size_t done, size_t total),
-                      void *user) {
+int kiln_cuda_compile(const kiln_target *target, int threads, kiln_arena *arena,
+                      kiln_module *const *modules, size_t count,
+                      void (*tick)(void *user, size_t done, size_t total), void *user) {
     kiln_arena *scratch = kiln_arena_create(kiln_scratch());
     batch work = {.caller = pthread_self(), .tick = tick, .user = user};
     for (size_t i = 0; i < count; i++)
@@ -200,13 +200,13 @@ int kiln_cuda_compile(const kiln_device *device, kiln_arena *arena, kiln_module 
             KILN_PUSH(scratch, &work.tasks,
                       (task){modules[i], kiln_arena_create(arena), effort_of(modules[i]->source)});
     if (work.tasks.count) {
-        work.nvrtc = kiln_nvrtc_find(scratch, device);
-        choose_recipe(&work, scratch, device);
+        work.nvrtc = kiln_nvrtc_find(scratch, target);
+        choose_recipe(&work, scratch, target);
         work.cache_folder = kiln_cache_folder(scratch, "cubins-1");
         work.dump_folder = kiln_environment("KILN_DUMP_KERNELS");
         if (work.dump_folder) mkdir(work.dump_folder, 0777);
         qsort(work.tasks.items, work.tasks.count, sizeof(task), hardest_first);
-        kiln_parallel(device->threads, work.tasks.count, compile_task, &work);
+        kiln_parallel(threads, work.tasks.count, compile_task, &work);
         if (work.cache_grew) kiln_cache_trim(work.cache_folder, CACHE_BYTES);
         if (tick) tick(user, work.tasks.count, work.tasks.count);
     }

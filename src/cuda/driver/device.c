@@ -1,12 +1,11 @@
 /* A card, and its memory. The device's state is its CUDA context. */
-#include "base/numbers.h"
 #include "cuda/driver/queue.h"
 #include "cuda/driver/streams.h"
 #include "kiln/engine.h"
 
 #include <stdatomic.h>
 
-enum { OLDEST_SM = 75, MOST_CARDS = 256 };
+enum { MOST_CARDS = 256 };
 
 static kiln_thread_state push(kiln_device *device) { return kiln_cuda_push(device->state); }
 
@@ -66,16 +65,6 @@ static const kiln_device_ops cuda_ops = {
     .call_in_graph = kiln_cuda_call_in_graph,
 };
 
-static kiln_device *new_card(kiln_arena *arena, int sm) {
-    kiln_device *device = KILN_NEW(arena, kiln_device, 1);
-    device->target = kiln_format(arena, "sm_%d", sm);
-    device->is_cuda = true;
-    device->threads = kiln_core_count();
-    device->sm = device->feature_sm = sm;
-    device->largest_cluster = KILN_PORTABLE_CLUSTER;
-    return device;
-}
-
 static int attribute(int card, int which) {
     int value = 0;
     KILN_CU(cuDeviceGetAttribute, &value, which, card);
@@ -109,22 +98,21 @@ kiln_device *kiln_cuda_open(kiln_arena *arena, int ordinal) {
     KILN_CU(cuDeviceGetName, name, sizeof name - 1, card);
     int sm = 10 * attribute(card, KILN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
              attribute(card, KILN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    if (sm < OLDEST_SM)
+    if (sm < KILN_OLDEST_SM)
         kiln_raise(KILN_ERROR_DEVICE,
                    "%s is sm_%d, and Kiln needs sm_%d (Turing) or newer; use the CPU", name, sm,
-                   OLDEST_SM);
+                   KILN_OLDEST_SM);
 
-    kiln_device *device = new_card(arena, sm);
+    const kiln_target *target = kiln_card_target(
+        arena,
+        &(kiln_card){name, sm, attribute(card, KILN_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                     attribute(card, KILN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                     attribute(card, KILN_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE), kiln_cu.version});
+    kiln_device *device = KILN_NEW(arena, kiln_device, 1);
     device->ops = &cuda_ops;
     device->id = kiln_format(arena, "cuda:%d", ordinal);
-    device->name = kiln_format(arena, "%s", name);
-    device->driver_version = kiln_cu.version;
-    device->largest_cluster = 2 * KILN_PORTABLE_CLUSTER;
-    if (!kiln_cu.cuTensorMapEncodeTiled) device->feature_sm = (int)kiln_min(sm, 89);
-    device->multiprocessors = attribute(card, KILN_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    device->shared_bytes_per_block =
-        attribute(card, KILN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-    device->l2_bytes = attribute(card, KILN_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+    device->target = kiln_cu.cuTensorMapEncodeTiled ? target : kiln_target_up_to(arena, target, 89);
+    device->threads = kiln_core_count();
     device->state = current_card == card ? current : primary_context(card);
     return device;
 }
@@ -169,33 +157,4 @@ kiln_status kiln_gpu_of(const void *data, int32_t *ordinal, kiln_error *error) {
     if (kiln_cu.cuPointerGetAttribute(ordinal, KILN_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, data))
         *ordinal = -1;
     return kiln_guard_leave();
-}
-
-/* The card of each architecture that is most used for inference, from NVIDIA's data sheets. */
-static const struct {
-    const char *name;
-    int sm, multiprocessors, shared_kib, l2_mib;
-} typical_cards[] = {
-    {"NVIDIA T4", 75, 40, 64, 4},          {"NVIDIA A100", 80, 108, 163, 40},
-    {"NVIDIA A10", 86, 72, 99, 6},         {"Jetson AGX Orin", 87, 16, 163, 4},
-    {"NVIDIA L4", 89, 58, 99, 48},         {"NVIDIA H100", 90, 132, 227, 50},
-    {"NVIDIA B200", 100, 148, 227, 126},   {"NVIDIA B300", 103, 148, 227, 126},
-    {"Jetson AGX Thor", 110, 20, 227, 32}, {"GeForce RTX 5090", 120, 170, 99, 96},
-    {"NVIDIA GB10", 121, 48, 99, 24},
-};
-
-kiln_device *kiln_cuda_absent(kiln_arena *arena, int sm) {
-    kiln_text known = {.arena = kiln_scratch()};
-    for (size_t i = 0; i < KILN_COUNT(typical_cards); i++) {
-        kiln_append(&known, "%ssm_%d", i ? ", " : "", typical_cards[i].sm);
-        if (typical_cards[i].sm != sm) continue;
-        kiln_device *device = new_card(arena, sm);
-        device->id = device->target;
-        device->name = typical_cards[i].name;
-        device->multiprocessors = typical_cards[i].multiprocessors;
-        device->shared_bytes_per_block = typical_cards[i].shared_kib << 10;
-        device->l2_bytes = (int64_t)typical_cards[i].l2_mib << 20;
-        return device;
-    }
-    kiln_raise(KILN_ERROR_ARGUMENT, "there is no target sm_%d; choose from %s", sm, known.data);
 }

@@ -10,8 +10,7 @@ enum {
     MAP_ALIGNMENT = 64,
     LEAST_PREFETCH = 16 << 10,
     MOST_PREFETCH = 16 << 20,
-    LOADING_THREADS = 4, /* the driver's lock leaves little for more to do */
-    LARGEST_PORTABLE_CLUSTER = 8
+    LOADING_THREADS = 4 /* the driver's lock leaves little for more to do */
 };
 
 typedef struct {
@@ -31,7 +30,7 @@ static void load_module(void *user, size_t index) {
     if (load->shared_bytes)
         KILN_CU(cuFuncSetAttribute, load->function,
                 KILN_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, load->shared_bytes);
-    if (load->cluster > LARGEST_PORTABLE_CLUSTER)
+    if (load->cluster > KILN_PORTABLE_CLUSTER)
         KILN_CU(cuFuncSetAttribute, load->function,
                 KILN_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
 }

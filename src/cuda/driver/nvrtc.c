@@ -1,5 +1,8 @@
 #include "cuda/driver/nvrtc.h"
 
+#include "base/os.h"
+#include "base/text.h"
+
 #include <dlfcn.h>
 #include <glob.h>
 #include <stdlib.h>
@@ -11,7 +14,7 @@ static const char *const sonames[] = {"libnvrtc.so.13", "libnvrtc.so.12", "libnv
 
 typedef struct {
     kiln_arena *arena;
-    const kiln_device *device;
+    const kiln_target *target;
     kiln_text refusals;
     kiln_nvrtc found;
 } search;
@@ -48,7 +51,7 @@ static bool knows_card(const search *state, const kiln_nvrtc *nvrtc) {
     int *known = KILN_NEW(state->arena, int, (size_t)count);
     nvrtc->nvrtcGetSupportedArchs(known);
     while (count--)
-        if (known[count] == state->device->sm) return true;
+        if (known[count] == state->target->sm) return true;
     return false;
 }
 
@@ -57,7 +60,7 @@ static const char *inspect(const search *state, void *library, kiln_nvrtc *nvrtc
 #define RESOLVE(type, name, parameters)                                                            \
     if (!resolve(library, #name, (void *)&nvrtc->name)) return "lacks " #name;
     KILN_NVRTC_ENTRY_POINTS(RESOLVE)
-    int major = 0, minor = 0, driver = state->device->driver_version;
+    int major = 0, minor = 0, driver = state->target->driver_version;
     nvrtc->nvrtcVersion(&major, &minor);
     nvrtc->version = 1000 * major + 10 * minor;
     if (nvrtc->version < OLDEST_NVRTC) return "is older than CUDA 11.8";
@@ -146,14 +149,14 @@ static bool try_everywhere(search *state) {
            try_under(state, "/opt", "cuda*/" TOOLKIT);
 }
 
-static const char *wheel_for(const kiln_device *device) {
-    int major = device->driver_version / 1000;
+static const char *wheel_for(const kiln_target *target) {
+    int major = target->driver_version / 1000;
     if (major == 11) return "nvidia-cuda-nvrtc-cu11";
     return major == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc";
 }
 
-kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_device *device) {
-    search state = {arena, device, {.arena = arena}};
+kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_target *target) {
+    search state = {arena, target, {.arena = arena}};
     const char *chosen = kiln_environment("KILN_NVRTC");
     if (chosen ? try_under(&state, chosen, "{lib,lib64,.}") || try_library(&state, chosen)
                : try_everywhere(&state))
@@ -163,10 +166,10 @@ kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_device *device) {
             KILN_ERROR_DEVICE,
             "building for %s needs NVRTC, and KILN_NVRTC=%s holds none that will do; correct "
             "or unset it%s",
-            device->target, chosen, kiln_text_string(&state.refusals));
+            target->name, chosen, kiln_text_string(&state.refusals));
     kiln_raise(
         KILN_ERROR_DEVICE,
         "building for %s needs NVRTC, and none that will do was found; run `pip install %s`, "
         "or set KILN_NVRTC to the library%s",
-        device->target, wheel_for(device), kiln_text_string(&state.refusals));
+        target->name, wheel_for(target), kiln_text_string(&state.refusals));
 }

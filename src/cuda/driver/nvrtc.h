@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/driver/entry_points.h"
-#include "runtime/device.h"
+#include "target/target.h"
 
 #define KILN_NVRTC_MEMBER(type, name, parameters) type(*name) parameters; /* NOLINT */
 typedef struct {
@@ -13,4 +13,4 @@ typedef struct {
 
 /* The first NVRTC that knows the card and whose code the driver can load. Raises with the remedy.
  */
-kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_device *device);
+kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_target *target);

@@ -26,11 +26,12 @@ bool kiln_tactic_parse(const char *tactic, const char *family, const kiln_settin
     return strcmp(tactic, kiln_tactic_name(kiln_scratch(), family, settings, count)) == 0;
 }
 
-void kiln_offer_plain(const kiln_group *group, const int64_t *symbols, int launches, double work_us,
-                      kiln_arena *arena, kiln_tactics *tactics) {
-    double memory_us = kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
-    KILN_PUSH(arena, tactics,
-              (kiln_tactic){KILN_PLAIN_TACTIC, launches * KILN_LAUNCH_US + memory_us + work_us});
+void kiln_offer_plain(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
+                      int launches, double work_us, kiln_arena *arena, kiln_tactics *tactics) {
+    double memory_us = kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
+    KILN_PUSH(
+        arena, tactics,
+        (kiln_tactic){KILN_PLAIN_TACTIC, launches * target->costs.launch_us + memory_us + work_us});
 }
 
 void kiln_define_type(kiln_kernel *kernel, const char *name, const kiln_value *value) {
@@ -56,9 +57,9 @@ void kiln_define_number(kiln_kernel *kernel, const char *name, kiln_dtype dtype,
     kiln_define_text(kernel, name, kiln_cuda_number(kernel->arena, dtype, number));
 }
 
-int kiln_block_for(const kiln_device *device, double threads) {
+int kiln_block_for(const kiln_target *target, double threads) {
     int block = 128;
-    while (block < 512 && threads >= 6.0 * block * device->multiprocessors) block *= 2;
+    while (block < 512 && threads >= 6.0 * block * target->multiprocessors) block *= 2;
     return block;
 }
 
@@ -119,5 +120,5 @@ void kiln_define_window(kiln_kernel *kernel, const kiln_window *window, int lane
         kiln_dim_mul(kiln_dim_mul(shape->dim[0], vectors), kiln_dim_mul(lines, strips));
     kiln_define_items(
         kernel, items,
-        (int)kiln_min(kiln_block_for(kernel->device, (double)kiln_dim_usual(items)), 256));
+        (int)kiln_min(kiln_block_for(kernel->target, (double)kiln_dim_usual(items)), 256));
 }

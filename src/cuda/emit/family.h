@@ -5,10 +5,6 @@
 
 #include <string.h>
 
-#define KILN_LAUNCH_US 2.0
-#define KILN_BYTES_PER_US 2.5e6
-#define KILN_BLOCK_US 1.2e-3 /* an H100 starts blocks no faster than this, whatever their size */
-
 static inline kiln_dims *kiln_group_dims(const kiln_group *group) {
     return kiln_dims_of(group->outputs.items[0].view.offset);
 }
@@ -32,15 +28,15 @@ double kiln_group_traffic(const kiln_group *group, const int64_t *symbols);
 /* Axes from outermost to innermost: of the largest output, and of the largest input that a value
  * is computed from. */
 void kiln_output_order(const kiln_group *group, int *order);
-void kiln_source_order(const kiln_device *device, const kiln_group *group, const kiln_value *value,
+void kiln_source_order(const kiln_target *target, const kiln_group *group, const kiln_value *value,
                        int *order);
 /* The axis of a nest's outputs, other than `except`, along which most input is contiguous, or -1.
  */
-int kiln_crossing_axis(const kiln_device *device, const kiln_group *group, int except);
+int kiln_crossing_axis(const kiln_target *target, const kiln_group *group, int except);
 
 /* Sets a coordinate's lanes to the fewest that need the fewest accesses for each element, in a
  * reader of `value` or with NULL in the nest. They are a power of two, at most `most`. */
-void kiln_choose_lanes(const kiln_device *device, const kiln_group *group, const kiln_value *value,
+void kiln_choose_lanes(const kiln_target *target, const kiln_group *group, const kiln_value *value,
                        kiln_walk *walk, int coordinate, int most);
 
 /* family.c */
@@ -56,8 +52,8 @@ bool kiln_tactic_parse(const char *tactic, const char *family, const kiln_settin
                        size_t count);
 
 /* Offers "plain", estimated as so many launches, the group's traffic, and `work_us`. */
-void kiln_offer_plain(const kiln_group *group, const int64_t *symbols, int launches, double work_us,
-                      kiln_arena *arena, kiln_tactics *tactics);
+void kiln_offer_plain(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
+                      int launches, double work_us, kiln_arena *arena, kiln_tactics *tactics);
 
 /* Names the type that holds an element of `value`. */
 void kiln_define_type(kiln_kernel *kernel, const char *name, const kiln_value *value);
@@ -68,7 +64,7 @@ void kiln_define_combine(kiln_kernel *kernel, kiln_combine combine);
 /* A floating-point literal of that type's value type. */
 void kiln_define_number(kiln_kernel *kernel, const char *name, kiln_dtype dtype, double number);
 /* The largest block that still gives every SM a few of them. */
-int kiln_block_for(const kiln_device *device, double threads);
+int kiln_block_for(const kiln_target *target, double threads);
 /* Launches one thread for each of ITEMS, in blocks of BLOCK. */
 void kiln_define_items(kiln_kernel *kernel, kiln_dim items, int block);
 /* A view of `bytes` of workspace. */
@@ -92,5 +88,5 @@ typedef struct {
 } kiln_sort;
 /* Adds the launches of a stable sort, and begins the kernel that follows. That has SORTED, the
  * `Entry`s row by row, and what sorting.cuh needs to read them. */
-kiln_kernel *kiln_begin_after_sort(const kiln_device *device, const kiln_group *group,
+kiln_kernel *kiln_begin_after_sort(const kiln_target *target, const kiln_group *group,
                                    const kiln_sort *sort, kiln_program_builder *out);

@@ -4,13 +4,13 @@
 
 #include <math.h>
 
-kiln_kernel *kiln_recurrence_begin(const kiln_device *device, const kiln_group *group, int lanes,
+kiln_kernel *kiln_recurrence_begin(const kiln_target *target, const kiln_group *group, int lanes,
                                    kiln_program_builder *out) {
     static const char *const readers[] = {"read_gates", "read_r", "read_extra",
                                           "read_h",     "read_c", "read_length"};
     static const char *const writers[] = {"write_y", "write_h", "write_c"};
     const kiln_node *node = group->anchor;
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_define_types(kernel, node->in[0]->dtype);
     kiln_define(kernel, "IS_LSTM", node->attrs.recurrent.cell == KILN_CELL_LSTM);
     kiln_define(kernel, "IS_GRU", node->attrs.recurrent.cell == KILN_CELL_GRU);
@@ -34,13 +34,12 @@ void kiln_recurrence_launch(kiln_kernel *kernel, int cluster, int rows) {
     kernel->launch.cluster = cluster > 1 ? cluster : 0;
 }
 
-/* A multiprocessor takes 60 KB from L2 in a microsecond. */
-double kiln_recurrence_us(const kiln_device *device, const kiln_node *node, const int64_t *symbols,
+double kiln_recurrence_us(const kiln_target *target, const kiln_node *node, const int64_t *symbols,
                           int cluster, int rows, double busy_us, double streamed_bytes) {
     const kiln_dim *gates = node->in[0]->shape.dim;
     double clusters = ceil((double)kiln_size_at(gates[1], symbols) / rows);
     /* A cluster's blocks must be neighbours, which leaves some multiprocessors over. */
-    double at_once = floor(device->multiprocessors * (cluster > 2 ? 0.9 : 1) / cluster);
+    double at_once = floor(target->multiprocessors * (cluster > 2 ? 0.9 : 1) / cluster);
     return (double)kiln_size_at(gates[0], symbols) * ceil(clusters / fmax(at_once, 1)) *
-           (busy_us + streamed_bytes / 6e4);
+           (busy_us + streamed_bytes / target->costs.l2_bytes_per_us);
 }

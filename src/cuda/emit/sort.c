@@ -17,7 +17,7 @@ static void define_entries(kiln_kernel *kernel, const kiln_sort *sort, const cha
 }
 
 typedef struct {
-    const kiln_device *device;
+    const kiln_target *target;
     const kiln_group *group;
     const kiln_sort *sort;
     kiln_program_builder *out;
@@ -27,7 +27,7 @@ typedef struct {
 } sorter;
 
 static kiln_kernel *begin(const sorter *s, const kiln_view *entries) {
-    kiln_kernel *kernel = kiln_kernel_begin(s->device, s->group, s->out);
+    kiln_kernel *kernel = kiln_kernel_begin(s->target, s->group, s->out);
     define_entries(kernel, s->sort, "SORTED", entries);
     kiln_define_size(kernel, "LENGTH", s->length);
     kiln_define(kernel, "TILE", s->tile);
@@ -50,7 +50,7 @@ static void sort_tiles(const sorter *s, const kiln_view *to) {
     /* Small blocks wait less at barriers, where there are enough tiles to fill the GPU with them.
      */
     bool is_crowded =
-        kiln_dim_usual(kiln_dim_mul(s->rows, s->tiles)) > 2LL * s->device->multiprocessors;
+        kiln_dim_usual(kiln_dim_mul(s->rows, s->tiles)) > 2LL * s->target->multiprocessors;
     int block = (int)kiln_min(s->tile / 2, is_crowded ? 256 : 1024);
     kiln_define_items(kernel, kiln_dim_times(kiln_dim_mul(s->rows, s->tiles), block), block);
     kiln_kernel_finish(kernel, "sort_tiles.cu");
@@ -64,14 +64,14 @@ static void merge_runs(const sorter *s, int64_t run, kiln_dim needed, const kiln
     kiln_define(kernel, "RUN", run);
     kiln_define_size(kernel, "KEEP", s->sort->keep);
     kiln_dim items = kiln_dim_mul(kiln_dim_mul(s->rows, s->length), needed);
-    kiln_define_items(kernel, items, kiln_block_for(s->device, (double)kiln_dim_usual(items)));
+    kiln_define_items(kernel, items, kiln_block_for(s->target, (double)kiln_dim_usual(items)));
     kiln_kernel_finish(kernel, "sort_merge.cu");
 }
 
-kiln_kernel *kiln_begin_after_sort(const kiln_device *device, const kiln_group *group,
+kiln_kernel *kiln_begin_after_sort(const kiln_target *target, const kiln_group *group,
                                    const kiln_sort *sort, kiln_program_builder *out) {
     kiln_dims *dims = kiln_group_dims(group);
-    sorter s = {device,
+    sorter s = {target,
                 group,
                 sort,
                 out,

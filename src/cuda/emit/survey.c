@@ -67,8 +67,8 @@ void kiln_output_order(const kiln_group *group, int *order) {
     order_of_operand(largest, order);
 }
 
-static kiln_emitter *begin_draft(const kiln_device *device, const kiln_group *group) {
-    return kiln_emitter_create(kiln_kernel_begin(device, group, NULL));
+static kiln_emitter *begin_draft(const kiln_target *target, const kiln_group *group) {
+    return kiln_emitter_create(kiln_kernel_begin(target, group, NULL));
 }
 
 /* Evaluates two neighbours from the middle of an axis, clear of any padding. */
@@ -96,7 +96,7 @@ static int64_t step_taken(kiln_emitter *e, const kiln_memory_use *use) {
     return step.constant + kiln_dim_usual(step.sum->terms[0].factor);
 }
 
-void kiln_source_order(const kiln_device *device, const kiln_group *group, const kiln_value *value,
+void kiln_source_order(const kiln_target *target, const kiln_group *group, const kiln_value *value,
                        int *order) {
     const kiln_operand *input = kiln_group_input(group, value);
     if (input) {
@@ -106,7 +106,7 @@ void kiln_source_order(const kiln_device *device, const kiln_group *group, const
     int64_t stride[KILN_MAX_RANK] = {0};
     for (int axis = 0; axis < value->shape.rank; axis++) {
         if (kiln_dim_is(value->shape.dim[axis], 1)) continue;
-        kiln_emitter *e = begin_draft(device, group);
+        kiln_emitter *e = begin_draft(target, group);
         step_along(e, value, axis);
         double largest = -1;
         for (size_t i = 0; i < group->inputs.count; i++) {
@@ -126,13 +126,13 @@ static bool is_large(const kiln_operand *operand, const kiln_value *beside) {
     return stored_elements(operand, NULL) >= fmin(kiln_elements_at(beside, NULL) / 8, 1 << 17);
 }
 
-int kiln_crossing_axis(const kiln_device *device, const kiln_group *group, int except) {
+int kiln_crossing_axis(const kiln_target *target, const kiln_group *group, int except) {
     const kiln_value *result = group->outputs.items[0].value;
     int best = -1;
     double most = 0;
     for (int axis = 0; axis < result->shape.rank; axis++) {
         if (axis == except || kiln_dim_is(result->shape.dim[axis], 1)) continue;
-        kiln_emitter *e = begin_draft(device, group);
+        kiln_emitter *e = begin_draft(target, group);
         KILN_EACH (output, &group->outputs) step_along(e, output->value, axis);
         double elements = 0;
         for (size_t i = 0; i < group->inputs.count; i++)
@@ -145,9 +145,9 @@ int kiln_crossing_axis(const kiln_device *device, const kiln_group *group, int e
     return best;
 }
 
-static double accesses_per_element(const kiln_device *device, const kiln_group *group,
+static double accesses_per_element(const kiln_target *target, const kiln_group *group,
                                    const kiln_value *value, const kiln_walk *walk) {
-    kiln_emitter *e = begin_draft(device, group);
+    kiln_emitter *e = begin_draft(target, group);
     kiln_sketch_walk(e, value, walk);
     const kiln_value *result = value ? value : group->outputs.items[0].value;
     int accesses = 0;
@@ -158,13 +158,13 @@ static double accesses_per_element(const kiln_device *device, const kiln_group *
     return (double)accesses / kiln_walk_lanes(walk);
 }
 
-void kiln_choose_lanes(const kiln_device *device, const kiln_group *group, const kiln_value *value,
+void kiln_choose_lanes(const kiln_target *target, const kiln_group *group, const kiln_value *value,
                        kiln_walk *walk, int coordinate, int most) {
     int64_t size = kiln_dim_highest(kiln_walk_size(group, walk, coordinate));
     int *lanes = &walk->coordinate[coordinate].lanes, best = 1;
     double fewest = INFINITY;
     for (*lanes = 1; *lanes <= most && *lanes <= size; *lanes *= 2) {
-        double accesses = accesses_per_element(device, group, value, walk);
+        double accesses = accesses_per_element(target, group, value, walk);
         if (accesses > 0.9 * fewest || (accesses == 0 && *lanes > 1)) break;
         fewest = accesses;
         best = *lanes;

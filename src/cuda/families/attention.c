@@ -13,7 +13,7 @@ static int padded_size(const kiln_node *anchor, int operand) {
     return (int)kiln_round_up(kiln_dim_usual(anchor->in[operand]->shape.dim[3]), 16);
 }
 
-static bool complete(const kiln_device *device, const kiln_node *anchor, tiling *t) {
+static bool complete(const kiln_target *target, const kiln_node *anchor, tiling *t) {
     if (t->warps < 1 || t->warps > 16 || t->blocks_m < 1 || t->blocks_m > 2 || t->keys < 16 ||
         t->keys % 16)
         return false;
@@ -28,15 +28,15 @@ static bool complete(const kiln_device *device, const kiln_node *anchor, tiling 
         buffers > 1 ? t->keys + value_size : (int)kiln_max(t->keys, t->keys / 2 + value_size);
     int registers = (int)kiln_round_up(t->blocks_m * (live / 2 + 10) + 44, 8);
     t->blocks_per_sm = (int)kiln_min(512 / registers * 4 / t->warps,
-                                     device->shared_bytes_per_block / (t->shared_bytes + 1024));
+                                     target->shared_bytes_per_block / (t->shared_bytes + 1024));
     t->blocks_per_sm = (int)kiln_min(t->blocks_per_sm, 8);
     return registers <= 256 && t->blocks_per_sm > 0;
 }
 
-static double estimate_us(const kiln_device *device, const kiln_node *anchor, const tiling *t,
+static double estimate_us(const kiln_target *target, const kiln_node *anchor, const tiling *t,
                           const int64_t *symbols) {
     double rounds = ceil((double)kiln_dim_eval(kiln_attention_items(anchor, t), symbols) /
-                         device->multiprocessors);
+                         target->multiprocessors);
     double passes = kiln_attention_passes(anchor, t, symbols);
     double together = fmin(rounds, t->blocks_per_sm),
            width = padded_size(anchor, 1) + padded_size(anchor, 2);
@@ -46,14 +46,15 @@ static double estimate_us(const kiln_device *device, const kiln_node *anchor, co
     double alone = 1500 + fetch + 1.6 * warp * ceil(t->warps / 4.0);
     double crowded = rounds * fmax(warp * t->warps / 4, fetch);
     double waves = ceil(rounds / together);
-    return KILN_LAUNCH_US +
-           (fmax(waves * alone, crowded) + 0.3 * fmin(waves * alone, crowded)) / KILN_CYCLES_PER_US;
+    return target->costs.launch_us +
+           (fmax(waves * alone, crowded) + 0.3 * fmin(waves * alone, crowded)) /
+               target->costs.cycles_per_us;
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     static const int most_warps[] = {2, 4, 8}, most_key_blocks[] = {2, 4, 8, 13};
-    if (!kiln_attention_applies(device, group)) return;
+    if (!kiln_attention_applies(target, group)) return;
     const kiln_node *anchor = group->anchor;
     int64_t queries = kiln_dim_eval(anchor->in[0]->shape.dim[2], symbols);
     int64_t keys = kiln_dim_eval(anchor->in[1]->shape.dim[2], symbols);
@@ -65,27 +66,27 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
                                   most_warps[choice / 2 % KILN_COUNT(most_warps)]);
         t.keys = 16 * kiln_even_share(kiln_ceil_div(keys, 16),
                                       most_key_blocks[choice / 2 / KILN_COUNT(most_warps)]);
-        bool fresh = complete(device, anchor, &t);
+        bool fresh = complete(target, anchor, &t);
         if (!fresh && t.keys == 32) { /* for wide heads in a small shared memory, as a T4's */
             t.keys = 16;
-            fresh = complete(device, anchor, &t);
+            fresh = complete(target, anchor, &t);
         }
         KILN_EACH (old, &found)
             fresh &= old->warps != t.warps || old->blocks_m != t.blocks_m || old->keys != t.keys;
         if (!fresh) continue;
         KILN_PUSH(arena, &found, t);
         const char *name = kiln_format(arena, "attention w%d m%d k%d", t.warps, t.blocks_m, t.keys);
-        KILN_PUSH(arena, tactics, (kiln_tactic){name, estimate_us(device, anchor, &t, symbols)});
+        KILN_PUSH(arena, tactics, (kiln_tactic){name, estimate_us(target, anchor, &t, symbols)});
     }
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     tiling t = {0};
     if (sscanf(tactic, "attention w%2d m%1d k%3d", &t.warps, &t.blocks_m, &t.keys) != 3 ||
-        !kiln_attention_applies(device, group) || !complete(device, group->anchor, &t))
+        !kiln_attention_applies(target, group) || !complete(target, group->anchor, &t))
         return false;
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_attention_define(kernel, &t);
     kiln_define_strided_operand(kernel, "Q", 0);
     kiln_define_strided_operand(kernel, "K", 1);

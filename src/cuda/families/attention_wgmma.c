@@ -18,8 +18,9 @@ typedef struct {
 } tiling;
 
 /* A tensor map cannot repeat or reverse an axis. */
-static bool applies(const kiln_device *device, const kiln_group *group) {
-    if (!kiln_has_wgmma(device) || !kiln_attention_applies(device, group)) return false;
+static bool applies(const kiln_target *target, const kiln_group *group) {
+    if (!kiln_target_has(target, KILN_HAS_WGMMA) || !kiln_attention_applies(target, group))
+        return false;
     for (int i = 0; i < 3; i++) {
         const kiln_operand *operand = kiln_group_input(group, group->anchor->in[i]);
         for (int axis = 0; axis < 3; axis++)
@@ -71,7 +72,7 @@ static int64_t fit_registers(const kiln_node *anchor, tiling *t) {
     return wanted <= t->consumer_registers && (t->of.warps == 8 || keys <= 192);
 }
 
-static int64_t fit_shared_memory(const kiln_device *device, const kiln_node *anchor, tiling *t,
+static int64_t fit_shared_memory(const kiln_target *target, const kiln_node *anchor, tiling *t,
                                  int query_stages) {
     int queries = 16 * t->of.warps, keys = t->of.keys;
     t->query_stages = query_stages;
@@ -79,10 +80,10 @@ static int64_t fit_shared_memory(const kiln_device *device, const kiln_node *anc
                          2 * keys * (row_bytes(anchor, 2) + 4) +
                          2 * queries * bias_row_bytes(anchor, t) +
                          kiln_attention_staging_bytes(&t->of) + 256;
-    return (device->shared_bytes_per_block + 1024) / (t->of.shared_bytes + 1024);
+    return (target->shared_bytes_per_block + 1024) / (t->of.shared_bytes + 1024);
 }
 
-static bool complete(const kiln_device *device, const kiln_group *group, tiling *t) {
+static bool complete(const kiln_target *target, const kiln_group *group, tiling *t) {
     const kiln_node *anchor = group->anchor;
     int warps = t->of.warps, keys = t->of.keys;
     if (warps < 4 || warps > 12 || warps % 4 || keys < 16 || keys > 256 || keys % 16) return false;
@@ -91,26 +92,29 @@ static bool complete(const kiln_device *device, const kiln_group *group, tiling 
     t->of.blocks_m = 1;
     t->of.padded_value_size = row_bytes(anchor, 2) / 2;
     int64_t most = fit_registers(anchor, t);
-    int64_t with_one = kiln_min(most, fit_shared_memory(device, anchor, t, 1));
-    int64_t blocks = kiln_min(most, fit_shared_memory(device, anchor, t, 2));
-    if (blocks < with_one && !one_pass) blocks = with_one, fit_shared_memory(device, anchor, t, 1);
+    int64_t with_one = kiln_min(most, fit_shared_memory(target, anchor, t, 1));
+    int64_t blocks = kiln_min(most, fit_shared_memory(target, anchor, t, 2));
+    if (blocks < with_one && !one_pass) blocks = with_one, fit_shared_memory(target, anchor, t, 1);
     t->of.blocks_per_sm = (int)blocks;
     return blocks > 0;
 }
 
 /* A warpgroup's cycles for each key. A bias read from memory is cheap only while it stays in L1. */
-static double softmax_cycles(const kiln_group *group, const tiling *t) {
+static double softmax_cycles(const kiln_costs *costs, const kiln_group *group, const tiling *t) {
     const kiln_operand *full = kiln_attention_full_bias(group);
-    if (group->anchor->in_count < 4) return 4.1;
-    return full && !t->of.stages_bias && kiln_usual_elements(full->value) > 1 << 15 ? 20.7 : 8.8;
+    if (group->anchor->in_count < 4) return costs->attention_key;
+    return full && !t->of.stages_bias && kiln_usual_elements(full->value) > 1 << 15
+               ? costs->attention_uncached_key
+               : costs->attention_biased_key;
 }
 
-/* The slower of one warpgroup's latency and a multiprocessor's throughput, fitted to an H100. */
-static double estimate_us(const kiln_device *device, const kiln_group *group, const tiling *t,
+/* The slower of one warpgroup's latency and a multiprocessor's throughput. */
+static double estimate_us(const kiln_target *target, const kiln_group *group, const tiling *t,
                           const int64_t *symbols) {
     const kiln_node *anchor = group->anchor;
+    const kiln_costs *costs = &target->costs;
     double rounds = (double)kiln_dim_eval(kiln_attention_items(anchor, &t->of), symbols) /
-                    device->multiprocessors;
+                    target->multiprocessors;
     double waves = rounds / t->of.blocks_per_sm,
            passes = kiln_attention_passes(anchor, &t->of, symbols);
     if (anchor->attrs.attention.causal) /* small items fill the gaps */
@@ -118,11 +122,15 @@ static double estimate_us(const kiln_device *device, const kiln_group *group, co
     else
         rounds = ceil(rounds), waves = ceil(waves);
     double tensor = t->of.keys * (row_bytes(anchor, 1) + row_bytes(anchor, 2)) / 64.0;
-    double softmax = t->of.keys * softmax_cycles(group, t);
-    double alone = waves * (passes * (tensor * (t->overlap ? 0.72 : 1) + softmax + 880) + 340);
+    double softmax = t->of.keys * softmax_cycles(costs, group, t);
+    double alone = waves * (passes * (tensor * (t->overlap ? costs->attention_overlap : 1) +
+                                      softmax + costs->attention_pass) +
+                            costs->attention_item);
     double crowded = rounds * t->of.warps / 4 *
-                     (passes * (0.65 * fmax(tensor, softmax) + 1.1 * fmin(tensor, softmax)) + 730);
-    return KILN_LAUNCH_US + cbrt(pow(alone, 3) + pow(crowded, 3)) / KILN_CYCLES_PER_US;
+                     (passes * (costs->attention_longer_pipe * fmax(tensor, softmax) +
+                                costs->attention_shorter_pipe * fmin(tensor, softmax)) +
+                      costs->attention_crowded_item);
+    return costs->launch_us + cbrt(pow(alone, 3) + pow(crowded, 3)) / costs->cycles_per_us;
 }
 
 static const char *name_of(kiln_arena *arena, const tiling *t) {
@@ -130,10 +138,10 @@ static const char *name_of(kiln_arena *arena, const tiling *t) {
                        t->overlap ? " overlap" : "", t->of.stages_bias ? " staged" : "");
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     static const int most_key_blocks[] = {4, 6, 8, 11, 15};
-    if (!applies(device, group)) return;
+    if (!applies(target, group)) return;
     const kiln_node *anchor = group->anchor;
     int64_t queries = kiln_dim_eval(anchor->in[0]->shape.dim[2], symbols);
     int64_t keys = kiln_dim_eval(anchor->in[1]->shape.dim[2], symbols);
@@ -145,10 +153,10 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
             for (int choice = 0; choice < 4 && run != previous; choice++) {
                 tiling t = {{.warps = 4 * groups, .keys = run, .stages_bias = choice & 2},
                             .overlap = choice & 1};
-                if (complete(device, group, &t))
+                if (complete(target, group, &t))
                     KILN_PUSH(
                         arena, tactics,
-                        (kiln_tactic){name_of(arena, &t), estimate_us(device, group, &t, symbols)});
+                        (kiln_tactic){name_of(arena, &t), estimate_us(target, group, &t, symbols)});
             }
             previous = run;
         }
@@ -191,15 +199,15 @@ static void define_bias_map(kiln_kernel *kernel, int queries) {
     kiln_define(kernel, "BIAS_BY_HEAD", !kiln_dim_is(bias.view.stride[1], 0));
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     static const char *const maps[] = {"Q_MAP", "K_MAP", "V_MAP"};
     const kiln_node *anchor = group->anchor;
     tiling t = {.of.stages_bias = strstr(tactic, " staged"), .overlap = strstr(tactic, " overlap")};
     if (sscanf(tactic, "attention wgmma w%2d k%3d", &t.of.warps, &t.of.keys) != 2 ||
-        !applies(device, group) || !complete(device, group, &t))
+        !applies(target, group) || !complete(target, group, &t))
         return false;
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_attention_define(kernel, &t.of);
     kernel->launch.block = 32 * t.of.warps + (t.consumer_registers ? 128 : 32);
     const kiln_constant_macro macros[] = {
@@ -220,7 +228,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_define_wgmma(kernel, anchor->in[0]->dtype, t.of.keys);
     kiln_define_wgmma_from_registers(kernel, anchor->in[0]->dtype, panel_bytes(anchor, 2) / 2);
     kiln_dim items = kiln_attention_items(anchor, &t.of);
-    int64_t resident = (int64_t)device->multiprocessors * t.of.blocks_per_sm;
+    int64_t resident = (int64_t)target->multiprocessors * t.of.blocks_per_sm;
     kernel->launch.grid[0] = kiln_dim_min(items, kiln_dim_constant(kiln_dims_of(items), resident));
     kiln_kernel_finish(kernel, "attention_wgmma.cu");
     return true;

@@ -14,7 +14,7 @@ enum {
 };
 
 typedef struct {
-    const kiln_device *device;
+    const kiln_target *target;
     kiln_product product;
     const kiln_shape *result;
     int row_axis, column_axis;
@@ -27,13 +27,13 @@ typedef struct {
     int stages, stage_bytes;
 } tiling;
 
-static bool describe(const kiln_device *device, const kiln_group *group, problem *it) {
+static bool describe(const kiln_target *target, const kiln_group *group, problem *it) {
     const kiln_node *node = group->anchor;
-    if (!kiln_has_wgmma(device) || !node || node->op != KILN_OP_MATMUL ||
+    if (!kiln_target_has(target, KILN_HAS_WGMMA) || !node || node->op != KILN_OP_MATMUL ||
         !kiln_product_of(group, &it->product) || it->product.packs_weights ||
         it->product.element_bytes != 2)
         return false;
-    it->device = device;
+    it->target = target;
     it->result = &node->out[0]->shape;
     it->column_axis = it->result->rank - 1, it->row_axis = it->column_axis - 1;
     for (int i = 0; i < 2; i++) {
@@ -54,7 +54,7 @@ static bool complete(const problem *it, tiling *t) {
         return false;
     int64_t warps = kiln_ceil_div((int64_t)(t->tile_m / 16 + 1) * t->blocks_per_sm, 4);
     int room =
-        (it->device->shared_bytes_per_block + 1024) / t->blocks_per_sm - 1024 - BARRIER_BYTES;
+        (it->target->shared_bytes_per_block + 1024) / t->blocks_per_sm - 1024 - BARRIER_BYTES;
     t->stage_bytes = (t->tile_m + t->tile_n) / PANEL * PANEL_BYTES;
     t->stages = (int)kiln_min(room / t->stage_bytes, MOST_STAGES);
     return t->stages >= 2 && t->tile_n / 2 + 32 <= 512 / warps / 8 * 8;
@@ -68,23 +68,27 @@ static kiln_dim tiles_of(const problem *it, const tiling *t) {
 }
 
 static double estimate_us(const problem *it, const tiling *t, const int64_t *symbols) {
-    kiln_product_load load = kiln_product_load_at(&it->product, symbols);
+    kiln_product_load load = kiln_product_load_at(it->target, &it->product, symbols);
+    const kiln_costs *costs = &it->target->costs;
     double rounds =
-        ceil((double)kiln_dim_eval(tiles_of(it, t), symbols) / it->device->multiprocessors);
+        ceil((double)kiln_dim_eval(tiles_of(it, t), symbols) / it->target->multiprocessors);
     double together = fmax(fmin(rounds, t->blocks_per_sm), 1), area = t->tile_m * t->tile_n;
-    double step = fmax(fmax(area / 32, t->stage_bytes / 50.0), 1000 / (t->stages * together));
+    double step = fmax(fmax(area / 32, t->stage_bytes / costs->tile_bytes_per_cycle),
+                       costs->tile_latency / (t->stages * together));
     double products = ceil(load.depth / PANEL) * step;
-    double epilogue = 300 + area * (load.epilogue_cycles + 0.04) * (t->tile_m == PANEL ? 1.4 : 1);
+    double epilogue = 300 + area * (load.epilogue_cycles + 0.04) *
+                                (t->tile_m == PANEL ? costs->wgmma_lone_epilogue : 1);
     double us = (rounds * fmax(products, (products + epilogue) / together) +
                  (together > 1 ? epilogue : 0)) /
-                KILN_CYCLES_PER_US;
-    return KILN_LAUNCH_US + 0.5 + fmax(us, load.memory_us) + 0.15 * fmin(us, load.memory_us);
+                costs->cycles_per_us;
+    return costs->launch_us + 0.5 + fmax(us, load.memory_us) +
+           costs->memory_overlap * fmin(us, load.memory_us);
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     problem it;
-    if (!describe(device, group, &it)) return;
+    if (!describe(target, group, &it)) return;
     int64_t rows = kiln_dim_eval(it.result->dim[it.row_axis], symbols);
     int64_t columns = kiln_dim_eval(it.result->dim[it.column_axis], symbols);
     for (int m = PANEL; m <= 2 * PANEL && m - PANEL < rows; m += PANEL)
@@ -134,16 +138,16 @@ static void define_problem(kiln_kernel *kernel, const problem *it, const tiling 
     kiln_emit_writer_over(kernel, "write", node->out[0], &walk);
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     problem it;
     tiling t;
     if (sscanf(tactic, "batched %3dx%3d b%1d", &t.tile_m, &t.tile_n, &t.blocks_per_sm) != 3 ||
-        !describe(device, group, &it) || !complete(&it, &t))
+        !describe(target, group, &it) || !complete(&it, &t))
         return false;
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_dim tiles = tiles_of(&it, &t);
-    int64_t resident = (int64_t)device->multiprocessors * t.blocks_per_sm;
+    int64_t resident = (int64_t)target->multiprocessors * t.blocks_per_sm;
     kernel->launch.grid[0] = kiln_dim_min(tiles, kiln_dim_constant(kiln_dims_of(tiles), resident));
     kernel->launch.block = 2 * t.tile_m + 32;
     kernel->launch.shared_bytes = t.stages * t.stage_bytes + BARRIER_BYTES;

@@ -58,11 +58,11 @@ static const char *name_of(kiln_arena *arena, const tiling *t) {
     return kiln_format(arena, "depthwise %dx%dx%d", t->tile_y, t->tile_x, t->lanes);
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     kiln_product product;
     if (!applies(group, &product)) return;
-    kiln_product_load load = kiln_product_load_at(&product, symbols);
+    kiln_product_load load = kiln_product_load_at(target, &product, symbols);
     for (const tiling *t = tilings; t < tilings + KILN_COUNT(tilings); t++) {
         if (!fits(&product, t)) continue;
         double warps = (double)kiln_dim_eval(threads_of(&product, t), symbols) / 32;
@@ -70,11 +70,12 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
                outputs = t->tile_y * t->tile_x;
         double instructions =
             60 + loads * (3 + t->lanes) + outputs * (6 + t->lanes * ((double)product.taps + 6));
-        double us = fmax(warps / (4 * device->multiprocessors), 2) * instructions * 1.3 /
-                    KILN_CYCLES_PER_US;
-        us = fmax(us, warps * 32 / block_size(&product, t) * KILN_BLOCK_START_US);
+        double us = fmax(warps / (4 * target->multiprocessors), 2) * instructions * 1.3 /
+                    target->costs.cycles_per_us;
+        us = fmax(us, warps * 32 / block_size(&product, t) * target->costs.block_start_us);
         KILN_PUSH(arena, tactics,
-                  (kiln_tactic){name_of(arena, t), KILN_LAUNCH_US + fmax(us, load.memory_us) +
+                  (kiln_tactic){name_of(arena, t), target->costs.launch_us +
+                                                       fmax(us, load.memory_us) +
                                                        0.3 * fmin(us, load.memory_us)});
     }
 }
@@ -87,7 +88,7 @@ static bool constants_vary_only_by_channel(const kiln_product *product) {
     return true;
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     kiln_product product;
     if (strncmp(tactic, "depthwise ", 10) != 0 || !applies(group, &product)) return false;
@@ -96,7 +97,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
         if (++t == tilings + KILN_COUNT(tilings)) return false;
     if (!fits(&product, t)) return false;
 
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     product.merged = 1;
     product.tf32 = false;
     const kiln_constant_macro macros[] = {{"LANES", t->lanes},

@@ -67,16 +67,16 @@ static void make_pass(kiln_kernel *kernel, const passes *all, int pass, const ki
     kiln_kernel_finish(kernel, "fft.cu");
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
-    (void)device;
+    (void)target;
     if (!kiln_group_is(group, KILN_OP_FFT)) return;
     int count = passes_for(group->anchor->in[0]->shape.dim[1]).count;
-    double pass_us = kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
-    kiln_offer_plain(group, symbols, count, (count - 1) * pass_us, arena, tactics);
+    double pass_us = kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
+    kiln_offer_plain(target, group, symbols, count, (count - 1) * pass_us, arena, tactics);
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     if (!kiln_group_is(group, KILN_OP_FFT) || !kiln_is_plain(tactic)) return false;
     const kiln_value *x = group->anchor->in[0];
@@ -86,7 +86,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_view work[2] = {0};
     for (int i = 0; i < 2 && i < all.count - 1; i++) work[i] = kiln_workspace_view(out, bytes);
     for (int pass = 0; pass < all.count; pass++)
-        make_pass(kiln_kernel_begin(device, group, out), &all, pass, work);
+        make_pass(kiln_kernel_begin(target, group, out), &all, pass, work);
     return true;
 }
 

@@ -28,11 +28,11 @@ static const char *name_of(kiln_arena *arena, const tiling *t) {
     return kiln_format(arena, "gemv %dx%d", t->tile_m, t->span);
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     kiln_product product;
     if (!applies(group, &product)) return;
-    kiln_product_load load = kiln_product_load_at(&product, symbols);
+    kiln_product_load load = kiln_product_load_at(target, &product, symbols);
     double chunks = ceil(load.depth * product.element_bytes / 16);
     if (load.rows > 64) return;
     for (const tiling *t = tilings; t < tilings + KILN_COUNT(tilings); t++) {
@@ -40,13 +40,13 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
         if (t->span >= 2 * chunks || (t->span < 32 && own > 8) || t->tile_m > 2 * load.rows)
             continue;
         double rounds =
-            ceil((double)kiln_dim_eval(blocks_of(&product, t), symbols) / device->multiprocessors);
+            ceil((double)kiln_dim_eval(blocks_of(&product, t), symbols) / target->multiprocessors);
         double cycles = fmax(rounds, 2) * (40 + t->tile_m * (own * 30 + 4 * log2(t->span)));
         KILN_PUSH(arena, tactics,
                   (kiln_tactic){name_of(arena, t),
-                                KILN_LAUNCH_US +
-                                    fmax(cycles / KILN_CYCLES_PER_US,
-                                         rounds * device->multiprocessors * KILN_BLOCK_START_US)});
+                                target->costs.launch_us + fmax(cycles / target->costs.cycles_per_us,
+                                                               rounds * target->multiprocessors *
+                                                                   target->costs.block_start_us)});
     }
 }
 
@@ -57,7 +57,7 @@ static kiln_walk rows_and_columns(const kiln_product *product, const kiln_value 
     return walk;
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     kiln_product product;
     if (strncmp(tactic, "gemv ", 5) != 0 || !applies(group, &product)) return false;
@@ -65,7 +65,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     while (strcmp(name_of(kiln_scratch(), t), tactic) != 0)
         if (++t == tilings + KILN_COUNT(tilings)) return false;
 
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     const kiln_constant_macro macros[] = {
         {"SPAN", t->span}, {"TILE_M", t->tile_m}, {"THREADS", THREADS}};
     kiln_product_define(kernel, &product);

@@ -8,7 +8,7 @@ enum { USUAL_BLOCK = 256, LARGEST_BLOCK = 512, MOST_PARTS = 1024, JOINING_BLOCK 
 enum { IMAGE_AXES, PIXEL_AXES, GROUP_AXES, MEMBER_AXES };
 
 typedef struct {
-    const kiln_device *device;
+    const kiln_target *target;
     const kiln_group *group;
     kiln_walk walk; /* images, pixels, channels */
     kiln_dim images, pixels;
@@ -22,7 +22,7 @@ static bool sort_axes(norm_problem *it, kiln_dim *groups) {
     const kiln_node *node = it->group->anchor;
     const kiln_shape *shape = &node->in[0]->shape;
     int order[KILN_MAX_RANK], run = IMAGE_AXES;
-    kiln_source_order(it->device, it->group, node->in[0], order);
+    kiln_source_order(it->target, it->group, node->in[0], order);
     it->walk = (kiln_walk){shape, 3, {{.lanes = 1}, {.lanes = 1}, {.lanes = 1}}};
     for (int i = 0; i < shape->rank; i++) {
         if (kiln_dim_is(shape->dim[order[i]], 1)) continue;
@@ -35,10 +35,10 @@ static bool sort_axes(norm_problem *it, kiln_dim *groups) {
     return run >= GROUP_AXES;
 }
 
-static bool describe(const kiln_device *device, const kiln_group *group, norm_problem *it) {
+static bool describe(const kiln_target *target, const kiln_group *group, norm_problem *it) {
     if (!kiln_group_is(group, KILN_OP_NORM) || group->anchor->in[0]->dtype == KILN_FLOAT64)
         return false;
-    *it = (norm_problem){device, group};
+    *it = (norm_problem){target, group};
     kiln_dim groups = kiln_dim_constant(kiln_group_dims(group), 1);
     if (!sort_axes(it, &groups)) return false;
     kiln_dim channels = kiln_walk_size(group, &it->walk, 2);
@@ -54,31 +54,31 @@ static bool describe(const kiln_device *device, const kiln_group *group, norm_pr
     return it->block <= LARGEST_BLOCK;
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     norm_problem it;
-    if (!describe(device, group, &it)) return;
+    if (!describe(target, group, &it)) return;
     double images = fmax(1, (double)kiln_size_at(it.images, symbols));
     double pixels = (double)kiln_size_at(it.pixels, symbols);
     double sweeps = ceil(pixels * it.channels / it.lanes / it.block / 4);
-    double memory_us = 1.5 * kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
+    double memory_us = 1.5 * kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
     for (int blocks_each = 2, earlier = 0; blocks_each <= 32; blocks_each *= 4) {
-        double filling = ceil(blocks_each * device->multiprocessors / images);
+        double filling = ceil(blocks_each * target->multiprocessors / images);
         int parts = (int)fmax(1, fmin(fmin(filling, sweeps), MOST_PARTS));
         if (parts == earlier) break;
         earlier = parts;
-        double waves = ceil(images * parts / device->multiprocessors / 4);
+        double waves = ceil(images * parts / target->multiprocessors / 4);
         double latency_us = waves * (1.5 + 1.6 * ceil(sweeps / parts));
         KILN_PUSH(arena, tactics,
                   (kiln_tactic){kiln_tactic_name(arena, "image_norm", SETTINGS(parts)),
-                                3 * KILN_LAUNCH_US + fmax(memory_us, latency_us) +
+                                3 * target->costs.launch_us + fmax(memory_us, latency_us) +
                                     0.1 * fmin(memory_us, latency_us)});
     }
 }
 
 static kiln_kernel *begin(const norm_problem *it, const char *role, int parts,
                           kiln_program_builder *out) {
-    kiln_kernel *kernel = kiln_kernel_begin(it->device, it->group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(it->target, it->group, out);
     kiln_define(kernel, role, 1);
     kiln_define(kernel, "CHANNELS", it->channels);
     kiln_define(kernel, "GROUPS", it->groups);
@@ -96,11 +96,11 @@ static kiln_kernel *begin_over_pixels(const norm_problem *it, const char *role, 
     return kernel;
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     norm_problem it;
     int parts;
-    if (!kiln_tactic_parse(tactic, "image_norm", SETTINGS(parts)) || !describe(device, group, &it))
+    if (!kiln_tactic_parse(tactic, "image_norm", SETTINGS(parts)) || !describe(target, group, &it))
         return false;
     const kiln_node *node = group->anchor;
     kiln_dim rows = kiln_dim_times(it.images, it.groups);

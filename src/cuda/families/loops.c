@@ -44,12 +44,12 @@ static int dividing_lanes(kiln_dim size, int most) {
     return most;
 }
 
-static loops_plan flat_plan(const kiln_device *device, const kiln_group *group, double elements) {
+static loops_plan flat_plan(const kiln_target *target, const kiln_group *group, double elements) {
     loops_plan plan = {0, 1, 1, 0};
     kiln_walk walk = walk_of(group, &plan);
-    kiln_choose_lanes(device, group, NULL, &walk, 1, most_lanes(group, 16));
+    kiln_choose_lanes(target, group, NULL, &walk, 1, most_lanes(group, 16));
     plan.lanes = walk.coordinate[1].lanes;
-    if (plan.lanes == 1 && elements > 2048.0 * device->multiprocessors)
+    if (plan.lanes == 1 && elements > 2048.0 * target->multiprocessors)
         plan = (loops_plan){0, 1, most_lanes(group, 4), 1};
     return plan;
 }
@@ -60,13 +60,13 @@ static int whole_if_short(kiln_dim size) {
     return is_short ? (int)kiln_max(kiln_dim_usual(size), 1) : 1;
 }
 
-static bool tiled_plan(const kiln_device *device, const kiln_group *group, int side,
+static bool tiled_plan(const kiln_target *target, const kiln_group *group, int side,
                        loops_plan *plan) {
     const kiln_shape *shape = &group->outputs.items[0].value->shape;
     if (shape->rank < 2 || most_lanes(group, side * side) < side * side) return false;
     int order[KILN_MAX_RANK];
     kiln_output_order(group, order);
-    int crossing = kiln_crossing_axis(device, group, order[shape->rank - 1]);
+    int crossing = kiln_crossing_axis(target, group, order[shape->rank - 1]);
     if (crossing < 0) return false;
 
     *plan = (loops_plan){1, whole_if_short(shape->dim[crossing]), 1, 0};
@@ -75,7 +75,7 @@ static bool tiled_plan(const kiln_device *device, const kiln_group *group, int s
     walk.coordinate[1].lanes = whole_if_short(kiln_walk_size(group, &walk, 1));
     for (int i = 1; i >= 0; i--)
         if (walk.coordinate[i].lanes == 1)
-            kiln_choose_lanes(device, group, NULL, &walk, i,
+            kiln_choose_lanes(target, group, NULL, &walk, i,
                               dividing_lanes(kiln_walk_size(group, &walk, i), side));
     plan->row_lanes = walk.coordinate[0].lanes;
     plan->lanes = walk.coordinate[1].lanes;
@@ -83,36 +83,36 @@ static bool tiled_plan(const kiln_device *device, const kiln_group *group, int s
 }
 
 /* Small tensors are bound by the work of one thread, and large ones by memory. */
-static void offer(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void offer(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                   loops_plan plan, double waste, kiln_arena *arena, kiln_tactics *tactics) {
     int lanes = plan.row_lanes * plan.lanes;
     plan.block =
-        kiln_block_for(device, kiln_elements_at(group->outputs.items[0].value, symbols) / lanes);
+        kiln_block_for(target, kiln_elements_at(group->outputs.items[0].value, symbols) / lanes);
     if (lanes > 8) plan.block = (int)kiln_min(plan.block, lanes > 16 ? 128 : 256);
     const char *name = kiln_tactic_name(arena, "loops", SETTINGS(plan));
     KILN_EACH (tactic, tactics)
         if (strcmp(tactic->name, name) == 0) return;
     double thread_us = 0.002 * lanes * (double)group->nodes.count;
-    double memory_us = waste * kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
-    KILN_PUSH(arena, tactics, (kiln_tactic){name, KILN_LAUNCH_US + thread_us + memory_us});
+    double memory_us = waste * kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
+    KILN_PUSH(arena, tactics, (kiln_tactic){name, target->costs.launch_us + thread_us + memory_us});
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     if (group->anchor) return;
     double elements = kiln_elements_at(group->outputs.items[0].value, symbols);
     loops_plan plan;
     bool crosses = false;
     for (int side = 8; side >= 4; side /= 2) {
-        if (!tiled_plan(device, group, side, &plan)) continue;
-        offer(device, group, symbols, plan, 1 + 1 / sqrt(plan.row_lanes * plan.lanes), arena,
+        if (!tiled_plan(target, group, side, &plan)) continue;
+        offer(target, group, symbols, plan, 1 + 1 / sqrt(plan.row_lanes * plan.lanes), arena,
               tactics);
         crosses = true;
     }
-    plan = flat_plan(device, group, elements);
-    if (plan.lanes > 1) offer(device, group, symbols, plan, crosses ? 3 : 1, arena, tactics);
-    double memory_us = kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
-    kiln_offer_plain(group, symbols, 1, memory_us * (crosses ? 5 : 1.5), arena, tactics);
+    plan = flat_plan(target, group, elements);
+    if (plan.lanes > 1) offer(target, group, symbols, plan, crosses ? 3 : 1, arena, tactics);
+    double memory_us = kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
+    kiln_offer_plain(target, group, symbols, 1, memory_us * (crosses ? 5 : 1.5), arena, tactics);
 }
 
 /* The threads of a warp along columns: it touches whole sectors in both directions. */
@@ -126,11 +126,11 @@ static int block_width(const loops_plan *plan, kiln_dim column_tiles) {
     return width;
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     if (group->anchor) return false;
     loops_plan plan = {
-        0, 1, 1, 0, kiln_block_for(device, kiln_elements_at(group->outputs.items[0].value, NULL))};
+        0, 1, 1, 0, kiln_block_for(target, kiln_elements_at(group->outputs.items[0].value, NULL))};
     if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "loops", SETTINGS(plan))) return false;
     if (plan.row_axes > group->outputs.items[0].value->shape.rank ||
         plan.row_lanes * plan.lanes > KILN_MAX_LANES || (plan.spaced && plan.row_axes) ||
@@ -143,7 +143,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_dim blocks_across = kiln_dim_ceil_div(columns, (int64_t)width * plan.lanes);
     kiln_dim blocks_down = kiln_dim_ceil_div(rows, (int64_t)plan.block / width * plan.row_lanes);
 
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_define_size(kernel, "ROWS", rows);
     kiln_define_size(kernel, "COLUMNS", columns);
     kiln_define_size(kernel, "BLOCKS_ACROSS", blocks_across);

@@ -7,11 +7,11 @@
 typedef kiln_mma_problem problem;
 typedef kiln_mma_tiling tiling;
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     problem it;
-    if (!kiln_mma_problem_of(device, group, &it)) return;
-    kiln_product_load load = kiln_product_load_at(&it.product, symbols);
+    if (!kiln_mma_problem_of(target, group, &it)) return;
+    kiln_product_load load = kiln_product_load_at(target, &it.product, symbols);
     double filters = load.filters * (double)it.product.merged / (double)it.product.groups;
     for (const tiling *t = kiln_mma_tilings; t->tile_m; t++)
         if (kiln_mma_fits(&it, t) && t->tile_n < fmax(2 * filters, 33) &&
@@ -63,17 +63,17 @@ static int lanes_of(const kiln_product *product, const tiling *t) {
     return lanes;
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     problem it;
-    if (strncmp(tactic, "mma ", 4) != 0 || !kiln_mma_problem_of(device, group, &it)) return false;
+    if (strncmp(tactic, "mma ", 4) != 0 || !kiln_mma_problem_of(target, group, &it)) return false;
     const tiling *t = kiln_mma_tilings;
     while (strcmp(kiln_mma_name(kiln_scratch(), t), tactic) != 0)
         if (!(++t)->tile_m) return false;
     if (!kiln_mma_fits(&it, t)) return false;
 
     const kiln_product *product = &it.product;
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     int lanes = lanes_of(product, t);
     const kiln_constant_macro macros[] = {
         {"TILE_M", t->tile_m},

@@ -102,19 +102,22 @@ static double terms_of(const kiln_group *group, const int64_t *symbols) {
     return (double)kiln_size_at(kiln_dim_mul(k[2], k[3]), symbols);
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     double terms = terms_of(group, symbols);
     if (terms < 0) return;
     double outputs = kiln_elements_at(group->anchor->out[0], symbols);
-    double us = terms * (0.05 + outputs / device->multiprocessors / 5e3);
-    kiln_offer_plain(group, symbols, 1, us, arena, tactics);
+    double us =
+        terms * (0.05 + outputs / target->multiprocessors / target->costs.instructions_per_us);
+    /* With no tiles, memory gives it half the rate. */
+    us += kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
+    kiln_offer_plain(target, group, symbols, 1, us, arena, tactics);
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     if (!kiln_is_plain(tactic) || terms_of(group, NULL) < 0) return false;
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     switch (group->anchor->op) {
     case KILN_OP_MATMUL: make_matmul(kernel, group->anchor); break;
     case KILN_OP_CONV: make_conv(kernel, group->anchor); break;

@@ -31,31 +31,32 @@ static bool suits_strip(const kiln_window *window, int strip) {
 }
 
 /* Instruction issue over the whole GPU, and the chain of work in one thread. */
-static double work_us(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static double work_us(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                       pool_plan plan) {
     double loads = (double)loads_of(&group->anchor->attrs.pool.window, plan.strip);
     double instructions = loads * (4 + 2 * plan.lanes) + 40 * plan.strip;
     double warps = kiln_elements_at(group->anchor->out[0], symbols) / plan.lanes / plan.strip / 32;
-    return instructions * (0.002 + warps / device->multiprocessors / 5e3);
+    return instructions *
+           (0.002 + warps / target->multiprocessors / target->costs.instructions_per_us);
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     if (!kiln_group_is(group, KILN_OP_POOL)) return;
     kiln_walk walk = kiln_image_walk(group->anchor->in[0], 1);
-    kiln_choose_lanes(device, group, group->anchor->in[0], &walk, 1, 16);
+    kiln_choose_lanes(target, group, group->anchor->in[0], &walk, 1, 16);
     int lanes = walk.coordinate[1].lanes;
     pool_plan plans[] = {{lanes, 1}, {lanes / 4, 1}, {lanes / 2, 4}};
-    double memory_us = kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US;
+    double memory_us = kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
     for (pool_plan *plan = plans; plan < plans + KILN_COUNT(plans); plan++) {
         if (plan->lanes < 2 || !suits_strip(&group->anchor->attrs.pool.window, plan->strip))
             continue;
-        double us = KILN_LAUNCH_US + memory_us + work_us(device, group, symbols, *plan);
+        double us = target->costs.launch_us + memory_us + work_us(target, group, symbols, *plan);
         KILN_PUSH(arena, tactics,
                   (kiln_tactic){kiln_tactic_name(arena, "pool", SETTINGS(*plan)), us});
     }
-    kiln_offer_plain(group, symbols, 1, work_us(device, group, symbols, (pool_plan){1, 1}), arena,
-                     tactics);
+    kiln_offer_plain(target, group, symbols, 1, work_us(target, group, symbols, (pool_plan){1, 1}),
+                     arena, tactics);
 }
 
 /* Whether the edge pixel that stands in for a tap outside the image is in the window anyway. */
@@ -79,7 +80,7 @@ static void define_counted(kiln_kernel *kernel, const char *name, const kiln_poo
     kiln_define_text(kernel, name, kiln_format(kernel->arena, "%s, %s", before, after));
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     pool_plan plan = {1, 1};
     if (!kiln_group_is(group, KILN_OP_POOL)) return false;
@@ -90,7 +91,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     int rank = pool->window.rank, lanes = plan.lanes;
     kiln_dtype dtype = node->in[0]->dtype;
 
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_define_types(kernel, dtype);
     kiln_define_combine(kernel, pool->combine);
     kiln_define_window(kernel, &pool->window, lanes, plan.strip);

@@ -19,21 +19,22 @@ typedef struct {
                            {"split", &(plan).split, 1, MOST_WARPS}},                               \
         3
 
-static bool applies(const kiln_device *device, const kiln_group *group) {
+static bool applies(const kiln_target *target, const kiln_group *group) {
     if (!kiln_group_is(group, KILN_OP_RECURRENT)) return false;
     const kiln_value *r = group->anchor->in[1];
     return kiln_shape_is_constant(&r->shape) && !kiln_dim_is(r->shape.dim[1], 0) &&
            kiln_group_input(group, r) && kiln_group_input(group, group->anchor->in[0]) &&
-           (r->dtype == KILN_FLOAT16 || (r->dtype == KILN_BFLOAT16 && device->feature_sm >= 80));
+           (r->dtype == KILN_FLOAT16 ||
+            (r->dtype == KILN_BFLOAT16 && kiln_target_has(target, KILN_HAS_BF16)));
 }
 
 static int chunk_bytes(const plan *p) { return p->gates * p->warps * 16 * 32 * 2; }
 
-static bool complete(const kiln_device *device, const kiln_node *node, plan *p) {
+static bool complete(const kiln_target *target, const kiln_node *node, plan *p) {
     int64_t hidden = kiln_dim_usual(node->in[1]->shape.dim[1]);
     int64_t tiles = kiln_ceil_div(hidden, 16LL * p->cluster);
-    if ((p->cluster > 1 && device->feature_sm != 90) || p->cluster > device->largest_cluster ||
-        tiles * p->split > MOST_WARPS || 16 * tiles * (p->cluster - 1) >= hidden)
+    if (p->cluster > target->largest_cluster || tiles * p->split > MOST_WARPS ||
+        16 * tiles * (p->cluster - 1) >= hidden)
         return false;
     p->gates = (int)(kiln_dim_usual(node->in[1]->shape.dim[0]) / hidden);
     p->units = 16 * (int)tiles;
@@ -50,31 +51,34 @@ static bool complete(const kiln_device *device, const kiln_node *node, plan *p) 
         p->rows * ((p->split * p->chunks | 1) * 256 + p->split * p->gates * (p->units + 8) * 4) +
         256;
     p->stored = (int)kiln_min(p->chunks - p->held,
-                              (device->shared_bytes_per_block - fixed) / chunk_bytes(p));
+                              (target->shared_bytes_per_block - fixed) / chunk_bytes(p));
     p->shared_bytes = fixed + p->stored * chunk_bytes(p);
-    return p->cells <= MOST_CELLS && p->held > 0 && fixed <= device->shared_bytes_per_block;
+    return p->cells <= MOST_CELLS && p->held > 0 && fixed <= target->shared_bytes_per_block;
 }
 
-/* Fitted to an H100. */
-static double estimate_us(const kiln_device *device, const kiln_node *node, const int64_t *symbols,
+static double estimate_us(const kiln_target *target, const kiln_node *node, const int64_t *symbols,
                           const plan *p) {
+    const kiln_costs *costs = &target->costs;
     double warps = ceil(p->warps / 4.0), row_tiles = ceil(p->rows / 4.0);
-    double products =
-        warps * p->chunks * p->gates * row_tiles * 6.3 + p->stored * chunk_bytes(p) / 136.0;
-    double cells = warps * p->cells * (143 + 3.1 * p->gates * p->split);
-    double busy_us = (550 + products + cells + 0.34 * p->rows * p->units * p->cluster) / 1750;
+    double products = warps * p->chunks * p->gates * row_tiles * costs->recurrent_product +
+                      p->stored * chunk_bytes(p) / costs->recurrent_shared_bytes_per_cycle;
+    double cells =
+        warps * p->cells * (costs->recurrent_cell + costs->recurrent_part * p->gates * p->split);
+    double busy_us = (costs->recurrent_step + products + cells +
+                      costs->recurrent_exchange * p->rows * p->units * p->cluster) /
+                     costs->cycles_per_us;
     double streamed = (p->chunks - p->held - p->stored) * (double)chunk_bytes(p);
-    double us = kiln_recurrence_us(device, node, symbols, p->cluster, p->rows, busy_us, streamed);
+    double us = kiln_recurrence_us(target, node, symbols, p->cluster, p->rows, busy_us, streamed);
     /* Two small blocks share a multiprocessor, at some cost to each. */
-    if (p->warps <= 4 && 2 * p->shared_bytes < device->shared_bytes_per_block)
-        us = fmin(us, kiln_recurrence_us(device, node, symbols, p->cluster, 2 * p->rows,
+    if (p->warps <= 4 && 2 * p->shared_bytes < target->shared_bytes_per_block)
+        us = fmin(us, kiln_recurrence_us(target, node, symbols, p->cluster, 2 * p->rows,
                                          1.3 * busy_us, streamed));
-    return KILN_LAUNCH_US + p->chunks * (double)chunk_bytes(p) / 6e4 + us;
+    return costs->launch_us + p->chunks * (double)chunk_bytes(p) / costs->l2_bytes_per_us + us;
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
-    if (!applies(device, group)) return;
+    if (!applies(target, group)) return;
     const kiln_node *node = group->anchor;
     int64_t batch = kiln_size_at(node->in[0]->shape.dim[1], symbols);
     int64_t tiles = kiln_ceil_div(kiln_dim_usual(node->in[1]->shape.dim[1]), 16);
@@ -83,22 +87,22 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
         for (int rows = 1; rows <= MOST_ROWS && (rows == 1 || rows < 2 * batch); rows *= 2)
             for (int warps = 4; warps <= MOST_WARPS; warps *= 2) {
                 plan p = {(int)kiln_ceil_div(tiles, tiles_each), rows, (int)(warps / tiles_each)};
-                if (p.split && p.split <= tiles && complete(device, node, &p))
+                if (p.split && p.split <= tiles && complete(target, node, &p))
                     KILN_PUSH(arena, tactics,
                               (kiln_tactic){kiln_tactic_name(arena, "recurrent mma", SETTINGS(p)),
-                                            estimate_us(device, node, symbols, &p)});
+                                            estimate_us(target, node, symbols, &p)});
             }
     }
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     plan p = {0};
-    if (!applies(device, group) || !kiln_tactic_parse(tactic, "recurrent mma", SETTINGS(p)) ||
-        !complete(device, group->anchor, &p))
+    if (!applies(target, group) || !kiln_tactic_parse(tactic, "recurrent mma", SETTINGS(p)) ||
+        !complete(target, group->anchor, &p))
         return false;
     const kiln_operand *r = kiln_group_input(group, group->anchor->in[1]);
-    kiln_kernel *kernel = kiln_recurrence_begin(device, group, 8, out);
+    kiln_kernel *kernel = kiln_recurrence_begin(target, group, 8, out);
     kiln_recurrence_launch(kernel, p.cluster, p.rows);
     kiln_define_text(kernel, "OPERAND", kiln_cuda_stored_type(r->value->dtype));
     kiln_define_strided_operand(kernel, "INPUTS", 0);

@@ -30,7 +30,7 @@ typedef struct {
         8
 
 typedef struct {
-    const kiln_device *device;
+    const kiln_target *target;
     const kiln_group *group;
     const kiln_node *node;
     const char *file;
@@ -42,27 +42,27 @@ typedef struct {
     double innermost; /* elements in the axes, all kept or all reduced, that memory runs along */
 } rows_problem;
 
-static bool describe(const kiln_device *device, const kiln_group *group, rows_problem *problem) {
+static bool describe(const kiln_target *target, const kiln_group *group, rows_problem *problem) {
     const kiln_node *node = group->anchor;
     uint32_t axes;
     if (kiln_group_is(group, KILN_OP_REDUCE)) {
-        *problem = (rows_problem){device, group, node, "reduce.cu", 1, false};
+        *problem = (rows_problem){target, group, node, "reduce.cu", 1, false};
         axes = node->attrs.reduce.axes;
     } else if (kiln_group_is(group, KILN_OP_ARG_REDUCE)) {
-        *problem = (rows_problem){device, group, node, "arg_reduce.cu", 2, false};
+        *problem = (rows_problem){target, group, node, "arg_reduce.cu", 2, false};
         axes = 1u << node->attrs.arg_reduce.axis;
     } else if (kiln_group_is(group, KILN_OP_NORM)) {
-        *problem = (rows_problem){device, group, node, "norm.cu", 3, true};
+        *problem = (rows_problem){target, group, node, "norm.cu", 3, true};
         axes = node->attrs.norm.axes;
     } else if (kiln_group_is(group, KILN_OP_SOFTMAX)) {
-        *problem = (rows_problem){device, group, node, "softmax.cu", 3, true};
+        *problem = (rows_problem){target, group, node, "softmax.cu", 3, true};
         axes = 1u << node->attrs.softmax.axis;
     } else {
         return false;
     }
     const kiln_shape *shape = &node->in[0]->shape;
     int order[KILN_MAX_RANK], sorted[2][KILN_MAX_RANK], count[2] = {0};
-    kiln_source_order(device, group, node->in[0], order);
+    kiln_source_order(target, group, node->in[0], order);
     /* Where only one of operand and result lies along the rows, scattered loads cost less than
      * scattered stores. The stores of a short row fall close together, though. */
     if (problem->keeps_rows) {
@@ -110,17 +110,19 @@ static bool is_valid(const rows_problem *problem, const rows_plan *plan) {
         return false;
     if (crew > 32 && (crew / 32 + plan->cluster) * plan->side * row_lanes(plan) > 2048)
         return false;
-    if (plan->cluster > 1 && (problem->device->feature_sm != 90 || crew <= 32)) return false;
+    if (plan->cluster > 1 && (!kiln_target_has(problem->target, KILN_HAS_CLUSTERS) || crew <= 32))
+        return false;
     return plan->parts == 1 || (problem->node->op == KILN_OP_REDUCE && plan->cluster == 1);
 }
 
 /* The slowest of memory, the SMs' share of it and instruction issue, plus the latencies in line. */
 static double estimate_us(const rows_problem *problem, const rows_plan *plan,
                           const int64_t *symbols) {
+    const kiln_costs *costs = &problem->target->costs;
     double rows = (double)kiln_size_at(problem->rows, symbols);
     double loads = ceil((double)kiln_size_at(problem->columns, symbols) / (double)sweep_of(plan));
     double blocks = ceil(rows / rows_per_block(plan)) * plan->cluster * plan->parts;
-    double busy = fmax(fmin(blocks, problem->device->multiprocessors), 1);
+    double busy = fmax(fmin(blocks, problem->target->multiprocessors), 1);
     double threads = blocks * plan->block, values = plan->held * plan->lanes;
     double waves = fmax(threads / busy / fmin(2048, 65536 / (24 + 1.5 * values)), 1);
 
@@ -138,15 +140,16 @@ static double estimate_us(const rows_problem *problem, const rows_plan *plan,
                           totals * row_lanes(plan) *
                               (3 * shuffles + (crew_of(plan) > 32 ? 6 + 2 * plan->cluster : 0));
     double throughput_us =
-        fmax(fmax(bytes / KILN_BYTES_PER_US, bytes / busy / 6e4),
-             fmax(threads / 32 * instructions / busy / 5e3, blocks * KILN_BLOCK_US));
+        fmax(fmax(bytes / costs->bytes_per_us, bytes / busy / costs->l2_bytes_per_us),
+             fmax(threads / 32 * instructions / busy / costs->instructions_per_us,
+                  blocks * costs->block_start_us));
     double total_us =
         0.02 * shuffles +
         (crew_of(plan) > 32 ? 0.05 + crew_of(plan) * 4e-4 * fmax(1, plan->cluster / 4.0) : 0) +
         (plan->cluster > 1 ? 0.4 : 0);
     double latency_us = 0.4 * rounds * rereads + totals * total_us + 0.0015 * instructions;
-    return KILN_LAUNCH_US * (plan->parts > 1 ? 2 : 1) + latency_us +
-           fmax(throughput_us, latency_us * (waves - 1)) + 0.2 * blocks * KILN_BLOCK_US;
+    return costs->launch_us * (plan->parts > 1 ? 2 : 1) + latency_us +
+           fmax(throughput_us, latency_us * (waves - 1)) + 0.2 * blocks * costs->block_start_us;
 }
 
 typedef struct {
@@ -160,7 +163,7 @@ typedef struct {
 static int block_for(const rows_problem *problem, const rows_plan *plan, const int64_t *symbols) {
     if (crew_of(plan) > 32) return crew_of(plan);
     double threads = (double)kiln_size_at(problem->rows, symbols) / row_lanes(plan) * plan->team;
-    int block = kiln_block_for(problem->device, threads);
+    int block = kiln_block_for(problem->target, threads);
     return plan->held * plan->lanes > 16 ? (int)kiln_min(block, 256) : block;
 }
 
@@ -221,7 +224,7 @@ static void consider_layouts(shortlist *best) {
     const rows_problem *problem = best->problem;
     kiln_walk walk = problem->walk;
     int along = !problem->across;
-    kiln_choose_lanes(problem->device, problem->group, problem->node->in[0], &walk, along, 8);
+    kiln_choose_lanes(problem->target, problem->group, problem->node->in[0], &walk, along, 8);
     int lanes = walk.coordinate[along].lanes;
     consider_teams(best, lanes);
     if (problem->across && lanes > 2) consider_teams(best, 2);
@@ -240,10 +243,10 @@ static bool has_softmax_prologue(const kiln_group *group) {
     return false;
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     rows_problem problem;
-    if (!describe(device, group, &problem)) return;
+    if (!describe(target, group, &problem)) return;
     shortlist best = {&problem, symbols};
     bool whole_rows = has_softmax_prologue(group) && kiln_dim_highest(problem.columns) <= 32;
     (whole_rows ? consider_whole_rows : consider_layouts)(&best);
@@ -259,7 +262,7 @@ static void list(const kiln_device *device, const kiln_group *group, const int64
 
 static kiln_kernel *begin(const rows_problem *problem, const rows_plan *plan, kiln_dim columns,
                           kiln_program_builder *out) {
-    kiln_kernel *kernel = kiln_kernel_begin(problem->device, problem->group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(problem->target, problem->group, out);
     kiln_define_types(kernel, problem->node->in[0]->dtype);
     kiln_define_size(kernel, "ROWS", problem->rows);
     kiln_define_size(kernel, "COLUMNS", columns);
@@ -330,10 +333,10 @@ static void finish_in_two(kiln_kernel *kernel, const rows_problem *problem, int 
     finish(kernel, problem, &plan);
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     rows_problem problem;
-    if (!describe(device, group, &problem)) return false;
+    if (!describe(target, group, &problem)) return false;
     rows_plan plan = plain_plan(&problem);
     if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "rows", SETTINGS(plan))) return false;
     if (!is_valid(&problem, &plan)) return false;

@@ -34,7 +34,7 @@ static void make_cumulative(kiln_kernel *kernel, bool scans) {
 }
 
 /* There are at most as many blocks as threads in one, so one scan adds up their counts. */
-static void make_nonzero(const kiln_device *device, const kiln_group *group,
+static void make_nonzero(const kiln_target *target, const kiln_group *group,
                          kiln_program_builder *out) {
     const kiln_node *node = group->anchor;
     kiln_dim length = node->in[0]->shape.dim[0], one = kiln_dim_constant(kiln_dims_of(length), 1);
@@ -43,7 +43,7 @@ static void make_nonzero(const kiln_device *device, const kiln_group *group,
                                    kiln_dim_times(one, BLOCK));
     kiln_view counts = kiln_workspace_view(out, kiln_dim_times(one, BLOCK * sizeof(int32_t)));
     for (int counting = 1; counting >= 0; counting--) {
-        kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+        kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
         kiln_define(kernel, "COUNTING", counting);
         kiln_define_size(kernel, "LENGTH", length);
         kiln_define_size(kernel, "STRETCH", kiln_dim_times(rounds, BLOCK));
@@ -59,29 +59,30 @@ static void make_nonzero(const kiln_device *device, const kiln_group *group,
     }
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     if (kiln_group_is(group, KILN_OP_NONZERO))
-        kiln_offer_plain(group, symbols, 2, 1, arena, tactics);
+        kiln_offer_plain(target, group, symbols, 2, 1, arena, tactics);
     if (!kiln_group_is(group, KILN_OP_CUMULATIVE)) return;
     kiln_walk walk = cumulative_walk(group);
     kiln_dim columns = kiln_walk_size(group, &walk, 1);
     double rounds = (double)kiln_size_at(columns, symbols) / LANES;
-    kiln_offer_plain(group, symbols, 1, 0.3 * rounds, arena, tactics);
+    kiln_offer_plain(target, group, symbols, 1, 0.3 * rounds, arena, tactics);
     if (kiln_dim_highest(columns) <= SHORT_ROW) return;
     double rows = (double)kiln_size_at(kiln_walk_size(group, &walk, 0), symbols);
-    double us = KILN_LAUNCH_US + kiln_group_traffic(group, symbols) / KILN_BYTES_PER_US +
-                0.7 * (1 + rounds / BLOCK) * (1 + rows / device->multiprocessors / 8);
+    double us = target->costs.launch_us +
+                kiln_group_traffic(group, symbols) / target->costs.bytes_per_us +
+                0.7 * (1 + rounds / BLOCK) * (1 + rows / target->multiprocessors / 8);
     KILN_PUSH(arena, tactics, (kiln_tactic){block_tactic, us});
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     bool scans = strcmp(tactic, block_tactic) == 0;
     if (kiln_group_is(group, KILN_OP_NONZERO) && kiln_is_plain(tactic))
-        make_nonzero(device, group, out);
+        make_nonzero(target, group, out);
     else if (kiln_group_is(group, KILN_OP_CUMULATIVE) && (scans || kiln_is_plain(tactic)))
-        make_cumulative(kiln_kernel_begin(device, group, out), scans);
+        make_cumulative(kiln_kernel_begin(target, group, out), scans);
     else
         return false;
     return true;

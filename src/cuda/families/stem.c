@@ -17,13 +17,13 @@ typedef struct {
     int64_t margin, patch_y, patch_x, pass_filters, padded_filters, shared_bytes;
 } geometry;
 
-static bool applies(const kiln_device *device, const kiln_group *group, kiln_product *product) {
+static bool applies(const kiln_target *target, const kiln_group *group, kiln_product *product) {
     return kiln_product_of(group, product) && product->is_conv && kiln_is_stem(group->anchor) &&
-           (product->type == KILN_FLOAT16 || device->feature_sm >= 80) &&
+           (product->type == KILN_FLOAT16 || kiln_target_has(target, KILN_HAS_BF16)) &&
            kiln_dim_is_constant(product->window.pad[1]);
 }
 
-static bool measure(const kiln_device *device, const kiln_product *product, const tiling *t,
+static bool measure(const kiln_target *target, const kiln_product *product, const tiling *t,
                     geometry *g) {
     const kiln_window *w = &product->window;
     int64_t filters = kiln_dim_usual(product->filters);
@@ -38,7 +38,7 @@ static bool measure(const kiln_device *device, const kiln_product *product, cons
         kiln_ceil_div(product->taps, 4) * g->padded_filters * 32 + g->patch_y * g->patch_x * 8;
     int64_t registers = 65536 / (32 * t->warps * t->blocks_per_sm);
     int64_t passes = kiln_ceil_div(g->patch_y * g->patch_x, (int64_t)128 * t->warps);
-    return product->taps <= 128 && g->shared_bytes <= device->shared_bytes_per_block &&
+    return product->taps <= 128 && g->shared_bytes <= target->shared_bytes_per_block &&
            kiln_max(t->blocks_m * g->pass_filters / 2, passes * 16) + 45 <= registers;
 }
 
@@ -52,35 +52,36 @@ static const char *name_of(kiln_arena *arena, const tiling *t) {
     return kiln_format(arena, "stem %dx%d w%d m%d", t->tile_y, t->tile_x, t->warps, t->blocks_m);
 }
 
-static void list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_tactics *tactics) {
     kiln_product product;
     geometry g;
-    if (!applies(device, group, &product)) return;
-    kiln_product_load load = kiln_product_load_at(&product, symbols);
+    if (!applies(target, group, &product)) return;
+    kiln_product_load load = kiln_product_load_at(target, &product, symbols);
     for (const tiling *t = tilings; t < tilings + KILN_COUNT(tilings); t++) {
-        if (!measure(device, &product, t, &g)) continue;
+        if (!measure(target, &product, t, &g)) continue;
         double rounds =
-            ceil((double)kiln_dim_eval(tiles_of(&product, t), symbols) / device->multiprocessors);
+            ceil((double)kiln_dim_eval(tiles_of(&product, t), symbols) / target->multiprocessors);
         double each = (double)product.taps * (0.003 + 0.002 / t->blocks_m) + load.epilogue_cycles;
-        double us =
-            rounds * t->tile_y * t->tile_x * (double)g.padded_filters * each / KILN_CYCLES_PER_US;
-        KILN_PUSH(arena, tactics,
-                  (kiln_tactic){name_of(arena, t), KILN_LAUNCH_US + fmax(us, load.memory_us)});
+        double us = rounds * t->tile_y * t->tile_x * (double)g.padded_filters * each /
+                    target->costs.cycles_per_us;
+        KILN_PUSH(
+            arena, tactics,
+            (kiln_tactic){name_of(arena, t), target->costs.launch_us + fmax(us, load.memory_us)});
     }
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     kiln_product product;
     geometry g;
-    if (strncmp(tactic, "stem ", 5) != 0 || !applies(device, group, &product)) return false;
+    if (strncmp(tactic, "stem ", 5) != 0 || !applies(target, group, &product)) return false;
     const tiling *t = tilings;
     while (strcmp(name_of(kiln_scratch(), t), tactic) != 0)
         if (++t == tilings + KILN_COUNT(tilings)) return false;
-    if (!measure(device, &product, t, &g)) return false;
+    if (!measure(target, &product, t, &g)) return false;
 
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     int lanes = g.pass_filters % 32 ? 4 : 8;
     const kiln_constant_macro macros[] = {
         {"TILE_Y", t->tile_y},
@@ -102,7 +103,7 @@ static bool make(const kiln_device *device, const kiln_group *group, const char 
     kiln_emit_writer(kernel, "write_result", group->anchor->out[0], 1, lanes);
     kiln_define_upcoming_weights(kernel);
     kiln_dim tiles = tiles_of(&product, t);
-    int64_t resident = (int64_t)device->multiprocessors * t->blocks_per_sm;
+    int64_t resident = (int64_t)target->multiprocessors * t->blocks_per_sm;
     kernel->launch.grid[0] = kiln_dim_min(tiles, kiln_dim_constant(kiln_dims_of(tiles), resident));
     kernel->launch.block = 32 * t->warps;
     kernel->launch.shared_bytes = (int)g.shared_bytes;

@@ -130,14 +130,14 @@ static void define_tiling(kiln_kernel *kernel, const kiln_wgmma_tiling *t) {
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
 }
 
-static bool make(const kiln_device *device, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
                  kiln_program_builder *out) {
     kiln_wgmma_problem problem;
     kiln_wgmma_tiling t;
-    if (!kiln_wgmma_problem_of(device, group, &problem) || !kiln_wgmma_parse(tactic, &t) ||
+    if (!kiln_wgmma_problem_of(target, group, &problem) || !kiln_wgmma_parse(tactic, &t) ||
         !kiln_wgmma_complete(&problem, &t))
         return false;
-    kiln_kernel *kernel = kiln_kernel_begin(device, group, out);
+    kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_product_define(kernel, &problem.product);
     kiln_define(kernel, "STEP_BYTES", problem.step_bytes);
     kiln_define(kernel, "VOLUME", problem.product.is_volume);

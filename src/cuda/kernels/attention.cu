@@ -25,14 +25,14 @@ DEVICE void load_rows(u32 to, const OPERAND *from, int stride, int count) {
             const int bytes = row(pass) < min(count, TILE_ROWS)
                                   ? chunk_bytes<OPERAND>(column(pass), SIZE, SIZE % 8 == 0)
                                   : 0;
-            if (FEATURE_SM < 80)
+            if (!HAS_ASYNC_COPY)
                 held[pass - first] = load_padded16(source, bytes);
             else if (row(pass) < TILE_ROWS)
                 copy_async16(place(pass), source, bytes);
         }
         UNROLL
         for (int pass = first; pass < first + HELD; pass++)
-            if (FEATURE_SM < 80 && row(pass) < TILE_ROWS)
+            if (!HAS_ASYNC_COPY && row(pass) < TILE_ROWS)
                 store_shared16(place(pass), held[pass - first]);
     }
 }

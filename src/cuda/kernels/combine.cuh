@@ -45,7 +45,7 @@ template <class How, int THREADS, class T> DEVICE T scan_block(T x, T &total) {
     return x;
 }
 
-#if FEATURE_SM == 90
+#if HAS_CLUSTERS
 // Orders all earlier writes of the cluster's threads before their later reads.
 DEVICE void sync_cluster() {
     asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");

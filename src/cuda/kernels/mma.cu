@@ -118,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
     Weights weights;
 
     // With dependent launch, constant weights arrive while the previous kernel finishes.
-    constexpr bool WEIGHTS_FIRST = PACKED_WEIGHTS && FEATURE_SM >= 90;
+    constexpr bool WEIGHTS_FIRST = PACKED_WEIGHTS && HAS_DEPENDENT_LAUNCH;
     UNROLL
     for (int step = 0; step < STAGES; step++)
         if (WEIGHTS_FIRST) prime(p, tile, weights, step);

@@ -26,7 +26,7 @@ DEVICE int count_steps(const Params &p) {
 // What cp.async cannot take waits in registers for one step, and is then delivered.
 template <class Element, int FIRST_ROW, int TILE_ROWS, bool DIRECT, bool THROUGH_L1> struct Share {
     static constexpr int PASS = SLICE_THREADS / ROW_CHUNKS, COUNT = (TILE_ROWS + PASS - 1) / PASS;
-    static constexpr bool ASYNC = DIRECT && FEATURE_SM >= 80;
+    static constexpr bool ASYNC = DIRECT && HAS_ASYNC_COPY;
     uint4 copied[COUNT];
     ValueOf<Element> computed[COUNT][CHUNK];
 

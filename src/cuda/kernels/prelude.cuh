@@ -1,5 +1,5 @@
 // What every kernel starts with: element types, conversions and dependent launch. No toolkit header
-// is included. The stub defines FEATURE_SM, the newest architecture whose instructions may be used.
+// is included. The stub says which instructions may be used, by HAS_WGMMA and the like.
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -54,7 +54,7 @@ constexpr bool is_narrow_float =
 
 // Returns once the previous kernel has finished and its writes are visible.
 DEVICE void grid_wait() {
-#if FEATURE_SM >= 90
+#if HAS_DEPENDENT_LAUNCH
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
@@ -62,7 +62,7 @@ DEVICE void grid_wait() {
 // As grid_wait(), but only once `loaded` has arrived. The assembler otherwise moves the wait above
 // the loads of weights that were meant to hide behind it.
 template <class T> DEVICE void grid_wait_after(const T &loaded) {
-#if FEATURE_SM >= 90
+#if HAS_DEPENDENT_LAUNCH
     u32 witness = 0;
     UNROLL
     for (int i = 0; i < (int)sizeof(T) / 4; i++) witness ^= ((const u32 *)&loaded)[i];
@@ -75,7 +75,7 @@ template <class T> DEVICE void grid_wait_after(const T &loaded) {
 // Lets the next kernel start. Calling it only after grid_wait() keeps at most two kernels in
 // flight.
 DEVICE void grid_release() {
-#if FEATURE_SM >= 90
+#if HAS_DEPENDENT_LAUNCH
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
@@ -92,8 +92,6 @@ DEVICE char *dynamic_shared() {
 #define COMPILER (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
 
 // Instructions for 8-bit floats came to sm_89 with CUDA 12.1.
-#define CONVERTS_FP8 (FEATURE_SM >= 90 || (FEATURE_SM == 89 && COMPILER >= 1201))
-
 template <class T> DEVICE float to_float(T x) { return (float)x; }
 DEVICE float to_float(f16 x) {
     float wide;
@@ -103,7 +101,7 @@ DEVICE float to_float(f16 x) {
 DEVICE float to_float(bf16 x) { return __uint_as_float((u32)x.bits << 16); }
 DEVICE float to_float(e5m2 x) { return to_float(f16{(u16)(x.bits << 8)}); }
 DEVICE float to_float(e4m3 x) {
-#if CONVERTS_FP8
+#if HAS_FP8
     u32 pair;
     asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((u16)x.bits));
     return to_float(f16{(u16)pair});
@@ -131,14 +129,14 @@ template <class T> DEVICE T from_float(float x) {
         if constexpr (is_same<T, f16>) {
             asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
         } else if constexpr (is_same<T, bf16>) {
-#if FEATURE_SM >= 80
+#if HAS_BF16
             asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
 #else
             const u32 wide = __float_as_uint(x);
             bits = x != x ? 0x7FFF : (wide + 0x7FFF + (wide >> 16 & 1)) >> 16;
 #endif
         } else {
-#if CONVERTS_FP8
+#if HAS_FP8
             if constexpr (is_same<T, e4m3>)
                 asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
             else
@@ -156,7 +154,7 @@ template <class T> DEVICE T from_float(float x) {
 
 // Two f16 or bf16 in one register.
 template <class T> DEVICE u32 pack2(float low, float high) {
-#if FEATURE_SM >= 80
+#if HAS_BF16
     u32 pair;
     if constexpr (is_same<T, f16>)
         asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -198,7 +196,7 @@ DEVICE float approximate_sqrt(float x) {
 
 // Unlike fminf and fmaxf, these pass NaN on.
 DEVICE float least(float a, float b) {
-#if FEATURE_SM >= 80
+#if HAS_NAN_MINMAX
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 #else
@@ -206,7 +204,7 @@ DEVICE float least(float a, float b) {
 #endif
 }
 DEVICE float greatest(float a, float b) {
-#if FEATURE_SM >= 80
+#if HAS_NAN_MINMAX
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 #else

@@ -57,7 +57,7 @@ DEVICE uint4 load_padded16(const void *from, int bytes) {
 // The same, into shared memory, and with THROUGH_L1 by way of that cache. Before sm_80 it is
 // synchronous.
 template <bool THROUGH_L1 = false> DEVICE void copy_async16(u32 to, const void *from, int bytes) {
-#if FEATURE_SM >= 80
+#if HAS_ASYNC_COPY
     if constexpr (THROUGH_L1)
         asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                      "r"(bytes)
@@ -72,13 +72,13 @@ template <bool THROUGH_L1 = false> DEVICE void copy_async16(u32 to, const void *
 }
 
 DEVICE void copy_async_commit() {
-#if FEATURE_SM >= 80
+#if HAS_ASYNC_COPY
     asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
 template <int PENDING> DEVICE void copy_async_wait() {
-#if FEATURE_SM >= 80
+#if HAS_ASYNC_COPY
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 #endif
 }
@@ -91,7 +91,7 @@ template <int PENDING> DEVICE void copy_async_wait() {
         : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3])                   \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-#if FEATURE_SM >= 80
+#if HAS_DEEP_MMA
 DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
     MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
 }
@@ -130,7 +130,7 @@ DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) { MMA_8BIT("
 DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u8) { MMA_8BIT("u8"); }
 #endif
 
-#if FEATURE_SM >= 89
+#if HAS_FP8_MMA
 DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, e4m3) {
     MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
 }
@@ -161,16 +161,16 @@ template <class T> DEVICE int widen_byte(u32 word, int i) {
 
 // `bytes` is a multiple of 16. Only a hint, and nothing before sm_90.
 DEVICE void prefetch_to_l2(const void *from, u32 bytes) {
-#if FEATURE_SM >= 90
+#if HAS_BULK_PREFETCH
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 #endif
 }
 
-#if FEATURE_SM == 90
+#if HAS_CLUSTERS
 
 // Before CUDA 12.4, ptxas serialises wgmma around a trap; later, around one without the wait.
 DEVICE void fail() {
-    if constexpr (COMPILER < 1204)
+    if constexpr (!HAS_WGMMA || COMPILER < 1204)
         *(volatile int *)nullptr = 0;
     else
         asm volatile("wgmma.wait_group.sync.aligned 0; trap;");
@@ -264,6 +264,9 @@ DEVICE void send_to_peer(u32 peer_to, u32 peer_barrier, uint4 v) {
                  : "memory");
 }
 
+#endif
+#if HAS_TMA
+
 // The tensor memory accelerator
 
 DEVICE void prefetch_map(const TensorMap *map) {
@@ -330,6 +333,9 @@ DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: 
 template <int PENDING> DEVICE void tma_store_wait() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
+
+#endif
+#if HAS_WGMMA
 
 // Warpgroup products
 

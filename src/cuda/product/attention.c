@@ -8,7 +8,7 @@
 
 enum { LARGEST_HEAD = 256 };
 
-bool kiln_attention_is_fused(const kiln_device *device, const kiln_node *attention) {
+bool kiln_attention_is_fused(const kiln_target *target, const kiln_node *attention) {
     kiln_dtype type = attention->in[0]->dtype;
     for (int i = 1; i < 3; i++) {
         const kiln_shape *shape = &attention->in[i]->shape;
@@ -17,12 +17,13 @@ bool kiln_attention_is_fused(const kiln_device *device, const kiln_node *attenti
             return false;
     }
     return attention->attrs.attention.scale > 0 &&
-           (type == KILN_FLOAT16 || (type == KILN_BFLOAT16 && device->feature_sm >= 80));
+           (type == KILN_FLOAT16 ||
+            (type == KILN_BFLOAT16 && kiln_target_has(target, KILN_HAS_BF16)));
 }
 
-bool kiln_attention_applies(const kiln_device *device, const kiln_group *group) {
+bool kiln_attention_applies(const kiln_target *target, const kiln_group *group) {
     const kiln_node *anchor = group->anchor;
-    if (!anchor || anchor->op != KILN_OP_ATTENTION || !kiln_attention_is_fused(device, anchor))
+    if (!anchor || anchor->op != KILN_OP_ATTENTION || !kiln_attention_is_fused(target, anchor))
         return false;
     for (size_t i = 0; i < anchor->in_count; i++) {
         const kiln_operand *operand = kiln_group_input(group, anchor->in[i]);
@@ -88,9 +89,9 @@ static void define_bias(kiln_kernel *kernel, const kiln_attention_tiling *t) {
     if (anchor->in_count > 4) kiln_define_strided_operand(kernel, "MASK", 4);
 }
 
-static bool keys_fit_in_l2(const kiln_device *device, const kiln_node *anchor) {
+static bool keys_fit_in_l2(const kiln_target *target, const kiln_node *anchor) {
     return 2 * (kiln_usual_elements(anchor->in[1]) + kiln_usual_elements(anchor->in[2])) <
-           (double)device->l2_bytes / 2;
+           (double)target->l2_bytes / 2;
 }
 
 static void define_problem(kiln_kernel *kernel, const kiln_node *anchor) {
@@ -109,7 +110,7 @@ static void define_problem(kiln_kernel *kernel, const kiln_node *anchor) {
                      attrs->causal ? attrs->causal_offset : kiln_dim_times(q[0], 0));
     kiln_define(kernel, "ZERO_MASKED_ROWS", attrs->zero_masked_rows);
     kiln_define(kernel, "ZERO_NAN_ROWS", attrs->zero_nan_rows);
-    kiln_define(kernel, "BAND", keys_fit_in_l2(kernel->device, anchor) ? 1 : 4);
+    kiln_define(kernel, "BAND", keys_fit_in_l2(kernel->target, anchor) ? 1 : 4);
 }
 
 void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *t) {

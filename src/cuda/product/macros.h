@@ -33,10 +33,6 @@ void kiln_define_transposing_wgmma(kiln_kernel *kernel, kiln_dtype type, int col
                                    bool b_across);
 void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns);
 
-static inline bool kiln_has_wgmma(const kiln_device *device) {
-    return device->sm == 90 && device->feature_sm == 90;
-}
-
 /* The variable that holds a node of the kernel's group, and the statement that declares it. */
 const char *kiln_node_variable(kiln_kernel *kernel, const kiln_node *node);
 /* Whether the node is one expression, with no fault to report. */

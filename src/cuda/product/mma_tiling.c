@@ -37,20 +37,20 @@ const tiling kiln_mma_tilings[] = {{16, 16, 1, 1, 8, 128, 3},
                                    {256, 64, 4, 1, 1, 64, 3},
                                    {0}};
 
-static bool has_tensor_cores(const kiln_device *device, const kiln_product *product) {
+static bool has_tensor_cores(const kiln_target *target, const kiln_product *product) {
     switch (product->type) {
-    case KILN_FLOAT32: return product->tf32 && device->feature_sm >= 80;
-    case KILN_BFLOAT16: return device->feature_sm >= 80;
-    case KILN_FLOAT8_E4M3: return device->feature_sm >= 89 && !device->compiler_is_old;
+    case KILN_FLOAT32: return product->tf32 && kiln_target_has(target, KILN_HAS_TF32);
+    case KILN_BFLOAT16: return kiln_target_has(target, KILN_HAS_BF16);
+    case KILN_FLOAT8_E4M3: return kiln_target_has(target, KILN_HAS_FP8_MMA);
     default: return true;
     }
 }
 
-bool kiln_mma_problem_of(const kiln_device *device, const kiln_group *group, problem *it) {
+bool kiln_mma_problem_of(const kiln_target *target, const kiln_group *group, problem *it) {
     kiln_product *product = &it->product;
     if (!kiln_product_of(group, product)) return false;
-    it->device = device;
-    it->tensor_cores = has_tensor_cores(device, product);
+    it->target = target;
+    it->tensor_cores = has_tensor_cores(target, product);
     it->input_pitch = kiln_product_pitch(product, product->input);
     it->direct_weights =
         product->packs_weights || (product->weights && !product->is_conv &&
@@ -86,11 +86,12 @@ static int64_t most_steps(const kiln_product *product, const tiling *t) {
 
 /* Whether cp.async fetches both operands. */
 static bool streams(const problem *it) {
-    return it->input_pitch && it->direct_weights && it->device->feature_sm >= 80;
+    return it->input_pitch && it->direct_weights &&
+           kiln_target_has(it->target, KILN_HAS_ASYNC_COPY);
 }
 
 int kiln_mma_stages(const problem *it, const tiling *t) {
-    int64_t room = it->device->shared_bytes_per_block / stage_bytes(t);
+    int64_t room = it->target->shared_bytes_per_block / stage_bytes(t);
     return (int)kiln_min(kiln_min(streams(it) ? t->most_stages : 2, room),
                          most_steps(&it->product, t));
 }
@@ -103,7 +104,7 @@ int kiln_mma_shared_bytes(const problem *it, const tiling *t) {
 /* The registers in which a row of a stage waits: a reader's values are 32 bits each. */
 static int registers_of_row(const problem *it, const tiling *t, bool is_direct) {
     if (!is_direct) return t->step_bytes / it->product.element_bytes;
-    return it->device->feature_sm >= 80 ? 0 : t->step_bytes / 4;
+    return kiln_target_has(it->target, KILN_HAS_ASYNC_COPY) ? 0 : t->step_bytes / 4;
 }
 
 /* A thread's sums, its two sets of fragments, and what it holds of the next stage. */
@@ -134,26 +135,35 @@ kiln_dim kiln_mma_tiles(const problem *it, const tiling *t) {
 }
 
 /* Cycles of a multiprocessor, which `together` blocks share. Arithmetic, fetching from L2 and
- * latency overlap, but not perfectly. The constants here are fitted to timings on an H100. */
+ * latency overlap, but not perfectly. */
 static double step_cycles(const problem *it, const tiling *t, double fetched_bytes,
                           double together) {
+    const kiln_costs *costs = &it->target->costs;
     double depth = t->slices * t->step_bytes, warps = t->warps_m * t->warps_n * t->slices;
-    double rate = !it->tensor_cores ? 100 * it->product.element_bytes : streams(it) ? 4200 : 1700;
+    double rate = !it->tensor_cores ? costs->mma_ffma_rate * it->product.element_bytes
+                  : streams(it)     ? costs->mma_streamed_rate
+                                    : costs->mma_staged_rate;
     double maths = depth * t->tile_m * t->tile_n / rate * fmax(1, 4 / (warps * together));
-    double reads =
-        depth * (t->tile_m * t->warps_n + t->tile_n * t->warps_m) / (it->tensor_cores ? 160 : 104);
-    double latency = (140 + (streams(it) ? 250.0 / kiln_mma_stages(it, t) : 450)) / together;
-    return cbrt(pow(maths + reads, 3) + pow(fetched_bytes / 50, 3) + pow(latency, 3));
+    double reads = depth * (t->tile_m * t->warps_n + t->tile_n * t->warps_m) /
+                   (it->tensor_cores ? costs->mma_shared_bytes_per_cycle
+                                     : costs->mma_ffma_shared_bytes_per_cycle);
+    double latency =
+        (costs->mma_step + (streams(it) ? costs->mma_streamed_latency / kiln_mma_stages(it, t)
+                                        : costs->mma_staged_latency)) /
+        together;
+    return cbrt(pow(maths + reads, 3) + pow(fetched_bytes / costs->tile_bytes_per_cycle, 3) +
+                pow(latency, 3));
 }
 
 double kiln_mma_estimate_us(const problem *it, const tiling *t, const int64_t *symbols) {
-    const kiln_device *device = it->device;
-    kiln_product_load load = kiln_product_load_at(&it->product, symbols);
+    const kiln_target *target = it->target;
+    const kiln_costs *costs = &target->costs;
+    kiln_product_load load = kiln_product_load_at(target, &it->product, symbols);
     double rounds =
-        ceil((double)kiln_dim_eval(kiln_mma_tiles(it, t), symbols) / device->multiprocessors);
+        ceil((double)kiln_dim_eval(kiln_mma_tiles(it, t), symbols) / target->multiprocessors);
     int registers =
         (int)kiln_min(registers_of(it, t) + 48, 255) * t->warps_m * t->warps_n * t->slices;
-    int resident = (int)kiln_min(device->shared_bytes_per_block / kiln_mma_shared_bytes(it, t),
+    int resident = (int)kiln_min(target->shared_bytes_per_block / kiln_mma_shared_bytes(it, t),
                                  2048 / registers);
     double together = fmax(1, fmin(rounds, resident));
 
@@ -163,10 +173,13 @@ double kiln_mma_estimate_us(const problem *it, const tiling *t, const int64_t *s
         load.rows / fmax(1, ceil(load.rows / t->tile_m)) +
         load.filters / fmax(1, (double)kiln_dim_eval(tiles_across(&it->product, t), symbols));
     double area = (double)t->tile_m * t->tile_n, epilogue = area * load.epilogue_cycles;
-    double ends =
-        0.77 * epilogue + (220 + 0.33 * epilogue + 0.26 * area * (t->slices - 1)) / together;
+    double ends = costs->mma_serial_epilogue * epilogue +
+                  (costs->mma_tile + costs->mma_hidden_epilogue * epilogue +
+                   costs->mma_slice_sum * area * (t->slices - 1)) /
+                      together;
     double tile = steps * step_cycles(it, t, real_rows * depth_bytes / steps, together) + ends;
-    double us =
-        rounds * fmax(tile / KILN_CYCLES_PER_US, device->multiprocessors * KILN_BLOCK_START_US / 2);
-    return KILN_LAUNCH_US + fmax(us, load.memory_us * 1.15) + 0.2 * fmin(us, load.memory_us);
+    double us = rounds * fmax(tile / costs->cycles_per_us,
+                              target->multiprocessors * costs->block_start_us / 2);
+    return costs->launch_us + fmax(us, load.memory_us * costs->mma_memory_slowdown) +
+           costs->mma_memory_overlap * fmin(us, load.memory_us);
 }

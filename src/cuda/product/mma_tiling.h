@@ -4,14 +4,14 @@
 #include "cuda/product/product.h"
 
 typedef struct {
-    const kiln_device *device;
+    const kiln_target *target;
     kiln_product product;
     bool tensor_cores, direct_weights, input_through_l1, weights_through_l1;
     kiln_dim input_pitch; /* NULL if the input needs a reader */
 } kiln_mma_problem;
 
 /* False if the family cannot run the group. */
-bool kiln_mma_problem_of(const kiln_device *device, const kiln_group *group, kiln_mma_problem *it);
+bool kiln_mma_problem_of(const kiln_target *target, const kiln_group *group, kiln_mma_problem *it);
 
 /* Each of `slices` sets of warps_m x warps_n warps takes `step_bytes` of K in a step. */
 typedef struct {

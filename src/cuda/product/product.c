@@ -170,8 +170,9 @@ static double stored_bytes(const kiln_operand *operand, const int64_t *symbols) 
     return bytes;
 }
 
-kiln_product_load kiln_product_load_at(const kiln_product *product, const int64_t *symbols) {
-    const double bytes_per_us = 3.0e6;
+kiln_product_load kiln_product_load_at(const kiln_target *target, const kiln_product *product,
+                                       const int64_t *symbols) {
+    const double bytes_per_us = target->costs.bytes_per_us;
     kiln_product_load load = {
         .batches = (double)kiln_dim_eval(product->batches, symbols),
         .rows = (double)kiln_dim_eval(product->rows, symbols),

@@ -85,8 +85,5 @@ typedef struct {
     double memory_us;                     /* to move the group's activations once */
     double epilogue_cycles;               /* of one multiprocessor, for each result */
 } kiln_product_load;
-kiln_product_load kiln_product_load_at(const kiln_product *product, const int64_t *symbols);
-
-#define KILN_CYCLES_PER_US 1750.0
-#define KILN_LAUNCH_US 1.6
-#define KILN_BLOCK_START_US 1.2e-3 /* a card starts one block at a time, whatever its size */
+kiln_product_load kiln_product_load_at(const kiln_target *target, const kiln_product *product,
+                                       const int64_t *symbols);

@@ -9,9 +9,10 @@ static int64_t fewest_pixels(const kiln_value *images) {
     return kiln_dim_lowest(kiln_shape_product(kiln_dims_of(shape->dim[0]), shape, 2, shape->rank));
 }
 
-bool kiln_scaling_pays(const kiln_device *device, const kiln_node *anchor) {
-    if (!kiln_has_wgmma(device) || anchor->op != KILN_OP_CONV || anchor->attrs.conv.groups > 1 ||
-        !anchor->in[1]->constant || !kiln_is_pointwise_conv(anchor))
+bool kiln_scaling_pays(const kiln_target *target, const kiln_node *anchor) {
+    if (!kiln_target_has(target, KILN_HAS_WGMMA) || anchor->op != KILN_OP_CONV ||
+        anchor->attrs.conv.groups > 1 || !anchor->in[1]->constant ||
+        !kiln_is_pointwise_conv(anchor))
         return false;
     kiln_dtype type = anchor->in[0]->dtype;
     int64_t filters = kiln_dim_usual(anchor->in[1]->shape.dim[0]),

@@ -13,37 +13,42 @@ typedef KILN_LIST(candidate) candidates;
 
 static double estimate_us(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t,
                           const kiln_product_load *load, const int64_t *symbols) {
-    double sms = problem->device->multiprocessors, cluster = t->paired ? 2 : t->split;
+    const kiln_costs *costs = &problem->target->costs;
+    double sms = problem->target->multiprocessors, cluster = t->paired ? 2 : t->split;
     double tiles = (double)kiln_dim_eval(kiln_wgmma_tiles(problem, t), symbols) * cluster;
     double rounds = ceil(tiles / sms), steps = (double)t->block_steps;
     double together = fmin(rounds, t->blocks_per_sm * t->teams);
 
     double instructions = t->step_taps * problem->step_bytes / 32.0 * t->tile_m / 64;
     double tensor = instructions * fmax(t->tile_n / 2.0, 16 + t->tile_n / 4.0);
-    if (t->team_groups * fmin(rounds, t->blocks_per_sm) == 1) tensor = tensor * 1.05 + 40;
+    if (t->team_groups * fmin(rounds, t->blocks_per_sm) == 1)
+        tensor = tensor * 1.05 + costs->wgmma_lone_step;
     if (problem->scaling.vector_count)
         tensor += t->tile_m * problem->step_bytes / 64.0 + 120 / fmin(rounds, t->blocks_per_sm);
-    double weights = t->resident ? 0 : t->weight_step_bytes * (t->paired ? 0.55 : 1);
+    double weights =
+        t->resident ? 0 : t->weight_step_bytes * (t->paired ? costs->wgmma_paired_weights : 1);
     double rows = t->patch_x * t->patch_y;
-    double feed = fmax((t->input_box_bytes + weights) / 50, rows * 2);
-    double latency = 1000.0 / (t->stages * fmin(rounds, t->blocks_per_sm));
+    double feed = fmax((t->input_box_bytes + weights) / costs->tile_bytes_per_cycle, rows * 2);
+    double latency = costs->tile_latency / (t->stages * fmin(rounds, t->blocks_per_sm));
     double products = steps * fmax(fmax(tensor, feed), latency);
 
-    double epilogue = 250 + t->tile_m * t->tile_n * load->epilogue_cycles *
-                                (problem->is_staged ? 1 : 3) * (t->team_groups == 1 ? 1.4 : 1) /
-                                t->split;
-    if (t->split > 1) epilogue += 500 + t->tile_m * t->tile_n / 8.0;
+    double epilogue = costs->wgmma_epilogue +
+                      t->tile_m * t->tile_n * load->epilogue_cycles *
+                          (problem->is_staged ? 1 : costs->wgmma_direct_epilogue) *
+                          (t->team_groups == 1 ? costs->wgmma_lone_epilogue : 1) / t->split;
+    if (t->split > 1) epilogue += costs->wgmma_split + t->tile_m * t->tile_n / 8.0;
     double busy = together > 1
                       ? rounds * fmax(products, (products + epilogue) / together) + epilogue
                       : rounds * (products + epilogue);
     if (t->resident) busy += steps * t->weight_step_bytes / 100;
-    if (t->split > 1) busy += (ceil(rounds / t->blocks_per_sm) - 1) * 2500;
+    if (t->split > 1) busy += (ceil(rounds / t->blocks_per_sm) - 1) * costs->wgmma_split_wave;
     /* Every row of tiles fetches each line of the weights, and L2 serves one line only so often. */
-    double queue_us = t->resident ? 0 : 0.01 * tiles / cluster / (double)t->tiles_n;
-    double us = fmax(busy / KILN_CYCLES_PER_US, queue_us);
+    double queue_us =
+        t->resident ? 0 : costs->wgmma_weight_reread_us * tiles / cluster / (double)t->tiles_n;
+    double us = fmax(busy / costs->cycles_per_us, queue_us);
     /* A block that fills its multiprocessor cannot start under the previous kernel. */
-    return KILN_LAUNCH_US + (t->blocks_per_sm == 1 ? 0.7 : 0) + fmax(us, load->memory_us) +
-           0.15 * fmin(us, load->memory_us);
+    return costs->launch_us + (t->blocks_per_sm == 1 ? costs->wgmma_late_start_us : 0) +
+           fmax(us, load->memory_us) + costs->memory_overlap * fmin(us, load->memory_us);
 }
 
 /* Passes over tiles that are mostly padding, or that pad more than a narrower one with as many. */
@@ -61,7 +66,7 @@ static void add_variants(const kiln_wgmma_problem *problem, kiln_wgmma_tiling sh
         int split;
         bool paired, resident;
     } variants[] = {{1}, {1, true}, {1, false, true}, {2}, {3}, {4}, {6}, {8}};
-    int64_t sms = problem->device->multiprocessors;
+    int64_t sms = problem->target->multiprocessors;
     for (size_t i = 0; i < KILN_COUNT(variants); i++) {
         kiln_wgmma_tiling t = shape;
         t.split = variants[i].split, t.paired = variants[i].paired;
@@ -81,7 +86,7 @@ static int by_time(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-void kiln_wgmma_list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                      kiln_arena *arena, kiln_tactics *tactics) {
     static const int widths[] = {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256};
     static const struct {
@@ -90,8 +95,8 @@ void kiln_wgmma_list(const kiln_device *device, const kiln_group *group, const i
                  {128, 2, 1}, {256, 1, 2}, {256, 2, 1}};
     enum { MOST_LISTED = 40 };
     kiln_wgmma_problem problem;
-    if (!kiln_wgmma_problem_of(device, group, &problem)) return;
-    kiln_product_load load = kiln_product_load_at(&problem.product, symbols);
+    if (!kiln_wgmma_problem_of(target, group, &problem)) return;
+    kiln_product_load load = kiln_product_load_at(target, &problem.product, symbols);
     bool is_flat = problem.product.is_conv && problem.product.window.size[0] == 1 &&
                    kiln_dim_eval(problem.product.window.out[0], symbols) < 8;
     kiln_arena *scratch = kiln_arena_create(arena);

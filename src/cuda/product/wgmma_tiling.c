@@ -35,16 +35,18 @@ static int choose_step_bytes(const kiln_product *product) {
                                                                                              : 128;
 }
 
-bool kiln_wgmma_problem_of(const kiln_device *device, const kiln_group *group,
+bool kiln_wgmma_problem_of(const kiln_target *target, const kiln_group *group,
                            kiln_wgmma_problem *problem) {
     kiln_product *product = &problem->product;
-    if (!kiln_has_wgmma(device) || !kiln_product_of(group, product) || !product->packs_weights ||
-        (product->type == KILN_FLOAT32 && !product->tf32) || !window_fits_tma(product))
+    if (!kiln_target_has(target, KILN_HAS_WGMMA) || !kiln_product_of(group, product) ||
+        !product->packs_weights || (product->type == KILN_FLOAT32 && !product->tf32) ||
+        !window_fits_tma(product))
         return false;
-    if (product->input_type == KILN_UINT8 && device->compiler_is_old) return false;
+    if (product->input_type == KILN_UINT8 && !kiln_target_has(target, KILN_HAS_WGMMA_UINT8))
+        return false;
     if (product->groups > 1 && kiln_product_width(product) * product->element_bytes % 16)
         return false;
-    problem->device = device;
+    problem->target = target;
     problem->scaling = (kiln_scaling){product->input};
     if (!product->input && !kiln_scaling_of(product, &problem->scaling)) return false;
     problem->is_staged = kiln_staged_epilogue_of(product, &problem->staged);
@@ -163,7 +165,7 @@ kiln_dim kiln_wgmma_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_ti
 
 int64_t kiln_wgmma_cluster_limit(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t) {
     if (t->split > 1) return INT32_MAX; /* the parts' buffers serve one tile */
-    int64_t limit = problem->device->multiprocessors * t->blocks_per_sm / (t->paired ? 2 : 1);
+    int64_t limit = problem->target->multiprocessors * t->blocks_per_sm / (t->paired ? 2 : 1);
     /* Resident weights tie a block to one column of tiles. */
     return t->resident ? limit / t->tiles_n * t->tiles_n : limit;
 }

@@ -5,7 +5,7 @@
 #include "cuda/product/staged.h"
 
 typedef struct {
-    const kiln_device *device;
+    const kiln_target *target;
     kiln_product product;
     bool is_staged;
     kiln_staged_epilogue staged;
@@ -15,7 +15,7 @@ typedef struct {
 } kiln_wgmma_problem;
 
 /* False if the device or the group rules the family out. */
-bool kiln_wgmma_problem_of(const kiln_device *device, const kiln_group *group,
+bool kiln_wgmma_problem_of(const kiln_target *target, const kiln_group *group,
                            kiln_wgmma_problem *problem);
 
 typedef enum { KILN_FEED_ROWS, KILN_FEED_IM2COL, KILN_FEED_PATCH } kiln_wgmma_feed;
@@ -50,5 +50,5 @@ const char *kiln_wgmma_name(kiln_arena *arena, const kiln_wgmma_tiling *tiling);
 bool kiln_wgmma_parse(const char *name, kiln_wgmma_tiling *tiling);
 
 /* The promising tilings, with estimates. */
-void kiln_wgmma_list(const kiln_device *device, const kiln_group *group, const int64_t *symbols,
+void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                      kiln_arena *arena, kiln_tactics *tactics);
