@@ -3,8 +3,6 @@
 #include "builder/summary.h"
 #include "builder/tuner.h"
 
-#include <stdlib.h>
-
 typedef struct {
     bool placed;
     uint32_t step, launch, buffer; /* how many of each come before it */
@@ -19,7 +17,7 @@ typedef struct {
 
     kiln_map earlier_launches; /* the first of each of its layers, by key */
     kiln_map writers;          /* lists of layers, by buffer */
-    bool rehearsal, has_rivals, failed;
+    bool for_timing, has_alternatives, failed;
 } assembler;
 
 static void add_step(assembler *a, kiln_step step) {
@@ -33,7 +31,8 @@ static void end_segment(assembler *a) {
     a->segment_start += count;
 }
 
-/* Late sizes change only between segments, so room can be made before the segment begins. */
+/* Late sizes change only between segments, so a buffer can be reserved before the segment begins.
+ */
 static void reserve_new_buffers(assembler *a, size_t first) {
     for (size_t i = first; i < a->program->buffers.count; i++) {
         kiln_buffer *buffer = a->program->buffers.items[i];
@@ -44,12 +43,12 @@ static void reserve_new_buffers(assembler *a, size_t first) {
 }
 
 static void add_variant(assembler *a, const kiln_group *group, kiln_problem *problem,
-                        const char *tactic) {
+                        kiln_tactic tactic) {
     size_t first = a->program->launches.count;
     if (kiln_backend_for(a->tuner->backend, group->anchor)
             ->make(a->tuner->target, group, tactic, a->out)) {
         KILN_PUSH(a->tuner->arena, &problem->spans,
-                  {tactic, first, a->program->launches.count, a->has_rivals});
+                  {tactic, first, a->program->launches.count, a->has_alternatives});
     } else {
         kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this target", false);
         a->failed = true;
@@ -57,30 +56,28 @@ static void add_variant(assembler *a, const kiln_group *group, kiln_problem *pro
 }
 
 static void add_variants(assembler *a, const kiln_group *group, kiln_problem *problem,
-                         const char *choice) {
-    static const char up_to[] = " up to ";
-    kiln_dim size = NULL, beyond = NULL;
-    for (const char *end; (end = strstr(choice, up_to));) {
-        char *rest;
-        if (!size) size = kiln_group_size(a->program->dims, group);
-        int64_t limit = strtoll(end + strlen(up_to), &rest, 10);
-        kiln_dim above = kiln_dim_less(kiln_dim_constant(a->program->dims, limit), size);
-        a->out->when = kiln_dim_plus(kiln_dim_times(above, -1), 1);
-        if (beyond) a->out->when = kiln_dim_mul(a->out->when, beyond);
-        add_variant(a, group, problem,
-                    kiln_string(a->program->arena, choice, (size_t)(end - choice)));
-        beyond = above;
-        choice = rest + strspn(rest, "; ");
+                         const kiln_bounded_tactics *variants) {
+    for (size_t i = 0; i < variants->count; i++) {
+        a->out->when = kiln_variant_condition(a->program->dims, group, variants, i);
+        add_variant(a, group, problem, variants->items[i].tactic);
     }
-    a->out->when = beyond;
-    add_variant(a, group, problem, choice);
     a->out->when = NULL;
+}
+
+static void record_choice(kiln_arena *arena, kiln_layer *layer,
+                          const kiln_bounded_tactics *variants) {
+    KILN_EACH (variant, variants) {
+        kiln_variant kept = {kiln_tactic_text(arena, variant->tactic)};
+        memcpy(kept.most, variant->most, sizeof kept.most);
+        KILN_PUSH(arena, &layer->choice, kept);
+    }
+    layer->tactic = kiln_choice_describe(arena, &layer->choice);
 }
 
 static void inherit_code(assembler *a, const kiln_layer *layer, size_t first) {
     const kiln_program *earlier = a->tuner->earlier;
     const kiln_launch *old = kiln_map_get(&a->earlier_launches, layer->key);
-    if (!old || strcmp(earlier->layers.items[old->layer].tactic, layer->tactic) != 0) return;
+    if (!old) return;
     size_t count = a->program->launches.count - first;
     if (count > (size_t)(earlier->launches.items + earlier->launches.count - old)) return;
     for (size_t i = 0; i < count; i++) {
@@ -119,30 +116,32 @@ static void add_group(assembler *a, size_t index) {
     const kiln_task *task = &a->tuner->schedule->tasks.items[index];
     kiln_problem *problem = a->tuner->problem_of[index];
     kiln_program *program = a->program;
+    kiln_bounded_tactics variants = kiln_problem_variants(a->tuner->arena, problem);
     kiln_layer layer = {task->step.origin,
                         kiln_group_operations(program->arena, task->group),
                         kiln_format(program->arena, "%s", a->tuner->key_of[index]),
-                        kiln_problem_choice(program->arena, problem),
+                        NULL,
                         kiln_group_precision(task->group),
                         kiln_group_flops(program->dims, task->group),
                         kiln_group_bytes(program->dims, task->group),
-                        problem->inherited ? problem->inherited_us
-                                           : problem->contests.items[0].winner.measured_us};
+                        problem->inherited.count ? problem->inherited_us
+                                                 : problem->selections.items[0].winner.measured_us};
     size_t first_buffer = program->buffers.count, first_launch = program->launches.count;
     a->out->layer = (uint32_t)program->layers.count;
     layer.group = task->group;
+    record_choice(program->arena, &layer, &variants);
     link_layer(a, &layer);
     KILN_PUSH(program->arena, &program->layers, layer);
-    if (a->rehearsal) {
-        /* A group with other literals would need every rival compiled again. */
-        a->has_rivals = strcmp(layer.key, problem->key) == 0;
-        add_variant(a, task->group, problem, problem->contests.items[0].winner.tactic);
-        KILN_EACH (rival, &problem->rivals)
-            if (a->has_rivals) add_variant(a, task->group, problem, rival->tactic);
+    if (a->for_timing) {
+        /* A group with other literals would need every runner-up compiled again. */
+        a->has_alternatives = strcmp(layer.key, problem->key) == 0;
+        add_variant(a, task->group, problem, problem->selections.items[0].winner.tactic);
+        KILN_EACH (runner_up, &problem->runners_up)
+            if (a->has_alternatives) add_variant(a, task->group, problem, runner_up->tactic);
     } else {
-        add_variants(a, task->group, problem, layer.tactic);
+        add_variants(a, task->group, problem, &variants);
     }
-    inherit_code(a, &layer, first_launch);
+    if (problem->inherited.count) inherit_code(a, &layer, first_launch);
     reserve_new_buffers(a, first_buffer);
 }
 
@@ -162,11 +161,11 @@ static void close_loop(assembler *a, const label *top) {
 }
 
 /* An arena buffer cannot grow, and its size may rest on a range that a plan merely states. */
-static void check_room(assembler *a, const kiln_step *reserve) {
-    kiln_dim room = reserve->address.buffer->bytes;
-    if (kiln_dim_is_at_most(reserve->size, room)) return;
+static void check_capacity(assembler *a, const kiln_step *reserve) {
+    kiln_dim capacity = reserve->address.buffer->bytes;
+    if (kiln_dim_is_at_most(reserve->size, capacity)) return;
     add_step(a, (kiln_step){KILN_STEP_CHECK, .origin = reserve->origin,
-                            .check = {reserve->size, room, KILN_CHECK_AT_MOST,
+                            .check = {reserve->size, capacity, KILN_CHECK_AT_MOST,
                                       "a result's size is outside its range"}});
 }
 
@@ -174,7 +173,7 @@ static void add_host_step(assembler *a, const kiln_step *step) {
     kiln_buffer *buffer = step->address.buffer;
     if (step->kind == KILN_STEP_RESERVE && buffer->kind == KILN_BUFFER_ARENA) {
         kiln_use_buffer(a->out, buffer);
-        check_room(a, step);
+        check_capacity(a, step);
         return;
     }
     if (step->kind != KILN_STEP_CHECK) end_segment(a);
@@ -261,13 +260,13 @@ static void index_earlier_launches(assembler *a) {
     }
 }
 
-kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena, bool rehearsal) {
+kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena, bool for_timing) {
     for (;;) {
         KILN_EACH (problem, &tuner->problems) (*problem)->spans.count = 0;
         assembler a = {tuner,
                        kiln_program_begin(kiln_arena_create(arena), tuner->dims, tuner->target)};
         a.program = a.out->program;
-        a.rehearsal = rehearsal;
+        a.for_timing = for_timing;
         a.writers.arena = tuner->arena;
         a.labels = KILN_NEW(tuner->arena, label, tuner->schedule->label_count);
         index_earlier_launches(&a);

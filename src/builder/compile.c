@@ -1,14 +1,14 @@
 #include "builder/compile.h"
 
-#include "builder/lanes.h"
-#include "builder/rehearsal.h"
+#include "builder/end_to_end.h"
+#include "builder/streams.h"
 #include "passes/passes.h"
 #include "schedule/overflow.h"
 
-static int lanes_of(const kiln_program *program) {
+static int streams_of(const kiln_program *program) {
     uint32_t last = 0;
     KILN_EACH (launch, &program->launches)
-        if (launch->lane > last && launch->lane < KILN_MOST_LANES) last = launch->lane;
+        if (launch->stream > last && launch->stream < KILN_MOST_STREAMS) last = launch->stream;
     return (int)last + 1;
 }
 
@@ -39,9 +39,9 @@ static kiln_program *compile(kiln_arena *arena, const kiln_graph *graph, const k
         tuner.cache = kiln_timing_cache_open(tuner.arena, target, config);
     kiln_report_progress(config, "scheduling", 1, 1);
     kiln_tune(&tuner, specialized);
-    int lanes = earlier ? lanes_of(earlier) : kiln_rehearse(&tuner, specialized);
+    int streams = earlier ? streams_of(earlier) : kiln_benchmark_network(&tuner, specialized);
     kiln_program *program = kiln_assemble(&tuner, arena, false);
-    if (lanes > 1) kiln_assign_lanes(&tuner, program, lanes);
+    if (streams > 1) kiln_assign_streams(&tuner, program, streams);
     if (tuner.cache) kiln_timing_cache_save(tuner.cache);
     kiln_arena_destroy(tuner.arena);
     return program;

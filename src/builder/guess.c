@@ -49,11 +49,11 @@ static double group_bytes(const kiln_group *group, const int64_t *symbols) {
 static double best_estimate_us(const kiln_tuner *tuner, const kiln_group *group,
                                const int64_t *symbols) {
     kiln_arena *arena = kiln_arena_create(tuner->arena);
-    kiln_tactics tactics = {0};
+    kiln_offers offers = {0};
     kiln_backend_for(tuner->backend, group->anchor)
-        ->list(tuner->target, group, symbols, arena, &tactics);
-    double best = tactics.count ? INFINITY : 0;
-    KILN_EACH (tactic, &tactics) best = fmin(best, tactic->estimate_us);
+        ->list(tuner->target, group, symbols, arena, &offers);
+    double best = offers.count ? INFINITY : 0;
+    KILN_EACH (offer, &offers) best = fmin(best, offer->estimate_us);
     kiln_arena_destroy(arena);
     return best;
 }
@@ -77,7 +77,7 @@ static bool is_as_valid(const kiln_tuner *tuner, const int64_t *usual, const int
     for (size_t i = 0; i < tuner->schedule->tasks.count; i++) {
         const kiln_group *group = tuner->schedule->tasks.items[i].group;
         if (!group || !(valid[i] & 1)) continue;
-        kiln_dim size = kiln_group_size(tuner->dims, group);
+        kiln_dim size = kiln_group_work(tuner->dims, group);
         if (!(valid[i] & 2) ||
             (kiln_dim_eval(size, usual) > 0 && kiln_dim_eval(size, smaller) <= 0))
             return false;
@@ -101,7 +101,7 @@ const int64_t *kiln_usual_point(const kiln_tuner *tuner, const kiln_graph *graph
     problem_list growing = {0};
     KILN_EACH (at, &tuner->problems) {
         const kiln_group *group = (*at)->group;
-        if (!(*at)->inherited && !kiln_group_is_late(group) &&
+        if (!(*at)->inherited.count && !kiln_group_is_late(group) &&
             group_bytes(group, usual) != group_bytes(group, least))
             KILN_PUSH(tuner->arena, &growing, *at);
     }

@@ -19,8 +19,9 @@ static int64_t size_at(const kiln_range *range, int axis, place where) {
     return where >= TOWARDS_MIN ? half_way(end, range->opt[axis]) : end;
 }
 
+/* The symbol `least`, if it is not negative, stays at its least. */
 static void add_point(kiln_arena *arena, const kiln_graph *graph, size_t profile, place where,
-                      kiln_points *points) {
+                      int least, kiln_points *points) {
     size_t count = kiln_symbol_count(graph->dims);
     int64_t *symbols = kiln_copy(arena, points->symbols[0], count, sizeof *symbols);
     for (size_t i = 0; i < graph->inputs.count; i++) {
@@ -28,7 +29,9 @@ static void add_point(kiln_arena *arena, const kiln_graph *graph, size_t profile
         const kiln_shape *shape = &graph->body.params.items[i]->shape;
         for (int axis = 0; axis < shape->rank && profile < port->ranges.count; axis++) {
             int symbol = kiln_dim_symbol_index(shape->dim[axis]);
-            if (symbol >= 0) symbols[symbol] = size_at(&port->ranges.items[profile], axis, where);
+            if (symbol >= 0)
+                symbols[symbol] =
+                    size_at(&port->ranges.items[profile], axis, symbol == least ? AT_MIN : where);
         }
     }
     for (int i = 0; i < points->count; i++)
@@ -37,13 +40,24 @@ static void add_point(kiln_arena *arena, const kiln_graph *graph, size_t profile
 }
 
 kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph, const int64_t *usual) {
-    size_t profiles = 0;
+    size_t count = kiln_symbol_count(graph->dims), profiles = 0;
+    if (!usual) {
+        int64_t *own = KILN_NEW(arena, int64_t, count);
+        for (size_t i = 0; i < count; i++) own[i] = kiln_symbol_at(graph->dims, i)->usual;
+        usual = own;
+    }
     kiln_points points = {1, {usual}};
     KILN_EACH (port, &graph->inputs)
         if (port->ranges.count > profiles) profiles = port->ranges.count;
     for (place where = AT_OPT; where < PLACE_COUNT; where++)
         for (size_t profile = 0; profile < profiles; profile++)
-            add_point(arena, graph, profile, where, &points);
+            add_point(arena, graph, profile, where, -1, &points);
+    points.first_corner = points.count;
+    for (place where = AT_OPT; where < PLACE_COUNT; where++)
+        for (size_t profile = 0; profile < profiles; profile++)
+            for (size_t symbol = 0; symbol < count; symbol++)
+                if (!kiln_symbol_at(graph->dims, symbol)->late)
+                    add_point(arena, graph, profile, where, (int)symbol, &points);
     return points;
 }
 

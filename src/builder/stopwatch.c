@@ -99,9 +99,9 @@ static void place_activations(kiln_stopwatch *watch) {
     KILN_EACH (output, &trial->group.outputs)
         take(watch, slots, output->view.buffer, &watch->scratch, &outputs);
     int64_t scratch = outputs;
-    KILN_EACH (candidate, &trial->candidates) {
+    KILN_EACH (instance, &trial->instances) {
         int64_t used = outputs;
-        KILN_EACH (launch, &(*candidate)->program.launches)
+        KILN_EACH (launch, &(*instance)->program.launches)
             KILN_EACH (argument, &launch->arguments)
                 take(watch, slots, argument->address.buffer, &watch->scratch, &used);
         scratch = kiln_max(scratch, used);
@@ -127,21 +127,21 @@ void kiln_stopwatch_prepare(kiln_stopwatch *watch, kiln_trial *trial, const int6
     place_activations(watch);
 }
 
-static double run(kiln_stopwatch *watch, kiln_candidate *candidate, int repeats) {
-    return kiln_candidate_run(watch->trial, candidate, watch->loaded, watch->symbols,
-                              watch->buffers, repeats);
+static double run(kiln_stopwatch *watch, kiln_instance *instance, int repeats) {
+    return kiln_instance_run(watch->trial, instance, watch->loaded, watch->symbols, watch->buffers,
+                             repeats);
 }
 
-double kiln_stopwatch_time(kiln_stopwatch *watch, kiln_candidate *candidate, double expected_us,
+double kiln_stopwatch_time(kiln_stopwatch *watch, kiln_instance *instance, double expected_us,
                            bool careful) {
-    if (kiln_candidate_failure(candidate)) return INFINITY;
+    if (kiln_instance_failure(instance)) return INFINITY;
     /* A GPU warms up as it times, and needs two passes for one launch to overlap the next. */
     bool is_queued = kiln_device_has(watch->device, KILN_HAS_STREAMS);
-    if (!is_queued && !candidate->queue) run(watch, candidate, 0);
+    if (!is_queued && !instance->queue) run(watch, instance, 0);
     double repeats = fmin((careful ? 400 : 150) / fmax(expected_us, 1), careful ? 32 : 12);
     double microseconds =
-        run(watch, candidate, (int)fmax(repeats, is_queued && expected_us < 1e3 ? 2 : 1));
-    return candidate->failure ? INFINITY : microseconds;
+        run(watch, instance, (int)fmax(repeats, is_queued && expected_us < 1e3 ? 2 : 1));
+    return instance->failure ? INFINITY : microseconds;
 }
 
 static void poison_outputs(kiln_stopwatch *watch) {
@@ -177,8 +177,8 @@ static double *sample(kiln_stopwatch *watch, const kiln_operand *output, int64_t
     return values;
 }
 
-const char *kiln_stopwatch_compare(kiln_stopwatch *watch, kiln_candidate *candidate,
-                                   kiln_candidate *reference) {
+const char *kiln_stopwatch_compare(kiln_stopwatch *watch, kiln_instance *instance,
+                                   kiln_instance *reference) {
     const kiln_group *group = &watch->trial->group;
     double **wanted = KILN_NEW(watch->loaded, double *, group->outputs.count);
     int64_t count;
@@ -188,12 +188,12 @@ const char *kiln_stopwatch_compare(kiln_stopwatch *watch, kiln_candidate *candid
     for (size_t i = 0; i < group->outputs.count; i++)
         wanted[i] = sample(watch, &group->outputs.items[i], &count);
     poison_outputs(watch);
-    run(watch, candidate, 0);
-    const char *fault = candidate->failure;
+    run(watch, instance, 0);
+    const char *fault = instance->failure;
     for (size_t i = 0; i < group->outputs.count && !fault; i++) {
         const kiln_operand *output = &group->outputs.items[i];
         const double *got = sample(watch, output, &count);
-        fault = kiln_compare_results(candidate->program.arena, group, output->value->dtype, got,
+        fault = kiln_compare_results(instance->program.arena, group, output->value->dtype, got,
                                      wanted[i], count);
     }
     return fault;

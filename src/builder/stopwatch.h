@@ -15,10 +15,10 @@ kiln_stopwatch *kiln_stopwatch_create(kiln_arena *arena, kiln_device *device);
 void kiln_stopwatch_prepare(kiln_stopwatch *watch, kiln_trial *trial, const int64_t *symbols);
 
 /* Microseconds for one run, from enough repeats of one that takes about `expected_us`. A
- * `careful` measurement takes longer. Infinite if the candidate fails. */
-double kiln_stopwatch_time(kiln_stopwatch *watch, kiln_candidate *candidate, double expected_us,
+ * `careful` measurement takes longer. Infinite if the instance fails. */
+double kiln_stopwatch_time(kiln_stopwatch *watch, kiln_instance *instance, double expected_us,
                            bool careful);
 
 /* Runs both, and says how a sample of the first's results differs from the second's; else NULL. */
-const char *kiln_stopwatch_compare(kiln_stopwatch *watch, kiln_candidate *candidate,
-                                   kiln_candidate *reference);
+const char *kiln_stopwatch_compare(kiln_stopwatch *watch, kiln_instance *instance,
+                                   kiln_instance *reference);

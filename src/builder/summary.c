@@ -66,7 +66,8 @@ static void add_operand(key_writer *key, const kiln_operand *operand) {
 const char *kiln_group_key(kiln_arena *arena, const kiln_target *target, const kiln_group *group) {
     kiln_arena *scratch = kiln_arena_create(arena);
     key_writer key = {.numbers.arena = scratch, .code = kiln_source_hash};
-    int limits[] = {target->feature_sm, target->multiprocessors, target->shared_bytes_per_block};
+    int limits[] = {target->feature_sm, target->multiprocessors, target->shared_bytes_per_block,
+                    (int)target->features, group->shares_weights};
     key.code = kiln_hash(limits, sizeof limits, key.code);
     add_number(&key, (int64_t)group->inputs.count);
     KILN_EACH (input, &group->inputs) add_operand(&key, input);
@@ -192,9 +193,25 @@ kiln_dim kiln_group_bytes(kiln_dims *dims, const kiln_group *group) {
     return bytes;
 }
 
-kiln_dim kiln_group_size(kiln_dims *dims, const kiln_group *group) {
+kiln_dim kiln_group_work(kiln_dims *dims, const kiln_group *group) {
     return group->anchor ? node_flops(dims, group->anchor)
                          : elements_from(dims, group->outputs.items[0].value, 0);
+}
+
+/* A product's rows, if they are open, and another of its sizes is too but is not the same. */
+static kiln_dim independent_rows(const kiln_node *anchor) {
+    if (!anchor || (anchor->op != KILN_OP_ATTENTION && anchor->op != KILN_OP_MATMUL)) return NULL;
+    const kiln_shape *first = &anchor->in[0]->shape, *second = &anchor->in[1]->shape;
+    kiln_dim rows = first->dim[first->rank - 2];
+    for (int axis = second->rank - 2; axis < second->rank && !kiln_dim_is_constant(rows); axis++)
+        if (second->dim[axis] != rows && !kiln_dim_is_constant(second->dim[axis])) return rows;
+    return NULL;
+}
+
+void kiln_group_sizes(kiln_dims *dims, const kiln_group *group, kiln_dim sizes[KILN_SIZE_COUNT]) {
+    kiln_dim rows = independent_rows(group->anchor);
+    sizes[KILN_SIZE_WORK] = kiln_group_work(dims, group);
+    sizes[KILN_SIZE_ROWS] = rows ? rows : kiln_dim_constant(dims, 1);
 }
 
 bool kiln_group_is_late(const kiln_group *group) {

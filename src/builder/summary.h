@@ -19,7 +19,9 @@ kiln_dtype kiln_group_precision(const kiln_group *group);
 kiln_dim kiln_group_flops(kiln_dims *dims, const kiln_group *group);
 kiln_dim kiln_group_bytes(kiln_dims *dims, const kiln_group *group);
 /* One number that grows with the group's shapes. */
-kiln_dim kiln_group_size(kiln_dims *dims, const kiln_group *group);
+kiln_dim kiln_group_work(kiln_dims *dims, const kiln_group *group);
+/* Those by which its tactic is chosen. */
+void kiln_group_sizes(kiln_dims *dims, const kiln_group *group, kiln_dim sizes[KILN_SIZE_COUNT]);
 
 /* Whether it depends on a size that the data or a loop decides. */
 bool kiln_group_is_late(const kiln_group *group);

@@ -12,7 +12,8 @@ enum { MOST_ENTRIES = 20000, HASH_DIGITS = 16 };
 
 typedef struct {
     uint64_t key;
-    kiln_timing timing;
+    int64_t number; /* nanoseconds, or with no tactic a count of streams */
+    const char *tactic;
 } entry;
 
 typedef struct {
@@ -40,16 +41,22 @@ static void put(kiln_arena *arena, table *into, entry added) {
     **slot = added;
 }
 
-/* A line is "CHECKSUM KEY NANOSECONDS TACTIC". */
+/* The first release wrote a count of streams as the tactic "2 lanes". */
+static entry migrated(entry read) {
+    if (!read.tactic || !*read.tactic || strcmp(read.tactic + 1, " lanes") != 0) return read;
+    return (entry){read.key, *read.tactic - '0'};
+}
+
+/* A line is "CHECKSUM KEY NANOSECONDS TACTIC" or "CHECKSUM KEY STREAMS". */
 static bool read_line(kiln_arena *arena, table *into, const char *line) {
     char *at;
     uint64_t checksum = strtoull(line, &at, 16);
     if (at != line + HASH_DIGITS || checksum != kiln_hash(at, strlen(at), 0)) return false;
     entry read = {.key = strtoull(at, &at, 16)};
-    read.timing.nanoseconds = strtoll(at, &at, 10);
-    if (*at != ' ' || read.timing.nanoseconds < 0) return false;
-    read.timing.tactic = at + 1;
-    put(arena, into, read);
+    read.number = strtoll(at, &at, 10);
+    if ((*at && *at != ' ') || read.number < 0) return false;
+    read.tactic = *at ? at + 1 : NULL;
+    put(arena, into, migrated(read));
     return true;
 }
 
@@ -116,16 +123,34 @@ kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_target *
     return cache;
 }
 
-const kiln_timing *kiln_timing_cache_find(const kiln_timing_cache *cache, uint64_t question) {
-    uint64_t key = kiln_hash(&question, sizeof question, cache->device);
+static uint64_t key_of(const kiln_timing_cache *cache, uint64_t question) {
+    return kiln_hash(&question, sizeof question, cache->device);
+}
+
+static entry find(const kiln_timing_cache *cache, uint64_t question) {
+    uint64_t key = key_of(cache, question);
     const entry *found = kiln_map_find(&cache->known.by_key, &key, sizeof key);
-    return found ? &found->timing : NULL;
+    return found ? *found : (entry){0};
+}
+
+kiln_timing kiln_timing_cache_find(const kiln_timing_cache *cache, uint64_t question) {
+    entry found = find(cache, question);
+    return (kiln_timing){found.tactic, found.number};
+}
+
+int64_t kiln_timing_cache_streams(const kiln_timing_cache *cache, uint64_t question) {
+    entry found = find(cache, question);
+    return found.tactic ? 0 : found.number;
 }
 
 void kiln_timing_cache_add(kiln_timing_cache *cache, uint64_t question, kiln_timing timing) {
-    timing.tactic = kiln_format(cache->arena, "%s", timing.tactic);
     put(cache->arena, &cache->added,
-        (entry){kiln_hash(&question, sizeof question, cache->device), timing});
+        (entry){key_of(cache, question), timing.nanoseconds,
+                kiln_format(cache->arena, "%s", timing.tactic)});
+}
+
+void kiln_timing_cache_add_streams(kiln_timing_cache *cache, uint64_t question, int streams) {
+    put(cache->arena, &cache->added, (entry){key_of(cache, question), streams});
 }
 
 void kiln_timing_cache_save(kiln_timing_cache *cache) {
@@ -139,8 +164,9 @@ void kiln_timing_cache_save(kiln_timing_cache *cache) {
     size_t count = merged.entries.count;
     for (size_t i = count > MOST_ENTRIES ? count - MOST_ENTRIES : 0; i < count; i++) {
         const entry *at = merged.entries.items[i];
-        const char *line = kiln_format(cache->arena, " %016" PRIx64 " %" PRId64 " %s", at->key,
-                                       at->timing.nanoseconds, at->timing.tactic);
+        const char *line =
+            kiln_format(cache->arena, " %016" PRIx64 " %" PRId64 "%s%s", at->key, at->number,
+                        at->tactic ? " " : "", at->tactic ? at->tactic : "");
         kiln_append(&text, "%016" PRIx64 "%s\n", kiln_hash(line, strlen(line), 0), line);
     }
     if (!kiln_cache_write(cache->path, &(kiln_bytes){text.data, text.length}, 1) && cache->is_named)

@@ -8,14 +8,17 @@
 typedef struct kiln_timing_cache kiln_timing_cache;
 
 typedef struct {
-    const char *tactic;
+    const char *tactic; /* its text; NULL if nothing is known */
     int64_t nanoseconds;
 } kiln_timing;
 
 kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_target *target,
                                           const kiln_config *config);
 /* `question` says what was compared. The cache adds the device and the release to it. */
-const kiln_timing *kiln_timing_cache_find(const kiln_timing_cache *cache, uint64_t question);
+kiln_timing kiln_timing_cache_find(const kiln_timing_cache *cache, uint64_t question);
 void kiln_timing_cache_add(kiln_timing_cache *cache, uint64_t question, kiln_timing timing);
+/* How many streams suit a whole network; 0 if that is not known. */
+int64_t kiln_timing_cache_streams(const kiln_timing_cache *cache, uint64_t question);
+void kiln_timing_cache_add_streams(kiln_timing_cache *cache, uint64_t question, int streams);
 /* Merges what was added into the file as it is now. */
 void kiln_timing_cache_save(kiln_timing_cache *cache);

@@ -34,39 +34,40 @@ kiln_trial *kiln_trial_create(kiln_arena *arena, const kiln_target *target, kiln
     return trial;
 }
 
-kiln_candidate *kiln_trial_candidate(kiln_trial *trial, const char *tactic) {
-    KILN_EACH (known, &trial->candidates)
-        if (strcmp((*known)->tactic, tactic) == 0) return *known;
+kiln_instance *kiln_trial_instance(kiln_trial *trial, kiln_tactic tactic) {
+    KILN_EACH (known, &trial->instances)
+        if (kiln_tactic_equal((*known)->tactic, tactic)) return *known;
     kiln_program *program = trial->builder->program;
-    kiln_candidate *candidate = KILN_NEW(program->arena, kiln_candidate, 1);
-    candidate->tactic = tactic;
+    kiln_instance *instance = KILN_NEW(program->arena, kiln_instance, 1);
+    instance->tactic = tactic;
+    instance->name = kiln_tactic_text(program->arena, tactic);
     if (!trial->backend->make(trial->target, &trial->group, tactic, trial->builder))
-        candidate->failure = "it is listed, but cannot be made";
-    candidate->program = *program;
+        instance->failure = "it is listed, but cannot be made";
+    instance->program = *program;
     program->launches = (__typeof__(program->launches)){0};
-    KILN_PUSH(program->arena, &trial->candidates, candidate);
-    return candidate;
+    KILN_PUSH(program->arena, &trial->instances, instance);
+    return instance;
 }
 
-const char *kiln_candidate_failure(const kiln_candidate *candidate) {
-    KILN_EACH (launch, &candidate->program.launches)
+const char *kiln_instance_failure(const kiln_instance *instance) {
+    KILN_EACH (launch, &instance->program.launches)
         if (launch->module && launch->module->failure) return launch->module->failure;
-    return candidate->failure;
+    return instance->failure;
 }
 
-static kiln_status attempt(kiln_trial *trial, kiln_candidate *candidate, kiln_arena *arena,
+static kiln_status attempt(kiln_trial *trial, kiln_instance *instance, kiln_arena *arena,
                            kiln_frame frame, int repeats, double *microseconds, kiln_error *error) {
     KILN_GUARD(error);
     const kiln_device_ops *ops = trial->device->ops;
-    if (!candidate->queue)
-        candidate->queue = ops->open_queue(ops->load(trial->device, arena, &candidate->program),
-                                           arena, &candidate->stream);
-    frame.stream = candidate->stream;
-    uint32_t count = (uint32_t)candidate->program.launches.count;
+    if (!instance->queue)
+        instance->queue = ops->open_queue(ops->load(trial->device, arena, &instance->program),
+                                          arena, &instance->stream);
+    frame.stream = instance->stream;
+    uint32_t count = (uint32_t)instance->program.launches.count;
     if (repeats)
-        *microseconds = ops->time(candidate->queue, &frame, 0, count, repeats);
+        *microseconds = ops->time(instance->queue, &frame, 0, count, repeats);
     else
-        ops->run(candidate->queue, &frame, 0, count);
+        ops->run(instance->queue, &frame, 0, count);
     ops->wait(trial->device, frame.stream);
     return kiln_guard_leave();
 }
@@ -80,25 +81,25 @@ static bool device_survives(kiln_device *device, void *stream) {
     return true;
 }
 
-double kiln_candidate_run(kiln_trial *trial, kiln_candidate *candidate, kiln_arena *arena,
-                          const int64_t *symbols, char *const *buffers, int repeats) {
+double kiln_instance_run(kiln_trial *trial, kiln_instance *instance, kiln_arena *arena,
+                         const int64_t *symbols, char *const *buffers, int repeats) {
     kiln_error error;
     double microseconds = 0;
-    if (attempt(trial, candidate, arena, (kiln_frame){symbols, buffers}, repeats, &microseconds,
+    if (attempt(trial, instance, arena, (kiln_frame){symbols, buffers}, repeats, &microseconds,
                 &error) == KILN_OK)
         return microseconds;
     if (error.code == KILN_ERROR_MEMORY) kiln_raise(error.code, "%s", error.message);
-    if (!device_survives(trial->device, candidate->stream))
+    if (!device_survives(trial->device, instance->stream))
         kiln_raise(error.code, "%s: the kernel \"%s\" for %s failed: %s",
-                   kiln_origin_describe(arena, candidate->program.layers.items[0].origin),
-                   candidate->tactic, kiln_group_describe(arena, &trial->group, symbols),
+                   kiln_origin_describe(arena, instance->program.layers.items[0].origin),
+                   instance->name, kiln_group_describe(arena, &trial->group, symbols),
                    error.message);
-    candidate->failure = kiln_format(candidate->program.arena, "%s", error.message);
+    instance->failure = kiln_format(instance->program.arena, "%s", error.message);
     return 0;
 }
 
 void kiln_trial_unload(kiln_trial *trial) {
-    KILN_EACH (candidate, &trial->candidates) (*candidate)->queue = (*candidate)->stream = NULL;
+    KILN_EACH (instance, &trial->instances) (*instance)->queue = (*instance)->stream = NULL;
 }
 
 void kiln_fill_random(kiln_dtype dtype, void *data, int64_t count, uint64_t seed) {

@@ -4,13 +4,15 @@
 #include "runtime/device.h"
 #include "schedule/program_builder.h"
 
+/* A tactic, made for the trial. */
 typedef struct {
-    const char *tactic;
+    kiln_tactic tactic;
+    const char *name;
     kiln_program program; /* its launches, over the buffers of the whole trial */
     const char *failure;
     kiln_queue *queue;
     void *stream;
-} kiln_candidate;
+} kiln_instance;
 
 typedef struct {
     const kiln_target *target;
@@ -18,7 +20,7 @@ typedef struct {
     const kiln_backend *backend;
     kiln_group group; /* no buffer is both read and written */
     kiln_program_builder *builder;
-    KILN_LIST(kiln_candidate *) candidates;
+    KILN_LIST(kiln_instance *) instances;
 } kiln_trial;
 
 kiln_trial *kiln_trial_create(kiln_arena *arena, const kiln_target *target, kiln_device *device,
@@ -26,15 +28,15 @@ kiln_trial *kiln_trial_create(kiln_arena *arena, const kiln_target *target, kiln
                               kiln_origin origin);
 
 /* Makes the tactic's launches, unless it has been made. */
-kiln_candidate *kiln_trial_candidate(kiln_trial *trial, const char *tactic);
+kiln_instance *kiln_trial_instance(kiln_trial *trial, kiln_tactic tactic);
 
-/* Why the candidate cannot run, once its modules have been compiled; NULL if it can. */
-const char *kiln_candidate_failure(const kiln_candidate *candidate);
+/* Why the instance cannot run, once its modules have been compiled; NULL if it can. */
+const char *kiln_instance_failure(const kiln_instance *instance);
 
-/* Runs the candidate once and waits, or with `repeats` times it, loading it into `arena` the first
- * time. A failure that the device survives is kept in the candidate, and the result is then 0. */
-double kiln_candidate_run(kiln_trial *trial, kiln_candidate *candidate, kiln_arena *arena,
-                          const int64_t *symbols, char *const *buffers, int repeats);
+/* Runs the instance once and waits, or with `repeats` times it, loading it into `arena` the first
+ * time. A failure that the device survives is kept in the instance, and the result is then 0. */
+double kiln_instance_run(kiln_trial *trial, kiln_instance *instance, kiln_arena *arena,
+                         const int64_t *symbols, char *const *buffers, int repeats);
 
 /* Forgets the loaded code, before its arena dies. */
 void kiln_trial_unload(kiln_trial *trial);

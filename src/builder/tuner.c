@@ -5,16 +5,12 @@
 #include "builder/summary.h"
 #include "builder/verify.h"
 
-#include <inttypes.h>
-#include <math.h>
-#include <stdlib.h>
-
 static void find_problems(kiln_tuner *tuner) {
     kiln_arena *arena = tuner->arena;
     kiln_map by_key = {.arena = arena}, inherited = {.arena = arena};
     if (tuner->earlier)
         KILN_EACH (layer, &tuner->earlier->layers)
-            if (layer->key && layer->tactic && strlen(layer->key) >= KILN_TACTIC_KEY_LENGTH)
+            if (layer->key && strlen(layer->key) >= KILN_TACTIC_KEY_LENGTH)
                 *kiln_map_slot(&inherited, layer->key, KILN_TACTIC_KEY_LENGTH) = layer;
     size_t count = tuner->schedule->tasks.count;
     tuner->problem_of = KILN_NEW(arena, kiln_problem *, count);
@@ -27,7 +23,7 @@ static void find_problems(kiln_tuner *tuner) {
         if (!*slot) {
             kiln_problem problem = {task->group, task->step.origin, key};
             const kiln_layer *layer = kiln_map_find(&inherited, key, KILN_TACTIC_KEY_LENGTH);
-            if (layer) problem.inherited = layer->tactic, problem.inherited_us = layer->tuned_us;
+            if (layer) kiln_problem_inherit(tuner, &problem, layer);
             *slot = kiln_copy(arena, &problem, 1, sizeof problem);
             KILN_PUSH(arena, &tuner->problems, *slot);
         }
@@ -43,11 +39,12 @@ static void draw_shortlists(kiln_tuner *tuner, const kiln_graph *graph) {
         kiln_problem *problem = tuner->problem_of[i];
         if (!problem || problem->group != tuner->schedule->tasks.items[i].group) continue;
         problem->valid_points = valid[i];
-        if (!problem->inherited) kiln_add_contests(tuner, problem);
+        if (!problem->inherited.count) kiln_add_selections(tuner, problem);
     }
     KILN_EACH (problem, &tuner->problems) tuner->estimate_us += kiln_problem_estimate(*problem);
     KILN_EACH (problem, &tuner->problems)
-        KILN_EACH (contest, &(*problem)->contests) kiln_draw_shortlist(tuner, *problem, contest);
+        KILN_EACH (selection, &(*problem)->selections)
+            kiln_draw_shortlist(tuner, *problem, selection);
 }
 
 static void report_compiling(void *user, size_t done, size_t total) {
@@ -79,8 +76,8 @@ void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t
 }
 
 static bool needs_timing(const kiln_problem *problem) {
-    KILN_EACH (contest, &problem->contests)
-        if (contest->shortlisted) return true;
+    KILN_EACH (selection, &problem->selections)
+        if (selection->shortlisted) return true;
     return false;
 }
 
@@ -101,14 +98,14 @@ static void make_trials(kiln_tuner *tuner) {
             problem->trial =
                 kiln_trial_create(tuner->arena, tuner->target, tuner->device, tuner->backend,
                                   tuner->dims, problem->group, problem->origin);
-        KILN_EACH (contest, &problem->contests) {
-            kiln_trial_candidate(problem->trial, contest->winner.tactic);
-            if (verifying) kiln_add_for_verifying(tuner, problem->trial, contest);
-            for (size_t i = 0; i < contest->shortlisted; i++)
-                kiln_trial_candidate(problem->trial, contest->entrants.items[i].tactic);
+        KILN_EACH (selection, &problem->selections) {
+            kiln_trial_instance(problem->trial, selection->winner.tactic);
+            if (verifying) kiln_add_for_verifying(tuner, problem->trial, selection);
+            for (size_t i = 0; i < selection->shortlisted; i++)
+                kiln_trial_instance(problem->trial, selection->candidates.items[i].tactic);
         }
         if (verifying || needs_timing(problem))
-            kiln_trial_candidate(problem->trial, KILN_PLAIN_TACTIC);
+            kiln_trial_instance(problem->trial, KILN_PLAIN_TACTIC);
         KILN_EACH (module, &problem->trial->builder->program->modules)
             KILN_PUSH(tuner->arena, &modules, *module);
     }
@@ -118,8 +115,8 @@ static void make_trials(kiln_tuner *tuner) {
 static bool refill_shortlists(const kiln_tuner *tuner) {
     bool refilled = false;
     KILN_EACH (problem, &tuner->problems)
-        KILN_EACH (contest, &(*problem)->contests)
-            refilled |= kiln_refill_shortlist(*problem, contest);
+        KILN_EACH (selection, &(*problem)->selections)
+            refilled |= kiln_refill_shortlist(*problem, selection);
     return refilled;
 }
 
@@ -131,16 +128,16 @@ static void verify_all(kiln_tuner *tuner) {
                              (int64_t)tuner->problems.count);
         if (is_plugin(tuner, problem)) continue;
         size_t known_faults = faults.length;
-        KILN_EACH (contest, &problem->contests) {
+        KILN_EACH (selection, &problem->selections) {
             const char *title = kiln_format(
                 tuner->arena, "%s, %s", kiln_origin_describe(tuner->arena, problem->origin),
-                kiln_group_describe(tuner->arena, problem->group, contest->symbols));
-            kiln_verify_trial(problem->trial, contest->runnable ? contest->symbols : NULL, title,
-                              &faults);
+                kiln_group_describe(tuner->arena, problem->group, selection->symbols));
+            kiln_verify_trial(problem->trial, selection->runnable ? selection->symbols : NULL,
+                              title, &faults);
             if (faults.length > known_faults) break;
-            KILN_EACH (candidate, &problem->trial->candidates)
-                kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: %s", title, (*candidate)->tactic,
-                         contest->runnable && tuner->device ? "verified" : "compiled");
+            KILN_EACH (instance, &problem->trial->instances)
+                kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: %s", title, (*instance)->name,
+                         selection->runnable && tuner->device ? "verified" : "compiled");
         }
     }
     if (faults.length)
@@ -168,9 +165,9 @@ typedef struct {
     kiln_problem *problem;
 } timing;
 
-static void hold_contests(void *user) {
+static void benchmark_problem(void *user) {
     const timing *t = user;
-    kiln_hold_contests(t->tuner, t->watch, t->problem);
+    kiln_benchmark_problem(t->tuner, t->watch, t->problem);
 }
 
 static void new_stopwatch(timing *t) {
@@ -181,10 +178,10 @@ static void new_stopwatch(timing *t) {
 
 static void time_problem(timing *t, kiln_problem *problem) {
     t->problem = problem;
-    if (kiln_if_memory_allows(hold_contests, t)) return;
+    if (kiln_if_memory_allows(benchmark_problem, t)) return;
     kiln_trial_unload(problem->trial);
     new_stopwatch(t);
-    KILN_EACH (contest, &problem->contests) contest->shortlisted = 0;
+    KILN_EACH (selection, &problem->selections) selection->shortlisted = 0;
     kiln_log(t->tuner->config, KILN_LOG_INFO,
              "%s: too little memory is free to time its kernels, so the cost model chooses",
              kiln_origin_describe(t->arena, problem->origin));
@@ -207,6 +204,8 @@ static void time_all(kiln_tuner *tuner, kiln_arena *arena) {
 void kiln_tune(kiln_tuner *tuner, const kiln_graph *graph) {
     const kiln_config *config = tuner->config;
     tuner->compiled.arena = tuner->arena;
+    tuner->points = kiln_tuning_points(tuner->arena, graph, NULL);
+    kiln_find_shared_weights(tuner);
     find_problems(tuner);
     draw_shortlists(tuner, graph);
     bool runs = config->verify_tactics;
@@ -223,58 +222,40 @@ void kiln_tune(kiln_tuner *tuner, const kiln_graph *graph) {
     kiln_arena_destroy(arena);
 }
 
-static int by_size(const void *first, const void *second) {
-    const kiln_contest *a = first, *b = second;
-    return (a->size > b->size) - (a->size < b->size);
+static void remove_candidate(kiln_candidates *candidates, kiln_tactic tactic) {
+    size_t kept = 0;
+    KILN_EACH (candidate, candidates)
+        if (!kiln_tactic_equal(candidate->tactic, tactic)) candidates->items[kept++] = *candidate;
+    candidates->count = kept;
 }
 
-const char *kiln_problem_choice(kiln_arena *arena, const kiln_problem *problem) {
-    if (problem->inherited) return kiln_format(arena, "%s", problem->inherited);
-    size_t count = problem->contests.count;
-    kiln_contest sorted[KILN_MOST_POINTS];
-    memcpy(sorted, problem->contests.items, count * sizeof *sorted);
-    qsort(sorted, count, sizeof *sorted, by_size);
-    kiln_text text = {.arena = arena};
-    for (size_t i = 0; i + 1 < count; i++)
-        if (strcmp(sorted[i].winner.tactic, sorted[i + 1].winner.tactic) != 0)
-            kiln_append(&text, "%s up to %" PRId64 "; ", sorted[i].winner.tactic,
-                        (int64_t)sqrt((double)sorted[i].size * (double)sorted[i + 1].size));
-    kiln_append(&text, "%s", sorted[count - 1].winner.tactic);
-    return text.data;
-}
-
-void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, const char *tactic,
+void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, kiln_tactic tactic,
                        const char *reason, bool is_fault) {
-    if (problem->inherited) {
-        problem->inherited = NULL;
-        kiln_add_contests(tuner, problem);
+    if (problem->inherited.count) {
+        problem->inherited.count = 0;
+        kiln_add_selections(tuner, problem);
         return;
     }
+    const char *name = kiln_tactic_text(tuner->arena, tactic);
     if (is_fault && !is_plugin(tuner, problem))
         kiln_log(tuner->config, KILN_LOG_WARNING,
                  "%s: the kernel \"%s\" does not compile, and is not used; please report it:\n%s",
-                 kiln_origin_describe(tuner->arena, problem->origin), tactic, reason);
+                 kiln_origin_describe(tuner->arena, problem->origin), name, reason);
     else
         kiln_log(tuner->config, KILN_LOG_VERBOSE, "%s: %s: failed: %s",
-                 kiln_group_describe(tuner->arena, problem->group, tuner->points.symbols[0]),
-                 tactic, reason);
-    size_t rivals = 0;
-    KILN_EACH (rival, &problem->rivals)
-        if (strcmp(rival->tactic, tactic) != 0) problem->rivals.items[rivals++] = *rival;
-    problem->rivals.count = rivals;
-    KILN_EACH (contest, &problem->contests) {
-        size_t kept = 0;
-        KILN_EACH (entrant, &contest->entrants)
-            if (strcmp(entrant->tactic, tactic) != 0) contest->entrants.items[kept++] = *entrant;
-        contest->entrants.count = kept;
+                 kiln_group_describe(tuner->arena, problem->group, tuner->points.symbols[0]), name,
+                 reason);
+    remove_candidate(&problem->runners_up, tactic);
+    KILN_EACH (selection, &problem->selections) {
+        remove_candidate(&selection->candidates, tactic);
         if (is_plugin(tuner, problem))
             kiln_raise(KILN_ERROR_ARGUMENT, "%s: its plugin does not compile:\n%s",
                        kiln_origin_describe(tuner->arena, problem->origin), reason);
-        if (!kept)
+        if (!selection->candidates.count)
             kiln_raise(KILN_ERROR_INTERNAL,
                        "%s: no kernel works for it; please report it. The last was \"%s\": %s",
-                       kiln_origin_describe(tuner->arena, problem->origin), tactic, reason);
-        if (strcmp(contest->winner.tactic, tactic) == 0)
-            contest->winner = contest->entrants.items[0];
+                       kiln_origin_describe(tuner->arena, problem->origin), name, reason);
+        if (kiln_tactic_equal(selection->winner.tactic, tactic))
+            selection->winner = selection->candidates.items[0];
     }
 }

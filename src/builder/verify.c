@@ -98,9 +98,9 @@ static void evaluate(bench *b, const kiln_node *node) {
     kiln_node_evaluate(node, b->symbols, in, out);
 }
 
-static void exchange(bench *b, const kiln_candidate *candidate, bool upload) {
+static void exchange(bench *b, const kiln_instance *instance, bool upload) {
     kiln_device *device = b->trial->device;
-    for (size_t i = 0; i < candidate->program.buffers.count; i++) {
+    for (size_t i = 0; i < instance->program.buffers.count; i++) {
         const image *held = &b->images[i];
         if (!held->size) continue;
         if (upload)
@@ -145,21 +145,21 @@ static const char *check_untouched(const bench *b, const image *held) {
     return NULL;
 }
 
-static const char *check_candidate(bench *b, kiln_candidate *candidate) {
-    KILN_EACH (launch, &candidate->program.launches)
+static const char *check_instance(bench *b, kiln_instance *instance) {
+    KILN_EACH (launch, &instance->program.launches)
         KILN_EACH (argument, &launch->arguments) {
             const kiln_buffer *buffer = argument->address.buffer;
             if (buffer && buffer->kind != KILN_BUFFER_WEIGHT && !b->images[buffer->id].size)
                 image_of(b, buffer, 0xFF)->is_workspace = true;
         }
-    exchange(b, candidate, true);
-    kiln_candidate_run(b->trial, candidate, b->arena, b->symbols, b->buffers, 0);
-    if (candidate->failure) return candidate->failure;
-    exchange(b, candidate, false);
+    exchange(b, instance, true);
+    kiln_instance_run(b->trial, instance, b->arena, b->symbols, b->buffers, 0);
+    if (instance->failure) return instance->failure;
+    exchange(b, instance, false);
     const char *fault = NULL;
     KILN_EACH (output, &b->trial->group.outputs)
         if (!fault) fault = check_output(b, output);
-    for (size_t i = 0; i < candidate->program.buffers.count && !fault; i++) {
+    for (size_t i = 0; i < instance->program.buffers.count && !fault; i++) {
         fault = check_untouched(b, &b->images[i]);
         if (b->images[i].is_workspace) b->images[i] = (image){0};
     }
@@ -183,13 +183,13 @@ void kiln_verify_trial(kiln_trial *trial, const int64_t *symbols, const char *ti
     bool runs = symbols && trial->device;
     if (runs) prepare(&b);
     bool titled = false;
-    KILN_EACH (candidate, &trial->candidates) {
-        const char *fault = kiln_candidate_failure(*candidate);
-        if (!fault && runs) fault = check_candidate(&b, *candidate);
+    KILN_EACH (instance, &trial->instances) {
+        const char *fault = kiln_instance_failure(*instance);
+        if (!fault && runs) fault = check_instance(&b, *instance);
         if (!fault) continue;
         if (!titled) kiln_append(faults, "\n%s", title);
         titled = true;
-        kiln_append(faults, "\n  %s: %.600s", (*candidate)->tactic, fault);
+        kiln_append(faults, "\n  %s: %.600s", (*instance)->name, fault);
     }
     kiln_trial_unload(trial);
     kiln_arena_destroy(arena);

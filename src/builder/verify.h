@@ -1,4 +1,4 @@
-/* Checks every candidate of a trial against the reference evaluation. */
+/* Checks every instance of a trial against the reference evaluation. */
 #pragma once
 
 #include "builder/trial.h"

@@ -64,6 +64,6 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
 void kiln_cpu_offer_arg_reduce(kiln_cpu_survey *survey) {
     const kiln_node *node = survey->group->anchor;
     if (node->op != KILN_OP_ARG_REDUCE || !kiln_cpu_fits_float(node->in[0]->dtype)) return;
-    kiln_cpu_offer_add(
-        survey, (kiln_cpu_offer){"arg-reduce", kiln_cpu_count_of(survey, node->in[0]), make});
+    kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_ARG_REDUCE,
+                                                kiln_cpu_count_of(survey, node->in[0]), make});
 }

@@ -345,5 +345,5 @@ void kiln_cpu_offer_attention(kiln_cpu_survey *survey) {
     double depth = kiln_cpu_size_of(survey, q[3]);
     double scores = kiln_cpu_count_of(survey, node->in[0]) / depth * kiln_cpu_size_of(survey, v[2]);
     double cycles = cycles_for(survey->isa, scores, depth + kiln_cpu_size_of(survey, v[3]));
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){"attention", cycles, make});
+    kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_ATTENTION, cycles, make});
 }

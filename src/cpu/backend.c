@@ -66,6 +66,10 @@ static kiln_cpu_survey survey_of(const kiln_target *target, const kiln_group *gr
     return survey;
 }
 
+static kiln_tactic tactic_of(const kiln_cpu_offer *offer) {
+    return kiln_tactic_of(&kiln_cpu_forms[offer->form], offer);
+}
+
 static double plain_us(const kiln_target *target, const kiln_cpu_survey *survey) {
     double us = 0;
     KILN_EACH (node, &survey->group->nodes) {
@@ -78,22 +82,22 @@ static double plain_us(const kiln_target *target, const kiln_cpu_survey *survey)
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     kiln_cpu_survey survey = survey_of(target, group, symbols, arena);
     double slowest = 0;
     KILN_EACH (offer, &survey.offers) {
         double us = target->costs.launch_us + offer->cycles / target->costs.cycles_per_us;
-        KILN_PUSH(arena, tactics, (kiln_tactic){offer->name, us});
+        KILN_PUSH(arena, offers, (kiln_offer){tactic_of(offer), us, offer->packing});
         slowest = fmax(slowest, us);
     }
-    KILN_PUSH(arena, tactics,
-              (kiln_tactic){KILN_PLAIN_TACTIC,
-                            fmax(plain_us(target, &survey), PLAIN_SLOWDOWN * slowest)});
+    KILN_PUSH(
+        arena, offers,
+        (kiln_offer){KILN_PLAIN_TACTIC, fmax(plain_us(target, &survey), PLAIN_SLOWDOWN * slowest)});
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
-    if (!strcmp(tactic, KILN_PLAIN_TACTIC)) {
+    if (kiln_is_plain(tactic)) {
         kiln_cpu_make_plain(group, out);
         return true;
     }
@@ -102,7 +106,7 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     kiln_cpu_maker maker = {survey.isa, group, out, arena, {.arena = arena}, {.arena = arena}};
     bool found = false;
     KILN_EACH (offer, &survey.offers) {
-        if (strcmp(offer->name, tactic) != 0) continue;
+        if (!kiln_tactic_equal(tactic_of(offer), tactic)) continue;
         offer->make(&maker, offer);
         found = true;
     }
@@ -110,9 +114,14 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return found;
 }
 
+static const kiln_tactic_form *form(size_t index) {
+    return index < KILN_CPU_FORM_COUNT ? &kiln_cpu_forms[index] : NULL;
+}
+
 const kiln_backend kiln_cpu_backend = {.runs_whole = runs_whole,
                                        .layout = layout,
                                        .takes_prologue = takes_prologue,
                                        .takes_epilogue = takes_epilogue,
                                        .list = list,
-                                       .make = make};
+                                       .make = make,
+                                       .form = form};

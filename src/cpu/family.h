@@ -4,6 +4,7 @@
 #include "base/map.h"
 #include "cpu/isa.h"
 #include "cpu/launch.h"
+#include "cpu/tactics.h"
 
 /* A group whose tactics are being listed. */
 typedef struct {
@@ -23,11 +24,15 @@ typedef struct {
     kiln_map terms, stored;
 } kiln_cpu_maker;
 
+/* Packings of weights. To each is added the width of a panel in vectors, or of a tile in pixels. */
+enum { KILN_CPU_PANELS = 0, KILN_CPU_LEFT_PANELS = 16, KILN_CPU_TRANSFORMED = 32 };
+
 typedef struct kiln_cpu_offer {
-    const char *name;
+    kiln_cpu_form form;
     double cycles; /* on one core */
     void (*make)(kiln_cpu_maker *maker, const struct kiln_cpu_offer *offer);
     int size, variant; /* the family's own */
+    int packing;       /* as in kiln_offer */
 } kiln_cpu_offer;
 
 /* Each adds its offers for the group, if it has any. Which it has never depends on the symbols. */

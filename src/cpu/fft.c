@@ -189,5 +189,5 @@ void kiln_cpu_offer_fft(kiln_cpu_survey *survey) {
     const kiln_node *node = survey->group->anchor;
     if (node->op != KILN_OP_FFT || !kiln_cpu_fits_float(node->in[0]->dtype)) return;
     double cycles = CYCLES_PER_POINT * kiln_cpu_count_of(survey, node->in[0]);
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){"fft", cycles, make});
+    kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_FFT, cycles, make});
 }

@@ -186,5 +186,5 @@ void kiln_cpu_offer_nest(kiln_cpu_survey *survey) {
     if (group->anchor) return;
     double steps = (double)(group->nodes.count + group->inputs.count);
     double vectors = kiln_cpu_count_of(survey, group->outputs.items[0].value) / survey->isa->lanes;
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){"nest", 2 * steps * vectors, make});
+    kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_NEST, 2 * steps * vectors, make});
 }

@@ -87,7 +87,7 @@ static void gather(const block *b, const kiln_nest_instruction *step, char *to, 
     }
 }
 
-static void convert(const kiln_nest_instruction *step, const kiln_block *work) {
+static void convert(const kiln_nest_instruction *step, const kiln_cpu_block *work) {
     const kiln_block_operand *in = work->in[0];
     int64_t run = in->step ? work->columns : KILN_MOST_LANES;
     for (int64_t row = 0; row < work->rows; row++)
@@ -97,7 +97,8 @@ static void convert(const kiln_nest_instruction *step, const kiln_block *work) {
                          kiln_min(run, work->columns - i));
 }
 
-static void evaluate(kiln_arena *arena, const kiln_nest_instruction *step, const kiln_block *work) {
+static void evaluate(kiln_arena *arena, const kiln_nest_instruction *step,
+                     const kiln_cpu_block *work) {
     for (int64_t row = 0; row < work->rows; row++) {
         kiln_tensor in[KILN_MOST_OPERANDS],
             out = {step->dtype, 1, {work->columns}, work->out + row * work->out_pitch};
@@ -111,7 +112,8 @@ static void evaluate(kiln_arena *arena, const kiln_nest_instruction *step, const
     }
 }
 
-static void validate(const block *b, const kiln_nest_instruction *step, const kiln_block *work) {
+static void validate(const block *b, const kiln_nest_instruction *step,
+                     const kiln_cpu_block *work) {
     const kiln_block_operand *x = work->in[0], *bound = work->in[1];
     for (int64_t row = 0; row < work->rows; row++) {
         const int64_t *from = (const int64_t *)(x->data + row * x->pitch);
@@ -132,7 +134,7 @@ static void count_up(const block *b, const kiln_nest_instruction *step, char *to
 }
 
 static void compute(const block *b, const kiln_nest_instruction *step, char *out, int64_t pitch) {
-    kiln_block work;
+    kiln_cpu_block work;
     work.rows = b->rows;
     work.columns = b->columns;
     work.out = out;

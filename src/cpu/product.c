@@ -1,4 +1,4 @@
-/* The tactics for matmul and convolution, and how their operands map onto a kiln_product. */
+/* The tactics for matmul and convolution, and how their operands map onto a kiln_cpu_product. */
 #include "cpu/product.h"
 
 #include "base/dtype.h"
@@ -104,7 +104,7 @@ static making begin_making(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     return k;
 }
 
-static void set_operands(const making *k, kiln_cpu_launch *launch, kiln_product *p,
+static void set_operands(const making *k, kiln_cpu_launch *launch, kiln_cpu_product *p,
                          const kiln_view *a, kiln_dim a_step, kiln_dim words) {
     p->width = k->width;
     if (k->tiles->a_moved_by)
@@ -136,7 +136,7 @@ static kiln_view matmul_rows(const making *k, const roles *r) {
 }
 
 /* Batch axes that share B and continue A's rows become more rows. */
-static void set_batches(kiln_cpu_launch *launch, kiln_product *p, const kiln_shape *result,
+static void set_batches(kiln_cpu_launch *launch, kiln_cpu_product *p, const kiln_shape *result,
                         const roles *r, const kiln_view *a) {
     kiln_dim rows = result->dim[r->row_axis], pitch = a->stride[r->row_axis];
     kiln_dim matrices = kiln_cpu_constant(launch->out, 1);
@@ -149,7 +149,7 @@ static void set_batches(kiln_cpu_launch *launch, kiln_product *p, const kiln_sha
             rows = kiln_dim_mul(rows, size);
             continue;
         }
-        kiln_product_batch *batch = &p->batch[p->batch_rank++];
+        kiln_cpu_product_batch *batch = &p->batch[p->batch_rank++];
         kiln_cpu_set_size(launch, &batch->size, size);
         kiln_cpu_set_size(launch, &batch->a_pitch, a->stride[axis]);
         if (shares_b) continue;
@@ -169,11 +169,11 @@ static void make_matmul(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     int64_t parts = parts_of(k.tiles);
     kiln_view a = matmul_rows(&k, &r);
     kiln_cpu_launch launch;
-    kiln_product *p = kiln_product_begin(m, &launch, k.tiles, r.column_axis, 1);
+    kiln_cpu_product *p = kiln_cpu_product_begin(m, &launch, k.tiles, r.column_axis, 1);
     set_operands(&k, &launch, p, &a, a.stride[r.column_axis],
                  kiln_dim_ceil_div(k.source.depth.size, parts));
     set_batches(&launch, p, &m->group->anchor->out[0]->shape, &r, &a);
-    kiln_product_finish(&launch);
+    kiln_cpu_product_finish(&launch);
 }
 
 static bool may_read_padding(const kiln_node *conv) {
@@ -245,16 +245,16 @@ static void make_conv(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     int64_t joined = joins_taps ? window.size[axes[2]] : 1;
 
     kiln_cpu_launch launch;
-    kiln_product *p = kiln_product_begin(m, &launch, k.tiles, 1, segments / joined);
+    kiln_cpu_product *p = kiln_cpu_product_begin(m, &launch, k.tiles, 1, segments / joined);
     set_operands(&k, &launch, p, &a, joins_taps ? kiln_cpu_constant(m->out, 1) : a.stride[1],
                  kiln_cpu_constant(m->out, joined * channels / parts));
     kiln_geometry_set(&launch, &p->geometry, &window, &shape, &a);
     p->geometry.axis[2].taps /= joined;
     if (reads_padding) kiln_cpu_set_zeros(&launch, &p->zeros, channels / parts * WORD_BYTES);
     p->batches_are_groups = true;
-    p->batch[p->batch_rank++] = (kiln_product_batch){conv->attrs.conv.groups, .b_matrices = 1};
+    p->batch[p->batch_rank++] = (kiln_cpu_product_batch){conv->attrs.conv.groups, .b_matrices = 1};
     kiln_cpu_set_size(&launch, &p->batch[0].a_pitch, kiln_dim_times(a.stride[1], channels));
-    kiln_product_finish(&launch);
+    kiln_cpu_product_finish(&launch);
 }
 
 /* Beside the products: the steps from segment to segment, and copying or striding through A. */
@@ -276,8 +276,6 @@ static double overhead_cycles(const kiln_cpu_survey *survey, int variant, double
 }
 
 static void offer_variant(kiln_cpu_survey *survey, int variant) {
-    static const char *const suffixes[] = {
-        [DIRECT] = "", [STAGED] = "-staged", [SWAPPED] = "-swapped"};
     const kiln_node *anchor = survey->group->anchor;
     kiln_panel_source source = source_of(survey->group, variant);
     const kiln_tile_kernels *tiles = tiles_for(survey->isa, survey->group, variant, &source);
@@ -295,13 +293,14 @@ static void offer_variant(kiln_cpu_survey *survey, int variant) {
     int widest = (int)kiln_panel_width(survey->isa, source.columns.size) / survey->isa->lanes;
     int narrowest = widest == tiles->most_vectors ? widest - 1 : widest;
     for (int vectors = widest; vectors >= narrowest; vectors--) {
-        double cycles = kiln_product_cycles(survey->isa, tiles, vectors, rows, depth, columns);
+        double cycles = kiln_cpu_product_cycles(survey->isa, tiles, vectors, rows, depth, columns);
         double panels = columns / (vectors * survey->isa->lanes);
         cycles =
             matrices * cycles + overhead_cycles(survey, variant, matrices * rows, segments, panels);
-        const char *name = kiln_format(survey->arena, "tiles-%d%s", vectors, suffixes[variant]);
-        kiln_cpu_offer_add(survey, (kiln_cpu_offer){name, cycles, is_conv ? make_conv : make_matmul,
-                                                    vectors, variant});
+        int packing = (variant == SWAPPED ? KILN_CPU_LEFT_PANELS : KILN_CPU_PANELS) + vectors;
+        kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_TILES, cycles,
+                                                    is_conv ? make_conv : make_matmul, vectors,
+                                                    variant, source.view.constant ? packing : 0});
     }
 }
 

@@ -7,7 +7,7 @@
 
 typedef struct {
     int64_t size, a_pitch, b_matrices;
-} kiln_product_batch;
+} kiln_cpu_product_batch;
 
 typedef struct {
     kiln_epilogue epilogue;
@@ -24,20 +24,21 @@ typedef struct {
      * columns. Innermost first. */
     bool batches_are_groups;
     int batch_rank;
-    kiln_product_batch batch[KILN_MAX_RANK];
+    kiln_cpu_product_batch batch[KILN_MAX_RANK];
 
     /* From the sizes. */
     int64_t rows, segments, panels, batches;
     int64_t block_rows, row_blocks, task_panels, panel_ranges, chunk_segments, chunk_depth;
     int64_t input_per_row, input_lead; /* in bytes, if the input is to be fetched ahead */
     int64_t items, tasks;
-} kiln_product;
+} kiln_cpu_product;
 
 /* `segments` is the most that a row can have. */
-kiln_product *kiln_product_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
-                                 const kiln_tile_kernels *tiles, int column_axis, int64_t segments);
-void kiln_product_finish(kiln_cpu_launch *launch);
+kiln_cpu_product *kiln_cpu_product_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
+                                         const kiln_tile_kernels *tiles, int column_axis,
+                                         int64_t segments);
+void kiln_cpu_product_finish(kiln_cpu_launch *launch);
 
 /* The cost of one product of rows x depth x columns, with the depth in elements. */
-double kiln_product_cycles(const kiln_isa *isa, const kiln_tile_kernels *tiles, int vectors,
-                           double rows, double depth, double columns);
+double kiln_cpu_product_cycles(const kiln_isa *isa, const kiln_tile_kernels *tiles, int vectors,
+                               double rows, double depth, double columns);

@@ -19,7 +19,7 @@ typedef struct {
 } workspace;
 
 /* Points one tap of `count` neighbouring results at the input, or at zeros. */
-static void point_at_row(const kiln_product *p, const char *row, int64_t x, int64_t count,
+static void point_at_row(const kiln_cpu_product *p, const char *row, int64_t x, int64_t count,
                          const char **table) {
     typedef uintptr_t pair __attribute__((vector_size(2 * sizeof(uintptr_t))));
     const kiln_window_axis *w = &p->geometry.axis[2];
@@ -38,7 +38,7 @@ static void point_at_row(const kiln_product *p, const char *row, int64_t x, int6
     for (uintptr_t at = next[0]; i < count; i++, at += step) table[i] = (const char *)at;
 }
 
-static void fill_table(const kiln_product *p, const char *a, int64_t first, int64_t rows,
+static void fill_table(const kiln_cpu_product *p, const char *a, int64_t first, int64_t rows,
                        const char **table) {
     const kiln_window_axis *d = &p->geometry.axis[0], *h = d + 1, *w = d + 2;
     int64_t x = first % w->out, line = first / w->out, y = line % h->out, plane = line / h->out;
@@ -70,7 +70,7 @@ typedef struct {
 } patch;
 
 /* The last chunk of the depth: finishes the sums, a strip at a time if a nest follows. */
-static void finish_patch(const kiln_product *p, const patch *at, kiln_panel_product chunk) {
+static void finish_patch(const kiln_cpu_product *p, const patch *at, kiln_panel_product chunk) {
     int64_t strip = p->epilogue.nest_offset ? STRIP_ROWS * MOST_WIDTH / p->width : at->rows;
     chunk.upcoming = at->upcoming;
     for (int64_t done = 0; done < at->rows; done += chunk.rows) {
@@ -91,7 +91,7 @@ static void finish_patch(const kiln_product *p, const patch *at, kiln_panel_prod
     }
 }
 
-static void multiply_patch(const kiln_product *p, const patch *at) {
+static void multiply_patch(const kiln_cpu_product *p, const patch *at) {
     const float *bias = p->epilogue.finish.bias ? p->epilogue.finish.bias + at->column : NULL;
     kiln_panel_product chunk = {.a_pitch = at->rows,
                                 .a_step = p->a_step,
@@ -123,7 +123,7 @@ static void multiply_patch(const kiln_product *p, const patch *at) {
 
 /* Weights that stay in the cache need no fetching, so then it is the input of the next block, which
  * is taken to advance evenly. */
-static void choose_upcoming(const kiln_product *p, patch *at, int64_t row, int64_t panel,
+static void choose_upcoming(const kiln_cpu_product *p, patch *at, int64_t row, int64_t panel,
                             const char *matrix) {
     if (p->input_per_row) {
         at->upcoming_bytes = p->input_per_row * p->block_rows / p->panels;
@@ -137,11 +137,11 @@ static void choose_upcoming(const kiln_product *p, patch *at, int64_t row, int64
 }
 
 /* An item is one batch's block of rows by a range of panels. */
-static void multiply_item(const kiln_product *p, int64_t item, workspace *space) {
+static void multiply_item(const kiln_cpu_product *p, int64_t item, workspace *space) {
     int64_t first_panel = item % p->panel_ranges * p->task_panels;
     int64_t block = item / p->panel_ranges, batch = block / p->row_blocks;
     int64_t row = block % p->row_blocks * p->block_rows, a_at = 0, matrix = 0, rest = batch;
-    for (const kiln_product_batch *axis = p->batch; axis < p->batch + p->batch_rank; axis++) {
+    for (const kiln_cpu_product_batch *axis = p->batch; axis < p->batch + p->batch_rank; axis++) {
         a_at += rest % axis->size * axis->a_pitch;
         matrix += rest % axis->size * axis->b_matrices;
         rest /= axis->size;
@@ -165,14 +165,14 @@ static void multiply_item(const kiln_product *p, int64_t item, workspace *space)
 }
 
 static void run_task(const void *parameters, int64_t task, void *scratch) {
-    const kiln_product *p = parameters;
+    const kiln_cpu_product *p = parameters;
     int64_t end = p->items * (task + 1) / p->tasks;
     for (int64_t item = p->items * task / p->tasks; item < end; item++)
         multiply_item(p, item, scratch);
 }
 
 static void run(const void *parameters, const kiln_cpu_team *team) {
-    const kiln_product *p = parameters;
+    const kiln_cpu_product *p = parameters;
     if (p->items > 0) kiln_cpu_spread(team, p->tasks, run_task, p);
 }
 
@@ -180,7 +180,7 @@ static int64_t even_part(int64_t total, int64_t most) {
     return total > 0 ? kiln_ceil_div(total, kiln_ceil_div(total, kiln_max(most, 1))) : 0;
 }
 
-static void choose_chunks(kiln_product *p) {
+static void choose_chunks(kiln_cpu_product *p) {
     int64_t words = CHUNK_BYTES / (p->width * 4);
     p->chunk_depth = even_part(p->depth, words);
     p->chunk_segments =
@@ -188,7 +188,7 @@ static void choose_chunks(kiln_product *p) {
 }
 
 /* Threads share out whichever of the weights and the rows is larger, so that less is read twice. */
-static void choose_blocks(kiln_product *p, int64_t tasks) {
+static void choose_blocks(kiln_cpu_product *p, int64_t tasks) {
     int64_t weight_bytes = p->panels * p->width * 4 * p->segments * p->depth;
     int64_t most = weight_bytes <= RESIDENT_BYTES ? STRIP_ROWS * MOST_WIDTH / p->width : MOST_ROWS;
     most =
@@ -206,7 +206,7 @@ static void choose_blocks(kiln_product *p, int64_t tasks) {
     p->panel_ranges = kiln_ceil_div(p->panels, p->task_panels);
 }
 
-static void choose_streaming(kiln_product *p) {
+static void choose_streaming(kiln_cpu_product *p) {
     const kiln_window_axis *h = &p->geometry.axis[1], *w = h + 1;
     int64_t pitch = w->pitch * p->element_bytes;
     if (p->row_blocks <= 2 || p->panels * p->panel_bytes > RESIDENT_BYTES || p->batches > 1) return;
@@ -217,7 +217,7 @@ static void choose_streaming(kiln_product *p) {
 }
 
 static void prepare(void *parameters, const kiln_cpu_team *team) {
-    kiln_product *p = parameters;
+    kiln_cpu_product *p = parameters;
     int threads = kiln_epilogue_prepare(&p->epilogue, team);
     p->rows = p->geometry.images;
     p->segments = p->batches = 1;
@@ -238,21 +238,21 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
     p->tasks = tasks == 1 ? 1 : kiln_min(p->items, tasks * 8);
 }
 
-kiln_product *kiln_product_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
-                                 const kiln_tile_kernels *tiles, int column_axis,
-                                 int64_t segments) {
+kiln_cpu_product *kiln_cpu_product_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
+                                         const kiln_tile_kernels *tiles, int column_axis,
+                                         int64_t segments) {
     size_t pointers = (size_t)kiln_max(MOST_POINTERS, TILE_MULTIPLE * segments);
     bool is_float = tiles->a_type == KILN_FLOAT32 || tiles->a_type == KILN_BFLOAT16;
     kiln_epilogue_request request = {column_axis, is_float ? KILN_FLOAT32 : KILN_INT32, true,
-                                     sizeof(kiln_product),
+                                     sizeof(kiln_cpu_product),
                                      sizeof(workspace) + pointers * sizeof(char *)};
-    kiln_product *p = kiln_epilogue_begin(m, launch, &request);
+    kiln_cpu_product *p = kiln_epilogue_begin(m, launch, &request);
     p->tiles = tiles;
     p->element_bytes = (int64_t)kiln_dtype_size(tiles->a_type);
     return p;
 }
 
-void kiln_product_finish(kiln_cpu_launch *launch) {
+void kiln_cpu_product_finish(kiln_cpu_launch *launch) {
     launch->kernel->prepare = prepare;
     kiln_cpu_finish(launch, run);
 }
@@ -264,8 +264,8 @@ static double panel_cycles(const kiln_tile_kernels *tiles, double vectors, doubl
     return count * fmax(4, height * vectors / 2 + (height + vectors) / 12 + (vectors == 1));
 }
 
-double kiln_product_cycles(const kiln_isa *isa, const kiln_tile_kernels *tiles, int vectors,
-                           double rows, double depth, double columns) {
+double kiln_cpu_product_cycles(const kiln_isa *isa, const kiln_tile_kernels *tiles, int vectors,
+                               double rows, double depth, double columns) {
     double all = ceil(columns / isa->lanes), whole = floor(all / vectors);
     double step = whole * panel_cycles(tiles, vectors, rows) +
                   panel_cycles(tiles, all - whole * vectors, rows);

@@ -24,5 +24,6 @@ void kiln_cpu_offer_rare(kiln_cpu_survey *survey) {
     const kiln_node *node = survey->group->anchor;
     if (kiln_cpu_has_plain_product(node)) return;
     double elements = kiln_cpu_count_of(survey, node->in[0]);
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){"reference", elements * CYCLES_PER_ELEMENT, make});
+    kiln_cpu_offer_add(survey,
+                       (kiln_cpu_offer){KILN_CPU_REFERENCE, elements * CYCLES_PER_ELEMENT, make});
 }

@@ -231,6 +231,6 @@ void kiln_cpu_offer_recurrent(kiln_cpu_survey *survey) {
     double cycles = step_cycles(kiln_cpu_size_of(survey, size[1]),
                                 kiln_cpu_size_of(survey, node->in[1]->shape.dim[1]),
                                 kiln_cpu_size_of(survey, size[2]));
-    kiln_cpu_offer_add(survey,
-                       (kiln_cpu_offer){"cells", cycles * kiln_cpu_size_of(survey, size[0]), make});
+    kiln_cpu_offer_add(
+        survey, (kiln_cpu_offer){KILN_CPU_CELLS, cycles * kiln_cpu_size_of(survey, size[0]), make});
 }

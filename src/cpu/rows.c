@@ -326,5 +326,6 @@ void kiln_cpu_offer_rows(kiln_cpu_survey *survey) {
     if (!kiln_cpu_fits_float(node->in[0]->dtype) && working_type(node) != KILN_INT32) return;
     double vectors = kiln_cpu_count_of(survey, node->in[0]) / survey->isa->lanes;
     kiln_cpu_offer_add(
-        survey, (kiln_cpu_offer){"rows", vectors * (node->op == KILN_OP_REDUCE ? 2 : 10), make});
+        survey,
+        (kiln_cpu_offer){KILN_CPU_ROWS, vectors * (node->op == KILN_OP_REDUCE ? 2 : 10), make});
 }

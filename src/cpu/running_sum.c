@@ -77,5 +77,5 @@ void kiln_cpu_offer_running_sum(kiln_cpu_survey *survey) {
         !kiln_cpu_fits_float(node->in[0]->dtype))
         return;
     double cycles = 2 * kiln_cpu_count_of(survey, node->in[0]);
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){"running-sum", cycles, make});
+    kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_RUNNING_SUM, cycles, make});
 }

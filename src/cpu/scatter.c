@@ -59,5 +59,5 @@ void kiln_cpu_offer_scatter(kiln_cpu_survey *survey) {
     if (combine != KILN_COMBINE_REPLACE && !adds_floats) return;
     double cycles =
         kiln_cpu_count_of(survey, node->in[0]) / 4 + 4 * kiln_cpu_count_of(survey, node->in[1]);
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){"scatter", cycles, make});
+    kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_SCATTER, cycles, make});
 }

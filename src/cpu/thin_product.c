@@ -115,7 +115,7 @@ void kiln_cpu_offer_thin_product(kiln_cpu_survey *survey) {
         double depth = kiln_cpu_size_of(survey, node->in[0]->shape.dim[shape->rank - 1]);
         double rows = kiln_cpu_count_of(survey, node->out[0]) / columns;
         kiln_cpu_offer_add(survey,
-                           (kiln_cpu_offer){variant == BY_ROWS ? "thin-rows" : "thin-columns",
+                           (kiln_cpu_offer){KILN_CPU_THIN,
                                             cycles_for(rows, depth, columns, survey->isa->lanes),
                                             make, 0, variant});
     }

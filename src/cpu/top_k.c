@@ -105,6 +105,6 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
 void kiln_cpu_offer_top_k(kiln_cpu_survey *survey) {
     const kiln_node *node = survey->group->anchor;
     if (node->op != KILN_OP_TOP_K || !kiln_cpu_fits_float(node->in[0]->dtype)) return;
-    kiln_cpu_offer_add(survey,
-                       (kiln_cpu_offer){"top-k", kiln_cpu_count_of(survey, node->in[0]), make});
+    kiln_cpu_offer_add(
+        survey, (kiln_cpu_offer){KILN_CPU_TOP_K, kiln_cpu_count_of(survey, node->in[0]), make});
 }

@@ -178,6 +178,6 @@ void kiln_cpu_offer_window(kiln_cpu_survey *survey) {
     bool is_byte = dtype == KILN_INT8 || dtype == KILN_UINT8;
     if (is_byte ? !bytes_are_exact : !kiln_cpu_fits_float(dtype)) return;
     double vectors = kiln_cpu_count_of(survey, anchor->out[0]) / survey->isa->lanes;
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){is_conv ? "depthwise" : "pool",
+    kiln_cpu_offer_add(survey, (kiln_cpu_offer){is_conv ? KILN_CPU_DEPTHWISE : KILN_CPU_POOL,
                                                 vectors * (double)(taps + 4), make});
 }

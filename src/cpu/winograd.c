@@ -356,8 +356,8 @@ static double estimate(const kiln_cpu_survey *survey, const winograd *w, double 
     double blocks = ceil(tiles / (double)w->capacity);
     double products =
         points * blocks *
-        kiln_product_cycles(w->isa, w->isa->float_tiles, (int)w->width / w->isa->lanes,
-                            ceil(tiles / blocks), channels, columns);
+        kiln_cpu_product_cycles(w->isa, w->isa->float_tiles, (int)w->width / w->isa->lanes,
+                                ceil(tiles / blocks), channels, columns);
     double fetching = points * channels * columns * sizeof(float) / memory_bytes_per_cycle;
     double vectors = ceil(channels / survey->isa->lanes) + ceil(columns / survey->isa->lanes);
     return fmax(products, fetching) + tiles * points * (vectors * cycles_per_point + 2);
@@ -375,7 +375,7 @@ void kiln_cpu_offer_winograd(kiln_cpu_survey *survey) {
         if (kiln_dim_highest(tiles) < FEWEST_TILES) continue;
         winograd w = describe(survey->isa, conv, m);
         double cycles = (double)w.groups * estimate(survey, &w, kiln_cpu_size_of(survey, tiles));
-        kiln_cpu_offer_add(survey,
-                           (kiln_cpu_offer){m == 2 ? "winograd-2" : "winograd-4", cycles, make, m});
+        kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_WINOGRAD, cycles, make, m,
+                                                    .packing = KILN_CPU_TRANSFORMED + m});
     }
 }

@@ -111,16 +111,20 @@ static bool takes_epilogue(const kiln_target *target, const kiln_group *group,
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     for (const kiln_cuda_family *const *family = kiln_cuda_families; *family; family++)
-        (*family)->list(target, group, symbols, arena, tactics);
+        (*family)->list(target, group, symbols, arena, offers);
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     for (const kiln_cuda_family *const *family = kiln_cuda_families; *family; family++)
         if ((*family)->make(target, group, tactic, out)) return true;
     return false;
+}
+
+static const kiln_tactic_form *form(size_t index) {
+    return kiln_cuda_families[index] ? kiln_cuda_families[index]->form : NULL;
 }
 
 const kiln_backend kiln_cuda_backend = {.runs_whole = kiln_attention_is_fused,
@@ -130,4 +134,5 @@ const kiln_backend kiln_cuda_backend = {.runs_whole = kiln_attention_is_fused,
                                         .takes_epilogue = takes_epilogue,
                                         .list = list,
                                         .make = make,
+                                        .form = form,
                                         .compile = kiln_cuda_compile};

@@ -117,12 +117,12 @@ void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kil
  * anchor. */
 void kiln_emit_nest(kiln_kernel *kernel, const char *name, const kiln_walk *walk);
 
-/* A family of kernels. Its tactics' names begin with the family's. */
+/* A family of kernels. */
 typedef struct {
-    const char *name;
+    const kiln_tactic_form *form; /* of its tactics other than the plain one */
     void (*list)(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics); /* nothing, if it does not apply */
-    bool (*make)(const kiln_target *target, const kiln_group *group, const char *tactic,
+                 kiln_arena *arena, kiln_offers *offers); /* nothing, if it does not apply */
+    bool (*make)(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out);
 } kiln_cuda_family;
 

@@ -109,18 +109,18 @@ static void summarize(struct kiln_dim_node *node) {
 
 kiln_dim kiln_dim_intern(kiln_dims *dims, struct kiln_dim_node form) {
     dims->key.count = 0;
-    KILN_PUSH(dims->arena, &dims->key, (kiln_term){form.kind, form.a});
-    KILN_PUSH(dims->arena, &dims->key, (kiln_term){form.constant, form.b});
+    KILN_PUSH(dims->arena, &dims->key, (kiln_dim_term){form.kind, form.a});
+    KILN_PUSH(dims->arena, &dims->key, (kiln_dim_term){form.constant, form.b});
     for (size_t i = 0; i < form.count; i++) KILN_PUSH(dims->arena, &dims->key, form.terms[i]);
     void **slot =
-        kiln_map_slot(&dims->interned, dims->key.items, dims->key.count * sizeof(kiln_term));
+        kiln_map_slot(&dims->interned, dims->key.items, dims->key.count * sizeof(kiln_dim_term));
     if (*slot) return *slot;
 
     form.dims = dims;
     form.id = dims->count++;
     summarize(&form);
     struct kiln_dim_node *node = kiln_copy(dims->arena, &form, 1, sizeof form);
-    kiln_term itself = {1, node};
+    kiln_dim_term itself = {1, node};
     bool is_sum = form.kind == KILN_DIM_SUM;
     if (!is_sum) node->count = 1;
     node->terms = kiln_copy(dims->arena, is_sum ? form.terms : &itself, node->count, sizeof itself);

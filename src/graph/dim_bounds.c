@@ -82,12 +82,12 @@ void kiln_dim_narrow(kiln_dim dim, kiln_interval bounds) {
 }
 
 /* Whether the term is the lesser of its two choices, so that trying both loses nothing. */
-static bool is_least_of_two(kiln_term term) {
+static bool is_least_of_two(kiln_dim_term term) {
     return term.product->kind == (term.coefficient > 0 ? KILN_DIM_MIN : KILN_DIM_MAX);
 }
 
-static const kiln_term *term_to_open(kiln_dim dim) {
-    const kiln_term *best = NULL;
+static const kiln_dim_term *term_to_open(kiln_dim dim) {
+    const kiln_dim_term *best = NULL;
     int64_t best_score = 0;
     for (size_t i = 0; i < dim->count; i++) {
         kiln_dim atom = dim->terms[i].product;
@@ -106,7 +106,7 @@ static const kiln_term *term_to_open(kiln_dim dim) {
 
 static int64_t search_lowest(kiln_dim dim, int depth) {
     bool worth_opening = depth && dim->count > 1 && dim->count <= REFINE_TERMS;
-    const kiln_term *term = worth_opening ? term_to_open(dim) : NULL;
+    const kiln_dim_term *term = worth_opening ? term_to_open(dim) : NULL;
     if (!term) return dim->lowest;
     kiln_dim atom = term->product;
     int64_t k = term->coefficient;

@@ -17,7 +17,7 @@ typedef enum {
 typedef struct {
     int64_t coefficient;
     kiln_dim product; /* an atom or a product */
-} kiln_term;
+} kiln_dim_term;
 
 struct kiln_dim_node {
     kiln_dims *dims;
@@ -26,7 +26,7 @@ struct kiln_dim_node {
     kiln_dim a, b;
     int64_t constant; /* a sum's, or a symbol's index */
     size_t count;
-    const kiln_term *terms; /* in graded lexicographic order; what is no sum is its own term */
+    const kiln_dim_term *terms; /* in graded lexicographic order; what is no sum is its own term */
 
     uint64_t hash;                  /* of its structure, so the same in every table */
     int64_t lowest, highest, usual; /* the ends of int64_t stand for "unbounded" */
@@ -40,8 +40,8 @@ struct kiln_dims {
     kiln_map interned;
     uint32_t count;
     KILN_LIST(kiln_symbol) symbols;
-    KILN_LIST(kiln_term) key, pending; /* working space */
-    size_t saturations;                /* how often a coefficient has overflowed */
+    KILN_LIST(kiln_dim_term) key, pending; /* working space */
+    size_t saturations;                    /* how often a coefficient has overflowed */
 };
 
 typedef __int128 kiln_wide;

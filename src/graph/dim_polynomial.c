@@ -56,17 +56,17 @@ static int64_t fit(kiln_dims *dims, kiln_wide x) {
 }
 
 static int term_order(const void *a, const void *b) {
-    kiln_dim x = ((const kiln_term *)a)->product, y = ((const kiln_term *)b)->product;
+    kiln_dim x = ((const kiln_dim_term *)a)->product, y = ((const kiln_dim_term *)b)->product;
     return x && y ? kiln_dim_order(x, y) : !x - !y;
 }
 
 static void add_pending(kiln_dims *dims, kiln_wide coefficient, kiln_dim product) {
     if (coefficient)
-        KILN_PUSH(dims->arena, &dims->pending, (kiln_term){fit(dims, coefficient), product});
+        KILN_PUSH(dims->arena, &dims->pending, (kiln_dim_term){fit(dims, coefficient), product});
 }
 
 static kiln_dim sum_pending(kiln_dims *dims) {
-    kiln_term *terms = dims->pending.items;
+    kiln_dim_term *terms = dims->pending.items;
     size_t total = dims->pending.count;
     if (total > 1) qsort(terms, total, sizeof *terms, term_order);
     struct kiln_dim_node sum = {.kind = KILN_DIM_SUM, .terms = terms};
@@ -77,20 +77,20 @@ static kiln_dim sum_pending(kiln_dims *dims) {
         if (!product)
             sum.constant = fit(dims, coefficient);
         else if (coefficient)
-            terms[sum.count++] = (kiln_term){fit(dims, coefficient), product};
+            terms[sum.count++] = (kiln_dim_term){fit(dims, coefficient), product};
     }
     if (sum.count == 1 && !sum.constant && terms[0].coefficient == 1) return terms[0].product;
     return kiln_dim_intern(dims, sum);
 }
 
 /* Term `count` is the constant. */
-static kiln_term term_at(kiln_dim dim, size_t i) {
-    return i < dim->count ? dim->terms[i] : (kiln_term){kiln_dim_offset(dim), NULL};
+static kiln_dim_term term_at(kiln_dim dim, size_t i) {
+    return i < dim->count ? dim->terms[i] : (kiln_dim_term){kiln_dim_offset(dim), NULL};
 }
 
-static void add_multiple(kiln_term factor, kiln_dim dim) {
+static void add_multiple(kiln_dim_term factor, kiln_dim dim) {
     for (size_t i = 0; factor.coefficient && i <= dim->count; i++) {
-        kiln_term term = term_at(dim, i);
+        kiln_dim_term term = term_at(dim, i);
         add_pending(dim->dims, (kiln_wide)factor.coefficient * term.coefficient,
                     multiply_products(factor.product, term.product));
     }
@@ -103,8 +103,8 @@ kiln_dim kiln_dim_combine(int64_t j, kiln_dim a, int64_t k, kiln_dim b) {
         return kiln_dim_constant(
             dims, fit(dims, (kiln_wide)j * a->constant + (kiln_wide)k * b->constant));
     dims->pending.count = 0;
-    add_multiple((kiln_term){j, NULL}, a);
-    add_multiple((kiln_term){k, NULL}, b);
+    add_multiple((kiln_dim_term){j, NULL}, a);
+    add_multiple((kiln_dim_term){k, NULL}, b);
     return sum_pending(dims);
 }
 
@@ -119,10 +119,10 @@ kiln_dim kiln_dim_expand_product(kiln_dim a, kiln_dim b) {
 kiln_dim kiln_dim_exact_quotient(kiln_dim a, kiln_dim b) {
     kiln_dims *dims = a->dims;
     size_t saturations = dims->saturations;
-    kiln_term divisor = term_at(b, 0);
+    kiln_dim_term divisor = term_at(b, 0);
     kiln_dim quotient = kiln_dim_constant(dims, 0), one = kiln_dim_constant(dims, 1);
     while (!kiln_dim_is(a, 0)) {
-        kiln_term lead = term_at(a, 0);
+        kiln_dim_term lead = term_at(a, 0);
         kiln_dim product;
         if (!divisor.coefficient || (kiln_wide)lead.coefficient % divisor.coefficient ||
             !divide_products(lead.product, divisor.product, &product))

@@ -153,7 +153,7 @@ static kiln_dim code_sum(kiln_codec *c, kiln_dim dim) {
     int64_t constant = kiln_code_int(c, dim->constant);
     kiln_dim sum = c->reading ? kiln_dim_constant(c->dims, constant) : dim;
     for (size_t i = 0, count = kiln_code_count(c, dim->count); i < count; i++) {
-        kiln_term term = c->reading ? (kiln_term){0} : dim->terms[i];
+        kiln_dim_term term = c->reading ? (kiln_dim_term){0} : dim->terms[i];
         term.coefficient = kiln_code_int(c, term.coefficient);
         term.product = kiln_code_dim(c, term.product);
         if (c->reading) sum = kiln_dim_combine(1, sum, term.coefficient, term.product);

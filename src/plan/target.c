@@ -2,6 +2,9 @@
 #include "base/numbers.h"
 #include "plan/codec.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 static const uint64_t any_uint32 = (uint64_t)UINT32_MAX + 1;
 
 typedef struct {
@@ -11,11 +14,41 @@ typedef struct {
     kiln_map module_places; /* a writer's: a module -> its slot in the program's list */
 } coder;
 
-static void code_layer(kiln_codec *c, kiln_layer *layer, size_t index) {
+/* Version 1 holds a choice as text: "a up to 4096; b". */
+static void migrate_choice(kiln_codec *c, kiln_choice *choice) {
+    static const char up_to[] = " up to ";
+    char *text = kiln_format(c->arena, "%s", kiln_code_string(c, NULL));
+    for (char *end; choice->count + 1 < KILN_MOST_VARIANTS && (end = strstr(text, up_to));) {
+        kiln_variant variant = kiln_unbounded_variant(text);
+        *end = '\0';
+        variant.most[KILN_SIZE_WORK] = kiln_max(0, strtoll(end + strlen(up_to), &text, 10));
+        text += strspn(text, "; ");
+        KILN_PUSH(c->arena, choice, variant);
+    }
+    KILN_PUSH(c->arena, choice, kiln_unbounded_variant(text));
+}
+
+static void code_choice(kiln_codec *c, kiln_choice *choice) {
+    bool is_bounded = false;
+    KILN_CODE_EACH (c, variant, choice) {
+        KILN_CODE(c, string, variant->tactic);
+        is_bounded = false;
+        for (int i = 0; i < KILN_SIZE_COUNT; i++) {
+            int64_t most = variant->most[i] == INT64_MAX ? 0 : variant->most[i] + 1;
+            KILN_CODE(c, below, most, (uint64_t)INT64_MAX + 1);
+            if (c->reading) variant->most[i] = most ? most - 1 : INT64_MAX;
+            is_bounded |= most != 0;
+        }
+    }
+    KILN_VALID(!is_bounded && choice->count <= KILN_MOST_VARIANTS, "a group's choice of tactics");
+}
+
+static void code_layer(kiln_codec *c, kiln_layer *layer, size_t index, uint32_t version) {
     kiln_code_origin(c, &layer->origin);
     KILN_CODE(c, string, layer->operations);
     KILN_CODE(c, string, layer->key);
-    KILN_CODE(c, string, layer->tactic);
+    (version == 1 ? migrate_choice : code_choice)(c, &layer->choice);
+    if (c->reading) layer->tactic = kiln_choice_describe(c->arena, &layer->choice);
     KILN_CODE(c, maybe_dtype, layer->precision);
     KILN_CODE(c, dim, layer->flops);
     KILN_CODE(c, dim, layer->bytes);
@@ -149,7 +182,7 @@ static void code_launch(coder *p, kiln_launch *launch) {
     kiln_codec *c = p->c;
     KILN_CODE(c, maybe_dim, launch->when);
     KILN_CODE(c, below, launch->layer, p->program->layers.count);
-    KILN_CODE(c, below, launch->lane, UINT16_MAX);
+    KILN_CODE(c, below, launch->stream, UINT16_MAX);
     KILN_CODE_EACH (c, earlier, &launch->waits_for)
         KILN_CODE(c, below, *earlier, launch - p->program->launches.items);
     KILN_CODE_EACH (c, argument, &launch->arguments) code_argument(p, argument);
@@ -213,7 +246,8 @@ void kiln_code_program(kiln_codec *c, const kiln_graph *graph, kiln_program *pro
     coder p = {c, graph, program, {.arena = c->work}};
     KILN_CODE(c, string, program->target);
     KILN_CODE(c, below, program->cuda_version, INT32_MAX);
-    KILN_CODE_EACH (c, layer, &program->layers) code_layer(c, layer, layer - program->layers.items);
+    KILN_CODE_EACH (c, layer, &program->layers)
+        code_layer(c, layer, layer - program->layers.items, version);
     if (!strcmp(program->target, "cpu")) return;
     KILN_CODE_EACH (c, buffer, &program->buffers) {
         if (c->reading)

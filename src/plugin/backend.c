@@ -2,8 +2,6 @@
  * are the count of inputs, the workspace, and each tensor's address, type, rank and sizes. */
 #include "cuda/kernel.h"
 
-#include <string.h>
-
 enum { BLOCK = 256, MOST_BLOCKS = 1 << 16 };
 
 static kiln_layout layout(const kiln_target *target, const kiln_node *anchor, int operand) {
@@ -26,9 +24,9 @@ static bool takes_epilogue(const kiln_target *target, const kiln_group *group,
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     (void)target, (void)group, (void)symbols;
-    KILN_PUSH(arena, tactics, (kiln_tactic){KILN_PLAIN_TACTIC, 1});
+    KILN_PUSH(arena, offers, (kiln_offer){KILN_PLAIN_TACTIC, 1});
 }
 
 typedef struct {
@@ -117,9 +115,9 @@ static void make_kernel(maker *m, const kiln_node *node, const kiln_target *targ
 }
 
 /* On the CPU a source plugin becomes a call that nothing answers, which the engine reports. */
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
-    if (strcmp(tactic, KILN_PLAIN_TACTIC) != 0) return false;
+    if (!kiln_is_plain(tactic)) return false;
     maker m = {group, out, kiln_program_of(out)};
     if (kiln_target_has(target, KILN_HAS_GENERATED_KERNELS) && *group->anchor->attrs.plugin.source)
         make_kernel(&m, group->anchor, target);

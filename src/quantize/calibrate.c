@@ -24,7 +24,7 @@ struct kiln_calibration {
 kiln_values kiln_tensors_to_calibrate(kiln_arena *arena, kiln_graph *graph) {
     kiln_values tensors = {0};
     kiln_map seen = {.arena = arena};
-    kiln_candidates candidates = kiln_find_candidates(arena, graph);
+    kiln_eight_bit_layers candidates = kiln_find_eight_bit_layers(arena, graph);
     KILN_EACH (c, &candidates) {
         kiln_value *read[] = {c->product->in[0], c->residual, c->averaged};
         for (size_t i = 0; i < KILN_COUNT(read); i++) {
@@ -53,7 +53,7 @@ static kiln_graph *with_outputs(kiln_arena *arena, const kiln_graph *graph, kiln
 static void begin_peaks(kiln_calibration *c, kiln_arena *arena, const kiln_graph *graph) {
     c->peaks = KILN_NEW(arena, kiln_channel_peaks, c->tensors.count);
     c->gains = kiln_find_gains(arena, graph);
-    kiln_candidates candidates = kiln_find_candidates(arena, graph);
+    kiln_eight_bit_layers candidates = kiln_find_eight_bit_layers(arena, graph);
     for (size_t i = 0; i < c->tensors.count; i++) {
         const kiln_value *x = c->tensors.items[i];
         if (kiln_may_gain(c->gains, x))

@@ -80,7 +80,7 @@ static void find_half_layers(guard *g, const kiln_region *region, size_t *layer_
 
 static void find_eight_bit_layers(guard *g) {
     kiln_arena *arena = g->judge->arena;
-    kiln_candidates candidates = kiln_find_candidates(arena, g->judge->graph);
+    kiln_eight_bit_layers candidates = kiln_find_eight_bit_layers(arena, g->judge->graph);
     kiln_map planned = kiln_judge_eight_bit_layers(g->judge, g->config, KILN_AS_PLANNED);
     kiln_map used = kiln_judge_eight_bit_layers(g->judge, g->config, KILN_AS_RUN_HERE);
     KILN_EACH (c, &candidates) {

@@ -21,12 +21,12 @@ static bool is_candidate(const kiln_node *node) {
     return w->constant && w->constant->size && kiln_is_real(w->dtype) && w->dtype != KILN_FLOAT64;
 }
 
-static void note_residual(const kiln_node *sum, kiln_candidates *list, const size_t *place) {
+static void note_residual(const kiln_node *sum, kiln_eight_bit_layers *list, const size_t *place) {
     const kiln_node *conv =
         kiln_made_by_binary(sum->out[0], KILN_ADD) ? kiln_anchor_before(sum) : NULL;
     if (!conv || conv->op != KILN_OP_CONV || !place[conv->id]) return;
     kiln_value *residual = sum->in[kiln_anchor_of(sum->in[0], false) == conv];
-    kiln_candidate *candidate = &list->items[place[conv->id] - 1];
+    kiln_eight_bit_layer *candidate = &list->items[place[conv->id] - 1];
     if (residual->constant || !kiln_same_shape(residual, sum->out[0]) || candidate->sum) return;
     candidate->sum = sum;
     candidate->residual = residual;
@@ -37,8 +37,8 @@ static const kiln_node *conv_behind(const kiln_value *x) {
     return node && node->op == KILN_OP_CONV ? node : NULL;
 }
 
-kiln_candidates kiln_find_candidates(kiln_arena *arena, const kiln_graph *graph) {
-    kiln_candidates list = {0};
+kiln_eight_bit_layers kiln_find_eight_bit_layers(kiln_arena *arena, const kiln_graph *graph) {
+    kiln_eight_bit_layers list = {0};
     size_t *place = KILN_NEW(arena, size_t, graph->node_count); /* counting from 1 */
     KILN_EACH (node, &graph->body.nodes) {
         if ((*node)->op == KILN_OP_BINARY) note_residual(*node, &list, place);
@@ -110,10 +110,10 @@ typedef struct group {
 
 typedef struct {
     const kiln_config *config;
-    group *groups;                 /* by value */
-    const kiln_candidate **chosen; /* by node: for its product, and for its sum */
-    kiln_balance *balances;        /* by node */
-    bool *averaged;                /* by value: whether average pools may read it in 8 bits */
+    group *groups;                       /* by value */
+    const kiln_eight_bit_layer **chosen; /* by node: for its product, and for its sum */
+    kiln_balance *balances;              /* by node */
+    bool *averaged;                      /* by value: whether average pools may read it in 8 bits */
     kiln_gains *gains;
 } placing;
 
@@ -251,7 +251,7 @@ static void place_on_product(const placing *p, kiln_builder *b, const kiln_node 
 static bool place(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
                   kiln_value **out) {
     const placing *p = user;
-    const kiln_candidate *c = p->chosen[node->id];
+    const kiln_eight_bit_layer *c = p->chosen[node->id];
     if (!node->in_count) return false;
     kiln_value *operands[2] = {in[0], node->in_count > 1 ? in[1] : NULL};
     bool has_gains = kiln_apply_gains(p->gains, b, node, operands);
@@ -270,7 +270,7 @@ static bool place(void *user, kiln_builder *b, const kiln_node *node, kiln_value
 }
 
 static void choose(placing *p, kiln_arena *arena, const kiln_ranges *ranges,
-                   const kiln_candidate *c) {
+                   const kiln_eight_bit_layer *c) {
     const kiln_value *x = c->product->in[0];
     kiln_dtype dtype = kiln_eight_bit_type(p->config, c->product);
     double range = kiln_range_of(ranges, x);
@@ -295,11 +295,11 @@ void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     placing p = {config,
                  KILN_NEW(arena, group, graph->value_count),
-                 KILN_NEW(arena, const kiln_candidate *, graph->node_count),
+                 KILN_NEW(arena, const kiln_eight_bit_layer *, graph->node_count),
                  KILN_NEW(arena, kiln_balance, graph->node_count),
                  KILN_NEW(arena, bool, graph->value_count),
                  kiln_find_gains(arena, graph)};
-    kiln_candidates candidates = kiln_find_candidates(arena, graph);
+    kiln_eight_bit_layers candidates = kiln_find_eight_bit_layers(arena, graph);
     KILN_EACH (c, &candidates) choose(&p, arena, ranges, c);
     KILN_EACH (c, &candidates) /* those that stay in floats must not overflow either */
         if (!p.chosen[c->product->id] && kiln_has_gains(p.gains, c->product->in[0]))

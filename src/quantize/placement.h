@@ -8,11 +8,11 @@
 typedef struct {
     const kiln_node *product, *sum;
     kiln_value *residual, *averaged;
-} kiln_candidate;
-typedef KILN_LIST(kiln_candidate) kiln_candidates;
+} kiln_eight_bit_layer;
+typedef KILN_LIST(kiln_eight_bit_layer) kiln_eight_bit_layers;
 
 /* Those outside any branch or loop, in order. */
-kiln_candidates kiln_find_candidates(kiln_arena *arena, const kiln_graph *graph);
+kiln_eight_bit_layers kiln_find_eight_bit_layers(kiln_arena *arena, const kiln_graph *graph);
 
 /* The 8-bit type that the config asks or permits for the layer, or 0. Stems, depthwise and narrow
  * layers gain nothing on any device, so they get one only if it is asked for by name. */

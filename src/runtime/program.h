@@ -3,6 +3,7 @@
 
 #include "base/os.h"
 #include "graph/graph.h"
+#include "program/choice.h"
 
 /* A strided, converting copy from a constant into a weight buffer. Offsets and strides count
  * elements. These describe every packing, so a plan holds each weight once. */
@@ -95,9 +96,9 @@ typedef struct {
     KILN_LIST(kiln_argument) arguments;
     uint32_t layer; /* in program->layers */
 
-    /* Launches in one lane run in order. A launch also waits for those listed, which are in other
-     * lanes of its segment. Running them all in the program's order is always right. */
-    uint32_t lane;
+    /* Launches in one stream run in order. A launch also waits for those listed, which are in other
+     * streams of its segment. Running them all in the program's order is always right. */
+    uint32_t stream;
     KILN_LIST(uint32_t) waits_for;
 
     /* CUDA. A launch whose grid is empty is skipped. */
@@ -117,12 +118,14 @@ typedef struct {
 /* What a fused group became, for inspection and profiles. */
 typedef struct {
     kiln_origin origin;
-    const char *operations, *key, *tactic;
+    const char *operations, *key;
+    const char *tactic; /* the choice, described */
     kiln_dtype precision;
     kiln_dim flops, bytes;
     double tuned_us;                /* 0 if it was not timed */
     KILN_LIST(uint32_t) reads_from; /* the earlier layers whose results it reads */
     const struct kiln_group *group; /* NULL in a loaded plan */
+    kiln_choice choice;
 } kiln_layer;
 
 /* If and Loop become jumps between segments. */

@@ -2,17 +2,17 @@
 #pragma once
 
 #include "schedule/group.h"
+#include "schedule/tactic.h"
 #include "target/target.h"
 
-/* One way to run a group. Its name is all that `make` needs, and is what caches and plans keep. */
+/* A tactic that applies to a group. */
 typedef struct {
-    const char *name;
+    kiln_tactic tactic;
     double estimate_us; /* from the cost model, at the symbols' given values */
-} kiln_tactic;
-typedef KILN_LIST(kiln_tactic) kiln_tactics;
-
-/* Every group has this tactic: the simplest kernel, against which the tuner checks its winner. */
-#define KILN_PLAIN_TACTIC "plain"
+    int packing; /* offers that agree in this read one copy of the weights; 0 reads them as they are
+                  */
+} kiln_offer;
+typedef KILN_LIST(kiln_offer) kiln_offers;
 
 enum { KILN_MAX_SCALING_VECTORS = 2 };
 
@@ -40,11 +40,14 @@ typedef struct {
 
     /* Each tactic is right for every value of the symbols; `symbols` only steers the choice. */
     void (*list)(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics);
+                 kiln_arena *arena, kiln_offers *offers);
 
-    /* Adds the launches that run the group. False if the name is no tactic of this group. */
-    bool (*make)(const kiln_target *target, const kiln_group *group, const char *tactic,
+    /* Adds the launches that run the group. False if the tactic is none of this group's. */
+    bool (*make)(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out);
+
+    /* The forms of its tactics in turn, and then NULL. */
+    const kiln_tactic_form *(*form)(size_t index);
 
     /* Gives each module its code, kept in `arena`, or its failure. `tick` reports progress on the
      * calling thread, and may raise. Returns the compiler's version. NULL on the CPU. */
@@ -60,6 +63,9 @@ static inline const kiln_backend *kiln_backend_for(const kiln_backend *usual,
                                                    const kiln_node *anchor) {
     return anchor && anchor->op == KILN_OP_PLUGIN ? &kiln_plugin_backend : usual;
 }
+
+/* False if the text is no tactic of this back end, as one from a stranger's file may not be. */
+bool kiln_backend_parse(const kiln_backend *backend, const char *text, kiln_tactic *tactic);
 
 /* What `make` builds with. Arguments name every buffer that a launch touches. */
 kiln_program *kiln_program_of(kiln_program_builder *out);

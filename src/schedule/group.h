@@ -32,6 +32,7 @@ typedef struct kiln_group {
     KILN_LIST(const kiln_node *) nodes; /* in order, the anchor among them */
     KILN_LIST(kiln_operand) inputs, outputs;
     KILN_LIST(kiln_overflow) overflows; /* a kernel that rounds one of them reports a fault */
+    bool shares_weights; /* with other kernels: its own at other sizes, or another group's */
 } kiln_group;
 
 /* The input that holds this value, or NULL if the group computes it. */

@@ -107,6 +107,19 @@ def test_timing_gives_way_on_a_card_that_only_the_engine_fits(kiln_with, monkeyp
     assert "to time the whole network" in said
 
 
+def test_a_count_of_streams_from_the_first_release_is_recalled(kiln_with):
+    g = Graph()
+    x = g.input("x", [4, 8])
+    onnx.save(g.model(a=g.Softmax(x), b=g.LogSoftmax(x), c=g.ReduceMax(x)), "model.onnx")
+    build = "build model.onnx -o model.plan --device cuda --timing-cache timings --verbose"
+    assert "timed the whole program" in kiln_with(13000, build).stdout
+    assert "timed the whole program" not in kiln_with(13000, build).stdout
+    *layers, network = Path("timings").read_bytes().splitlines()
+    old = network[16:34] + b"0 2 lanes"
+    Path("timings").write_bytes(b"\n".join([*layers, b"%016x" % plan_file.hash_of(old) + old]))
+    assert "timed the whole program" not in kiln_with(13000, build).stdout
+
+
 def test_code_from_another_release_is_rebuilt_once(kiln_with):
     kiln_with(13000, BUILD)
     plan = Path("model.plan")

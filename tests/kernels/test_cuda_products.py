@@ -29,6 +29,59 @@ def test_every_fp16_tactic(name):
     verify(name, "fp16")
 
 
+def open_batch(model, inputs):
+    """Gives the first size a range, so that every kernel reads the packing that they share."""
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    del model.graph.value_info[:]
+    name, x = next(iter(inputs.items()))
+    return {name: (x.shape, x.shape, (len(x) + 1, *x.shape[1:]))}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        (name, "fp16")
+        for name in (
+            "one_row",
+            "few_rows",
+            "long_depth",
+            "many_tiles",
+            "uneven_window",
+            "dilated",
+            "uneven_volume",
+            "short_last_group",
+        )
+    ]
+    + [("few_rows", "tf32"), ("dilated", "tf32")],
+)
+def test_every_tactic_on_shared_weights(name, precision):
+    model, inputs = PRODUCTS[name]()
+    options = {"precision": precision, "shapes": open_batch(model, inputs), "optimization_level": 2}
+    check(model, inputs, "cuda", ERRORS[precision], verify_tactics=True, **options)
+
+
+@pytest.mark.gpu
+def test_every_8_bit_tactic_on_shared_weights():
+    model, inputs = perceptron()
+    options = {
+        "calibration": [inputs],
+        "layer_precision": "*=int8",
+        "shapes": open_batch(model, inputs),
+    }
+    engine = check(
+        model,
+        inputs,
+        "cuda",
+        0.1,
+        precision="int8",
+        verify_tactics=True,
+        optimization_level=2,
+        **options,
+    )
+    assert {"int8", "uint8"} & {k["precision"] for k in engine.describe()["kernels"]}
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("name", "fused"), [("gated", "mul+conv+add"), ("dense_layer", "mul+add+relu+conv+relu")]

@@ -166,9 +166,9 @@ def classifier_options(folder):
     }
 
 
-def product(seed):
+def product(seed, rows=64):
     g = Graph()
-    return g.model(y=g.MatMul(g.input("x", [64, 32]), random(32, 32, seed=seed)))
+    return g.model(y=g.MatMul(g.input("x", [rows, 32]), random(32, 32, seed=seed)))
 
 
 def record(path, model, cases):
@@ -189,6 +189,12 @@ def main(folder):
     kiln.build(model, **classifier_options(folder), **options).save(folder / "classifier.plan")
     record(folder / "classifier.npz", model, cases)
     kiln.build(product(0), device="cpu", target="sm_80").save(folder / "product.plan")
+    options = {
+        "target": "sm_90",
+        "precision": "fp16",
+        "shapes": {"x": ((1, 32), (64, 32), (65536, 32))},
+    }
+    kiln.build(product(0, "rows"), device="cpu", **options).save(folder / "variants.plan")
 
 
 if __name__ == "__main__":

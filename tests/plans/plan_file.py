@@ -172,7 +172,8 @@ class Graph(Stream):
 class Target(Stream):
     def __init__(self, section, graph):
         super().__init__(section)
-        self.shared_layers = graph.layers
+        self.choices, self.weight_bytes = [], 0
+        self.shared_layers, self.version = graph.layers, section.version
         self.kinds = {"buffer": set(), "argument": set(), "step": set()}
         self.name, _ = self.read("string number")
         self.each("group")
@@ -186,11 +187,17 @@ class Target(Stream):
         return self.reference([*self.shared_layers], lambda: self.read("string string"))
 
     def group(self):
-        self.read("origin string string string string size size real")
+        self.read("origin string string")
+        if self.version == 1:
+            self.choices.append(self.string())
+        else:
+            self.choices.append(self.each("string number number"))
+        self.read("string size size real")
         self.each("number")
 
     def buffer(self):
-        kind, _ = self.read("number size")
+        kind, size = self.read("number size")
+        self.weight_bytes += size[1] if kind == 2 else 0
         self.kinds["buffer"].add(kind)
         self.read(["number", "number", "packs", "number number", ""][kind])
 

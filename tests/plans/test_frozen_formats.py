@@ -155,6 +155,18 @@ def test_a_refit_takes_no_code_from_another_library(nvrtc, tmp_path, monkeypatch
     refitted.refit(make_fixtures.product(2))
 
 
+def test_variants_that_were_text_keep_their_tactics_and_bounds(nvrtc):
+    old = parse(frozen("variants"))[1]["sm_90"].choices
+    assert any(text.count(" up to ") > 1 for text in old)
+    loaded = kiln.load(frozen("variants"), device="cpu")
+    for engine in (loaded, loaded.refit(make_fixtures.product(1, "rows"))):
+        new = parse(engine.to_bytes())[1]["sm_90"].choices
+        assert old == [
+            "; ".join(f"{t} up to {work - 1}" if work else t for t, work, _ in variants)
+            for variants in new
+        ]
+
+
 def test_the_frozen_caches_are_read(tmp_path, caplog):
     for name in ("calibration.cache", "timings.cache"):
         shutil.copy(FROZEN / name, tmp_path)

@@ -129,7 +129,7 @@ static void later_formats_are_skipped_or_named(void) {
     kiln_text file = written(&plan);
     kiln_sections sections =
         kiln_container_read(kiln_scratch(), (kiln_bytes){file.data, file.length}, "x.plan");
-    sections.items[sections.count - 1].version = 2;
+    sections.items[sections.count - 1].version = 1000;
     KILN_PUSH(kiln_scratch(), &sections, (kiln_section){{'N', 'E', 'W', 'S'}, 1});
     kiln_plan *read = read_back(joined(kiln_container_write(kiln_scratch(), &sections)));
     EXPECT(read->programs.count == 1 && read->unreadable_targets == 1);

@@ -31,7 +31,7 @@ typedef void lanes_fn(char *out, const char *a, const char *b, const char *c, co
                       const kiln_block_constants *k, int64_t n);
 
 /* `count` vectors of n lanes, along a row or down a column. */
-INLINE void apply_run(const kiln_block *block, lanes_fn *apply, const int *sizes, int64_t row,
+INLINE void apply_run(const kiln_cpu_block *block, lanes_fn *apply, const int *sizes, int64_t row,
                       int64_t i, bool down, int64_t count, int64_t n) {
     char *out = block->out + row * block->out_pitch + i * sizes[0];
     const int64_t next = down ? block->out_pitch : (int64_t)sizes[0] * LANES;
@@ -54,7 +54,7 @@ INLINE void apply_run(const kiln_block *block, lanes_fn *apply, const int *sizes
 }
 
 /* Short rows are taken a column at a time, so that the inner loop is the long one. */
-INLINE void apply_block(const kiln_block *block, lanes_fn *apply, const int *sizes) {
+INLINE void apply_block(const kiln_cpu_block *block, lanes_fn *apply, const int *sizes) {
     const int64_t rows = block->rows, whole = (int64_t)((uint64_t)block->columns / LANES);
     const int64_t rest = (int64_t)((uint64_t)block->columns % LANES);
     const bool down = whole <= SHORT_ROW && rows > whole;
@@ -71,7 +71,7 @@ INLINE void apply_block(const kiln_block *block, lanes_fn *apply, const int *siz
                              const char *d, const kiln_block_constants *k, int64_t n) {            \
         (void)b, (void)c, (void)d, (void)k, __VA_ARGS__;                                           \
     }                                                                                              \
-    static void name(const kiln_block *block) {                                                    \
+    static void name(const kiln_cpu_block *block) {                                                \
         apply_block(block, name##_lanes, (const int[]){out_size, a_size, b_size, c_size, d_size}); \
     }
 #define BLOCK_FUNCTION(name, out_size, a_size, b_size, c_size, ...)                                \
@@ -79,7 +79,7 @@ INLINE void apply_block(const kiln_block *block, lanes_fn *apply, const int *siz
 
 /* For 64-bit numbers, on which vectors would gain little. */
 #define SCALAR_FUNCTION(name, to, from, value)                                                     \
-    static void name(const kiln_block *block) {                                                    \
+    static void name(const kiln_cpu_block *block) {                                                \
         for (int64_t row = 0; row < block->rows; row++)                                            \
             for (int64_t i = 0; i < block->columns; i++) {                                         \
                 from a = *(const from *)element(block->in[0], row, i, sizeof(from));               \

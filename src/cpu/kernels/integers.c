@@ -47,7 +47,7 @@ static int64_t modulus(int64_t a, int64_t b) {
 }
 
 #define INDEX_FUNCTION(name, type, value)                                                          \
-    static void name(const kiln_block *block) {                                                    \
+    static void name(const kiln_cpu_block *block) {                                                \
         for (int64_t row = 0; row < block->rows; row++)                                            \
             for (int64_t i = 0; i < block->columns; i++) {                                         \
                 int64_t a = *(const int64_t *)element(block->in[0], row, i, 8);                    \

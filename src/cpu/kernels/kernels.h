@@ -20,9 +20,9 @@ typedef struct {
     int64_t out_pitch;
     const kiln_block_operand *in[KILN_MOST_OPERANDS];
     const union kiln_block_constants *constants;
-} kiln_block;
+} kiln_cpu_block;
 
-typedef void kiln_block_fn(const kiln_block *block);
+typedef void kiln_block_fn(const kiln_cpu_block *block);
 
 /* x * scale + shift, clamped. As a gate, it is multiplied by x and then by `factor`. */
 typedef struct {

@@ -80,7 +80,7 @@ BLOCK_FUNCTION(select_bytes, 1, 1, 1, 1,
 BLOCK_FUNCTION(select_words, 4, 1, 4, 4,
                store_some(out, n, choose(UNSIGNED(a) != 0, FLOATS(b), FLOATS(c))))
 
-static void select_indices(const kiln_block *block) {
+static void select_indices(const kiln_cpu_block *block) {
     for (int64_t row = 0; row < block->rows; row++)
         for (int64_t i = 0; i < block->columns; i++) {
             const kiln_block_operand *chosen = block->in[*element(block->in[0], row, i, 1) ? 1 : 2];

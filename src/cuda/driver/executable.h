@@ -7,7 +7,7 @@ typedef struct {
     void *function;             /* NULL if its module has no code */
     const kiln_buffer *weights; /* the largest that it reads, if that is worth prefetching */
     uint32_t next_with_weights; /* wraps round */
-    bool awaited;               /* by a launch in another lane */
+    bool awaited;               /* by a launch in another stream */
 } kiln_loaded_launch;
 
 struct kiln_executable {

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    LANES = 4,
+    STREAMS = 4,
     CACHED_SHAPES = 32,   /* for each segment */
     SHORTEST_GRAPH = 3,   /* fewer launches are as quick without one */
     GRAPH_OVERLAP = 12030 /* the first driver whose graphs keep dependent launch */
@@ -37,9 +37,9 @@ struct kiln_queue {
     kiln_device *device;
     kiln_arena *arena;
     void *parameters;
-    void *lanes[LANES]; /* private streams, only ever captured */
-    void *fence;        /* forks and joins the lanes */
-    void **finished;    /* events, by awaited launch */
+    void *streams[STREAMS]; /* private streams, only ever captured */
+    void *fence;            /* forks and joins the streams */
+    void **finished;        /* events, by awaited launch */
     void *stopwatch[3];
     segment **segments;  /* by first launch */
     bool *moved, *stale; /* by buffer and by launch, for the segment being updated */
@@ -52,9 +52,10 @@ static void *new_stream(kiln_queue *queue, unsigned flags) {
     return *stream;
 }
 
-static void *lane_stream(kiln_queue *queue, uint32_t lane) {
-    if (!queue->lanes[lane]) queue->lanes[lane] = new_stream(queue, KILN_CU_STREAM_NON_BLOCKING);
-    return queue->lanes[lane];
+static void *private_stream(kiln_queue *queue, uint32_t branch) {
+    if (!queue->streams[branch])
+        queue->streams[branch] = new_stream(queue, KILN_CU_STREAM_NON_BLOCKING);
+    return queue->streams[branch];
 }
 
 static void record(kiln_queue *queue, void **event, void *stream) {
@@ -112,19 +113,19 @@ static void launch_in_order(kiln_queue *queue, const kiln_frame *frame, uint32_t
         after_kernel |= launch_one(queue, frame, index, frame->stream, after_kernel);
 }
 
-/* Lanes count from the first launch's, so that launches in any one lane need no fork. */
+/* Streams count from the first launch's, so that launches in any one stream need no fork. */
 typedef struct {
     kiln_queue *queue;
     const kiln_frame *frame;
     uint32_t first, count;
-    void **nodes;             /* NULL if they are not wanted */
-    bool after_kernel[LANES]; /* whether the lane's last step was a launch */
+    void **nodes;               /* NULL if they are not wanted */
+    bool after_kernel[STREAMS]; /* whether the stream's last step was a launch */
     bool is_open;
 } capture;
 
-static uint32_t lane_of(const capture *pass, uint32_t index) {
-    return (launch_at(pass->queue, index)->lane - launch_at(pass->queue, pass->first)->lane) %
-           LANES;
+static uint32_t branch_of(const capture *pass, uint32_t index) {
+    return (launch_at(pass->queue, index)->stream - launch_at(pass->queue, pass->first)->stream) %
+           STREAMS;
 }
 
 static void *last_node(void *stream) {
@@ -137,15 +138,15 @@ static void *last_node(void *stream) {
 
 static void capture_launch(capture *pass, uint32_t index) {
     kiln_queue *queue = pass->queue;
-    uint32_t lane = lane_of(pass, index);
-    void *stream = queue->lanes[lane];
+    uint32_t branch = branch_of(pass, index);
+    void *stream = queue->streams[branch];
     KILN_EACH (other, &launch_at(queue, index)->waits_for) {
-        if (*other < pass->first || *other >= index || lane_of(pass, *other) == lane) continue;
+        if (*other < pass->first || *other >= index || branch_of(pass, *other) == branch) continue;
         KILN_CU(cuStreamWaitEvent, stream, queue->finished[*other], 0);
-        pass->after_kernel[lane] = false;
+        pass->after_kernel[branch] = false;
     }
-    if (launch_one(queue, pass->frame, index, stream, pass->after_kernel[lane])) {
-        pass->after_kernel[lane] = true;
+    if (launch_one(queue, pass->frame, index, stream, pass->after_kernel[branch])) {
+        pass->after_kernel[branch] = true;
         if (pass->nodes) pass->nodes[index - pass->first] = last_node(stream);
     }
     if (queue->executable->launches[index].awaited) record(queue, &queue->finished[index], stream);
@@ -153,25 +154,25 @@ static void capture_launch(capture *pass, uint32_t index) {
 
 static void follow(capture *pass, uint32_t waiter, uint32_t leader) {
     kiln_queue *queue = pass->queue;
-    record(queue, &queue->fence, queue->lanes[leader]);
-    KILN_CU(cuStreamWaitEvent, lane_stream(queue, waiter), queue->fence, 0);
+    record(queue, &queue->fence, queue->streams[leader]);
+    KILN_CU(cuStreamWaitEvent, private_stream(queue, waiter), queue->fence, 0);
     pass->after_kernel[waiter] = false;
 }
 
 static void capture_pass(capture *pass) {
-    bool used[LANES] = {0};
-    for (uint32_t i = 0; i < pass->count; i++) used[lane_of(pass, pass->first + i)] = true;
-    for (uint32_t lane = 1; lane < LANES; lane++)
-        if (used[lane]) follow(pass, lane, 0);
+    bool used[STREAMS] = {0};
+    for (uint32_t i = 0; i < pass->count; i++) used[branch_of(pass, pass->first + i)] = true;
+    for (uint32_t branch = 1; branch < STREAMS; branch++)
+        if (used[branch]) follow(pass, branch, 0);
     for (uint32_t i = 0; i < pass->count; i++) capture_launch(pass, pass->first + i);
-    for (uint32_t lane = 1; lane < LANES; lane++)
-        if (used[lane]) follow(pass, 0, lane);
+    for (uint32_t branch = 1; branch < STREAMS; branch++)
+        if (used[branch]) follow(pass, 0, branch);
 }
 
 static void abandon_capture(void *resource) {
     const capture *pass = resource;
     void *graph = NULL;
-    if (pass->is_open) kiln_cu.cuStreamEndCapture(pass->queue->lanes[0], &graph);
+    if (pass->is_open) kiln_cu.cuStreamEndCapture(pass->queue->streams[0], &graph);
     if (graph) kiln_cu.cuGraphDestroy(graph);
 }
 
@@ -182,12 +183,12 @@ static void *make_graph(kiln_arena *arena, capture request, int passes) {
     void **template = kiln_cuda_owned(queue->device, arena, kiln_cu.cuGraphDestroy);
     void **graph = kiln_cuda_owned(queue->device, arena, kiln_cu.cuGraphExecDestroy);
     kiln_arena_defer(arena, abandon_capture, pass);
-    KILN_CU(cuStreamBeginCapture_v2, lane_stream(queue, 0),
+    KILN_CU(cuStreamBeginCapture_v2, private_stream(queue, 0),
             KILN_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     pass->is_open = true;
     for (int i = 0; i < passes; i++) capture_pass(pass);
     pass->is_open = false;
-    KILN_CU(cuStreamEndCapture, queue->lanes[0], template);
+    KILN_CU(cuStreamEndCapture, queue->streams[0], template);
     KILN_CU(cuGraphInstantiateWithFlags, graph, *template, 0);
     return *graph;
 }

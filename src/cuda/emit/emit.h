@@ -18,12 +18,12 @@ typedef struct {
 typedef struct {
     const kiln_variable *variable; /* NULL for an open size that stands alone */
     kiln_dim factor;
-} kiln_term;
+} kiln_index_term;
 
 /* Interned, with its terms in the order of their variables. */
 typedef struct {
     size_t count;
-    const kiln_term *terms;
+    const kiln_index_term *terms;
 } kiln_sum;
 
 /* A remainder is kept as x - d * (x / d), so that flattening split axes again cancels it. */

@@ -2,36 +2,12 @@
 #include "base/numbers.h"
 #include "cuda/emit/emit.h"
 
-#include <stdlib.h>
-
-const char *kiln_tactic_name(kiln_arena *arena, const char *family, const kiln_setting *settings,
-                             size_t count) {
-    kiln_text name = {.arena = arena};
-    kiln_append(&name, "%s", family);
-    for (size_t i = 0; i < count; i++)
-        kiln_append(&name, " %s=%d", settings[i].name, *settings[i].value);
-    return name.data;
-}
-
-bool kiln_tactic_parse(const char *tactic, const char *family, const kiln_setting *settings,
-                       size_t count) {
-    const char *rest = tactic;
-    for (size_t i = 0; i < count; i++) {
-        rest = strchr(rest, '=');
-        if (!rest) return false;
-        long value = strtol(++rest, NULL, 10);
-        if (value < settings[i].least || value > settings[i].most) return false;
-        *settings[i].value = (int)value;
-    }
-    return strcmp(tactic, kiln_tactic_name(kiln_scratch(), family, settings, count)) == 0;
-}
-
 void kiln_offer_plain(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                      int launches, double work_us, kiln_arena *arena, kiln_tactics *tactics) {
+                      int launches, double work_us, kiln_arena *arena, kiln_offers *offers) {
     double memory_us = kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
     KILN_PUSH(
-        arena, tactics,
-        (kiln_tactic){KILN_PLAIN_TACTIC, launches * target->costs.launch_us + memory_us + work_us});
+        arena, offers,
+        (kiln_offer){KILN_PLAIN_TACTIC, launches * target->costs.launch_us + memory_us + work_us});
 }
 
 void kiln_define_type(kiln_kernel *kernel, const char *name, const kiln_value *value) {

@@ -1,4 +1,4 @@
-/* What the general families share: how a group's operands lie in memory, and tactics as numbers. */
+/* What the general families share: how a group's operands lie in memory, and pieces of stub. */
 #pragma once
 
 #include "cuda/kernel.h"
@@ -11,10 +11,6 @@ static inline kiln_dims *kiln_group_dims(const kiln_group *group) {
 
 static inline bool kiln_group_is(const kiln_group *group, kiln_op op) {
     return group->anchor && group->anchor->op == op;
-}
-
-static inline bool kiln_is_plain(const char *tactic) {
-    return strcmp(tactic, KILN_PLAIN_TACTIC) == 0;
 }
 
 /* survey.c */
@@ -41,19 +37,9 @@ void kiln_choose_lanes(const kiln_target *target, const kiln_group *group, const
 
 /* family.c */
 
-/* A tactic is its family's name and its settings, as in "rows lanes=8 team=32". */
-typedef struct {
-    const char *name;
-    int *value, least, most;
-} kiln_setting;
-const char *kiln_tactic_name(kiln_arena *arena, const char *family, const kiln_setting *settings,
-                             size_t count);
-bool kiln_tactic_parse(const char *tactic, const char *family, const kiln_setting *settings,
-                       size_t count);
-
 /* Offers "plain", estimated as so many launches, the group's traffic, and `work_us`. */
 void kiln_offer_plain(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                      int launches, double work_us, kiln_arena *arena, kiln_tactics *tactics);
+                      int launches, double work_us, kiln_arena *arena, kiln_offers *offers);
 
 /* Names the type that holds an element of `value`. */
 void kiln_define_type(kiln_kernel *kernel, const char *name, const kiln_value *value);

@@ -7,11 +7,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-typedef KILN_LIST(kiln_term) term_list;
+typedef KILN_LIST(kiln_index_term) term_list;
 
 static size_t term_count(kiln_index a) { return a.sum ? a.sum->count : 0; }
 
-static void push_term(kiln_emitter *e, term_list *list, int64_t *constant, kiln_term term) {
+static void push_term(kiln_emitter *e, term_list *list, int64_t *constant, kiln_index_term term) {
     if (!term.variable && kiln_dim_is_constant(term.factor))
         *constant += kiln_dim_usual(term.factor);
     else if (!kiln_dim_is(term.factor, 0))
@@ -20,13 +20,13 @@ static void push_term(kiln_emitter *e, term_list *list, int64_t *constant, kiln_
 
 static kiln_index intern(kiln_emitter *e, const term_list *list, int64_t constant) {
     if (!list->count) return (kiln_index){NULL, constant};
-    void **slot = kiln_map_slot(&e->sums, list->items, list->count * sizeof(kiln_term));
+    void **slot = kiln_map_slot(&e->sums, list->items, list->count * sizeof(kiln_index_term));
     if (!*slot)
         *slot = kiln_copy(e->arena, &(kiln_sum){list->count, list->items}, 1, sizeof(kiln_sum));
     return (kiln_index){*slot, constant};
 }
 
-static kiln_index of_term(kiln_emitter *e, kiln_term term) {
+static kiln_index of_term(kiln_emitter *e, kiln_index_term term) {
     term_list list = {0};
     int64_t constant = 0;
     push_term(e, &list, &constant, term);
@@ -34,7 +34,7 @@ static kiln_index of_term(kiln_emitter *e, kiln_term term) {
 }
 
 kiln_index kiln_index_of_size(kiln_emitter *e, kiln_dim size) {
-    return of_term(e, (kiln_term){NULL, size});
+    return of_term(e, (kiln_index_term){NULL, size});
 }
 
 kiln_index kiln_index_of_text(kiln_emitter *e, const char *expression, double high) {
@@ -46,7 +46,7 @@ kiln_index kiln_index_of_text(kiln_emitter *e, const char *expression, double hi
         variable = kiln_copy(e->arena, &made, 1, sizeof made);
         kiln_remember(e, name, strlen(name), variable);
     }
-    return of_term(e, (kiln_term){variable, kiln_dim_constant(e->dims, 1)});
+    return of_term(e, (kiln_index_term){variable, kiln_dim_constant(e->dims, 1)});
 }
 
 static uint32_t rank_of(kiln_index a, size_t i) {
@@ -60,7 +60,7 @@ kiln_index kiln_index_add(kiln_emitter *e, kiln_index a, kiln_index b) {
     term_list list = {0};
     for (size_t i = 0, j = 0; i < a.sum->count || j < b.sum->count;) {
         uint32_t left = rank_of(a, i), right = rank_of(b, j);
-        kiln_term term = left <= right ? a.sum->terms[i++] : b.sum->terms[j++];
+        kiln_index_term term = left <= right ? a.sum->terms[i++] : b.sum->terms[j++];
         if (left == right) term.factor = kiln_dim_add(term.factor, b.sum->terms[j++].factor);
         push_term(e, &list, &constant, term);
     }
@@ -76,9 +76,9 @@ kiln_index kiln_index_scale(kiln_emitter *e, kiln_index a, kiln_dim factor) {
     term_list list = {0};
     int64_t constant = 0;
     for (size_t i = 0; i < term_count(a); i++) {
-        kiln_term term = a.sum->terms[i];
+        kiln_index_term term = a.sum->terms[i];
         push_term(e, &list, &constant,
-                  (kiln_term){term.variable, kiln_dim_mul(term.factor, factor)});
+                  (kiln_index_term){term.variable, kiln_dim_mul(term.factor, factor)});
     }
     kiln_index terms = intern(e, &list, constant);
     return kiln_index_add(e, terms, kiln_index_of_size(e, kiln_dim_times(factor, a.constant)));
@@ -91,7 +91,7 @@ typedef struct {
 static interval range_of(kiln_index a) {
     interval range = {(double)a.constant, (double)a.constant};
     for (size_t i = 0; i < term_count(a); i++) {
-        const kiln_term *term = &a.sum->terms[i];
+        const kiln_index_term *term = &a.sum->terms[i];
         double low = (double)kiln_dim_lowest(term->factor);
         double high = (double)kiln_dim_highest(term->factor);
         const kiln_variable *v = term->variable;
@@ -141,10 +141,10 @@ static void split(kiln_emitter *e, kiln_index a, kiln_dim divisor, kiln_index *w
     int64_t quotient = size ? round_down(a.constant, size) / size : 0;
     int64_t remainder = a.constant - quotient * size;
     for (size_t i = 0; i < term_count(a); i++) {
-        kiln_term term = a.sum->terms[i];
+        kiln_index_term term = a.sum->terms[i];
         kiln_dim factor = exact_quotient(term.factor, divisor);
         if (factor)
-            push_term(e, &wholes, &quotient, (kiln_term){term.variable, factor});
+            push_term(e, &wholes, &quotient, (kiln_index_term){term.variable, factor});
         else
             push_term(e, &rests, &remainder, term);
     }
@@ -192,7 +192,7 @@ const char *kiln_index_text(kiln_emitter *e, kiln_index a) {
     if (!a.sum) return kiln_format(e->arena, "(%" PRId32 ")", (int32_t)a.constant);
     kiln_text sum = {.arena = e->arena};
     for (size_t i = 0; i < a.sum->count; i++) {
-        const kiln_term *term = &a.sum->terms[i];
+        const kiln_index_term *term = &a.sum->terms[i];
         kiln_append(&sum, "%s%s", i ? " + " : "", term->variable ? term->variable->name : "");
         if (!kiln_dim_is(term->factor, 1))
             kiln_append(&sum, "%s%s", term->variable ? " * " : "", factor_text(e, term->factor));

@@ -5,18 +5,20 @@
 #include "cuda/product/product.h"
 
 #include <math.h>
-#include <stdio.h>
 
 typedef kiln_attention_tiling tiling;
+
+static const kiln_tactic_form form = {"attention",
+                                      {KILN_NUMBER(" w", tiling, warps, 1, 16),
+                                       KILN_NUMBER(" m", tiling, blocks_m, 1, 2),
+                                       KILN_NUMBER(" k", tiling, keys, 16, 256)}};
 
 static int padded_size(const kiln_node *anchor, int operand) {
     return (int)kiln_round_up(kiln_dim_usual(anchor->in[operand]->shape.dim[3]), 16);
 }
 
 static bool complete(const kiln_target *target, const kiln_node *anchor, tiling *t) {
-    if (t->warps < 1 || t->warps > 16 || t->blocks_m < 1 || t->blocks_m > 2 || t->keys < 16 ||
-        t->keys % 16)
-        return false;
+    if (t->keys % 16) return false;
     int key_pitch = 2 * padded_size(anchor, 1) + 16, value_size = padded_size(anchor, 2);
     t->padded_value_size = value_size;
     int buffers = kiln_attention_is_one_pass(anchor, t) ? 1 : 2;
@@ -52,7 +54,7 @@ static double estimate_us(const kiln_target *target, const kiln_node *anchor, co
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     static const int most_warps[] = {2, 4, 8}, most_key_blocks[] = {2, 4, 8, 13};
     if (!kiln_attention_applies(target, group)) return;
     const kiln_node *anchor = group->anchor;
@@ -75,16 +77,17 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
             fresh &= old->warps != t.warps || old->blocks_m != t.blocks_m || old->keys != t.keys;
         if (!fresh) continue;
         KILN_PUSH(arena, &found, t);
-        const char *name = kiln_format(arena, "attention w%d m%d k%d", t.warps, t.blocks_m, t.keys);
-        KILN_PUSH(arena, tactics, (kiln_tactic){name, estimate_us(target, anchor, &t, symbols)});
+        KILN_PUSH(
+            arena, offers,
+            (kiln_offer){kiln_tactic_of(&form, &t), estimate_us(target, anchor, &t, symbols)});
     }
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     tiling t = {0};
-    if (sscanf(tactic, "attention w%2d m%1d k%3d", &t.warps, &t.blocks_m, &t.keys) != 3 ||
-        !kiln_attention_applies(target, group) || !complete(target, group->anchor, &t))
+    if (!kiln_tactic_read(tactic, &form, &t) || !kiln_attention_applies(target, group) ||
+        !complete(target, group->anchor, &t))
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_attention_define(kernel, &t);
@@ -97,4 +100,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_attention = {"attention", list, make};
+const kiln_cuda_family kiln_cuda_attention = {&form, list, make};

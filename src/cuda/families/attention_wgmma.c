@@ -5,17 +5,20 @@
 #include "schedule/view.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 enum { BIAS_WIDTH = 128 };
 
 /* kernels/attention_wgmma.cu explains these. */
 typedef struct {
     kiln_attention_tiling of;
-    bool overlap;
+    int overlap;
     int query_stages, consumer_registers;
 } tiling;
+
+static const kiln_tactic_form form = {
+    "attention",
+    {KILN_NUMBER(" wgmma w", tiling, of.warps, 4, 12), KILN_NUMBER(" k", tiling, of.keys, 16, 256),
+     KILN_WORD(tiling, overlap, "", " overlap"), KILN_WORD(tiling, of.stages_bias, "", " staged")}};
 
 /* A tensor map cannot repeat or reverse an axis. */
 static bool applies(const kiln_target *target, const kiln_group *group) {
@@ -86,7 +89,7 @@ static int64_t fit_shared_memory(const kiln_target *target, const kiln_node *anc
 static bool complete(const kiln_target *target, const kiln_group *group, tiling *t) {
     const kiln_node *anchor = group->anchor;
     int warps = t->of.warps, keys = t->of.keys;
-    if (warps < 4 || warps > 12 || warps % 4 || keys < 16 || keys > 256 || keys % 16) return false;
+    if (warps % 4 || keys % 16) return false;
     bool one_pass = kiln_attention_is_one_pass(anchor, &t->of);
     if ((one_pass && t->overlap) || (t->of.stages_bias && !can_stage_bias(group))) return false;
     t->of.blocks_m = 1;
@@ -133,13 +136,8 @@ static double estimate_us(const kiln_target *target, const kiln_group *group, co
     return costs->launch_us + cbrt(pow(alone, 3) + pow(crowded, 3)) / costs->cycles_per_us;
 }
 
-static const char *name_of(kiln_arena *arena, const tiling *t) {
-    return kiln_format(arena, "attention wgmma w%d k%d%s%s", t->of.warps, t->of.keys,
-                       t->overlap ? " overlap" : "", t->of.stages_bias ? " staged" : "");
-}
-
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     static const int most_key_blocks[] = {4, 6, 8, 11, 15};
     if (!applies(target, group)) return;
     const kiln_node *anchor = group->anchor;
@@ -151,12 +149,12 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         for (size_t i = 0; i < KILN_COUNT(most_key_blocks); i++) {
             int run = 16 * kiln_even_share(kiln_ceil_div(keys, 16), most_key_blocks[i]);
             for (int choice = 0; choice < 4 && run != previous; choice++) {
-                tiling t = {{.warps = 4 * groups, .keys = run, .stages_bias = choice & 2},
-                            .overlap = choice & 1};
+                tiling t = {{.warps = 4 * groups, .keys = run, .stages_bias = choice / 2},
+                            .overlap = choice % 2};
                 if (complete(target, group, &t))
-                    KILN_PUSH(
-                        arena, tactics,
-                        (kiln_tactic){name_of(arena, &t), estimate_us(target, group, &t, symbols)});
+                    KILN_PUSH(arena, offers,
+                              (kiln_offer){kiln_tactic_of(&form, &t),
+                                           estimate_us(target, group, &t, symbols)});
             }
             previous = run;
         }
@@ -199,13 +197,13 @@ static void define_bias_map(kiln_kernel *kernel, int queries) {
     kiln_define(kernel, "BIAS_BY_HEAD", !kiln_dim_is(bias.view.stride[1], 0));
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     static const char *const maps[] = {"Q_MAP", "K_MAP", "V_MAP"};
     const kiln_node *anchor = group->anchor;
-    tiling t = {.of.stages_bias = strstr(tactic, " staged"), .overlap = strstr(tactic, " overlap")};
-    if (sscanf(tactic, "attention wgmma w%2d k%3d", &t.of.warps, &t.of.keys) != 2 ||
-        !applies(target, group) || !complete(target, group, &t))
+    tiling t = {0};
+    if (!kiln_tactic_read(tactic, &form, &t) || !applies(target, group) ||
+        !complete(target, group, &t))
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_attention_define(kernel, &t.of);
@@ -234,4 +232,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_attention_wgmma = {"attention wgmma", list, make};
+const kiln_cuda_family kiln_cuda_attention_wgmma = {&form, list, make};

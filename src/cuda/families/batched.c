@@ -3,7 +3,6 @@
 #include "cuda/product/product.h"
 
 #include <math.h>
-#include <stdio.h>
 
 enum {
     PANEL = 64,
@@ -27,6 +26,11 @@ typedef struct {
     int stages, stage_bytes;
 } tiling;
 
+static const kiln_tactic_form form = {"batched",
+                                      {KILN_NUMBER(" ", tiling, tile_m, PANEL, 2 * PANEL),
+                                       KILN_NUMBER("x", tiling, tile_n, PANEL, 4 * PANEL),
+                                       KILN_NUMBER(" b", tiling, blocks_per_sm, 1, 4)}};
+
 static bool describe(const kiln_target *target, const kiln_group *group, problem *it) {
     const kiln_node *node = group->anchor;
     if (!kiln_target_has(target, KILN_HAS_WGMMA) || !node || node->op != KILN_OP_MATMUL ||
@@ -49,9 +53,7 @@ static bool describe(const kiln_target *target, const kiln_group *group, problem
 }
 
 static bool complete(const problem *it, tiling *t) {
-    if (t->tile_m % PANEL || t->tile_m < PANEL || t->tile_m > 2 * PANEL || t->tile_n % PANEL ||
-        t->tile_n < PANEL || t->tile_n > 4 * PANEL || t->blocks_per_sm < 1)
-        return false;
+    if (t->tile_m % PANEL || t->tile_n % PANEL) return false;
     int64_t warps = kiln_ceil_div((int64_t)(t->tile_m / 16 + 1) * t->blocks_per_sm, 4);
     int room =
         (it->target->shared_bytes_per_block + 1024) / t->blocks_per_sm - 1024 - BARRIER_BYTES;
@@ -86,7 +88,7 @@ static double estimate_us(const problem *it, const tiling *t, const int64_t *sym
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     problem it;
     if (!describe(target, group, &it)) return;
     int64_t rows = kiln_dim_eval(it.result->dim[it.row_axis], symbols);
@@ -96,9 +98,9 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
             for (int blocks = 1; blocks <= 4; blocks *= 2) {
                 tiling t = {m, n, blocks};
                 if (complete(&it, &t))
-                    KILN_PUSH(arena, tactics,
-                              (kiln_tactic){kiln_format(arena, "batched %dx%d b%d", m, n, blocks),
-                                            estimate_us(&it, &t, symbols)});
+                    KILN_PUSH(
+                        arena, offers,
+                        (kiln_offer){kiln_tactic_of(&form, &t), estimate_us(&it, &t, symbols)});
             }
 }
 
@@ -138,12 +140,11 @@ static void define_problem(kiln_kernel *kernel, const problem *it, const tiling 
     kiln_emit_writer_over(kernel, "write", node->out[0], &walk);
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     problem it;
     tiling t;
-    if (sscanf(tactic, "batched %3dx%3d b%1d", &t.tile_m, &t.tile_n, &t.blocks_per_sm) != 3 ||
-        !describe(target, group, &it) || !complete(&it, &t))
+    if (!kiln_tactic_read(tactic, &form, &t) || !describe(target, group, &it) || !complete(&it, &t))
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_dim tiles = tiles_of(&it, &t);
@@ -166,4 +167,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_batched = {"batched", list, make};
+const kiln_cuda_family kiln_cuda_batched = {&form, list, make};

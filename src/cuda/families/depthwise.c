@@ -4,11 +4,15 @@
 #include "cuda/product/product.h"
 
 #include <math.h>
-#include <string.h>
 
 typedef struct {
     int lanes, tile_y, tile_x;
 } tiling;
+
+static const kiln_tactic_form form = {"depthwise",
+                                      {KILN_NUMBER(" ", tiling, tile_y, 1, 8),
+                                       KILN_NUMBER("x", tiling, tile_x, 1, 8),
+                                       KILN_NUMBER("x", tiling, lanes, 1, 8)}};
 
 static const tiling tilings[] = {{2, 1, 1}, {2, 1, 2}, {2, 2, 2}, {2, 1, 7}, {2, 2, 4}, {2, 4, 4},
                                  {2, 2, 7}, {2, 4, 7}, {2, 7, 7}, {4, 1, 1}, {4, 1, 2}, {4, 2, 2},
@@ -54,12 +58,8 @@ static int block_size(const kiln_product *product, const tiling *t) {
     return threads > 1 << 19 && inputs_of(product, t) * t->lanes <= 128 ? 256 : 128;
 }
 
-static const char *name_of(kiln_arena *arena, const tiling *t) {
-    return kiln_format(arena, "depthwise %dx%dx%d", t->tile_y, t->tile_x, t->lanes);
-}
-
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     kiln_product product;
     if (!applies(group, &product)) return;
     kiln_product_load load = kiln_product_load_at(target, &product, symbols);
@@ -73,10 +73,11 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         double us = fmax(warps / (4 * target->multiprocessors), 2) * instructions * 1.3 /
                     target->costs.cycles_per_us;
         us = fmax(us, warps * 32 / block_size(&product, t) * target->costs.block_start_us);
-        KILN_PUSH(arena, tactics,
-                  (kiln_tactic){name_of(arena, t), target->costs.launch_us +
-                                                       fmax(us, load.memory_us) +
-                                                       0.3 * fmin(us, load.memory_us)});
+        KILN_PUSH(arena, offers,
+                  (kiln_offer){kiln_tactic_of(&form, t),
+                               target->costs.launch_us + fmax(us, load.memory_us) +
+                                   0.3 * fmin(us, load.memory_us),
+                               KILN_PACKED_BY_TAP});
     }
 }
 
@@ -88,13 +89,11 @@ static bool constants_vary_only_by_channel(const kiln_product *product) {
     return true;
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     kiln_product product;
-    if (strncmp(tactic, "depthwise ", 10) != 0 || !applies(group, &product)) return false;
-    const tiling *t = tilings;
-    while (strcmp(name_of(kiln_scratch(), t), tactic) != 0)
-        if (++t == tilings + KILN_COUNT(tilings)) return false;
+    const tiling *t = KILN_TACTIC_IN(tactic, &form, tilings);
+    if (!t || !applies(group, &product)) return false;
     if (!fits(&product, t)) return false;
 
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
@@ -130,4 +129,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_depthwise = {"depthwise", list, make};
+const kiln_cuda_family kiln_cuda_depthwise = {&form, list, make};

@@ -68,15 +68,14 @@ static void make_pass(kiln_kernel *kernel, const passes *all, int pass, const ki
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
-    (void)target;
+                 kiln_arena *arena, kiln_offers *offers) {
     if (!kiln_group_is(group, KILN_OP_FFT)) return;
     int count = passes_for(group->anchor->in[0]->shape.dim[1]).count;
     double pass_us = kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
-    kiln_offer_plain(target, group, symbols, count, (count - 1) * pass_us, arena, tactics);
+    kiln_offer_plain(target, group, symbols, count, (count - 1) * pass_us, arena, offers);
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     if (!kiln_group_is(group, KILN_OP_FFT) || !kiln_is_plain(tactic)) return false;
     const kiln_value *x = group->anchor->in[0];
@@ -90,4 +89,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_fft = {"fft", list, make};
+const kiln_cuda_family kiln_cuda_fft = {&kiln_plain_form, list, make};

@@ -3,13 +3,15 @@
 #include "cuda/product/product.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { THREADS = 128 };
 
 typedef struct {
     int span, tile_m;
 } tiling;
+
+static const kiln_tactic_form form = {
+    "gemv", {KILN_NUMBER(" ", tiling, tile_m, 1, 4), KILN_NUMBER("x", tiling, span, 1, 32)}};
 
 static const tiling tilings[] = {{1, 1},  {2, 1}, {4, 1}, {8, 1}, {16, 1},
                                  {32, 1}, {4, 4}, {8, 4}, {32, 4}};
@@ -24,12 +26,8 @@ static kiln_dim blocks_of(const kiln_product *product, const tiling *t) {
                         kiln_dim_ceil_div(product->rows, t->tile_m));
 }
 
-static const char *name_of(kiln_arena *arena, const tiling *t) {
-    return kiln_format(arena, "gemv %dx%d", t->tile_m, t->span);
-}
-
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     kiln_product product;
     if (!applies(group, &product)) return;
     kiln_product_load load = kiln_product_load_at(target, &product, symbols);
@@ -42,11 +40,12 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         double rounds =
             ceil((double)kiln_dim_eval(blocks_of(&product, t), symbols) / target->multiprocessors);
         double cycles = fmax(rounds, 2) * (40 + t->tile_m * (own * 30 + 4 * log2(t->span)));
-        KILN_PUSH(arena, tactics,
-                  (kiln_tactic){name_of(arena, t),
-                                target->costs.launch_us + fmax(cycles / target->costs.cycles_per_us,
-                                                               rounds * target->multiprocessors *
-                                                                   target->costs.block_start_us)});
+        KILN_PUSH(arena, offers,
+                  (kiln_offer){kiln_tactic_of(&form, t),
+                               target->costs.launch_us + fmax(cycles / target->costs.cycles_per_us,
+                                                              rounds * target->multiprocessors *
+                                                                  target->costs.block_start_us),
+                               KILN_PACKED_IN_ROWS});
     }
 }
 
@@ -57,20 +56,19 @@ static kiln_walk rows_and_columns(const kiln_product *product, const kiln_value 
     return walk;
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     kiln_product product;
-    if (strncmp(tactic, "gemv ", 5) != 0 || !applies(group, &product)) return false;
-    const tiling *t = tilings;
-    while (strcmp(name_of(kiln_scratch(), t), tactic) != 0)
-        if (++t == tilings + KILN_COUNT(tilings)) return false;
+    const tiling *t = KILN_TACTIC_IN(tactic, &form, tilings);
+    if (!t || !applies(group, &product)) return false;
 
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     const kiln_constant_macro macros[] = {
         {"SPAN", t->span}, {"TILE_M", t->tile_m}, {"THREADS", THREADS}};
     kiln_product_define(kernel, &product);
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
-    kiln_product_define_rows(kernel, &product, 16, 16);
+    kiln_weight_layout rows = kiln_product_shared_rows(target, &product);
+    kiln_product_define_rows(kernel, &product, &rows);
     const kiln_value *input = group->anchor->in[0], *result = group->anchor->out[0];
     kiln_walk reading = rows_and_columns(&product, input, 16 / product.element_bytes);
     kiln_walk writing = rows_and_columns(&product, result, 1);
@@ -83,4 +81,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_gemv = {"gemv", list, make};
+const kiln_cuda_family kiln_cuda_gemv = {&form, list, make};

@@ -15,7 +15,8 @@ typedef struct {
     int channels, groups, lanes, block;
 } norm_problem;
 
-#define SETTINGS(parts) (const kiln_setting[]){{"parts", &(parts), 1, MOST_PARTS}}, 1
+/* Its one setting is a bare int. */
+static const kiln_tactic_form form = {"image_norm", {{" parts=", 0, 1, MOST_PARTS}}};
 
 /* From the outside in, memory must run through kept, reduced, kept and perhaps reduced axes. */
 static bool sort_axes(norm_problem *it, kiln_dim *groups) {
@@ -55,7 +56,7 @@ static bool describe(const kiln_target *target, const kiln_group *group, norm_pr
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     norm_problem it;
     if (!describe(target, group, &it)) return;
     double images = fmax(1, (double)kiln_size_at(it.images, symbols));
@@ -69,10 +70,10 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         earlier = parts;
         double waves = ceil(images * parts / target->multiprocessors / 4);
         double latency_us = waves * (1.5 + 1.6 * ceil(sweeps / parts));
-        KILN_PUSH(arena, tactics,
-                  (kiln_tactic){kiln_tactic_name(arena, "image_norm", SETTINGS(parts)),
-                                3 * target->costs.launch_us + fmax(memory_us, latency_us) +
-                                    0.1 * fmin(memory_us, latency_us)});
+        KILN_PUSH(arena, offers,
+                  (kiln_offer){kiln_tactic_of(&form, &parts),
+                               3 * target->costs.launch_us + fmax(memory_us, latency_us) +
+                                   0.1 * fmin(memory_us, latency_us)});
     }
 }
 
@@ -96,12 +97,11 @@ static kiln_kernel *begin_over_pixels(const norm_problem *it, const char *role, 
     return kernel;
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     norm_problem it;
     int parts;
-    if (!kiln_tactic_parse(tactic, "image_norm", SETTINGS(parts)) || !describe(target, group, &it))
-        return false;
+    if (!kiln_tactic_read(tactic, &form, &parts) || !describe(target, group, &it)) return false;
     const kiln_node *node = group->anchor;
     kiln_dim rows = kiln_dim_times(it.images, it.groups);
     kiln_view of_parts = kiln_workspace_view(out, kiln_dim_times(rows, 16LL * parts));
@@ -130,4 +130,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_image_norm = {"image_norm", list, make};
+const kiln_cuda_family kiln_cuda_image_norm = {&form, list, make};

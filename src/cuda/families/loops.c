@@ -15,13 +15,13 @@ typedef struct {
     int block;
 } loops_plan;
 
-#define SETTINGS(plan)                                                                             \
-    (const kiln_setting[]){{"row_axes", &(plan).row_axes, 0, KILN_MAX_RANK},                       \
-                           {"row_lanes", &(plan).row_lanes, 1, 16},                                \
-                           {"lanes", &(plan).lanes, 1, 16},                                        \
-                           {"spaced", &(plan).spaced, 0, 1},                                       \
-                           {"block", &(plan).block, 128, 512}},                                    \
-        5
+static const kiln_tactic_form form = {
+    "loops",
+    {KILN_NUMBER(" row_axes=", loops_plan, row_axes, 0, KILN_MAX_RANK),
+     KILN_NUMBER(" row_lanes=", loops_plan, row_lanes, 1, 16),
+     KILN_NUMBER(" lanes=", loops_plan, lanes, 1, 16),
+     KILN_NUMBER(" spaced=", loops_plan, spaced, 0, 1),
+     KILN_NUMBER(" block=", loops_plan, block, 128, 512)}};
 
 static kiln_walk walk_of(const kiln_group *group, const loops_plan *plan) {
     int order[KILN_MAX_RANK];
@@ -84,21 +84,21 @@ static bool tiled_plan(const kiln_target *target, const kiln_group *group, int s
 
 /* Small tensors are bound by the work of one thread, and large ones by memory. */
 static void offer(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                  loops_plan plan, double waste, kiln_arena *arena, kiln_tactics *tactics) {
+                  loops_plan plan, double waste, kiln_arena *arena, kiln_offers *offers) {
     int lanes = plan.row_lanes * plan.lanes;
     plan.block =
         kiln_block_for(target, kiln_elements_at(group->outputs.items[0].value, symbols) / lanes);
     if (lanes > 8) plan.block = (int)kiln_min(plan.block, lanes > 16 ? 128 : 256);
-    const char *name = kiln_tactic_name(arena, "loops", SETTINGS(plan));
-    KILN_EACH (tactic, tactics)
-        if (strcmp(tactic->name, name) == 0) return;
+    kiln_tactic tactic = kiln_tactic_of(&form, &plan);
+    KILN_EACH (earlier, offers)
+        if (kiln_tactic_equal(earlier->tactic, tactic)) return;
     double thread_us = 0.002 * lanes * (double)group->nodes.count;
     double memory_us = waste * kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
-    KILN_PUSH(arena, tactics, (kiln_tactic){name, target->costs.launch_us + thread_us + memory_us});
+    KILN_PUSH(arena, offers, (kiln_offer){tactic, target->costs.launch_us + thread_us + memory_us});
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     if (group->anchor) return;
     double elements = kiln_elements_at(group->outputs.items[0].value, symbols);
     loops_plan plan;
@@ -106,13 +106,13 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
     for (int side = 8; side >= 4; side /= 2) {
         if (!tiled_plan(target, group, side, &plan)) continue;
         offer(target, group, symbols, plan, 1 + 1 / sqrt(plan.row_lanes * plan.lanes), arena,
-              tactics);
+              offers);
         crosses = true;
     }
     plan = flat_plan(target, group, elements);
-    if (plan.lanes > 1) offer(target, group, symbols, plan, crosses ? 3 : 1, arena, tactics);
+    if (plan.lanes > 1) offer(target, group, symbols, plan, crosses ? 3 : 1, arena, offers);
     double memory_us = kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
-    kiln_offer_plain(target, group, symbols, 1, memory_us * (crosses ? 5 : 1.5), arena, tactics);
+    kiln_offer_plain(target, group, symbols, 1, memory_us * (crosses ? 5 : 1.5), arena, offers);
 }
 
 /* The threads of a warp along columns: it touches whole sectors in both directions. */
@@ -126,12 +126,12 @@ static int block_width(const loops_plan *plan, kiln_dim column_tiles) {
     return width;
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     if (group->anchor) return false;
     loops_plan plan = {
         0, 1, 1, 0, kiln_block_for(target, kiln_elements_at(group->outputs.items[0].value, NULL))};
-    if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "loops", SETTINGS(plan))) return false;
+    if (!kiln_is_plain(tactic) && !kiln_tactic_read(tactic, &form, &plan)) return false;
     if (plan.row_axes > group->outputs.items[0].value->shape.rank ||
         plan.row_lanes * plan.lanes > KILN_MAX_LANES || (plan.spaced && plan.row_axes) ||
         plan.block % 128)
@@ -160,4 +160,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_loops = {"loops", list, make};
+const kiln_cuda_family kiln_cuda_loops = {&form, list, make};

@@ -2,23 +2,28 @@
 #include "cuda/product/mma_tiling.h"
 
 #include <math.h>
-#include <string.h>
 
 typedef kiln_mma_problem problem;
 typedef kiln_mma_tiling tiling;
 
+static const kiln_tactic_form form = {
+    "mma",
+    {KILN_NUMBER(" ", tiling, tile_m, 16, 256), KILN_NUMBER("x", tiling, tile_n, 16, 256),
+     KILN_NUMBER("x", tiling, step_bytes, 64, 128), KILN_NUMBER(" w", tiling, warps_m, 1, 8),
+     KILN_NUMBER("x", tiling, warps_n, 1, 8), KILN_OPTIONAL_NUMBER("x", tiling, slices, 1, 8)}};
+
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     problem it;
     if (!kiln_mma_problem_of(target, group, &it)) return;
     kiln_product_load load = kiln_product_load_at(target, &it.product, symbols);
     double filters = load.filters * (double)it.product.merged / (double)it.product.groups;
-    for (const tiling *t = kiln_mma_tilings; t->tile_m; t++)
+    for (const tiling *t = kiln_mma_tilings; t < kiln_mma_tilings + kiln_mma_tiling_count; t++)
         if (kiln_mma_fits(&it, t) && t->tile_n < fmax(2 * filters, 33) &&
             t->tile_m < fmax(2 * load.rows, 33))
-            KILN_PUSH(
-                arena, tactics,
-                (kiln_tactic){kiln_mma_name(arena, t), kiln_mma_estimate_us(&it, t, symbols)});
+            KILN_PUSH(arena, offers,
+                      (kiln_offer){kiln_tactic_of(&form, t), kiln_mma_estimate_us(&it, t, symbols),
+                                   it.product.packs_weights ? KILN_PACKED_IN_ROWS : 0});
 }
 
 static void define_input(kiln_kernel *kernel, const problem *it) {
@@ -38,7 +43,9 @@ static void define_weights(kiln_kernel *kernel, const problem *it) {
     kiln_define(kernel, "DIRECT_WEIGHTS", it->direct_weights);
     kiln_define(kernel, "PACKED_WEIGHTS", product->packs_weights);
     if (product->packs_weights) {
-        kiln_define(kernel, "WEIGHT_DEPTH", kiln_product_define_rows(kernel, product, 16, 16));
+        kiln_weight_layout rows = kiln_product_shared_rows(it->target, product);
+        kiln_product_define_rows(kernel, product, &rows);
+        kiln_define(kernel, "WEIGHT_DEPTH", rows.filter_stride);
         kiln_define_text(kernel, "WEIGHT_BATCH(batch)", "0");
         return;
     }
@@ -51,6 +58,7 @@ static void define_weights(kiln_kernel *kernel, const problem *it) {
         return;
     }
     kiln_define_operand(kernel, "WEIGHTS", product->weights);
+    kiln_define(kernel, "WEIGHT_RUN", 2);
     kiln_define_size(kernel, "WEIGHT_PITCH", product->weights->view.stride[product->column_axis]);
     kiln_product_define_batch_offset(kernel, product, "WEIGHT_BATCH", product->weights);
 }
@@ -63,14 +71,12 @@ static int lanes_of(const kiln_product *product, const tiling *t) {
     return lanes;
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     problem it;
-    if (strncmp(tactic, "mma ", 4) != 0 || !kiln_mma_problem_of(target, group, &it)) return false;
-    const tiling *t = kiln_mma_tilings;
-    while (strcmp(kiln_mma_name(kiln_scratch(), t), tactic) != 0)
-        if (!(++t)->tile_m) return false;
-    if (!kiln_mma_fits(&it, t)) return false;
+    const tiling *t =
+        kiln_tactic_find(tactic, &form, kiln_mma_tilings, kiln_mma_tiling_count, sizeof *t);
+    if (!t || !kiln_mma_problem_of(target, group, &it) || !kiln_mma_fits(&it, t)) return false;
 
     const kiln_product *product = &it.product;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
@@ -107,4 +113,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_mma = {"mma", list, make};
+const kiln_cuda_family kiln_cuda_mma = {&form, list, make};

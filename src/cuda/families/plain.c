@@ -103,7 +103,7 @@ static double terms_of(const kiln_group *group, const int64_t *symbols) {
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     double terms = terms_of(group, symbols);
     if (terms < 0) return;
     double outputs = kiln_elements_at(group->anchor->out[0], symbols);
@@ -111,10 +111,10 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         terms * (0.05 + outputs / target->multiprocessors / target->costs.instructions_per_us);
     /* With no tiles, memory gives it half the rate. */
     us += kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
-    kiln_offer_plain(target, group, symbols, 1, us, arena, tactics);
+    kiln_offer_plain(target, group, symbols, 1, us, arena, offers);
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     if (!kiln_is_plain(tactic) || terms_of(group, NULL) < 0) return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
@@ -126,4 +126,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_plain = {"plain", list, make};
+const kiln_cuda_family kiln_cuda_plain = {&kiln_plain_form, list, make};

@@ -8,8 +8,9 @@ typedef struct {
     int lanes, strip;
 } pool_plan;
 
-#define SETTINGS(plan)                                                                             \
-    (const kiln_setting[]){{"lanes", &(plan).lanes, 1, 16}, {"strip", &(plan).strip, 1, 4}}, 2
+static const kiln_tactic_form form = {"pool",
+                                      {KILN_NUMBER(" lanes=", pool_plan, lanes, 1, 16),
+                                       KILN_NUMBER(" strip=", pool_plan, strip, 1, 4)}};
 
 static int64_t taps_of(const kiln_window *window) {
     int64_t taps = 1;
@@ -41,7 +42,7 @@ static double work_us(const kiln_target *target, const kiln_group *group, const 
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     if (!kiln_group_is(group, KILN_OP_POOL)) return;
     kiln_walk walk = kiln_image_walk(group->anchor->in[0], 1);
     kiln_choose_lanes(target, group, group->anchor->in[0], &walk, 1, 16);
@@ -52,11 +53,10 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         if (plan->lanes < 2 || !suits_strip(&group->anchor->attrs.pool.window, plan->strip))
             continue;
         double us = target->costs.launch_us + memory_us + work_us(target, group, symbols, *plan);
-        KILN_PUSH(arena, tactics,
-                  (kiln_tactic){kiln_tactic_name(arena, "pool", SETTINGS(*plan)), us});
+        KILN_PUSH(arena, offers, (kiln_offer){kiln_tactic_of(&form, plan), us});
     }
     kiln_offer_plain(target, group, symbols, 1, work_us(target, group, symbols, (pool_plan){1, 1}),
-                     arena, tactics);
+                     arena, offers);
 }
 
 /* Whether the edge pixel that stands in for a tap outside the image is in the window anyway. */
@@ -80,11 +80,11 @@ static void define_counted(kiln_kernel *kernel, const char *name, const kiln_poo
     kiln_define_text(kernel, name, kiln_format(kernel->arena, "%s, %s", before, after));
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     pool_plan plan = {1, 1};
     if (!kiln_group_is(group, KILN_OP_POOL)) return false;
-    if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "pool", SETTINGS(plan))) return false;
+    if (!kiln_is_plain(tactic) && !kiln_tactic_read(tactic, &form, &plan)) return false;
     const kiln_node *node = group->anchor;
     const kiln_pool_attrs *pool = &node->attrs.pool;
     if (!suits_strip(&pool->window, plan.strip)) return false;
@@ -112,4 +112,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_pool = {"pool", list, make};
+const kiln_cuda_family kiln_cuda_pool = {&form, list, make};

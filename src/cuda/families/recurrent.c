@@ -13,10 +13,10 @@ typedef struct {
     int gates, partners, block, chunks, held, stored, shared_bytes;
 } resident_plan;
 
-#define SETTINGS(plan)                                                                             \
-    (const kiln_setting[]){{"cluster", &(plan).cluster, 1, LARGEST_CLUSTER},                       \
-                           {"rows", &(plan).rows, 1, MOST_ROWS}},                                  \
-        2
+static const kiln_tactic_form form = {
+    "recurrent",
+    {KILN_NUMBER(" cluster=", resident_plan, cluster, 1, LARGEST_CLUSTER),
+     KILN_NUMBER(" rows=", resident_plan, rows, 1, MOST_ROWS)}};
 
 static bool complete(const kiln_target *target, const kiln_node *node, resident_plan *plan) {
     const kiln_shape *r = &node->in[1]->shape;
@@ -55,13 +55,13 @@ static double resident_us(const kiln_target *target, const kiln_node *node, cons
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     if (!kiln_group_is(group, KILN_OP_RECURRENT)) return;
     const kiln_node *node = group->anchor;
     double bytes =
         kiln_elements_at(node->in[1], symbols) * (double)kiln_dtype_size(node->in[1]->dtype);
     kiln_offer_plain(target, group, symbols, 1,
-                     kiln_recurrence_us(target, node, symbols, 1, 1, 1.5, bytes), arena, tactics);
+                     kiln_recurrence_us(target, node, symbols, 1, 1, 1.5, bytes), arena, offers);
     int64_t batch = kiln_size_at(node->in[0]->shape.dim[1], symbols);
     int64_t hidden = kiln_size_at(node->in[1]->shape.dim[1], symbols);
     for (int cluster = 1; cluster <= LARGEST_CLUSTER && (cluster == 1 || 16LL * cluster <= hidden);
@@ -69,9 +69,9 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         for (int rows = 1; rows <= MOST_ROWS && (rows == 1 || rows <= batch); rows *= 2) {
             resident_plan plan = {cluster, rows};
             if (!complete(target, node, &plan)) continue;
-            KILN_PUSH(arena, tactics,
-                      (kiln_tactic){kiln_tactic_name(arena, "recurrent", SETTINGS(plan)),
-                                    resident_us(target, node, symbols, &plan)});
+            KILN_PUSH(arena, offers,
+                      (kiln_offer){kiln_tactic_of(&form, &plan),
+                                   resident_us(target, node, symbols, &plan)});
         }
 }
 
@@ -108,7 +108,7 @@ static void make_resident(const kiln_target *target, const kiln_group *group,
     kiln_kernel_finish(kernel, "recurrent_resident.cu");
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     if (!kiln_group_is(group, KILN_OP_RECURRENT)) return false;
     if (kiln_is_plain(tactic)) {
@@ -116,11 +116,10 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
         return true;
     }
     resident_plan plan = {0};
-    if (!kiln_tactic_parse(tactic, "recurrent", SETTINGS(plan)) ||
-        !complete(target, group->anchor, &plan))
+    if (!kiln_tactic_read(tactic, &form, &plan) || !complete(target, group->anchor, &plan))
         return false;
     make_resident(target, group, &plan, out);
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_recurrent = {"recurrent", list, make};
+const kiln_cuda_family kiln_cuda_recurrent = {&form, list, make};

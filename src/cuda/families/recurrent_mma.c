@@ -13,11 +13,11 @@ typedef struct {
     int gates, units, warps, cells, chunks, held, stored, shared_bytes;
 } plan;
 
-#define SETTINGS(plan)                                                                             \
-    (const kiln_setting[]){{"cluster", &(plan).cluster, 1, LARGEST_CLUSTER},                       \
-                           {"rows", &(plan).rows, 1, MOST_ROWS},                                   \
-                           {"split", &(plan).split, 1, MOST_WARPS}},                               \
-        3
+static const kiln_tactic_form form = {
+    "recurrent",
+    {KILN_NUMBER(" mma cluster=", plan, cluster, 1, LARGEST_CLUSTER),
+     KILN_NUMBER(" rows=", plan, rows, 1, MOST_ROWS),
+     KILN_NUMBER(" split=", plan, split, 1, MOST_WARPS)}};
 
 static bool applies(const kiln_target *target, const kiln_group *group) {
     if (!kiln_group_is(group, KILN_OP_RECURRENT)) return false;
@@ -77,7 +77,7 @@ static double estimate_us(const kiln_target *target, const kiln_node *node, cons
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     if (!applies(target, group)) return;
     const kiln_node *node = group->anchor;
     int64_t batch = kiln_size_at(node->in[0]->shape.dim[1], symbols);
@@ -88,17 +88,17 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
             for (int warps = 4; warps <= MOST_WARPS; warps *= 2) {
                 plan p = {(int)kiln_ceil_div(tiles, tiles_each), rows, (int)(warps / tiles_each)};
                 if (p.split && p.split <= tiles && complete(target, node, &p))
-                    KILN_PUSH(arena, tactics,
-                              (kiln_tactic){kiln_tactic_name(arena, "recurrent mma", SETTINGS(p)),
-                                            estimate_us(target, node, symbols, &p)});
+                    KILN_PUSH(arena, offers,
+                              (kiln_offer){kiln_tactic_of(&form, &p),
+                                           estimate_us(target, node, symbols, &p)});
             }
     }
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     plan p = {0};
-    if (!applies(target, group) || !kiln_tactic_parse(tactic, "recurrent mma", SETTINGS(p)) ||
+    if (!applies(target, group) || !kiln_tactic_read(tactic, &form, &p) ||
         !complete(target, group->anchor, &p))
         return false;
     const kiln_operand *r = kiln_group_input(group, group->anchor->in[1]);
@@ -125,4 +125,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_recurrent_mma = {"recurrent mma", list, make};
+const kiln_cuda_family kiln_cuda_recurrent_mma = {&form, list, make};

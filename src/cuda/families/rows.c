@@ -21,13 +21,16 @@ typedef struct {
     int block;   /* one crew, the threads of `side` teams, or several if a crew is at most a warp */
 } rows_plan;
 
-#define SETTINGS(plan)                                                                             \
-    (const kiln_setting[]){                                                                        \
-        {"lanes", &(plan).lanes, 1, 32},   {"across", &(plan).across, 0, 1},                       \
-        {"side", &(plan).side, 1, 32},     {"team", &(plan).team, 1, LARGEST_BLOCK},               \
-        {"held", &(plan).held, 1, 16},     {"cluster", &(plan).cluster, 1, LARGEST_CLUSTER},       \
-        {"parts", &(plan).parts, 1, 1024}, {"block", &(plan).block, 64, LARGEST_BLOCK}},           \
-        8
+static const kiln_tactic_form form = {
+    "rows",
+    {KILN_NUMBER(" lanes=", rows_plan, lanes, 1, 32),
+     KILN_NUMBER(" across=", rows_plan, across, 0, 1),
+     KILN_NUMBER(" side=", rows_plan, side, 1, 32),
+     KILN_NUMBER(" team=", rows_plan, team, 1, LARGEST_BLOCK),
+     KILN_NUMBER(" held=", rows_plan, held, 1, 16),
+     KILN_NUMBER(" cluster=", rows_plan, cluster, 1, LARGEST_CLUSTER),
+     KILN_NUMBER(" parts=", rows_plan, parts, 1, 1024),
+     KILN_NUMBER(" block=", rows_plan, block, 64, LARGEST_BLOCK)}};
 
 typedef struct {
     const kiln_target *target;
@@ -244,20 +247,18 @@ static bool has_softmax_prologue(const kiln_group *group) {
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     rows_problem problem;
     if (!describe(target, group, &problem)) return;
     shortlist best = {&problem, symbols};
     bool whole_rows = has_softmax_prologue(group) && kiln_dim_highest(problem.columns) <= 32;
     (whole_rows ? consider_whole_rows : consider_layouts)(&best);
     for (int i = 0; i < best.count; i++)
-        KILN_PUSH(
-            arena, tactics,
-            (kiln_tactic){kiln_tactic_name(arena, "rows", SETTINGS(best.plan[i])), best.us[i]});
+        KILN_PUSH(arena, offers, (kiln_offer){kiln_tactic_of(&form, &best.plan[i]), best.us[i]});
     rows_plan plain = plain_plan(&problem);
     double penalty = problem.across || whole_rows ? 4 : 1.1;
-    KILN_PUSH(arena, tactics,
-              (kiln_tactic){KILN_PLAIN_TACTIC, penalty * estimate_us(&problem, &plain, symbols)});
+    KILN_PUSH(arena, offers,
+              (kiln_offer){KILN_PLAIN_TACTIC, penalty * estimate_us(&problem, &plain, symbols)});
 }
 
 static kiln_kernel *begin(const rows_problem *problem, const rows_plan *plan, kiln_dim columns,
@@ -333,12 +334,12 @@ static void finish_in_two(kiln_kernel *kernel, const rows_problem *problem, int 
     finish(kernel, problem, &plan);
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     rows_problem problem;
     if (!describe(target, group, &problem)) return false;
     rows_plan plan = plain_plan(&problem);
-    if (!kiln_is_plain(tactic) && !kiln_tactic_parse(tactic, "rows", SETTINGS(plan))) return false;
+    if (!kiln_is_plain(tactic) && !kiln_tactic_read(tactic, &form, &plan)) return false;
     if (!is_valid(&problem, &plan)) return false;
 
     kiln_kernel *kernel = begin(&problem, &plan, problem.columns, out);
@@ -352,4 +353,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_rows = {"rows", list, make};
+const kiln_cuda_family kiln_cuda_rows = {&form, list, make};

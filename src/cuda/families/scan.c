@@ -3,7 +3,7 @@
 
 enum { BLOCK = 256, LANES = 4, SHORT_ROW = 32 };
 
-static const char block_tactic[] = "scan block";
+static const kiln_tactic_form form = {"scan block"};
 
 static kiln_walk cumulative_walk(const kiln_group *group) {
     const kiln_shape *shape = &group->anchor->in[0]->shape;
@@ -60,25 +60,25 @@ static void make_nonzero(const kiln_target *target, const kiln_group *group,
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     if (kiln_group_is(group, KILN_OP_NONZERO))
-        kiln_offer_plain(target, group, symbols, 2, 1, arena, tactics);
+        kiln_offer_plain(target, group, symbols, 2, 1, arena, offers);
     if (!kiln_group_is(group, KILN_OP_CUMULATIVE)) return;
     kiln_walk walk = cumulative_walk(group);
     kiln_dim columns = kiln_walk_size(group, &walk, 1);
     double rounds = (double)kiln_size_at(columns, symbols) / LANES;
-    kiln_offer_plain(target, group, symbols, 1, 0.3 * rounds, arena, tactics);
+    kiln_offer_plain(target, group, symbols, 1, 0.3 * rounds, arena, offers);
     if (kiln_dim_highest(columns) <= SHORT_ROW) return;
     double rows = (double)kiln_size_at(kiln_walk_size(group, &walk, 0), symbols);
     double us = target->costs.launch_us +
                 kiln_group_traffic(group, symbols) / target->costs.bytes_per_us +
                 0.7 * (1 + rounds / BLOCK) * (1 + rows / target->multiprocessors / 8);
-    KILN_PUSH(arena, tactics, (kiln_tactic){block_tactic, us});
+    KILN_PUSH(arena, offers, (kiln_offer){{&form}, us});
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
-    bool scans = strcmp(tactic, block_tactic) == 0;
+    bool scans = tactic.form == &form;
     if (kiln_group_is(group, KILN_OP_NONZERO) && kiln_is_plain(tactic))
         make_nonzero(target, group, out);
     else if (kiln_group_is(group, KILN_OP_CUMULATIVE) && (scans || kiln_is_plain(tactic)))
@@ -88,4 +88,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_scan = {"scan", list, make};
+const kiln_cuda_family kiln_cuda_scan = {&form, list, make};

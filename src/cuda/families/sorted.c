@@ -81,17 +81,17 @@ static void make_nms(const kiln_target *target, const kiln_group *group,
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     bool is_top_k = kiln_group_is(group, KILN_OP_TOP_K);
     bool is_scatter = kiln_group_is(group, KILN_OP_SCATTER);
     if (!is_top_k && !is_scatter && !kiln_group_is(group, KILN_OP_NMS)) return;
     bool sorts = !is_scatter || !has_few_updates(group->anchor);
     double keys = kiln_elements_at(group->anchor->in[!is_top_k], symbols);
     double sort_us = 5 + keys / target->multiprocessors / 100;
-    kiln_offer_plain(target, group, symbols, 1 + sorts, sorts ? sort_us : 0, arena, tactics);
+    kiln_offer_plain(target, group, symbols, 1 + sorts, sorts ? sort_us : 0, arena, offers);
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     if (!group->anchor || !kiln_is_plain(tactic)) return false;
     switch (group->anchor->op) {
@@ -102,4 +102,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     }
 }
 
-const kiln_cuda_family kiln_cuda_sorted = {"sorted", list, make};
+const kiln_cuda_family kiln_cuda_sorted = {&kiln_plain_form, list, make};

@@ -3,11 +3,15 @@
 #include "cuda/product/product.h"
 
 #include <math.h>
-#include <string.h>
 
 typedef struct {
     int tile_y, tile_x, warps, blocks_m, blocks_per_sm;
 } tiling;
+
+static const kiln_tactic_form form = {
+    "stem",
+    {KILN_NUMBER(" ", tiling, tile_y, 1, 64), KILN_NUMBER("x", tiling, tile_x, 1, 64),
+     KILN_NUMBER(" w", tiling, warps, 1, 8), KILN_NUMBER(" m", tiling, blocks_m, 1, 4)}};
 
 static const tiling tilings[] = {{4, 16, 4, 1, 4},  {8, 16, 8, 1, 2},  {8, 16, 4, 2, 4},
                                  {16, 16, 4, 2, 4}, {16, 16, 4, 4, 2}, {16, 16, 8, 2, 2},
@@ -48,12 +52,8 @@ static kiln_dim tiles_of(const kiln_product *product, const tiling *t) {
         kiln_dim_ceil_div(product->window.out[1], t->tile_x));
 }
 
-static const char *name_of(kiln_arena *arena, const tiling *t) {
-    return kiln_format(arena, "stem %dx%d w%d m%d", t->tile_y, t->tile_x, t->warps, t->blocks_m);
-}
-
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                 kiln_arena *arena, kiln_tactics *tactics) {
+                 kiln_arena *arena, kiln_offers *offers) {
     kiln_product product;
     geometry g;
     if (!applies(target, group, &product)) return;
@@ -65,20 +65,19 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         double each = (double)product.taps * (0.003 + 0.002 / t->blocks_m) + load.epilogue_cycles;
         double us = rounds * t->tile_y * t->tile_x * (double)g.padded_filters * each /
                     target->costs.cycles_per_us;
-        KILN_PUSH(
-            arena, tactics,
-            (kiln_tactic){name_of(arena, t), target->costs.launch_us + fmax(us, load.memory_us)});
+        KILN_PUSH(arena, offers,
+                  (kiln_offer){kiln_tactic_of(&form, t),
+                               target->costs.launch_us + fmax(us, load.memory_us),
+                               KILN_PACKED_FOR_STEM});
     }
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     kiln_product product;
     geometry g;
-    if (strncmp(tactic, "stem ", 5) != 0 || !applies(target, group, &product)) return false;
-    const tiling *t = tilings;
-    while (strcmp(name_of(kiln_scratch(), t), tactic) != 0)
-        if (++t == tilings + KILN_COUNT(tilings)) return false;
+    const tiling *t = KILN_TACTIC_IN(tactic, &form, tilings);
+    if (!t || !applies(target, group, &product)) return false;
     if (!measure(target, &product, t, &g)) return false;
 
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
@@ -98,7 +97,8 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     };
     kiln_product_define(kernel, &product);
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
-    kiln_product_define_rows(kernel, &product, 8, 32);
+    kiln_weight_layout rows = kiln_product_rows(&product, 8, 32);
+    kiln_product_define_rows(kernel, &product, &rows);
     kiln_emit_reader(kernel, "read_pixels", group->anchor->in[0], 3, 4);
     kiln_emit_writer(kernel, "write_result", group->anchor->out[0], 1, lanes);
     kiln_define_upcoming_weights(kernel);
@@ -111,4 +111,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_stem = {"stem", list, make};
+const kiln_cuda_family kiln_cuda_stem = {&form, list, make};

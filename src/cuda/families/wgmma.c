@@ -47,8 +47,8 @@ static void define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
 }
 
 /* As [channel block][tap][filter][step], so that a tile of one step is contiguous. */
-static void define_weights(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
-                           const kiln_wgmma_tiling *t) {
+static void define_weights_in_steps(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                                    const kiln_wgmma_tiling *t) {
     const kiln_product *product = &problem->product;
     int64_t block = problem->step_bytes / product->element_bytes;
     int64_t filters = kiln_dim_usual(product->filters);
@@ -58,7 +58,7 @@ static void define_weights(kiln_kernel *kernel, const kiln_wgmma_problem *proble
                                  .tap_stride = filters * block,
                                  .block = block,
                                  .block_stride = product->taps * filters * block,
-                                 .run = 4 / problem->staged.result_bytes};
+                                 .run = kiln_wgmma_run(problem)};
     kiln_view view = kiln_product_pack(kernel, product, &layout);
     kiln_dims *dims = kiln_dims_of(product->rows);
     kiln_tensor_map map = {
@@ -73,12 +73,34 @@ static void define_weights(kiln_kernel *kernel, const kiln_wgmma_problem *proble
     kiln_define_map(kernel, "WEIGHT_MAP", (kiln_address){view.buffer, view.offset}, &map);
 }
 
+/* As [filter][tap][channel]. TMA gives zeros past the end of a tap. */
+static void define_weights_in_rows(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                                   const kiln_wgmma_tiling *t) {
+    const kiln_product *product = &problem->product;
+    kiln_weight_layout rows = kiln_product_shared_rows(problem->target, product);
+    kiln_view view = kiln_product_pack(kernel, product, &rows);
+    kiln_dims *dims = kiln_dims_of(product->rows);
+    kiln_tensor_map map = {
+        .dtype = product->type,
+        .rank = 3,
+        .swizzle_bytes = problem->step_bytes,
+        .size = {kiln_dim_constant(dims, rows.tap_stride), kiln_dim_constant(dims, product->taps),
+                 product->filters},
+        .stride_bytes = {NULL, kiln_dim_constant(dims, rows.tap_stride * product->element_bytes),
+                         kiln_dim_constant(dims, rows.filter_stride * product->element_bytes)},
+        .box = {problem->step_bytes / product->element_bytes, 1,
+                t->paired ? t->tile_n / 2 : t->tile_n},
+        .element_stride = {1, 1, 1},
+    };
+    kiln_define_map(kernel, "WEIGHT_MAP", (kiln_address){view.buffer, view.offset}, &map);
+}
+
 static void define_slab_map(kiln_kernel *kernel, const char *name, const kiln_product *product,
                             const kiln_wgmma_tiling *t, const kiln_operand *operand) {
     kiln_tensor_map map = map_over(product, operand, t->patch, t->slab_bytes);
     if (t->patch) map.rank = 4, map.size[3] = product->images;
-    map.box[1] = t->patch && !t->line ? 8 : 16;
-    map.box[2] = t->line ? 1 : 2;
+    map.box[1] = t->patch == KILN_PATCH_BOX ? 8 : 16;
+    map.box[2] = t->patch == KILN_PATCH_LINE ? 1 : 2;
     kiln_define_map(kernel, name, kiln_operand_address(kernel, operand), &map);
 }
 
@@ -130,12 +152,12 @@ static void define_tiling(kiln_kernel *kernel, const kiln_wgmma_tiling *t) {
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
 }
 
-static bool make(const kiln_target *target, const kiln_group *group, const char *tactic,
+static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     kiln_wgmma_problem problem;
-    kiln_wgmma_tiling t;
-    if (!kiln_wgmma_problem_of(target, group, &problem) || !kiln_wgmma_parse(tactic, &t) ||
-        !kiln_wgmma_complete(&problem, &t))
+    kiln_wgmma_tiling t = {0};
+    if (!kiln_tactic_read(tactic, &kiln_wgmma_form, &t) ||
+        !kiln_wgmma_problem_of(target, group, &problem) || !kiln_wgmma_complete(&problem, &t))
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_product_define(kernel, &problem.product);
@@ -144,7 +166,11 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     define_tiling(kernel, &t);
     kiln_define_wgmma(kernel, problem.product.input_type, t.tile_n);
     define_input(kernel, &problem, &t);
-    define_weights(kernel, &problem, &t);
+    kiln_define(kernel, "WEIGHTS_IN_ROWS", group->shares_weights);
+    if (group->shares_weights)
+        define_weights_in_rows(kernel, &problem, &t);
+    else
+        define_weights_in_steps(kernel, &problem, &t);
     kiln_product_define_own_group(kernel, &problem.product,
                                   problem.channel_blocks * problem.step_bytes /
                                       problem.product.element_bytes);
@@ -162,4 +188,4 @@ static bool make(const kiln_target *target, const kiln_group *group, const char 
     return true;
 }
 
-const kiln_cuda_family kiln_cuda_wgmma = {"wgmma", kiln_wgmma_list, make};
+const kiln_cuda_family kiln_cuda_wgmma = {&kiln_wgmma_form, kiln_wgmma_list, make};

@@ -10,7 +10,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
     const int part = threadIdx.x % SPAN,
               column = (blockIdx.x % ACROSS * THREADS + threadIdx.x) / SPAN;
     const int first_row = blockIdx.x / ACROSS * TILE_M;
-    const OPERAND *filter = WEIGHTS + (i64)min(column, FILTERS - 1) * WEIGHT_PITCH;
+    const OPERAND *filter =
+        WEIGHTS + (i64)(int)row_of_filter<WEIGHT_RUN>(min(column, FILTERS - 1)) * WEIGHT_PITCH;
 
     Packed<OPERAND, CHUNK> early[EARLY];
     UNROLL

@@ -132,7 +132,8 @@ struct Weights : Share<OPERAND, TILE_M, TILE_N, DIRECT_WEIGHTS, WEIGHTS_THROUGH_
                 (GROUP_FILTERS % TILE_N == 0 && FILTERS == GROUPS * GROUP_FILTERS) ||
                 filter < tile.column_end;
 #if DIRECT_WEIGHTS
-            const u32 start = WEIGHT_BATCH(tile.batch) + (u32)filter * WEIGHT_PITCH;
+            const u32 start =
+                WEIGHT_BATCH(tile.batch) + row_of_filter<WEIGHT_RUN>(filter) * WEIGHT_PITCH;
             copy(i, stage, WEIGHTS + (int)(start + at), exists ? bytes : 0);
 #else
             clear(i);

@@ -53,6 +53,14 @@ template <int RUN> DEVICE int column_of_row(u32 row) {
     return row - inner + inner % 8 / 2 * RUN + inner / 8 * 2 + inner % 2;
 }
 
+// Where a filter lies among weights that were packed for runs of RUN.
+template <int RUN> DEVICE u32 row_of_filter(u32 filter) {
+    if (RUN == 1) return filter - filter % 8 + filter % 4 * 2 + filter / 4 % 2;
+    if (RUN == 4)
+        return filter - filter % 16 + filter / 2 % 2 * 8 + filter / 4 % 4 * 2 + filter % 2;
+    return filter;
+}
+
 // Gathers such a run from a row of mma results: `half` 1 is the lower eight rows.
 template <int RUN, class Sum>
 DEVICE void gather_run(Sum (&run)[RUN], const Sum (*sums)[4], int half) {

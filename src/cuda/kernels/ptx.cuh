@@ -281,6 +281,11 @@ DEVICE void tma_load(u32 to, const TensorMap *map, u32 barrier, int x, int y) {
                  "r"(barrier), "r"(x), "r"(y)
                  : "memory");
 }
+DEVICE void tma_load(u32 to, const TensorMap *map, u32 barrier, int x, int y, int z) {
+    asm volatile(TMA_LOAD("3d", "") " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to), "l"(map),
+                 "r"(barrier), "r"(x), "r"(y), "r"(z)
+                 : "memory");
+}
 DEVICE void tma_load(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int n) {
     asm volatile(TMA_LOAD("4d", "") " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(map),
                  "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n)
@@ -295,6 +300,13 @@ DEVICE void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, int x,
     asm volatile(TMA_LOAD("2d", "") ".multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
                  "l"(map), "r"(barrier), "r"(x), "r"(y), "h"(ranks)
                  : "memory");
+}
+DEVICE void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, int x, int y, int z,
+                               u16 ranks) {
+    asm volatile(
+        TMA_LOAD("3d", "") ".multicast::cluster [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
+        "l"(map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(ranks)
+        : "memory");
 }
 DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int n,
                             u16 tap_x, u16 tap_y) {

@@ -8,12 +8,17 @@ DEVICE void load_weight_step(const Params &p, const Block &block, u32 to, u32 ba
                              int column) {
 #pragma unroll
     for (int tap = 0; tap < STEP_TAPS; tap++) {
-        const int row = (step * STEP_TAPS + tap) * FILTERS + column;
-        if (PAIRED)
-            tma_load_multicast(to + tap * WEIGHT_TILE_BYTES + block.rank * (WEIGHT_TILE_BYTES / 2),
-                               WEIGHT_MAP, barrier, 0, row + block.rank * (TILE_N / 2), 3);
+        const u32 slab = step * STEP_TAPS + tap, half = PAIRED ? block.rank : 0;
+        const u32 place = to + tap * WEIGHT_TILE_BYTES + half * (WEIGHT_TILE_BYTES / 2);
+        const int filter = column + half * (TILE_N / 2), channel = slab / TAPS * STEP_CHANNELS;
+        if (WEIGHTS_IN_ROWS && PAIRED)
+            tma_load_multicast(place, WEIGHT_MAP, barrier, channel, slab % TAPS, filter, 3);
+        else if (WEIGHTS_IN_ROWS)
+            tma_load(place, WEIGHT_MAP, barrier, channel, slab % TAPS, filter);
+        else if (PAIRED)
+            tma_load_multicast(place, WEIGHT_MAP, barrier, 0, slab * FILTERS + filter, 3);
         else
-            tma_load(to + tap * WEIGHT_TILE_BYTES, WEIGHT_MAP, barrier, 0, row);
+            tma_load(place, WEIGHT_MAP, barrier, 0, slab * FILTERS + filter);
     }
 }
 

@@ -12,7 +12,7 @@ typedef struct {
     int keys;            /* met at a time */
     int padded_value_size;
     int blocks_per_sm, shared_bytes;
-    bool stages_bias;
+    int stages_bias;
 } kiln_attention_tiling;
 
 bool kiln_attention_is_one_pass(const kiln_node *anchor, const kiln_attention_tiling *tiling);

@@ -7,35 +7,18 @@
 typedef kiln_mma_problem problem;
 typedef kiln_mma_tiling tiling;
 
-const tiling kiln_mma_tilings[] = {{16, 16, 1, 1, 8, 128, 3},
-                                   {16, 32, 1, 2, 4, 128, 3},
-                                   {16, 32, 1, 2, 1, 128, 8},
-                                   {32, 16, 2, 1, 4, 128, 3},
-                                   {32, 32, 2, 2, 1, 128, 6},
-                                   {32, 32, 2, 1, 4, 128, 3},
-                                   {32, 64, 2, 2, 1, 128, 6},
-                                   {32, 64, 1, 2, 4, 128, 2},
-                                   {64, 16, 4, 1, 1, 128, 6},
-                                   {64, 32, 2, 2, 1, 128, 6},
-                                   {64, 32, 2, 2, 2, 128, 4},
-                                   {64, 64, 2, 2, 1, 128, 4},
-                                   {64, 64, 2, 2, 2, 128, 3},
-                                   {64, 64, 2, 2, 1, 64, 3},
-                                   {64, 96, 2, 2, 1, 128, 4},
-                                   {64, 128, 2, 2, 1, 64, 4},
-                                   {96, 128, 2, 2, 1, 64, 4},
-                                   {96, 128, 2, 2, 1, 128, 2},
-                                   {128, 16, 4, 1, 1, 64, 3},
-                                   {128, 32, 4, 1, 1, 64, 3},
-                                   {128, 64, 2, 2, 1, 64, 3},
-                                   {128, 80, 4, 1, 1, 64, 3},
-                                   {128, 128, 2, 4, 1, 64, 4},
-                                   {128, 128, 2, 2, 1, 64, 4},
-                                   {128, 128, 2, 2, 1, 128, 3},
-                                   {192, 128, 4, 2, 1, 128, 3},
-                                   {256, 128, 4, 2, 1, 64, 4},
-                                   {256, 64, 4, 1, 1, 64, 3},
-                                   {0}};
+const tiling kiln_mma_tilings[] = {
+    {16, 16, 1, 1, 8, 128, 3},   {16, 32, 1, 2, 4, 128, 3},   {16, 32, 1, 2, 1, 128, 8},
+    {32, 16, 2, 1, 4, 128, 3},   {32, 32, 2, 2, 1, 128, 6},   {32, 32, 2, 1, 4, 128, 3},
+    {32, 64, 2, 2, 1, 128, 6},   {32, 64, 1, 2, 4, 128, 2},   {64, 16, 4, 1, 1, 128, 6},
+    {64, 32, 2, 2, 1, 128, 6},   {64, 32, 2, 2, 2, 128, 4},   {64, 64, 2, 2, 1, 128, 4},
+    {64, 64, 2, 2, 2, 128, 3},   {64, 64, 2, 2, 1, 64, 3},    {64, 96, 2, 2, 1, 128, 4},
+    {64, 128, 2, 2, 1, 64, 4},   {96, 128, 2, 2, 1, 64, 4},   {96, 128, 2, 2, 1, 128, 2},
+    {128, 16, 4, 1, 1, 64, 3},   {128, 32, 4, 1, 1, 64, 3},   {128, 64, 2, 2, 1, 64, 3},
+    {128, 80, 4, 1, 1, 64, 3},   {128, 128, 2, 4, 1, 64, 4},  {128, 128, 2, 2, 1, 64, 4},
+    {128, 128, 2, 2, 1, 128, 3}, {192, 128, 4, 2, 1, 128, 3}, {256, 128, 4, 2, 1, 64, 4},
+    {256, 64, 4, 1, 1, 64, 3}};
+const size_t kiln_mma_tiling_count = KILN_COUNT(kiln_mma_tilings);
 
 static bool has_tensor_cores(const kiln_target *target, const kiln_product *product) {
     switch (product->type) {
@@ -66,12 +49,6 @@ bool kiln_mma_problem_of(const kiln_target *target, const kiln_group *group, pro
     return product->groups == product->merged ||
            (it->input_pitch && kiln_product_width(product) * product->element_bytes % 16 == 0 &&
             kiln_product_group_filters(product) % 2 == 0);
-}
-
-const char *kiln_mma_name(kiln_arena *arena, const tiling *t) {
-    const char *slices = t->slices > 1 ? kiln_format(arena, "x%d", t->slices) : "";
-    return kiln_format(arena, "mma %dx%dx%d w%dx%d%s", t->tile_m, t->tile_n, t->step_bytes,
-                       t->warps_m, t->warps_n, slices);
 }
 
 static int stage_bytes(const tiling *t) {

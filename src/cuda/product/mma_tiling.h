@@ -18,10 +18,9 @@ typedef struct {
     int tile_m, tile_n, warps_m, warps_n, slices, step_bytes, most_stages;
 } kiln_mma_tiling;
 
-/* It ends with zeros. */
 extern const kiln_mma_tiling kiln_mma_tilings[];
+extern const size_t kiln_mma_tiling_count;
 
-const char *kiln_mma_name(kiln_arena *arena, const kiln_mma_tiling *t);
 bool kiln_mma_fits(const kiln_mma_problem *it, const kiln_mma_tiling *t);
 int kiln_mma_stages(const kiln_mma_problem *it, const kiln_mma_tiling *t);
 int kiln_mma_shared_bytes(const kiln_mma_problem *it, const kiln_mma_tiling *t);

@@ -54,10 +54,17 @@ typedef struct {
 kiln_view kiln_product_pack(kiln_kernel *kernel, const kiln_product *product,
                             const kiln_weight_layout *layout);
 
-/* Packs each filter as one row, with taps and rows padded to multiples of the given bytes. Defines
- * WEIGHTS and WEIGHT_PITCH, and returns the pitch. */
-int64_t kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *product,
-                                 int tap_alignment, int row_alignment);
+/* The packings that families offer. */
+enum { KILN_PACKED_IN_ROWS = 1, KILN_PACKED_IN_STEPS, KILN_PACKED_BY_TAP, KILN_PACKED_FOR_STEM };
+
+/* Each filter as one row, with taps and rows padded to multiples of the given bytes. */
+kiln_weight_layout kiln_product_rows(const kiln_product *product, int tap_alignment,
+                                     int row_alignment);
+/* KILN_PACKED_IN_ROWS, which gemv, mma and wgmma all read, so one copy serves any count of rows. */
+kiln_weight_layout kiln_product_shared_rows(const kiln_target *target, const kiln_product *product);
+/* Packs rows, and defines WEIGHTS, WEIGHT_PITCH and WEIGHT_RUN. */
+void kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *product,
+                              const kiln_weight_layout *rows);
 
 /* Defines OPERAND, INPUT_TYPE, SUM, BATCHES, ROWS, FILTERS, CHANNELS, GROUP_CHANNELS,
  * GROUP_FILTERS, TAPS, IMAGES, and for X, Y and Z: IN_, OUT_, WINDOW_, STRIDE_, DILATION_ and PAD_.

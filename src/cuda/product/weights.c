@@ -1,6 +1,6 @@
 /* Recipes that pack a product's constant weights. */
 #include "base/numbers.h"
-#include "cuda/product/product.h"
+#include "cuda/product/wgmma_tiling.h"
 
 typedef struct {
     int64_t filter, channel;
@@ -90,18 +90,32 @@ kiln_view kiln_product_pack(kiln_kernel *kernel, const kiln_product *product,
                        .offset = kiln_dim_times(product->batches, 0)};
 }
 
-int64_t kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *product,
-                                 int tap_alignment, int row_alignment) {
+kiln_weight_layout kiln_product_rows(const kiln_product *product, int tap_alignment,
+                                     int row_alignment) {
     int64_t tap =
         kiln_round_up(kiln_product_width(product), tap_alignment / product->element_bytes);
     int64_t pitch = kiln_round_up(tap * product->taps, row_alignment / product->element_bytes);
-    kiln_weight_layout layout = {.elements = pitch * kiln_dim_usual(product->filters),
-                                 .filter_stride = pitch,
-                                 .tap_stride = tap,
-                                 .block = tap,
-                                 .run = 2};
-    kiln_view view = kiln_product_pack(kernel, product, &layout);
+    return (kiln_weight_layout){.elements = pitch * kiln_dim_usual(product->filters),
+                                .filter_stride = pitch,
+                                .tap_stride = tap,
+                                .block = tap,
+                                .run = 2};
+}
+
+/* TMA cannot reorder filters as it loads them, and the others can, so wgmma's order is theirs. */
+kiln_weight_layout kiln_product_shared_rows(const kiln_target *target,
+                                            const kiln_product *product) {
+    kiln_weight_layout rows = kiln_product_rows(product, 16, 16);
+    kiln_wgmma_problem problem;
+    if (product->group->shares_weights && kiln_wgmma_problem_of(target, product->group, &problem))
+        rows.run = kiln_wgmma_run(&problem);
+    return rows;
+}
+
+void kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *product,
+                              const kiln_weight_layout *rows) {
+    kiln_view view = kiln_product_pack(kernel, product, rows);
     kiln_define_pointer(kernel, "WEIGHTS", &view, product->type);
-    kiln_define(kernel, "WEIGHT_PITCH", pitch);
-    return pitch;
+    kiln_define(kernel, "WEIGHT_PITCH", rows->filter_stride);
+    kiln_define(kernel, "WEIGHT_RUN", rows->run);
 }

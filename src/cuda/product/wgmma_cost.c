@@ -87,7 +87,7 @@ static int by_time(const void *a, const void *b) {
 }
 
 void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                     kiln_arena *arena, kiln_tactics *tactics) {
+                     kiln_arena *arena, kiln_offers *offers) {
     static const int widths[] = {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256};
     static const struct {
         int tile_m, team_groups, teams;
@@ -99,14 +99,15 @@ void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const i
     kiln_product_load load = kiln_product_load_at(target, &problem.product, symbols);
     bool is_flat = problem.product.is_conv && problem.product.window.size[0] == 1 &&
                    kiln_dim_eval(problem.product.window.out[0], symbols) < 8;
+    int patch = is_flat ? KILN_PATCH_LINE : KILN_PATCH_BOX;
+    int packing = group->shares_weights ? KILN_PACKED_IN_ROWS : KILN_PACKED_IN_STEPS;
     kiln_arena *scratch = kiln_arena_create(arena);
     candidates found = {0};
     for (size_t w = 0; w < KILN_COUNT(widths); w++) {
         if (!suits_filters(kiln_product_group_filters(&problem.product), widths[w])) continue;
         for (size_t c = 0; c < KILN_COUNT(crews); c++)
             for (int choice = 0; choice < 6; choice++) {
-                kiln_wgmma_tiling shape = {.patch = choice % 2,
-                                           .line = choice % 2 && is_flat,
+                kiln_wgmma_tiling shape = {.patch = choice % 2 ? patch : KILN_PATCH_NONE,
                                            .tile_m = crews[c].tile_m,
                                            .tile_n = widths[w],
                                            .team_groups = crews[c].team_groups,
@@ -117,7 +118,8 @@ void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const i
     }
     if (found.count) qsort(found.items, found.count, sizeof(candidate), by_time);
     for (size_t i = 0; i < found.count && i < MOST_LISTED; i++)
-        KILN_PUSH(arena, tactics,
-                  (kiln_tactic){kiln_wgmma_name(arena, &found.items[i].tiling), found.items[i].us});
+        KILN_PUSH(arena, offers,
+                  (kiln_offer){kiln_tactic_of(&kiln_wgmma_form, &found.items[i].tiling),
+                               found.items[i].us, packing});
     kiln_arena_destroy(scratch);
 }

@@ -2,12 +2,22 @@
 
 #include "base/numbers.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { SHARED_PER_SM = 233472, RESERVED_PER_BLOCK = 1024, BARRIER_BYTES = 512, MAX_STAGES = 12 };
 enum { MOST_PATCH_TAPS = 81, LARGEST_BOX = 256 };
+
+const kiln_tactic_form kiln_wgmma_form = {
+    "wgmma",
+    {KILN_NUMBER(" ", kiln_wgmma_tiling, tile_m, 64, 256),
+     KILN_NUMBER("x", kiln_wgmma_tiling, tile_n, 16, 256),
+     KILN_NUMBER(" g", kiln_wgmma_tiling, team_groups, 1, 2),
+     KILN_NUMBER(" t", kiln_wgmma_tiling, teams, 1, 2),
+     KILN_NUMBER(" b", kiln_wgmma_tiling, blocks_per_sm, 1, 4),
+     KILN_NUMBER(" k", kiln_wgmma_tiling, split, 1, 8),
+     KILN_WORD(kiln_wgmma_tiling, patch, "", " patch", " line"),
+     KILN_WORD(kiln_wgmma_tiling, paired, "", " paired"),
+     KILN_WORD(kiln_wgmma_tiling, resident, "", " resident")}};
 
 /* The limits of im2col tensor maps, with room for sizes other than the usual ones. */
 static bool window_fits_tma(const kiln_product *product) {
@@ -70,7 +80,7 @@ static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) 
     t->step_taps = t->patch ? (int)plane_taps : 1;
     t->steps = problem->channel_blocks * product->taps / t->step_taps;
     t->block_steps = kiln_ceil_div(t->steps, t->split);
-    t->tile_x = t->line ? t->tile_m : 8;
+    t->tile_x = t->patch == KILN_PATCH_LINE ? t->tile_m : 8;
     t->patch_y =
         t->tile_m / t->tile_x + (t->patch ? (int)((window->size[0] - 1) * window->dilation[0]) : 0);
     t->patch_x = t->tile_x + (t->patch ? (int)((window->size[1] - 1) * window->dilation[1]) : 0);
@@ -119,14 +129,9 @@ static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tili
     return true;
 }
 
-static bool in_range(int value, int low, int high) { return value >= low && value <= high; }
-
 bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
     const kiln_product *product = &problem->product;
-    if (!in_range(t->team_groups, 1, 2) || !in_range(t->teams, 1, 3 - t->team_groups) ||
-        !in_range(t->tile_m, 64, 256) || t->tile_m % (64 * t->team_groups) ||
-        !in_range(t->tile_n, 16, 256) || t->tile_n % 16 || !in_range(t->blocks_per_sm, 1, 4) ||
-        !in_range(t->split, 1, 8))
+    if (t->teams + t->team_groups > 3 || t->tile_m % (64 * t->team_groups) || t->tile_n % 16)
         return false;
     if ((t->split > 1 && (t->teams > 1 || t->paired || t->resident)) || (t->paired && t->resident))
         return false;
@@ -168,22 +173,4 @@ int64_t kiln_wgmma_cluster_limit(const kiln_wgmma_problem *problem, const kiln_w
     int64_t limit = problem->target->multiprocessors * t->blocks_per_sm / (t->paired ? 2 : 1);
     /* Resident weights tie a block to one column of tiles. */
     return t->resident ? limit / t->tiles_n * t->tiles_n : limit;
-}
-
-const char *kiln_wgmma_name(kiln_arena *arena, const kiln_wgmma_tiling *t) {
-    return kiln_format(arena, "wgmma %dx%d g%d t%d b%d k%d%s%s%s", t->tile_m, t->tile_n,
-                       t->team_groups, t->teams, t->blocks_per_sm, t->split,
-                       t->line    ? " line"
-                       : t->patch ? " patch"
-                                  : "",
-                       t->paired ? " paired" : "", t->resident ? " resident" : "");
-}
-
-bool kiln_wgmma_parse(const char *name, kiln_wgmma_tiling *t) {
-    *t = (kiln_wgmma_tiling){.patch = strstr(name, " patch") || strstr(name, " line"),
-                             .line = strstr(name, " line"),
-                             .paired = strstr(name, " paired"),
-                             .resident = strstr(name, " resident")};
-    return sscanf(name, "wgmma %3dx%3d g%1d t%1d b%1d k%1d", &t->tile_m, &t->tile_n,
-                  &t->team_groups, &t->teams, &t->blocks_per_sm, &t->split) == 6;
 }

@@ -18,15 +18,22 @@ typedef struct {
 bool kiln_wgmma_problem_of(const kiln_target *target, const kiln_group *group,
                            kiln_wgmma_problem *problem);
 
+/* The neighbouring results that the epilogue wants in a thread: 4 bytes of them. */
+static inline int kiln_wgmma_run(const kiln_wgmma_problem *problem) {
+    return 4 / problem->staged.result_bytes;
+}
+
 typedef enum { KILN_FEED_ROWS, KILN_FEED_IM2COL, KILN_FEED_PATCH } kiln_wgmma_feed;
+/* A patch is 8 pixels wide, or as a line one pixel high. */
+enum { KILN_PATCH_NONE, KILN_PATCH_BOX, KILN_PATCH_LINE };
 
 typedef struct {
     /* Chosen */
-    bool patch, line; /* a patch is 8 pixels wide, or as a line one pixel high */
+    int patch;
     int tile_m, tile_n;
     int team_groups, teams; /* warpgroups that share a tile; teams that take tiles in turn */
     int blocks_per_sm, split;
-    bool paired, resident;
+    int paired, resident;
 
     /* Derived by kiln_wgmma_complete */
     kiln_wgmma_feed feed;
@@ -46,9 +53,8 @@ kiln_dim kiln_wgmma_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_ti
 int64_t kiln_wgmma_cluster_limit(const kiln_wgmma_problem *problem,
                                  const kiln_wgmma_tiling *tiling);
 
-const char *kiln_wgmma_name(kiln_arena *arena, const kiln_wgmma_tiling *tiling);
-bool kiln_wgmma_parse(const char *name, kiln_wgmma_tiling *tiling);
+extern const kiln_tactic_form kiln_wgmma_form;
 
 /* The promising tilings, with estimates. */
 void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
-                     kiln_arena *arena, kiln_tactics *tactics);
+                     kiln_arena *arena, kiln_offers *offers);

@@ -1,7 +1,7 @@
-#include "builder/rehearsal.h"
+#include "builder/end_to_end.h"
 
-#include "builder/lanes.h"
 #include "builder/stopwatch.h"
+#include "builder/streams.h"
 #include "builder/summary.h"
 #include "runtime/layout.h"
 #include "runtime/weights.h"
@@ -14,23 +14,23 @@ static const double budget_seconds = 3;
 typedef struct {
     kiln_tuner *tuner;
     kiln_arena *arena, *loaded;
-    kiln_program *program; /* holds every rival; all but the winners are switched off */
+    kiln_program *program; /* holds every runner-up; all but the winners are switched off */
     kiln_queue *queue;
     kiln_frame frame;
     char **buffers;
     int64_t arena_bytes;
-    int passes, lanes;
+    int passes, streams;
     const kiln_graph *graph;
-} stage;
+} network_benchmark;
 
-static void switch_to(stage *s, const kiln_problem *problem, const char *tactic) {
+static void switch_to(network_benchmark *s, const kiln_problem *problem, kiln_tactic tactic) {
     KILN_EACH (span, &problem->spans)
-        for (size_t i = span->first; span->has_rivals && i < span->end; i++)
+        for (size_t i = span->first; span->has_alternatives && i < span->end; i++)
             s->program->launches.items[i].when =
-                kiln_dim_constant(s->tuner->dims, strcmp(span->tactic, tactic) == 0);
+                kiln_dim_constant(s->tuner->dims, kiln_tactic_equal(span->tactic, tactic));
 }
 
-static void place_ports(stage *s) {
+static void place_ports(network_benchmark *s) {
     kiln_device *device = s->tuner->device;
     KILN_EACH (at, &s->program->buffers) {
         const kiln_buffer *buffer = *at;
@@ -43,8 +43,8 @@ static void place_ports(stage *s) {
     }
 }
 
-/* Loads the program with its lanes as they now are. False if that would take far more memory. */
-static bool load(stage *s) {
+/* Loads the program with its streams as they now are. False if that would take far more memory. */
+static bool load(network_benchmark *s) {
     kiln_device *device = s->tuner->device;
     int64_t *offsets = KILN_NEW(s->arena, int64_t, s->program->buffers.count);
     int64_t size = kiln_lay_out_arena(s->program, s->frame.symbols, offsets);
@@ -61,42 +61,42 @@ static bool load(stage *s) {
     return true;
 }
 
-static double time_once(const stage *s) {
+static double time_once(const network_benchmark *s) {
     return s->tuner->device->ops->time(s->queue, &s->frame, 0, (uint32_t)s->program->launches.count,
                                        s->passes);
 }
 
-/* A rival must win every round, so that noise seldom unseats a winner. */
-static double advantage_us(stage *s, const kiln_problem *problem, const char *winner,
-                           const char *rival) {
+/* A runner-up must win every round, so that noise seldom unseats a winner. */
+static double advantage_us(network_benchmark *s, const kiln_problem *problem, kiln_tactic winner,
+                           kiln_tactic runner_up) {
     enum { ROUNDS = 3 };
     double least = INFINITY;
     for (int round = 0; round < ROUNDS && least > 0; round++) {
-        switch_to(s, problem, rival);
-        double rival_us = time_once(s);
+        switch_to(s, problem, runner_up);
+        double runner_up_us = time_once(s);
         switch_to(s, problem, winner);
-        least = fmin(least, time_once(s) - rival_us);
+        least = fmin(least, time_once(s) - runner_up_us);
     }
     return least;
 }
 
-static void settle(stage *s, kiln_problem *problem) {
-    kiln_contest *contest = &problem->contests.items[0];
-    KILN_EACH (rival, &problem->rivals) {
-        double gain_us = advantage_us(s, problem, contest->winner.tactic, rival->tactic);
+static void settle(network_benchmark *s, kiln_problem *problem) {
+    kiln_selection *selection = &problem->selections.items[0];
+    KILN_EACH (runner_up, &problem->runners_up) {
+        double gain_us = advantage_us(s, problem, selection->winner.tactic, runner_up->tactic);
         kiln_log(s->tuner->config, KILN_LOG_VERBOSE,
                  "%s: %s: gains %.2f us on %s in the whole program%s",
-                 kiln_group_describe(s->arena, problem->group, contest->symbols), rival->tactic,
-                 gain_us, contest->winner.tactic, gain_us > 0 ? ", chosen" : "");
+                 kiln_group_describe(s->arena, problem->group, selection->symbols), runner_up->name,
+                 gain_us, selection->winner.name, gain_us > 0 ? ", chosen" : "");
         if (gain_us <= 0) continue;
-        kiln_declare_winner(s->tuner, contest, *rival);
-        switch_to(s, problem, rival->tactic);
+        kiln_declare_winner(s->tuner, selection, *runner_up);
+        switch_to(s, problem, runner_up->tactic);
     }
 }
 
 static double weight_of(const kiln_problem *problem) {
-    return problem->contests.items[0].winner.measured_us * (double)problem->spans.count /
-           (double)(problem->rivals.count + 1);
+    return problem->selections.items[0].winner.measured_us * (double)problem->spans.count /
+           (double)(problem->runners_up.count + 1);
 }
 
 static int heaviest_first(const void *first, const void *second) {
@@ -105,7 +105,7 @@ static int heaviest_first(const void *first, const void *second) {
     return (a < b) - (a > b);
 }
 
-static void settle_ties(stage *s) {
+static void settle_ties(network_benchmark *s) {
     const kiln_tuner *tuner = s->tuner;
     size_t count = tuner->problems.count;
     kiln_problem **problems =
@@ -119,73 +119,73 @@ static void settle_ties(stage *s) {
     kiln_report_progress(tuner->config, "timing the network", (int64_t)count, (int64_t)count);
 }
 
-static double best_time(const stage *s) {
+static double best_time(const network_benchmark *s) {
     return fmin(time_once(s), fmin(time_once(s), time_once(s)));
 }
 
-static void choose_lanes(stage *s) {
+static void choose_streams(network_benchmark *s) {
     double best_us = best_time(s);
-    kiln_log(s->tuner->config, KILN_LOG_VERBOSE, "the whole program in one lane: %.1f us", best_us);
-    for (int lanes = 2; lanes <= KILN_MOST_LANES; lanes *= 2) {
-        if (!kiln_assign_lanes(s->tuner, s->program, lanes) || !load(s)) break;
+    kiln_log(s->tuner->config, KILN_LOG_VERBOSE, "the whole program in one stream: %.1f us",
+             best_us);
+    for (int streams = 2; streams <= KILN_MOST_STREAMS; streams *= 2) {
+        if (!kiln_assign_streams(s->tuner, s->program, streams) || !load(s)) break;
         double microseconds = best_time(s);
-        kiln_log(s->tuner->config, KILN_LOG_VERBOSE, "the whole program in %d lanes: %.1f us",
-                 lanes, microseconds);
+        kiln_log(s->tuner->config, KILN_LOG_VERBOSE, "the whole program in %d streams: %.1f us",
+                 streams, microseconds);
         if (microseconds > 0.99 * best_us) continue;
-        s->lanes = lanes;
+        s->streams = streams;
         best_us = microseconds;
     }
 }
 
-static uint64_t lanes_question(const kiln_tuner *tuner) {
+static uint64_t streams_question(const kiln_tuner *tuner) {
     uint64_t hash = 0;
     for (size_t i = 0; i < tuner->schedule->tasks.count; i++)
         if (tuner->key_of[i]) hash = kiln_hash(tuner->key_of[i], KILN_TACTIC_KEY_LENGTH, hash);
     return hash;
 }
 
-static bool can_rehearse(const kiln_tuner *tuner) {
+static bool can_benchmark(const kiln_tuner *tuner) {
     if (!tuner->cache || !kiln_target_has(tuner->target, KILN_HAS_STREAMS) ||
         tuner->config->optimization_level < 3 || tuner->schedule->tasks.count < 3)
         return false;
     KILN_EACH (task, &tuner->schedule->tasks)
         if (task->kind != KILN_TASK_GROUP) return false;
     KILN_EACH (problem, &tuner->problems)
-        if (!(*problem)->contests.items[0].runnable || (*problem)->is_too_large) return false;
+        if (!(*problem)->selections.items[0].runnable || (*problem)->is_too_large) return false;
     return true;
 }
 
-static void rehearse(void *user) {
-    stage *s = user;
+static void benchmark(void *user) {
+    network_benchmark *s = user;
     kiln_tuner *tuner = s->tuner;
     s->program = kiln_assemble(tuner, s->arena, true);
     s->buffers = kiln_place_weights(s->arena, tuner->device, s->program);
     s->frame = (kiln_frame){tuner->points.symbols[0], s->buffers};
     KILN_EACH (problem, &tuner->problems)
-        switch_to(s, *problem, (*problem)->contests.items[0].winner.tactic);
+        switch_to(s, *problem, (*problem)->selections.items[0].winner.tactic);
     place_ports(s);
     load(s);
     s->passes = time_once(s) < 600 ? 3 : 1;
     settle_ties(s);
-    choose_lanes(s);
+    choose_streams(s);
 }
 
-int kiln_rehearse(kiln_tuner *tuner, const kiln_graph *graph) {
-    if (!can_rehearse(tuner)) return 1;
-    const kiln_timing *known = kiln_timing_cache_find(tuner->cache, lanes_question(tuner));
-    long known_lanes = known ? strtol(known->tactic, NULL, 10) : 0;
-    if (known_lanes >= 1 && known_lanes <= KILN_MOST_LANES) return (int)known_lanes;
+int kiln_benchmark_network(kiln_tuner *tuner, const kiln_graph *graph) {
+    if (!can_benchmark(tuner)) return 1;
+    int64_t known = kiln_timing_cache_streams(tuner->cache, streams_question(tuner));
+    if (known >= 1 && known <= KILN_MOST_STREAMS) return (int)known;
     double start = kiln_seconds();
-    stage s = {tuner, kiln_arena_create(tuner->arena), .passes = 1, .lanes = 1, .graph = graph};
+    network_benchmark s = {tuner, kiln_arena_create(tuner->arena), .passes = 1, .streams = 1,
+                           .graph = graph};
     tuner->device->ops->enter(tuner->device, s.arena);
-    if (kiln_if_memory_allows(rehearse, &s))
-        kiln_timing_cache_add(tuner->cache, lanes_question(tuner),
-                              (kiln_timing){kiln_format(s.arena, "%d lanes", s.lanes)});
+    if (kiln_if_memory_allows(benchmark, &s))
+        kiln_timing_cache_add_streams(tuner->cache, streams_question(tuner), s.streams);
     else
         kiln_log(tuner->config, KILN_LOG_INFO,
                  "too little memory is free to time the whole network");
     kiln_arena_destroy(s.arena);
     kiln_log(tuner->config, KILN_LOG_VERBOSE, "timed the whole program in %.2f s",
              kiln_seconds() - start);
-    return s.lanes;
+    return s.streams;
 }

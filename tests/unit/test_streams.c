@@ -1,6 +1,6 @@
-/* Any order of launches that the lanes allow must give the same bits, in an arena that is reused.
+/* Any order of launches that the streams allow must give the same bits, in an arena that is reused.
  */
-#include "builder/lanes.h"
+#include "builder/streams.h"
 #include "expect.h"
 #include "graph/build.h"
 #include "runtime/layout.h"
@@ -46,13 +46,14 @@ static kiln_graph *random_graph(void) {
 static bool may_start(const kiln_program *program, const bool *done, size_t index) {
     const kiln_launch *launch = &program->launches.items[index];
     for (size_t i = 0; i < index; i++)
-        if (!done[i] && program->launches.items[i].lane == launch->lane) return false;
+        if (!done[i] && program->launches.items[i].stream == launch->stream) return false;
     KILN_EACH (other, &launch->waits_for)
         if (!done[*other]) return false;
     return !done[index];
 }
 
-/* Runs a launch of the favoured lane whenever it can, to get that lane as far ahead as may be. */
+/* Runs a launch of the favoured stream whenever it can, to get that stream as far ahead as may be.
+ */
 static const void *run(kiln_device *device, const kiln_program *program, uint32_t favoured) {
     kiln_arena *arena = kiln_scratch();
     char **buffers = kiln_place_weights(arena, device, program), *output = NULL;
@@ -75,7 +76,7 @@ static const void *run(kiln_device *device, const kiln_program *program, uint32_
         size_t next = count;
         for (size_t i = 0; i < count; i++)
             if (may_start(program, done, i) &&
-                (next == count || program->launches.items[i].lane == favoured))
+                (next == count || program->launches.items[i].stream == favoured))
                 next = i;
         EXPECT(next < count);
         device->ops->run(queue, &(kiln_frame){NULL, buffers}, (uint32_t)next, 1);
@@ -99,12 +100,12 @@ static void every_order_agrees(void) {
                             kiln_schedule_graph(arena, graph, device->target, &kiln_cpu_backend)};
         kiln_tune(&tuner, graph);
         KILN_EACH (problem, &tuner.problems)
-            (*problem)->contests.items[0].winner.measured_us = 2 + (double)below(9);
+            (*problem)->selections.items[0].winner.measured_us = 2 + (double)below(9);
         kiln_program *program = kiln_assemble(&tuner, arena, false);
         const void *in_order = run(device, program, 0);
-        spread += kiln_assign_lanes(&tuner, program, KILN_MOST_LANES);
-        for (uint32_t lane = 0; lane < KILN_MOST_LANES; lane++)
-            EXPECT(memcmp(run(device, program, lane), in_order, BYTES) == 0);
+        spread += kiln_assign_streams(&tuner, program, KILN_MOST_STREAMS);
+        for (uint32_t stream = 0; stream < KILN_MOST_STREAMS; stream++)
+            EXPECT(memcmp(run(device, program, stream), in_order, BYTES) == 0);
     }
     EXPECT(spread > 40);
 }
