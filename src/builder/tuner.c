@@ -64,6 +64,7 @@ void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t
     }
     if (fresh.count) {
         double start = kiln_seconds();
+        report_compiling(tuner, 0, fresh.count);
         tuner->cuda_version =
             tuner->backend->compile(tuner->target, tuner->config->threads, tuner->arena,
                                     fresh.items, fresh.count, report_compiling, tuner);
