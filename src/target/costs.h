@@ -10,7 +10,7 @@
     X(l2_bytes_per_us, 6e4, 0)     /* into one multiprocessor */                                   \
     X(instructions_per_us, 5e3, 0) /* of a warp, on one multiprocessor */
 
-/* The cost models of the tensor-core families, in cycles of a multiprocessor unless named
+/* The cost models of the main families, in cycles of a multiprocessor unless named
  * otherwise. Each model is beside its family's tilings. */
 #define KILN_KERNEL_COSTS(X)                                                                       \
     X(tile_bytes_per_cycle, 50) /* from L2 to shared memory */                                     \
@@ -48,6 +48,8 @@
     X(attention_crowded_item, 730)                                                                 \
     X(attention_longer_pipe, 0.65) /* the weights of tensor cores and softmax, on a full card */   \
     X(attention_shorter_pipe, 1.1)                                                                 \
+    X(rows_memory_slowdown, 1.2)                                                                   \
+    X(rows_round_us, 0.4) /* waiting for one round of loads */                                     \
     X(recurrent_step, 550)                                                                         \
     X(recurrent_product, 6.3)                                                                      \
     X(recurrent_shared_bytes_per_cycle, 136)                                                       \

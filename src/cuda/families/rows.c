@@ -143,16 +143,19 @@ static double estimate_us(const rows_problem *problem, const rows_plan *plan,
                           totals * row_lanes(plan) *
                               (3 * shuffles + (crew_of(plan) > 32 ? 6 + 2 * plan->cluster : 0));
     double throughput_us =
-        fmax(fmax(bytes / costs->bytes_per_us, bytes / busy / costs->l2_bytes_per_us),
+        fmax(fmax(bytes * costs->rows_memory_slowdown / costs->bytes_per_us,
+                  bytes / busy / costs->l2_bytes_per_us),
              fmax(threads / 32 * instructions / busy / costs->instructions_per_us,
                   blocks * costs->block_start_us));
     double total_us =
         0.02 * shuffles +
         (crew_of(plan) > 32 ? 0.05 + crew_of(plan) * 4e-4 * fmax(1, plan->cluster / 4.0) : 0) +
         (plan->cluster > 1 ? 0.4 : 0);
-    double latency_us = 0.4 * rounds * rereads + totals * total_us + 0.0015 * instructions;
-    return costs->launch_us * (plan->parts > 1 ? 2 : 1) + latency_us +
-           fmax(throughput_us, latency_us * (waves - 1)) + 0.2 * blocks * costs->block_start_us;
+    double latency_us =
+        costs->rows_round_us * rounds * rereads + totals * total_us + 0.0015 * instructions;
+    return costs->launch_us + (plan->parts > 1 ? costs->launch_us + costs->rows_round_us : 0) +
+           latency_us + fmax(throughput_us, latency_us * (waves - 1)) +
+           0.2 * blocks * costs->block_start_us;
 }
 
 typedef struct {
