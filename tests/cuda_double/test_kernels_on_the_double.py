@@ -33,7 +33,7 @@ def test_some_general_kernels(on_the_double):
 
 def test_failures_and_wild_indices_do_no_damage(on_the_double, monkeypatch):
     monkeypatch.setenv("KILN_DOUBLE_MEGABYTES", "64")
-    names = "any_allocation_may_fail or a_full_gpu or (stay_inside and int64)"
+    names = "any_allocation_may_fail or a_full_gpu or a_saved_plan_keeps_its_checks"
     marks = "gpu or (gpu and slow)"
     result = on_the_double("-m", "pytest", "-qs", HERE.parent / "api", "-k", names, "-m", marks)
     assert "3 passed" in result.stdout, result.stdout
