@@ -19,6 +19,11 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
   $<$<C_COMPILER_ID:GNU>:-Wno-clobbered> $<$<BOOL:${KILN_WERROR}>:-Werror>)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+# Of the subfolders of base, only the system's own is compiled.
+set(system posix)
+list(FILTER library_sources EXCLUDE REGEX "/src/base/[^/]+/[^/]+$")
+file(GLOB system_sources CONFIGURE_DEPENDS src/base/${system}/*.c)
+list(APPEND library_sources ${system_sources})
 add_library(kiln_objects OBJECT ${library_sources})
 target_include_directories(kiln_objects PUBLIC include src)
 set_source_files_properties(src/base/version.c PROPERTIES

@@ -16,6 +16,14 @@ static inline bool kiln_is_letter(char c) {
     return kiln_small_letter(c) >= 'a' && kiln_small_letter(c) <= 'z';
 }
 
-/* Both ignore case. */
+/* These ignore case. */
 bool kiln_begins_with_word(const char *text, const char *word);
 bool kiln_is_same_word(const char *a, const char *b);
+bool kiln_holds_word(const char *text, const char *word);
+
+/* In the pattern, * stands for any text. Nothing else is special, as names hold brackets. */
+bool kiln_matches_wildcards(const char *pattern, const char *name);
+
+/* Ends the text at `*rest` at its first separator, and returns it. `*rest` becomes what follows, or
+ * NULL after the last part. */
+char *kiln_split(char **rest, const char *separators);

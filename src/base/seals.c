@@ -1,7 +1,9 @@
-/* Checksums, and mapped files that are held to them. */
+#include "base/seals.h"
+
+#include "base/machine.h"
 #include "base/map.h"
 #include "base/numbers.h"
-#include "base/os.h"
+#include "base/threads.h"
 
 enum { CHUNK = 1 << 20, CHUNKS_PER_THREAD = 8 };
 

@@ -169,7 +169,7 @@ static void set_precision(const setting *s) {
     s->config->float_type = wide ? wide : KILN_FLOAT32;
     s->config->float_type_is_open = !wide;
     s->config->quantized_type = narrow;
-    s->config->tf32 = strcasestr(s->value, "tf32") != NULL;
+    s->config->tf32 = kiln_holds_word(s->value, "tf32");
 }
 
 const char *kiln_config_precision(kiln_arena *arena, const kiln_config *config) {

@@ -1,5 +1,6 @@
 #include "builder/timing_cache.h"
 
+#include "base/ascii.h"
 #include "base/map.h"
 #include "base/os.h"
 
@@ -83,11 +84,14 @@ static table read_table(kiln_arena *arena, const char *path) {
     table read = {.damaged = false};
     kiln_bytes file = path ? kiln_cache_read(arena, path) : (kiln_bytes){0};
     if (!file.data || !file.size) return read;
-    char *text = (char *)file.data, *rest;
-    read.damaged = strlen(text) != file.size;
-    const char *line = strtok_r(text + strspn(text, byte_order_mark), "\r\n", &rest);
-    if (!line || strcmp(line, header) != 0) return (table){.damaged = true};
-    while ((line = strtok_r(NULL, "\r\n", &rest))) read.damaged |= !read_line(arena, &read, line);
+    char *rest = (char *)file.data;
+    read.damaged = strlen(rest) != file.size;
+    rest += strspn(rest, byte_order_mark);
+    if (strcmp(kiln_split(&rest, "\r\n"), header) != 0) return (table){.damaged = true};
+    while (rest) {
+        const char *line = kiln_split(&rest, "\r\n");
+        if (*line) read.damaged |= !read_line(arena, &read, line);
+    }
     return read;
 }
 

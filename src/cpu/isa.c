@@ -1,8 +1,7 @@
 #include "cpu/isa.h"
 
 #include "base/ascii.h"
-
-#include <stdlib.h>
+#include "base/machine.h"
 
 #define DECLARE_KERNELS(set)                                                                       \
     extern const kiln_pointwise_kernels kiln_pointwise_##set;                                      \
@@ -28,35 +27,19 @@ DECLARE_KERNELS(portable);
 static bool always(void) { return true; }
 
 #ifdef KILN_HAS_X86_KERNELS
-#include <cpuid.h>
-
 DECLARE_KERNELS(avx2);
 DECLARE_KERNELS(avx512);
 
-/* Bits of CPUID leaf 7, subleaf 1, which older compilers have no name for. */
-enum { AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5 };
-static bool has_extension(unsigned bit) {
-    unsigned a = 0, b, c, d;
-    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit;
-}
-
-static bool has_avx2(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
-static bool has_avx2_vnni(void) { return has_avx2() && has_extension(AVX_VNNI); }
-static bool has_avx512(void) {
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-}
-static bool has_avx512_vnni(void) { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
-static bool has_avx512_bf16(void) { return has_avx512_vnni() && has_extension(AVX512_BF16); }
+static bool has_avx2(void) { return kiln_processor_has(KILN_PROCESSOR_AVX2); }
+static bool has_avx2_vnni(void) { return kiln_processor_has(KILN_PROCESSOR_AVX_VNNI); }
+static bool has_avx512(void) { return kiln_processor_has(KILN_PROCESSOR_AVX512); }
+static bool has_avx512_vnni(void) { return kiln_processor_has(KILN_PROCESSOR_AVX512_VNNI); }
+static bool has_avx512_bf16(void) { return kiln_processor_has(KILN_PROCESSOR_AVX512_BF16); }
 #endif
 
 #ifdef KILN_HAS_NEON_KERNELS
-#include <sys/auxv.h>
-
 DECLARE_KERNELS(neon);
-static bool has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+static bool has_dot_product(void) { return kiln_processor_has(KILN_PROCESSOR_ARM_DOT_PRODUCT); }
 #endif
 
 const kiln_isa kiln_isas[] = {
@@ -76,10 +59,9 @@ const kiln_isa kiln_isas[] = {
     {0}};
 
 const kiln_isa *kiln_choose_isa(void) {
-    const char *wanted = getenv("KILN_CPU_ISA");
+    const char *wanted = kiln_environment("KILN_CPU_ISA");
     for (const kiln_isa *isa = kiln_isas; isa->name; isa++)
-        if ((!wanted || !*wanted || kiln_is_same_word(wanted, isa->name)) && isa->is_present())
-            return isa;
+        if ((!wanted || kiln_is_same_word(wanted, isa->name)) && isa->is_present()) return isa;
     kiln_text names = {.arena = kiln_scratch()};
     for (const kiln_isa *isa = kiln_isas; isa->name; isa++)
         if (isa->is_present()) kiln_append(&names, "%s%s", names.length ? ", " : "", isa->name);

@@ -2,9 +2,6 @@
 
 #include "base/os.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 /* Long enough to bridge the small layers that the caller runs alone. */
@@ -19,8 +16,8 @@ typedef struct {
     _Atomic int64_t next;
     int64_t end;
     kiln_pool_threads *pool;
-    pthread_t handle;
-    char own_cache_lines[96];
+    kiln_thread thread;
+    char own_cache_lines[72];
 } member;
 
 struct kiln_pool_threads {
@@ -33,17 +30,12 @@ struct kiln_pool_threads {
     char own_cache_lines[128];
     atomic_uint held_in, started_in; /* a process's generation; 0 for none */
     atomic_int sleepers;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
+    kiln_mutex lock;
+    kiln_condition wake;
 };
 
-/* Changes in the child of a fork, where the threads are gone and their locks mean nothing. */
-static atomic_uint generation = 1;
-static void note_fork(void) { generation++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
-
 static void relax(unsigned spins) {
-    if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
+    if (spins % SPINS_BETWEEN_YIELDS == 0) kiln_thread_yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -71,14 +63,14 @@ static void await_news(kiln_pool_threads *pool, uint64_t last_job) {
         if (has_news(pool, last_job)) return;
         relax(spins);
     }
-    pthread_mutex_lock(&pool->lock);
+    kiln_mutex_lock(&pool->lock);
     pool->sleepers++;
-    while (!has_news(pool, last_job)) pthread_cond_wait(&pool->wake, &pool->lock);
+    while (!has_news(pool, last_job)) kiln_condition_wait(&pool->wake, &pool->lock);
     pool->sleepers--;
-    pthread_mutex_unlock(&pool->lock);
+    kiln_mutex_unlock(&pool->lock);
 }
 
-static void *serve(void *argument) {
+static void serve(void *argument) {
     member *self = argument;
     kiln_pool_threads *pool = self->pool;
     for (uint64_t last_job = 0; !pool->stopping;) {
@@ -91,46 +83,38 @@ static void *serve(void *argument) {
         work(pool, (int)(self - pool->members));
         pool->state--;
     }
-    return NULL;
 }
 
 static void wake_all(kiln_pool_threads *pool) {
-    pthread_mutex_lock(&pool->lock);
-    pthread_cond_broadcast(&pool->wake);
-    pthread_mutex_unlock(&pool->lock);
+    kiln_mutex_lock(&pool->lock);
+    kiln_condition_broadcast(&pool->wake);
+    kiln_mutex_unlock(&pool->lock);
 }
 
 /* Where the system refuses a thread, the others take its share. */
 static void start(kiln_pool_threads *pool) {
     pool->state = 0;
     pool->sleepers = 0;
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->wake, NULL);
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pool->lock = (kiln_mutex){0};
+    pool->wake = (kiln_condition){0};
     for (pool->started = 1; pool->started < pool->size; pool->started++) {
         member *next = &pool->members[pool->started];
         next->pool = pool;
-        if (pthread_create(&next->handle, NULL, serve, next)) break;
+        next->thread = (kiln_thread){serve, next};
+        if (!kiln_thread_start(&next->thread)) break;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pool->started_in = generation;
+    pool->started_in = kiln_process_generation();
 }
 
 static void stop(void *argument) {
     kiln_pool_threads *pool = argument;
-    if (pool->started_in != generation) return;
+    if (pool->started_in != kiln_process_generation()) return;
     pool->stopping = true;
     wake_all(pool);
-    for (int i = 1; i < pool->started; i++) pthread_join(pool->members[i].handle, NULL);
-    pthread_cond_destroy(&pool->wake);
-    pthread_mutex_destroy(&pool->lock);
+    for (int i = 1; i < pool->started; i++) kiln_thread_join(&pool->members[i].thread);
 }
 
 kiln_pool_threads *kiln_pool_create(kiln_arena *arena, int threads) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     kiln_pool_threads *pool = KILN_NEW(arena, kiln_pool_threads, 1);
     pool->size = threads;
     pool->members = KILN_NEW(arena, member, (size_t)threads);
@@ -139,7 +123,7 @@ kiln_pool_threads *kiln_pool_create(kiln_arena *arena, int threads) {
 }
 
 void kiln_pool_run(kiln_pool_threads *pool, int64_t count, kiln_pool_task *task, const void *user) {
-    unsigned now = generation;
+    unsigned now = kiln_process_generation();
     if (count < 2 || pool->size < 2 || atomic_exchange(&pool->held_in, now) == now) {
         for (int64_t index = 0; index < count; index++) task(user, index, 0);
         return;

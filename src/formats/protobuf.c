@@ -109,7 +109,8 @@ kiln_bytes kiln_wire_repeated_fixed(kiln_arena *arena, kiln_bytes message, uint3
     KILN_EACH_FIELD (field, message) {
         if (field.number != number) continue;
         if (field.bytes.size > (size_t)(joined + total - end)) damaged(); /* the file is changing */
-        end = mempcpy(end, field.bytes.data, field.bytes.size);
+        memcpy(end, field.bytes.data, field.bytes.size);
+        end += field.bytes.size;
     }
     return (kiln_bytes){joined, total};
 }

@@ -112,12 +112,6 @@ static kiln_status try_read_model(kiln_network *network, const kiln_model_file *
     return kiln_guard_leave();
 }
 
-static const char *folder_of(const char *path) {
-    const char *slash = strrchr(path, '/');
-    if (!slash) return ".";
-    return kiln_string(kiln_scratch(), path, slash == path ? 1 : (size_t)(slash - path));
-}
-
 kiln_status kiln_network_read(const char *path, const char *weights_path, kiln_network **network,
                               kiln_error *error) {
     KILN_GUARD(error);
@@ -125,7 +119,7 @@ kiln_status kiln_network_read(const char *path, const char *weights_path, kiln_n
     *network = NULL;
     kiln_network *fresh = kiln_network_new(kiln_scratch());
     kiln_model_file file = {kiln_file_map_listed(fresh->arena, path, &fresh->files), true,
-                            folder_of(path), path};
+                            kiln_folder_of(kiln_scratch(), path), path};
     kiln_error cause;
     if (try_read_model(fresh, &file, weights_path, &cause)) {
         kiln_demand_files_unchanged(&fresh->files);

@@ -1,19 +1,19 @@
 /* NVTX ranges, for Nsight Systems. */
+#include "base/library.h"
+#include "base/threads.h"
 #include "inspect/layers.h"
 #include "kiln/inspect.h"
-
-#include <dlfcn.h>
-#include <pthread.h>
 
 static int (*push_range)(const char *name);
 static int (*pop_range)(void);
 
 static void find_nvtx(void) {
-    void *library = dlopen("libnvtx3interop.so.1", RTLD_NOW);
-    if (!library) library = dlopen("libnvToolsExt.so.1", RTLD_NOW);
+    kiln_library *library = NULL;
+    for (const char *const *name = kiln_libraries.nvtx; *name && !library; name++)
+        library = kiln_library_open(*name, NULL);
     if (!library) return;
-    *(void **)&push_range = dlsym(library, "nvtxRangePushA");
-    *(void **)&pop_range = dlsym(library, "nvtxRangePop");
+    kiln_library_find(library, "nvtxRangePushA", (void *)&push_range);
+    kiln_library_find(library, "nvtxRangePop", (void *)&pop_range);
 }
 
 static void run_in_ranges(void *user, kiln_context *context, uint32_t first, uint32_t count) {
@@ -28,14 +28,14 @@ static void run_in_ranges(void *user, kiln_context *context, uint32_t first, uin
 }
 
 kiln_status kiln_context_set_nvtx(kiln_context *context, int32_t enabled, kiln_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static kiln_once once;
     KILN_GUARD(error);
     KILN_REQUIRE(context);
-    if (enabled) pthread_once(&once, find_nvtx);
+    if (enabled) kiln_call_once(&once, find_nvtx);
     if (enabled && !(push_range && pop_range))
         kiln_raise(KILN_ERROR_DEVICE,
-                   "NVTX ranges need libnvtx3interop.so.1 or libnvToolsExt.so.1; "
-                   "add the CUDA toolkit's lib64 folder to LD_LIBRARY_PATH");
+                   "NVTX ranges need %s or %s; add the CUDA toolkit's folder of libraries to %s",
+                   kiln_libraries.nvtx[0], kiln_libraries.nvtx[1], kiln_libraries.loader_variable);
     context->run_segment = enabled ? run_in_ranges : NULL;
     return kiln_guard_leave();
 }

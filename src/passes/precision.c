@@ -1,5 +1,6 @@
 /* Changes the float types that nodes compute in. A changed node is followed by a cast to its old
  * type, which its readers look through, so only the casts at a border survive. */
+#include "base/ascii.h"
 #include "base/dtype.h"
 #include "passes/float_types.h"
 #include "passes/match.h"
@@ -8,30 +9,9 @@
 
 #include <math.h>
 
-/* `*` stands for any run of characters; nothing else is special, as names hold brackets. */
-static bool matches(const char *pattern, const char *name) {
-    const char *after_star = NULL, *retry = NULL;
-    while (*name) {
-        if (*pattern == '*') {
-            after_star = ++pattern;
-            retry = name;
-        } else if (*pattern == *name) {
-            pattern++;
-            name++;
-        } else if (after_star) {
-            pattern = after_star;
-            name = ++retry;
-        } else {
-            return false;
-        }
-    }
-    while (*pattern == '*') pattern++;
-    return !*pattern;
-}
-
 static bool matches_any(const char *pattern, const kiln_source *const *sources, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (sources[i]->name && matches(pattern, sources[i]->name)) return true;
+        if (sources[i]->name && kiln_matches_wildcards(pattern, sources[i]->name)) return true;
     return false;
 }
 

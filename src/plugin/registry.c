@@ -1,10 +1,10 @@
 /* The plugins that a config offers. */
 #include "base/ascii.h"
+#include "base/library.h"
 #include "base/os.h"
 #include "builder/options.h"
 #include "plugin/plugin.h"
 
-#include <dlfcn.h>
 #include <string.h>
 
 const char *kiln_plugin_identity(kiln_arena *arena, const char *name, const char *version,
@@ -81,14 +81,12 @@ static void load_source(kiln_config *config, const char *path) {
 /* The library stays loaded, since engines outlive the config. */
 static void load_library(kiln_config *config, const char *path) {
     /* A bare name would send the loader along its search path. */
-    const char *exact = strchr(path, '/') ? path : kiln_format(kiln_scratch(), "./%s", path);
-    void *library = dlopen(exact, RTLD_NOW | RTLD_LOCAL);
-    if (!library) kiln_raise(KILN_ERROR_FILE, "cannot load the plugin library %s", dlerror());
+    kiln_error why_not;
+    kiln_library *library = kiln_library_open(kiln_absolute_path(kiln_scratch(), path), &why_not);
+    if (!library) kiln_raise(KILN_ERROR_FILE, "cannot load the plugin library %s", why_not.message);
     const kiln_plugin *(*plugin_at)(size_t);
-    void *address = dlsym(library, "kiln_plugin_at");
-    memcpy((void *)&plugin_at, (const void *)&address, sizeof address);
-    if (!address) {
-        dlclose(library);
+    if (!kiln_library_find(library, "kiln_plugin_at", (void *)&plugin_at)) {
+        kiln_library_close(library);
         kiln_raise(KILN_ERROR_ARGUMENT,
                    "%s does not define kiln_plugin_at; a TensorRT plugin must be ported, as "
                    "docs/plugins.md shows",

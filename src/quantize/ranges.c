@@ -1,5 +1,6 @@
 #include "quantize/ranges.h"
 
+#include "base/ascii.h"
 #include "base/os.h"
 #include "passes/match.h"
 #include "passes/quantized.h"
@@ -99,7 +100,7 @@ int kiln_read_calibration_cache(kiln_ranges *ranges, const char *path) {
     const char *line_end = strchr(text, '\n') ? "\n" : "\r";
     bool has_header = false;
     for (int number = 1; text; number++) {
-        char *line = trimmed(strsep(&text, line_end));
+        char *line = trimmed(kiln_split(&text, line_end));
         if (!*line) continue;
         if (has_header && !read_entry(ranges, line)) return number;
         has_header = true;

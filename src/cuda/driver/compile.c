@@ -4,10 +4,8 @@
 #include "cuda/kernel.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 enum { TRIVIAL_SPILL_BYTES = 64, CACHE_BYTES = 512 << 20 };
 
@@ -27,7 +25,7 @@ typedef struct {
     KILN_LIST(task) tasks;
     atomic_size_t done;
     atomic_bool cache_grew;
-    pthread_t caller;
+    uintptr_t caller;
     void (*tick)(void *user, size_t done, size_t total);
     void *user;
 } batch;
@@ -153,7 +151,7 @@ static void compile_task(void *user, size_t index) {
     module->is_refused = !result.code.size;
     module->spills = spills(result.log);
     size_t done = ++work->done;
-    if (work->tick && pthread_equal(pthread_self(), work->caller))
+    if (work->tick && kiln_thread_id() == work->caller)
         work->tick(work->user, done, work->tasks.count);
 }
 
@@ -194,7 +192,7 @@ int kiln_cuda_compile(const kiln_target *target, int threads, kiln_arena *arena,
                       kiln_module *const *modules, size_t count,
                       void (*tick)(void *user, size_t done, size_t total), void *user) {
     kiln_arena *scratch = kiln_arena_create(kiln_scratch());
-    batch work = {.caller = pthread_self(), .tick = tick, .user = user};
+    batch work = {.caller = kiln_thread_id(), .tick = tick, .user = user};
     for (size_t i = 0; i < count; i++)
         if (!modules[i]->code.size && !modules[i]->failure)
             KILN_PUSH(scratch, &work.tasks,
@@ -204,7 +202,7 @@ int kiln_cuda_compile(const kiln_target *target, int threads, kiln_arena *arena,
         choose_recipe(&work, scratch, target);
         work.cache_folder = kiln_cache_folder(scratch, "cubins-1");
         work.dump_folder = kiln_environment("KILN_DUMP_KERNELS");
-        if (work.dump_folder) mkdir(work.dump_folder, 0777);
+        if (work.dump_folder) kiln_folder_make(work.dump_folder, false);
         qsort(work.tasks.items, work.tasks.count, sizeof(task), hardest_first);
         kiln_parallel(threads, work.tasks.count, compile_task, &work);
         if (work.cache_grew) kiln_cache_trim(work.cache_folder, CACHE_BYTES);

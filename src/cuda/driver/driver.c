@@ -1,7 +1,8 @@
 #include "cuda/driver/driver.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
+#include "base/library.h"
+#include "base/threads.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -21,21 +22,22 @@ static const struct {
     void *slot;
 } entry_points[] = {KILN_CUDA_ENTRY_POINTS(ENTRY_ROW)};
 
-static bool resolve(void *library, size_t index) {
-    void *address = dlsym(library, entry_points[index].name);
-    memcpy(entry_points[index].slot, &address, sizeof address);
-    if (!address)
-        snprintf(load_failure, sizeof load_failure,
-                 "libcuda.so.1 lacks %s; reinstall the NVIDIA driver", entry_points[index].name);
-    return address;
+static bool resolve(kiln_library *library, size_t index) {
+    bool found = kiln_library_find(library, entry_points[index].name, entry_points[index].slot);
+    if (!found)
+        snprintf(load_failure, sizeof load_failure, "%s lacks %s; reinstall the NVIDIA driver",
+                 kiln_libraries.cuda_driver, entry_points[index].name);
+    return found;
 }
 
 static void load_once(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    kiln_error why_not;
+    kiln_library *library = kiln_library_open(kiln_libraries.cuda_driver, &why_not);
     if (!library) {
-        snprintf(load_failure, sizeof load_failure,
-                 "no NVIDIA driver was found (%s); install one, or in a container pass --gpus all",
-                 dlerror());
+        snprintf(
+            load_failure, sizeof load_failure,
+            "no NVIDIA driver was found (%.400s); install one, or in a container pass --gpus all",
+            why_not.message);
         return;
     }
     if (!resolve(library, 0)) return;
@@ -58,8 +60,8 @@ static void load_once(void) {
 }
 
 void kiln_cuda_load_driver(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
+    static kiln_once once;
+    kiln_call_once(&once, load_once);
     if (*load_failure) kiln_raise(KILN_ERROR_DEVICE, "%s", load_failure);
 }
 

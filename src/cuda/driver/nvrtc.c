@@ -1,16 +1,10 @@
 #include "cuda/driver/nvrtc.h"
 
+#include "base/library.h"
 #include "base/os.h"
 #include "base/text.h"
 
-#include <dlfcn.h>
-#include <glob.h>
-#include <stdlib.h>
-#include <string.h>
-
 enum { OLDEST_NVRTC = 11080 };
-
-static const char *const sonames[] = {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"};
 
 typedef struct {
     kiln_arena *arena;
@@ -18,32 +12,6 @@ typedef struct {
     kiln_text refusals;
     kiln_nvrtc found;
 } search;
-
-typedef KILN_LIST(const char *) path_list;
-
-/* Matches of `pattern` under a folder whose own name is taken literally. */
-static path_list matches(kiln_arena *arena, const char *folder, const char *pattern) {
-    kiln_text escaped = {.arena = arena};
-    for (const char *at = folder; *at; at++)
-        kiln_append(&escaped, "%s%c", strchr("*?[{,}\\", *at) ? "\\" : "", *at);
-    kiln_append(&escaped, "/%s", pattern);
-    glob_t *listing = KILN_NEW(arena, glob_t, 1);
-    path_list paths = {0};
-    if (glob(escaped.data, GLOB_BRACE, NULL, listing)) return paths;
-    kiln_arena_defer(arena, (void (*)(void *))globfree, listing);
-    return (path_list){(const char **)listing->gl_pathv, listing->gl_pathc};
-}
-
-static const char *folder_of(kiln_arena *arena, const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? kiln_string(arena, path, (size_t)(slash - path)) : ".";
-}
-
-static bool resolve(void *library, const char *name, void *slot) {
-    void *address = dlsym(library, name);
-    memcpy(slot, &address, sizeof address);
-    return address;
-}
 
 static bool knows_card(const search *state, const kiln_nvrtc *nvrtc) {
     int count = 0;
@@ -56,9 +24,9 @@ static bool knows_card(const search *state, const kiln_nvrtc *nvrtc) {
 }
 
 /* NULL, or why the library will not do. */
-static const char *inspect(const search *state, void *library, kiln_nvrtc *nvrtc) {
+static const char *inspect(const search *state, kiln_library *library, kiln_nvrtc *nvrtc) {
 #define RESOLVE(type, name, parameters)                                                            \
-    if (!resolve(library, #name, (void *)&nvrtc->name)) return "lacks " #name;
+    if (!kiln_library_find(library, #name, (void *)&nvrtc->name)) return "lacks " #name;
     KILN_NVRTC_ENTRY_POINTS(RESOLVE)
     int major = 0, minor = 0, driver = state->target->driver_version;
     nvrtc->nvrtcVersion(&major, &minor);
@@ -70,83 +38,80 @@ static const char *inspect(const search *state, void *library, kiln_nvrtc *nvrtc
 
 /* NVRTC asks for its built-ins by bare name, which finds them once they are loaded. */
 static void load_builtins(const search *state, const kiln_nvrtc *nvrtc) {
-    dlopen(kiln_format(state->arena, "%s/libnvrtc-builtins.so.%d.%d",
-                       folder_of(state->arena, nvrtc->path), nvrtc->version / 1000,
-                       nvrtc->version % 1000 / 10),
-           RTLD_NOW | RTLD_LOCAL);
+    kiln_arena *arena = state->arena;
+    const char *name = kiln_format(arena, kiln_libraries.nvrtc_builtins, nvrtc->version / 1000,
+                                   nvrtc->version % 1000 / 10);
+    kiln_library_open(kiln_format(arena, "%s/%s", kiln_folder_of(arena, nvrtc->path), name), NULL);
 }
 
 /* The chosen library stays loaded, as other threads may be using it. */
 static bool try_library(search *state, const char *path) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    kiln_error why_not;
+    kiln_library *library = kiln_library_open(path, &why_not);
     if (!library) {
-        if (strchr(path, '/')) kiln_append(&state->refusals, "\n  %s", dlerror());
+        if (kiln_file_name(path) != path) kiln_append(&state->refusals, "\n  %s", why_not.message);
         return false;
     }
     kiln_nvrtc nvrtc = {0};
     const char *refusal = inspect(state, library, &nvrtc);
-    Dl_info place;
     if (refusal) {
-        dlclose(library);
+        kiln_library_close(library);
         kiln_append(&state->refusals, "\n  %s %s", path, refusal);
         return false;
     }
-    nvrtc.path = dladdr(dlsym(library, "nvrtcVersion"), &place) ? place.dli_fname : path;
+    nvrtc.path = kiln_library_path(state->arena, library);
+    if (!nvrtc.path) nvrtc.path = path;
     load_builtins(state, &nvrtc);
     state->found = nvrtc;
     return true;
 }
 
 static bool try_under(search *state, const char *root, const char *folders) {
-    for (size_t i = 0; root && i < KILN_COUNT(sonames); i++) {
-        path_list paths =
-            matches(state->arena, root, kiln_format(state->arena, "%s/%s", folders, sonames[i]));
+    for (const char *const *name = kiln_libraries.nvrtc; root && *name; name++) {
+        kiln_paths paths = kiln_paths_matching(state->arena, root,
+                                               kiln_format(state->arena, "%s/%s", folders, *name));
         while (paths.count) /* the newest version sorts last */
             if (try_library(state, paths.items[--paths.count])) return true;
     }
     return false;
 }
 
-#define WHEEL "nvidia/{cuda_nvrtc,cu13}/lib"
-#define PYTHON_WHEEL "lib/python3*/{dist,site}-packages/" WHEEL
-#define TOOLKIT "{lib,lib64}"
-
 /* Beside Kiln's own wheel. */
 static bool try_near_kiln(search *state) {
-    Dl_info place;
-    return dladdr((const void *)sonames, &place) &&
-           try_under(state, folder_of(state->arena, place.dli_fname), "{../..,..}/" WHEEL);
+    const char *own = kiln_library_path(state->arena, NULL);
+    return own &&
+           try_under(state, kiln_folder_of(state->arena, own),
+                     kiln_format(state->arena, "{../..,..}/%s", kiln_libraries.wheel_folders));
+}
+
+static bool try_places(search *state, const kiln_library_place *place) {
+    for (; place->pattern; place++)
+        if (try_under(state, place->variable ? kiln_environment(place->variable) : "",
+                      place->pattern))
+            return true;
+    return false;
 }
 
 /* Each Python on the PATH may have wheels, active environments coming first. */
 static bool try_along_path(search *state) {
-    const char *list = kiln_environment("PATH");
-    while (list && *list) {
-        size_t length = strcspn(list, ":");
-        if (*list == '/' &&
-            try_under(state, kiln_string(state->arena, list, length), "../" PYTHON_WHEEL))
+    kiln_paths folders = kiln_paths_in_environment(state->arena, "PATH");
+    KILN_EACH (folder, &folders)
+        if (kiln_path_is_absolute(*folder) &&
+            try_under(state, *folder, kiln_libraries.beside_python))
             return true;
-        list += length + (list[length] == ':');
-    }
     return false;
 }
 
 static bool try_loader(search *state) {
-    for (size_t i = 0; i < KILN_COUNT(sonames); i++)
-        if (try_library(state, sonames[i])) return true;
+    for (const char *const *name = kiln_libraries.nvrtc; *name; name++)
+        if (try_library(state, *name)) return true;
     return false;
 }
 
 static bool try_everywhere(search *state) {
-    return try_near_kiln(state) ||
-           try_under(state, kiln_environment("VIRTUAL_ENV"), PYTHON_WHEEL) ||
-           try_under(state, kiln_environment("CONDA_PREFIX"), "{lib," PYTHON_WHEEL "}") ||
-           try_under(state, kiln_environment("CUDA_HOME"), TOOLKIT) ||
-           try_under(state, kiln_environment("CUDA_PATH"), TOOLKIT) || try_loader(state) ||
-           try_along_path(state) ||
-           try_under(state, kiln_environment("HOME"), ".local/" PYTHON_WHEEL) ||
-           try_under(state, "/usr/local", "cuda*/" TOOLKIT) ||
-           try_under(state, "/opt", "cuda*/" TOOLKIT);
+    return try_near_kiln(state) || try_places(state, kiln_libraries.active_places) ||
+           try_loader(state) || try_along_path(state) ||
+           try_places(state, kiln_libraries.usual_places);
 }
 
 static const char *wheel_for(const kiln_target *target) {
@@ -158,7 +123,9 @@ static const char *wheel_for(const kiln_target *target) {
 kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_target *target) {
     search state = {arena, target, {.arena = arena}};
     const char *chosen = kiln_environment("KILN_NVRTC");
-    if (chosen ? try_under(&state, chosen, "{lib,lib64,.}") || try_library(&state, chosen)
+    if (chosen ? try_under(&state, chosen,
+                           kiln_format(arena, "{%s,.}", kiln_libraries.toolkit_folders)) ||
+                     try_library(&state, chosen)
                : try_everywhere(&state))
         return state.found;
     if (chosen)

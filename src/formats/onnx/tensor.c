@@ -36,16 +36,6 @@ kiln_metadata kiln_read_onnx_entry(kiln_arena *arena, kiln_bytes message) {
     return entry;
 }
 
-static bool leaves_folder(const char *location) {
-    if (*location == '/') return true;
-    for (const char *part = location; *part; part += strspn(part, "/\\")) {
-        size_t length = strcspn(part, "/\\");
-        if (length == 2 && !strncmp(part, "..", 2)) return true;
-        part += length;
-    }
-    return false;
-}
-
 /* What follows the first `length` characters of `folder` and a slash in `path`; NULL if it lies
  * elsewhere. */
 static const char *below(const char *path, const char *folder, size_t length) {
@@ -103,7 +93,7 @@ static kiln_bytes map_external(kiln_onnx_reader *reader, const char *tensor, con
                            "its data is in the file \"%s\"; give the model's path or folder",
                            location));
     const char *path = kiln_format(scratch, "%s/%s", reader->file->folder, location);
-    bool outside = leaves_folder(location);
+    bool outside = kiln_path_leaves_folder(location);
     if (!outside && !kiln_file_exists(path))
         kiln_raise(KILN_ERROR_FILE, "its weights file %s is missing; keep it beside the model",
                    path);

@@ -1,10 +1,10 @@
 /* Mapped files. Reading one past its end raises SIGBUS, and any process may move that end at any
  * time, so a handler turns such a fault into a state that its reader reports. */
-#include "base/os.h"
+#include "base/posix/posix.h"
+#include "base/threads.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -77,8 +77,8 @@ static void end_watch(void *resource) {
 }
 
 static watch *begin_watch(kiln_arena *arena) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, install_handler);
+    static kiln_once once;
+    kiln_call_once(&once, install_handler);
     watch *found = watches;
     while (found && atomic_exchange(&found->is_taken, true)) found = found->next;
     if (!found) {
@@ -92,52 +92,17 @@ static watch *begin_watch(kiln_arena *arena) {
     return found;
 }
 
-static void close_file(void *file) {
-    if (*(int *)file >= 0) close(*(int *)file);
-}
-
-static _Noreturn void cannot_read(const char *path, const char *reason) {
-    kiln_raise(KILN_ERROR_FILE, "cannot read %s: %s", path, reason);
-}
-
-/* It is open until the arena dies. */
-static int open_regular(kiln_arena *arena, const char *path, struct stat *status) {
-    int *file = KILN_NEW(arena, int, 1);
-    *file = -1;
-    kiln_arena_defer(arena, close_file, file);
-    *file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* or a FIFO would hang us */
-    if (*file < 0 || fstat(*file, status)) cannot_read(path, strerror(errno));
-    if (S_ISDIR(status->st_mode)) cannot_read(path, "it is a folder");
-    if (!S_ISREG(status->st_mode)) cannot_read(path, "it is not a regular file");
-    return *file;
-}
-
-kiln_bytes kiln_file_read(kiln_arena *arena, const char *path) {
-    kiln_arena *work = kiln_arena_create(kiln_scratch());
-    struct stat status;
-    int file = open_regular(work, path, &status);
-    size_t size = (size_t)status.st_size, done = 0;
-    char *data = kiln_alloc(arena, size + 1, 1);
-    for (ssize_t got; done < size && (got = read(file, data + done, size - done));)
-        if (got > 0)
-            done += (size_t)got;
-        else if (errno != EINTR)
-            cannot_read(path, strerror(errno));
-    kiln_arena_destroy(work);
-    return (kiln_bytes){data, done};
-}
-
 kiln_mapping *kiln_mapping_open(kiln_arena *arena, const char *path, kiln_bytes *bytes) {
     kiln_arena *work = kiln_arena_create(kiln_scratch());
     kiln_mapping *mapping = KILN_NEW(arena, kiln_mapping, 1);
-    int file = open_regular(work, path, &mapping->status);
+    int file = kiln_open_regular(work, path, &mapping->status);
     size_t size = (size_t)mapping->status.st_size;
     mapping->path = kiln_absolute_path(arena, path);
     *bytes = (kiln_bytes){"", size};
     if (size) {
         mapping->watch = begin_watch(arena);
         char *start = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
-        if (start == MAP_FAILED) cannot_read(path, strerror(errno));
+        if (start == MAP_FAILED) kiln_cannot_read(path, strerror(errno));
         mapping->watch->size = size;
         mapping->watch->start = start;
         bytes->data = start;
@@ -182,4 +147,18 @@ void kiln_file_release_pages(const void *data, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skip = -(uintptr_t)data & (page - 1);
     if (size >= skip + page)
         madvise((char *)data + skip, (size - skip) & ~(page - 1), MADV_DONTNEED);
+}
+
+void *kiln_file_pages(kiln_arena *arena, const char *folder, size_t size) {
+    kiln_bytes *mapping = KILN_NEW(arena, kiln_bytes, 1);
+    int file = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (file < 0) return NULL;
+    void *pages = fallocate(file, 0, 0, (off_t)size) /* or a full disk would be a fault later */
+                      ? MAP_FAILED
+                      : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+    if (pages == MAP_FAILED) return NULL;
+    *mapping = (kiln_bytes){pages, size};
+    kiln_arena_defer(arena, kiln_unmap, mapping);
+    return pages;
 }

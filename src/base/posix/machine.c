@@ -1,17 +1,27 @@
-/* The clock, memory, processor and threads. */
+#include "base/machine.h"
+
 #include "base/numbers.h"
-#include "base/os.h"
+#include "base/posix/posix.h"
 #include "base/text.h"
 
-#include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
+
+const char *kiln_environment(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+const char *kiln_system_cache_folder(kiln_arena *arena) {
+    const char *chosen = kiln_environment("XDG_CACHE_HOME"), *home = kiln_environment("HOME");
+    return chosen ? chosen : home ? kiln_format(arena, "%s/.cache", home) : NULL;
+}
 
 double kiln_seconds(void) {
     struct timespec now;
@@ -72,43 +82,10 @@ int kiln_core_count(void) {
     return (int)kiln_max(cores, 1);
 }
 
-typedef struct {
-    void (*task)(void *user, size_t index);
-    void *user;
-    size_t count;
-    atomic_size_t next;
-    atomic_bool failed;
-    kiln_error first_failure;
-} job;
-
-static kiln_status run_task(const job *work, size_t index, kiln_error *error) {
-    KILN_GUARD(error);
-    work->task(work->user, index);
-    return kiln_guard_leave();
-}
-
-static void *take_tasks(void *argument) {
-    job *work = argument;
-    kiln_error error;
-    for (size_t index; !work->failed && (index = work->next++) < work->count;)
-        if (run_task(work, index, &error) && !atomic_exchange(&work->failed, true))
-            work->first_failure = error;
-    return NULL;
-}
-
-void kiln_parallel(int threads, size_t count, void (*task)(void *user, size_t index), void *user) {
-    enum { MOST_HELPERS = 127, STACK_BYTES = 16 << 20 /* NVRTC recurses deeply */ };
-    job work = {.task = task, .user = user, .count = count};
-    if (threads <= 0 && count > 1) threads = kiln_core_count();
-    int64_t wanted = kiln_min(kiln_min(threads, (int64_t)count) - 1, MOST_HELPERS), started = 0;
-    pthread_t helpers[MOST_HELPERS];
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    while (started < wanted && !pthread_create(&helpers[started], &attributes, take_tasks, &work))
-        started++;
-    pthread_attr_destroy(&attributes);
-    take_tasks(&work);
-    while (started) pthread_join(helpers[--started], NULL);
-    if (work.failed) kiln_raise(work.first_failure.code, "%s", work.first_failure.message);
+bool kiln_system_has_arm_dot_product(void) {
+#ifdef HWCAP_ASIMDDP
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
 }
