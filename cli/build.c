@@ -1,8 +1,6 @@
 /* kiln build: a model in, a plan out. */
 #include "cli.h"
 
-#include <sys/stat.h>
-
 static kiln_engine *refit(const cli_arguments *arguments, const char *plan) {
     kiln_engine *earlier, *engine;
     kiln_network *network =
@@ -30,9 +28,7 @@ static int run(const cli_arguments *arguments) {
     cli_clear_progress();
     CLI_CALL(kiln_engine_save, engine, path);
 
-    struct stat file = {0};
-    stat(path, &file);
-    printf("Built %s (%.2f MB) for %s in %.1f s\n", path, (double)file.st_size / 1e6,
+    printf("Built %s (%.2f MB) for %s in %.1f s\n", path, (double)cli_stat(path).size / 1e6,
            cli_device_text(engine), cli_seconds() - start);
     kiln_engine_release(engine);
     return 0;

@@ -2,12 +2,10 @@
 
 #include "npy.h"
 
-#include <dirent.h>
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <sys/stat.h>
 
 /* The files of one input. Those of several inputs pair up in the order of their names. */
 typedef struct {
@@ -24,31 +22,38 @@ typedef struct {
     char *batch_paths;
 } samples;
 
-static int is_array_file(const struct dirent *entry) {
-    const char *extension = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' && extension && strcasecmp(extension, ".npy") == 0;
+static bool is_array_file(const char *name) {
+    const char *extension = strrchr(name, '.'), *wanted = ".npy";
+    if (*name == '.' || !extension) return false;
+    while (*wanted && tolower((unsigned char)*extension) == *wanted) extension++, wanted++;
+    return !*wanted && !*extension;
+}
+
+static int alphabetically(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void add_file(sample_files *files, const char *path) {
+    cli_note_input(path);
+    files->paths = cli_grow((void *)files->paths, files->count, sizeof path);
+    files->paths[files->count++] = path;
 }
 
 static void list_files(sample_files *files) {
-    struct dirent **entries;
-    int count = scandir(files->source, &entries, is_array_file, alphasort);
-    if (count < 0 && errno == ENOTDIR) {
-        files->paths = &files->source;
-        files->count = 1;
+    cli_file_status source = cli_stat(files->source);
+    if (source.kind != CLI_NO_FILE && source.kind != CLI_FOLDER) {
+        add_file(files, files->source);
         return;
     }
-    if (count < 0) cli_fail("cannot read %s: %s", files->source, strerror(errno));
-    if (!count)
+    char **names = cli_list_folder(files->source);
+    if (!names) cli_fail("cannot read %s: %s", files->source, strerror(errno));
+    for (; *names; names++)
+        if (is_array_file(*names)) add_file(files, cli_format("%s/%s", files->source, *names));
+    if (!files->count)
         cli_fail(
             "the calibration data is empty: %s holds no .npy file (for images, use tensorkiln.ImageFolder in Python)",
             files->source);
-    files->count = (size_t)count;
-    files->paths = cli_alloc(files->count, sizeof(char *));
-    for (int i = 0; i < count; i++) {
-        files->paths[i] = cli_format("%s/%s", files->source, entries[i]->d_name);
-        free(entries[i]);
-    }
-    free((void *)entries);
+    qsort((void *)files->paths, files->count, sizeof *files->paths, alphabetically);
 }
 
 static sample_files *files_for(const samples *all, const char *input, size_t input_count) {
@@ -89,12 +94,10 @@ void cli_use_calibration(const cli_arguments *arguments) {
     for (const char *value; (value = cli_value_at(arguments, "calibration", all.count));) {
         all.inputs = cli_grow(all.inputs, all.count, sizeof(sample_files));
         sample_files *files = &all.inputs[all.count++];
-        struct stat file;
-        const char *equals = stat(value, &file) == 0 ? NULL : strchr(value, '=');
+        const char *equals = cli_stat(value).kind != CLI_NO_FILE ? NULL : strchr(value, '=');
         *files = (sample_files){.source = equals ? equals + 1 : value};
         if (equals) files->input = cli_format("%.*s", (int)(equals - value), value);
         list_files(files);
-        for (size_t i = 0; i < files->count; i++) cli_note_input(files->paths[i]);
         if (files->count != all.inputs[0].count)
             cli_fail("%s has %zu samples, but %s has %zu; give each input as many", files->source,
                      files->count, all.inputs[0].source, all.inputs[0].count);

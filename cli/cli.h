@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kiln/kiln.h"
+#include "system.h"
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -90,9 +91,9 @@ void *cli_alloc(size_t count, size_t size);
 /* Returns `items` with room for one more than `count`. Start with NULL. */
 void *cli_grow(void *items, size_t count, size_t size);
 char *cli_format(const char *format, ...) CLI_PRINTF(1);
-double cli_seconds(void);
 
-/* Writes `text` as a JSON string, quotes included. */
+/* Writes `text` as a JSON string, quotes included, that may also stand in a page's script element.
+ */
 void cli_json_string(FILE *file, const char *text);
 
 /* files.c */

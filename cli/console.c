@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { BAR_WIDTH = 30 };
 static const double redraw_seconds = 0.05;
@@ -93,5 +92,5 @@ void cli_show_progress(kiln_config *config, kiln_log_level level, FILE *notes) {
     console.level = level;
     console.notes = notes;
     kiln_config_set_logger(config, print_message, NULL);
-    if (isatty(STDERR_FILENO)) kiln_config_set_progress(config, draw_bar, NULL);
+    if (cli_is_terminal(stderr)) kiln_config_set_progress(config, draw_bar, NULL);
 }

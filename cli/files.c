@@ -4,15 +4,12 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* A file, or if there is none yet, a name in a folder. */
 typedef struct {
     const char *path;
     const char *flag; /* that names an output; NULL for an input */
-    dev_t device;
-    ino_t inode;
+    cli_file_status status;
     const char *name;
 } place;
 
@@ -25,26 +22,22 @@ static places inputs, outputs;
 
 /* False for a device or a pipe, which nothing replaces, and for a path that leads nowhere. */
 static bool locate(place *file) {
-    struct stat status;
-    const char *slash = strrchr(file->path, '/');
     file->name = "";
-    if (stat(file->path, &status) != 0) {
-        file->name = slash ? slash + 1 : file->path;
-        if (stat(cli_format("%.*s.", (int)(file->name - file->path), file->path), &status) != 0)
-            return false;
-    } else if (!S_ISREG(status.st_mode)) {
-        return false;
-    }
-    file->device = status.st_dev;
-    file->inode = status.st_ino;
-    return true;
+    file->status = cli_stat(file->path);
+    if (file->status.kind != CLI_NO_FILE) return file->status.kind == CLI_REGULAR_FILE;
+    file->name = cli_file_name(file->path);
+    file->status = cli_stat(cli_format("%.*s.", (int)(file->name - file->path), file->path));
+    return file->status.kind == CLI_FOLDER;
+}
+
+static bool is_same(cli_file_status a, cli_file_status b) {
+    return a.kind != CLI_NO_FILE && a.kind == b.kind && a.volume == b.volume &&
+           a.number == b.number;
 }
 
 static const place *find(const places *list, const place *file) {
     for (const place *at = list->items; at && at < list->items + list->count; at++)
-        if (at->device == file->device && at->inode == file->inode &&
-            strcmp(at->name, file->name) == 0)
-            return at;
+        if (is_same(at->status, file->status) && strcmp(at->name, file->name) == 0) return at;
     return NULL;
 }
 
@@ -100,7 +93,7 @@ static size_t draft_count;
 
 __attribute__((destructor)) static void discard_drafts(void) {
     for (size_t i = 0; i < draft_count; i++)
-        if (drafts[i].temporary) unlink(drafts[i].temporary);
+        if (drafts[i].temporary) remove(drafts[i].temporary);
 }
 
 static _Noreturn void cannot_write(const char *path) {
@@ -108,11 +101,10 @@ static _Noreturn void cannot_write(const char *path) {
 }
 
 FILE *cli_create(const char *path) {
-    struct stat status;
-    const char *target = realpath(path, NULL);
+    const char *target = cli_real_path(path);
     draft next = {.path = target ? target : cli_format("%s", path)};
-    if (stat(path, &status) != 0 || S_ISREG(status.st_mode))
-        next.temporary = cli_format("%s.%d.partial", next.path, getpid());
+    if (cli_stat(path).kind <= CLI_REGULAR_FILE)
+        next.temporary = cli_format("%s.%d.partial", next.path, cli_process_id());
     next.file = fopen(next.temporary ? next.temporary : path, next.temporary ? "wbx" : "wb");
     if (!next.file) cannot_write(path);
     drafts = cli_grow(drafts, draft_count, sizeof *drafts);
@@ -124,23 +116,15 @@ void cli_commit(void) {
     for (size_t i = 0; i < draft_count; i++)
         if (ferror(drafts[i].file) || fclose(drafts[i].file) != 0) cannot_write(drafts[i].path);
     for (size_t i = 0; i < draft_count; i++)
-        if (drafts[i].temporary && rename(drafts[i].temporary, drafts[i].path) != 0)
+        if (drafts[i].temporary && !cli_replace_file(drafts[i].temporary, drafts[i].path))
             cannot_write(drafts[i].path);
     draft_count = 0;
 }
 
 bool cli_is_same_file(const char *path, const char *other_path) {
-    struct stat file, other;
-    return path && other_path && stat(path, &file) == 0 && stat(other_path, &other) == 0 &&
-           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
+    return path && other_path && is_same(cli_stat(path), cli_stat(other_path));
 }
 
 void cli_make_folder(const char *path) {
-    char *prefix = cli_format("%s/", path);
-    for (char *slash = strchr(prefix + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(prefix, 0777) != 0 && errno != EEXIST) cannot_write(path);
-        *slash = '/';
-    }
-    free(prefix);
+    if (!cli_make_folders(path)) cannot_write(path);
 }

@@ -49,7 +49,7 @@ static int run(const cli_arguments *arguments) {
         cli_match_inputs(&inputs, engine);
         cli_invent_inputs(&inputs, engine, arguments);
         cli_profile profile = cli_take_profile(engine, &inputs);
-        cli_write_page(cli_create(page), basename(arguments->operands[0]), &profile);
+        cli_write_page(cli_create(page), cli_file_name(arguments->operands[0]), &profile);
         cli_commit();
     }
     if (cli_switch(arguments, "json")) {

@@ -34,7 +34,7 @@ static int run_command(const char *name, int argc, char **argv) {
 }
 
 static int dispatch(int argc, char **argv) {
-    if (argc > 0 && strcmp(basename(argv[0]), "trtexec") == 0)
+    if (argc > 0 && strcmp(cli_file_name(argv[0]), "trtexec") == 0)
         return run_command("exec", argc, argv);
     if (argc < 2) {
         print_help(stderr);

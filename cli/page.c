@@ -1,14 +1,7 @@
 /* kiln inspect --html: the files in page/, around the engine's description and profile. */
+#include "page.h"
 #include "kiln/inspect.h"
 #include "profile.h"
-
-#include <stdlib.h>
-
-#define EMBED(name, path)                                                                          \
-    extern const char name[];                                                                      \
-    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection")
-EMBED(cli_page_markup, "page/page.html");
-EMBED(cli_page_script, "page/page.js");
 
 static bool has_products_in(const cli_profile *profile, kiln_dtype dtype) {
     for (size_t i = 0; i < profile->count; i++)
@@ -37,30 +30,20 @@ static void write_roofs(FILE *file, const cli_profile *profile) {
     fputc('}', file);
 }
 
-static char *page_data(const char *title, const cli_profile *profile) {
+void cli_write_page(FILE *file, const char *title, const cli_profile *profile) {
     const char *description;
     CLI_CALL(kiln_engine_describe, profile->engine, &description);
-    char *json;
-    size_t size;
-    FILE *file = open_memstream(&json, &size);
-    if (!file) cli_fail("out of memory");
-    fputs("{\"title\": ", file);
+    fprintf(file, "%s<script type=\"application/json\" id=\"data\">{\"title\": ",
+            cli_page_files[CLI_PAGE_MARKUP].text);
     cli_json_string(file, title);
-    fprintf(file, ", \"engine\": %s, \"profile\": ", description);
+    fputs(", \"engine\": ", file);
+    /* In JSON a '<' can only be inside a string, where this escape keeps it from ending the
+     * element. */
+    for (const char *at = description; *at; at++)
+        *at == '<' ? fputs("\\u003c", file) : fputc(*at, file);
+    fputs(", \"profile\": ", file);
     cli_write_profile(file, profile);
     fputs(", \"roofs\": ", file);
     write_roofs(file, profile);
-    fputc('}', file);
-    if (fclose(file) != 0) cli_fail("out of memory");
-    return json;
-}
-
-void cli_write_page(FILE *file, const char *title, const cli_profile *profile) {
-    char *json = page_data(title, profile);
-    fprintf(file, "%s<script type=\"application/json\" id=\"data\">", cli_page_markup);
-    /* In JSON a '<' can only be inside a string, where this escape keeps it from ending the
-     * element. */
-    for (const char *at = json; *at; at++) *at == '<' ? fputs("\\u003c", file) : fputc(*at, file);
-    fprintf(file, "</script>\n<script>\n%s</script>\n", cli_page_script);
-    free(json);
+    fprintf(file, "}</script>\n<script>\n%s</script>\n", cli_page_files[CLI_PAGE_SCRIPT].text);
 }

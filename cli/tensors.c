@@ -116,9 +116,10 @@ void cli_fill_uniform(kiln_tensor *tensor, double low, double high, long seed) {
     size_t count = cli_element_count(tensor);
     bool is_float = cli_is_float(tensor->dtype);
     tensor->data = cli_alloc(count, kiln_dtype_size(tensor->dtype));
-    srand48(seed);
+    uint64_t state = (uint64_t)seed << 16 | 0x330E; /* POSIX's drand48, on every system */
     for (size_t i = 0; i < count; i++) {
-        double value = low + (high - low) * drand48();
+        state = (state * 0x5DEECE66D + 0xB) & 0xFFFFFFFFFFFF;
+        double value = low + (high - low) * ldexp((double)state, -48);
         cli_set_element(tensor, i, is_float ? value : floor(value));
     }
 }

@@ -1,10 +1,14 @@
 # The kiln command, which sees only the public headers.
-file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c cli/doctor/*.c cli/exec/*.c cli/${system}/*.c)
 add_executable(kiln_command ${command_sources})
 target_include_directories(kiln_command PRIVATE cli)
 target_link_libraries(kiln_command PRIVATE kiln m ${CMAKE_DL_LIBS})
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
-set_source_files_properties(cli/page.c PROPERTIES
-  OBJECT_DEPENDS "${PROJECT_SOURCE_DIR}/cli/page/page.html;${PROJECT_SOURCE_DIR}/cli/page/page.js")
+set(page_files ${PROJECT_SOURCE_DIR}/cli/page/page.html ${PROJECT_SOURCE_DIR}/cli/page/page.js)
+add_custom_command(OUTPUT page_files.c
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${page_files}" -DOUTPUT=page_files.c
+          -DHEADER=page.h -DTYPE=cli_page_file -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${page_files} cmake/embed.cmake VERBATIM)
+target_sources(kiln_command PRIVATE ${PROJECT_BINARY_DIR}/page_files.c)
 set_source_files_properties(cli/doctor/survey.c PROPERTIES
   OBJECT_DEPENDS "${PROJECT_SOURCE_DIR}/cli/doctor/probe.py")

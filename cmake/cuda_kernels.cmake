@@ -14,6 +14,7 @@ ${declarations}const kiln_cuda_family *const kiln_cuda_families[] = {${families}
 
 add_custom_command(OUTPUT cuda_files.c
   COMMAND ${CMAKE_COMMAND} "-DFILES=${kernel_files}" -DOUTPUT=cuda_files.c
+          -DHEADER=cuda/kernel.h -DTYPE=kiln_cuda_file
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS ${kernel_files} cmake/embed.cmake VERBATIM)
 target_sources(kiln_objects PRIVATE

@@ -1,4 +1,5 @@
-# Writes FILES into OUTPUT as the table kiln_cuda_files.
+# Writes FILES into OUTPUT as a table of names and texts. HEADER declares its rows' TYPE, and
+# the table's name is that type's plural.
 set(rows "")
 foreach(path ${FILES})
   get_filename_component(name ${path} NAME)
@@ -6,5 +7,5 @@ foreach(path ${FILES})
   string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
   string(APPEND rows "{\"${name}\", \"${bytes}\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"cuda/kernel.h\"
-const kiln_cuda_file kiln_cuda_files[] = {\n${rows}{NULL, NULL}};\n")
+file(WRITE ${OUTPUT} "#include \"${HEADER}\"
+const ${TYPE} ${TYPE}s[] = {\n${rows}{NULL, NULL}};\n")

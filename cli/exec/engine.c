@@ -6,8 +6,6 @@
 #include <limits.h>
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum { MIN, OPT, MAX, BOUNDS, MAX_PROFILE = 1000 };
 static const char *const bound_flags[BOUNDS] = {"minShapes", "optShapes", "maxShapes"};
@@ -127,7 +125,7 @@ static void set_precision(const cli_arguments *flags, const kiln_network *networ
     set(flags, "precision",
         quantizes ? cli_format("%s+%s", floats, int8 ? "int8" : "fp8") : floats);
     const char *cache = cli_value(flags, "calib");
-    if (quantizes && cache && access(cache, R_OK) != 0)
+    if (quantizes && cache && cli_stat(cache).kind == CLI_NO_FILE)
         cli_fail("cannot read %s: %s", cache, strerror(errno));
     if (quantizes)
         set(flags, cache ? "calibration-cache" : "calibration-method", cache ? cache : "invent");
@@ -157,9 +155,7 @@ static kiln_engine *load(const cli_arguments *flags, const char *path) {
     double start = cli_seconds();
     kiln_engine *engine;
     CLI_CALL(kiln_engine_load, path, flags->config, &engine);
-    struct stat file = {0};
-    stat(path, &file);
-    exec_info("Loaded engine with size: %g MiB", (double)file.st_size / (1 << 20));
+    exec_info("Loaded engine with size: %g MiB", (double)cli_stat(path).size / (1 << 20));
     exec_info("Engine deserialized in %g sec.", cli_seconds() - start);
     return engine;
 }

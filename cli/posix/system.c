@@ -1,0 +1,57 @@
+#include "cli.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+cli_file_status cli_stat(const char *path) {
+    struct stat file;
+    if (stat(path, &file) != 0) return (cli_file_status){CLI_NO_FILE};
+    return (cli_file_status){S_ISREG(file.st_mode)   ? CLI_REGULAR_FILE
+                             : S_ISDIR(file.st_mode) ? CLI_FOLDER
+                                                     : CLI_SPECIAL_FILE,
+                             file.st_dev, file.st_ino, file.st_size};
+}
+
+const char *cli_real_path(const char *path) { return realpath(path, NULL); }
+
+const char *cli_file_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char **cli_list_folder(const char *path) {
+    DIR *listing = opendir(path);
+    if (!listing) return NULL;
+    char **names = NULL;
+    for (size_t count = 0; !count || names[count - 1]; count++) {
+        const struct dirent *entry = readdir(listing);
+        names = cli_grow((void *)names, count, sizeof *names);
+        names[count] = entry ? cli_format("%s", entry->d_name) : NULL;
+    }
+    closedir(listing);
+    return names;
+}
+
+bool cli_make_folders(const char *path) {
+    char *prefix = cli_format("%s/", path);
+    for (char *slash = prefix; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        if (mkdir(prefix, 0777) != 0 && errno != EEXIST) return false;
+    }
+    return true;
+}
+
+bool cli_replace_file(const char *from, const char *to) { return rename(from, to) == 0; }
+bool cli_is_terminal(FILE *file) { return isatty(fileno(file)); }
+int cli_process_id(void) { return getpid(); }
+
+double cli_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

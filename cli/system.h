@@ -1,0 +1,33 @@
+/* What the commands need beyond standard C. A subfolder such as posix/ defines it for its system.
+ * A function that fails sets errno. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+typedef struct {
+    enum { CLI_NO_FILE, CLI_REGULAR_FILE, CLI_FOLDER, CLI_SPECIAL_FILE } kind;
+    uint64_t volume, number; /* which tell it from every other */
+    int64_t size;
+} cli_file_status;
+
+/* Follows links. */
+cli_file_status cli_stat(const char *path);
+
+/* With every link followed; NULL if there is no such file. */
+const char *cli_real_path(const char *path);
+/* What follows the last separator. */
+const char *cli_file_name(const char *path);
+
+/* The names in a folder, in no order and ending with NULL; NULL if it cannot be read. */
+char **cli_list_folder(const char *path);
+/* With its parents. True if it exists already. */
+bool cli_make_folders(const char *path);
+/* Renames a file, over any other of that name. */
+bool cli_replace_file(const char *from, const char *to);
+
+bool cli_is_terminal(FILE *file);
+int cli_process_id(void);
+/* A monotonic clock. */
+double cli_seconds(void);
