@@ -79,13 +79,13 @@ HARMFUL = {
 CHANGES = HARMLESS | HARMFUL
 
 
-def write_files(folder, name):
+def write_files(folder, name, device="cpu"):
     """Returns what to open, and the file that holds the weights."""
     external = name == "model.data"
     onnx.save(model(), folder / "model.onnx", save_as_external_data=external, location="model.data")
     if name != "model.plan":
         return folder / "model.onnx", folder / name
-    kiln.build(folder / "model.onnx", device="cpu", **OPTIONS).save(folder / name)
+    kiln.build(folder / "model.onnx", device=device, **OPTIONS).save(folder / name)
     return folder / name, folder / name
 
 
@@ -96,11 +96,8 @@ def open_engine(path, device="cpu", **options):
 
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("name", ["model.onnx", "model.data", "model.plan"])
-def test_an_engine_runs_on_and_saves_its_own_weights_or_none(
-    tmp_path, monkeypatch, name, change, device
-):
-    monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path / "cache"))
-    source, holder = write_files(tmp_path, name)
+def test_an_engine_runs_on_and_saves_its_own_weights_or_none(tmp_path, name, change, device):
+    source, holder = write_files(tmp_path, name, device)
     engine = open_engine(source, device)
     CHANGES[change](holder)
     assert_right(engine)
@@ -114,7 +111,7 @@ def test_an_engine_runs_on_and_saves_its_own_weights_or_none(
         engine.save(saved)
         assert saved.read_bytes() == engine.to_bytes()
         assert_right(kiln.load(saved, device=device))
-    elif name != "model.plan" or device == "cpu":  # a rebuilt plan may come from the cache
+    else:
         for save in (engine.to_bytes, lambda: engine.save(saved), lambda: pickle.dumps(engine)):
             with pytest.raises(kiln.Error, match=f"{name} {CHANGED}"):
                 save()
