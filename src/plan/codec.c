@@ -229,10 +229,11 @@ typedef struct {
 typedef struct {
     location at;
     const kiln_blob *blob;
+    bool is_hashed;
 } stored;
 
 /* Blobs are read a part at a time, so that a large one in a file is never resident whole. */
-enum { PART_BYTES = 32 << 20 };
+enum { PART_BYTES = 32 << 20, END_BYTES = 1024 };
 
 static kiln_blob part_of(const kiln_blob *blob, size_t at) {
     size_t size = (size_t)kiln_min(PART_BYTES, (int64_t)(blob->size - at));
@@ -260,21 +261,39 @@ static bool hold_equal_bytes(const kiln_blob *a, const kiln_blob *b) {
     return equal;
 }
 
+static stored **slot_by_hash(kiln_store *store, const kiln_blob *blob) {
+    uint64_t key[] = {blob->size, hash_blob(blob)};
+    return (stored **)kiln_map_slot(&store->known, key, sizeof key);
+}
+
+/* Where an equal blob would be. Most differ at their ends, and so are never hashed whole. */
+static stored **slot_by_content(kiln_store *store, const kiln_blob *blob) {
+    size_t end = (size_t)kiln_min(END_BYTES, (int64_t)blob->size);
+    uint64_t key[] = {blob->size, kiln_hash(blob->data, end, 0),
+                      kiln_hash((const char *)blob->data + blob->size - end, end, 0)};
+    kiln_blob_release_pages(blob);
+    stored **slot = (stored **)kiln_map_slot(&store->known, key, sizeof key), *first = *slot;
+    if (!first || blob->size <= 2 * end) return slot;
+    if (!first->is_hashed) *slot_by_hash(store, first->blob) = first;
+    first->is_hashed = true;
+    return slot_by_hash(store, blob);
+}
+
 /* Equal bytes are stored once, whichever constants hold them. */
 static location store_blob(kiln_codec *c, const kiln_blob *blob) {
     kiln_store *store = c->store;
     if (!blob->size) return (location){0};
     stored *entry = kiln_map_find(&store->known, &blob, sizeof(kiln_blob *));
     if (entry) return entry->at;
-    uint64_t content[] = {blob->size, hash_blob(blob)};
-    entry = kiln_map_find(&store->known, content, sizeof content);
+    stored **slot = slot_by_content(store, blob);
+    entry = *slot;
     if (!entry || !hold_equal_bytes(entry->blob, blob)) {
         entry = KILN_NEW(c->work, stored, 1);
         *entry = (stored){{c->pool, store->pools[c->pool].size, blob->size}, blob};
         store->pools[c->pool].size +=
             kiln_pieces_add(c->arena, &store->pools[c->pool].pieces,
                             (kiln_bytes){blob->data, blob->size, blob->mapped});
-        *kiln_map_slot(&store->known, content, sizeof content) = entry;
+        *slot = entry;
     }
     *kiln_map_slot(&store->known, &blob, sizeof(kiln_blob *)) = entry;
     return entry->at;
