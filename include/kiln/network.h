@@ -60,6 +60,12 @@ KILN_API kiln_status kiln_network_create(kiln_network **network, kiln_error *err
 KILN_API kiln_status kiln_network_set_input(kiln_network *network, const char *name,
                                             const kiln_tensor *signature, kiln_error *error);
 
+/* Names an open size of an input; NULL takes its name away. Sizes of one name are one size, so what
+ * follows from their being equal is settled in the build, and a run in which they differ is
+ * refused. */
+KILN_API kiln_status kiln_network_name_size(kiln_network *network, const char *input, int32_t axis,
+                                            const char *name, kiln_error *error);
+
 /* Makes the engine take an input as `dtype` (0 undoes that), while the layers see its own type. */
 KILN_API kiln_status kiln_network_convert_input(kiln_network *network, const char *name,
                                                 kiln_dtype dtype, kiln_error *error);
@@ -67,6 +73,14 @@ KILN_API kiln_status kiln_network_convert_input(kiln_network *network, const cha
 /* Adds a constant from host memory, or replaces the one of that name. */
 KILN_API kiln_status kiln_network_set_constant(kiln_network *network, const char *name,
                                                const kiln_tensor *tensor, kiln_error *error);
+
+/* The same with no copy. The memory must stay as it is until `release(user)` is called: once, even
+ * if this call fails, when neither the network nor any engine built from it needs the memory. That
+ * may be on any thread that releases one of them. `release` may be NULL, and must not throw. */
+typedef void kiln_release_fn(void *user);
+KILN_API kiln_status kiln_network_lend_constant(kiln_network *network, const char *name,
+                                                const kiln_tensor *tensor, kiln_release_fn *release,
+                                                void *user, kiln_error *error);
 
 KILN_API kiln_status kiln_network_add_layer(kiln_network *network, const kiln_network_layer *layer,
                                             kiln_error *error);
@@ -99,8 +113,8 @@ KILN_API const char *kiln_network_constant(const kiln_network *network, size_t i
 KILN_API const kiln_network_layer *kiln_network_layer_at(const kiln_network *network, size_t index);
 
 /* Works out any tensor's type and shape, with -1 for a size that the inputs or the data decide.
- * With a NULL name it only checks the layers that the outputs need. It counts as an edit where
- * threads are concerned. */
+ * It remembers its work, and redoes only what an edit has touched. With a NULL name it only checks
+ * the layers that the outputs need. It counts as an edit where threads are concerned. */
 KILN_API kiln_status kiln_network_infer(kiln_network *network, const char *name,
                                         kiln_tensor *signature, kiln_error *error);
 

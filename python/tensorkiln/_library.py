@@ -160,6 +160,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_network_replace_layer": (Error, c_void_p, c_size_t, POINTER(CLayer)),
     "kiln_network_mark_output": (Error, c_void_p, c_char_p, c_int32),
     "kiln_network_convert_input": (Error, c_void_p, c_char_p, c_int32),
+    "kiln_network_lend_constant": (Error, c_void_p, c_char_p, _TENSOR, c_void_p, c_void_p),
+    "kiln_network_name_size": (Error, c_void_p, c_char_p, c_int32, c_char_p),
     "kiln_network_set_scale": (Error, c_void_p, c_char_p, ctypes.c_float),
     "kiln_network_unmark_output": (Error, c_void_p, c_char_p),
     "kiln_network_rename_tensor": (Error, c_void_p, c_char_p, c_char_p),

@@ -18,13 +18,11 @@ static void bind(kiln_scope *scope, const char *name, binding bound) {
     if (!*name) return;
     kiln_map_put(&scope->names, name, kiln_copy(lowering->arena, &bound, 1, sizeof bound));
     if (tensor && !tensor->name) tensor->name = name;
-    if (tensor && !scope->depth && lowering->watch)
-        lowering->watch(lowering->watch_user, name, tensor);
 }
 
 static kiln_operand look_up(kiln_scope *scope, kiln_builder *b, const char *name) {
     if (!*name) return (kiln_operand){0};
-    kiln_arena *arena = scope->lowering->arena;
+    const kiln_lowering *lowering = scope->lowering;
     binding *bound = NULL;
     for (; scope && !bound; scope = scope->outer) bound = kiln_map_get(&scope->names, name);
     if (!bound)
@@ -33,7 +31,8 @@ static kiln_operand look_up(kiln_scope *scope, kiln_builder *b, const char *name
     if (weight && !bound->operand.tensor) {
         if (!kiln_dtype_size(weight->tensor.dtype))
             kiln_reject(b, KILN_ERROR_UNSUPPORTED, "weight \"%s\": %s", name,
-                        kiln_describe_missing_dtype(arena, weight->tensor.dtype));
+                        kiln_describe_missing_dtype(lowering->arena, weight->tensor.dtype));
+        if (!lowering->only_infers) kiln_loan_hold(b->graph->arena, weight->loan);
         bound->operand.tensor = kiln_borrowed_constant(b, &weight->tensor, weight->mapped);
         if (!bound->operand.tensor->name) bound->operand.tensor->name = weight->name;
     }
@@ -183,7 +182,10 @@ void kiln_lower_block(kiln_scope *scope, kiln_builder *b, const kiln_block *bloc
     for (size_t i = 0; i < block->inputs.count; i++)
         bind(scope, block->inputs.items[i].name, (binding){in[i]});
     const kiln_layer_order *order = kiln_order_of(scope->lowering, block);
-    KILN_EACH (layer, order) lower_layer(scope, *b, *layer);
+    KILN_EACH (layer, order) {
+        lower_layer(scope, *b, *layer);
+        if (!scope->depth && scope->lowering->start_again) return;
+    }
     for (size_t i = 0; i < block->outputs.count; i++)
         out[i] = look_up(scope, b, block->outputs.items[i].name);
 }

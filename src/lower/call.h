@@ -93,7 +93,8 @@ kiln_dim kiln_size_in(kiln_call *c, kiln_value *x, int64_t lowest);
 kiln_shape kiln_shape_in(kiln_call *c, kiln_value *x, int64_t lowest);
 
 /* An input size that was given no range may be 0, until an operator says here that it makes no
- * sense empty. The lowering then starts again, with the simpler sizes that follow from that. */
+ * sense empty. The lowering starts again after this layer, with the simpler sizes that follow from
+ * that. */
 void kiln_assume_not_empty(kiln_call *c, kiln_dim size);
 
 /* Lowers a subgraph through `b`; it sees the names that the call sees. */

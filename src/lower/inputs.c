@@ -21,7 +21,7 @@ typedef struct {
     kiln_builder *b;
     size_t count, profile_count;
     input *inputs;
-    kiln_map by_name, shared_sizes;
+    kiln_map by_name;
 } signature;
 
 /* The axis that first used a size's name. */
@@ -82,10 +82,13 @@ static bool same_ranges(const input *x, int x_axis, const input *y, int y_axis) 
     return true;
 }
 
+static bool is_bound(const input *in, int axis) { return in->declared->bound_sizes >> axis & 1; }
+
 /* Exporters write "?", "-1" or "None" for sizes that have nothing to do with each other. */
 static const char *meaningful_name(const input *in, int axis) {
     static const char *const placeholders[] = {"none", "unk", "unknown", "dynamic", "dyn"};
     const char *name = in->declared->size_names[axis];
+    if (is_bound(in, axis)) return name;
     if (!name || !kiln_is_letter(*name)) return NULL;
     for (size_t i = 0; i < KILN_COUNT(placeholders); i++)
         if (kiln_is_same_word(name, placeholders[i])) return NULL;
@@ -99,6 +102,12 @@ static int64_t guess_usual_size(int axis, int rank) {
     return rank > 4 ? 16 : 128;
 }
 
+static bool is_listed(const kiln_names *names, const char *name) {
+    KILN_EACH (each, names)
+        if (!strcmp(*each, name)) return true;
+    return false;
+}
+
 static kiln_dim new_size(signature *s, const input *in, int axis) {
     kiln_graph *graph = s->b->graph;
     kiln_lowering *lowering = s->lowering;
@@ -110,32 +119,40 @@ static kiln_dim new_size(signature *s, const input *in, int axis) {
     }
     if (symbol.min == symbol.max) return kiln_size(s->b, symbol.min);
 
-    size_t index = kiln_symbol_count(graph->dims);
-    if (index == lowering->may_be_empty.count)
-        KILN_PUSH(lowering->arena, &lowering->may_be_empty, !in->port.ranges.count);
     if (in->port.ranges.count) {
         symbol.usual = in->port.ranges.items[0].opt[axis];
     } else {
-        symbol.min = lowering->may_be_empty.items[index] ? 0 : 1;
+        symbol.min = is_listed(&lowering->not_empty, symbol.name);
+        if (!symbol.min)
+            KILN_PUSH(lowering->arena, &lowering->may_be_empty, kiln_symbol_count(graph->dims));
         symbol.max = KILN_LARGEST_SIZE;
         symbol.usual = guess_usual_size(axis, in->shape.rank);
     }
     return kiln_dim_new_symbol(graph->dims, symbol);
 }
 
-/* Sizes of one name are one symbol, unless they are in one input or have different ranges. */
+/* Sizes of one name are one symbol. An exporter's are not, within one input or over other ranges.
+ */
 static kiln_dim size_of_axis(signature *s, const input *in, int axis) {
     bool resized = in->declared->resizable && in->port.ranges.count;
     if (!resized && in->declared->rank >= 0 && in->declared->shape[axis] >= 0)
         return kiln_size(s->b, in->declared->shape[axis]);
+    kiln_map *shared = &s->lowering->shared_sizes;
     const char *name = meaningful_name(in, axis);
-    const first_use *first = name ? kiln_map_get(&s->shared_sizes, name) : NULL;
-    if (first && first->owner != in && same_ranges(first->owner, first->axis, in, axis))
-        return first->owner->shape.dim[first->axis];
+    const first_use *first = name ? kiln_map_get(shared, name) : NULL;
+    if (first && same_ranges(first->owner, first->axis, in, axis)) {
+        if (first->owner != in || is_bound(in, axis)) return first->owner->shape.dim[first->axis];
+    } else if (first && is_bound(in, axis)) {
+        kiln_raise(
+            KILN_ERROR_ARGUMENT,
+            "axis %d of input \"%s\" and axis %d of \"%s\" are both the size \"%s\", so they need the same range",
+            first->axis, first->owner->port.name, axis, in->port.name, name);
+    }
+    kiln_dim size = new_size(s, in, axis);
     if (name && !first)
-        kiln_map_put(&s->shared_sizes, name,
-                     kiln_copy(s->lowering->arena, &(first_use){in, axis}, 1, sizeof *first));
-    return new_size(s, in, axis);
+        kiln_map_put(shared, name,
+                     kiln_copy(shared->arena, &(first_use){in, axis}, 1, sizeof *first));
+    return size;
 }
 
 static size_t count_elements(const char *text) {
@@ -242,8 +259,7 @@ static void choose_shape(signature *s, input *in) {
 kiln_operand *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b) {
     kiln_arena *arena = lowering->arena;
     const kiln_block *body = &lowering->network->body;
-    signature s = {lowering, b, body->inputs.count, .by_name.arena = arena,
-                   .shared_sizes.arena = arena};
+    signature s = {lowering, b, body->inputs.count, .by_name.arena = arena};
     s.inputs = KILN_NEW(arena, input, s.count);
     for (size_t i = 0; i < s.count; i++) declare(&s, &s.inputs[i], &body->inputs.items[i]);
     KILN_EACH (option, &lowering->config->shapes) add_range(&s, option);
@@ -274,19 +290,18 @@ void kiln_assume_not_empty(kiln_call *c, kiln_dim size) {
     if (kiln_dim_is_constant(size) || kiln_dim_lowest(size) > 0 || kiln_dim_is_late(size)) return;
     const kiln_dims *dims = c->b->graph->dims;
     int64_t *values = KILN_NEW(c->arena, int64_t, kiln_symbol_count(dims));
-    for (size_t i = 0; i < lowering->may_be_empty.count; i++)
-        values[i] = kiln_symbol_at(dims, i)->usual;
+    for (size_t i = 0; i < kiln_symbol_count(dims); i++) values[i] = kiln_symbol_at(dims, i)->usual;
     if (kiln_dim_eval(size, values) <= 0) return;
-    for (size_t i = 0; i < lowering->may_be_empty.count; i++) {
-        if (!lowering->may_be_empty.items[i]) continue;
-        values[i] = 0;
+    KILN_EACH (index, &lowering->may_be_empty) {
+        const kiln_symbol *symbol = kiln_symbol_at(dims, *index);
+        values[*index] = 0;
         if (kiln_dim_eval(size, values) <= 0) {
-            lowering->may_be_empty.items[i] = false;
+            KILN_PUSH(lowering->arena, &lowering->not_empty,
+                      kiln_string(lowering->arena, symbol->name, strlen(symbol->name)));
             lowering->start_again = true;
         }
-        values[i] = kiln_symbol_at(dims, i)->usual;
+        values[*index] = symbol->usual;
     }
-    if (lowering->start_again) kiln_raise(KILN_ERROR_CANCELLED, "the lowering starts again");
 }
 
 bool kiln_usual_sizes_are_given(const kiln_call *c) {

@@ -37,46 +37,46 @@ static void lower_body(kiln_lowering *lowering) {
     kiln_operand *in = kiln_lower_inputs(lowering, &b);
     kiln_operand *out = KILN_NEW(lowering->arena, kiln_operand, body->outputs.count);
     kiln_lower_block(&scope, &b, body, in, out);
+    if (lowering->start_again) return;
     kiln_map listed = {.arena = lowering->arena};
     for (size_t i = 0; i < body->outputs.count; i++) {
         kiln_declaration *declared = &body->outputs.items[i];
         if (!kiln_map_get(&listed, declared->name)) add_output(&b, declared, out[i]);
         kiln_map_put(&listed, declared->name, declared);
     }
-    for (size_t i = 0; lowering->watch && i < graph->outputs.count; i++)
-        lowering->watch(lowering->watch_user, graph->outputs.items[i].name,
-                        graph->body.results.items[i]);
     kiln_graph_prune(graph);
+}
+
+void kiln_begin_attempt(kiln_lowering *lowering, kiln_arena *home) {
+    lowering->graph = kiln_graph_create(home);
+    lowering->sources = lowering->shared_sizes = (kiln_map){.arena = lowering->arena};
+    lowering->may_be_empty.count = lowering->layers_lowered = 0;
+    lowering->start_again = false;
 }
 
 static kiln_status attempt(kiln_lowering *lowering, kiln_arena *home, kiln_error *error) {
     KILN_GUARD(error);
     kiln_network_retain(home, lowering->network);
-    lowering->graph = kiln_graph_create(home);
-    lowering->sources = (kiln_map){.arena = lowering->arena};
-    lowering->start_again = false;
+    kiln_begin_attempt(lowering, home);
     lower_body(lowering);
     return kiln_guard_leave();
 }
 
-kiln_graph *kiln_run_lowering(kiln_arena *arena, kiln_lowering *lowering) {
-    if (!lowering->network->body.outputs.count)
-        kiln_raise(KILN_ERROR_MODEL, "the network has no outputs");
-    kiln_demand_files_unchanged(&lowering->network->files);
-    kiln_network_demand_limits(lowering->network);
-    lowering->arena = lowering->operators.arena = lowering->orders.arena = kiln_arena_create(arena);
-    kiln_find_operators(lowering);
-    for (;;) {
+kiln_graph *kiln_lower(kiln_arena *arena, const kiln_network *network, const kiln_config *config) {
+    if (!network->body.outputs.count) kiln_raise(KILN_ERROR_MODEL, "the network has no outputs");
+    kiln_demand_files_unchanged(&network->files);
+    kiln_network_demand_limits(network);
+    kiln_lowering lowering = {kiln_arena_create(arena), network, config};
+    lowering.operators.arena = lowering.orders.arena = lowering.arena;
+    kiln_find_operators(&lowering);
+    do {
         kiln_arena *home = kiln_arena_create(arena);
         kiln_error error;
-        if (attempt(lowering, home, &error) == KILN_OK) break;
-        if (!lowering->start_again) kiln_raise(error.code, "%s", error.message);
-        kiln_arena_destroy(home);
-    }
-    kiln_arena_destroy(lowering->arena);
-    return lowering->graph;
-}
-
-kiln_graph *kiln_lower(kiln_arena *arena, const kiln_network *network, const kiln_config *config) {
-    return kiln_run_lowering(arena, &(kiln_lowering){.network = network, .config = config});
+        /* A layer may fail for want of the very assumption that it has just made. */
+        if (attempt(&lowering, home, &error) && !lowering.start_again)
+            kiln_raise(error.code, "%s", error.message);
+        if (lowering.start_again) kiln_arena_destroy(home);
+    } while (lowering.start_again);
+    kiln_arena_destroy(lowering.arena);
+    return lowering.graph;
 }

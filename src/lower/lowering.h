@@ -14,13 +14,15 @@ typedef struct {
     kiln_map orders;    /* kiln_layer_order by block */
     size_t layers_lowered;
 
-    /* By symbol. An input's size that has no range may be 0 until it is assumed not to be. */
-    KILN_LIST(bool) may_be_empty;
-    bool start_again;
+    kiln_map shared_sizes; /* by a size's name, where it was first used */
+    bool only_infers;      /* the graph will not run, and need not hold the network's loans */
 
-    /* Hears of each tensor of the model's body as it gets its value; may be NULL. */
-    void (*watch)(void *user, const char *name, const kiln_value *value);
-    void *watch_user;
+    /* An input's size that has no range may be 0, until it is assumed not to be. Sizes made before
+     * that are not as simple as they could be, so the walk stops after its layer, to start again.
+     */
+    kiln_names not_empty;           /* by the symbol's name; it outlasts an attempt */
+    KILN_LIST(size_t) may_be_empty; /* symbols */
+    bool start_again;
 } kiln_lowering;
 
 /* The turn counters of the loops that a layer lies in, innermost first. */
@@ -39,8 +41,8 @@ struct kiln_scope {
     const kiln_turns *turns;
 };
 
-/* kiln_lower, for a lowering whose network, config and watch are set. */
-kiln_graph *kiln_run_lowering(kiln_arena *arena, kiln_lowering *lowering);
+/* Gives the lowering an empty graph in `home`. */
+void kiln_begin_attempt(kiln_lowering *lowering, kiln_arena *home);
 
 /* Adds the graph's parameters and ports, and returns what each input stands for. */
 kiln_operand *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b);
@@ -51,6 +53,7 @@ void kiln_find_operators(kiln_lowering *lowering);
 /* kiln_block_order, worked out once for each block. */
 const kiln_layer_order *kiln_order_of(kiln_lowering *lowering, const kiln_block *block);
 
+/* Leaves `out` unset if it is the model's body, and the lowering must start again. */
 void kiln_lower_block(kiln_scope *scope, kiln_builder *b, const kiln_block *block,
                       const kiln_operand *in, kiln_operand *out);
 

@@ -1,7 +1,6 @@
 /* The public calls that define, edit and list a network. */
-#include "network/network.h"
-
 #include "base/dtype.h"
+#include "network/index.h"
 
 #include <math.h>
 
@@ -9,11 +8,7 @@ static void require(bool holds, const char *what) {
     if (!holds) kiln_raise(KILN_ERROR_ARGUMENT, "%s", what);
 }
 
-static void begin_edit(kiln_network *network) {
-    require(network, "the network is NULL");
-    kiln_arena_destroy(network->inferred.arena);
-    network->inferred = (kiln_map){0};
-}
+static void begin_edit(const kiln_network *network) { require(network, "the network is NULL"); }
 
 static const char *kept_name(kiln_network *network, const char *name) {
     require(name && *name, "a tensor needs a name");
@@ -64,6 +59,7 @@ kiln_status kiln_network_set_input(kiln_network *network, const char *name,
     size_t place = place_of(body->inputs.items, body->inputs.count, name);
     if (place == body->inputs.count)
         KILN_PUSH(network->arena, &body->inputs, (kiln_declaration){name});
+    kiln_invalidate(network, name);
     kiln_declaration *input = &body->inputs.items[place];
     input->dtype = signature->dtype;
     input->rank = signature->rank;
@@ -71,44 +67,93 @@ kiln_status kiln_network_set_input(kiln_network *network, const char *name,
     return kiln_guard_leave();
 }
 
-kiln_status kiln_network_convert_input(kiln_network *network, const char *name, kiln_dtype dtype,
-                                       kiln_error *error) {
-    KILN_GUARD(error);
+static kiln_declaration *input_to_edit(kiln_network *network, const char *name) {
     begin_edit(network);
     require(name, "a tensor needs a name");
-    require(!dtype || kiln_dtype_size(dtype), "there is no such element type");
     kiln_block *body = &network->body;
     size_t place = place_of(body->inputs.items, body->inputs.count, name);
     if (place == body->inputs.count)
         kiln_raise(KILN_ERROR_ARGUMENT, "\"%s\" is not an input", name);
-    body->inputs.items[place].outer_dtype = dtype;
-    body->inputs.items[place].scale = 0;
+    return &body->inputs.items[place];
+}
+
+kiln_status kiln_network_name_size(kiln_network *network, const char *input, int32_t axis,
+                                   const char *name, kiln_error *error) {
+    KILN_GUARD(error);
+    kiln_declaration *declared = input_to_edit(network, input);
+    if (axis < 0 || axis >= declared->rank || declared->shape[axis] >= 0)
+        kiln_raise(KILN_ERROR_ARGUMENT, "input \"%s\" has no open size on axis %d", input, axis);
+    require(!name || *name, "a size's name cannot be empty");
+    kiln_invalidate(network, input);
+    declared->size_names[axis] = name ? kept_name(network, name) : NULL;
+    declared->bound_sizes &= ~(1U << axis);
+    if (name) declared->bound_sizes |= 1U << axis;
     return kiln_guard_leave();
 }
 
-static const size_t *weight_place(kiln_network *network, const char *name) {
-    kiln_map *places = &network->weight_places;
-    places->arena = network->arena;
-    for (size_t *i = &network->weights_placed; *i < network->body.weights.count; ++*i)
-        kiln_map_put(places, network->body.weights.items[*i].name,
-                     kiln_copy(network->arena, i, 1, sizeof *i));
-    return kiln_map_get(places, name);
+kiln_status kiln_network_convert_input(kiln_network *network, const char *name, kiln_dtype dtype,
+                                       kiln_error *error) {
+    KILN_GUARD(error);
+    kiln_declaration *input = input_to_edit(network, name);
+    require(!dtype || kiln_dtype_size(dtype), "there is no such element type");
+    input->outer_dtype = dtype;
+    input->scale = 0;
+    return kiln_guard_leave();
+}
+
+/* Takes a share of the loan, and gives up that of the constant it replaces. */
+static void put_constant(kiln_network *network, const char *name, kiln_tensor tensor,
+                         kiln_loan *loan) {
+    kiln_block *body = &network->body;
+    size_t place = kiln_index_entry(network, name)->weight;
+    if (!place) {
+        KILN_PUSH(network->arena, &body->weights, (kiln_weight){kept_name(network, name)});
+        place = body->weights.count;
+    }
+    kiln_invalidate(network, name);
+    kiln_weight *weight = &body->weights.items[place - 1];
+    kiln_loan *replaced = weight->loan;
+    kiln_loan_retain(loan);
+    *weight = (kiln_weight){weight->name, tensor, .loan = loan};
+    kiln_loan_release(replaced);
+}
+
+static kiln_loan *begin_constant(kiln_network *network, const char *name,
+                                 const kiln_tensor *tensor) {
+    begin_edit(network);
+    require(name && *name, "a tensor needs a name");
+    check_data(name, tensor);
+    return kiln_loan_create(kiln_scratch());
 }
 
 kiln_status kiln_network_set_constant(kiln_network *network, const char *name,
                                       const kiln_tensor *tensor, kiln_error *error) {
     KILN_GUARD(error);
-    begin_edit(network);
-    name = kept_name(network, name);
-    check_data(name, tensor);
-    kiln_weight weight = {name, *tensor};
-    weight.tensor.data = kiln_copy(network->arena, tensor->data, kiln_tensor_bytes(tensor), 1);
-    const size_t *place = weight_place(network, name);
-    if (place)
-        network->body.weights.items[*place] = weight;
-    else
-        KILN_PUSH(network->arena, &network->body.weights, weight);
+    kiln_loan *loan = begin_constant(network, name, tensor);
+    kiln_tensor copy = *tensor;
+    copy.data = kiln_copy(kiln_loan_arena(loan), tensor->data, kiln_tensor_bytes(tensor), 1);
+    put_constant(network, name, copy, loan);
     return kiln_guard_leave();
+}
+
+/* Clears `*release` once the loan answers for calling it. */
+static kiln_status borrow(kiln_network *network, const char *name, const kiln_tensor *tensor,
+                          kiln_release_fn **release, void *user, kiln_error *error) {
+    KILN_GUARD(error);
+    kiln_loan *loan = begin_constant(network, name, tensor);
+    kiln_release_fn *give_back = *release;
+    *release = NULL;
+    if (give_back) kiln_arena_defer(kiln_loan_arena(loan), give_back, user);
+    put_constant(network, name, *tensor, loan);
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_network_lend_constant(kiln_network *network, const char *name,
+                                       const kiln_tensor *tensor, kiln_release_fn *release,
+                                       void *user, kiln_error *error) {
+    kiln_status status = borrow(network, name, tensor, &release, user, error);
+    if (release) release(user);
+    return status;
 }
 
 static void check_layer(const kiln_network_layer *layer) {
@@ -133,7 +178,9 @@ kiln_status kiln_network_add_layer(kiln_network *network, const kiln_network_lay
     KILN_GUARD(error);
     begin_edit(network);
     check_layer(layer);
-    kiln_block_add_layer(network->arena, &network->body, layer);
+    kiln_block *body = &network->body;
+    kiln_block_add_layer(network->arena, body, layer);
+    kiln_invalidate_outputs(network, &body->layers.items[body->layers.count - 1]);
     return kiln_guard_leave();
 }
 
@@ -145,7 +192,11 @@ kiln_status kiln_network_replace_layer(kiln_network *network, size_t index,
     if (index >= network->body.layers.count)
         kiln_raise(KILN_ERROR_ARGUMENT, "there is no layer %zu among the network's %zu", index,
                    network->body.layers.count);
-    network->body.layers.items[index] = kiln_layer_copy(network->arena, layer);
+    kiln_network_layer copy = kiln_layer_copy(network->arena, layer);
+    kiln_index_layer(network, &copy, index);
+    kiln_invalidate_outputs(network, &network->body.layers.items[index]);
+    kiln_invalidate_outputs(network, &copy);
+    network->body.layers.items[index] = copy;
     return kiln_guard_leave();
 }
 
@@ -206,19 +257,35 @@ static size_t rename_among(const char *const *names, size_t count, const char *n
     return found;
 }
 
-/* Returns how often the name appears; with no new name it only counts. */
-static size_t rename_in(const kiln_block *block, const char *name, const char *new_name) {
+static size_t rename_in_ports(const kiln_block *block, const char *name, const char *new_name) {
     size_t found = 0;
     KILN_EACH (input, &block->inputs) found += rename_among(&input->name, 1, name, new_name);
     KILN_EACH (output, &block->outputs) found += rename_among(&output->name, 1, name, new_name);
-    KILN_EACH (weight, &block->weights) found += rename_among(&weight->name, 1, name, new_name);
-    KILN_EACH (layer, &block->layers) {
-        found += rename_among(layer->inputs, layer->input_count, name, new_name);
-        found += rename_among(layer->outputs, layer->output_count, name, new_name);
-        for (size_t i = 0; i < layer->attribute_count; i++)
-            if (layer->attributes[i].kind == KILN_ATTRIBUTE_GRAPH)
-                found += rename_in(layer->attributes[i].values, name, new_name);
+    return found;
+}
+
+static size_t rename_in_layer(const kiln_network_layer *layer, const char *name,
+                              const char *new_name) {
+    size_t found = rename_among(layer->inputs, layer->input_count, name, new_name);
+    found += rename_among(layer->outputs, layer->output_count, name, new_name);
+    for (size_t i = 0; i < layer->attribute_count; i++) {
+        if (layer->attributes[i].kind != KILN_ATTRIBUTE_GRAPH) continue;
+        const kiln_block *block = layer->attributes[i].values;
+        found += rename_in_ports(block, name, new_name);
+        KILN_EACH (weight, &block->weights) found += rename_among(&weight->name, 1, name, new_name);
+        KILN_EACH (inner, &block->layers) found += rename_in_layer(inner, name, new_name);
     }
+    return found;
+}
+
+/* Returns how often the name appears; with no new name it only counts. */
+static size_t rename_in(const kiln_block *body, const kiln_tensor_entry *entry, const char *name,
+                        const char *new_name) {
+    size_t found = rename_in_ports(body, name, new_name);
+    if (entry->weight)
+        found += rename_among(&body->weights.items[entry->weight - 1].name, 1, name, new_name);
+    KILN_EACH (place, &entry->layers)
+        found += rename_in_layer(&body->layers.items[*place], name, new_name);
     return found;
 }
 
@@ -228,12 +295,15 @@ kiln_status kiln_network_rename_tensor(kiln_network *network, const char *name,
     begin_edit(network);
     require(name && *name, "a tensor needs a name");
     new_name = kept_name(network, new_name);
-    if (strcmp(name, new_name) != 0 && rename_in(&network->body, new_name, NULL))
+    kiln_tensor_entry *from = kiln_index_entry(network, name);
+    kiln_tensor_entry *to = kiln_index_entry(network, new_name);
+    if (from != to && rename_in(&network->body, to, new_name, NULL))
         kiln_raise(KILN_ERROR_ARGUMENT, "the network already has a tensor \"%s\"", new_name);
-    if (!rename_in(&network->body, name, new_name))
+    if (!rename_in(&network->body, from, name, new_name))
         kiln_raise(KILN_ERROR_ARGUMENT, "the network has no tensor \"%s\"", name);
-    network->weight_places = (kiln_map){0};
-    network->weights_placed = 0;
+    kiln_tensor_entry moved = *from;
+    *from = (kiln_tensor_entry){0};
+    *to = moved;
     return kiln_guard_leave();
 }
 

@@ -10,12 +10,17 @@ kiln_network *kiln_network_new(kiln_arena *parent) {
     return network;
 }
 
-void kiln_network_release(kiln_network *network) {
-    if (network && atomic_fetch_sub(&network->references, 1) == 1)
-        kiln_arena_destroy(network->arena);
+static void release(void *shared) {
+    kiln_network *network = shared;
+    if (atomic_fetch_sub(&network->references, 1) == 1) kiln_arena_destroy(network->arena);
 }
 
-static void release(void *network) { kiln_network_release(network); }
+void kiln_network_release(kiln_network *network) {
+    if (!network) return;
+    kiln_network_drop_index(network);
+    KILN_EACH (weight, &network->body.weights) kiln_loan_release(weight->loan);
+    release(network);
+}
 
 void kiln_network_retain(kiln_arena *arena, const kiln_network *network) {
     kiln_network *shared = (kiln_network *)network;

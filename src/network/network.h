@@ -1,11 +1,12 @@
-/* What a network holds. Readers fill it directly: everything lives in its arena or in a file that
- * the arena keeps mapped. */
+/* What a network holds. Readers fill it directly: everything lives in its arena, in a file that
+ * the arena keeps mapped, or in a loan. */
 #pragma once
 
 #include "base/map.h"
 #include "base/os.h"
 #include "graph/graph.h"
 #include "kiln/network.h"
+#include "network/loan.h"
 
 #include <stdatomic.h>
 
@@ -21,6 +22,7 @@ typedef struct {
     int rank;                     /* -1 if unknown */
     int64_t shape[KILN_MAX_RANK]; /* -1 where open */
     const char *size_names[KILN_MAX_RANK];
+    uint32_t bound_sizes;   /* axes whose name is the caller's promise, not an exporter's label */
     const char *container;  /* "sequence" or the like if it is no tensor, else NULL */
     kiln_dtype outer_dtype; /* what the engine takes or gives instead, or 0 */
     float scale;            /* of an outer INT8 that is quantised, or 0 */
@@ -31,6 +33,7 @@ typedef struct {
     const char *name;
     kiln_tensor tensor; /* of a type that Kiln lacks, it has no data */
     bool mapped;
+    kiln_loan *loan; /* NULL if a reader made it */
 } kiln_weight;
 
 typedef KILN_LIST(const char *) kiln_names;
@@ -48,6 +51,8 @@ typedef struct {
     KILN_LIST(kiln_attribute) defaults;
 } kiln_function;
 
+typedef struct kiln_network_index kiln_network_index;
+
 struct kiln_network {
     kiln_arena *arena;
     atomic_int references;
@@ -56,15 +61,16 @@ struct kiln_network {
     kiln_block body;
     kiln_map functions; /* by kiln_qualified_type */
     KILN_LIST(kiln_metadata) metadata;
-    kiln_map weight_places; /* size_t by name, for the first `weights_placed` weights */
-    size_t weights_placed;
-    kiln_map inferred; /* kiln_tensor by name, in an arena that each edit destroys */
+    kiln_network_index *index; /* NULL until it is needed */
 };
 
 /* Its arena is a child of `parent`, until kiln_arena_adopt(NULL, network->arena). */
 kiln_network *kiln_network_new(kiln_arena *parent);
 
-/* Keeps the network alive for as long as the arena. */
+/* For a reader that changes the body after asking for a shape. */
+void kiln_network_drop_index(kiln_network *network);
+
+/* Keeps the network's names and files, but not its loans, for as long as the arena. */
 void kiln_network_retain(kiln_arena *arena, const kiln_network *network);
 
 /* Appends a copy of the layer, with its names and attributes. */
@@ -76,6 +82,9 @@ const char *kiln_qualified_type(kiln_arena *arena, const char *domain, const cha
 
 /* Its name or, if it has none, that of its first output. */
 const char *kiln_layer_label(const kiln_network_layer *layer);
+
+/* Appends its inputs, and the tensors that its subgraphs take from outside. */
+void kiln_list_reads(kiln_arena *arena, const kiln_network_layer *layer, kiln_names *reads);
 
 typedef KILN_LIST(const kiln_network_layer *) kiln_layer_order;
 

@@ -11,8 +11,6 @@ typedef struct {
 
 typedef KILN_LIST(visit *) visits;
 
-static void list_reads(kiln_arena *arena, const kiln_network_layer *layer, kiln_names *reads);
-
 /* The tensors that a subgraph takes from outside. */
 static void list_captures(kiln_arena *arena, const kiln_block *block, kiln_names *captures) {
     kiln_map known = {.arena = arena};
@@ -21,7 +19,7 @@ static void list_captures(kiln_arena *arena, const kiln_block *block, kiln_names
     KILN_EACH (weight, &block->weights) kiln_map_put(&known, weight->name, weight);
     KILN_EACH (output, &block->outputs) KILN_PUSH(arena, &reads, output->name);
     KILN_EACH (layer, &block->layers) {
-        list_reads(arena, layer, &reads);
+        kiln_list_reads(arena, layer, &reads);
         for (size_t i = 0; i < layer->output_count; i++)
             kiln_map_put(&known, layer->outputs[i], layer);
     }
@@ -32,7 +30,7 @@ static void list_captures(kiln_arena *arena, const kiln_block *block, kiln_names
     }
 }
 
-static void list_reads(kiln_arena *arena, const kiln_network_layer *layer, kiln_names *reads) {
+void kiln_list_reads(kiln_arena *arena, const kiln_network_layer *layer, kiln_names *reads) {
     for (size_t i = 0; i < layer->input_count; i++) KILN_PUSH(arena, reads, layer->inputs[i]);
     for (size_t i = 0; i < layer->attribute_count; i++)
         if (layer->attributes[i].kind == KILN_ATTRIBUTE_GRAPH)
@@ -58,7 +56,7 @@ static void mark_needed(kiln_arena *arena, const kiln_block *block, const kiln_m
         visit *producer = kiln_map_get(producers, wanted.items[--wanted.count]);
         if (!producer || producer->needed) continue;
         producer->needed = true;
-        list_reads(arena, producer->layer, &producer->reads);
+        kiln_list_reads(arena, producer->layer, &producer->reads);
         KILN_EACH (name, &producer->reads) KILN_PUSH(arena, &wanted, *name);
     }
 }

@@ -1,4 +1,5 @@
 /* Defining, editing and inspecting a network through the public calls. */
+#include "base/text.h"
 #include "expect.h"
 #include "kiln/kiln.h"
 
@@ -86,6 +87,129 @@ static void an_engine_keeps_the_weights_it_was_built_with(void) {
     expect_output(before, "y", (float[]){3, 4, 0}, 3 * sizeof(float));
 }
 
+static void count_release(void *count) { ++*(int *)count; }
+
+static void lent_memory_is_given_back_when_nothing_needs_it(void) {
+    enum { COLUMNS = 64 };
+    static float first[2][COLUMNS] = {{1}, {2}}, second[2][COLUMNS];
+    kiln_tensor tensor = {KILN_FLOAT32, 2, {2, COLUMNS}, first}, listed;
+    int released[4] = {0};
+    kiln_network *network = small_network();
+    OK(kiln_network_mark_output(network, "y", 0, &error));
+    OK(kiln_network_lend_constant(network, "w", &tensor, count_release, &released[0], &error));
+    EXPECT(kiln_network_constant(network, 0, &listed) && listed.data == first);
+    kiln_engine *engine = build(network);
+
+    tensor.data = second;
+    OK(kiln_network_lend_constant(network, "w", &tensor, count_release, &released[1], &error));
+    OK(kiln_network_infer(network, "y", &listed, &error));
+    OK(kiln_network_set_constant(network, "w", &tensor, &error));
+    EXPECT(released[0] == 0 && released[1] == 1);
+    expect_output(engine, "y", (float[]){11, 0}, 2 * sizeof(float));
+    EXPECT(released[0] == 1);
+
+    EXPECT(kiln_network_lend_constant(network, "", &tensor, count_release, &released[2], &error));
+    OK(kiln_network_create(&network, &error));
+    OK(kiln_network_lend_constant(network, "w", &tensor, count_release, &released[3], &error));
+    kiln_network_release(network);
+    EXPECT(released[2] == 1 && released[3] == 1);
+}
+
+static void lent_memory_is_given_back_once_whichever_allocation_fails(void) {
+    kiln_tensor tensor = {KILN_FLOAT32, .data = &(float){1}};
+    for (long nth = 1, left = 0; !left; nth++) {
+        kiln_network *network;
+        int released = 0;
+        OK(kiln_network_create(&network, &error));
+        kiln_fail_allocation(nth);
+        kiln_status status =
+            kiln_network_lend_constant(network, "w", &tensor, count_release, &released, NULL);
+        left = kiln_fail_allocation(0);
+        EXPECT(released == (status != KILN_OK));
+        kiln_network_release(network);
+        EXPECT(released == 1);
+    }
+}
+
+/* As a converter does: adds a layer, asks, edits it, names its result and asks again. */
+static long allocations_to_convert(int layers) {
+    enum { PLENTY = 1 << 30 };
+    static float weights[8][8];
+    kiln_network *network = small_network();
+    OK(kiln_network_set_input(network, "t0", &(kiln_tensor){KILN_FLOAT32, 2, {-1, 8}}, &error));
+    kiln_fail_allocation(PLENTY);
+    for (int i = 0; i < layers; i++) {
+        const char *x = kiln_format(kiln_scratch(), "t%d", i);
+        const char *y = kiln_format(kiln_scratch(), "t%d", i + 1);
+        const char *w = kiln_format(kiln_scratch(), "w%d", i);
+        kiln_network_layer layer = {y, "MatMul", NULL, 0, 2, 1, 0, NAMES(x, w), NAMES("new")};
+        kiln_tensor signature, tensor = {KILN_FLOAT32, 2, {8, 1}, weights};
+        OK(kiln_network_set_constant(network, w, &tensor, &error));
+        OK(kiln_network_add_layer(network, &layer, &error));
+        OK(kiln_network_infer(network, "new", &signature, &error));
+        EXPECT(signature.shape[1] == 1);
+        tensor.shape[1] = 8;
+        layer.type = "Gemm";
+        OK(kiln_network_set_constant(network, w, &tensor, &error));
+        OK(kiln_network_replace_layer(network, (size_t)i + 2, &layer, &error));
+        OK(kiln_network_rename_tensor(network, "new", y, &error));
+        OK(kiln_network_infer(network, y, &signature, &error));
+        EXPECT(signature.shape[1] == 8);
+    }
+    return PLENTY - kiln_fail_allocation(0);
+}
+
+static void asking_after_each_layer_takes_work_in_proportion(void) {
+    EXPECT(allocations_to_convert(800) < 9 * allocations_to_convert(100));
+}
+
+static void an_early_edit_reaches_every_later_shape(void) {
+    kiln_network *network = small_network();
+    kiln_network_layer flip = {"flip", "Transpose", NULL, 0, 1, 1, 0, NAMES("v"), NAMES("product")};
+    kiln_tensor y, column = {KILN_FLOAT32, 2, {2, 1}, (float[]){1, 1}};
+    for (int i = 0; i < 1000; i++) { /* often enough that stale work is cleared away */
+        OK(kiln_network_set_input(network, "x", &(kiln_tensor){KILN_FLOAT32, 2, {i, 2}}, &error));
+        OK(kiln_network_infer(network, "y", &y, &error));
+        EXPECT(y.shape[0] == i);
+    }
+    OK(kiln_network_rename_tensor(network, "w", "v", &error));
+    OK(kiln_network_set_constant(network, "v", &column, &error));
+    OK(kiln_network_infer(network, "y", &y, &error));
+    EXPECT(y.shape[0] == 999 && y.shape[1] == 1);
+    OK(kiln_network_replace_layer(network, 1, &flip, &error));
+    OK(kiln_network_infer(network, "y", &y, &error));
+    EXPECT(y.shape[0] == 1 && y.shape[1] == 2);
+    OK(kiln_network_add_layer(network, &flip, &error));
+    EXPECT(kiln_network_infer(network, "y", &y, &error) && strstr(error.message, "both write"));
+}
+
+static void sizes_of_one_name_are_one_size(void) {
+    kiln_network *network = small_network();
+    kiln_tensor square = {KILN_FLOAT32, 2, {-1, -1}};
+    kiln_network_layer sum = {"sum", "Add", NULL, 0, 2, 1, 0, NAMES("x", "b"), NAMES("z")};
+    OK(kiln_network_set_input(network, "b", &square, &error));
+    OK(kiln_network_add_layer(network, &sum, &error));
+    OK(kiln_network_mark_output(network, "z", 0, &error));
+    OK(kiln_network_name_size(network, "x", 0, "?", &error));
+    OK(kiln_network_name_size(network, "b", 0, "?", &error));
+    OK(kiln_network_name_size(network, "b", 1, "?", &error));
+    EXPECT(kiln_network_name_size(network, "x", 1, "fixed", &error) == KILN_ERROR_ARGUMENT);
+
+    kiln_engine *engine = build(network);
+    kiln_context *context;
+    kiln_tensor z;
+    OK(kiln_context_create(engine, &context, &error));
+    OK(kiln_context_set_input(context, "x", &(kiln_tensor){KILN_FLOAT32, 2, {2, 2}}, &error));
+    for (int rows = 1; rows <= 2; rows++)
+        for (int columns = 1; columns <= 2; columns++) { /* each of which would broadcast */
+            kiln_tensor b = {KILN_FLOAT32, 2, {rows, columns}};
+            OK(kiln_context_set_input(context, "b", &b, &error));
+            EXPECT(!kiln_context_get_output(context, "z", &z, &error) == (rows + columns == 4));
+        }
+    kiln_context_release(context);
+    kiln_engine_release(engine);
+}
+
 static void layers_and_outputs_can_be_changed(void) {
     kiln_network *network = small_network();
     kiln_network_layer leaky = *kiln_network_layer_at(network, 0);
@@ -128,5 +252,8 @@ int main(void) {
     return RUN(shapes_follow_edits) + RUN(a_bad_layer_spoils_only_what_needs_it) +
            RUN(an_engine_keeps_the_weights_it_was_built_with) +
            RUN(layers_and_outputs_can_be_changed) + RUN(an_input_can_be_taken_as_another_type) +
-           RUN(wrong_arguments_are_refused);
+           RUN(wrong_arguments_are_refused) + RUN(lent_memory_is_given_back_when_nothing_needs_it) +
+           RUN(lent_memory_is_given_back_once_whichever_allocation_fails) +
+           RUN(asking_after_each_layer_takes_work_in_proportion) +
+           RUN(an_early_edit_reaches_every_later_shape) + RUN(sizes_of_one_name_are_one_size);
 }

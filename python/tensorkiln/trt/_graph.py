@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .._constants import lend_constant
 from .._library import (
     MEMORY_HOST,
     CAttribute,
@@ -24,7 +25,7 @@ from .._library import (
     library,
     listed,
 )
-from .._tensors import DTYPE_CODES, DTYPE_NAMES, describe_array, make_tensor, numpy_dtype
+from .._tensors import DTYPE_CODES, DTYPE_NAMES, make_tensor, numpy_dtype
 from ._basics import Dims, flat_array, trt_dtype
 from ._enums import KILN_TYPES, DataType, LayerType, TensorFormat, TensorLocation
 
@@ -411,10 +412,8 @@ class Writer:
         return outputs
 
     def constant(self, value: Any) -> str:
-        name, array = next(self._constants), np.asarray(value, order="C")
-        library.kiln_network_set_constant(
-            self._graph.handle, encode(name), describe_array(name, array)
-        )
+        name = next(self._constants)
+        lend_constant(self._graph.handle, name, value)
         return name
 
     def known(self, name: str) -> Any:

@@ -122,8 +122,7 @@ int64_t kiln_caffe_open_size(const kiln_caffe_layer *layer, int first_axis, int 
     kiln_error error;
     if (kiln_network_infer(network, x->name, &signature, &error))
         kiln_raise(error.code, "%s", error.message);
-    kiln_arena_destroy(network->inferred.arena);
-    network->inferred = (kiln_map){0};
+    kiln_network_drop_index(network);
     int64_t product = 1;
     for (int i = first_axis; i < end; i++) product = kiln_checked_mul(product, signature.shape[i]);
     return product;
