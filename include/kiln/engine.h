@@ -46,6 +46,10 @@ typedef int32_t kiln_write_fn(void *user, const void *data, size_t size, size_t 
 KILN_API kiln_status kiln_engine_save_stream(const kiln_engine *engine, kiln_write_fn *write,
                                              void *user, kiln_error *error);
 
+/* Builds straight to a plan. With no engine made, the weights are never packed beside it. */
+KILN_API kiln_status kiln_build_plan(const kiln_network *network, const kiln_config *config,
+                                     kiln_write_fn *write, void *user, kiln_error *error);
+
 /* Opens a plan on the config's device, rebuilding it if it holds no program for that device. */
 KILN_API kiln_status kiln_engine_load(const char *path, const kiln_config *config,
                                       kiln_engine **engine, kiln_error *error);

@@ -58,7 +58,7 @@ class Engine:
 
     def to_bytes(self) -> bytes:
         """The plan, as `save` would write it."""
-        return plan_bytes(self._handle)
+        return plan_bytes(self._handle, bytes)
 
     def refit(
         self, model: Path | Bytes | ModelProto, *, weights: Path | None = None, **options: Any

@@ -153,6 +153,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_config_set_calibration": (None, c_void_p, BatchFunction, c_void_p, c_int64),
     "kiln_network_read": (Error, c_char_p, c_char_p, _OUT),
     "kiln_network_read_bytes": (Error, c_void_p, c_size_t, c_char_p, _OUT),
+    "kiln_build_plan": (Error, c_void_p, c_void_p, WriteFunction, c_void_p),
     "kiln_network_create": (Error, _OUT),
     "kiln_network_set_input": (Error, c_void_p, c_char_p, _TENSOR),
     "kiln_network_set_constant": (Error, c_void_p, c_char_p, _TENSOR),

@@ -1,30 +1,44 @@
 """Plans in memory, with as few copies as can be."""
 
 import ctypes
-import io
 import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ._config import Callbacks, Config
 from ._library import Handle, WriteFunction, library
 
+_Bytes = TypeVar("_Bytes", bound=bytes)
 
-def plan_bytes(engine: Handle) -> bytes:
-    # A BytesIO that is full gives its own buffer as the result.
-    plan, callbacks = io.BytesIO(), Callbacks()
 
-    def write(data: int, size: int, total: int) -> int:
-        if not plan.tell():
-            plan.seek(total - 1)
-            plan.write(b"\0")
-            plan.seek(0)
-        return plan.write((ctypes.c_char * size).from_address(data))
+def _collect(save: Callable[[Any], None], kind: type[_Bytes], callbacks: Callbacks) -> _Bytes:
+    """Fills the result in place before anything else has seen it, as Python's C API would."""
+    plan, filled = kind(), 0
 
-    function = WriteFunction(lambda _user, *part: callbacks.call(write, *part) is None)
+    def write(data: int, size: int, total: int) -> bool:
+        nonlocal plan, filled
+        plan = plan or kind(total)
+        ctypes.memmove(np.frombuffer(plan, np.uint8)[filled:].ctypes.data, data, size)
+        filled += size
+        return True
+
     with callbacks.watching():
-        library.kiln_engine_save_stream(engine, function, None)
-    return plan.getvalue()
+        save(WriteFunction(lambda _user, *part: callbacks.call(write, *part) is None))
+    return plan
+
+
+def plan_bytes(engine: Handle, kind: type[_Bytes]) -> _Bytes:
+    return _collect(
+        lambda write: library.kiln_engine_save_stream(engine, write, None), kind, Callbacks()
+    )
+
+
+def build_plan(network: Handle, config: Config, kind: type[_Bytes]) -> _Bytes:
+    return _collect(
+        lambda write: library.kiln_build_plan(network, config, write, None), kind, config._callbacks
+    )
 
 
 def open_plan_in_memory(plan: bytes | bytearray | memoryview, config: Config) -> Handle:

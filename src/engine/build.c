@@ -8,8 +8,9 @@
 #include "passes/passes.h"
 #include "quantize/quantize.h"
 
-static kiln_engine *build(const kiln_network *network, kiln_config config,
-                          const kiln_engine *earlier) {
+/* An engine that has its plan, and is not yet started. */
+static kiln_engine *compile(const kiln_network *network, kiln_config config,
+                            const kiln_engine *earlier) {
     kiln_engine *engine = kiln_engine_create(kiln_scratch());
     kiln_plan *plan = &engine->plan;
     const kiln_plan *earlier_plan = earlier ? &earlier->plan : NULL;
@@ -32,8 +33,14 @@ static kiln_engine *build(const kiln_network *network, kiln_config config,
     kiln_add_targets(engine, &config, earlier_plan);
     kiln_add_program(engine, &config,
                      kiln_find_program(earlier_plan, engine->device->target->name));
+    return engine;
+}
+
+static kiln_engine *build(const kiln_network *network, kiln_config config,
+                          const kiln_engine *earlier) {
+    kiln_engine *engine = compile(network, config, earlier);
     kiln_finish_engine(engine, &config);
-    kiln_verify_files(&plan->files);
+    kiln_verify_files(&engine->plan.files);
     return kiln_engine_publish(engine);
 }
 
@@ -44,6 +51,18 @@ kiln_status kiln_build(const kiln_network *network, const kiln_config *config, k
     *engine = NULL;
     KILN_REQUIRE(network);
     *engine = build(network, *kiln_config_or_defaults(config), NULL);
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_build_plan(const kiln_network *network, const kiln_config *config,
+                            kiln_write_fn *write, void *user, kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(network);
+    KILN_REQUIRE(write);
+    const kiln_engine *engine = compile(network, *kiln_config_or_defaults(config), NULL);
+    kiln_error cause;
+    if (kiln_engine_save_stream(engine, write, user, &cause))
+        kiln_raise(cause.code, "%s", cause.message);
     return kiln_guard_leave();
 }
 

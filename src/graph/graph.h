@@ -90,6 +90,7 @@ typedef struct kiln_graph {
     KILN_LIST(const kiln_source *) sources; /* every layer of the model, folded away or not */
     uint32_t value_count, node_count;
     size_t fold_limit; /* unless 0, folding makes no constant of more bytes than this */
+    bool has_loans;    /* its sources stay in memory, as those in a file need not */
     struct kiln_graph_tables *tables;
 } kiln_graph;
 

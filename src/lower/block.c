@@ -33,6 +33,7 @@ static kiln_operand look_up(kiln_scope *scope, kiln_builder *b, const char *name
             kiln_reject(b, KILN_ERROR_UNSUPPORTED, "weight \"%s\": %s", name,
                         kiln_describe_missing_dtype(lowering->arena, weight->tensor.dtype));
         if (!lowering->only_infers) kiln_loan_hold(b->graph->arena, weight->loan);
+        b->graph->has_loans |= weight->loan != NULL;
         bound->operand.tensor = kiln_borrowed_constant(b, &weight->tensor, weight->mapped);
         if (!bound->operand.tensor->name) bound->operand.tensor->name = weight->name;
     }

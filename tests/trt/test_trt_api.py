@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -345,6 +346,25 @@ def test_float64_is_narrowed_at_the_edges():
     engine = finish(*start(g.model(y=g.Neg(g.input("x", [2], np.float64)))))
     assert [engine.get_tensor_dtype(name) for name in engine] == [trt.float32] * 2
     assert infer(engine.create_execution_context(), np.float32([1, 2]))[0].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("kind", ["product", "transposed", "convolution"])
+def test_serialising_makes_one_copy_of_the_weights(kind):
+    line = [sys.executable, Path(__file__).with_name("peak_memory.py"), kind]
+    assert float(subprocess.run(line, capture_output=True, check=True).stdout) < 2.3
+
+
+def test_an_engine_does_not_follow_the_callers_arrays():
+    builder, network, config = start()
+    table = random(64, 8)
+    rows = network.add_input("rows", trt.int32, (1,))
+    constant = network.add_constant(table.shape, table).get_output(0)
+    network.mark_output(network.add_gather(constant, rows, 0).get_output(0))
+    engine = builder.build_engine_with_config(network, config)
+    table[:] = 0
+    for each in (engine, trt.Runtime(Log()).deserialize_cuda_engine(engine.serialize())):
+        (row,) = infer(each.create_execution_context(), np.int32([3]))
+        np.testing.assert_array_equal(row, random(64, 8)[3:4])
 
 
 def test_bindings_are_an_opt_in():

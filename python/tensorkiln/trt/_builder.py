@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from .._config import Config
-from .._engine import Engine
-from .._library import Error, Handle, encode, library
+from .._engine import open_plan
+from .._library import Error, encode, library
+from .._plans import build_plan
 from ._basics import Dims, Flags, IHostMemory, Reporter, Scoped, fails_with
 from ._calibration import IInt8Calibrator, scale_in, set_calibrator, stated_scales, with_scales
 from ._enums import (
@@ -271,15 +272,17 @@ class Builder(Reporter):
     def build_serialized_network(
         self, network: INetworkDefinition, config: IBuilderConfig
     ) -> IHostMemory:
-        return IHostMemory(Engine(self._build(network, config)).to_bytes())
+        return self._build(network, config)
 
     @fails_with(None)
     def build_engine_with_config(
         self, network: INetworkDefinition, config: IBuilderConfig
     ) -> ICudaEngine:
-        return self._engine_class(self._build(network, config), self.logger)
+        """By way of a plan, since the caller may change its weights once the build is over."""
+        plan = open_plan(self._build(network, config), Config({}, self._log))
+        return self._engine_class(plan, self.logger)
 
-    def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> Handle:
+    def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
         self._log(logging.INFO, f"Building with TensorKiln {library.kiln_version().decode()}")
         graph = network._graph
         _check_edges(graph)
@@ -308,12 +311,12 @@ class Builder(Reporter):
                 settings.set("timing_cache", cache_file)
                 if cache._content:
                     cache_file.write_bytes(cache._content)
-            engine = settings.make_engine(library.kiln_build, handle)
+            plan = build_plan(handle, settings, IHostMemory)
             if cache is not None and cache_file.exists():
                 cache._content = cache_file.read_bytes()
         if phases:
             phases.finish()
-        return engine
+        return plan
 
     def _calibrate(
         self,

@@ -9,6 +9,7 @@ from .._config import Config
 from .._engine import Engine, open_plan
 from .._library import MAX_RANK, CTensor, Error, Handle, library, listed
 from .._measure import kernels
+from .._plans import plan_bytes
 from .._tensors import DTYPE_CODES, dtype_name
 from ._basics import Dims, IHostMemory, ILogger, Reporter, Scoped, fails_with, trt_dtype
 from ._context import IExecutionContext
@@ -135,7 +136,7 @@ class ICudaEngine(Reporter):
         return EngineInspector(self)
 
     def serialize(self) -> IHostMemory:
-        return IHostMemory(self._engine.to_bytes())
+        return plan_bytes(self._handle, IHostMemory)
 
 
 class EngineInspector(Scoped):
