@@ -21,7 +21,7 @@ static kiln_program *compile(kiln_arena *arena, const kiln_graph *graph, const k
     kiln_report_progress(config, "scheduling", 0, 1);
     kiln_graph *specialized = kiln_graph_clone(arena, graph);
     kiln_spell_out_attention(specialized, target, backend->runs_whole);
-    kiln_specialize(specialized, target);
+    kiln_specialize(specialized, target, config);
     kiln_graph_prune(specialized);
     kiln_schedule *schedule = kiln_schedule_graph(arena, specialized, target, backend);
     if (kiln_target_has(target, KILN_HAS_NARROW_FLOATS))

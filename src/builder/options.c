@@ -296,6 +296,12 @@ static void set_random_seed(const setting *s) {
 
 /* Tuning and loading */
 
+static void set_last_rewrite(const setting *s) {
+    s->config->most_rewrites =
+        whole_number(s, s->value, INT32_MAX, "give a whole number below 2^31");
+    s->config->limits_rewrites = true;
+}
+
 static void set_level(const setting *s) {
     s->config->optimization_level = whole_number(s, s->value, 5, "give 0 to 5");
 }
@@ -383,6 +389,9 @@ static const struct {
     {{"verify-tactics", NULL,
       "Checks every candidate kernel against the reference while building. Slow; for small models."},
      set_verify_tactics},
+    {{"stop-after-rewrite", "N",
+      "Makes only the first N rewrites of the graph, and logs each when verbose. For bisecting a fault."},
+     set_last_rewrite},
 };
 
 const kiln_option *kiln_option_at(size_t index) {

@@ -78,6 +78,8 @@ struct kiln_config {
 
     const char *timing_cache; /* a file; NULL for the user's cache folder, "" for none */
     bool verify_tactics;
+    bool limits_rewrites; /* from "stop-after-rewrite" */
+    int most_rewrites;
 
     kiln_log_fn *log;
     void *log_user;

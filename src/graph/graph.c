@@ -62,6 +62,7 @@ kiln_graph *kiln_graph_clone(kiln_arena *arena, const kiln_graph *graph) {
     clone->dims = graph->dims;
     clone->value_count = graph->value_count;
     clone->node_count = graph->node_count;
+    clone->rewrite_count = graph->rewrite_count;
     clone->tables->source_bytes = graph->tables->source_bytes;
     KILN_EACH (port, &graph->inputs) KILN_PUSH(arena, &clone->inputs, *port);
     KILN_EACH (port, &graph->outputs) KILN_PUSH(arena, &clone->outputs, *port);

@@ -89,6 +89,7 @@ typedef struct kiln_graph {
     KILN_LIST(kiln_metadata) metadata;
     KILN_LIST(const kiln_source *) sources; /* every layer of the model, folded away or not */
     uint32_t value_count, node_count;
+    int rewrite_count; /* so far, where the config limits them */
     size_t fold_limit; /* unless 0, folding makes no constant of more bytes than this */
     bool has_loans;    /* its sources stay in memory, as those in a file need not */
     struct kiln_graph_tables *tables;

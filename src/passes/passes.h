@@ -37,7 +37,7 @@ void kiln_widen(kiln_graph *graph, kiln_widening how);
 
 /* Rewrites a clone of the portable graph for one device. Its only large new constants are weights
  * that go to or from 8 bits. It leaves the values' sensitivity for the back end to read. */
-void kiln_specialize(kiln_graph *graph, const kiln_target *target);
+void kiln_specialize(kiln_graph *graph, const kiln_target *target, const kiln_config *config);
 
 /* Makes a portable graph round what the device would hold in 8 bits, but compute all in FP32. */
 void kiln_simulate_eight_bits(kiln_graph *graph, const kiln_target *target);

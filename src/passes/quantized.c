@@ -222,13 +222,13 @@ static bool dequantizes(const kiln_region *region) {
     return false;
 }
 
-void kiln_use_eight_bits(kiln_graph *graph, const kiln_target *target) {
+void kiln_use_eight_bits(kiln_graph *graph, const kiln_target *target, const kiln_config *config) {
     if (!dequantizes(&graph->body)) return;
     kiln_drop_unprofitable_pairs(graph, target);
-    kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_zero_point_rules, NULL}, NULL);
-    kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_quantize_motion_rules, NULL}, NULL);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_zero_point_rules, NULL}, config);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_quantize_motion_rules, NULL}, config);
     kiln_graph_rewrite(graph, make_eight_bit, (void *)target);
-    kiln_apply_rules(graph, (const kiln_rule *const[]){widening_rules, NULL}, NULL);
+    kiln_apply_rules(graph, (const kiln_rule *const[]){widening_rules, NULL}, config);
     kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, kiln_scale_rules, NULL},
                      NULL);
 }

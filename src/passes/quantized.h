@@ -39,4 +39,4 @@ void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_target *target);
 void kiln_settle_eight_bits(kiln_graph *graph, const kiln_target *target);
 
 /* Drops, moves and then rewrites the layers that remain. */
-void kiln_use_eight_bits(kiln_graph *graph, const kiln_target *target);
+void kiln_use_eight_bits(kiln_graph *graph, const kiln_target *target, const kiln_config *config);

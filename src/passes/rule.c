@@ -4,7 +4,7 @@
 #include "passes/passes.h"
 
 enum {
-    MOST_ROUNDS = 32,
+    MOST_ROUNDS = 256,   /* few graphs take ten; this ends rules that undo each other */
     MOST_OPERANDS = 6,   /* of a primitive other than concat */
     MOST_SWALLOWED = 32, /* nodes that one rewrite is credited with */
     MOST_SOURCES = 64    /* past this an origin stops growing, so long chains stay linear */
@@ -18,6 +18,9 @@ typedef struct {
 typedef struct {
     KILN_LIST(counted_rule) rules[KILN_OP_COUNT];
     bool any_inexact;
+    const kiln_config *config;
+    const kiln_rule *last_rule;
+    kiln_origin last_origin;
 } driver;
 
 kiln_value *kiln_redo_as(kiln_builder *b, const kiln_node *node, const kiln_attrs *attrs,
@@ -86,6 +89,19 @@ static void inherit_origins(kiln_builder *b, const kiln_node *root, size_t first
     heir->origin = origin;
 }
 
+bool kiln_may_rewrite(const kiln_graph *graph, const kiln_config *config) {
+    return !config || !config->limits_rewrites || graph->rewrite_count < config->most_rewrites;
+}
+
+void kiln_count_rewrite(kiln_graph *graph, const kiln_config *config, const char *rule,
+                        kiln_origin origin) {
+    if (!config || !config->limits_rewrites) return;
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    kiln_log(config, KILN_LOG_VERBOSE, "rewrite %d: %s, at %s", ++graph->rewrite_count, rule,
+             kiln_origin_describe(arena, origin));
+    kiln_arena_destroy(arena);
+}
+
 static bool is_near_enough(const kiln_rule *rule, const kiln_value *value) {
     if (rule->fidelity == KILN_RULE_EXACT) return true;
     return value->sensitivity <=
@@ -95,7 +111,7 @@ static bool is_near_enough(const kiln_rule *rule, const kiln_value *value) {
 static bool try_rules(void *user, kiln_builder *b, const kiln_node *old, kiln_value *const *in,
                       kiln_value **out) {
     driver *run = user;
-    if (!run->rules[old->op].count) return false;
+    if (!run->rules[old->op].count || !kiln_may_rewrite(b->graph, run->config)) return false;
     kiln_node node = *old;
     node.in = (kiln_value **)in;
     KILN_EACH (entry, &run->rules[old->op]) {
@@ -108,6 +124,9 @@ static bool try_rules(void *user, kiln_builder *b, const kiln_node *old, kiln_va
             result = kiln_broadcast(b, result, &old->out[0]->shape);
         inherit_origins(b, &node, first_made);
         entry->hits++;
+        run->last_rule = entry->rule;
+        run->last_origin = old->origin;
+        kiln_count_rewrite(b->graph, run->config, entry->rule->name, old->origin);
         out[0] = result;
         return true;
     }
@@ -117,17 +136,23 @@ static bool try_rules(void *user, kiln_builder *b, const kiln_node *old, kiln_va
 void kiln_apply_rules(kiln_graph *graph, const kiln_rule *const *tables,
                       const kiln_config *config) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
-    driver run = {0};
+    driver run = {.config = config};
     for (; *tables; tables++)
         for (const kiln_rule *rule = *tables; rule->name; rule++) {
             KILN_PUSH(arena, &run.rules[rule->op], (counted_rule){rule, 0});
             run.any_inexact |= rule->fidelity != KILN_RULE_EXACT;
         }
 
-    for (int round = 0; round < MOST_ROUNDS; round++) {
+    bool fired = true;
+    for (int round = 0; fired && round < MOST_ROUNDS; round++) {
         if (run.any_inexact) kiln_find_sensitivity(graph);
-        if (!kiln_graph_rewrite(graph, try_rules, &run)) break;
+        fired = kiln_graph_rewrite(graph, try_rules, &run) > 0;
     }
+    if (fired)
+        kiln_log(
+            kiln_config_or_defaults(config), KILN_LOG_WARNING,
+            "%s: the rule \"%s\" still applies after %d rounds. The engine is right, but may be slower than it could be; please report it",
+            kiln_origin_describe(arena, run.last_origin), run.last_rule->name, MOST_ROUNDS);
 
     for (int op = 0; config && op < KILN_OP_COUNT; op++)
         KILN_EACH (entry, &run.rules[op])

@@ -29,9 +29,15 @@ extern const kiln_rule kiln_view_rules[], kiln_broadcast_rules[], kiln_algebra_r
     kiln_norm_rules[], kiln_attention_rules[], kiln_mask_rules[], kiln_scale_rules[],
     kiln_hoist_rules[], kiln_slice_rules[], kiln_shortcut_rules[];
 
-/* `tables` ends with NULL. The first rule that applies to a node wins. `config`, which may be NULL,
- * has each rule's count of hits logged. */
+/* Applies rules until none fires, or warns that some still do. `tables` ends with NULL, and the
+ * first rule that applies to a node wins. `config` has each rule's count of hits logged, and may
+ * stop them early; it is NULL for rules that a later step relies on. */
 void kiln_apply_rules(kiln_graph *graph, const kiln_rule *const *tables, const kiln_config *config);
+
+/* For "stop-after-rewrite", under which a build numbers and logs its rewrites. */
+bool kiln_may_rewrite(const kiln_graph *graph, const kiln_config *config);
+void kiln_count_rewrite(kiln_graph *graph, const kiln_config *config, const char *rule,
+                        kiln_origin origin);
 
 /* Adds a node like `node`, with its origin, over other operands or with other attributes. */
 kiln_value *kiln_redo(kiln_builder *b, const kiln_node *node, kiln_value *const *in);

@@ -172,7 +172,11 @@ static bool replace_member(void *user, kiln_builder *b, const kiln_node *node,
     const member *m = s->member_of[node->id];
     if (!m || m->family->members.count < 2) return false;
     family *f = m->family;
-    if (node == m->product && !f->merged) f->merged = merge(s, b, f, in[0]);
+    if (node == m->product && !f->merged && kiln_may_rewrite(b->graph, s->config)) {
+        f->merged = merge(s, b, f, in[0]);
+        kiln_count_rewrite(b->graph, s->config, "merge-siblings", node->origin);
+    }
+    if (!f->merged) return false;
     if (node == m->concat) {
         kiln_value **parts = kiln_copy(s->arena, in, node->in_count, sizeof(kiln_value *));
         int axis = node->attrs.concat.axis;

@@ -57,9 +57,10 @@ static void advance(kiln_graph *graph, const char *stage, const kiln_config *con
     kiln_device *cpu = kiln_cpu_open(graph->arena, 1);
     kiln_optimize_with_samples(graph, config, cpu);
     if (strcmp(stage, "spelt-out") == 0) kiln_spell_out_attention(graph, cpu->target, never);
-    if (strcmp(stage, "cpu") == 0) kiln_specialize(graph, cpu->target);
+    if (strcmp(stage, "cpu") == 0) kiln_specialize(graph, cpu->target, config);
     if (strncmp(stage, "sm_", 3) == 0)
-        kiln_specialize(graph, kiln_typical_target(graph->arena, (int)strtol(stage + 3, NULL, 10)));
+        kiln_specialize(graph, kiln_typical_target(graph->arena, (int)strtol(stage + 3, NULL, 10)),
+                        config);
 }
 
 static kiln_status probe(const kiln_network *network, const char *stage, kiln_config *config,
