@@ -88,7 +88,7 @@ def _smaller(case):
         yield _edited(case, _start_at, node, values, True)
         for operand in filter(None, node.input[:2]):
             x, y = values[0][operand], values[0][node.output[0]]
-            if isinstance(x, np.ndarray) and x.dtype == y.dtype:
+            if isinstance(x, np.ndarray) and (x.dtype, x.ndim) == (y.dtype, y.ndim):
                 yield _edited(case, _bypass, node, operand)
     for feed in case.feeds if len(case.feeds) > 1 else ():
         yield dataclasses.replace(case, feeds=[feed])
