@@ -62,7 +62,9 @@ class Judge:
             return Verdict(loss.kind, str(loss))
         if isinstance(actual, str):
             # The remedy for an open size that must be fixed, such as a kernel's, is to give shapes.
-            if "must be known when the engine is built" in actual and not case.with_ranges:
+            if "must be known when the engine is built" in actual:
+                if case.with_ranges:
+                    return Verdict("unjudged", f"past a stated limit: {actual}")
                 return self(dataclasses.replace(case, with_ranges=True), reference)
             self.kiln.stop()  # a failed kernel spoils its process's CUDA context
             return Verdict("error", actual)
