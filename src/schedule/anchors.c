@@ -4,6 +4,30 @@
 /* A longer chain of views is broken, so that no walk along one is long. */
 enum { LONGEST_VIEW_CHAIN = 32, LONGEST_EPILOGUE = 48, SHORT_SOFTMAX = 32 };
 
+/* What only this pass needs to know of a value. */
+typedef struct {
+    const job *after;        /* the latest anchor's or control node's job that it depends on */
+    uint32_t anchors_before; /* on the longest path to it, its own among them */
+    int view_depth;
+    bool is_wanted_whole; /* by something other than a reduction or the pointwise work before it */
+} value_path;
+
+typedef struct anchor_search {
+    value_facts *facts;
+    value_path *paths;
+    uint32_t position, block;
+} anchor_search;
+
+static value_facts *edit_facts(scheduler *s, const kiln_value *value) {
+    return &s->search->facts[value->id];
+}
+
+static value_path *path_of(const scheduler *s, const kiln_value *value) {
+    return &s->search->paths[value->id];
+}
+
+static void visit_region(scheduler *s, const kiln_region *region);
+
 static double own_work(const kiln_node *node) {
     enum { SLOW = 8 };
     if (node->op == KILN_OP_UNARY) {
@@ -20,10 +44,10 @@ static double own_work(const kiln_node *node) {
 }
 
 static value_facts *introduce(scheduler *s, const kiln_region *region, kiln_value *value) {
-    value_facts *facts = facts_of(s, value);
+    value_facts *facts = edit_facts(s, value);
     facts->region = region;
-    facts->position = s->position;
-    facts->block = s->block;
+    facts->position = s->search->position;
+    facts->block = s->search->block;
     facts->base = value;
     facts->reads = kiln_usual_elements(value);
     return facts;
@@ -38,13 +62,13 @@ static const job *later(const job *a, const job *b) {
 static const job *note_operands(scheduler *s, const kiln_node *node, const job *except) {
     const job *after = NULL;
     for (size_t i = 0; i < node->in_count; i++) {
-        value_facts *operand = facts_of(s, node->in[i]);
+        value_facts *operand = edit_facts(s, node->in[i]);
         if (node->in[i]->constant) {
             introduce(s, NULL, node->in[i]);
             operand->from_constants = true;
         }
         if (operand->member_of && operand->member_of != except) operand->member_of->is_read = true;
-        after = later(after, operand->after);
+        after = later(after, path_of(s, node->in[i])->after);
     }
     return after;
 }
@@ -52,14 +76,15 @@ static const job *note_operands(scheduler *s, const kiln_node *node, const job *
 static void describe_view(scheduler *s, const kiln_node *node, value_facts *facts) {
     const value_facts *operand = facts_of(s, node->in[0]);
     facts->base = operand->base;
-    facts->view_depth = operand->view_depth + 1;
+    int depth = path_of(s, node->in[0])->view_depth;
+    path_of(s, node->out[0])->view_depth = depth + 1;
     facts->has_private_base = node->in[0]->uses == 1 && node->op != KILN_OP_BROADCAST &&
-                              (!operand->view_depth || operand->has_private_base);
+                              (!depth || operand->has_private_base);
 }
 
 static void describe_loose(scheduler *s, const kiln_node *node, value_facts *facts) {
     bool is_view = kiln_op_is_view(node->op);
-    if (is_view && facts_of(s, node->in[0])->view_depth < LONGEST_VIEW_CHAIN)
+    if (is_view && path_of(s, node->in[0])->view_depth < LONGEST_VIEW_CHAIN)
         describe_view(s, node, facts);
     double elements = facts->reads;
     facts->work = is_view ? 0 : own_work(node);
@@ -79,21 +104,21 @@ static void describe_loose(scheduler *s, const kiln_node *node, value_facts *fac
 /* The job runs at its own time if all else that the node reads is ready by then. If nothing has
  * read the job yet, it can be put off until the node's time instead. */
 static bool join(scheduler *s, job *anchor, kiln_node *node) {
-    if (anchor->kind != JOB_ANCHOR || anchor->block != s->block || anchor->node->out_count != 1 ||
-        anchor->draft.nodes.count > LONGEST_EPILOGUE ||
+    if (anchor->kind != JOB_ANCHOR || anchor->block != s->search->block ||
+        anchor->node->out_count != 1 || anchor->draft.nodes.count > LONGEST_EPILOGUE ||
         !kiln_shape_equal(&anchor->node->out[0]->shape, &node->out[0]->shape))
         return false;
     bool ready = true;
     for (size_t i = 0; i < node->in_count; i++) {
-        const value_facts *operand = facts_of(s, node->in[i]);
-        if (operand->member_of != anchor && operand->after)
-            ready &= operand->after->time < anchor->time;
+        const job *after = path_of(s, node->in[i])->after;
+        if (facts_of(s, node->in[i])->member_of != anchor && after)
+            ready &= after->time < anchor->time;
     }
     if (!ready && anchor->is_read) return false;
     if (!kiln_backend_for(s->backend, anchor->node)
              ->takes_epilogue(s->target, &anchor->draft, node))
         return false;
-    if (!ready) anchor->time = s->position;
+    if (!ready) anchor->time = s->search->position;
     KILN_PUSH(s->arena, &anchor->draft.nodes, node);
     return true;
 }
@@ -107,7 +132,8 @@ static job *join_epilogue(scheduler *s, kiln_node *node) {
         for (size_t i = 0; i < node->in_count; i++) {
             const value_facts *operand = facts_of(s, node->in[i]);
             if (!operand->member_of) continue;
-            uint64_t rank = (uint64_t)operand->anchors_before << 32 | operand->member_of->time;
+            uint64_t rank =
+                (uint64_t)path_of(s, node->in[i])->anchors_before << 32 | operand->member_of->time;
             if (!widens(node->in[i])) rank |= (uint64_t)1 << 63;
             if (rank >= below || rank <= highest) continue;
             best = operand->member_of;
@@ -121,20 +147,19 @@ static job *join_epilogue(scheduler *s, kiln_node *node) {
 static uint32_t anchors_before(const scheduler *s, const kiln_node *node) {
     uint32_t most = 0;
     for (size_t i = 0; i < node->in_count; i++)
-        if (facts_of(s, node->in[i])->anchors_before > most)
-            most = facts_of(s, node->in[i])->anchors_before;
+        if (path_of(s, node->in[i])->anchors_before > most)
+            most = path_of(s, node->in[i])->anchors_before;
     return most;
 }
 
 /* Work on the way to a reduction is left to its prologue if the operand is stored in any case. */
 static bool belongs_in_prologue(const scheduler *s, const kiln_node *node) {
     if (!kiln_target_has(s->target, KILN_HAS_GENERATED_KERNELS) ||
-        facts_of(s, node->out[0])->is_wanted_whole)
+        path_of(s, node->out[0])->is_wanted_whole)
         return false;
-    for (size_t i = 0; i < node->in_count; i++) {
-        const value_facts *operand = facts_of(s, node->in[i]);
-        if (operand->member_of && !operand->is_wanted_whole) return false;
-    }
+    for (size_t i = 0; i < node->in_count; i++)
+        if (facts_of(s, node->in[i])->member_of && !path_of(s, node->in[i])->is_wanted_whole)
+            return false;
     return true;
 }
 
@@ -145,8 +170,8 @@ static void visit_computed(scheduler *s, const kiln_region *region, kiln_node *n
     const job *after = note_operands(s, node, anchor);
     value_facts *facts = introduce(s, region, node->out[0]);
     facts->member_of = anchor;
-    facts->anchors_before = anchors_before(s, node);
-    facts->after = anchor ? anchor : after;
+    path_of(s, node->out[0])->anchors_before = anchors_before(s, node);
+    path_of(s, node->out[0])->after = anchor ? anchor : after;
     if (!anchor) describe_loose(s, node, facts);
 }
 
@@ -154,9 +179,9 @@ static job *start_job(scheduler *s, const kiln_region *region, kiln_node *node, 
     note_operands(s, node, NULL);
     return kiln_add_job(s, region,
                         (job){.kind = kind,
-                              .time = s->position,
-                              .position = s->position,
-                              .block = s->block,
+                              .time = s->search->position,
+                              .position = s->search->position,
+                              .block = s->search->block,
                               .phase = PHASE_ANCHOR,
                               .node = node,
                               .origin = node->origin});
@@ -164,9 +189,10 @@ static job *start_job(scheduler *s, const kiln_region *region, kiln_node *node, 
 
 static void introduce_results(scheduler *s, job *maker) {
     for (size_t i = 0; i < maker->node->out_count; i++) {
-        value_facts *facts = introduce(s, maker->region, maker->node->out[i]);
-        facts->after = facts->member_of = maker;
-        facts->anchors_before = anchors_before(s, maker->node) + 1;
+        kiln_value *result = maker->node->out[i];
+        introduce(s, maker->region, result)->member_of = maker;
+        path_of(s, result)->after = maker;
+        path_of(s, result)->anchors_before = anchors_before(s, maker->node) + 1;
     }
 }
 
@@ -195,9 +221,9 @@ static void visit_control(scheduler *s, const kiln_region *region, kiln_node *no
     job *control = start_job(s, region, node, JOB_CONTROL);
     *kiln_map_slot(&s->region_jobs, (const void *)&node, sizeof(void *)) = control;
     for (int i = 0; i < 2; i++)
-        if (node->regions[i]) kiln_find_anchors(s, node->regions[i]);
-    s->block++;
-    s->position++;
+        if (node->regions[i]) visit_region(s, node->regions[i]);
+    s->search->block++;
+    s->search->position++;
     introduce_results(s, control);
 }
 
@@ -219,44 +245,52 @@ static const kiln_node *short_softmax_before(const kiln_node *reduce) {
 static void find_inline_softmaxes(scheduler *s, const kiln_region *region) {
     KILN_EACH (at, &region->nodes) {
         const kiln_node *softmax = (*at)->op == KILN_OP_REDUCE ? short_softmax_before(*at) : NULL;
-        if (softmax) facts_of(s, softmax->out[0])->is_inline = true;
+        if (softmax) edit_facts(s, softmax->out[0])->is_inline = true;
     }
 }
 
 static void find_values_wanted_whole(scheduler *s, const kiln_region *region) {
-    KILN_EACH (result, &region->results) facts_of(s, *result)->is_wanted_whole = true;
+    KILN_EACH (result, &region->results) path_of(s, *result)->is_wanted_whole = true;
     for (size_t n = region->nodes.count; n-- > 0;) {
         const kiln_node *node = region->nodes.items[n];
-        bool whole = kiln_op_is_pointwise(node->op) ? facts_of(s, node->out[0])->is_wanted_whole
+        bool whole = kiln_op_is_pointwise(node->op) ? path_of(s, node->out[0])->is_wanted_whole
                                                     : node->op != KILN_OP_REDUCE;
         for (size_t i = 0; i < node->in_count; i++)
-            facts_of(s, node->in[i])->is_wanted_whole |= whole;
+            path_of(s, node->in[i])->is_wanted_whole |= whole;
     }
 }
 
-void kiln_find_anchors(scheduler *s, const kiln_region *region) {
-    uint32_t block_start = ++s->position;
-    s->block++;
+static void visit_region(scheduler *s, const kiln_region *region) {
+    uint32_t block_start = ++s->search->position;
+    s->search->block++;
     if (kiln_target_has(s->target, KILN_HAS_GENERATED_KERNELS)) find_inline_softmaxes(s, region);
     find_values_wanted_whole(s, region);
     KILN_EACH (param, &region->params) introduce(s, region, *param);
     KILN_EACH (at, &region->nodes) {
         kiln_node *node = *at;
-        s->position++;
+        s->search->position++;
         if (is_computed(s, node)) {
             visit_computed(s, region, node);
         } else if (node->op == KILN_OP_SEED) {
             introduce(s, region, node->out[0]);
-            kiln_bind_seed(s, node->out[0]);
         } else if (node->op == KILN_OP_CHECK) {
             visit_check(s, region, node, block_start);
         } else if (node->op == KILN_OP_READ_SIZES || node->regions[0]) {
             visit_control(s, region, node);
-            block_start = s->position;
+            block_start = s->search->position;
         } else {
             visit_anchor(s, region, node);
         }
     }
     KILN_EACH (result, &region->results)
         if ((*result)->constant) introduce(s, NULL, *result);
+}
+
+void kiln_find_anchors(scheduler *s) {
+    anchor_search search = {KILN_NEW(s->arena, value_facts, s->graph->value_count),
+                            KILN_NEW(s->arena, value_path, s->graph->value_count)};
+    s->facts = search.facts;
+    s->search = &search;
+    visit_region(s, &s->graph->body);
+    s->search = NULL;
 }

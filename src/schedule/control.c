@@ -1,6 +1,6 @@
 /* If, Loop, read_sizes and check, as host steps and jumps. What they pass on is dense. */
 #include "base/dtype.h"
-#include "schedule/scheduler.h"
+#include "schedule/emission.h"
 
 static kiln_dim constant(const scheduler *s, int64_t value) {
     return kiln_dim_constant(s->graph->dims, value);
@@ -18,25 +18,13 @@ static kiln_dim new_symbol(scheduler *s, const char *name, int64_t max) {
     return kiln_dim_new_symbol(s->graph->dims, (kiln_symbol){name, 0, max, 1, true});
 }
 
-static kiln_view dense_storage(scheduler *s, const kiln_value *value) {
-    kiln_view view = kiln_dense_view(s->graph->dims, value);
-    kiln_give_buffer(s, value, &view);
-    return view;
-}
-
-static void set_view(scheduler *s, const kiln_value *value, kiln_buffer *buffer) {
-    value_facts *facts = facts_of(s, value);
-    facts->view = kiln_dense_view(s->graph->dims, value);
-    facts->view.buffer = buffer;
-    facts->available = true;
-}
-
 /* Steps */
 
 static uint32_t new_label(scheduler *s) { return s->out->label_count++; }
 
 static void place_label(scheduler *s, uint32_t label) {
-    KILN_PUSH(s->arena, &s->out->tasks, {KILN_TASK_LABEL, s->depth, NULL, {.first = label}});
+    KILN_PUSH(s->arena, &s->out->tasks,
+              {KILN_TASK_LABEL, s->emission->depth, NULL, {.first = label}});
 }
 
 static void jump_unless(scheduler *s, kiln_dim condition, uint32_t label) {
@@ -56,13 +44,6 @@ static void reserve(scheduler *s, const kiln_node *node, kiln_buffer *buffer, ki
                                   .address = {buffer, constant(s, 0)}, .origin = node->origin});
 }
 
-/* Whether the host knows the elements without reading the device's memory. */
-static bool is_known(scheduler *s, const kiln_value *value) {
-    const kiln_value *base = facts_of(s, value)->base;
-    return (base->constant || kiln_made_by(base, KILN_OP_SIZES)) &&
-           (value == base || kiln_dim_is(element_count(s, base), 1));
-}
-
 static kiln_dim known_element(scheduler *s, const kiln_value *value, size_t index) {
     const kiln_value *base = facts_of(s, value)->base;
     if (base->constant)
@@ -73,7 +54,7 @@ static kiln_dim known_element(scheduler *s, const kiln_value *value, size_t inde
 
 static void read_symbols(scheduler *s, const kiln_node *node, const kiln_value *from,
                          kiln_dim_span symbols) {
-    if (is_known(s, from)) {
+    if (is_known_to_host(s, from)) {
         for (size_t i = 0; i < symbols.count; i++)
             set_symbol(s, node, symbols.items[i], known_element(s, from, i));
         return;
@@ -95,24 +76,9 @@ static void read_symbols(scheduler *s, const kiln_node *node, const kiln_value *
     }
 }
 
-static void demand_dense(scheduler *s, const job *by, const kiln_value *value) {
-    kiln_add_demand(s, by, value, kiln_row_major(KILN_LAYOUT_DENSE));
-}
-
-static void demand_unless_known(scheduler *s, const job *by, const kiln_value *value) {
-    if (!is_known(s, value)) demand_dense(s, by, value);
-}
-
 static void load_condition(scheduler *s, const kiln_node *node, const kiln_value *condition,
                            kiln_dim symbol) {
     read_symbols(s, node, condition, (kiln_dim_span){1, &symbol});
-}
-
-/* Stands for what the host does once a region's jobs have run. */
-static const job *end_of(scheduler *s, const job *control, const kiln_region *region) {
-    job end = {.time = UINT32_MAX, .position = UINT32_MAX, .phase = PHASE_ANCHOR, .region = region};
-    end.origin = control->origin;
-    return kiln_copy(s->arena, &end, 1, sizeof end);
 }
 
 /* Copies a value densely into a buffer that may have to grow for it. */
@@ -129,54 +95,27 @@ static kiln_operand in_memory(scheduler *s, const kiln_node *node, const kiln_va
     return (kiln_operand){value, kiln_view_for(s, value, &any, node->origin)};
 }
 
-static bool is_wanted(const scheduler *s, const kiln_value *value) {
-    return facts_of(s, value)->demands.count || facts_of(s, value)->readers.count;
-}
-
-/* If. Branches write a result in place unless its size is late. */
-
-static void prepare_if(scheduler *s, const job *control) {
-    const kiln_node *node = control->node;
-    for (size_t i = 0; i < node->out_count; i++) {
-        value_facts *facts = facts_of(s, node->out[i]);
-        if (!facts->placed) facts->view = dense_storage(s, node->out[i]);
-        facts->available = true;
-    }
-    for (int branch = 0; branch < 2; branch++) {
-        const kiln_region *region = node->regions[branch];
-        const job *end = end_of(s, control, region);
-        for (size_t i = 0; i < node->out_count; i++) {
-            kiln_value *result = region->results.items[i];
-            if (!is_wanted(s, node->out[i])) continue;
-            if (kiln_shape_is_late(&node->out[i]->shape))
-                demand_dense(s, end, result);
-            else
-                kiln_deliver(s, end, result, &facts_of(s, node->out[i])->view);
-        }
-        kiln_decide_storage(s, region);
-    }
-    demand_unless_known(s, control, node->in[0]);
-}
+/* If */
 
 static void emit_branch(scheduler *s, const kiln_node *node, const kiln_region *region) {
-    s->depth++;
+    s->emission->depth++;
     kiln_emit_region(s, region);
     for (size_t i = 0; i < node->out_count; i++) {
         const kiln_value *out = node->out[i], *result = region->results.items[i];
         if (!kiln_shape_is_late(&out->shape)) continue;
         if (is_wanted(s, out)) {
             kiln_operand from = in_memory(s, node, result);
-            copy_into(s, node, &from, facts_of(s, out)->view.buffer);
+            copy_into(s, node, &from, storage_of(s, out)->view.buffer);
         }
         for (int axis = 0; axis < out->shape.rank && axis < result->shape.rank; axis++)
             set_symbol(s, node, out->shape.dim[axis], result->shape.dim[axis]);
     }
-    s->depth--;
+    s->emission->depth--;
 }
 
 static void emit_if(scheduler *s, const kiln_node *node) {
     uint32_t otherwise = new_label(s), end = new_label(s);
-    kiln_dim condition = is_known(s, node->in[0]) ? known_element(s, node->in[0], 0) : NULL;
+    kiln_dim condition = is_known_to_host(s, node->in[0]) ? known_element(s, node->in[0], 0) : NULL;
     if (!condition) {
         condition = new_symbol(s, "condition", UINT8_MAX);
         load_condition(s, node, node->in[0], condition);
@@ -189,25 +128,7 @@ static void emit_if(scheduler *s, const kiln_node *node) {
     place_label(s, end);
 }
 
-/* Loop. Each carried value has one buffer, which is also the loop's result. */
-
-static void prepare_loop(scheduler *s, const job *control) {
-    const kiln_node *node = control->node;
-    const kiln_region *body = node->regions[0];
-    const job *end = end_of(s, control, body);
-    for (size_t i = 0; i < node->out_count; i++) {
-        bool carried = i < body->params.count;
-        kiln_buffer *buffer =
-            dense_storage(s, carried ? body->params.items[i] : node->out[i]).buffer;
-        set_view(s, node->out[i], buffer);
-        if (carried) set_view(s, body->params.items[i], buffer);
-        if (carried || is_wanted(s, node->out[i])) demand_dense(s, end, body->results.items[i + 1]);
-    }
-    demand_unless_known(s, end, body->results.items[0]);
-    kiln_decide_storage(s, body);
-    demand_unless_known(s, control, node->in[0]);
-    for (size_t i = 1; i < node->in_count; i++) demand_dense(s, control, node->in[i]);
-}
+/* Loop */
 
 /* The new sizes may depend on the old, so all are worked out before any is set. */
 static void carry_sizes(scheduler *s, const kiln_node *node, kiln_value *const *next) {
@@ -230,7 +151,7 @@ static void carry_sizes(scheduler *s, const kiln_node *node, kiln_value *const *
 static bool is_carried_buffer(const scheduler *s, const kiln_region *body,
                               const kiln_buffer *buffer) {
     KILN_EACH (param, &body->params)
-        if (facts_of(s, *param)->view.buffer == buffer) return true;
+        if (storage_of(s, *param)->view.buffer == buffer) return true;
     return false;
 }
 
@@ -241,13 +162,13 @@ static void carry(scheduler *s, const kiln_node *node, kiln_value *const *next) 
         if (next[i] == body->params.items[i]) continue;
         sources[i] = in_memory(s, node, next[i]);
         if (!is_carried_buffer(s, body, sources[i].view.buffer)) continue;
-        kiln_view aside = dense_storage(s, next[i]);
+        kiln_view aside = kiln_dense_storage(s, next[i]);
         kiln_emit_move(s, &sources[i], &aside, node->origin);
         sources[i].view = aside;
     }
     for (size_t i = 0; i < body->params.count; i++)
         if (sources[i].value)
-            copy_into(s, node, &sources[i], facts_of(s, body->params.items[i])->view.buffer);
+            copy_into(s, node, &sources[i], storage_of(s, body->params.items[i])->view.buffer);
     carry_sizes(s, node, next);
 }
 
@@ -257,7 +178,7 @@ static void stack_scans(scheduler *s, const kiln_node *node, kiln_dim turn) {
         if (!is_wanted(s, node->out[i])) continue;
         kiln_operand from = in_memory(s, node, body->results.items[i + 1]);
         kiln_view to = kiln_dense_view(s->graph->dims, from.value);
-        to.buffer = facts_of(s, node->out[i])->view.buffer;
+        to.buffer = storage_of(s, node->out[i])->view.buffer;
         to.offset = kiln_dim_mul(turn, element_count(s, from.value));
         reserve(s, node, to.buffer, kiln_dim_mul(kiln_dim_plus(turn, 1), byte_count(s, from.value)),
                 true);
@@ -286,32 +207,23 @@ static void emit_loop(scheduler *s, const kiln_node *node) {
     load_condition(s, node, node->in[0], going);
     carry(s, node, node->in + 1);
     for (size_t i = body->params.count; i < node->out_count; i++)
-        reserve(s, node, facts_of(s, node->out[i])->view.buffer, constant(s, 0), false);
+        reserve(s, node, storage_of(s, node->out[i])->view.buffer, constant(s, 0), false);
     set_symbol(s, node, turn, constant(s, 0));
 
     place_label(s, top);
     jump_unless(s, kiln_dim_mul(going, kiln_dim_less(turn, node->attrs.loop.trip_limit)), end);
     set_symbol(s, node, node->attrs.loop.iteration, turn);
-    s->depth++;
+    s->emission->depth++;
     kiln_emit_region(s, body);
     stack_scans(s, node, turn);
     load_condition(s, node, body->results.items[0], going);
     carry(s, node, body->results.items + 1);
-    s->depth--;
+    s->emission->depth--;
     set_symbol(s, node, turn, kiln_dim_plus(turn, 1));
     jump_unless(s, constant(s, 0), top);
 
     place_label(s, end);
     set_result_sizes(s, node, turn);
-}
-
-void kiln_prepare_control(scheduler *s, const job *control) {
-    if (control->node->op == KILN_OP_IF)
-        prepare_if(s, control);
-    else if (control->node->op == KILN_OP_LOOP)
-        prepare_loop(s, control);
-    else
-        demand_unless_known(s, control, control->node->in[0]);
 }
 
 void kiln_emit_control(scheduler *s, const job *control) {

@@ -1,7 +1,11 @@
 /* The third pass: turns a job into a group, with copies before it where a need is not met. */
 #include "base/numbers.h"
+#include "schedule/emission.h"
 #include "schedule/program_builder.h"
-#include "schedule/scheduler.h"
+
+static value_state *state_of(scheduler *s, const kiln_value *value) {
+    return &s->emission->states[value->id];
+}
 
 static kiln_buffer *weight_buffer(scheduler *s, const kiln_pack *pack, int64_t bytes) {
     kiln_buffer *buffer = KILN_NEW(s->arena, kiln_buffer, 1);
@@ -13,7 +17,7 @@ static kiln_buffer *weight_buffer(scheduler *s, const kiln_pack *pack, int64_t b
 
 void kiln_make_resident(scheduler *s, kiln_dtype dtype, kiln_view *view) {
     const kiln_blob *blob = view->constant;
-    void **known = kiln_map_slot(&s->resident, (const void *)&blob, sizeof(void *));
+    void **known = kiln_map_slot(&s->emission->resident, (const void *)&blob, sizeof(void *));
     kiln_pack pack = kiln_pack_whole(blob, dtype, dtype);
     if (!*known) *known = weight_buffer(s, &pack, (int64_t)blob->size);
     view->buffer = *known;
@@ -21,9 +25,9 @@ void kiln_make_resident(scheduler *s, kiln_dtype dtype, kiln_view *view) {
 }
 
 bool kiln_find_view(scheduler *s, const kiln_value *value, kiln_view *view) {
-    value_facts *facts = facts_of(s, value);
-    if (facts->available) {
-        *view = facts->view;
+    const value_storage *storage = storage_of(s, value);
+    if (storage->given || state_of(s, value)->is_written) {
+        *view = storage->given ? storage->view : state_of(s, value)->view;
         return true;
     }
     const kiln_node *node = value->producer;
@@ -32,7 +36,7 @@ bool kiln_find_view(scheduler *s, const kiln_value *value, kiln_view *view) {
         view->constant = value->constant;
         return true;
     }
-    if (facts->stored || !node || !kiln_op_is_view(node->op) ||
+    if (storage->stored || !node || !kiln_op_is_view(node->op) ||
         !kiln_find_view(s, node->in[0], view) || !kiln_view_forward(node, view))
         return false;
     /* Back ends pack constants by fixed strides, so a view that holds symbols needs a buffer. */
@@ -49,15 +53,15 @@ static void limit_elements(scheduler *s, kiln_dim count, kiln_origin origin) {
             KILN_ERROR_UNSUPPORTED,
             "%s: a tensor of %lld elements is over the limit of 2^31 - 1; use a smaller batch",
             kiln_origin_describe(s->arena, origin), (long long)kiln_dim_usual(count));
-    const void *key[] = {count, s->region};
-    void **checked = kiln_map_slot(&s->limits, (const void *)key, sizeof key);
+    const void *key[] = {count, s->emission->region};
+    void **checked = kiln_map_slot(&s->emission->limits, (const void *)key, sizeof key);
     if (*checked) return;
     *checked = s;
     kiln_step step = {.kind = KILN_STEP_CHECK, .origin = origin};
     step.check =
         (kiln_check_attrs){count, kiln_dim_constant(s->graph->dims, INT32_MAX), KILN_CHECK_AT_MOST,
                            "a tensor must have fewer than 2^31 elements"};
-    if (s->depth || kiln_dim_is_late(count))
+    if (s->emission->depth || kiln_dim_is_late(count))
         kiln_emit_step(s, step);
     else
         KILN_PUSH(s->arena, &s->out->shape_checks, step);
@@ -80,15 +84,16 @@ static void finish_group(scheduler *s, kiln_group *group, kiln_origin fallback) 
         const kiln_shape *shape = &(*node)->out[0]->shape;
         limit_elements(s, kiln_shape_product(s->graph->dims, shape, 0, shape->rank), origin);
     }
-    KILN_PUSH(s->arena, &s->out->tasks, {KILN_TASK_GROUP, s->depth, group, {.origin = origin}});
+    KILN_PUSH(s->arena, &s->out->tasks,
+              {KILN_TASK_GROUP, s->emission->depth, group, {.origin = origin}});
 }
 
 /* Adds the nodes that compute the value from what is in memory, and that as inputs. */
 static void gather(scheduler *s, kiln_group *group, uint32_t visit, const kiln_value *value,
                    bool in_epilogue) {
-    value_facts *facts = facts_of(s, value);
+    value_state *state = state_of(s, value);
     const kiln_node *node = value->producer;
-    if (facts->visit == visit || (node && node == group->anchor) || kiln_group_input(group, value))
+    if (state->visit == visit || (node && node == group->anchor) || kiln_group_input(group, value))
         return;
     kiln_view view;
     if (kiln_find_view(s, value, &view)) {
@@ -107,21 +112,21 @@ static void gather(scheduler *s, kiln_group *group, uint32_t visit, const kiln_v
         if (maker && maker->node == group->anchor) gather(s, group, visit, node->in[i], true);
     }
     for (size_t i = 0; i < node->in_count; i++) gather(s, group, visit, node->in[i], in_epilogue);
-    facts->visit = visit;
+    state->visit = visit;
     KILN_PUSH(s->arena, &group->nodes, node);
 }
 
 /* A new value like this one, which the scheduler keeps no facts about. */
 static kiln_value *twin(scheduler *s, const kiln_value *value) {
     kiln_value *other = KILN_NEW(s->arena, kiln_value, 1);
-    *other = (kiln_value){s->graph->value_count++, value->dtype, value->shape, .name = value->name,
-                          .uses = 1};
+    *other = (kiln_value){s->emission->value_count++, value->dtype, value->shape,
+                          .name = value->name, .uses = 1};
     return other;
 }
 
 static kiln_node *identity(scheduler *s, const kiln_value *value) {
     kiln_node *node = KILN_NEW(s->arena, kiln_node, 1);
-    *node = (kiln_node){s->graph->node_count++, KILN_OP_CAST, {.cast = {value->dtype}}, 1, 1};
+    *node = (kiln_node){s->emission->node_count++, KILN_OP_CAST, {.cast = {value->dtype}}, 1, 1};
     node->in = KILN_NEW(s->arena, kiln_value *, 2);
     node->out = node->in + 1;
     node->in[0] = (kiln_value *)value;
@@ -145,7 +150,7 @@ static void finish_copy(scheduler *s, kiln_group *group, const kiln_value *value
 void kiln_emit_copy(scheduler *s, const kiln_value *value, const kiln_view *to,
                     kiln_origin origin) {
     kiln_group *group = KILN_NEW(s->arena, kiln_group, 1);
-    gather(s, group, ++s->visit, value, false);
+    gather(s, group, ++s->emission->visit, value, false);
     finish_copy(s, group, value, to, origin);
 }
 
@@ -170,12 +175,12 @@ static void pack_constant(scheduler *s, const kiln_value *value, const kiln_view
 
 kiln_view kiln_view_for(scheduler *s, const kiln_value *value, const kiln_layout *layout,
                         kiln_origin origin) {
-    value_facts *facts = facts_of(s, value);
+    value_state *state = state_of(s, value);
     kiln_view view;
     bool found = kiln_find_view(s, value, &view);
     if (found && kiln_view_meets(value, &view, layout)) return view;
-    KILN_EACH (copy, &facts->copies)
-        if (copy->region == s->region && kiln_view_meets(value, &copy->view, layout))
+    KILN_EACH (copy, &state->copies)
+        if (copy->region == s->emission->region && kiln_view_meets(value, &copy->view, layout))
             return copy->view;
     kiln_view copy = kiln_view_in_layout(s->graph->dims, value, layout);
     kiln_give_buffer(s, value, &copy);
@@ -183,7 +188,7 @@ kiln_view kiln_view_for(scheduler *s, const kiln_value *value, const kiln_layout
         pack_constant(s, value, &view, &copy);
     else
         kiln_emit_copy(s, value, &copy, origin);
-    KILN_PUSH(s->arena, &facts->copies, {copy, s->region});
+    KILN_PUSH(s->arena, &state->copies, {copy, s->emission->region});
     return copy;
 }
 
@@ -192,10 +197,12 @@ static bool is_weights(const kiln_node *anchor, int operand) {
                             anchor->op == KILN_OP_RECURRENT);
 }
 
-/* Adds an operand that the anchor reads from memory. False if it has a prologue instead. */
-static bool add_direct_operand(scheduler *s, const job *work, kiln_group *group, int index) {
-    kiln_node *anchor = work->node;
-    const kiln_value *value = anchor->in[index];
+/* Adds an operand that the anchor reads from memory. False if it has a prologue instead. An input
+ * has one view, so a value that is wanted in a second layout gives way to a twin in `operands`. */
+static bool add_direct_operand(scheduler *s, const job *work, kiln_group *group,
+                               kiln_value **operands, int index) {
+    const kiln_node *anchor = work->node;
+    const kiln_value *value = operands[index];
     kiln_layout layout = kiln_anchor_layout(s, anchor, index);
     kiln_view view;
     bool found = kiln_find_view(s, value, &view);
@@ -204,22 +211,53 @@ static bool add_direct_operand(scheduler *s, const job *work, kiln_group *group,
         view = kiln_view_for(s, value, &layout, anchor->origin);
     const kiln_operand *known = kiln_group_input(group, value);
     if (known && kiln_view_equal(&known->view, &view, value->shape.rank)) return true;
-    if (known) value = anchor->in[index] = twin(s, value);
+    if (known) value = operands[index] = twin(s, value);
     KILN_PUSH(s->arena, &group->inputs, {value, view});
     return true;
 }
 
 /* Returns the group's mark for the values that it computes. */
-static uint32_t gather_anchor(scheduler *s, const job *work, kiln_group *group) {
+static uint32_t gather_anchor(scheduler *s, const job *work, kiln_group *group,
+                              kiln_value **operands) {
     uint32_t prologues = 0;
     group->anchor = work->node;
     for (int i = 0; i < (int)work->node->in_count; i++)
-        if (!add_direct_operand(s, work, group, i)) prologues |= 1u << i;
-    uint32_t visit = ++s->visit;
+        if (!add_direct_operand(s, work, group, operands, i)) prologues |= 1u << i;
+    uint32_t visit = ++s->emission->visit;
     for (int i = 0; i < (int)work->node->in_count; i++)
         if (prologues >> i & 1) gather(s, group, visit, work->node->in[i], false);
     KILN_PUSH(s->arena, &group->nodes, work->node);
     return visit;
+}
+
+/* Gives the group an anchor of its own with these operands, and its own copies of the nodes and
+ * values that follow from that, which keep their ids. */
+static void replace_anchor(scheduler *s, kiln_group *group, kiln_value *const *operands) {
+    kiln_map copies = {.arena = s->arena};
+    KILN_EACH (at, &group->nodes) {
+        bool is_anchor = *at == group->anchor, follows = is_anchor;
+        kiln_node *node = kiln_copy(s->arena, *at, 1, sizeof **at);
+        node->in = kiln_copy(s->arena, (const void *)(is_anchor ? operands : node->in),
+                             node->in_count, sizeof(kiln_value *));
+        for (size_t i = 0; i < node->in_count; i++) {
+            kiln_value *copy = kiln_map_find(&copies, &node->in[i]->id, sizeof node->in[i]->id);
+            if (copy) node->in[i] = copy;
+            follows |= copy != NULL;
+        }
+        if (!follows) continue;
+        node->out = KILN_NEW(s->arena, kiln_value *, node->out_count);
+        for (size_t i = 0; i < node->out_count; i++) {
+            kiln_value *copy = node->out[i] = kiln_copy(s->arena, (*at)->out[i], 1, sizeof *copy);
+            copy->producer = node;
+            *kiln_map_slot(&copies, &copy->id, sizeof copy->id) = copy;
+        }
+        if (is_anchor) group->anchor = node;
+        *at = node;
+    }
+    KILN_EACH (output, &group->outputs) {
+        output->value = kiln_map_find(&copies, &output->value->id, sizeof output->value->id);
+        KILN_ASSERT(output->value);
+    }
 }
 
 static double distinct_elements(const kiln_value *value, const kiln_view *view) {
@@ -251,8 +289,7 @@ static kiln_layout follow_inputs(scheduler *s, const kiln_group *group, int rank
 
 static kiln_view output_view(scheduler *s, const job *work, const kiln_group *group,
                              const kiln_value *value) {
-    const value_facts *facts = facts_of(s, value);
-    if (facts->placed) return facts->view;
+    if (storage_of(s, value)->placed) return storage_of(s, value)->view;
     kiln_layout writer =
         work->kind == JOB_ANCHOR ? work->result_layout : kiln_row_major(KILN_LAYOUT_ANY);
     if (work->kind == JOB_ANCHOR && work->node->out_count > 1)
@@ -271,7 +308,10 @@ void kiln_emit_job(scheduler *s, const job *work) {
     if (!work->outputs.count) return;
     kiln_group *group = KILN_NEW(s->arena, kiln_group, 1);
     bool has_anchor = work->kind == JOB_ANCHOR;
-    uint32_t visit = has_anchor ? gather_anchor(s, work, group) : ++s->visit;
+    size_t count = has_anchor ? work->node->in_count : 0;
+    kiln_value **operands = KILN_NEW(s->arena, kiln_value *, count);
+    for (size_t i = 0; i < count; i++) operands[i] = work->node->in[i];
+    uint32_t visit = has_anchor ? gather_anchor(s, work, group, operands) : ++s->emission->visit;
     for (size_t i = work->outputs.count; i-- > 0;)
         gather(s, group, visit, work->outputs.items[i], has_anchor);
     for (size_t i = work->outputs.count; i-- > 0;) {
@@ -279,8 +319,11 @@ void kiln_emit_job(scheduler *s, const job *work) {
         KILN_PUSH(s->arena, &group->outputs, {value, output_view(s, work, group, value)});
     }
     KILN_EACH (output, &group->outputs) {
-        facts_of(s, output->value)->view = output->view;
-        facts_of(s, output->value)->available = true;
+        state_of(s, output->value)->view = output->view;
+        state_of(s, output->value)->is_written = true;
     }
+    bool has_twin = false;
+    for (size_t i = 0; i < count; i++) has_twin |= operands[i] != work->node->in[i];
+    if (has_twin) replace_anchor(s, group, operands);
     finish_group(s, group, work->origin);
 }

@@ -27,11 +27,11 @@ typedef struct {
 
 typedef struct {
     kiln_arena *arena;
-    kiln_map of; /* by value */
+    kiln_map of; /* by a value's id */
 } analysis;
 
 static facts *facts_of(analysis *a, const kiln_value *value) {
-    void **slot = kiln_map_slot(&a->of, (const void *)&value, sizeof(void *));
+    void **slot = kiln_map_slot(&a->of, &value->id, sizeof value->id);
     if (!*slot) *slot = kiln_copy(a->arena, &(facts){.matters = NOTHING}, 1, sizeof(facts));
     return *slot;
 }

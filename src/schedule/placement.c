@@ -1,6 +1,6 @@
 /* Where stored values lie: strides that suit their readers, or a place in a concat or an output. */
 #include "schedule/program_builder.h"
-#include "schedule/scheduler.h"
+#include "schedule/storage.h"
 
 enum {
     DEMANDS_WEIGHED = 8,
@@ -52,10 +52,10 @@ static double shortfall(const kiln_value *base, kiln_view view, const demand *wa
 
 static double shortfall_of_demands(const scheduler *s, const kiln_value *value,
                                    const kiln_view *view) {
-    const value_facts *facts = facts_of(s, value);
+    const value_storage *storage = storage_of(s, value);
     double total = 0;
-    for (size_t i = 0; i < facts->demands.count && i < DEMANDS_WEIGHED; i++)
-        total += shortfall(value, *view, &facts->demands.items[i]);
+    for (size_t i = 0; i < storage->demands.count && i < DEMANDS_WEIGHED; i++)
+        total += shortfall(value, *view, &storage->demands.items[i]);
     return total;
 }
 
@@ -74,9 +74,9 @@ static void propose(candidates *list, const kiln_value *value, kiln_view view) {
 
 static void propose_for_demands(const scheduler *s, const kiln_value *value, int writer_align,
                                 candidates *list) {
-    const value_facts *facts = facts_of(s, value);
-    for (size_t i = 0; i < facts->demands.count && i < DEMANDS_WEIGHED; i++) {
-        const demand *wanted = &facts->demands.items[i];
+    const value_storage *storage = storage_of(s, value);
+    for (size_t i = 0; i < storage->demands.count && i < DEMANDS_WEIGHED; i++) {
+        const demand *wanted = &storage->demands.items[i];
         int align = wanted->layout.align;
         kiln_view view;
         if (!wished_view(s, value, wanted, align, &view) &&
@@ -95,6 +95,12 @@ void kiln_give_buffer(scheduler *s, const kiln_value *value, kiln_view *view) {
         kiln_dim_times(kiln_view_extent(value, view), (int64_t)kiln_dtype_size(value->dtype));
     view->buffer =
         kiln_temporary_buffer(s->arena, kiln_dim_times(kiln_dim_ceil_div(bytes, TAIL), TAIL));
+}
+
+kiln_view kiln_dense_storage(scheduler *s, const kiln_value *value) {
+    kiln_view view = kiln_dense_view(s->graph->dims, value);
+    kiln_give_buffer(s, value, &view);
+    return view;
 }
 
 kiln_view kiln_allocate(scheduler *s, const kiln_value *value, const kiln_layout *writer,
@@ -123,7 +129,8 @@ static bool can_place(const scheduler *s, const kiln_value *value, const kiln_re
                       uint32_t block, kiln_view *view) {
     const kiln_value *base = facts_of(s, value)->base;
     const value_facts *facts = facts_of(s, base);
-    if (!base->producer || facts->placed || facts->region != region ||
+    const value_storage *storage = storage_of(s, base);
+    if (!base->producer || storage->placed || facts->region != region ||
         !view_of_base(base, value, view))
         return false;
     const job *maker = facts->member_of;
@@ -139,9 +146,9 @@ static bool can_place(const scheduler *s, const kiln_value *value, const kiln_re
 }
 
 static bool is_already_at(const scheduler *s, const kiln_value *value, const kiln_view *view) {
-    const value_facts *facts = facts_of(s, value);
+    const value_storage *storage = storage_of(s, value);
     return kiln_value_is_empty(value) ||
-           (facts->placed && kiln_view_equal(&facts->view, view, value->shape.rank));
+           (storage->placed && kiln_view_equal(&storage->view, view, value->shape.rank));
 }
 
 static void deliver_in_block(scheduler *s, const job *by, uint32_t block, kiln_value *value,
@@ -152,8 +159,8 @@ static void deliver_in_block(scheduler *s, const job *by, uint32_t block, kiln_v
         if (!kiln_value_is_empty(value))
             kiln_add_demand(s, by, base, kiln_row_major(KILN_LAYOUT_ANY));
     } else if (can_place(s, value, by->region, block, &view)) {
-        facts_of(s, base)->placed = true;
-        facts_of(s, base)->view = view;
+        edit_storage(s, base)->placed = true;
+        edit_storage(s, base)->view = view;
         kiln_add_demand(s, by, base, kiln_row_major(KILN_LAYOUT_ANY));
     } else {
         job copy = {
@@ -264,7 +271,7 @@ static bool layout_of_parts(const scheduler *s, const kiln_node *concat, int dep
 
 /* A later concat may have placed these parts side by side already, as in a DenseNet. */
 static bool find_parts_together(const scheduler *s, const kiln_node *concat, kiln_view *view) {
-    const value_facts *first = facts_of(s, concat->in[0]);
+    const value_storage *first = storage_of(s, concat->in[0]);
     if (!first->placed || kiln_dim_is(first->view.stride[concat->attrs.concat.axis], 0))
         return false;
     for (part_cursor at = {concat, first->view}; next_part(&at);)
@@ -295,9 +302,10 @@ static kiln_view choose_concat_view(scheduler *s, const kiln_node *concat) {
 }
 
 bool kiln_elide_concat(scheduler *s, const kiln_node *concat, const job *by, bool needed) {
-    value_facts *facts = facts_of(s, concat->out[0]);
-    kiln_view view = facts->view;
-    if (!facts->placed && !find_parts_together(s, concat, &view))
+    const value_facts *facts = facts_of(s, concat->out[0]);
+    value_storage *storage = edit_storage(s, concat->out[0]);
+    kiln_view view = storage->view;
+    if (!storage->placed && !find_parts_together(s, concat, &view))
         view = choose_concat_view(s, concat);
     elision cost = cost_of_eliding(s, concat, &view, 0);
     double saved = 2.0 * ACCESS_COST * (kiln_usual_elements(concat->out[0]) - cost.elements);
@@ -307,7 +315,7 @@ bool kiln_elide_concat(scheduler *s, const kiln_node *concat, const job *by, boo
     copier->origin = concat->origin;
     for (part_cursor at = {concat, view}; next_part(&at);)
         deliver_in_block(s, copier, facts->block, at.value, &at.view);
-    facts->view = view;
-    facts->stored = facts->placed = facts->available = true;
+    storage->view = view;
+    storage->stored = storage->placed = storage->given = true;
     return true;
 }

@@ -21,6 +21,6 @@ typedef struct {
     uint32_t label_count;
 } kiln_schedule;
 
-/* The graph must be pruned. The schedule refers to its nodes, and adds values and symbols to it. */
-kiln_schedule *kiln_schedule_graph(kiln_arena *arena, kiln_graph *graph, const kiln_target *target,
-                                   const kiln_backend *backend);
+/* The graph must be pruned. The schedule refers to its nodes, and adds symbols to its sizes. */
+kiln_schedule *kiln_schedule_graph(kiln_arena *arena, const kiln_graph *graph,
+                                   const kiln_target *target, const kiln_backend *backend);
