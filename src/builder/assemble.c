@@ -9,11 +9,17 @@ typedef struct {
 } label;
 
 typedef struct {
+    size_t step;
+    const label *target;
+} pending_jump;
+
+typedef struct {
     kiln_tuner *tuner;
     kiln_program_builder *out;
     kiln_program *program;
     uint32_t segment_start;
     label *labels;
+    KILN_LIST(pending_jump) jumps;
 
     kiln_map earlier_launches; /* the first of each of its layers, by key */
     kiln_map writers;          /* lists of layers, by buffer */
@@ -27,7 +33,7 @@ static void add_step(assembler *a, kiln_step step) {
 /* A step that is added before this is called runs ahead of the launches made so far. */
 static void end_segment(assembler *a) {
     uint32_t count = (uint32_t)a->program->launches.count - a->segment_start;
-    if (count) add_step(a, (kiln_step){KILN_STEP_SEGMENT, a->segment_start, count});
+    if (count) add_step(a, (kiln_step){KILN_STEP_SEGMENT, .segment = {a->segment_start, count}});
     a->segment_start += count;
 }
 
@@ -37,8 +43,8 @@ static void reserve_new_buffers(assembler *a, size_t first) {
     for (size_t i = first; i < a->program->buffers.count; i++) {
         kiln_buffer *buffer = a->program->buffers.items[i];
         if (!kiln_dim_is_late(buffer->bytes)) continue;
-        add_step(a, (kiln_step){KILN_STEP_RESERVE, .size = buffer->bytes,
-                                .address = {buffer, kiln_dim_constant(a->program->dims, 0)}});
+        kiln_address start = {buffer, kiln_dim_constant(a->program->dims, 0)};
+        add_step(a, (kiln_step){KILN_STEP_RESERVE, .reserve = {start, buffer->bytes}});
     }
 }
 
@@ -117,7 +123,7 @@ static void add_group(assembler *a, size_t index) {
     kiln_problem *problem = a->tuner->problem_of[index];
     kiln_program *program = a->program;
     kiln_bounded_tactics variants = kiln_problem_variants(a->tuner->arena, problem);
-    kiln_layer layer = {task->step.origin,
+    kiln_layer layer = {task->origin,
                         kiln_group_operations(program->arena, task->group),
                         kiln_format(program->arena, "%s", a->tuner->key_of[index]),
                         NULL,
@@ -157,20 +163,20 @@ static void close_loop(assembler *a, const label *top) {
         KILN_EACH (argument, &program->launches.items[i].arguments)
             keep_through_loop(a, argument->address.buffer, top);
     for (size_t i = top->step; i < program->steps.count; i++)
-        keep_through_loop(a, program->steps.items[i].address.buffer, top);
+        keep_through_loop(a, kiln_step_buffer(&program->steps.items[i]), top);
 }
 
 /* An arena buffer cannot grow, and its size may rest on a range that a plan merely states. */
-static void check_capacity(assembler *a, const kiln_step *reserve) {
-    kiln_dim capacity = reserve->address.buffer->bytes;
-    if (kiln_dim_is_at_most(reserve->size, capacity)) return;
-    add_step(a, (kiln_step){KILN_STEP_CHECK, .origin = reserve->origin,
-                            .check = {reserve->size, capacity, KILN_CHECK_AT_MOST,
+static void check_capacity(assembler *a, const kiln_step *step) {
+    kiln_dim capacity = step->reserve.at.buffer->bytes;
+    if (kiln_dim_is_at_most(step->reserve.bytes, capacity)) return;
+    add_step(a, (kiln_step){KILN_STEP_CHECK, .origin = step->origin,
+                            .check = {step->reserve.bytes, capacity, KILN_CHECK_AT_MOST,
                                       "a result's size is outside its range"}});
 }
 
 static void add_host_step(assembler *a, const kiln_step *step) {
-    kiln_buffer *buffer = step->address.buffer;
+    kiln_buffer *buffer = kiln_step_buffer(step);
     if (step->kind == KILN_STEP_RESERVE && buffer->kind == KILN_BUFFER_ARENA) {
         kiln_use_buffer(a->out, buffer);
         check_capacity(a, step);
@@ -178,9 +184,15 @@ static void add_host_step(assembler *a, const kiln_step *step) {
     }
     if (step->kind != KILN_STEP_CHECK) end_segment(a);
     if (buffer) kiln_use_buffer(a->out, buffer);
-    if (step->kind == KILN_STEP_JUMP && a->labels[step->first].placed)
-        close_loop(a, &a->labels[step->first]);
     add_step(a, *step);
+}
+
+static void add_jump(assembler *a, const kiln_task *task) {
+    end_segment(a);
+    const label *target = &a->labels[task->label];
+    if (target->placed) close_loop(a, target);
+    KILN_PUSH(a->tuner->arena, &a->jumps, {a->program->steps.count, target});
+    add_step(a, (kiln_step){KILN_STEP_JUMP, .jump.unless = task->unless});
 }
 
 static void add_tasks(assembler *a) {
@@ -196,9 +208,11 @@ static void add_tasks(assembler *a) {
             add_group(a, i);
         } else if (task->kind == KILN_TASK_STEP) {
             add_host_step(a, &task->step);
+        } else if (task->kind == KILN_TASK_JUMP) {
+            add_jump(a, task);
         } else {
             end_segment(a);
-            a->labels[task->step.first] =
+            a->labels[task->label] =
                 (label){true, (uint32_t)program->steps.count, (uint32_t)program->launches.count,
                         (uint32_t)program->buffers.count};
         }
@@ -212,8 +226,7 @@ static void add_tasks(assembler *a) {
 
 static void finish(assembler *a) {
     kiln_program *program = a->program;
-    KILN_EACH (step, &program->steps)
-        if (step->kind == KILN_STEP_JUMP) step->first = a->labels[step->first].step;
+    KILN_EACH (jump, &a->jumps) program->steps.items[jump->step].jump.to_step = jump->target->step;
     KILN_EACH (check, &a->tuner->schedule->shape_checks)
         KILN_PUSH(program->arena, &program->shape_checks, *check);
     int64_t last = kiln_max(0, (int64_t)program->launches.count - 1);

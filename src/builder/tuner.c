@@ -21,7 +21,7 @@ static void find_problems(kiln_tuner *tuner) {
         const char *key = tuner->key_of[i] = kiln_group_key(arena, tuner->target, task->group);
         void **slot = kiln_map_slot(&by_key, key, KILN_TACTIC_KEY_LENGTH);
         if (!*slot) {
-            kiln_problem problem = {task->group, task->step.origin, key};
+            kiln_problem problem = {task->group, task->origin, key};
             const kiln_layer *layer = kiln_map_find(&inherited, key, KILN_TACTIC_KEY_LENGTH);
             if (layer) kiln_problem_inherit(tuner, &problem, layer);
             *slot = kiln_copy(arena, &problem, 1, sizeof problem);

@@ -212,30 +212,31 @@ static void code_step(coder *p, kiln_step *step) {
     KILN_CODE(c, below, step->kind, KILN_STEP_RESERVE + 1);
     switch (step->kind) {
     case KILN_STEP_SEGMENT:
-        KILN_CODE(c, below, step->first, p->program->launches.count + 1);
-        KILN_CODE(c, below, step->count, p->program->launches.count - step->first + 1);
+        KILN_CODE(c, below, step->segment.first_launch, p->program->launches.count + 1);
+        KILN_CODE(c, below, step->segment.count,
+                  p->program->launches.count - step->segment.first_launch + 1);
         return;
     case KILN_STEP_CHECK: code_check(c, step); return;
     case KILN_STEP_READ:
-        KILN_CODE(c, below, step->count, INT32_MAX);
-        KILN_CODE(c, symbol, step->first, step->count);
-        KILN_CODE(c, dtype, step->dtype);
-        code_address(p, &step->address);
-        KILN_VALID(step->address.buffer, "a step's address");
+        KILN_CODE(c, below, step->read.count, INT32_MAX);
+        KILN_CODE(c, symbol, step->read.first_symbol, step->read.count);
+        KILN_CODE(c, dtype, step->read.dtype);
+        code_address(p, &step->read.from);
+        KILN_VALID(step->read.from.buffer, "a step's address");
         break;
     case KILN_STEP_SET:
-        KILN_CODE(c, symbol, step->first, 1);
-        KILN_CODE(c, dim, step->size);
+        KILN_CODE(c, symbol, step->set.symbol, 1);
+        KILN_CODE(c, dim, step->set.value);
         break;
     case KILN_STEP_JUMP:
-        KILN_CODE(c, below, step->first, any_uint32);
-        KILN_CODE(c, dim, step->size);
+        KILN_CODE(c, below, step->jump.to_step, any_uint32);
+        KILN_CODE(c, dim, step->jump.unless);
         break;
     case KILN_STEP_RESERVE:
-        KILN_CODE(c, below, step->count, 2);
-        KILN_CODE(c, maybe_dim, step->size);
-        code_address(p, &step->address);
-        KILN_VALID(step->address.buffer, "a step's address");
+        KILN_CODE(c, bool, step->reserve.keeps_contents);
+        KILN_CODE(c, maybe_dim, step->reserve.bytes);
+        code_address(p, &step->reserve.at);
+        KILN_VALID(step->reserve.at.buffer, "a step's address");
         break;
     }
     kiln_code_origin(c, &step->origin);

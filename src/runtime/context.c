@@ -48,8 +48,8 @@ static void match_buffers(kiln_context *context, const kiln_program *program) {
         KILN_PUSH(context->arena, &context->port_buffers, buffer);
     }
     KILN_EACH (step, &program->steps)
-        if (step->kind == KILN_STEP_RESERVE && step->address.buffer->kind == KILN_BUFFER_OUTPUT)
-            context->outputs.items[step->address.buffer->port].is_late = true;
+        if (step->kind == KILN_STEP_RESERVE && step->reserve.at.buffer->kind == KILN_BUFFER_OUTPUT)
+            context->outputs.items[step->reserve.at.buffer->port].is_late = true;
 }
 
 kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context, kiln_error *error) {

@@ -128,23 +128,48 @@ typedef struct {
     kiln_choice choice;
 } kiln_layer;
 
-/* If and Loop become jumps between segments. */
+/* If and Loop become jumps between segments. `kind` names the member of the union. */
 typedef struct {
     enum {
-        KILN_STEP_SEGMENT, /* launches first..first+count-1 */
-        KILN_STEP_READ, /* `count` symbols from `first` on := the `dtype` elements at `address` */
-        KILN_STEP_SET,  /* symbol `first` := `size` */
-        KILN_STEP_JUMP, /* to step `first` if `size` is zero */
+        KILN_STEP_SEGMENT,
+        KILN_STEP_READ,
+        KILN_STEP_SET,
+        KILN_STEP_JUMP,
         KILN_STEP_CHECK,
-        KILN_STEP_RESERVE /* grows a late buffer or late output; `count` 1 keeps its contents */
+        KILN_STEP_RESERVE
     } kind;
-    uint32_t first, count;
-    kiln_dim size;
-    kiln_dtype dtype;
-    kiln_address address;
-    kiln_check_attrs check;
+    union {
+        struct {
+            uint32_t first_launch, count;
+        } segment;
+        struct {
+            uint32_t first_symbol, count;
+            kiln_dtype dtype;
+            kiln_address from;
+        } read;
+        struct {
+            uint32_t symbol;
+            kiln_dim value;
+        } set;
+        struct {
+            uint32_t to_step;
+            kiln_dim unless; /* the jump is taken if this is 0 */
+        } jump;
+        kiln_check_attrs check;
+        struct {
+            kiln_address at; /* the start of a late buffer or a late output */
+            kiln_dim bytes;  /* NULL for the buffer's own */
+            bool keeps_contents;
+        } reserve;
+    };
     kiln_origin origin;
 } kiln_step;
+
+/* The buffer that the step reads or reserves, if any. */
+static inline kiln_buffer *kiln_step_buffer(const kiln_step *step) {
+    if (step->kind == KILN_STEP_READ) return step->read.from.buffer;
+    return step->kind == KILN_STEP_RESERVE ? step->reserve.at.buffer : NULL;
+}
 
 typedef struct {
     kiln_arena *arena;

@@ -24,27 +24,30 @@ static void read_symbols(kiln_context *context, const kiln_step *step) {
                    "the run cannot be captured into a CUDA graph: the host must read a size or a "
                    "condition for %s; run it outside the graph, or fix the input that decides it",
                    kiln_origin_describe(kiln_scratch(), step->origin));
-    const char *data = context->buffers[step->address.buffer->id];
-    if (step->address.offset) data += kiln_dim_eval(step->address.offset, context->symbols);
+    const kiln_address *from = &step->read.from;
+    const char *data = context->buffers[from->buffer->id];
+    if (from->offset) data += kiln_dim_eval(from->offset, context->symbols);
     if (kiln_device_has(device, KILN_HAS_OWN_MEMORY)) {
-        size_t bytes = step->count * kiln_dtype_size(step->dtype);
+        size_t bytes = step->read.count * kiln_dtype_size(step->read.dtype);
         char *pinned = kiln_reserve_pinned(context, &context->readback, bytes);
         device->ops->copy(device, KILN_COPY_TO_HOST, pinned, data, bytes, context->frame.stream);
         device->ops->wait(device, context->frame.stream);
         data = pinned;
     }
-    for (uint32_t i = 0; i < step->count; i++)
-        set_symbol(context, step, step->first + i, kiln_load_int(step->dtype, data, i));
+    for (uint32_t i = 0; i < step->read.count; i++)
+        set_symbol(context, step, step->read.first_symbol + i,
+                   kiln_load_int(step->read.dtype, data, i));
 }
 
 static void reserve(kiln_context *context, const kiln_step *step) {
-    const kiln_buffer *buffer = step->address.buffer;
+    const kiln_buffer *buffer = step->reserve.at.buffer;
     kiln_output *output =
         buffer->kind == KILN_BUFFER_OUTPUT ? &context->outputs.items[buffer->port] : NULL;
-    int64_t bytes = kiln_dim_eval(step->size ? step->size : buffer->bytes, context->symbols);
+    kiln_dim size = step->reserve.bytes ? step->reserve.bytes : buffer->bytes;
+    int64_t bytes = kiln_dim_eval(size, context->symbols);
     context->buffers[buffer->id] =
         kiln_reserve(context, output ? &output->own : &context->late[buffer->id],
-                     (size_t)kiln_max(bytes, 0), step->count == 1);
+                     (size_t)kiln_max(bytes, 0), step->reserve.keeps_contents);
     if (output) output->address = output->own.data;
 }
 
@@ -60,16 +63,16 @@ void kiln_run_launches(kiln_context *context, uint32_t first, uint32_t count) {
     if (end > first) ops->run(context->queue, &context->frame, first, end - first);
 }
 
-static void run_segment(kiln_context *context, const kiln_step *step) {
+static void run_segment(kiln_context *context, uint32_t first, uint32_t count) {
     if (context->run_segment) {
-        context->run_segment(context->run_segment_user, context, step->first, step->count);
+        context->run_segment(context->run_segment_user, context, first, count);
     } else if (context->placement->is_long) {
-        for (uint32_t index = step->first; index < step->first + step->count; index++) {
+        for (uint32_t index = first; index < first + count; index++) {
             kiln_stop_if_asked(context);
             kiln_run_launches(context, index, 1);
         }
     } else {
-        kiln_run_launches(context, step->first, step->count);
+        kiln_run_launches(context, first, count);
     }
 }
 
@@ -90,15 +93,18 @@ void kiln_run_steps(kiln_context *context) {
     for (size_t next = 0; next < program->steps.count;) {
         const kiln_step *step = &program->steps.items[next++];
         switch (step->kind) {
-        case KILN_STEP_SEGMENT: run_segment(context, step); break;
+        case KILN_STEP_SEGMENT:
+            run_segment(context, step->segment.first_launch, step->segment.count);
+            break;
         case KILN_STEP_READ: read_symbols(context, step); break;
         case KILN_STEP_SET:
-            set_symbol(context, step, step->first, kiln_dim_eval(step->size, context->symbols));
+            set_symbol(context, step, step->set.symbol,
+                       kiln_dim_eval(step->set.value, context->symbols));
             break;
         case KILN_STEP_JUMP:
-            if (kiln_dim_eval(step->size, context->symbols)) break;
-            if (step->first < next) end_turn(context, ++turns);
-            next = step->first;
+            if (kiln_dim_eval(step->jump.unless, context->symbols)) break;
+            if (step->jump.to_step < next) end_turn(context, ++turns);
+            next = step->jump.to_step;
             break;
         case KILN_STEP_CHECK: kiln_test_check(context, step); break;
         case KILN_STEP_RESERVE: reserve(context, step);

@@ -23,25 +23,26 @@ static kiln_dim new_symbol(scheduler *s, const char *name, int64_t max) {
 static uint32_t new_label(scheduler *s) { return s->out->label_count++; }
 
 static void place_label(scheduler *s, uint32_t label) {
-    KILN_PUSH(s->arena, &s->out->tasks,
-              {KILN_TASK_LABEL, s->emission->depth, NULL, {.first = label}});
+    KILN_PUSH(s->arena, &s->out->tasks, {KILN_TASK_LABEL, s->emission->depth, .label = label});
 }
 
 static void jump_unless(scheduler *s, kiln_dim condition, uint32_t label) {
-    kiln_emit_step(s, (kiln_step){KILN_STEP_JUMP, label, .size = condition});
+    KILN_PUSH(s->arena, &s->out->tasks,
+              {KILN_TASK_JUMP, s->emission->depth, .label = label, .unless = condition});
 }
 
 static void set_symbol(scheduler *s, const kiln_node *node, kiln_dim symbol, kiln_dim size) {
     int index = kiln_dim_symbol_index(symbol);
     if (symbol != size && index >= 0 && kiln_dim_is_late(symbol))
         kiln_emit_step(
-            s, (kiln_step){KILN_STEP_SET, (uint32_t)index, .size = size, .origin = node->origin});
+            s, (kiln_step){KILN_STEP_SET, .set = {(uint32_t)index, size}, .origin = node->origin});
 }
 
 static void reserve(scheduler *s, const kiln_node *node, kiln_buffer *buffer, kiln_dim bytes,
                     bool keep) {
-    kiln_emit_step(s, (kiln_step){KILN_STEP_RESERVE, .count = keep, .size = bytes,
-                                  .address = {buffer, constant(s, 0)}, .origin = node->origin});
+    kiln_emit_step(s, (kiln_step){KILN_STEP_RESERVE,
+                                  .reserve = {{buffer, constant(s, 0)}, bytes, keep},
+                                  .origin = node->origin});
 }
 
 static kiln_dim known_element(scheduler *s, const kiln_value *value, size_t index) {
@@ -70,9 +71,11 @@ static void read_symbols(scheduler *s, const kiln_node *node, const kiln_value *
         if (first < 0) continue;
         kiln_dim offset = kiln_dim_times(kiln_dim_plus(view.offset, (int64_t)i),
                                          (int64_t)kiln_dtype_size(from->dtype));
-        kiln_emit_step(s, (kiln_step){KILN_STEP_READ, (uint32_t)first, (uint32_t)count,
-                                      .dtype = from->dtype, .address = {view.buffer, offset},
-                                      .origin = node->origin});
+        kiln_emit_step(
+            s, (kiln_step){
+                   KILN_STEP_READ,
+                   .read = {(uint32_t)first, (uint32_t)count, from->dtype, {view.buffer, offset}},
+                   .origin = node->origin});
     }
 }
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 void kiln_emit_step(scheduler *s, kiln_step step) {
-    KILN_PUSH(s->arena, &s->out->tasks, {KILN_TASK_STEP, s->emission->depth, NULL, step});
+    KILN_PUSH(s->arena, &s->out->tasks, {KILN_TASK_STEP, s->emission->depth, .step = step});
 }
 
 typedef struct {

@@ -85,7 +85,7 @@ static void finish_group(scheduler *s, kiln_group *group, kiln_origin fallback) 
         limit_elements(s, kiln_shape_product(s->graph->dims, shape, 0, shape->rank), origin);
     }
     KILN_PUSH(s->arena, &s->out->tasks,
-              {KILN_TASK_GROUP, s->emission->depth, group, {.origin = origin}});
+              {KILN_TASK_GROUP, s->emission->depth, group, .origin = origin});
 }
 
 /* Adds the nodes that compute the value from what is in memory, and that as inputs. */

@@ -4,14 +4,17 @@
 #include "schedule/backend.h"
 
 typedef struct {
-    enum {
-        KILN_TASK_GROUP,
-        KILN_TASK_STEP, /* a JUMP names a label; a RESERVE of an arena buffer begins its life */
-        KILN_TASK_LABEL /* numbered by step.first */
-    } kind;
-    int depth; /* how many regions enclose it */
-    kiln_group *group;
-    kiln_step step; /* its origin is also a group's */
+    enum { KILN_TASK_GROUP, KILN_TASK_STEP, KILN_TASK_JUMP, KILN_TASK_LABEL } kind;
+    int depth;         /* how many regions enclose it */
+    kiln_group *group; /* NULL for the other kinds */
+    union {
+        kiln_origin origin; /* of a group */
+        kiln_step step;     /* a RESERVE of an arena buffer begins its life */
+        struct {
+            uint32_t label;
+            kiln_dim unless; /* a jump is taken if this is 0 */
+        };
+    };
 } kiln_task;
 
 typedef struct {

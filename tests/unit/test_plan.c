@@ -43,8 +43,8 @@ static kiln_program *program_for(kiln_graph *graph, const char *target, const ki
               (kiln_layer){{0}, "conv", "key", "tactic", KILN_FLOAT16, size, size, 1.5});
     KILN_PUSH(arena, &program->launches, launch);
     KILN_PUSH(arena, &program->steps,
-              (kiln_step){KILN_STEP_SET, kiln_dim_symbol_index(own), .size = size});
-    KILN_PUSH(arena, &program->steps, (kiln_step){KILN_STEP_SEGMENT, 0, 1});
+              (kiln_step){KILN_STEP_SET, .set = {kiln_dim_symbol_index(own), size}});
+    KILN_PUSH(arena, &program->steps, (kiln_step){KILN_STEP_SEGMENT, .segment = {0, 1}});
     return program;
 }
 
@@ -66,7 +66,7 @@ static void a_plan_comes_back_the_same(void) {
     const kiln_program *first = read->programs.items[0], *second = read->programs.items[1];
     EXPECT(!strcmp(second->target, "sm_90") &&
            !strcmp(second->modules.items[0]->code.data, "cubin"));
-    EXPECT(!strcmp(kiln_symbol_at(second->dims, second->steps.items[0].first)->name, "sm_90"));
+    EXPECT(!strcmp(kiln_symbol_at(second->dims, second->steps.items[0].set.symbol)->name, "sm_90"));
     EXPECT(first->buffers.items[0]->packs.items->source ==
            second->buffers.items[0]->packs.items->source);
     kiln_text again = written(read);
