@@ -8,7 +8,7 @@ enum { MOST_OPTIONAL_OUTPUTS = 8 };
 
 /* A weight becomes a constant when it is first read. */
 typedef struct {
-    kiln_operand operand;
+    kiln_lowered operand;
     const kiln_weight *weight;
 } binding;
 
@@ -20,8 +20,8 @@ static void bind(kiln_scope *scope, const char *name, binding bound) {
     if (tensor && !tensor->name) tensor->name = name;
 }
 
-static kiln_operand look_up(kiln_scope *scope, kiln_builder *b, const char *name) {
-    if (!*name) return (kiln_operand){0};
+static kiln_lowered look_up(kiln_scope *scope, kiln_builder *b, const char *name) {
+    if (!*name) return (kiln_lowered){0};
     const kiln_lowering *lowering = scope->lowering;
     binding *bound = NULL;
     for (; scope && !bound; scope = scope->outer) bound = kiln_map_get(&scope->names, name);
@@ -111,7 +111,7 @@ static kiln_scope inner_scope(const kiln_call *c) {
 }
 
 void kiln_lower_subgraph(kiln_call *c, kiln_builder *b, const kiln_block *block,
-                         const kiln_operand *in, kiln_operand *out) {
+                         const kiln_lowered *in, kiln_lowered *out) {
     kiln_scope scope = inner_scope(c);
     kiln_lower_block(&scope, b, block, in, out);
 }
@@ -124,9 +124,9 @@ static void inline_function(kiln_call *c, const kiln_function *function) {
     scope.outer = NULL;
     scope.caller = c;
     scope.function = function;
-    kiln_operand *in = KILN_NEW(c->arena, kiln_operand, body->inputs.count);
+    kiln_lowered *in = KILN_NEW(c->arena, kiln_lowered, body->inputs.count);
     for (size_t i = 0; i < c->in_count; i++) in[i] = c->in[i];
-    c->out = KILN_NEW(c->arena, kiln_operand, body->outputs.count);
+    c->out = KILN_NEW(c->arena, kiln_lowered, body->outputs.count);
     kiln_lower_block(&scope, c->b, body, in, c->out);
 }
 
@@ -160,8 +160,8 @@ static void lower_layer(kiln_scope *scope, kiln_builder b, const kiln_network_la
         kiln_unsupported(&c,
                          "with its loops unrolled, the model has more than the limit of %d nodes",
                          KILN_MAX_LAYERS);
-    c.in = KILN_NEW(arena, kiln_operand, c.in_count);
-    c.out = KILN_NEW(arena, kiln_operand, c.out_count + MOST_OPTIONAL_OUTPUTS);
+    c.in = KILN_NEW(arena, kiln_lowered, c.in_count);
+    c.out = KILN_NEW(arena, kiln_lowered, c.out_count + MOST_OPTIONAL_OUTPUTS);
     for (size_t i = 0; i < c.in_count; i++) c.in[i] = look_up(scope, &b, layer->inputs[i]);
     dispatch(&c);
     for (size_t i = 0; i < c.out_count; i++) bind(scope, layer->outputs[i], (binding){c.out[i]});
@@ -178,7 +178,7 @@ const kiln_layer_order *kiln_order_of(kiln_lowering *lowering, const kiln_block 
 }
 
 void kiln_lower_block(kiln_scope *scope, kiln_builder *b, const kiln_block *block,
-                      const kiln_operand *in, kiln_operand *out) {
+                      const kiln_lowered *in, kiln_lowered *out) {
     KILN_EACH (weight, &block->weights) bind(scope, weight->name, (binding){.weight = weight});
     for (size_t i = 0; i < block->inputs.count; i++)
         bind(scope, block->inputs.items[i].name, (binding){in[i]});

@@ -13,9 +13,9 @@ typedef struct {
     kiln_value *tensor;
     const kiln_values *sequence; /* whose length is known now */
     const kiln_stack *stack;     /* a sequence that the run decides */
-} kiln_operand;
+} kiln_lowered;
 
-static inline bool kiln_is_sequence(kiln_operand x) { return x.sequence || x.stack; }
+static inline bool kiln_is_sequence(kiln_lowered x) { return x.sequence || x.stack; }
 
 typedef struct {
     kiln_builder *b;
@@ -23,7 +23,7 @@ typedef struct {
     const kiln_network_layer *layer;
     int opset, variant;
     size_t in_count, out_count;
-    kiln_operand *in, *out; /* `out` has room for an operator's optional outputs */
+    kiln_lowered *in, *out; /* `out` has room for an operator's optional outputs */
     kiln_scope *scope;
 } kiln_call;
 
@@ -99,7 +99,7 @@ void kiln_assume_not_empty(kiln_call *c, kiln_dim size);
 
 /* Lowers a subgraph through `b`; it sees the names that the call sees. */
 void kiln_lower_subgraph(kiln_call *c, kiln_builder *b, const kiln_block *block,
-                         const kiln_operand *in, kiln_operand *out);
+                         const kiln_lowered *in, kiln_lowered *out);
 
 /* Whether the sizes' usual values are the user's word rather than a guess. */
 bool kiln_usual_sizes_are_given(const kiln_call *c);

@@ -20,7 +20,7 @@ typedef struct {
     kiln_arena *arena;             /* the inference's, since its graph points into the block */
     kiln_block block;              /* its outputs are every tensor that is new */
     kiln_block fresh;              /* the network's inputs among them */
-    KILN_LIST(kiln_operand) known; /* what the block's inputs stand for */
+    KILN_LIST(kiln_lowered) known; /* what the block's inputs stand for */
     kiln_map names_seen, layers_seen;
     kiln_names wanted;
 } question;
@@ -68,7 +68,7 @@ static void take(question *q, const char *name) {
     const kiln_tensor_entry *entry = kiln_index_entry(q->network, name);
     if (entry->inferred) {
         KILN_PUSH(q->arena, &q->block.inputs, (kiln_declaration){name});
-        KILN_PUSH(kiln_scratch(), &q->known, *(kiln_operand *)entry->inferred);
+        KILN_PUSH(kiln_scratch(), &q->known, *(kiln_lowered *)entry->inferred);
         return;
     }
     KILN_PUSH(q->arena, &q->block.outputs, (kiln_declaration){name});
@@ -101,7 +101,7 @@ static kiln_status answer(kiln_network *network, kiln_inference *inference, cons
     lowering->layers_lowered = 0;
     kiln_builder b = {lowering->graph, &lowering->graph->body};
     inference->view.body = q.fresh;
-    const kiln_operand *inputs = kiln_lower_inputs(lowering, &b);
+    const kiln_lowered *inputs = kiln_lower_inputs(lowering, &b);
     for (size_t i = 0; i < q.fresh.inputs.count; i++) {
         KILN_PUSH(q.arena, &q.block.inputs, q.fresh.inputs.items[i]);
         KILN_PUSH(kiln_scratch(), &q.known, inputs[i]);
@@ -111,7 +111,7 @@ static kiln_status answer(kiln_network *network, kiln_inference *inference, cons
     kiln_network_demand_limits(&inference->view);
     kiln_find_operators(lowering);
     kiln_scope scope = {.lowering = lowering, .names.arena = kiln_scratch()};
-    kiln_operand *out = KILN_NEW(q.arena, kiln_operand, q.block.outputs.count);
+    kiln_lowered *out = KILN_NEW(q.arena, kiln_lowered, q.block.outputs.count);
     kiln_lower_block(&scope, &b, &inference->view.body, q.known.items, out);
     for (size_t i = 0; !lowering->start_again && i < q.block.outputs.count; i++)
         kiln_index_entry(network, q.block.outputs.items[i].name)->inferred = &out[i];
@@ -131,7 +131,7 @@ static void start_again(kiln_network *network) {
                   kiln_string(lowering->arena, *name, strlen(*name)));
 }
 
-static const kiln_operand *inferred(kiln_network *network, const char *name) {
+static const kiln_lowered *inferred(kiln_network *network, const char *name) {
     while (!kiln_index_entry(network, name)->inferred) {
         kiln_inference *inference = inference_of(network);
         const kiln_lowering *lowering = &inference->lowering;

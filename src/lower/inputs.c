@@ -256,7 +256,7 @@ static void choose_shape(signature *s, input *in) {
         in->shape.dim[axis] = size_of_axis(s, in, axis);
 }
 
-kiln_operand *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b) {
+kiln_lowered *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b) {
     kiln_arena *arena = lowering->arena;
     const kiln_block *body = &lowering->network->body;
     signature s = {lowering, b, body->inputs.count, .by_name.arena = arena};
@@ -272,7 +272,7 @@ kiln_operand *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b) {
     for (size_t i = 0; i < s.count; i++)
         if (!s.inputs[i].port.ranges.count) choose_shape(&s, &s.inputs[i]);
 
-    kiln_operand *operands = KILN_NEW(arena, kiln_operand, s.count);
+    kiln_lowered *operands = KILN_NEW(arena, kiln_lowered, s.count);
     for (size_t i = 0; i < s.count; i++) {
         input *in = &s.inputs[i];
         kiln_value *parameter = kiln_parameter(b, in->dtype, &in->shape);

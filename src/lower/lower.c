@@ -8,7 +8,7 @@ static kiln_value *quantized(kiln_builder *b, kiln_value *x, float scale) {
                    INT8_MAX);
 }
 
-static void add_output(kiln_builder *b, const kiln_declaration *declared, kiln_operand made) {
+static void add_output(kiln_builder *b, const kiln_declaration *declared, kiln_lowered made) {
     kiln_graph *graph = b->graph;
     if (kiln_is_sequence(made) || declared->container)
         kiln_raise(
@@ -34,8 +34,8 @@ static void lower_body(kiln_lowering *lowering) {
     KILN_EACH (layer, &body->layers) kiln_source_of(lowering, layer);
 
     kiln_scope scope = {.lowering = lowering, .names.arena = lowering->arena};
-    kiln_operand *in = kiln_lower_inputs(lowering, &b);
-    kiln_operand *out = KILN_NEW(lowering->arena, kiln_operand, body->outputs.count);
+    kiln_lowered *in = kiln_lower_inputs(lowering, &b);
+    kiln_lowered *out = KILN_NEW(lowering->arena, kiln_lowered, body->outputs.count);
     kiln_lower_block(&scope, &b, body, in, out);
     if (lowering->start_again) return;
     kiln_map listed = {.arena = lowering->arena};

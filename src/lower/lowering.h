@@ -45,7 +45,7 @@ struct kiln_scope {
 void kiln_begin_attempt(kiln_lowering *lowering, kiln_arena *home);
 
 /* Adds the graph's parameters and ports, and returns what each input stands for. */
-kiln_operand *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b);
+kiln_lowered *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b);
 
 /* Fills `lowering->operators`, and raises one error for all the layers that have none. */
 void kiln_find_operators(kiln_lowering *lowering);
@@ -55,6 +55,6 @@ const kiln_layer_order *kiln_order_of(kiln_lowering *lowering, const kiln_block 
 
 /* Leaves `out` unset if it is the model's body, and the lowering must start again. */
 void kiln_lower_block(kiln_scope *scope, kiln_builder *b, const kiln_block *block,
-                      const kiln_operand *in, kiln_operand *out);
+                      const kiln_lowered *in, kiln_lowered *out);
 
 const kiln_source *kiln_source_of(kiln_lowering *lowering, const kiln_network_layer *layer);

@@ -25,7 +25,7 @@ int kiln_truth_of(kiln_builder *b, const kiln_value *condition) {
 typedef struct {
     const kiln_block *block;
     kiln_builder b; /* of its region */
-    kiln_operand *out;
+    kiln_lowered *out;
     kiln_error error;
 } branch;
 
@@ -33,7 +33,7 @@ static kiln_status try_branch(kiln_call *c, branch *side) {
     KILN_GUARD(&side->error);
     side->b = *c->b;
     side->b.region = kiln_region_create(c->b);
-    side->out = KILN_NEW(c->arena, kiln_operand, c->out_count);
+    side->out = KILN_NEW(c->arena, kiln_lowered, c->out_count);
     kiln_lower_subgraph(c, &side->b, side->block, NULL, side->out);
     return kiln_guard_leave();
 }
@@ -108,7 +108,7 @@ static void choose_in_the_run(kiln_call *c, kiln_value *condition, branch *sides
     kiln_value **results = KILN_NEW(c->arena, kiln_value *, 2 * c->out_count);
     kiln_if(c->b, condition, sides[1].b.region, sides[0].b.region, results);
     for (size_t i = 0; i < c->out_count; i++, results++) {
-        c->out[i] = (kiln_operand){*results};
+        c->out[i] = (kiln_lowered){*results};
         if (sides[0].out[i].tensor) continue;
         c->out[i] = kiln_stack_operand(c, (kiln_stack){results[0], results[1], ragged[i]});
         results++;

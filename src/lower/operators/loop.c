@@ -3,7 +3,7 @@
 #include "lower/operators/operators.h"
 #include "lower/operators/stack.h"
 
-static kiln_value *tensor_in(kiln_call *c, kiln_operand operand) {
+static kiln_value *tensor_in(kiln_call *c, kiln_lowered operand) {
     if (!operand.tensor)
         kiln_unsupported(c, "its body gives a sequence or an optional where only tensors may come");
     return operand.tensor;
@@ -62,8 +62,8 @@ kiln_value **kiln_repeat(kiln_call *c, const kiln_loop_body *body, kiln_value *c
     return next;
 }
 
-static kiln_operand *operands(kiln_call *c, size_t count) {
-    return KILN_NEW(c->arena, kiln_operand, count);
+static kiln_lowered *operands(kiln_call *c, size_t count) {
+    return KILN_NEW(c->arena, kiln_lowered, count);
 }
 
 enum { INDEX, CONDITION, CARRIED }; /* a body's inputs; its outputs lack the first */
@@ -72,14 +72,14 @@ typedef struct {
     kiln_call *c;
     const kiln_block *block;
     size_t carried_count;
-    kiln_operand *in;   /* of the next turn */
+    kiln_lowered *in;   /* of the next turn */
     int64_t turns_done; /* by unrolling */
     kiln_values *scans; /* by output: the pieces so far */
     uint32_t *ragged;   /* by carried value, for stacks */
     bool is_stale;
 } open_loop;
 
-static kiln_value *goes_on(const open_loop *loop, kiln_builder *b, const kiln_operand *out) {
+static kiln_value *goes_on(const open_loop *loop, kiln_builder *b, const kiln_lowered *out) {
     return kiln_optional_input(loop->c, CONDITION)
                ? kiln_as_condition(b, tensor_in(loop->c, out[0]))
                : kiln_scalar(b, KILN_BOOL, 1);
@@ -90,7 +90,7 @@ static kiln_value *goes_on(const open_loop *loop, kiln_builder *b, const kiln_op
 static bool unroll(open_loop *loop, kiln_dim trips) {
     enum { MOST_TURNS = 4096 };
     kiln_call *c = loop->c;
-    kiln_operand *out = operands(c, 1 + c->out_count);
+    kiln_lowered *out = operands(c, 1 + c->out_count);
     for (; kiln_dim_is_constant(trips) && loop->turns_done < MOST_TURNS; loop->turns_done++) {
         int truth = kiln_truth_of(c->b, loop->in[CONDITION].tensor);
         if (!truth || loop->turns_done == kiln_dim_usual(trips)) return true;
@@ -109,7 +109,7 @@ static bool unroll(open_loop *loop, kiln_dim trips) {
 static kiln_stack foresee(const open_loop *loop, size_t index) {
     kiln_call *c = loop->c;
     kiln_builder trial = *c->b;
-    kiln_operand *in = kiln_copy(c->arena, loop->in, CARRIED + loop->carried_count, sizeof *in),
+    kiln_lowered *in = kiln_copy(c->arena, loop->in, CARRIED + loop->carried_count, sizeof *in),
                  *out = operands(c, 1 + c->out_count);
     trial.region = kiln_region_create(c->b);
     in[INDEX].tensor = kiln_size_value(&trial, KILN_INT64, late_size(c->b, "iteration", 0));
@@ -122,7 +122,7 @@ static kiln_values initial_tensors(open_loop *loop) {
     kiln_call *c = loop->c;
     kiln_values tensors = {0};
     for (size_t i = 0; i < loop->carried_count; i++) {
-        kiln_operand initial = loop->in[CARRIED + i];
+        kiln_lowered initial = loop->in[CARRIED + i];
         if (!kiln_is_sequence(initial)) {
             KILN_PUSH(c->arena, &tensors, tensor_in(c, initial));
             continue;
@@ -139,11 +139,11 @@ static kiln_values initial_tensors(open_loop *loop) {
 
 /* The reverse. Returns the tensors that follow. */
 static kiln_value *const *as_operands(const open_loop *loop, kiln_builder *b,
-                                      kiln_value *const *tensors, kiln_operand *carried) {
+                                      kiln_value *const *tensors, kiln_lowered *carried) {
     for (size_t i = 0; i < loop->carried_count; i++) {
         kiln_value *first = *tensors++;
         if (loop->in[CARRIED + i].tensor) {
-            carried[i] = (kiln_operand){first};
+            carried[i] = (kiln_lowered){first};
             continue;
         }
         kiln_value *sizes = kiln_slice(b, *tensors++, 0, kiln_size(b, 0), size_of(first, 0), 1);
@@ -156,7 +156,7 @@ static kiln_value *loop_turn(void *user, kiln_builder *b, kiln_value *index,
                              kiln_value *const *carried, kiln_value **next) {
     open_loop *loop = user;
     kiln_call *c = loop->c;
-    kiln_operand *in = operands(c, CARRIED + loop->carried_count),
+    kiln_lowered *in = operands(c, CARRIED + loop->carried_count),
                  *out = operands(c, 1 + c->out_count);
     in[INDEX].tensor = add_k(b, index, (double)loop->turns_done);
     in[CONDITION].tensor = kiln_scalar(b, KILN_BOOL, 1);
@@ -230,7 +230,7 @@ static kiln_value *scan_turn(void *user, kiln_builder *b, kiln_value *index,
                              kiln_value *const *carried, kiln_value **next) {
     const open_scan *loop = user;
     kiln_call *c = loop->c;
-    kiln_operand *in = operands(c, loop->block->inputs.count), *out = operands(c, c->out_count);
+    kiln_lowered *in = operands(c, loop->block->inputs.count), *out = operands(c, c->out_count);
     for (size_t i = 0; i < loop->carried_count; i++) in[i].tensor = carried[i];
     for (size_t i = 0; i < loop->scanned_count; i++)
         in[loop->carried_count + i].tensor = kiln_gather(b, loop->scanned[i], index, 0);

@@ -55,7 +55,7 @@ static kiln_value *lower_dequantize(kiln_call *c) {
 }
 
 /* Fills the quantised tensor, its scale and its zero point. */
-static void quantize_to_fit(kiln_builder *b, kiln_value *x, kiln_operand *out) {
+static void quantize_to_fit(kiln_builder *b, kiln_value *x, kiln_lowered *out) {
     kiln_value *all = flatten(b, kiln_cast(b, x, KILN_FLOAT32));
     kiln_value *low = minimum_k(b, as_scalar(b, kiln_reduce(b, KILN_COMBINE_MIN, all, 1)), 0);
     kiln_value *high = maximum_k(b, as_scalar(b, kiln_reduce(b, KILN_COMBINE_MAX, all, 1)), 0);
@@ -236,7 +236,7 @@ static kiln_value *lower_matmul_integer_to_float(kiln_call *c) {
 }
 
 static kiln_value *lower_dynamic_quantize_matmul(kiln_call *c) {
-    kiln_operand x[3];
+    kiln_lowered x[3];
     quantize_to_fit(c->b, kiln_input_of_rank(c, 0, 1, KILN_MAX_RANK), x);
     kiln_value *y = kiln_input_of_rank(c, 1, 1, KILN_MAX_RANK);
     kiln_value *product =

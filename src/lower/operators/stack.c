@@ -28,7 +28,7 @@ static kiln_stack empty_like(kiln_builder *b, const kiln_stack *like) {
     return kiln_stack_of_rows(b, filled(b, like->items->dtype, &shape, 0));
 }
 
-kiln_stack kiln_as_stack(kiln_call *c, kiln_builder *b, kiln_operand sequence,
+kiln_stack kiln_as_stack(kiln_call *c, kiln_builder *b, kiln_lowered sequence,
                          const kiln_stack *like) {
     if (sequence.stack) return *sequence.stack;
     if (!sequence.sequence) kiln_invalid(c, "it mixes a sequence with something else");
@@ -42,8 +42,8 @@ kiln_stack kiln_as_stack(kiln_call *c, kiln_builder *b, kiln_operand sequence,
     return stack;
 }
 
-kiln_operand kiln_stack_operand(kiln_call *c, kiln_stack stack) {
-    return (kiln_operand){.stack = kiln_copy(c->arena, &stack, 1, sizeof stack)};
+kiln_lowered kiln_stack_operand(kiln_call *c, kiln_stack stack) {
+    return (kiln_lowered){.stack = kiln_copy(c->arena, &stack, 1, sizeof stack)};
 }
 
 kiln_stack kiln_stack_of_parts(kiln_builder *b, kiln_value *x, int axis, kiln_value *lengths,

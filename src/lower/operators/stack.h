@@ -12,9 +12,9 @@ struct kiln_stack {
 kiln_stack kiln_stack_of_rows(kiln_builder *b, kiln_value *items);
 kiln_stack kiln_stack_of_one(kiln_builder *b, kiln_value *item);
 /* Of either form of sequence. One that is known to be empty takes after `like`, if it is given. */
-kiln_stack kiln_as_stack(kiln_call *c, kiln_builder *b, kiln_operand sequence,
+kiln_stack kiln_as_stack(kiln_call *c, kiln_builder *b, kiln_lowered sequence,
                          const kiln_stack *like);
-kiln_operand kiln_stack_operand(kiln_call *c, kiln_stack stack);
+kiln_lowered kiln_stack_operand(kiln_call *c, kiln_stack stack);
 
 /* `x` cut along `axis` into parts of the `lengths`, which are at most `longest`. */
 kiln_stack kiln_stack_of_parts(kiln_builder *b, kiln_value *x, int axis, kiln_value *lengths,
