@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
-from unspecified import UnspecifiedError, demand_specified
+from unspecified import UnspecifiedError, demand_specified, demand_specified_results
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -24,9 +24,11 @@ def attributes_of(node):
     return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
 
-class Session:
-    """Raises UnspecifiedError for what ONNX Runtime refuses."""
+class RefusedError(UnspecifiedError):
+    """ONNX Runtime refuses the model or the feed."""
 
+
+class Session:
     def __init__(self, model):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -46,11 +48,11 @@ class Session:
 
     def run(self, feed):
         if self.refusal:
-            raise UnspecifiedError(self.refusal)
+            raise RefusedError(self.refusal)
         try:
             return self.session.run(None, feed)
         except Exception as failure:
-            raise UnspecifiedError(str(failure)) from None
+            raise RefusedError(str(failure)) from None
 
 
 def _type_of(node, argument):
@@ -111,7 +113,9 @@ class Interpreter:
         session = _node_session(
             self.opset, node.domain, node.op_type, attributes, types, len(node.output)
         )
-        return session.run({f"x{i}": x for i, x in enumerate(arguments) if x is not None})
+        results = session.run({f"x{i}": x for i, x in enumerate(arguments) if x is not None})
+        demand_specified_results(node, results)
+        return results
 
     def _if(self, scope, condition, then_branch, else_branch):
         return self.call(then_branch if condition.item() else else_branch, scope)

@@ -8,7 +8,7 @@ movement that no rounding reaches must be exact.
 """
 
 import numpy as np
-from oracle import Interpreter
+from oracle import Interpreter, RefusedError
 from unspecified import MOVES, UnspecifiedError, demand, words
 
 NOISE = {"float16": 2, "float32": 8, "float64": 8}  # in units of the type's epsilon
@@ -54,12 +54,24 @@ class NoisyInterpreter(Interpreter):
     def __init__(self, opset):
         super().__init__(opset)
         self.random = np.random.default_rng(0)
+        self.keeps_ties = False
+
+    def trials(self, graph, feed):
+        """Yields the graph's values again and again, or the UnspecifiedError that stopped a run."""
+        for trial in range(TRIALS):
+            self.keeps_ties = trial % 2  # a kernel usually rounds equal numbers alike
+            try:
+                yield self.values(graph, feed)
+            except UnspecifiedError as reason:
+                yield reason
 
     def disturb(self, x, operator, least=0.0, growth=1.0):
         if not _is_float(x):
             return x
         wide = x.astype(np.float64)
         noise = self.random.uniform(-1, 1, x.shape)
+        if self.keeps_ties:
+            noise = np.ravel(noise)[np.unique(wide, return_inverse=True)[1]].reshape(x.shape)
         size = NOISE[x.dtype.name] * float(np.finfo(x.dtype).eps) * growth * (np.abs(wide) + least)
         size += _underflow(x.dtype) * (wide != 0)
         exact = ~np.isfinite(wide)
@@ -130,13 +142,13 @@ def difference(model, feed, actual, expected):
     opset = model.opset_import[0].version
     calm, noisy = Interpreter(opset).values(model.graph, feed), NoisyInterpreter(opset)
     doubt = None
-    for _ in range(TRIALS):
-        try:
-            moved = noisy.values(model.graph, feed)
-            for name, wanted in zip(names, expected, strict=True):
-                demand(moved[name].shape == calm[name].shape == wanted.shape, "a shape changes")
-        except UnspecifiedError as reason:
-            doubt = f"within rounding, {reason}"
+    for moved in noisy.trials(model.graph, feed):
+        if isinstance(moved, UnspecifiedError):
+            doubt = f"within rounding, {moved}"
+            continue
+        pairs = zip(names, expected, strict=True)
+        if not all(moved[name].shape == calm[name].shape == y.shape for name, y in pairs):
+            doubt = "within rounding, a shape changes"
             continue
         for i, name in enumerate(names):
             allowed[i] = np.maximum(allowed[i], MARGIN * distance(moved[name], calm[name]))
@@ -145,3 +157,18 @@ def difference(model, feed, actual, expected):
             return None
     demand(not doubt, doubt)
     return found
+
+
+@np.errstate(all="ignore")
+def rounding_decides_a_shape(model, feed):
+    """If so, another implementation may rightly fail, as on operands that no longer broadcast."""
+
+    def shapes(values):
+        return {name: x.shape for name, x in values.items() if isinstance(x, np.ndarray)}
+
+    opset = model.opset_import[0].version
+    calm = shapes(Interpreter(opset).values(model.graph, feed))
+    return any(
+        isinstance(moved, RefusedError) or (isinstance(moved, dict) and shapes(moved) != calm)
+        for moved in NoisyInterpreter(opset).trials(model.graph, feed)
+    )

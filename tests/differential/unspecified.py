@@ -84,6 +84,7 @@ RULES = {
     "Attention": _not_in_double,
     "Cast": _cast,
     "CastLike": _cast,
+    "DFT": _not_in_double,
     "Div": _divide,
     "Einsum": _not_empty,
     "FastGelu": _not_in_double,
@@ -92,6 +93,7 @@ RULES = {
     "InstanceNormalization": _instance_norm,
     "Mod": _divide,
     "ReduceMean": _mean,
+    "STFT": _not_in_double,
     "Shrink": _not_in_double,
     "Slice": _slice,
 }
@@ -105,3 +107,15 @@ def demand_specified(node, arguments):
                 demand(is_tame(x), "an operand is NaN, infinite or near to overflow")
     if operator in RULES:
         RULES[operator](node, *arguments)
+
+
+# From tame operands, these give NaN or the least float only for the reason given.
+WILD_RESULTS = {
+    "MaxPool": "a window holds nothing but padding",
+    "MeanVarianceNormalization": "ONNX Runtime's variance of equal numbers can be negative",
+}
+
+
+def demand_specified_results(node, results):
+    if node.op_type in WILD_RESULTS:
+        demand(is_tame(results[0]), WILD_RESULTS[node.op_type])

@@ -7,7 +7,7 @@ import numpy as np
 from child import Child, LostError
 from onnx.reference import ReferenceEvaluator
 from oracle import Session
-from rounding import difference
+from rounding import difference, rounding_decides_a_shape
 from unspecified import UnspecifiedError
 
 import tensorkiln as kiln
@@ -67,6 +67,8 @@ class Judge:
                     return Verdict("unjudged", f"past a stated limit: {actual}")
                 return self(dataclasses.replace(case, with_ranges=True), reference)
             self.kiln.stop()  # a failed kernel spoils its process's CUDA context
+            if any(rounding_decides_a_shape(case.model, feed) for feed in case.feeds):
+                return Verdict("unjudged", f"within rounding, a shape changes: {actual}")
             return Verdict("error", actual)
         verdict = Verdict("agrees")
         for run, feed in enumerate(case.feeds):
