@@ -135,3 +135,10 @@ def test_a_merged_projection_needs_no_copy():
     y = g.Relu(g.Add(main, conv(g, x, 32, 16, seed=1)))
     found = kernels(g.model(y=y), "cuda", x=random(2, 16, 6, 6))
     assert between_convs(found) == ["conv+relu"] * 3
+
+
+def test_one_value_is_both_the_image_and_the_filters(device):
+    g = Graph()
+    x = g.input("x", [8, 8, 3, 3])
+    y = g.Relu(g.Conv(x, x, pads=[1] * 4))
+    check(g.model(y=y), {"x": random(8, 8, 3, 3)}, device, optimization_level=0)
