@@ -1,7 +1,7 @@
 /* Portable graph to program: specialise, schedule, tune and assemble. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "runtime/device.h"
 
 /* The program borrows the graph's dimensions and constants. A group whose key is among the layers

@@ -2,7 +2,7 @@
  * whole, so that processes may share it and a damaged line costs only itself. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "target/target.h"
 
 typedef struct kiln_timing_cache kiln_timing_cache;

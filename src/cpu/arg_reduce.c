@@ -28,14 +28,14 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
         a->out[row] = a->count ? position_in(a, a->x + row * a->count) : 0;
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
-    kiln_cpu_spread(team, ((const arg_reduce *)parameters)->tasks, run_task, parameters);
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
+    kiln_cpu_spread(workers, ((const arg_reduce *)parameters)->tasks, run_task, parameters);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     arg_reduce *a = parameters;
     a->tasks = kiln_min(
-        kiln_cpu_task_count((double)a->rows * (double)(a->count + 32), team->threads), a->rows);
+        kiln_cpu_task_count((double)a->rows * (double)(a->count + 32), workers->threads), a->rows);
 }
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {

@@ -249,16 +249,17 @@ static void run_lone_task(const void *parameters, int64_t task, void *scratch) {
         attend_alone(a, item, scratch);
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const attention *a = parameters;
-    if (a->items > 0) kiln_cpu_spread(team, a->tasks, a->one_by_one ? run_lone_task : run_task, a);
+    if (a->items > 0)
+        kiln_cpu_spread(workers, a->tasks, a->one_by_one ? run_lone_task : run_task, a);
 }
 
 static double cycles_for(const kiln_isa *isa, double scores, double depths) {
     return scores * (depths + 32) / (2 * isa->lanes);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     attention *a = parameters;
     int64_t matrices = a->batches * a->query_heads;
     if (matrices <= 0 || a->queries <= 0) return;
@@ -266,7 +267,7 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
     a->panels = kiln_ceil_div(a->queries, a->width);
     double scores = (double)(matrices * a->vectors * a->isa->lanes) * (double)a->keys;
     double cycles = cycles_for(a->isa, scores, (double)(a->depth + a->value_depth));
-    int64_t tasks = kiln_cpu_task_count(cycles, team->threads);
+    int64_t tasks = kiln_cpu_task_count(cycles, workers->threads);
     a->ranges = kiln_max(kiln_ceil_div(a->panels, a->capacity),
                          kiln_min(a->panels, kiln_ceil_div(tasks, matrices)));
     a->one_by_one =

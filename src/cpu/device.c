@@ -29,7 +29,7 @@ typedef struct {
 
 struct kiln_queue {
     const kiln_program *program;
-    kiln_cpu_team team;
+    kiln_cpu_workers workers;
     bound_launch *launches;
     int64_t *symbols; /* as last seen; a change begins an epoch */
     size_t symbol_count;
@@ -75,13 +75,13 @@ static kiln_queue *open_queue(kiln_executable *executable, kiln_arena *arena, vo
     }
     int threads = executable->device->threads;
     size_t pitch = (size_t)kiln_round_up(scratch, KILN_CPU_ALIGNMENT);
-    queue->team = (kiln_cpu_team){state->pool,
-                                  threads,
-                                  state->isa->lanes,
-                                  queue->symbols,
-                                  kiln_arena_create(arena),
-                                  kiln_cpu_allocate(arena, pitch * (size_t)threads),
-                                  pitch};
+    queue->workers = (kiln_cpu_workers){state->pool,
+                                        threads,
+                                        state->isa->lanes,
+                                        queue->symbols,
+                                        kiln_arena_create(arena),
+                                        kiln_cpu_allocate(arena, pitch * (size_t)threads),
+                                        pitch};
     if (stream) *stream = NULL;
     return queue;
 }
@@ -106,7 +106,7 @@ static void bind(const kiln_queue *queue, const kiln_frame *frame, const kiln_la
         else
             *(int64_t *)field = kiln_dim_eval(argument->size, queue->symbols);
     }
-    if (kernel->prepare) kernel->prepare(bound->parameters, &queue->team);
+    if (kernel->prepare) kernel->prepare(bound->parameters, &queue->workers);
 }
 
 static void run(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint32_t count) {
@@ -122,7 +122,7 @@ static void run(kiln_queue *queue, const kiln_frame *frame, uint32_t first, uint
         if (bound->skipped) continue;
         for (const pointer *p = bound->pointers; p < bound->pointers + bound->pointer_count; p++)
             *p->field = frame->buffers[p->buffer] + p->offset;
-        bound->kernel->run(bound->parameters, &queue->team);
+        bound->kernel->run(bound->parameters, &queue->workers);
     }
 }
 

@@ -130,10 +130,10 @@ void *kiln_epilogue_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
     return e;
 }
 
-int kiln_epilogue_prepare(kiln_epilogue *epilogue, const kiln_cpu_team *team) {
-    if (!epilogue->nest_offset) return team->threads;
+int kiln_epilogue_prepare(kiln_epilogue *epilogue, const kiln_cpu_workers *workers) {
+    if (!epilogue->nest_offset) return workers->threads;
     kiln_nest *nest = kiln_epilogue_nest(epilogue);
-    nest->arena = team->arena;
+    nest->arena = workers->arena;
     kiln_nest_merge_axes(nest, 1);
     for (int i = 0; i < nest->place_count && nest->rank == 2; i++) {
         const int64_t *stride = nest->places[i].stride;
@@ -142,5 +142,5 @@ int kiln_epilogue_prepare(kiln_epilogue *epilogue, const kiln_cpu_team *team) {
         if (is_streamed && epilogue->streamed_count < (int)KILN_COUNT(epilogue->streamed))
             epilogue->streamed[epilogue->streamed_count++] = i;
     }
-    return epilogue->is_serial ? 1 : team->threads;
+    return epilogue->is_serial ? 1 : workers->threads;
 }

@@ -30,7 +30,7 @@ void *kiln_epilogue_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
                           const kiln_epilogue_request *request);
 
 /* For the kernel's `prepare`. Returns how many threads it may use. */
-int kiln_epilogue_prepare(kiln_epilogue *epilogue, const kiln_cpu_team *team);
+int kiln_epilogue_prepare(kiln_epilogue *epilogue, const kiln_cpu_workers *workers);
 
 /* Where to put the sums from `row` and `column` on. `block` is the kernel's scratch for them. */
 static inline kiln_finish kiln_epilogue_at(const kiln_epilogue *epilogue, int64_t row,

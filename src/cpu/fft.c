@@ -147,15 +147,15 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
         transform(f, row, kiln_min(together, end - row), work);
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const fft *f = parameters;
-    if (f->length > 0) kiln_cpu_spread(team, f->tasks, run_task, f);
+    if (f->length > 0) kiln_cpu_spread(workers, f->tasks, run_task, f);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     fft *f = parameters;
     double cycles = CYCLES_PER_POINT * (double)(f->rows * f->length);
-    f->tasks = kiln_min(kiln_cpu_task_count(cycles, team->threads), f->rows);
+    f->tasks = kiln_min(kiln_cpu_task_count(cycles, workers->threads), f->rows);
 }
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
@@ -167,8 +167,8 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
         x[i] = kiln_term_resident(m, node->in[i], KILN_FLOAT32, NULL, 2);
     for (size_t i = 0; i < 2; i++)
         y[i] = kiln_term_destination(m, node->out[i], KILN_FLOAT32, NULL, 2);
-    kiln_shape room = {2, {size[0], kiln_dim_times(kiln_dim_plus(size[1], LANES), 4)}};
-    kiln_view work = kiln_cpu_temporary(m->out, &room, KILN_FLOAT32, NULL);
+    kiln_shape buffer = {2, {size[0], kiln_dim_times(kiln_dim_plus(size[1], LANES), 4)}};
+    kiln_view work = kiln_cpu_temporary(m->out, &buffer, KILN_FLOAT32, NULL);
 
     kiln_cpu_launch launch;
     fft *f = kiln_cpu_begin(&launch, m->out, sizeof *f);

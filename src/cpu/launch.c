@@ -47,7 +47,7 @@ void kiln_cpu_validate(kiln_validity rule, const int64_t *x, int64_t step, const
     }
 }
 
-void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const kiln_cpu_team *)) {
+void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const kiln_cpu_workers *)) {
     launch->kernel->run = run;
     kiln_add_launch(launch->out, &launch->launch);
 }
@@ -82,7 +82,7 @@ kiln_view kiln_cpu_temporary(kiln_program_builder *out, const kiln_shape *shape,
 }
 
 typedef struct {
-    const kiln_cpu_team *team;
+    const kiln_cpu_workers *workers;
     kiln_cpu_task *task;
     const void *parameters;
 } spread_job;
@@ -90,13 +90,14 @@ typedef struct {
 static void run_spread_task(const void *user, int64_t index, int thread) {
     const spread_job *job = user;
     job->task(job->parameters, index,
-              job->team->scratch + (size_t)thread * job->team->scratch_pitch);
+              job->workers->scratch + (size_t)thread * job->workers->scratch_pitch);
 }
 
-void kiln_cpu_spread(const kiln_cpu_team *team, int64_t count, kiln_cpu_task *task,
+void kiln_cpu_spread(const kiln_cpu_workers *workers, int64_t count, kiln_cpu_task *task,
                      const void *parameters) {
     if (count == 1)
-        task(parameters, 0, team->scratch);
+        task(parameters, 0, workers->scratch);
     else
-        kiln_pool_run(team->pool, count, run_spread_task, &(spread_job){team, task, parameters});
+        kiln_pool_run(workers->pool, count, run_spread_task,
+                      &(spread_job){workers, task, parameters});
 }

@@ -13,12 +13,12 @@ typedef struct {
     kiln_arena *arena; /* for the reference evaluation, on the calling thread; rewound after use */
     char *scratch;     /* scratch_pitch bytes for each thread */
     size_t scratch_pitch;
-} kiln_cpu_team;
+} kiln_cpu_workers;
 
 typedef struct {
     /* Optional: works out the fields that follow from the sizes, whenever those change. */
-    void (*prepare)(void *parameters, const kiln_cpu_team *team);
-    void (*run)(const void *parameters, const kiln_cpu_team *team);
+    void (*prepare)(void *parameters, const kiln_cpu_workers *workers);
+    void (*run)(const void *parameters, const kiln_cpu_workers *workers);
     size_t scratch_bytes; /* for each thread */
     void *parameters;
     size_t parameter_bytes;
@@ -44,7 +44,7 @@ void kiln_cpu_set_fault(kiln_cpu_launch *launch, kiln_fault_record **field,
 /* Reports the first element that breaks the rule. `step` and `bound_step` are 0 or 1. */
 void kiln_cpu_validate(kiln_validity rule, const int64_t *x, int64_t step, const int64_t *bound,
                        int64_t bound_step, int64_t count, kiln_fault_record *record);
-void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const kiln_cpu_team *));
+void kiln_cpu_finish(kiln_cpu_launch *launch, void (*run)(const void *, const kiln_cpu_workers *));
 
 /* Zeroed, and aligned as a buffer is. */
 void *kiln_cpu_allocate(kiln_arena *arena, size_t size);
@@ -58,5 +58,5 @@ kiln_view kiln_cpu_temporary(kiln_program_builder *out, const kiln_shape *shape,
 enum { KILN_CPU_ALIGNMENT = 256 };
 
 typedef void kiln_cpu_task(const void *parameters, int64_t index, void *scratch);
-void kiln_cpu_spread(const kiln_cpu_team *team, int64_t count, kiln_cpu_task *task,
+void kiln_cpu_spread(const kiln_cpu_workers *workers, int64_t count, kiln_cpu_task *task,
                      const void *parameters);

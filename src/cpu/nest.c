@@ -107,9 +107,9 @@ static void choose_block(kiln_nest *nest) {
     nest->block_columns = columns / KILN_MOST_LANES * KILN_MOST_LANES;
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     kiln_nest *nest = parameters;
-    nest->arena = team->arena;
+    nest->arena = workers->arena;
     kiln_nest_merge_axes(nest, 0);
     choose_block(nest);
     set_least_pitch(nest);
@@ -117,7 +117,7 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
     for (int axis = 1; axis < nest->rank; axis++) nest->rows *= kiln_max(nest->size[axis], 0);
     if (!nest->rows) return;
     double cycles = (double)nest->rows * (double)nest->size[0] * (nest->instruction_count + 2) / 8;
-    int64_t tasks = nest->is_serial ? 1 : kiln_cpu_task_count(cycles, team->threads);
+    int64_t tasks = nest->is_serial ? 1 : kiln_cpu_task_count(cycles, workers->threads);
     int64_t block_rows = KILN_NEST_BLOCK / kiln_min(nest->block_columns, nest->size[0]);
     nest->task_rows = kiln_round_up(kiln_ceil_div(nest->rows, tasks), block_rows);
     int64_t across = kiln_ceil_div(tasks, kiln_ceil_div(nest->rows, nest->task_rows));
@@ -134,16 +134,16 @@ static void run_task(const void *parameters, int64_t index, void *scratch) {
                   scratch);
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const kiln_nest *nest = parameters;
     if (!nest->rows) return;
     if (nest->task_rows >= nest->rows && nest->task_columns >= nest->size[0]) {
-        kiln_nest_run(nest, (kiln_nest_area){0, nest->rows, 0, nest->size[0]}, team->scratch);
+        kiln_nest_run(nest, (kiln_nest_area){0, nest->rows, 0, nest->size[0]}, workers->scratch);
         return;
     }
     int64_t tasks = kiln_ceil_div(nest->rows, nest->task_rows) *
                     kiln_ceil_div(nest->size[0], nest->task_columns);
-    kiln_cpu_spread(team, tasks, run_task, nest);
+    kiln_cpu_spread(workers, tasks, run_task, nest);
 }
 
 static int64_t reach(const kiln_shape *shape, const kiln_view *view, int axis) {

@@ -27,8 +27,8 @@ static void copy_axis(const strided_copy *c, int axis, char *to, const char *fro
     }
 }
 
-static void run_copy(const void *parameters, const kiln_cpu_team *team) {
-    (void)team;
+static void run_copy(const void *parameters, const kiln_cpu_workers *workers) {
+    (void)workers;
     const strided_copy *c = parameters;
     copy_axis(c, 0, c->to, c->from);
 }
@@ -77,14 +77,14 @@ typedef struct {
     kiln_tensor tensors[];
 } evaluation;
 
-static void run_evaluation(const void *parameters, const kiln_cpu_team *team) {
+static void run_evaluation(const void *parameters, const kiln_cpu_workers *workers) {
     evaluation *e = (evaluation *)parameters;
     kiln_tensor *results = e->tensors + e->node->in_count;
     if (e->row)
-        kiln_cpu_plain_product(e->node, team->symbols, e->tensors, results, e->row);
+        kiln_cpu_plain_product(e->node, workers->symbols, e->tensors, results, e->row);
     else
-        kiln_node_evaluate_in(team->arena, e->node, team->symbols, e->tensors, results);
-    kiln_arena_rewind(team->arena);
+        kiln_node_evaluate_in(workers->arena, e->node, workers->symbols, e->tensors, results);
+    kiln_arena_rewind(workers->arena);
     if (e->record && kiln_tensor_count(&e->tensors[1]))
         kiln_cpu_validate(e->node->attrs.validate.rule, results->data, 1, e->tensors[1].data, 0,
                           kiln_tensor_count(results), e->record);

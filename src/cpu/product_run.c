@@ -171,9 +171,9 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
         multiply_item(p, item, scratch);
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const kiln_cpu_product *p = parameters;
-    if (p->items > 0) kiln_cpu_spread(team, p->tasks, run_task, p);
+    if (p->items > 0) kiln_cpu_spread(workers, p->tasks, run_task, p);
 }
 
 static int64_t even_part(int64_t total, int64_t most) {
@@ -216,9 +216,9 @@ static void choose_streaming(kiln_cpu_product *p) {
     p->input_lead = ((h->taps - 1) * h->dilation - h->pad) * h->pitch * p->element_bytes;
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     kiln_cpu_product *p = parameters;
-    int threads = kiln_epilogue_prepare(&p->epilogue, team);
+    int threads = kiln_epilogue_prepare(&p->epilogue, workers);
     p->rows = p->geometry.images;
     p->segments = p->batches = 1;
     for (int i = 0; i < 3; i++) {
@@ -228,7 +228,7 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
     for (int i = 0; i < p->batch_rank; i++) p->batches *= p->batch[i].size;
     p->panels = kiln_ceil_div(p->columns, p->width);
     if (p->rows <= 0 || p->batches <= 0 || p->panels <= 0) return;
-    double vectors = (double)(p->batches * p->panels * p->width) / team->lanes;
+    double vectors = (double)(p->batches * p->panels * p->width) / workers->lanes;
     double cycles = vectors * (double)(p->rows + 4) * (double)(p->segments * p->depth + 8) / 2;
     int64_t tasks = kiln_cpu_task_count(cycles, threads);
     choose_chunks(p);

@@ -57,13 +57,13 @@ static void multiply_task(const void *parameters, int64_t task, void *scratch) {
     }
 }
 
-/* `team` is NULL within a task. */
-static void multiply(step_product *s, const float *x, const kiln_cpu_team *team) {
+/* `workers` is NULL within a task. */
+static void multiply(step_product *s, const float *x, const kiln_cpu_workers *workers) {
     for (int64_t row = 0; row < s->count; row++)
         s->rows[row] = (const char *)(x + row * s->r->size);
-    s->tasks = team ? s->r->step_tasks : 1;
+    s->tasks = workers ? s->r->step_tasks : 1;
     if (s->tasks > 1)
-        kiln_cpu_spread(team, s->tasks, multiply_task, s);
+        kiln_cpu_spread(workers, s->tasks, multiply_task, s);
     else
         multiply_task(s, 0, NULL);
 }
@@ -85,7 +85,7 @@ static void update_row(const recurrent *r, int64_t step, int64_t row) {
     memcpy(y, h, (size_t)r->size * sizeof(float));
 }
 
-static void run_block(const recurrent *r, int64_t block, const kiln_cpu_team *team) {
+static void run_block(const recurrent *r, int64_t block, const kiln_cpu_workers *workers) {
     int64_t first = block * r->block_rows, end = kiln_min(r->batch, first + r->block_rows);
     step_product s = {r, .count = end - first};
     for (int64_t step = 0; step < r->steps; step++) {
@@ -93,7 +93,7 @@ static void run_block(const recurrent *r, int64_t block, const kiln_cpu_team *te
         s.w = &r->first;
         s.start = r->attrs.cell == KILN_CELL_GRU ? NULL : gates + first * r->gates_row;
         s.out = r->products + first * r->gate_columns;
-        multiply(&s, r->h + first * r->size, team);
+        multiply(&s, r->h + first * r->size, workers);
         if (r->candidate.width) {
             for (int64_t row = first; row < end; row++)
                 r->isa->cell->gru_reset(gates + row * r->gates_row,
@@ -101,7 +101,7 @@ static void run_block(const recurrent *r, int64_t block, const kiln_cpu_team *te
                                         r->h + row * r->size, r->reset_h + row * r->size);
             s.w = &r->candidate;
             s.out += r->first.columns;
-            multiply(&s, r->reset_h + first * r->size, team);
+            multiply(&s, r->reset_h + first * r->size, workers);
         }
         for (int64_t row = first; row < end; row++) update_row(r, step, row);
     }
@@ -112,21 +112,21 @@ static void block_task(const void *parameters, int64_t block, void *scratch) {
     run_block(parameters, block, NULL);
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const recurrent *r = parameters;
     if (r->step_tasks)
-        for (int64_t block = 0; block < r->blocks; block++) run_block(r, block, team);
+        for (int64_t block = 0; block < r->blocks; block++) run_block(r, block, workers);
     else
-        kiln_cpu_spread(team, r->blocks, block_task, r);
+        kiln_cpu_spread(workers, r->blocks, block_task, r);
 }
 
 static double step_cycles(double rows, double size, double columns) {
     return columns / KILN_MOST_LANES * ((rows + 3) * size / 2 + rows * 16);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     recurrent *r = parameters;
-    int threads = team->threads;
+    int threads = workers->threads;
     if (r->batch <= 0 || r->size <= 0) return;
     double cycles = step_cycles((double)r->batch, (double)r->size, (double)r->gate_columns);
     bool shares_batch = r->batch >= 4 * (int64_t)threads &&

@@ -87,12 +87,12 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
     }
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const rows *r = parameters;
-    if (r->items > 0) kiln_cpu_spread(team, r->tasks, run_task, r);
+    if (r->items > 0) kiln_cpu_spread(workers, r->tasks, run_task, r);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     rows *r = parameters;
     int64_t outer = 1;
     r->norm.count = r->count;
@@ -101,7 +101,7 @@ static void prepare(void *parameters, const kiln_cpu_team *team) {
     r->items = r->pieces * outer;
     double cycles = (double)(outer * r->size[0]) * (double)(r->count + (r->across ? 0 : 64)) /
                     (r->op == KILN_OP_SOFTMAX || r->normalizes ? 2 : 6);
-    r->tasks = kiln_min(kiln_cpu_task_count(cycles, team->threads), r->items);
+    r->tasks = kiln_min(kiln_cpu_task_count(cycles, workers->threads), r->items);
 }
 
 /* How the operand is walked. */

@@ -38,15 +38,15 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
     }
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
-    kiln_cpu_spread(team, ((const running_sum *)parameters)->tasks, run_task, parameters);
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
+    kiln_cpu_spread(workers, ((const running_sum *)parameters)->tasks, run_task, parameters);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     running_sum *s = parameters;
     s->pieces = kiln_ceil_div(s->inner, PIECE);
     double cycles = 2 * (double)(s->outer * s->count * s->inner);
-    s->tasks = kiln_min(kiln_cpu_task_count(cycles, team->threads), s->outer * s->pieces);
+    s->tasks = kiln_min(kiln_cpu_task_count(cycles, workers->threads), s->outer * s->pieces);
 }
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {

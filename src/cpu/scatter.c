@@ -9,8 +9,8 @@ typedef struct {
     bool adds;
 } scatter;
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
-    (void)team;
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
+    (void)workers;
     const scatter s = *(const scatter *)parameters;
     for (int64_t i = 0; i < s.count; i++) {
         int64_t row = s.indices[i] < 0 ? s.indices[i] + s.rows : s.indices[i];

@@ -42,24 +42,25 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
     for (int64_t item = t->items * task / t->tasks; item < end; item++) multiply_item(t, item);
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const thin_product *t = parameters;
-    if (t->items > 0) kiln_cpu_spread(team, t->tasks, run_task, t);
+    if (t->items > 0) kiln_cpu_spread(workers, t->tasks, run_task, t);
 }
 
 static double cycles_for(double rows, double depth, double columns, int lanes) {
     return rows * (2 * (depth + lanes) * (columns + lanes) / lanes + 50);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     thin_product *t = parameters;
     int64_t batches = 1, columns = t->first.columns;
     for (int i = 1; i < t->rank; i++) batches *= t->axes[i].size;
     if (batches <= 0 || columns <= 0) return;
     double cycles = cycles_for((double)(batches * t->axes->size), (double)t->first.depth,
-                               (double)columns, team->lanes);
-    int64_t tasks = kiln_cpu_task_count(cycles, team->threads);
-    int64_t share = kiln_ceil_div(columns, kiln_ceil_div(kiln_min(tasks, team->threads), batches));
+                               (double)columns, workers->lanes);
+    int64_t tasks = kiln_cpu_task_count(cycles, workers->threads);
+    int64_t share =
+        kiln_ceil_div(columns, kiln_ceil_div(kiln_min(tasks, workers->threads), batches));
     t->piece_columns = kiln_round_up(kiln_min(share, PIECE_COLUMNS), KILN_MOST_LANES);
     t->pieces = kiln_ceil_div(columns, t->piece_columns);
     t->items = batches * t->pieces;

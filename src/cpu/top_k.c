@@ -70,15 +70,15 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
         rank_row(t, t->x + row * t->count, t->indices + row * t->k, t->values + row * t->k);
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const top_k *t = parameters;
-    if (t->k > 0) kiln_cpu_spread(team, t->tasks, run_task, t);
+    if (t->k > 0) kiln_cpu_spread(workers, t->tasks, run_task, t);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     top_k *t = parameters;
     double cycles = (double)t->rows * (double)(t->count + 100 * t->k);
-    t->tasks = kiln_min(kiln_cpu_task_count(cycles, team->threads), t->rows);
+    t->tasks = kiln_min(kiln_cpu_task_count(cycles, workers->threads), t->rows);
 }
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {

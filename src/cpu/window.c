@@ -82,20 +82,20 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
         }
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const window *w = parameters;
-    if (w->items > 0) kiln_cpu_spread(team, w->tasks, run_task, w);
+    if (w->items > 0) kiln_cpu_spread(workers, w->tasks, run_task, w);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     window *w = parameters;
     const kiln_window_axis *axes = w->geometry.axis;
-    int threads = kiln_epilogue_prepare(&w->epilogue, team);
+    int threads = kiln_epilogue_prepare(&w->epilogue, workers);
     w->lines = w->geometry.images * axes[0].out * axes[1].out;
     w->piece_pixels = BLOCK_ELEMENTS / w->block_channels / PIXEL_MULTIPLE * PIXEL_MULTIPLE;
     w->pieces = kiln_ceil_div(axes[2].out, w->piece_pixels);
     w->items = w->lines * w->pieces;
-    double vectors = (double)(w->lines * axes[2].out * kiln_ceil_div(w->channels, team->lanes));
+    double vectors = (double)(w->lines * axes[2].out * kiln_ceil_div(w->channels, workers->lanes));
     double cycles = vectors * (double)(axes[0].taps * axes[1].taps * axes[2].taps + 4);
     w->tasks = kiln_min(kiln_cpu_task_count(cycles, threads), w->items);
 }

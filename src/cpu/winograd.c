@@ -219,17 +219,17 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
     }
 }
 
-static void run(const void *parameters, const kiln_cpu_team *team) {
+static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const winograd *w = parameters;
     if (!w->epilogue.is_serial)
-        kiln_cpu_spread(team, w->tasks, run_task, w);
+        kiln_cpu_spread(workers, w->tasks, run_task, w);
     else
-        for (int64_t task = 0; task < w->tasks; task++) run_task(w, task, team->scratch);
+        for (int64_t task = 0; task < w->tasks; task++) run_task(w, task, workers->scratch);
 }
 
-static void prepare(void *parameters, const kiln_cpu_team *team) {
+static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     winograd *w = parameters;
-    int64_t threads = kiln_ceil_div(kiln_epilogue_prepare(&w->epilogue, team), w->groups);
+    int64_t threads = kiln_ceil_div(kiln_epilogue_prepare(&w->epilogue, workers), w->groups);
     w->down = kiln_ceil_div(w->geometry.axis[1].out, w->m * w->dilation);
     w->across = kiln_ceil_div(w->geometry.axis[2].out, w->m * w->dilation);
     w->tiles = w->geometry.images * w->dilation * w->dilation * w->down * w->across;

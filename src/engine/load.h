@@ -1,7 +1,7 @@
 /* Plans to engines. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "plan/plan.h"
 
 /* Refuses a plan that is good only for timing, unless that is all that the config asks for. */

@@ -1,7 +1,7 @@
 /* Building a network again with new weights. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "runtime/engine.h"
 
 /* `given`, with the precision, shapes, fixed inputs, targets and device that `earlier` has. */

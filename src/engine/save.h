@@ -1,7 +1,7 @@
 /* What the saving of an engine needs from its building and loading. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "runtime/engine.h"
 
 /* Remembers the files that the config names, so that no save replaces one. */

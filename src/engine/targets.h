@@ -1,7 +1,7 @@
 /* Choosing a device, and the plan's program for it. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "runtime/engine.h"
 
 /* Opens the config's device, and logs the choice. If the caller `must_compile`, a GPU without NVRTC

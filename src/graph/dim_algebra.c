@@ -112,11 +112,11 @@ static bool wins(kiln_dim_kind kind, kiln_dim a, kiln_dim b) {
     return kind == KILN_DIM_MIN ? kiln_dim_is_at_most(a, b) : kiln_dim_is_at_most(b, a);
 }
 
-/* The operand of `nested` that still matters beside `rival`, as s in min(min(s, 512), 256). */
-static kiln_dim survivor(kiln_dim_kind kind, kiln_dim nested, kiln_dim rival) {
+/* The operand of `nested` that still matters beside `other`, as s in min(min(s, 512), 256). */
+static kiln_dim survivor(kiln_dim_kind kind, kiln_dim nested, kiln_dim other) {
     if (nested->kind != kind) return NULL;
-    if (wins(kind, rival, nested->a)) return nested->b;
-    return wins(kind, rival, nested->b) ? nested->a : NULL;
+    if (wins(kind, other, nested->a)) return nested->b;
+    return wins(kind, other, nested->b) ? nested->a : NULL;
 }
 
 static kiln_dim choose(kiln_dim_kind kind, kiln_dim a, kiln_dim b) {

@@ -1,6 +1,7 @@
 /* The graph: primitives in SSA form, in nested regions, with symbolic shapes. */
 #pragma once
 
+#include "config/range.h"
 #include "graph/ops.h"
 
 typedef struct kiln_node kiln_node;
@@ -64,11 +65,6 @@ struct kiln_region {
     kiln_nodes nodes; /* in an order that can run */
     kiln_region *parent;
 };
-
-/* An input's sizes in one profile. */
-typedef struct {
-    int64_t min[KILN_MAX_RANK], opt[KILN_MAX_RANK], max[KILN_MAX_RANK];
-} kiln_range;
 
 typedef struct {
     const char *name;

@@ -1,7 +1,8 @@
 /* Network to graph. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
+#include "graph/graph.h"
 #include "kiln/network.h"
 
 /* Applies the config's shapes and fixed inputs. The graph keeps the network's weights alive. */

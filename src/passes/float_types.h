@@ -1,7 +1,8 @@
 /* Decides which FP32 nodes can move to a 16-bit type. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
+#include "graph/graph.h"
 
 /* By node id: the type that the node's FP32 operands and results should have. */
 const kiln_dtype *kiln_choose_float_types(kiln_arena *arena, const kiln_graph *graph,

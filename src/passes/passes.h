@@ -1,7 +1,8 @@
 /* Rewrites of the graph. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
+#include "graph/graph.h"
 #include "target/target.h"
 
 /* The passes that know no target: kiln_simplify, then kiln_lower_precision.

@@ -1,7 +1,7 @@
 /* Named rewrite rules, and the driver that runs them to a fixed point. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "graph/build.h"
 
 /* A rule may move the last bits of a smooth result. It may not change a comparison, a rounding or

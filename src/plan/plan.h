@@ -1,7 +1,7 @@
 /* The plan file. */
 #pragma once
 
-#include "runtime/program.h"
+#include "program/program.h"
 
 typedef struct {
     kiln_graph *graph;

@@ -1,7 +1,7 @@
 /* The magnitudes that a tensor takes, gathered in one pass, and the range to keep of them. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 
 enum { KILN_HISTOGRAM_BINS = 4096 };
 

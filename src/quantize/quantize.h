@@ -1,7 +1,7 @@
 /* The part of a build that may need data: calibration, 8-bit layers and the accuracy guard. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "runtime/device.h"
 
 /* kiln_optimize, with what the config asks for beyond it. Samples run on `device`. Returns whether

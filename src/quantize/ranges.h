@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/map.h"
-#include "builder/options.h"
+#include "config/config.h"
+#include "graph/graph.h"
 
 typedef struct {
     const char *name;

@@ -1,7 +1,7 @@
 /* Runs a graph in the middle of a build, untuned and without a word to the user. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "runtime/engine.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* The user's sample inputs, read once, checked, and cut to fit the model. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "runtime/device.h"
 
 /* `inputs` has a host tensor for each of the graph's inputs, which lasts for this call. */

@@ -1,7 +1,7 @@
 /* The running half of a back end: memory, streams and launches. */
 #pragma once
 
-#include "runtime/program.h"
+#include "program/program.h"
 #include "target/target.h"
 
 typedef struct kiln_device kiln_device;

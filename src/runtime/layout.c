@@ -95,21 +95,21 @@ static block *claim(heap *memory, int64_t size) {
     return memory->top = fresh;
 }
 
-typedef struct tenant {
+typedef struct lifetime {
     const kiln_buffer *buffer;
     int64_t size, last;
     block *home;
-    struct tenant *next_arrival, *next_departure;
-} tenant;
+    struct lifetime *next_arrival, *next_departure;
+} lifetime;
 
 /* The buffers that a launch is the first and the last to touch. */
 typedef struct {
-    tenant *arrivals, *departures;
+    lifetime *arrivals, *departures;
 } moment;
 typedef KILN_LIST(moment) timeline;
 
-static timeline list_tenants(kiln_arena *arena, const kiln_program *program,
-                             const int64_t *symbols) {
+static timeline list_lifetimes(kiln_arena *arena, const kiln_program *program,
+                               const int64_t *symbols) {
     int64_t end = (int64_t)program->launches.count;
     moment *moments = KILN_NEW(arena, moment, (size_t)end + 1);
     for (size_t id = program->buffers.count; id--;) {
@@ -118,9 +118,9 @@ static timeline list_tenants(kiln_arena *arena, const kiln_program *program,
         int64_t size = kiln_padded_size(kiln_dim_eval(buffer->bytes, symbols));
         int64_t first = kiln_min(buffer->first_launch, end);
         int64_t last = kiln_max(first, kiln_min(buffer->last_launch, end));
-        tenant *entry = KILN_NEW(arena, tenant, 1);
+        lifetime *entry = KILN_NEW(arena, lifetime, 1);
         *entry =
-            (tenant){buffer, size, last, NULL, moments[first].arrivals, moments[last].departures};
+            (lifetime){buffer, size, last, NULL, moments[first].arrivals, moments[last].departures};
         moments[first].arrivals = moments[last].departures = entry;
     }
     return (timeline){moments, (size_t)end + 1};
@@ -129,10 +129,10 @@ static timeline list_tenants(kiln_arena *arena, const kiln_program *program,
 static int64_t most_live_bytes(const timeline *run) {
     int64_t live = 0, most = 0;
     KILN_EACH (now, run) {
-        for (const tenant *entry = now->arrivals; entry; entry = entry->next_arrival)
+        for (const lifetime *entry = now->arrivals; entry; entry = entry->next_arrival)
             live = kiln_padded_size(live + entry->size);
         most = kiln_max(most, live);
-        for (const tenant *entry = now->departures; entry; entry = entry->next_departure)
+        for (const lifetime *entry = now->departures; entry; entry = entry->next_departure)
             live -= entry->size;
     }
     return most;
@@ -140,17 +140,17 @@ static int64_t most_live_bytes(const timeline *run) {
 
 int64_t kiln_lay_out_arena(const kiln_program *program, const int64_t *symbols, int64_t *offsets) {
     heap memory = {kiln_arena_create(kiln_scratch())};
-    timeline run = list_tenants(memory.arena, program, symbols);
+    timeline run = list_lifetimes(memory.arena, program, symbols);
     release(&memory, claim(&memory, most_live_bytes(&run))); /* no layout needs less */
     KILN_EACH (now, &run) {
-        for (tenant *entry = now->arrivals; entry; entry = entry->next_arrival) {
+        for (lifetime *entry = now->arrivals; entry; entry = entry->next_arrival) {
             offsets[entry->buffer->id] = 0;
             if (!entry->size) continue;
             entry->home = claim(&memory, entry->size);
             entry->home->until = entry->last;
             offsets[entry->buffer->id] = entry->home->offset;
         }
-        for (tenant *entry = now->departures; entry; entry = entry->next_departure)
+        for (lifetime *entry = now->departures; entry; entry = entry->next_departure)
             if (entry->home) release(&memory, entry->home);
     }
     int64_t size = memory.top->offset + memory.top->size;

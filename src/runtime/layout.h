@@ -1,7 +1,7 @@
 /* Places arena buffers by lifetime. */
 #pragma once
 
-#include "runtime/program.h"
+#include "program/program.h"
 
 #define KILN_BUFFER_ALIGNMENT 256
 

@@ -1,7 +1,7 @@
 /* Carrying out one pack, in slices that threads can share. */
 #pragma once
 
-#include "runtime/program.h"
+#include "program/program.h"
 
 /* The same copy with its axes in the destination's order, merged where they can be; at least two.
  */

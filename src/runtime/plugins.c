@@ -1,7 +1,7 @@
 #include "runtime/plugins.h"
 
-#include "builder/options.h"
-#include "plugin/plugin.h"
+#include "config/config.h"
+#include "config/plugins.h"
 
 #include <stdlib.h>
 

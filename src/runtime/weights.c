@@ -131,11 +131,12 @@ char **kiln_place_weights(kiln_arena *arena, kiln_device *device, const kiln_pro
     for (size_t i = 0; i < count; i++) addresses[block.buffers.items[i]->id] = base + offsets[i];
 
     /* In waves, so that little of the file is resident at once and one staging area serves. */
-    int64_t room = kiln_min(kiln_max(block.largest, WAVE_BYTES), offsets[count]);
-    char *staging =
-        kiln_device_has(device, KILN_HAS_OWN_MEMORY) ? kiln_pages(scratch, (size_t)room) : NULL;
+    int64_t wave_bytes = kiln_min(kiln_max(block.largest, WAVE_BYTES), offsets[count]);
+    char *staging = kiln_device_has(device, KILN_HAS_OWN_MEMORY)
+                        ? kiln_pages(scratch, (size_t)wave_bytes)
+                        : NULL;
     for (size_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && offsets[end + 1] - offsets[first] <= room) end++;
+        while (end < count && offsets[end + 1] - offsets[first] <= wave_bytes) end++;
         pack_span(&block, first, end, staging ? staging : base + offsets[first], device->threads);
         if (!staging) continue;
         device->ops->copy(device, KILN_COPY_TO_DEVICE, base + offsets[first], staging,

@@ -1,7 +1,7 @@
 /* A group: the nodes that one kernel computes, and where its operands lie in memory. */
 #pragma once
 
-#include "runtime/program.h"
+#include "program/program.h"
 
 /* Element (i0, i1, ...) is at offset + i0 * stride[0] + i1 * stride[1] + ..., counted in elements.
  * Transposes, slices, broadcasts, most reshapes and most concats are views, and cost nothing. */

@@ -76,6 +76,46 @@ def test_only_a_subfolder_of_base_touches_the_system():
     assert [path.name for path in portable if re.search(r'"base/\w+/', path.read_text())] == []
 
 
+def ladder():
+    """The folders as docs/architecture.md lists them: each may include only those that follow."""
+    page = (SOURCES.parent / "docs/architecture.md").read_text()
+    rungs = page.split("## The ladder")[1].split("\n## ")[0].splitlines()
+    return [
+        name
+        for rung in rungs
+        if rung[:3] == "| `"
+        for name in re.findall(r"`(\w+)`", rung.split("|")[1])
+    ]
+
+
+def includes_from_above(folder, text, order):
+    included = re.findall(r'#\s*include\s*"(\w+)/', text)
+    return [
+        name for name in included if name != "kiln" and name not in order[order.index(folder) :]
+    ]
+
+
+def test_no_include_goes_up_the_ladder():
+    order = ladder()
+    assert sorted(order) == sorted(path.name for path in SOURCES.iterdir())
+    for path in SOURCES.rglob("*.[ch]"):
+        folder = path.relative_to(SOURCES).parts[0]
+        assert includes_from_above(folder, path.read_text(), order) == [], path
+
+
+def test_an_include_from_above_is_noticed():
+    text = '#include "base/os.h"\n#include "kiln/types.h"\n#include "builder/tuner.h"'
+    assert includes_from_above("runtime", text, ladder()) == ["builder"]
+
+
+def test_what_lies_outside_the_library_includes_only_its_public_headers():
+    for outside in ("cli", "examples", "hosts"):
+        for path in (SOURCES.parent / outside).rglob("*.[ch]*"):
+            if path.suffix in (".c", ".h", ".cpp"):
+                included = re.findall(r'#\s*include\s*"(.*?)"', path.read_text())
+                assert not [name for name in included if (SOURCES / name).is_file()], path
+
+
 def test_no_function_returns_under_its_guard():
     assert faults(bare_returns, SOURCES.rglob("*.[ch]")) == []
 

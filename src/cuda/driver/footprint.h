@@ -1,7 +1,7 @@
 /* What of a run a segment's launches depend on, and so when its CUDA graph can serve again. */
 #pragma once
 
-#include "runtime/program.h"
+#include "program/program.h"
 
 typedef struct {
     uint32_t symbol;

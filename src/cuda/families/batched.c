@@ -55,10 +55,10 @@ static bool describe(const kiln_target *target, const kiln_group *group, problem
 static bool complete(const problem *it, tiling *t) {
     if (t->tile_m % PANEL || t->tile_n % PANEL) return false;
     int64_t warps = kiln_ceil_div((int64_t)(t->tile_m / 16 + 1) * t->blocks_per_sm, 4);
-    int room =
+    int available =
         (it->target->shared_bytes_per_block + 1024) / t->blocks_per_sm - 1024 - BARRIER_BYTES;
     t->stage_bytes = (t->tile_m + t->tile_n) / PANEL * PANEL_BYTES;
-    t->stages = (int)kiln_min(room / t->stage_bytes, MOST_STAGES);
+    t->stages = (int)kiln_min(available / t->stage_bytes, MOST_STAGES);
     return t->stages >= 2 && t->tile_n / 2 + 32 <= 512 / warps / 8 * 8;
 }
 

@@ -108,9 +108,9 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kiln_view of_groups = kiln_workspace_view(out, kiln_dim_times(rows, 8));
 
     kiln_kernel *kernel = begin_over_pixels(&it, "MEASURES", parts, out);
-    int team = 32;
-    while (team > 1 && team * it.groups > it.block) team /= 2;
-    kiln_define(kernel, "TEAM", team);
+    int group_threads = 32;
+    while (group_threads > 1 && group_threads * it.groups > it.block) group_threads /= 2;
+    kiln_define(kernel, "GROUP_THREADS", group_threads);
     kiln_define_pointer(kernel, "OF_PARTS", &of_parts, KILN_UINT8);
     kiln_kernel_finish(kernel, "image_norm.cu");
 

@@ -1,4 +1,4 @@
-/* Reduce, arg_reduce, norm and softmax: the reduced axes form a row, which a team of threads
+/* Reduce, arg_reduce, norm and softmax: the reduced axes form a row, which a group of threads
  * shares. kernels/rows.cuh explains the settings. */
 #include "base/dtype.h"
 #include "base/numbers.h"
@@ -15,10 +15,10 @@ enum {
 };
 
 typedef struct {
-    int lanes, across, side, team, held;
+    int lanes, across, side, row_threads, held;
     int cluster; /* blocks that share a row through their shared memory */
     int parts;   /* blocks that share a row of a reduction, which a second launch finishes */
-    int block;   /* one crew, the threads of `side` teams, or several if a crew is at most a warp */
+    int block;   /* the threads of `side` rows, or several such tiles if one is at most a warp */
 } rows_plan;
 
 static const kiln_tactic_form form = {
@@ -26,7 +26,7 @@ static const kiln_tactic_form form = {
     {KILN_NUMBER(" lanes=", rows_plan, lanes, 1, 32),
      KILN_NUMBER(" across=", rows_plan, across, 0, 1),
      KILN_NUMBER(" side=", rows_plan, side, 1, 32),
-     KILN_NUMBER(" team=", rows_plan, team, 1, LARGEST_BLOCK),
+     KILN_NUMBER(" team=", rows_plan, row_threads, 1, LARGEST_BLOCK), /* as stored plans spell it */
      KILN_NUMBER(" held=", rows_plan, held, 1, 16),
      KILN_NUMBER(" cluster=", rows_plan, cluster, 1, LARGEST_CLUSTER),
      KILN_NUMBER(" parts=", rows_plan, parts, 1, 1024),
@@ -93,27 +93,27 @@ static bool describe(const kiln_target *target, const kiln_group *group, rows_pr
 
 static bool is_power_of_two(int n) { return (n & (n - 1)) == 0; }
 
-static int crew_of(const rows_plan *plan) { return plan->side * plan->team; }
+static int tile_threads(const rows_plan *plan) { return plan->side * plan->row_threads; }
 static int row_lanes(const rows_plan *plan) { return plan->across ? plan->lanes : 1; }
 static int column_lanes(const rows_plan *plan) { return plan->across ? 1 : plan->lanes; }
 static int rows_per_block(const rows_plan *plan) {
-    return plan->block / plan->team * row_lanes(plan);
+    return plan->block / plan->row_threads * row_lanes(plan);
 }
 /* The columns that a row's threads cover with one load each. */
 static int64_t sweep_of(const rows_plan *plan) {
-    return (int64_t)plan->team * plan->cluster * plan->parts * column_lanes(plan);
+    return (int64_t)plan->row_threads * plan->cluster * plan->parts * column_lanes(plan);
 }
 
 static bool is_valid(const rows_problem *problem, const rows_plan *plan) {
-    int crew = crew_of(plan), words = kiln_dtype_size(problem->node->in[0]->dtype) > 4 ? 2 : 1;
+    int tile = tile_threads(plan), words = kiln_dtype_size(problem->node->in[0]->dtype) > 4 ? 2 : 1;
     if (!is_power_of_two(plan->lanes) || !is_power_of_two(plan->side)) return false;
-    if (crew > LARGEST_BLOCK || (crew > 32 ? crew % 32 : !is_power_of_two(crew))) return false;
-    if (crew > 32 ? plan->block != crew : plan->block % 32) return false;
+    if (tile > LARGEST_BLOCK || (tile > 32 ? tile % 32 : !is_power_of_two(tile))) return false;
+    if (tile > 32 ? plan->block != tile : plan->block % 32) return false;
     if (plan->held * plan->lanes * words > (plan->block > 512 ? 16 : plan->block > 256 ? 32 : 64))
         return false;
-    if (crew > 32 && (crew / 32 + plan->cluster) * plan->side * row_lanes(plan) > 2048)
+    if (tile > 32 && (tile / 32 + plan->cluster) * plan->side * row_lanes(plan) > 2048)
         return false;
-    if (plan->cluster > 1 && (!kiln_target_has(problem->target, KILN_HAS_CLUSTERS) || crew <= 32))
+    if (plan->cluster > 1 && (!kiln_target_has(problem->target, KILN_HAS_CLUSTERS) || tile <= 32))
         return false;
     return plan->parts == 1 || (problem->node->op == KILN_OP_REDUCE && plan->cluster == 1);
 }
@@ -129,7 +129,7 @@ static double estimate_us(const rows_problem *problem, const rows_plan *plan,
     double threads = blocks * plan->block, values = plan->held * plan->lanes;
     double waves = fmax(threads / busy / fmin(2048, 65536 / (24 + 1.5 * values)), 1);
 
-    double run = plan->lanes * (plan->across ? plan->side : plan->team);
+    double run = plan->lanes * (plan->across ? plan->side : plan->row_threads);
     /* A group norm's row takes a few channels of each pixel. */
     if (!plan->across && problem->innermost < (double)kiln_dim_usual(problem->columns))
         run = fmin(run, problem->innermost);
@@ -137,11 +137,12 @@ static double estimate_us(const rows_problem *problem, const rows_plan *plan,
     double rounds = ceil(loads / plan->held), rereads = rounds > 1 ? problem->passes : 1;
     double bytes = kiln_group_traffic(problem->group, symbols) * (rereads + 1) / 2 *
                    fmax(1, 32 / run) * (1 + 4 / fmin(run, 128));
-    double totals = fmin(problem->passes, 2), shuffles = log2(fmin(plan->team, 32.0 / plan->side));
-    double instructions = 40 +
-                          rounds * (values * (3 * problem->passes + rereads) + 6 * plan->held) +
-                          totals * row_lanes(plan) *
-                              (3 * shuffles + (crew_of(plan) > 32 ? 6 + 2 * plan->cluster : 0));
+    double totals = fmin(problem->passes, 2),
+           shuffles = log2(fmin(plan->row_threads, 32.0 / plan->side));
+    double instructions =
+        40 + rounds * (values * (3 * problem->passes + rereads) + 6 * plan->held) +
+        totals * row_lanes(plan) *
+            (3 * shuffles + (tile_threads(plan) > 32 ? 6 + 2 * plan->cluster : 0));
     double throughput_us =
         fmax(fmax(bytes * costs->rows_memory_slowdown / costs->bytes_per_us,
                   bytes / busy / costs->l2_bytes_per_us),
@@ -149,7 +150,8 @@ static double estimate_us(const rows_problem *problem, const rows_plan *plan,
                   blocks * costs->block_start_us));
     double total_us =
         0.02 * shuffles +
-        (crew_of(plan) > 32 ? 0.05 + crew_of(plan) * 4e-4 * fmax(1, plan->cluster / 4.0) : 0) +
+        (tile_threads(plan) > 32 ? 0.05 + tile_threads(plan) * 4e-4 * fmax(1, plan->cluster / 4.0)
+                                 : 0) +
         (plan->cluster > 1 ? 0.4 : 0);
     double latency_us =
         costs->rows_round_us * rounds * rereads + totals * total_us + 0.0015 * instructions;
@@ -167,8 +169,9 @@ typedef struct {
 } shortlist;
 
 static int block_for(const rows_problem *problem, const rows_plan *plan, const int64_t *symbols) {
-    if (crew_of(plan) > 32) return crew_of(plan);
-    double threads = (double)kiln_size_at(problem->rows, symbols) / row_lanes(plan) * plan->team;
+    if (tile_threads(plan) > 32) return tile_threads(plan);
+    double threads =
+        (double)kiln_size_at(problem->rows, symbols) / row_lanes(plan) * plan->row_threads;
     int block = kiln_block_for(problem->target, threads);
     return plan->held * plan->lanes > 16 ? (int)kiln_min(block, 256) : block;
 }
@@ -180,7 +183,8 @@ static void consider(shortlist *best, rows_plan plan) {
     int64_t loads = kiln_ceil_div(columns, sweep_of(&plan));
     plan.held = (int)kiln_min(loads, 16);
     plan.block = block_for(best->problem, &plan, best->symbols);
-    if (loads > 16 || !is_valid(best->problem, &plan)) plan.held = crew_of(&plan) > 512 ? 2 : 4;
+    if (loads > 16 || !is_valid(best->problem, &plan))
+        plan.held = tile_threads(&plan) > 512 ? 2 : 4;
     if (plan.held > loads || !is_valid(best->problem, &plan)) return;
 
     double us = estimate_us(best->problem, &plan, best->symbols);
@@ -197,7 +201,7 @@ static void consider(shortlist *best, rows_plan plan) {
 
 static void consider_sharing(shortlist *best, rows_plan plan) {
     consider(best, plan);
-    if (crew_of(&plan) < 128) return;
+    if (tile_threads(&plan) < 128) return;
     for (plan.cluster = 2; plan.cluster <= LARGEST_CLUSTER; plan.cluster *= 2) consider(best, plan);
     plan.cluster = 1;
     for (plan.parts = 8; plan.parts <= 512; plan.parts *= 4) consider(best, plan);
@@ -208,22 +212,22 @@ static void consider_teams(shortlist *best, int lanes) {
     rows_plan plan = {lanes, problem->across, 1, 1, 1, 1, 1};
     int64_t vectors = kiln_ceil_div(kiln_size_at(problem->rows, best->symbols), lanes);
     for (; plan.side <= (problem->across ? 32 : 1) && plan.side < 2 * vectors; plan.side *= 2)
-        for (plan.team = 1; crew_of(&plan) <= LARGEST_BLOCK; plan.team *= 2)
+        for (plan.row_threads = 1; tile_threads(&plan) <= LARGEST_BLOCK; plan.row_threads *= 2)
             consider_sharing(best, plan);
     if (problem->across) return;
-    /* A team that fits the row exactly, such as three warps for 768 halves. */
+    /* A row_threads that fits the row exactly, such as three warps for 768 halves. */
     vectors = kiln_ceil_div(kiln_size_at(problem->columns, best->symbols), lanes);
     plan.side = 1;
-    plan.team = (int)kiln_min(kiln_round_up(vectors, 32), LARGEST_BLOCK);
-    if (!is_power_of_two(plan.team)) consider(best, plan);
+    plan.row_threads = (int)kiln_min(kiln_round_up(vectors, 32), LARGEST_BLOCK);
+    if (!is_power_of_two(plan.row_threads)) consider(best, plan);
 }
 
-/* Long rows get a team even here, or their sums would be both slow and inaccurate. */
+/* Long rows get a row_threads even here, or their sums would be both slow and inaccurate. */
 static rows_plan plain_plan(const rows_problem *problem) {
     int64_t columns = kiln_dim_usual(problem->columns);
     bool is_short = kiln_dim_highest(problem->columns) <= 32;
-    int team = is_short ? 1 : columns <= 4096 ? 32 : 512;
-    return (rows_plan){1, 0, 1, team, 1, 1, 1, (int)kiln_max(team, USUAL_BLOCK)};
+    int row_threads = is_short ? 1 : columns <= 4096 ? 32 : 512;
+    return (rows_plan){1, 0, 1, row_threads, 1, 1, 1, (int)kiln_max(row_threads, USUAL_BLOCK)};
 }
 
 static void consider_layouts(shortlist *best) {
@@ -273,7 +277,7 @@ static kiln_kernel *begin(const rows_problem *problem, const rows_plan *plan, ki
     kiln_define(kernel, "LANES", plan->lanes);
     kiln_define(kernel, "ACROSS", plan->across);
     kiln_define(kernel, "SIDE", plan->side);
-    kiln_define(kernel, "TEAM", plan->team);
+    kiln_define(kernel, "ROW_THREADS", plan->row_threads);
     kiln_define(kernel, "HELD", plan->held);
     kiln_define(kernel, "CLUSTER", plan->cluster);
     kiln_define(kernel, "PARTS", plan->parts);

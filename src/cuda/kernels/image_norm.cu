@@ -79,15 +79,15 @@ DEVICE void run(const Params &p) {
     for (int l = 0; l < LANES; l++) of_thread[l][threadIdx.x] = make_float2(mean[l], spread[l]);
     __syncthreads();
 
-    for (int first = 0; first < GROUPS; first += BLOCK / TEAM) {
-        const int group = first + threadIdx.x / TEAM;
-        const Moments all = join_all<TEAM>(group < GROUPS ? DEPTH * WIDTH : 0, [&](u32 i) {
+    for (int first = 0; first < GROUPS; first += BLOCK / GROUP_THREADS) {
+        const int group = first + threadIdx.x / GROUP_THREADS;
+        const Moments all = join_all<GROUP_THREADS>(group < GROUPS ? DEPTH * WIDTH : 0, [&](u32 i) {
             const u32 channel = group * WIDTH + i % WIDTH;
             const u32 thread = i / WIDTH * VECTORS + channel / LANES;
             const float2 part = of_thread[channel % LANES][thread];
             return Moments{counts[thread], part.x, part.y};
         });
-        if (group < GROUPS && threadIdx.x % TEAM == 0)
+        if (group < GROUPS && threadIdx.x % GROUP_THREADS == 0)
             ((Moments *)
                  OF_PARTS)[((i64)share.image * GROUPS + group) * PARTS + blockIdx.x % PARTS] = all;
     }

@@ -1,6 +1,6 @@
-// What the kernels over rows share. TEAM threads of a block, in each of CLUSTER * PARTS blocks,
-// take turns along one row. A thread loads LANES neighbours at a time: along its row or, with
-// ACROSS, one from each of LANES rows. SIDE neighbouring threads have neighbouring rows, which
+// What the kernels over rows share. ROW_THREADS threads of a block, in each of CLUSTER * PARTS
+// blocks, take turns along one row. A thread loads LANES neighbours at a time: along its row or,
+// with ACROSS, one from each of LANES rows. SIDE neighbouring threads have neighbouring rows, which
 // keeps loads ACROSS rows coalesced. A thread's first HELD loads stay in registers; any more are
 // read again each pass.
 #pragma once
@@ -10,9 +10,9 @@
 enum {
     ROW_LANES = ACROSS ? LANES : 1,
     COLUMN_LANES = ACROSS ? 1 : LANES,
-    CREW = SIDE * TEAM,
+    TILE_THREADS = SIDE * ROW_THREADS,
     SHARING_BLOCKS = CLUSTER * PARTS,
-    SWEEP = TEAM * SHARING_BLOCKS * COLUMN_LANES
+    SWEEP = ROW_THREADS * SHARING_BLOCKS * COLUMN_LANES
 };
 
 // Which of a thread's ROW_LANES totals a lane belongs to.
@@ -24,12 +24,14 @@ template <class T> struct Row {
     T held[HELD][LANES];
 
     DEVICE Row(const Params &p) {
-        const u32 crew = blockIdx.x / SHARING_BLOCKS * (BLOCK / CREW) + threadIdx.x / CREW;
-        const u32 wanted = (crew * SIDE + threadIdx.x % SIDE) * ROW_LANES;
+        const u32 tile =
+            blockIdx.x / SHARING_BLOCKS * (BLOCK / TILE_THREADS) + threadIdx.x / TILE_THREADS;
+        const u32 wanted = (tile * SIDE + threadIdx.x % SIDE) * ROW_LANES;
         exists = wanted < ROWS;
         row = exists ? wanted : (ROWS - 1) / ROW_LANES * ROW_LANES;
         first_column =
-            (blockIdx.x % SHARING_BLOCKS * TEAM + threadIdx.x / SIDE % TEAM) * COLUMN_LANES;
+            (blockIdx.x % SHARING_BLOCKS * ROW_THREADS + threadIdx.x / SIDE % ROW_THREADS) *
+            COLUMN_LANES;
 #if CLUSTER > 1
         sync_cluster(); // a peer's shared memory exists only once it runs
 #endif
@@ -62,7 +64,7 @@ template <class T> struct Row {
 #endif
     }
 
-    // Combines term(value, total's index, column) over each row, and gives the team the totals.
+    // Combines term(value, total's index, column) over each row, and gives its threads the totals.
     // Each use within a kernel has a `TURN` of its own.
     template <class How, int TURN, class Total, class Term>
     DEVICE void reduce(const Params &p, Total (&totals)[ROW_LANES], Total identity, Term term) {
@@ -84,9 +86,9 @@ template <class T> struct Row {
         });
         UNROLL
         for (int r = 0; r < ROW_LANES; r++) UNROLL
-        for (int step = SIDE; step < (CREW < 32 ? CREW : 32); step *= 2)
+        for (int step = SIDE; step < (TILE_THREADS < 32 ? TILE_THREADS : 32); step *= 2)
             totals[r] = How::of(totals[r], __shfl_xor_sync(ALL_LANES, totals[r], step));
-        if constexpr (CREW > 32) join_warps<How, TURN>(totals);
+        if constexpr (TILE_THREADS > 32) join_warps<How, TURN>(totals);
     }
 
     template <class How, int COUNT, int WIDTH, class Total>
@@ -131,7 +133,7 @@ template <class T> struct Row {
 
     // True in one thread of each row, or with PARTS of each part.
     DEVICE bool leads() const {
-        return exists && first_column % (TEAM * CLUSTER * COLUMN_LANES) == 0;
+        return exists && first_column % (ROW_THREADS * CLUSTER * COLUMN_LANES) == 0;
     }
 };
 

@@ -1,6 +1,7 @@
 // Matmul and convolution on sm_90: result[ROWS, FILTERS] = a[ROWS, K] * weights[FILTERS, K]'.
-// One warp streams weights and another activations into a ring of stages, by TMA. TEAMS teams take
-// tiles in turn, so that one's epilogue hides behind the other's products.
+// One warp streams weights and another activations into a ring of stages, by TMA. CONSUMERS
+// consumers play ping-pong: they take tiles in turn, so that one's epilogue hides behind the
+// other's products.
 #include "wgmma_epilogue.cuh"
 #include "wgmma_scaling.cuh"
 
@@ -107,21 +108,21 @@ DEVICE void release_stage(const Block &block, u32 stage) {
 }
 
 DEVICE void consume(const Params &p, const Block &block, int warp) {
-    const int team = warp / TEAM_WARPS;
+    const int consumer = warp / TILE_WARPS;
     Epilogue epilogue(p, block, warp);
     Ring<STAGES> ring;
-    ring.skip(team * block.steps);
+    ring.skip(consumer * block.steps);
     u32 turn = 0;
-    for (int index = block.first_tile + team * block.tile_stride; index < block.tiles;
-         index += TEAMS * block.tile_stride, turn ^= 1) {
+    for (int index = block.first_tile + consumer * block.tile_stride; index < block.tiles;
+         index += CONSUMERS * block.tile_stride, turn ^= 1) {
         const Tile tile = find_tile(p, block, index);
         epilogue.load_columns(p, tile);
-        if (index < TEAMS * block.tile_stride) {
+        if (index < CONSUMERS * block.tile_stride) {
             if (RESIDENT) barrier_wait(block.resident(), 0);
             grid_wait();
         }
-        if (TEAMS > 1 || index == block.first_tile) epilogue.load_residual(p, block, tile);
-        if (TEAMS > 1) barrier_wait(block.turn(team), turn ^ (team == 0));
+        if (CONSUMERS > 1 || index == block.first_tile) epilogue.load_residual(p, block, tile);
+        if (CONSUMERS > 1) barrier_wait(block.turn(consumer), turn ^ (consumer == 0));
 
         Sums sums;
         declare(sums);
@@ -133,20 +134,21 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
             barrier_wait(block.full(ring.stage), ring.phase);
             scale_stage(p, tile, block.activations(ring.stage), block.first_step + i, warp);
             multiply_step(sums, block.activations(ring.stage),
-                          block.weights(RESIDENT ? i : ring.stage), warp % TEAM_WARPS / 4, i > 0);
-            // A lone team frees its staging while the tensor cores are already busy.
-            if (TEAMS == 1 && i == 0 && index != block.first_tile)
+                          block.weights(RESIDENT ? i : ring.stage), warp % TILE_WARPS / 4, i > 0);
+            // A lone consumer frees its staging while the tensor cores are already busy.
+            if (CONSUMERS == 1 && i == 0 && index != block.first_tile)
                 epilogue.load_residual(p, block, tile);
             wgmma_wait<1>();
             if (i > 0) release_stage(block, previous);
             previous = ring.stage;
             ring.advance();
         } while (++i < block.steps);
-        if (TEAMS > 1 && threadIdx.x % 32 == 0) barrier_arrive(block.turn((team + 1) % TEAMS));
+        if (CONSUMERS > 1 && threadIdx.x % 32 == 0)
+            barrier_arrive(block.turn((consumer + 1) % CONSUMERS));
         wgmma_wait<0>();
         pin(sums);
         release_stage(block, previous);
-        ring.skip((TEAMS - 1) * block.steps);
+        ring.skip((CONSUMERS - 1) * block.steps);
         epilogue.finish(p, block, tile, sums, turn);
     }
     epilogue.drain();
@@ -156,13 +158,13 @@ DEVICE void init_barriers(const Block &block) {
     const int lane = threadIdx.x % 32;
     if (lane < STAGES) {
         barrier_init(block.full(lane), RESIDENT ? 1 : 2);
-        barrier_init(block.empty(lane), TEAM_WARPS * (PAIRED ? 2 : 1));
+        barrier_init(block.empty(lane), TILE_WARPS * (PAIRED ? 2 : 1));
     }
     if (lane < CONSUMER_WARPS) {
         barrier_init(block.residual(lane), 1);
         barrier_init(block.partial(lane), 1);
     }
-    if (lane < TEAMS) barrier_init(block.turn(lane), TEAM_WARPS);
+    if (lane < CONSUMERS) barrier_init(block.turn(lane), TILE_WARPS);
     if (lane == 0) barrier_init(block.resident(), 1);
     barrier_init_fence();
 }

@@ -6,8 +6,8 @@
 // image that serves every tap in its plane.
 enum { FEED_ROWS, FEED_IM2COL, FEED_PATCH };
 
-constexpr int TEAM_WARPS = 4 * TEAM_GROUPS, CONSUMER_WARPS = TEAMS * TEAM_WARPS;
-constexpr int TILE_M = 64 * ROW_BLOCKS * TEAM_GROUPS;
+constexpr int TILE_WARPS = 4 * WARPGROUPS, CONSUMER_WARPS = CONSUMERS * TILE_WARPS;
+constexpr int TILE_M = 64 * ROW_BLOCKS * WARPGROUPS;
 constexpr int TILE_Y = TILE_M / TILE_X; // of a patch, which is 8 pixels wide or one high
 constexpr int TILES_N = (FILTERS + TILE_N - 1) / TILE_N;
 constexpr int STEP_CHANNELS = STEP_BYTES / sizeof(OPERAND);
@@ -45,8 +45,8 @@ struct Block {
     DEVICE u32 empty(u32 stage) const { return full(STAGES + stage); }
     DEVICE u32 residual(u32 warp) const { return empty(STAGES + warp); }
     DEVICE u32 partial(u32 warp) const { return residual(CONSUMER_WARPS + warp); }
-    DEVICE u32 turn(u32 team) const { return partial(CONSUMER_WARPS + team); }
-    DEVICE u32 resident() const { return turn(TEAMS); }
+    DEVICE u32 turn(u32 consumer) const { return partial(CONSUMER_WARPS + consumer); }
+    DEVICE u32 resident() const { return turn(CONSUMERS); }
 };
 
 // A tile's first row, as a number and as an output pixel, and its first column.

@@ -36,7 +36,7 @@ struct Epilogue {
         return block.memory + PARTS_AT + slot * SLAB_SUMS * 128 + lane * 16;
     }
     DEVICE int first_row(int slab) const {
-        return (warp % TEAM_WARPS / 4 * ROW_BLOCKS + slab / SLABS_ACROSS) * 64 + warp % 4 * 16;
+        return (warp % TILE_WARPS / 4 * ROW_BLOCKS + slab / SLABS_ACROSS) * 64 + warp % 4 * 16;
     }
     // The thread's upper or lower row of a slab, which is ROWS or more if the result has none
     // there.

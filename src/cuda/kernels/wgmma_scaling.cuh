@@ -24,7 +24,7 @@ DEVICE void load_vectors(const Params &p, const Tile &tile, u32 stage, u32 full,
 DEVICE void scale_stage(const Params &p, const Tile &tile, u32 stage, int step, int warp) {
     constexpr int RUNS = STEP_BYTES / 16, PASS_ROWS = 128 / RUNS;
     const u32 thread = threadIdx.x % 128, run = thread % RUNS;
-    const u32 first_row = warp % TEAM_WARPS / 4 * ROW_BLOCKS * 64 + thread / RUNS;
+    const u32 first_row = warp % TILE_WARPS / 4 * ROW_BLOCKS * 64 + thread / RUNS;
     // Past the last channel TMA leaves zeros, which must stay so.
     if (CHANNELS % STEP_CHANNELS == 0 || step * STEP_CHANNELS + run * 8 < CHANNELS) {
         _Pragma("unroll 4") for (int pass = 0; pass < ROW_BLOCKS * 64 / PASS_ROWS; pass++) {

@@ -15,7 +15,7 @@ static int64_t usual_bytes(const kiln_value *value) {
 void kiln_define_direction(kiln_kernel *kernel) {
     int64_t bytes = usual_bytes(kernel->group->anchor->in[0]) +
                     usual_bytes(kernel->group->outputs.items[0].value);
-    /* By layer rather than by launch, so that a rehearsal's rivals all walk the same way. */
+    /* By layer rather than by launch, so that a layer's candidates all walk the same way. */
     if (bytes > kernel->target->l2_bytes / 2)
         kiln_define_argument(kernel, "BACKWARDS",
                              kiln_program_of(kernel->out)->layers.count % 2 == 0);

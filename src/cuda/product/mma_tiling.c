@@ -68,8 +68,8 @@ static bool streams(const problem *it) {
 }
 
 int kiln_mma_stages(const problem *it, const tiling *t) {
-    int64_t room = it->target->shared_bytes_per_block / stage_bytes(t);
-    return (int)kiln_min(kiln_min(streams(it) ? t->most_stages : 2, room),
+    int64_t most_that_fit = it->target->shared_bytes_per_block / stage_bytes(t);
+    return (int)kiln_min(kiln_min(streams(it) ? t->most_stages : 2, most_that_fit),
                          most_steps(&it->product, t));
 }
 

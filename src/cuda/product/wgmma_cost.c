@@ -17,11 +17,11 @@ static double estimate_us(const kiln_wgmma_problem *problem, const kiln_wgmma_ti
     double sms = problem->target->multiprocessors, cluster = t->paired ? 2 : t->split;
     double tiles = (double)kiln_dim_eval(kiln_wgmma_tiles(problem, t), symbols) * cluster;
     double rounds = ceil(tiles / sms), steps = (double)t->block_steps;
-    double together = fmin(rounds, t->blocks_per_sm * t->teams);
+    double together = fmin(rounds, t->blocks_per_sm * t->consumers);
 
     double instructions = t->step_taps * problem->step_bytes / 32.0 * t->tile_m / 64;
     double tensor = instructions * fmax(t->tile_n / 2.0, 16 + t->tile_n / 4.0);
-    if (t->team_groups * fmin(rounds, t->blocks_per_sm) == 1)
+    if (t->warpgroups * fmin(rounds, t->blocks_per_sm) == 1)
         tensor = tensor * 1.05 + costs->wgmma_lone_step;
     if (problem->scaling.vector_count)
         tensor += t->tile_m * problem->step_bytes / 64.0 + 120 / fmin(rounds, t->blocks_per_sm);
@@ -35,7 +35,7 @@ static double estimate_us(const kiln_wgmma_problem *problem, const kiln_wgmma_ti
     double epilogue = costs->wgmma_epilogue +
                       t->tile_m * t->tile_n * load->epilogue_cycles *
                           (problem->is_staged ? 1 : costs->wgmma_direct_epilogue) *
-                          (t->team_groups == 1 ? costs->wgmma_lone_epilogue : 1) / t->split;
+                          (t->warpgroups == 1 ? costs->wgmma_lone_epilogue : 1) / t->split;
     if (t->split > 1) epilogue += costs->wgmma_split + t->tile_m * t->tile_n / 8.0;
     double busy = together > 1
                       ? rounds * fmax(products, (products + epilogue) / together) + epilogue
@@ -74,7 +74,7 @@ static void add_variants(const kiln_wgmma_problem *problem, kiln_wgmma_tiling sh
         if (!kiln_wgmma_complete(problem, &t)) continue;
         int64_t tiles = kiln_dim_eval(kiln_wgmma_tiles(problem, &t), symbols) * (t.paired ? 2 : 1);
         if (t.split > 1 && tiles * t.split > sms * t.blocks_per_sm) continue;
-        if ((t.teams > 1 || t.blocks_per_sm > 2) && tiles <= sms) continue;
+        if ((t.consumers > 1 || t.blocks_per_sm > 2) && tiles <= sms) continue;
         if (t.paired && (t.blocks_per_sm > 1 || tiles < sms / 2 || t.steps < 4)) continue;
         if (t.resident && tiles <= sms && t.steps <= 2) continue;
         KILN_PUSH(arena, found, (candidate){t, estimate_us(problem, &t, load, symbols)});
@@ -90,9 +90,9 @@ void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const i
                      kiln_arena *arena, kiln_offers *offers) {
     static const int widths[] = {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256};
     static const struct {
-        int tile_m, team_groups, teams;
-    } crews[] = {{64, 1, 1},  {64, 1, 2},  {128, 1, 1}, {128, 1, 2},
-                 {128, 2, 1}, {256, 1, 2}, {256, 2, 1}};
+        int tile_m, warpgroups, consumers;
+    } schedules[] = {{64, 1, 1},  {64, 1, 2},  {128, 1, 1}, {128, 1, 2},
+                     {128, 2, 1}, {256, 1, 2}, {256, 2, 1}};
     enum { MOST_LISTED = 40 };
     kiln_wgmma_problem problem;
     if (!kiln_wgmma_problem_of(target, group, &problem)) return;
@@ -105,13 +105,13 @@ void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const i
     candidates found = {0};
     for (size_t w = 0; w < KILN_COUNT(widths); w++) {
         if (!suits_filters(kiln_product_group_filters(&problem.product), widths[w])) continue;
-        for (size_t c = 0; c < KILN_COUNT(crews); c++)
+        for (size_t c = 0; c < KILN_COUNT(schedules); c++)
             for (int choice = 0; choice < 6; choice++) {
                 kiln_wgmma_tiling shape = {.patch = choice % 2 ? patch : KILN_PATCH_NONE,
-                                           .tile_m = crews[c].tile_m,
+                                           .tile_m = schedules[c].tile_m,
                                            .tile_n = widths[w],
-                                           .team_groups = crews[c].team_groups,
-                                           .teams = crews[c].teams,
+                                           .warpgroups = schedules[c].warpgroups,
+                                           .consumers = schedules[c].consumers,
                                            .blocks_per_sm = 1 << choice / 2};
                 add_variants(&problem, shape, &load, symbols, scratch, &found);
             }

@@ -11,8 +11,8 @@ const kiln_tactic_form kiln_wgmma_form = {
     "wgmma",
     {KILN_NUMBER(" ", kiln_wgmma_tiling, tile_m, 64, 256),
      KILN_NUMBER("x", kiln_wgmma_tiling, tile_n, 16, 256),
-     KILN_NUMBER(" g", kiln_wgmma_tiling, team_groups, 1, 2),
-     KILN_NUMBER(" t", kiln_wgmma_tiling, teams, 1, 2),
+     KILN_NUMBER(" g", kiln_wgmma_tiling, warpgroups, 1, 2),
+     KILN_NUMBER(" t", kiln_wgmma_tiling, consumers, 1, 2),
      KILN_NUMBER(" b", kiln_wgmma_tiling, blocks_per_sm, 1, 4),
      KILN_NUMBER(" k", kiln_wgmma_tiling, split, 1, 8),
      KILN_WORD(kiln_wgmma_tiling, patch, "", " patch", " line"),
@@ -96,7 +96,7 @@ static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) 
 
 /* Each quarter of a multiprocessor has 512 registers for each lane of its warps. */
 static bool fit_registers(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
-    int sums = t->row_blocks * t->tile_n / 2, groups = t->teams * t->team_groups;
+    int sums = t->row_blocks * t->tile_n / 2, groups = t->consumers * t->warpgroups;
     t->consumer_registers = groups == 2 && t->blocks_per_sm == 1 && sums > 96 ? 232 : 0;
     t->threads = groups * 128 + (t->consumer_registers ? 128 : 96);
     int64_t warps = kiln_ceil_div((int64_t)t->threads / 32 * t->blocks_per_sm, 4);
@@ -105,7 +105,7 @@ static bool fit_registers(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *
 }
 
 static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t, int slots) {
-    int warps = 4 * t->teams * t->team_groups;
+    int warps = 4 * t->consumers * t->warpgroups;
     int slabs = t->row_blocks * t->tile_n / t->slab_columns;
     /* The slots are a ring that runs on from tile to tile, so they must divide the slabs. */
     t->staging_slots =
@@ -116,10 +116,10 @@ static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tili
         t->split > 1 ? kiln_round_up((int64_t)warps * slabs, t->split) * t->slab_columns * 64 : 0;
     int64_t resident = t->resident ? t->block_steps * t->weight_step_bytes : 0;
     int64_t stage = t->input_stage_bytes + (t->resident ? 0 : t->weight_step_bytes);
-    int64_t room = SHARED_PER_SM / t->blocks_per_sm - RESERVED_PER_BLOCK - BARRIER_BYTES - 1024 -
-                   staging - parts - resident;
+    int64_t available = SHARED_PER_SM / t->blocks_per_sm - RESERVED_PER_BLOCK - BARRIER_BYTES -
+                        1024 - staging - parts - resident;
     int64_t wanted = t->split > 1 ? t->block_steps : MAX_STAGES;
-    t->stages = (int)kiln_min(kiln_min(room / stage, wanted), MAX_STAGES);
+    t->stages = (int)kiln_min(kiln_min(available / stage, wanted), MAX_STAGES);
     if (t->stages < kiln_min(t->patch || t->block_steps == 1 ? 2 : 3, wanted)) return false;
     t->weights_at = t->stages * t->input_stage_bytes;
     t->staging_at = (int)kiln_round_up(t->stages * stage + resident, 1024);
@@ -131,13 +131,14 @@ static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tili
 
 bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
     const kiln_product *product = &problem->product;
-    if (t->teams + t->team_groups > 3 || t->tile_m % (64 * t->team_groups) || t->tile_n % 16)
+    if (t->consumers + t->warpgroups > 3 || t->tile_m % (64 * t->warpgroups) || t->tile_n % 16)
         return false;
-    if ((t->split > 1 && (t->teams > 1 || t->paired || t->resident)) || (t->paired && t->resident))
+    if ((t->split > 1 && (t->consumers > 1 || t->paired || t->resident)) ||
+        (t->paired && t->resident))
         return false;
     if (product->groups > product->merged && kiln_product_group_filters(product) % t->tile_n)
         return false;
-    t->row_blocks = t->tile_m / 64 / t->team_groups;
+    t->row_blocks = t->tile_m / 64 / t->warpgroups;
     t->tiles_n = kiln_ceil_div(kiln_dim_usual(product->filters), t->tile_n);
 
     /* Narrower slabs give every block of a split some share of the sums. */
@@ -152,9 +153,9 @@ bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t
 
     /* A stage is worth more than staging. */
     if (!fit_shared_memory(problem, t, 2)) return false;
-    kiln_wgmma_tiling roomier = *t;
-    if (fit_shared_memory(problem, &roomier, 4) && roomier.stages >= kiln_min(t->stages, 6))
-        *t = roomier;
+    kiln_wgmma_tiling deeper = *t;
+    if (fit_shared_memory(problem, &deeper, 4) && deeper.stages >= kiln_min(t->stages, 6))
+        *t = deeper;
     return true;
 }
 

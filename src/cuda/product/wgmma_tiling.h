@@ -31,7 +31,7 @@ typedef struct {
     /* Chosen */
     int patch;
     int tile_m, tile_n;
-    int team_groups, teams; /* warpgroups that share a tile; teams that take tiles in turn */
+    int warpgroups, consumers; /* warpgroups that share a tile; consumers that take tiles in turn */
     int blocks_per_sm, split;
     int paired, resident;
 

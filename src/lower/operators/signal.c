@@ -82,13 +82,13 @@ static complex_rows chirp(kiln_builder *b, kiln_dtype dtype, kiln_value *n, kiln
 static complex_rows fft_by_convolution(kiln_builder *b, complex_rows x) {
     kiln_dtype dtype = x.re->dtype;
     kiln_dim length = size_of(x.re, 1), period = kiln_dim_max(length, kiln_size(b, 1));
-    kiln_dim room = next_power_of_two(b, kiln_dim_plus(kiln_dim_times(period, 2), -1));
-    kiln_value *n = kiln_iota_along(b, KILN_INT64, room, 1, 2);
-    n = minimum(b, n, sub(b, kiln_size_value(b, KILN_INT64, room), n));
+    kiln_dim padded = next_power_of_two(b, kiln_dim_plus(kiln_dim_times(period, 2), -1));
+    kiln_value *n = kiln_iota_along(b, KILN_INT64, padded, 1, 2);
+    n = minimum(b, n, sub(b, kiln_size_value(b, KILN_INT64, padded), n));
     complex_rows wave = chirp(b, dtype, n, period), front = with_length(b, wave, length);
     complex_rows filter = fft(b, conjugate(b, wave));
-    filter = scaled(b, filter, one_over(b, dtype, room));
-    x = product(b, fft(b, with_length(b, product(b, x, front), room)), filter);
+    filter = scaled(b, filter, one_over(b, dtype, padded));
+    x = product(b, fft(b, with_length(b, product(b, x, front), padded)), filter);
     x = fft(b, (complex_rows){x.im, x.re}); /* swapping the parts runs it backwards */
     return product(b, with_length(b, (complex_rows){x.im, x.re}, length), front);
 }

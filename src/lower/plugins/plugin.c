@@ -1,7 +1,7 @@
 #include "lower/plugins/plugin.h"
 
+#include "config/plugins.h"
 #include "lower/lowering.h"
-#include "plugin/plugin.h"
 
 /* A raise must not unwind through the plugin's frames, so each callback has a guard of its own. */
 typedef struct {

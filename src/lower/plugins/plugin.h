@@ -1,7 +1,7 @@
 /* Layers that a plugin supplies. */
 #pragma once
 
-#include "builder/options.h"
+#include "config/config.h"
 #include "lower/call.h"
 
 extern const kiln_operator kiln_stock_plugins[];

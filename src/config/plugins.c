@@ -1,9 +1,9 @@
 /* The plugins that a config offers. */
+#include "config/plugins.h"
 #include "base/ascii.h"
 #include "base/library.h"
 #include "base/os.h"
-#include "builder/options.h"
-#include "plugin/plugin.h"
+#include "config/config.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* The config object, and its callbacks. */
+#include "config/config.h"
 #include "base/ascii.h"
-#include "builder/options.h"
 
 #include <stdio.h>
 

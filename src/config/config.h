@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/os.h"
-#include "graph/graph.h"
+#include "base/text.h"
+#include "config/range.h"
 #include "kiln/calibration.h"
 
 /* Giving one input several shapes makes several profiles, in the order given. */

@@ -6,7 +6,7 @@
  */
 #include "base/dtype.h"
 #include "base/text.h"
-#include "plugin/plugin.h"
+#include "config/plugins.h"
 
 #include <ctype.h>
 #include <inttypes.h>

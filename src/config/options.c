@@ -1,7 +1,7 @@
 /* The table of options, and how each is parsed. An option that is refused changes nothing. */
-#include "builder/options.h"
 #include "base/ascii.h"
-#include "plugin/plugin.h"
+#include "config/config.h"
+#include "config/plugins.h"
 
 #include <ctype.h>
 #include <errno.h>
