@@ -47,11 +47,11 @@ typedef struct {
     kiln_index first_offsets[2];
 } kiln_memory_use;
 
-typedef struct kiln_scope {
-    struct kiln_scope *outer;
+typedef struct kiln_emit_scope {
+    struct kiln_emit_scope *outer;
     bool closed;
     int depth;
-} kiln_scope;
+} kiln_emit_scope;
 
 typedef struct {
     kiln_kernel *kernel;
@@ -59,7 +59,7 @@ typedef struct {
     kiln_dims *dims;
     bool may_approximate;
     kiln_memory_use *inputs, *outputs; /* as in the group */
-    kiln_scope *scope;
+    kiln_emit_scope *scope;
     kiln_map sums, known;
     uint32_t variable_count;
 } kiln_emitter;

@@ -1,7 +1,7 @@
 #include "cuda/emit/emit.h"
 
 typedef struct {
-    const kiln_scope *scope;
+    const kiln_emit_scope *scope;
     const void *fact;
 } known_fact;
 
@@ -21,7 +21,7 @@ kiln_emitter *kiln_emitter_create(kiln_kernel *kernel) {
                         .may_approximate = kiln_cuda_may_approximate(group),
                         .inputs = uses_of(arena, group->inputs.items, group->inputs.count),
                         .outputs = uses_of(arena, group->outputs.items, group->outputs.count),
-                        .scope = KILN_NEW(arena, kiln_scope, 1),
+                        .scope = KILN_NEW(arena, kiln_emit_scope, 1),
                         .sums.arena = arena,
                         .known.arena = arena};
     return e;
@@ -39,8 +39,8 @@ void kiln_emit_line(kiln_emitter *e, const char *format, ...) {
 
 void kiln_open_block(kiln_emitter *e, const char *head) {
     kiln_emit_line(e, "%s {", head);
-    kiln_scope *inner = KILN_NEW(e->arena, kiln_scope, 1);
-    *inner = (kiln_scope){.outer = e->scope, .depth = e->scope->depth + 1};
+    kiln_emit_scope *inner = KILN_NEW(e->arena, kiln_emit_scope, 1);
+    *inner = (kiln_emit_scope){.outer = e->scope, .depth = e->scope->depth + 1};
     e->scope = inner;
 }
 
