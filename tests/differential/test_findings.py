@@ -15,3 +15,13 @@ def test_hardmax_of_an_empty_axis_is_empty(device, opset):
     assert engine.run({"x": np.zeros((2, 0), np.float32)})["y"].shape == (2, 0)
     y = engine.run({"x": np.float32([[-3, -1, -1], [-2, -5, -4]])})["y"]
     np.testing.assert_array_equal(y, [[0, 1, 0], [1, 0, 0]])
+
+
+@pytest.mark.parametrize("axis", [2, 3])
+def test_the_average_of_a_window_that_holds_only_padding_is_zero(device, axis):
+    g = Graph(19)
+    window = {"kernel_shape": [2, 2], "dilations": [2, 2], "pads": [1] * 4}
+    model = g.model(y=g.AveragePool(g.input("x", [1, 1, "h", "w"]), **window))
+    x = np.float32([1, 2, 3]).reshape(1, 1, 3, 1).swapaxes(2, axis).copy()
+    y = kiln.build(model, device=device, optimization_level=0).run({"x": x})["y"]
+    np.testing.assert_array_equal(y, np.zeros_like(x), strict=True)

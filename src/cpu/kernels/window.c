@@ -58,7 +58,8 @@ static float counted_taps(const kiln_window_row *w, int64_t column) {
     int64_t count = 0;
     for (int64_t tap = 0; tap < w->taps; tap++, column += w->dilation)
         count += column >= w->counted_from && column < w->counted_to;
-    return (float)(count * w->counted_rows);
+    count *= w->counted_rows;
+    return count ? (float)count : 1; /* a dilated window may hold nothing but padding */
 }
 
 /* Runs the statement for each pixel of a tile that the row has, with `at` moving along. */
