@@ -39,8 +39,10 @@
     X(NMS, nms)               /* see kiln_nms_attrs */                                             \
     X(READ_SIZES, read_sizes) /* (int64 x) -> nothing; gives its elements to late symbols */       \
     X(CHECK, check)           /* () -> nothing; fails the run unless a relation holds */           \
-    X(PLUGIN, plugin)         /* (x...) -> y..., by the user's code; see kiln_plugin_attrs */      \
-    X(IF, if)                 /* see kiln_control_attrs */                                         \
+    X(PACKED_MATMUL, packed_matmul)     /* see kiln_packed_attrs */                                \
+    X(PAGED_ATTENTION, paged_attention) /* see kiln_paged_attrs */                                 \
+    X(PLUGIN, plugin) /* (x...) -> y..., by the user's code; see kiln_plugin_attrs */              \
+    X(IF, if)         /* see kiln_control_attrs */                                                 \
     X(LOOP, loop)
 
 /* Operands of the pointwise primitives, and attention's bias and mask, have the result's rank, and
@@ -142,6 +144,50 @@ typedef struct {
     kiln_dim causal_offset;
     bool zero_nan_rows;
 } kiln_attention_attrs;
+
+/* (x[...,K], uint8 codes[N,K*bits/8], scales[N,K/block], zeros[N,K/block]?) -> x w' [...,N], where
+ * w[n,k] = (code[n,k] - zero[n,k/block]) * scale[n,k/block].
+ * A code is UINT4, INT4, UINT8, INT8 or FLOAT8_E4M3; of two in a byte, the low one comes first.
+ * `block` divides K, and is K or a power of two from 16 up. K is fixed, and a multiple of 32.
+ * Scales are floats; zeros are integers of 8 bits or floats; either may have the size 1 on any
+ * axis. */
+typedef struct {
+    kiln_dtype code;
+    int64_t block;
+} kiln_packed_attrs;
+
+static inline int kiln_code_bits(kiln_dtype code) {
+    return code == KILN_UINT4 || code == KILN_INT4 ? 4 : 8;
+}
+
+/* Causal attention of B sequences over a cache in pages of P slots:
+ * (q[T,H,D], k[T,G,D], v[T,G,D], keys[N,G,P,D], values[N,G,P,D], int32 starts[B+1],
+ *  int32 lengths[B], int32 pages[B,M]) -> y[T,H,D], keys, values.
+ * Sequence b has the tokens from starts[b] up to starts[b+1], which are the last of its lengths[b].
+ * Its position i lies in slot i % P of page pages[b,i/P]. The results are the cache with k and v
+ * written there, and each token's attention over its own and earlier positions, or with a `window`
+ * over the last so many. Query head h uses key head h / (H / G). A score is s = scale * q k', or
+ * with a `cap`, cap * tanh(s / cap).
+ * Tokens from starts[B] on are padding, and give zeros. No other slot is read, so the rest may hold
+ * anything. Sequences may share the pages that none of them writes. Numbers that are out of range
+ * give unspecified results, but stay inside the tensors.
+ * The cache has q's type, or else is FLOAT8_E4M3 and holds each element over `cache_scale`. */
+typedef struct {
+    double scale, cap, cache_scale;
+    int64_t window;
+} kiln_paged_attrs;
+
+enum {
+    KILN_PAGED_QUERY,
+    KILN_PAGED_KEY,
+    KILN_PAGED_VALUE,
+    KILN_PAGED_KEYS,
+    KILN_PAGED_VALUES,
+    KILN_PAGED_STARTS,
+    KILN_PAGED_LENGTHS,
+    KILN_PAGED_PAGES,
+    KILN_PAGED_OPERANDS
+};
 
 /* One forward direction, with ONNX's gate order and default activations:
  * (gates[T,B,G*H], r[G*H,H], extra[3,H], h[B,H], c[B,H], int32 lengths[B]) -> y[T,B,H], h, c.
@@ -259,6 +305,8 @@ typedef union {
         bool centered;
     } norm; /* not centered: RMS norm */
     kiln_attention_attrs attention;
+    kiln_packed_attrs packed_matmul;
+    kiln_paged_attrs paged_attention;
     kiln_recurrent_attrs recurrent;
     kiln_nms_attrs nms;
     struct {

@@ -15,7 +15,13 @@ ROOT = Path(__file__).parents[2]
 FROZEN = Path(__file__).parent / "version-1"
 ERRORS = {"primitives": 1e-5, "classifier": 1e-2}
 
-NEWER_PRIMITIVES = ["fft", "seed", "validate"]  # than the frozen plans
+NEWER_PRIMITIVES = [
+    "fft",
+    "packed_matmul",
+    "paged_attention",
+    "seed",
+    "validate",
+]  # than the frozen plans
 
 
 def frozen(name):
