@@ -49,8 +49,11 @@ static void reserve_new_buffers(assembler *a, size_t first) {
 }
 
 static void add_variant(assembler *a, const kiln_group *group, kiln_problem *problem,
-                        kiln_tactic tactic) {
+                        kiln_tactic tactic, kiln_dim when) {
     size_t first = a->program->launches.count;
+    a->out->when = when && group->when ? kiln_dim_mul(when, group->when)
+                   : when              ? when
+                                       : group->when;
     if (kiln_backend_for(a->tuner->backend, group->anchor)
             ->make(a->tuner->target, group, tactic, a->out)) {
         KILN_PUSH(a->tuner->arena, &problem->spans,
@@ -59,15 +62,14 @@ static void add_variant(assembler *a, const kiln_group *group, kiln_problem *pro
         kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this target", false);
         a->failed = true;
     }
+    a->out->when = NULL;
 }
 
 static void add_variants(assembler *a, const kiln_group *group, kiln_problem *problem,
                          const kiln_bounded_tactics *variants) {
-    for (size_t i = 0; i < variants->count; i++) {
-        a->out->when = kiln_variant_condition(a->program->dims, group, variants, i);
-        add_variant(a, group, problem, variants->items[i].tactic);
-    }
-    a->out->when = NULL;
+    for (size_t i = 0; i < variants->count; i++)
+        add_variant(a, group, problem, variants->items[i].tactic,
+                    kiln_variant_condition(a->program->dims, group, variants, i));
 }
 
 static void record_choice(kiln_arena *arena, kiln_layer *layer,
@@ -141,9 +143,9 @@ static void add_group(assembler *a, size_t index) {
     if (a->for_timing) {
         /* A group with other literals would need every runner-up compiled again. */
         a->has_alternatives = strcmp(layer.key, problem->key) == 0;
-        add_variant(a, task->group, problem, problem->selections.items[0].winner.tactic);
+        add_variant(a, task->group, problem, problem->selections.items[0].winner.tactic, NULL);
         KILN_EACH (runner_up, &problem->runners_up)
-            if (a->has_alternatives) add_variant(a, task->group, problem, runner_up->tactic);
+            if (a->has_alternatives) add_variant(a, task->group, problem, runner_up->tactic, NULL);
     } else {
         add_variants(a, task->group, problem, &variants);
     }

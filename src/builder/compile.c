@@ -3,6 +3,7 @@
 #include "builder/end_to_end.h"
 #include "builder/streams.h"
 #include "passes/passes.h"
+#include "schedule/compounds.h"
 #include "schedule/overflow.h"
 
 static int streams_of(const kiln_program *program) {
@@ -26,6 +27,7 @@ static kiln_program *compile(kiln_arena *arena, const kiln_graph *graph, const k
     kiln_schedule *schedule = kiln_schedule_graph(arena, specialized, target, backend);
     if (kiln_target_has(target, KILN_HAS_NARROW_FLOATS))
         kiln_find_overflows(arena, specialized, schedule);
+    kiln_add_compounds(arena, target, backend, schedule);
     kiln_tuner tuner = {kiln_arena_create(kiln_scratch()),
                         target,
                         device,

@@ -1,5 +1,7 @@
 #include "builder/points.h"
 
+#include "base/numbers.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -19,6 +21,12 @@ static int64_t size_at(const kiln_range *range, int axis, place where) {
     return where >= TOWARDS_MIN ? half_way(end, range->opt[axis]) : end;
 }
 
+static void add_if_new(kiln_points *points, const int64_t *symbols, size_t count) {
+    for (int i = 0; i < points->count; i++)
+        if (memcmp(points->symbols[i], symbols, count * sizeof *symbols) == 0) return;
+    if (points->count < KILN_MOST_POINTS) points->symbols[points->count++] = symbols;
+}
+
 /* The symbol `least`, if it is not negative, stays at its least. */
 static void add_point(kiln_arena *arena, const kiln_graph *graph, size_t profile, place where,
                       int least, kiln_points *points) {
@@ -34,12 +42,57 @@ static void add_point(kiln_arena *arena, const kiln_graph *graph, size_t profile
                     size_at(&port->ranges.items[profile], axis, symbol == least ? AT_MIN : where);
         }
     }
-    for (int i = 0; i < points->count; i++)
-        if (memcmp(points->symbols[i], symbols, count * sizeof *symbols) == 0) return;
-    if (points->count < KILN_MOST_POINTS) points->symbols[points->count++] = symbols;
+    add_if_new(points, symbols, count);
 }
 
-kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph, const int64_t *usual) {
+kiln_dim kiln_rows_on_rungs(const kiln_group *group) {
+    enum { LARGE_WEIGHTS = 256 << 10 };
+    const kiln_node *node = group ? group->anchor : NULL;
+    if (!node || (node->op != KILN_OP_MATMUL && node->op != KILN_OP_PACKED_MATMUL)) return NULL;
+    const kiln_operand *weights = kiln_group_input(group, node->in[1]);
+    if (!weights || !weights->view.constant || weights->view.constant->size < LARGE_WEIGHTS)
+        return NULL;
+    const kiln_shape *x = &node->in[0]->shape;
+    kiln_dim rows = kiln_shape_product(kiln_dims_of(x->dim[0]), x, 0, x->rank - 1);
+    return kiln_dim_is_constant(rows) || kiln_dim_is_late(rows) ? NULL : rows;
+}
+
+/* Brings the rows as near to `most` as they come from below, by the symbols that count them. */
+static void add_rung(kiln_arena *arena, kiln_dim rows, int64_t most, kiln_points *points) {
+    const kiln_dims *dims = kiln_dims_of(rows);
+    size_t count = kiln_symbol_count(dims);
+    int64_t *symbols = kiln_copy(arena, points->symbols[0], count, sizeof *symbols);
+    bool *counts = KILN_NEW(arena, bool, count);
+    for (size_t i = 0; i < count; i++) {
+        int64_t usual = symbols[i], before = kiln_dim_eval(rows, symbols);
+        symbols[i] = 2 * usual + 1;
+        counts[i] = kiln_dim_eval(rows, symbols) != before;
+        const kiln_symbol *symbol = kiln_symbol_at(dims, i);
+        symbols[i] = counts[i] ? kiln_min(kiln_max(symbol->min, 1), symbol->max) : usual;
+    }
+    for (size_t i = 0; i < count; i++)
+        for (int64_t step = most; counts[i] && step; step /= 2) {
+            symbols[i] += step;
+            if (symbols[i] > kiln_symbol_at(dims, i)->max || kiln_dim_eval(rows, symbols) > most)
+                symbols[i] -= step;
+        }
+    int64_t reached = kiln_dim_eval(rows, symbols);
+    if (reached > most / 2 && reached <= most) add_if_new(points, symbols, count);
+}
+
+/* With no range, the last two stand for long prompts. */
+static void add_rungs(kiln_arena *arena, const kiln_schedule *schedule, kiln_points *points) {
+    static const int64_t rungs[] = {1, 2, 4, 8, 16, 32, 64, 256, 2048};
+    kiln_dim rows = NULL;
+    KILN_EACH (task, &schedule->tasks)
+        if (!rows) rows = kiln_rows_on_rungs(task->group);
+    for (size_t i = 0; rows && i < KILN_COUNT(rungs); i++)
+        if (rungs[i] <= KILN_LAST_TIGHT_RUNG || kiln_dim_highest(rows) >= INT32_MAX)
+            add_rung(arena, rows, rungs[i], points);
+}
+
+kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph,
+                               const kiln_schedule *schedule, const int64_t *usual) {
     size_t count = kiln_symbol_count(graph->dims), profiles = 0;
     if (!usual) {
         int64_t *own = KILN_NEW(arena, int64_t, count);
@@ -52,6 +105,8 @@ kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph, const
     for (place where = AT_OPT; where < PLACE_COUNT; where++)
         for (size_t profile = 0; profile < profiles; profile++)
             add_point(arena, graph, profile, where, -1, &points);
+    points.first_rung = points.count;
+    add_rungs(arena, schedule, &points);
     points.first_corner = points.count;
     for (place where = AT_OPT; where < PLACE_COUNT; where++)
         for (size_t profile = 0; profile < profiles; profile++)

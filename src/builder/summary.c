@@ -80,6 +80,7 @@ const char *kiln_group_key(kiln_arena *arena, const kiln_target *target, const k
         for (size_t i = 0; i < node->out_count; i++) add_value(&key, node->out[i]);
     }
     KILN_EACH (output, &group->outputs) add_operand(&key, output);
+    if (group->when) add_dim(&key, group->when);
     KILN_EACH (overflow, &group->overflows) {
         const size_t *number =
             kiln_map_find(&key.numbers, (const void *)&overflow->value, sizeof(void *));
@@ -141,7 +142,9 @@ static kiln_dim last_size(const kiln_value *value) {
 static kiln_dim node_flops(kiln_dims *dims, const kiln_node *node) {
     kiln_dim results = elements_from(dims, node->out[0], 0);
     switch (node->op) {
-    case KILN_OP_MATMUL: return kiln_dim_mul(kiln_dim_times(results, 2), last_size(node->in[0]));
+    case KILN_OP_MATMUL:
+    case KILN_OP_PACKED_MATMUL:
+        return kiln_dim_mul(kiln_dim_times(results, 2), last_size(node->in[0]));
     case KILN_OP_CONV:
         return kiln_dim_mul(kiln_dim_times(results, 2), elements_from(dims, node->in[1], 1));
     case KILN_OP_RECURRENT:

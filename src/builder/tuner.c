@@ -33,7 +33,8 @@ static void find_problems(kiln_tuner *tuner) {
 }
 
 static void draw_shortlists(kiln_tuner *tuner, const kiln_graph *graph) {
-    tuner->points = kiln_tuning_points(tuner->arena, graph, kiln_usual_point(tuner, graph));
+    tuner->points =
+        kiln_tuning_points(tuner->arena, graph, tuner->schedule, kiln_usual_point(tuner, graph));
     const uint32_t *valid = kiln_valid_points(tuner->arena, tuner->schedule, &tuner->points);
     for (size_t i = 0; i < tuner->schedule->tasks.count; i++) {
         kiln_problem *problem = tuner->problem_of[i];
@@ -205,7 +206,7 @@ static void time_all(kiln_tuner *tuner, kiln_arena *arena) {
 void kiln_tune(kiln_tuner *tuner, const kiln_graph *graph) {
     const kiln_config *config = tuner->config;
     tuner->compiled.arena = tuner->arena;
-    tuner->points = kiln_tuning_points(tuner->arena, graph, NULL);
+    tuner->points = kiln_tuning_points(tuner->arena, graph, tuner->schedule, NULL);
     kiln_find_shared_weights(tuner);
     find_problems(tuner);
     draw_shortlists(tuner, graph);

@@ -19,6 +19,7 @@ typedef struct {
     const int64_t *symbols;
     int64_t sizes[KILN_SIZE_COUNT]; /* the group's, there */
     bool runnable;                  /* those shapes are valid and known */
+    bool is_ceiling;                /* its winner is not to run at larger sizes */
     kiln_candidates candidates;     /* the shortlist first, and otherwise by estimate */
     size_t shortlisted;             /* how many of them are to be timed; 0 once it is settled */
     uint64_t question;              /* for the timing cache */

@@ -19,9 +19,11 @@ static bool sizes_differ(const kiln_tuner *tuner, const int64_t *a, const int64_
 }
 
 /* The corners of a range matter only where rows count apart from work. */
-static int points_for(const kiln_tuner *tuner, const kiln_dim *sizes) {
-    return kiln_dim_is_constant(sizes[KILN_SIZE_ROWS]) ? tuner->points.first_corner
-                                                       : tuner->points.count;
+static int points_for(const kiln_tuner *tuner, const kiln_group *group, const kiln_dim *sizes) {
+    if (!kiln_dim_is_constant(sizes[KILN_SIZE_ROWS])) return tuner->points.count;
+    bool has_rungs =
+        kiln_rows_on_rungs(group) && kiln_target_has(tuner->target, KILN_HAS_TENSOR_CORES);
+    return has_rungs ? tuner->points.first_corner : tuner->points.first_rung;
 }
 
 static kiln_selection selection_at(const kiln_dim *sizes, const int64_t *symbols) {
@@ -37,7 +39,7 @@ static bool has_variants(const kiln_tuner *tuner, const kiln_group *group) {
     kiln_dim sizes[KILN_SIZE_COUNT];
     kiln_group_sizes(tuner->dims, group, sizes);
     kiln_selection usual = selection_at(sizes, tuner->points.symbols[0]);
-    for (int i = 1; i < points_for(tuner, sizes); i++) {
+    for (int i = 1; i < points_for(tuner, group, sizes); i++) {
         kiln_selection other = selection_at(sizes, tuner->points.symbols[i]);
         if (sizes_differ(tuner, usual.sizes, other.sizes)) return true;
     }
@@ -65,7 +67,7 @@ void kiln_find_shared_weights(const kiln_tuner *tuner) {
         kiln_group **first =
             (kiln_group **)kiln_map_slot(&first_readers, (const void *)&weights, sizeof(void *));
         if (!*first) *first = task->group;
-        task->group->shares_weights = has_variants(tuner, task->group);
+        task->group->shares_weights = task->group->when || has_variants(tuner, task->group);
         if (*first != task->group) (*first)->shares_weights = task->group->shares_weights = true;
     }
 }
@@ -128,13 +130,22 @@ void kiln_add_selections(kiln_tuner *tuner, kiln_problem *problem) {
     kiln_dim sizes[KILN_SIZE_COUNT];
     kiln_group_sizes(tuner->dims, problem->group, sizes);
     bool late = kiln_group_is_late(problem->group);
-    for (int i = 0; i < points_for(tuner, sizes); i++) {
+    kiln_dim when = problem->group->when;
+    kiln_dim rows = kiln_target_has(tuner->target, KILN_HAS_TENSOR_CORES)
+                        ? kiln_rows_on_rungs(problem->group)
+                        : NULL;
+    for (int i = 0; i < points_for(tuner, problem->group, sizes); i++) {
         kiln_selection selection = selection_at(sizes, tuner->points.symbols[i]);
-        selection.runnable =
-            !late && (problem->valid_points >> i & 1) && selection.sizes[KILN_SIZE_WORK] > 0;
+        selection.runnable = !late && (problem->valid_points >> i & 1) &&
+                             selection.sizes[KILN_SIZE_WORK] > 0 &&
+                             (!when || kiln_dim_eval(when, selection.symbols));
+        selection.is_ceiling =
+            rows && kiln_dim_eval(rows, selection.symbols) <= KILN_LAST_TIGHT_RUNG;
         bool is_new = !i || selection.runnable;
         KILN_EACH (other, &problem->selections)
-            is_new &= sizes_differ(tuner, selection.sizes, other->sizes);
+            is_new &= selection.is_ceiling
+                          ? selection.sizes[KILN_SIZE_WORK] != other->sizes[KILN_SIZE_WORK]
+                          : sizes_differ(tuner, selection.sizes, other->sizes);
         if (is_new) add_selection(tuner, problem, selection);
     }
     if (problem->selections.count > 1 && weights_of(problem->group)) choose_packing(problem);
@@ -152,6 +163,7 @@ static int by_work(const void *a, const void *b) { return compare_size(a, b, KIL
 static int by_rows(const void *a, const void *b) { return compare_size(a, b, KILN_SIZE_ROWS); }
 
 static int64_t half_way(const kiln_selection *pair, int size) {
+    if (pair->is_ceiling) return pair->sizes[size];
     return (int64_t)sqrt(fmax(0, (double)pair[0].sizes[size] * (double)pair[1].sizes[size]));
 }
 

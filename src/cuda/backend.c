@@ -1,6 +1,9 @@
 /* The CUDA back end's wishes for layout and fusion, and the way to its families of kernels. */
+#include "cuda/emit/family.h"
 #include "cuda/product/attention.h"
 #include "cuda/product/scaling.h"
+#include "cuda/product/streaming.h"
+#include "schedule/compounds.h"
 #include "schedule/view.h"
 
 enum { SMALL_RESULT = 1 << 16, MANY_ROWS = 256, LARGE_PRODUCT = 1 << 30 };
@@ -52,7 +55,7 @@ static kiln_layout second_operand_layout(const kiln_target *target, const kiln_n
 static kiln_layout product_layout(const kiln_node *anchor, int operand) {
     bool is_conv = anchor->op == KILN_OP_CONV;
     if (operand == 1 || (operand == 0 && is_conv && kiln_is_stem(anchor)) ||
-        (operand == 0 && !is_conv && anchor->in[1]->producer))
+        (operand == 0 && anchor->op == KILN_OP_MATMUL && anchor->in[1]->producer))
         return (kiln_layout){0};
     const kiln_value *value = operand < 0 ? anchor->out[0] : anchor->in[0];
     kiln_layout layout = is_conv ? channels_last(value) : row_major(value);
@@ -74,6 +77,8 @@ static kiln_layout layout(const kiln_target *target, const kiln_node *anchor, in
     case KILN_OP_MATMUL:
         return operand == 1 ? second_operand_layout(target, anchor)
                             : product_layout(anchor, operand);
+    case KILN_OP_PACKED_MATMUL:
+        return operand > 0 ? (kiln_layout){0} : product_layout(anchor, operand);
     case KILN_OP_ATTENTION: return attention_layout(operand);
     case KILN_OP_POOL: return channels_last(anchor->in[0]);
     default: return (kiln_layout){0};
@@ -100,6 +105,7 @@ static bool takes_epilogue(const kiln_target *target, const kiln_group *group,
     switch (group->anchor->op) {
     case KILN_OP_CONV:
     case KILN_OP_MATMUL:
+    case KILN_OP_PACKED_MATMUL:
     case KILN_OP_ATTENTION:
     case KILN_OP_POOL:
     case KILN_OP_REDUCE:
@@ -112,12 +118,20 @@ static bool takes_epilogue(const kiln_target *target, const kiln_group *group,
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_offers *offers) {
+    if (group->parts.count) {
+        kiln_cuda_streaming.list(target, group, symbols, arena, offers);
+        kiln_offer_plain(target, group, symbols, 2, 20 * offers->items->estimate_us, arena, offers);
+        return;
+    }
     for (const kiln_cuda_family *const *family = kiln_cuda_families; *family; family++)
         (*family)->list(target, group, symbols, arena, offers);
 }
 
 static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
+    if (group->parts.count)
+        return kiln_is_plain(tactic) ? kiln_make_plain_parts(target, &kiln_cuda_backend, group, out)
+                                     : kiln_cuda_streaming.make(target, group, tactic, out);
     for (const kiln_cuda_family *const *family = kiln_cuda_families; *family; family++)
         if ((*family)->make(target, group, tactic, out)) return true;
     return false;
@@ -132,6 +146,7 @@ const kiln_backend kiln_cuda_backend = {.runs_whole = kiln_attention_is_fused,
                                         .takes_prologue = takes_prologue,
                                         .takes_scaling = kiln_scaling_pays,
                                         .takes_epilogue = takes_epilogue,
+                                        .compound_rows = kiln_streaming_compound_rows,
                                         .list = list,
                                         .make = make,
                                         .form = form,

@@ -224,6 +224,7 @@ static void run_and_inspect(void *user, kiln_context *context, uint32_t first, u
     for (uint32_t at = first, taken; at < first + count; at += taken) {
         const kiln_layer *kernel = &c->program->layers.items[c->program->launches.items[at].layer];
         taken = kiln_launches_in_layer(c->program, at, first + count);
+        if (kernel->group->when && !kiln_dim_eval(kernel->group->when, context->symbols)) continue;
         inspect_named_views(c, kernel->group);
         kiln_run_launches(context, at, taken);
         KILN_EACH (output, &kernel->group->outputs) {

@@ -38,6 +38,9 @@ typedef struct {
     bool (*takes_epilogue)(const kiln_target *target, const kiln_group *group,
                            const kiln_node *node);
 
+    /* Up to how many rows a compound should run in place of its parts; 0 for none. May be NULL. */
+    int64_t (*compound_rows)(const kiln_target *target, const kiln_group *compound);
+
     /* Each tactic is right for every value of the symbols; `symbols` only steers the choice. */
     void (*list)(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_offers *offers);

@@ -33,6 +33,13 @@ typedef struct kiln_group {
     KILN_LIST(kiln_operand) inputs, outputs;
     KILN_LIST(kiln_overflow) overflows; /* a kernel that rounds one of them reports a fault */
     bool shares_weights; /* with other kernels: its own at other sizes, or another group's */
+
+    /* A compound has the nodes of several groups. The last gives its anchor, a product. Before that
+     * may come the group that computes the anchor's rows, perhaps with a norm, and then a
+     * `sibling`: a product of the same rows that only the anchor's epilogue reads, as a gate is. */
+    KILN_LIST(const struct kiln_group *) parts;
+    const kiln_node *sibling;
+    kiln_dim when; /* it runs only if this is non-zero; NULL for always */
 } kiln_group;
 
 /* The input that holds this value, or NULL if the group computes it. */

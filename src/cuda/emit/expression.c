@@ -153,7 +153,9 @@ bool kiln_cuda_may_approximate(const kiln_group *group) {
 bool kiln_node_is_coarse(const kiln_group *group, const kiln_node *node) {
     const kiln_node *anchor = group->anchor;
     return is_narrow_float(node->in[0]->dtype) ||
-           (anchor && (anchor->op == KILN_OP_CONV || anchor->op == KILN_OP_MATMUL) &&
+           (anchor &&
+            (anchor->op == KILN_OP_CONV || anchor->op == KILN_OP_MATMUL ||
+             anchor->op == KILN_OP_PACKED_MATMUL) &&
             kiln_dtype_size(anchor->in[0]->dtype) < 4);
 }
 

@@ -4,7 +4,8 @@
 enum { ABOVE = 1, BELOW = 2, AMID_INFINITIES = 4 };
 
 int kiln_overflow_check(const kiln_group *group, const kiln_value *value) {
-    bool is_product = kiln_group_is(group, KILN_OP_CONV) || kiln_group_is(group, KILN_OP_MATMUL);
+    bool is_product = kiln_group_is(group, KILN_OP_CONV) || kiln_group_is(group, KILN_OP_MATMUL) ||
+                      kiln_group_is(group, KILN_OP_PACKED_MATMUL);
     bool is_sum = is_product && value != group->anchor->in[0] && value != group->anchor->in[1];
     KILN_EACH (overflow, &group->overflows)
         if (overflow->value == value)

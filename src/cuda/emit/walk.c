@@ -32,8 +32,10 @@ typedef struct function {
     kiln_emitter *e;
     const kiln_walk *walk;
     const kiln_value *value;
+    const kiln_value *mapped; /* what a map gives back, where a writer stores */
     void (*cover)(const struct function *f, const kiln_position *at, int first, int lanes);
-    kiln_map results; /* the anchor's result, and the values that depend on it */
+    const kiln_value *sibling; /* a compound's other product, which follows in a writer's `v` */
+    kiln_map results;          /* the anchor's result, and the values that depend on it */
     KILN_LIST(const kiln_value *) preloaded;
     kiln_index start[KILN_MAX_RANK];
 } function;
@@ -114,7 +116,7 @@ static void emit_function(function *f, const char *name, const char *parameters,
 
 static const char *lanes_parameter(const function *f) {
     return kiln_format(f->e->arena, ", %s (&v)[%d]", kiln_cuda_value_type(f->value->dtype),
-                       kiln_walk_lanes(f->walk));
+                       kiln_walk_lanes(f->walk) * (f->sibling ? 2 : 1));
 }
 
 static void evaluate_into(const function *f, const kiln_value *value, const char *array,
@@ -131,7 +133,7 @@ static void cover_reader(const function *f, const kiln_position *at, int first, 
 
 void kiln_emit_reader_over(kiln_kernel *kernel, const char *name, const kiln_value *value,
                            const kiln_walk *walk) {
-    function f = {kiln_emitter_create(kernel), walk, value, cover_reader};
+    function f = {kiln_emitter_create(kernel), walk, value, NULL, cover_reader};
     emit_function(&f, name, lanes_parameter(&f), "UNROLL for (auto &lane : v) lane = 0;");
     kiln_arena_destroy(f.e->arena);
 }
@@ -145,7 +147,8 @@ static void add_result(function *f, const kiln_value *value) {
 }
 
 static bool takes_result(const function *f, const kiln_node *node) {
-    for (size_t i = 0; i < node->in_count; i++)
+    const kiln_group *group = f->e->kernel->group;
+    for (size_t i = 0; i < node->in_count && node != group->anchor && node != group->sibling; i++)
         if (is_result(f, node->in[i])) return true;
     return false;
 }
@@ -156,9 +159,16 @@ static void cover_outputs(const function *f, const kiln_position *at, int first,
     const kiln_group *group = e->kernel->group;
     for (int l = 0; f->value && l < lanes; l++) {
         kiln_assume(e, f->value, &at[l], kiln_format(e->arena, "v[%d]", first + l));
+        if (f->sibling)
+            kiln_assume(e, f->sibling, &at[l],
+                        kiln_format(e->arena, "v[%d]", kiln_walk_lanes(f->walk) + first + l));
         for (size_t i = 0; i < f->preloaded.count; i++)
             kiln_assume(e, f->preloaded.items[i], &at[l],
                         kiln_format(e->arena, "w.w%zu[%d]", i, first + l));
+    }
+    if (f->mapped) {
+        evaluate_into(f, f->mapped, "v", at, first, lanes);
+        return;
     }
     const char *values[KILN_MAX_LANES];
     for (int storing = 0; storing < 2; storing++)
@@ -170,10 +180,14 @@ static void cover_outputs(const function *f, const kiln_position *at, int first,
 }
 
 static void begin_writer(function *f, kiln_kernel *kernel, const kiln_value *value,
-                         const kiln_walk *walk) {
-    *f = (function){kiln_emitter_create(kernel), walk, value, cover_outputs};
+                         const kiln_value *mapped, const kiln_walk *walk) {
+    *f = (function){kiln_emitter_create(kernel), walk, value, mapped, cover_outputs};
     f->results.arena = f->e->arena;
     add_result(f, value);
+    if (kernel->group->sibling && !mapped) {
+        f->sibling = kernel->group->sibling->out[0];
+        add_result(f, f->sibling);
+    }
     KILN_EACH (node, &kernel->group->nodes)
         if (takes_result(f, *node)) add_result(f, (*node)->out[0]);
 }
@@ -181,7 +195,7 @@ static void begin_writer(function *f, kiln_kernel *kernel, const kiln_value *val
 void kiln_emit_writer_over(kiln_kernel *kernel, const char *name, const kiln_value *value,
                            const kiln_walk *walk) {
     function f;
-    begin_writer(&f, kernel, value, walk);
+    begin_writer(&f, kernel, value, NULL, walk);
     emit_function(&f, name, lanes_parameter(&f), NULL);
     kiln_arena_destroy(f.e->arena);
 }
@@ -208,10 +222,10 @@ static void choose_preloaded(function *f, kiln_preload which) {
     }
 }
 
-void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kiln_value *value,
-                                const kiln_walk *walk, kiln_preload which) {
+static void emit_preloaded(kiln_kernel *kernel, const char *name, const kiln_value *value,
+                           const kiln_value *mapped, const kiln_walk *walk, kiln_preload which) {
     function f;
-    begin_writer(&f, kernel, value, walk);
+    begin_writer(&f, kernel, value, mapped, walk);
     kiln_arena *arena = f.e->arena;
     choose_preloaded(&f, which);
     kiln_emit_line(f.e, "struct alignas(4) %s_operands {", name);
@@ -227,14 +241,24 @@ void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kil
     kiln_arena_destroy(arena);
 }
 
+void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kiln_value *value,
+                                const kiln_walk *walk, kiln_preload which) {
+    emit_preloaded(kernel, name, value, NULL, walk, which);
+}
+
+void kiln_emit_preloaded_map(kiln_kernel *kernel, const char *name, const kiln_value *from,
+                             const kiln_value *to, const kiln_walk *walk) {
+    emit_preloaded(kernel, name, from, to, walk, KILN_PRELOAD_WEIGHTS);
+}
+
 void kiln_emit_nest(kiln_kernel *kernel, const char *name, const kiln_walk *walk) {
-    function f = {kiln_emitter_create(kernel), walk, NULL, cover_outputs};
+    function f = {kiln_emitter_create(kernel), walk, .cover = cover_outputs};
     emit_function(&f, name, "", NULL);
     kiln_arena_destroy(f.e->arena);
 }
 
 void kiln_sketch_walk(kiln_emitter *e, const kiln_value *value, const kiln_walk *walk) {
-    function f = {e, walk, value, value ? cover_reader : cover_outputs};
+    function f = {e, walk, value, NULL, value ? cover_reader : cover_outputs};
     for (int i = 0; i < walk->count; i++) f.start[i] = start_of(&f, i);
     cover_lanes(&f, 0, kiln_walk_lanes(walk));
 }

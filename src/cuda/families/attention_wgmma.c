@@ -224,7 +224,8 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
                    i ? t.of.keys : 16 * t.of.warps);
     if (t.of.stages_bias) define_bias_map(kernel, 16 * t.of.warps);
     kiln_define_wgmma(kernel, anchor->in[0]->dtype, t.of.keys);
-    kiln_define_wgmma_from_registers(kernel, anchor->in[0]->dtype, panel_bytes(anchor, 2) / 2);
+    kiln_define_wgmma_from_registers(kernel, anchor->in[0]->dtype, panel_bytes(anchor, 2) / 2,
+                                     true);
     kiln_dim items = kiln_attention_items(anchor, &t.of);
     int64_t resident = (int64_t)target->multiprocessors * t.of.blocks_per_sm;
     kernel->launch.grid[0] = kiln_dim_min(items, kiln_dim_constant(kiln_dims_of(items), resident));

@@ -13,6 +13,10 @@ DEVICE void sync_warpgroup(int group) {
     asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory");
 }
 
+template <int COUNT> DEVICE void sync_threads(int barrier) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(COUNT) : "memory");
+}
+
 DEVICE uint4 load_shared16(u32 from) {
     uint4 v;
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -68,6 +72,19 @@ template <bool THROUGH_L1 = false> DEVICE void copy_async16(u32 to, const void *
                      : "memory");
 #else
     store_shared16(to, load_padded16(from, bytes));
+#endif
+}
+
+// The same for what is read once, and so should be the first to leave L2.
+DEVICE void stream_async16(u32 to, const void *from, int bytes) {
+#if HAS_ASYNC_COPY
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
+                 "l"(from), "r"(bytes), "l"(policy)
+                 : "memory");
+#else
+    copy_async16(to, from, bytes);
 #endif
 }
 
@@ -249,6 +266,19 @@ DEVICE u32 cluster_rank() {
 }
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+// Unlike those two, this also orders the blocks' writes before each other's reads.
+DEVICE void cluster_sync() {
+    asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+    cluster_wait();
+}
+DEVICE uint4 load_from_peer(u32 peer_from) {
+    uint4 v;
+    asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "r"(peer_from)
+                 : "memory");
+    return v;
+}
 DEVICE u32 peer_address(u32 address, u32 rank) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
     return address;
@@ -383,7 +413,7 @@ template <class Sum, int COUNT> DEVICE void wgmma(Sum (&d)[COUNT], u64 a, u64 b,
 #endif
 
 #ifdef WGMMA_FROM_REGISTERS_TEXT
-// d += a * b, with a in registers as for mma(), and b's rows running along N.
+// d += a * b, with a in registers as for mma(), and b as the stub says.
 template <int COUNT> DEVICE void wgmma(float (&d)[COUNT], const u32 (&a)[4], u64 b) {
     asm volatile(WGMMA_FROM_REGISTERS_TEXT
                  : WGMMA_FROM_REGISTERS_SUMS(d)

@@ -117,11 +117,12 @@ void kiln_define_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns) 
         define_with_options(kernel, input_type, columns, is_integer(input_type) ? "" : ", 1, 1");
 }
 
-void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns) {
+void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns,
+                                      bool b_across) {
     int next = columns / 2;
     define_instruction(kernel, "WGMMA_FROM_REGISTERS", type, columns, "",
-                       kiln_format(kernel->arena, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, 1",
-                                   next, next + 1, next + 2, next + 3, next + 4));
+                       kiln_format(kernel->arena, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, %d",
+                                   next, next + 1, next + 2, next + 3, next + 4, b_across));
 }
 
 const char *kiln_node_variable(kiln_kernel *kernel, const kiln_node *node) {

@@ -31,7 +31,8 @@ void kiln_define_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns);
 /* For 16-bit operands, either of which may lie across its depth. */
 void kiln_define_transposing_wgmma(kiln_kernel *kernel, kiln_dtype type, int columns, bool a_across,
                                    bool b_across);
-void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns);
+void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns,
+                                      bool b_across);
 
 /* The variable that holds a node of the kernel's group, and the statement that declares it. */
 const char *kiln_node_variable(kiln_kernel *kernel, const kiln_node *node);

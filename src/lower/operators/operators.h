@@ -7,7 +7,7 @@
 // clang-format off
 #define KILN_OPERATOR_FAMILIES(X) \
     X(activation) X(arithmetic) X(attention) X(branch) X(cast) X(convolution) X(einsum) X(fused) \
-    X(generator) X(group_query) X(indexing) X(linear) X(loop) X(loss) X(normalization) \
+    X(generator) X(group_query) X(indexing) X(linear) X(loop) X(loss) X(native) X(normalization) \
     X(pooling) X(quantization) X(random) X(recurrent) X(reduction) X(resize) X(sampling) \
     X(selection) X(sequence) X(shape) X(signal) X(slicing)
 // clang-format on

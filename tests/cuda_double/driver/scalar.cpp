@@ -51,6 +51,14 @@ void permute_bytes(const Step &s) {
     s.set(0, 0, result);
 }
 
+void look_up_bits(const Step &s) {
+    u32 a = s.get(1), b = s.get(2), c = s.get(3), result = 0;
+    for (int row = 0; row < 8; row++)
+        if (s.get(4) >> row & 1)
+            result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
+    s.set(0, 0, result);
+}
+
 void convert_to_integer(const Step &s) {
     Type to = s.instruction.types[0];
     double span = std::ldexp(1, 8 * size_of(to));
@@ -201,6 +209,8 @@ const std::vector<Handler> scalar_handlers = {
     {"cvt.", convert},
     {"mov.", move},
     {"prmt.b32", permute_bytes},
+    {"lop3.b32", look_up_bits},
+    {"createpolicy.", [](const Step &s) { s.set(0, 0, 0); }},
     {"setp.", compare},
     {"selp.", [](const Step &s) { s.set(0, 0, s.get(s.get(3) ? 1 : 2)); }},
     {"add.", ARITHMETIC(a + b)},

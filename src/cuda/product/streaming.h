@@ -1,0 +1,9 @@
+/* The one family that runs compounds. */
+#pragma once
+
+#include "cuda/product/linear.h"
+
+extern const kiln_cuda_family kiln_cuda_streaming;
+
+/* kiln_backend's `compound_rows`. */
+int64_t kiln_streaming_compound_rows(const kiln_target *target, const kiln_group *compound);
