@@ -118,7 +118,9 @@ def _first_difference(names, actual, expected, allowed):
     for name, got, wanted, limit in zip(names, actual, expected, allowed, strict=True):
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
             return f"{name} is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
-        wrong = np.argwhere(distance(got, wanted) > limit)
+        # Beside a pole, where noise leaves no digit of a large result, one may land on the pole.
+        on_pole = np.isinf(got) & (limit > np.abs(wanted)) & (np.abs(wanted) > 1)
+        wrong = np.argwhere((distance(got, wanted) > limit) & ~on_pole)
         if len(wrong):
             at = tuple(wrong[0].tolist())
             return (

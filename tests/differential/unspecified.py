@@ -57,6 +57,11 @@ def _mean(node, x, *_):
     demand(x.size, "ONNX leaves the mean of nothing undefined")
 
 
+def _loss(node, scores, labels, *_):
+    if attribute(node, "reduction", b"mean") == b"mean":
+        _mean(node, labels[labels != attribute(node, "ignore_index")])
+
+
 def _slice(node, x, starts=None, ends=None, axes=None, steps=None):
     backwards_to_the_end = steps is not None and ((steps < 0) & (ends >= 2**31 - 1)).any()
     demand(not backwards_to_the_end, "ONNX Runtime takes the largest end for the least")
@@ -90,12 +95,15 @@ RULES = {
     "FastGelu": _not_in_double,
     "Gelu": _not_in_double,
     "GroupNormalization": _not_in_double,
+    "HardSwish": _not_in_double,
     "InstanceNormalization": _instance_norm,
     "Mod": _divide,
+    "NegativeLogLikelihoodLoss": _loss,
     "ReduceMean": _mean,
     "STFT": _not_in_double,
     "Shrink": _not_in_double,
     "Slice": _slice,
+    "SoftmaxCrossEntropyLoss": _loss,
 }
 
 
