@@ -83,6 +83,15 @@ KILN_API const char *kiln_engine_input(const kiln_engine *engine, size_t index,
 KILN_API const char *kiln_engine_output(const kiln_engine *engine, size_t index,
                                         kiln_tensor *signature);
 
+/* Its KILN_PORT_ flags. */
+KILN_API uint32_t kiln_engine_input_flags(const kiln_engine *engine, size_t index);
+KILN_API uint32_t kiln_engine_output_flags(const kiln_engine *engine, size_t index);
+
+/* Inputs that have a default are listed apart, so that code that sets every input leaves them be.
+ * Gives the name of number `index`, or NULL past the last, and fills `value` if it is not NULL. */
+KILN_API const char *kiln_engine_default(const kiln_engine *engine, size_t index,
+                                         kiln_tensor *value);
+
 /* Fills the smallest, usual and largest sizes of input `index` in a profile, `rank` of each. For an
  * open size with no range they are -1, the builder's guess, and -1. Returns 0 past the last
  * profile; there is always a first. */
@@ -120,7 +129,8 @@ KILN_API kiln_status kiln_context_create(kiln_engine *engine, kiln_context **con
 KILN_API void kiln_context_release(kiln_context *context);
 
 /* Binds an input's shape and data, which must stay valid until the run ends. With NULL data only
- * the shape is set, so that output shapes can be asked for. */
+ * the shape is set, so that output shapes can be asked for. A dtype of 0 leaves out an optional
+ * input, or restores a default. */
 KILN_API kiln_status kiln_context_set_input(kiln_context *context, const char *name,
                                             const kiln_tensor *tensor, kiln_error *error);
 
@@ -131,13 +141,15 @@ KILN_API kiln_status kiln_context_set_output(kiln_context *context, const char *
                                              kiln_error *error);
 
 /* An output's type, shape and address for the inputs now set. Before the run, a size that the data
- * decides is -1, and an output that the context keeps has no address. */
+ * decides is -1, and an output that the context keeps has no address. An optional that is absent
+ * has a dtype of 0. */
 KILN_API kiln_status kiln_context_get_output(kiln_context *context, const char *name,
                                              kiln_tensor *tensor, kiln_error *error);
 
-/* Binds every input and output, in the engine's order. An input whose dtype is 0 is not given. An
- * output has the capacity of the shape given; one with NULL data is kept by the context, and only
- * its `memory` counts. With an `output_count` of 0 the outputs stay as they were. */
+/* Binds every input and output, in the engine's order; those with defaults may follow the other
+ * inputs. An input whose dtype is 0 is not given. An output has the capacity of the shape given;
+ * one with NULL data is kept by the context, and only its `memory` counts. With an `output_count`
+ * of 0 the outputs stay as they were. */
 KILN_API kiln_status kiln_context_bind(kiln_context *context, const kiln_tensor *inputs,
                                        size_t input_count, const kiln_tensor *outputs,
                                        size_t output_count, kiln_error *error);

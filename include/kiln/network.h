@@ -107,6 +107,8 @@ KILN_API kiln_status kiln_network_rename_tensor(kiln_network *network, const cha
  * `signature` and `tensor` may be NULL; a rank of -1 means that the model does not state it. */
 KILN_API const char *kiln_network_input(const kiln_network *network, size_t index,
                                         kiln_tensor *signature);
+/* The constants that a model lists among its inputs, which kiln_network_input leaves out. */
+KILN_API const char *kiln_network_default(const kiln_network *network, size_t index);
 KILN_API const char *kiln_network_output(const kiln_network *network, size_t index);
 KILN_API const char *kiln_network_constant(const kiln_network *network, size_t index,
                                            kiln_tensor *tensor);

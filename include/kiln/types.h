@@ -68,6 +68,15 @@ typedef struct {
     kiln_memory memory;
 } kiln_tensor;
 
+/* What an engine's input or output is, besides a tensor. */
+enum {
+    KILN_PORT_OPTIONAL = 1,       /* it may be absent */
+    KILN_PORT_SEQUENCE = 2,       /* a sequence along the first axis, padded to its largest item */
+    KILN_PORT_SEQUENCE_SIZES = 4, /* "NAME.sizes": for each item, 1 and then its true sizes */
+    KILN_PORT_SEQUENCE_ITEM = 8,  /* "NAME.INDEX", of a sequence whose length is known */
+    KILN_PORT_RANK_VARIES = 16    /* a run may leave out leading axes of the signature */
+};
+
 /* The library's version, such as "0.1.0". */
 KILN_API const char *kiln_version(void);
 

@@ -105,7 +105,8 @@ def _invented(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
     generator = np.random.default_rng(0)
     inputs = {}
     for port in engine.describe()["inputs"]:
-        if port["name"] in given or port.get("fixed"):
+        name = port["name"].removesuffix(".sizes") if port.get("in_sequence") else port["name"]
+        if name in given or port.keys() & {"fixed", "has_default", "optional"}:
             continue
         usual = (
             port["profiles"][0]["opt"] if "profiles" in port else port.get("usual", port["shape"])
@@ -141,8 +142,13 @@ def _onnxruntime_tensors(
     session = onnxruntime.InferenceSession(
         proto.SerializeToString(), settings, ["CPUExecutionProvider"]
     )
+    sequences = {value.name for value in proto.graph.input if value.type.HasField("sequence_type")}
     feed = {
-        name: dense_array(name, value, engine.inputs[name].dtype) for name, value in inputs.items()
+        name: value
+        if name in sequences
+        else dense_array(name, value, engine._all_inputs[name].dtype)
+        for name, value in inputs.items()
+        if value is not None
     }
     results = zip(session.get_outputs(), session.run(None, feed), strict=True)
     return {

@@ -11,11 +11,13 @@ import numpy as np
 
 from ._config import Config, Profile, Progress
 from ._context import Context
+from ._defaults import Rebuilder, read_defaults
 from ._interrupts import interruptible
-from ._library import Error, Handle, library
+from ._library import Error, Handle, decode, library, listed
 from ._measure import KernelTime, Timing, bench, profile
 from ._plans import open_plan_in_memory, plan_bytes
 from ._pool import ContextPool
+from ._ports import Ports
 from ._progress import progress_or_bar
 from ._run import HostArrays, arrays_for, bind_inputs, locate_inputs, run
 from ._samples import Samples
@@ -33,8 +35,8 @@ class ModelProto(Protocol):
 class Engine:
     """A network compiled for one device, made by `build` or `load`. Threads may share it.
 
-    `inputs` and `outputs` map names to signatures, in the model's order. `device` is "cpu" or
-    "cuda:N".
+    `inputs` and `outputs` map names to signatures, in the model's order. `defaults` holds the
+    values of further inputs, which a run may leave out. `device` is "cpu" or "cuda:N".
     """
 
     def __init__(self, handle: Handle) -> None:
@@ -43,8 +45,12 @@ class Engine:
         self.inputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_input, handle)
         self.outputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_output, handle)
         self._gpu = None if self.device == "cpu" else int(self.device.partition(":")[2])
-        self._pool = ContextPool(handle, len(self.inputs), len(self.outputs))
-        self._small_runs = SmallRuns(self._pool, self.inputs, self.outputs)
+        self.defaults: Mapping[str, Any] = read_defaults(handle)
+        self._all_inputs = {**self.inputs, **read_signatures(library.kiln_engine_default, handle)}
+        self._ports = Ports(handle, self.inputs, self.outputs) or None
+        self._rebuilder: Rebuilder[Engine] | None = None
+        self._pool = ContextPool(handle, len(self._all_inputs), len(self.outputs))
+        self._small_runs = SmallRuns(self._pool, self._all_inputs, self.outputs)
 
     def __repr__(self) -> str:
         return f"<Engine on {self.device}: {list(self.inputs)} -> {list(self.outputs)}>"
@@ -88,18 +94,29 @@ class Engine:
 
         With GPU tensors and a `stream`, the call returns before the run ends. PyTorch's tensors
         default to PyTorch's current stream.
+
+        A sequence is a list, and an optional that is absent is None.
         """
-        if not outputs and stream is None and self._small_runs.suits(inputs):
+        if not (outputs or self._ports) and stream is None and self._small_runs.suits(inputs):
             return self._small_runs.run(inputs)
+        if (
+            self._rebuilder
+            and isinstance(inputs, Mapping)
+            and not self._rebuilder.names.isdisjoint(inputs)
+        ):
+            return self._rebuilder.engine_for(inputs).run(inputs, outputs, stream=stream)
         outputs = outputs or {}
         self._check_names(inputs, outputs)
+        if self._ports:
+            inputs = self._ports.pack(inputs)
         arrays = arrays_for(self._pool, self._gpu, stream, inputs, outputs)
-        located = locate_inputs(arrays, inputs, self.inputs)
+        located = locate_inputs(arrays, inputs, self._all_inputs)
         context = self._pool.take(arrays.prepare_stream())
         try:
-            return run(context, arrays, located, self.outputs, outputs)
+            results = run(context, arrays, located, self.outputs, outputs)
         finally:
             self._pool.give(context)
+        return self._ports.unpack(results) if self._ports else results
 
     def wait(self) -> None:
         """Waits for the runs that are queued, and raises an error that one met in its data.
@@ -107,6 +124,8 @@ class Engine:
         It also raises that of a CUDA graph's replay, if the replay has ended.
         """
         self._pool.wait()
+        if self._rebuilder and self._rebuilder.engine:
+            self._rebuilder.engine.wait()
 
     def bench(
         self,
@@ -130,8 +149,10 @@ class Engine:
     def _prepared(self, inputs: Mapping[str, Any], count: int) -> tuple[HostArrays, list[Context]]:
         """Contexts that are bound to the inputs, and what keeps those alive."""
         self._check_names(inputs, {})
+        if self._ports:
+            inputs = self._ports.pack(inputs)
         arrays = arrays_for(self._pool, self._gpu, None, inputs)
-        located = locate_inputs(arrays, inputs, self.inputs)
+        located = locate_inputs(arrays, inputs, self._all_inputs)
         if arrays.stream is not None:
             library.kiln_engine_copy(self._handle, None, None, 0, arrays.stream)
         contexts = [self._pool.create() for _ in range(count)]
@@ -145,12 +166,15 @@ class Engine:
         if not isinstance(inputs, Mapping):
             raise Error(f"run takes a dict of arrays by name; the inputs are {_names(self.inputs)}")
         for kind, given, known in (
-            ("input", inputs, self.inputs),
+            ("input", inputs, self._all_inputs),
             ("output", outputs, self.outputs),
         ):
             for name in given:
                 if name not in known:
-                    raise Error(f'there is no {kind} "{name}"; the {kind}s are {_names(known)}')
+                    raise Error(
+                        f'there is no {kind} "{name}"; the {kind}s are {_names(known)}. '
+                        f"Building with {kind}s= makes one of any of the model's tensors"
+                    )
 
 
 def _names(signatures: Mapping[str, Signature]) -> str:
@@ -201,7 +225,19 @@ def build(
         config = Config(options, logger.log if logger else None, report)
         if isinstance(model, str | os.PathLike) and library.kiln_is_plan(os.fsencode(model)):
             return Engine(config.make_engine(library.kiln_rebuild, os.fsencode(model)))
-        return Engine(config.make_engine(library.kiln_build, read_network(model, weights)))
+        network = read_network(model, weights)
+        engine = Engine(config.make_engine(library.kiln_build, network))
+
+    def rebuild(names: list[str]) -> Engine:
+        wider = Config(options, logger.log if logger else None)
+        wider.set("inputs", names)
+        return Engine(wider.make_engine(library.kiln_build, network))
+
+    if folded := set(map(decode, listed(library.kiln_network_default, network))) - set(
+        engine.defaults
+    ):
+        engine._rebuilder = Rebuilder(folded, rebuild)
+    return engine
 
 
 def load(

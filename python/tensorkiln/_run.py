@@ -255,7 +255,7 @@ def run(
             memory = form[2]
         elif -1 in shape:
             has_late_sizes = True
-        else:
+        elif dtype:  # or else it is an optional that is absent
             array, address = arrays.empty(dtype, shape)
         results[name], tensor.data, tensor.memory = array, address, memory
     context.bind()
@@ -265,7 +265,7 @@ def run(
     if has_late_sizes:
         context.describe_outputs()
         for name, tensor in zip(names, context.results, strict=True):
-            if results[name] is None:
+            if results[name] is None and tensor.dtype:
                 results[name] = arrays.copy(tensor)
         context.query()  # the copies have waited for the run
     return results

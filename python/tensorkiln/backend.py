@@ -46,8 +46,10 @@ class Prepared(base.BackendRep):
             if len(listed) != len(self._names):
                 raise Error(f"the model has {len(self._names)} inputs, but {len(listed)} are given")
             inputs = dict(zip(self._names, listed, strict=True))
-        # A sequence is left for the build to refuse by name.
-        return {name: x if isinstance(x, list) else np.asarray(x) for name, x in inputs.items()}
+        return {
+            name: x if x is None or isinstance(x, list) else np.asarray(x)
+            for name, x in inputs.items()
+        }
 
     def _engine_for(self, arrays: Arrays) -> Engine:
         while True:
@@ -55,7 +57,9 @@ class Prepared(base.BackendRep):
                 "fix_input": {name: arrays[name].ravel().tolist() for name in self.fixed_inputs}
             }
             if self._fixes_shapes:
-                options["shapes"] = {name: np.shape(x) for name, x in arrays.items()}
+                options["shapes"] = {
+                    name: _shape_of(x) for name, x in arrays.items() if x is not None
+                }
             key = repr(options)
             try:
                 if key not in self._engines:
@@ -70,11 +74,19 @@ class Prepared(base.BackendRep):
         if new := [name for name in named if name not in self.fixed_inputs]:
             self.fixed_inputs += new
             return True
-        tensors_only = all(isinstance(x, np.ndarray) for x in arrays.values())
-        if "--shape" in message and tensors_only and not self._fixes_shapes:
+        if "--shape" in message and not self._fixes_shapes:
             self._fixes_shapes = True
             return True
         return False
+
+
+def _shape_of(value: Any) -> Any:
+    """A sequence has a range, from its smallest item's sizes to its largest's."""
+    if not isinstance(value, list):
+        return value.shape
+    shapes = [(len(value), *np.shape(item)) for item in value] or [(0,)]
+    low, high = (tuple(map(end, zip(*shapes, strict=False))) for end in (min, max))
+    return [low, high, high]
 
 
 def _model_of(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> onnx.ModelProto:

@@ -64,6 +64,8 @@ struct kiln_config {
     KILN_LIST(kiln_shape_option) shapes;
     KILN_LIST(kiln_fixed_option) fixed_inputs;
     KILN_LIST(kiln_image_option) images;
+    KILN_LIST(const char *)
+    inputs, outputs; /* as given: only the model can tell a comma in a name */
     bool has_random_seed;
     int random_seed;
 

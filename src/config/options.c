@@ -289,6 +289,14 @@ static void add_fixed_input(const setting *s) {
     KILN_PUSH(arena, &s->config->fixed_inputs, {input, kiln_format(arena, "%s", elements)});
 }
 
+static void add_inputs(const setting *s) {
+    KILN_PUSH(s->config->arena, &s->config->inputs, kiln_format(s->config->arena, "%s", s->value));
+}
+
+static void add_outputs(const setting *s) {
+    KILN_PUSH(s->config->arena, &s->config->outputs, kiln_format(s->config->arena, "%s", s->value));
+}
+
 static void set_random_seed(const setting *s) {
     s->config->random_seed = whole_number(s, s->value, INT32_MAX, "give a whole number below 2^31");
     s->config->has_random_seed = true;
@@ -354,6 +362,12 @@ static const struct {
      add_shape},
     {{"fix-input", "NAME=VALUES", "Builds for one value of an input, as in sr=16000.", true},
      add_fixed_input},
+    {{"inputs", "NAME[:TYPE],...",
+      "Makes these tensors inputs, and drops what only they needed. A weight keeps its value as a default.",
+      true},
+     add_inputs},
+    {{"outputs", "NAME[:TYPE],...", "Gives these tensors in place of the model's outputs.", true},
+     add_outputs},
     {{"image-input", "NAME=MEAN:SCALE",
       "Takes an input as uint8 NHWC, and gives the model (pixel - MEAN) * SCALE, as in images=0:1/255.",
       true},

@@ -218,6 +218,11 @@ kiln_status kiln_rebuild(const char *plan_path, const kiln_config *config, kiln_
     *engine = NULL;
     KILN_REQUIRE(plan_path);
     config = kiln_config_or_defaults(config);
+    if (config->inputs.count || config->outputs.count)
+        kiln_raise(
+            KILN_ERROR_ARGUMENT,
+            "%s is a plan, whose inputs and outputs are settled; to choose others, build from the model",
+            plan_path);
     kiln_engine *fresh = kiln_engine_create(kiln_scratch());
     admit(fresh, map_plan(fresh->arena, plan_path), config, plan_path);
     fresh->device = kiln_open_device(fresh->arena, config, true);

@@ -180,10 +180,14 @@ void kiln_graph_evaluate(kiln_arena *arena, const kiln_graph *graph, const kiln_
                       KILN_NEW(work, kiln_tensor, graph->value_count), watch, user};
     const kiln_region *body = &graph->body;
     for (size_t i = 0; i < body->params.count; i++) {
+        kiln_dim present = i < graph->inputs.count ? graph->inputs.items[i].present : NULL;
+        if (present) it.symbols[kiln_dim_symbol_index(present)] = inputs[i].dtype != 0;
+        if (present && !inputs[i].dtype) continue;
         demand_fit(&it, i, &inputs[i], false);
         bind(&it, body->params.items[i], inputs[i]);
     }
-    for (size_t i = 0; i < body->params.count; i++) demand_fit(&it, i, &inputs[i], true);
+    for (size_t i = 0; i < body->params.count; i++)
+        if (inputs[i].dtype) demand_fit(&it, i, &inputs[i], true);
     run_region(&it, work, body);
     for (size_t i = 0; i < body->results.count; i++)
         outputs[i] = copy_of(arena, tensor_of(&it, body->results.items[i]));

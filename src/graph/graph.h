@@ -70,6 +70,10 @@ typedef struct {
     const char *name;
     KILN_LIST(kiln_range) ranges; /* one for each profile; none if any size may run */
     kiln_blob *fixed;             /* the value that the build assumed; each run verifies it */
+    const kiln_tensor *fallback;  /* an input's default. Such inputs come after all others */
+    uint32_t flags;               /* its part in a sequence */
+    kiln_dim present; /* 1 or 0 if it is optional, else NULL; for an input, a bare symbol */
+    kiln_dim rank;    /* of an output, if the run decides it; any axes before those have size 1 */
 } kiln_port;
 
 typedef struct {

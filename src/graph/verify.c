@@ -159,6 +159,12 @@ void kiln_graph_verify(const kiln_graph *graph) {
         }
         define(&v, *param, NULL);
     }
+    KILN_EACH (port, &graph->inputs)
+        if (port->present) v.symbols[port->present->constant] = IN_SCOPE;
     verify_nodes(&v, &graph->body);
+    KILN_EACH (port, &graph->outputs) {
+        if (port->present) use_dim(&v, port->present);
+        if (port->rank) use_dim(&v, port->rank);
+    }
     kiln_arena_destroy(arena);
 }

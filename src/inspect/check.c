@@ -109,6 +109,7 @@ static void evaluate_reference(checker *c, const kiln_graph *graph) {
         const kiln_value *param = graph->body.params.items[i];
         const kiln_port *port = &graph->inputs.items[i];
         inputs[i] = on_host(c, c->context->inputs.items[i].tensor);
+        if (!inputs[i].dtype && port->present) continue;
         if (!inputs[i].dtype)
             inputs[i] = kiln_signature(param),
             inputs[i].data = port->fixed ? (void *)port->fixed->data : NULL;

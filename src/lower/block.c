@@ -1,4 +1,4 @@
-/* Walks a block: binds names, calls each layer's lowering, and inlines functions. */
+/* A block: binds names, calls each layer's lowering, and inlines functions. */
 #include "lower/lowering.h"
 
 #include "base/dtype.h"
@@ -20,7 +20,11 @@ static void bind(kiln_scope *scope, const char *name, binding bound) {
     if (tensor && !tensor->name) tensor->name = name;
 }
 
-static kiln_lowered look_up(kiln_scope *scope, kiln_builder *b, const char *name) {
+void kiln_bind(kiln_scope *scope, const char *name, kiln_lowered operand) {
+    bind(scope, name, (binding){operand});
+}
+
+kiln_lowered kiln_look_up_name(kiln_scope *scope, kiln_builder *b, const char *name) {
     if (!*name) return (kiln_lowered){0};
     const kiln_lowering *lowering = scope->lowering;
     binding *bound = NULL;
@@ -99,28 +103,36 @@ static const kiln_network_layer *resolve_references(const kiln_scope *scope,
     return resolved;
 }
 
-static kiln_scope inner_scope(const kiln_call *c) {
+static kiln_scope inner_scope(const kiln_call *c, kiln_call *asker) {
     if (c->scope->depth >= KILN_MAX_NESTING)
         kiln_unsupported(c, "functions and subgraphs nest deeper than the limit of %d",
                          KILN_MAX_NESTING);
     kiln_scope scope = *c->scope;
     scope.names = (kiln_map){.arena = c->arena};
     scope.outer = c->scope;
+    scope.asker = asker;
     scope.depth++;
     return scope;
 }
 
 void kiln_lower_subgraph(kiln_call *c, kiln_builder *b, const kiln_block *block,
                          const kiln_lowered *in, kiln_lowered *out) {
-    kiln_scope scope = inner_scope(c);
+    kiln_scope scope = inner_scope(c, NULL);
     kiln_lower_block(&scope, b, block, in, out);
+}
+
+void kiln_lower_branch(kiln_call *c, kiln_builder *b, const kiln_block *block, kiln_dim condition,
+                       bool truth, kiln_lowered *out) {
+    kiln_scope scope = inner_scope(c, c);
+    if (condition) kiln_suppose(&scope, condition, truth);
+    kiln_lower_block(&scope, b, block, NULL, out);
 }
 
 static void inline_function(kiln_call *c, const kiln_function *function) {
     const kiln_block *body = &function->body;
     if (c->in_count > body->inputs.count || c->out_count > body->outputs.count)
         kiln_invalid(c, "it has more inputs or outputs than its function");
-    kiln_scope scope = inner_scope(c);
+    kiln_scope scope = inner_scope(c, c);
     scope.outer = NULL;
     scope.caller = c;
     scope.function = function;
@@ -146,7 +158,19 @@ static void dispatch(kiln_call *c) {
     if (first) c->out[0].tensor = first;
 }
 
-static void lower_layer(kiln_scope *scope, kiln_builder b, const kiln_network_layer *layer) {
+/* An operator sees an optional as there or not. False if the run decides that. */
+static bool settle_optionals(kiln_call *c) {
+    if (!c->scope->depth && !strcmp(c->layer->type, "Identity")) return true;
+    for (size_t i = 0; i < c->in_count; i++) {
+        int truth = c->in[i].present ? kiln_ask(c, c->in[i].present, true) : 1;
+        if (truth < 0) return false;
+        c->in[i].present = NULL;
+        if (!truth) c->in[i] = (kiln_lowered){0};
+    }
+    return true;
+}
+
+kiln_question kiln_lower_layer(kiln_scope *scope, kiln_builder b, const kiln_network_layer *layer) {
     kiln_arena *arena = scope->lowering->arena;
     b.origin = origin_of(scope, layer);
     kiln_call c = {.b = &b,
@@ -162,9 +186,12 @@ static void lower_layer(kiln_scope *scope, kiln_builder b, const kiln_network_la
                          KILN_MAX_LAYERS);
     c.in = KILN_NEW(arena, kiln_lowered, c.in_count);
     c.out = KILN_NEW(arena, kiln_lowered, c.out_count + MOST_OPTIONAL_OUTPUTS);
-    for (size_t i = 0; i < c.in_count; i++) c.in[i] = look_up(scope, &b, layer->inputs[i]);
-    dispatch(&c);
-    for (size_t i = 0; i < c.out_count; i++) bind(scope, layer->outputs[i], (binding){c.out[i]});
+    for (size_t i = 0; i < c.in_count; i++)
+        c.in[i] = kiln_look_up_name(scope, &b, layer->inputs[i]);
+    if (settle_optionals(&c)) dispatch(&c);
+    for (size_t i = 0; !c.question.condition && i < c.out_count; i++)
+        kiln_bind(scope, layer->outputs[i], c.out[i]);
+    return c.question;
 }
 
 const kiln_layer_order *kiln_order_of(kiln_lowering *lowering, const kiln_block *block) {
@@ -177,16 +204,18 @@ const kiln_layer_order *kiln_order_of(kiln_lowering *lowering, const kiln_block 
     return *slot;
 }
 
-void kiln_lower_block(kiln_scope *scope, kiln_builder *b, const kiln_block *block,
+bool kiln_lower_block(kiln_scope *scope, kiln_builder *b, const kiln_block *block,
                       const kiln_lowered *in, kiln_lowered *out) {
     KILN_EACH (weight, &block->weights) bind(scope, weight->name, (binding){.weight = weight});
     for (size_t i = 0; i < block->inputs.count; i++)
         bind(scope, block->inputs.items[i].name, (binding){in[i]});
-    const kiln_layer_order *order = kiln_order_of(scope->lowering, block);
-    KILN_EACH (layer, order) {
-        lower_layer(scope, *b, *layer);
-        if (!scope->depth && scope->lowering->start_again) return;
+    if (!kiln_walk(scope, b, block)) return false;
+    for (size_t i = 0; i < block->outputs.count; i++) {
+        out[i] = kiln_look_up_name(scope, b, block->outputs.items[i].name);
+        if (!scope->depth || !out[i].present) continue;
+        kiln_require_equal(b, out[i].present, kiln_size(b, 1),
+                           "an optional that a subgraph hands on must be given");
+        out[i].present = NULL;
     }
-    for (size_t i = 0; i < block->outputs.count; i++)
-        out[i] = look_up(scope, b, block->outputs.items[i].name);
+    return true;
 }

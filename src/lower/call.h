@@ -13,9 +13,18 @@ typedef struct {
     kiln_value *tensor;
     const kiln_values *sequence; /* whose length is known now */
     const kiln_stack *stack;     /* a sequence that the run decides */
+    kiln_dim present;            /* 1 or 0, if the run decides; operators never see it */
+    kiln_dim rank;               /* of a model's output: as in kiln_port */
 } kiln_lowered;
 
 static inline bool kiln_is_sequence(kiln_lowered x) { return x.sequence || x.stack; }
+
+/* What a layer must know before it can be lowered. */
+typedef struct {
+    kiln_dim condition; /* 1 or 0; NULL if there is no question */
+    bool usual;
+    kiln_origin origin;
+} kiln_question;
 
 typedef struct {
     kiln_builder *b;
@@ -25,6 +34,7 @@ typedef struct {
     size_t in_count, out_count;
     kiln_lowered *in, *out; /* `out` has room for an operator's optional outputs */
     kiln_scope *scope;
+    kiln_question question;
 } kiln_call;
 
 /* Returns the first output, or NULL having set it in `c->out` like the others. */
@@ -97,9 +107,19 @@ kiln_shape kiln_shape_in(kiln_call *c, kiln_value *x, int64_t lowest);
  * that. */
 void kiln_assume_not_empty(kiln_call *c, kiln_dim size);
 
+/* For a condition on sizes that decides a rank: 1 or 0 if that is settled here, else -1. */
+int kiln_assumed(const kiln_call *c, kiln_dim condition);
+/* The same, but after -1 the operator must return NULL, and is called again for each answer. */
+int kiln_ask(kiln_call *c, kiln_dim condition, bool usual);
+
 /* Lowers a subgraph through `b`; it sees the names that the call sees. */
 void kiln_lower_subgraph(kiln_call *c, kiln_builder *b, const kiln_block *block,
                          const kiln_lowered *in, kiln_lowered *out);
+
+/* The same for a branch of an If, in which `condition`, unless NULL, is known to be `truth`. It may
+ * leave a question in place of its results. */
+void kiln_lower_branch(kiln_call *c, kiln_builder *b, const kiln_block *block, kiln_dim condition,
+                       bool truth, kiln_lowered *out);
 
 /* Whether the sizes' usual values are the user's word rather than a guess. */
 bool kiln_usual_sizes_are_given(const kiln_call *c);

@@ -3,10 +3,7 @@
 #include "lower/lowering.h"
 #include "network/index.h"
 
-enum {
-    FOLD_LIMIT = 1 << 16, /* enough for any list of sizes, and no second copy of the weights */
-    SPARE_LAYERS = 1024
-};
+enum { SPARE_LAYERS = 1024 };
 
 typedef struct kiln_inference {
     kiln_lowering lowering;
@@ -34,7 +31,6 @@ static kiln_inference *inference_of(kiln_network *network) {
         .network = &inference->view, .config = kiln_config_or_defaults(NULL), .only_infers = true};
     inference->lowering.arena = inference->lowering.operators.arena = index->arena;
     kiln_begin_attempt(&inference->lowering, index->arena);
-    inference->lowering.graph->fold_limit = FOLD_LIMIT;
     return index->inference = inference;
 }
 
@@ -112,8 +108,8 @@ static kiln_status answer(kiln_network *network, kiln_inference *inference, cons
     kiln_find_operators(lowering);
     kiln_scope scope = {.lowering = lowering, .names.arena = kiln_scratch()};
     kiln_lowered *out = KILN_NEW(q.arena, kiln_lowered, q.block.outputs.count);
-    kiln_lower_block(&scope, &b, &inference->view.body, q.known.items, out);
-    for (size_t i = 0; !lowering->start_again && i < q.block.outputs.count; i++)
+    bool is_whole = kiln_lower_block(&scope, &b, &inference->view.body, q.known.items, out);
+    for (size_t i = 0; is_whole && i < q.block.outputs.count; i++)
         kiln_index_entry(network, q.block.outputs.items[i].name)->inferred = &out[i];
     return kiln_guard_leave();
 }

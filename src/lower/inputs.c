@@ -4,6 +4,7 @@
 #include "base/ascii.h"
 #include "base/numbers.h"
 #include "lower/formula.h"
+#include "lower/operators/stack.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,6 +15,8 @@ typedef struct {
     kiln_shape shape;
     kiln_dtype dtype; /* as the engine takes it */
     const char *fixed_elements;
+    kiln_tensor fixed;
+    uint32_t ragged; /* of a sequence: the axes on which its items may differ */
 } input;
 
 typedef struct {
@@ -21,7 +24,7 @@ typedef struct {
     kiln_builder *b;
     size_t count, profile_count;
     input *inputs;
-    kiln_map by_name;
+    kiln_map by_name, tied_sizes;
 } signature;
 
 /* The axis that first used a size's name. */
@@ -96,7 +99,12 @@ static const char *meaningful_name(const input *in, int axis) {
 }
 
 /* One of a batch, an image of ordinary size, or a sentence. */
-static int64_t guess_usual_size(int axis, int rank) {
+static int64_t guess_usual_size(const input *in, int axis) {
+    int rank = in->shape.rank;
+    if (in->declared->is_sequence) {
+        if (!axis--) return 2;
+        rank--;
+    }
     if (axis == 0 && rank > 1) return 1;
     if (rank == 4) return axis == 1 ? 3 : 224;
     return rank > 4 ? 16 : 128;
@@ -122,16 +130,47 @@ static kiln_dim new_size(signature *s, const input *in, int axis) {
     if (in->port.ranges.count) {
         symbol.usual = in->port.ranges.items[0].opt[axis];
     } else {
-        symbol.min = is_listed(&lowering->not_empty, symbol.name);
-        if (!symbol.min)
+        bool may_be_assumed = axis || !lowering->keeps_empty_batches;
+        symbol.min = may_be_assumed && is_listed(&lowering->not_empty, symbol.name);
+        if (may_be_assumed && !symbol.min)
             KILN_PUSH(lowering->arena, &lowering->may_be_empty, kiln_symbol_count(graph->dims));
         symbol.max = KILN_LARGEST_SIZE;
-        symbol.usual = guess_usual_size(axis, in->shape.rank);
+        symbol.usual = in->declared->fallback ? kiln_max(in->declared->fallback->shape[axis], 1)
+                                              : guess_usual_size(in, axis);
     }
     return kiln_dim_new_symbol(graph->dims, symbol);
 }
 
-/* Sizes of one name are one symbol. An exporter's are not, within one input or over other ranges.
+/* A size of its own, with the range of another. */
+static kiln_dim size_like(signature *s, kiln_dim other) {
+    if (kiln_dim_is_constant(other)) return other;
+    kiln_dims *dims = s->b->graph->dims;
+    size_t index = (size_t)kiln_dim_symbol_index(other);
+    bool may_be_empty = false;
+    KILN_EACH (each, &s->lowering->may_be_empty) may_be_empty |= *each == index;
+    if (may_be_empty)
+        KILN_PUSH(s->lowering->arena, &s->lowering->may_be_empty, kiln_symbol_count(dims));
+    return kiln_dim_new_symbol(dims, *kiln_symbol_at(dims, index));
+}
+
+/* An exporter's name gives its sizes one range, and one symbol to those that are tied. */
+static kiln_dim labelled_size(signature *s, const input *in, int axis, const char *name,
+                              kiln_dim first) {
+    kiln_lowering *lowering = s->lowering;
+    if (!lowering->ties) return first ? first : new_size(s, in, axis);
+    size_t place = (size_t)(in - s->inputs);
+    const char *key =
+        kiln_format(lowering->arena, "%zu %s", kiln_tie_of(lowering, place, axis), name);
+    kiln_dim size = kiln_map_get(&s->tied_sizes, key);
+    if (!size) size = first ? size_like(s, first) : new_size(s, in, axis);
+    kiln_map_put(&s->tied_sizes, key, (void *)size);
+    if (!kiln_dim_is_constant(size))
+        KILN_PUSH(lowering->arena, &lowering->labelled,
+                  {place, axis, (size_t)kiln_dim_symbol_index(size)});
+    return size;
+}
+
+/* The caller's names are promises. An exporter's do not hold within one input or over other ranges.
  */
 static kiln_dim size_of_axis(signature *s, const input *in, int axis) {
     bool resized = in->declared->resizable && in->port.ranges.count;
@@ -139,20 +178,25 @@ static kiln_dim size_of_axis(signature *s, const input *in, int axis) {
         return kiln_size(s->b, in->declared->shape[axis]);
     kiln_map *shared = &s->lowering->shared_sizes;
     const char *name = meaningful_name(in, axis);
-    const first_use *first = name ? kiln_map_get(shared, name) : NULL;
-    if (first && same_ranges(first->owner, first->axis, in, axis)) {
-        if (first->owner != in || is_bound(in, axis)) return first->owner->shape.dim[first->axis];
-    } else if (first && is_bound(in, axis)) {
+    if (!name) return new_size(s, in, axis);
+    const first_use *first = kiln_map_get(shared, name);
+    if (!first) {
+        kiln_dim size = labelled_size(s, in, axis, name, NULL);
+        kiln_map_put(shared, name,
+                     kiln_copy(shared->arena, &(first_use){in, axis}, 1, sizeof *first));
+        return size;
+    }
+    kiln_dim named = first->owner->shape.dim[first->axis];
+    bool agrees = same_ranges(first->owner, first->axis, in, axis);
+    if (!is_bound(in, axis))
+        return agrees && first->owner != in ? labelled_size(s, in, axis, name, named)
+                                            : new_size(s, in, axis);
+    if (!agrees)
         kiln_raise(
             KILN_ERROR_ARGUMENT,
             "axis %d of input \"%s\" and axis %d of \"%s\" are both the size \"%s\", so they need the same range",
             first->axis, first->owner->port.name, axis, in->port.name, name);
-    }
-    kiln_dim size = new_size(s, in, axis);
-    if (name && !first)
-        kiln_map_put(shared, name,
-                     kiln_copy(shared->arena, &(first_use){in, axis}, 1, sizeof *first));
-    return size;
+    return named;
 }
 
 static size_t count_elements(const char *text) {
@@ -220,22 +264,38 @@ static kiln_value *fixed_value(signature *s, input *in) {
     }
     in->port.fixed = kiln_copy(arena, &(kiln_blob){tensor.data, kiln_tensor_bytes(&tensor)}, 1,
                                sizeof(kiln_blob));
+    in->fixed = tensor;
     return kiln_constant(s->b, &tensor);
+}
+
+/* The items lie along a new first axis. They may differ on any open one, whatever its name. */
+static const kiln_declaration *stacked(kiln_arena *arena, const kiln_declaration *items) {
+    if (items->rank == KILN_MAX_RANK)
+        kiln_raise(KILN_ERROR_UNSUPPORTED,
+                   "the items of input \"%s\" have more than the limit of %d axes", items->name,
+                   KILN_MAX_RANK - 1);
+    kiln_declaration *stack = kiln_copy(arena, items, 1, sizeof *items);
+    memset(stack->size_names, 0, sizeof stack->size_names);
+    if (items->rank < 0) return stack;
+    memcpy(stack->shape + 1, items->shape, (size_t)stack->rank++ * sizeof *items->shape);
+    stack->shape[0] = -1;
+    return stack;
 }
 
 static void declare(signature *s, input *in, const kiln_declaration *declared) {
     if (declared->container)
         kiln_raise(
             KILN_ERROR_UNSUPPORTED,
-            "input \"%s\" is %s, and Kiln takes only tensors; export the model with tensors in its place",
+            "input \"%s\" is %s, which Kiln cannot take; export the model with tensors in its place",
             declared->name, declared->container);
     if (!kiln_dtype_size(declared->dtype))
         kiln_raise(KILN_ERROR_UNSUPPORTED, "input \"%s\": %s", declared->name,
                    kiln_describe_missing_dtype(s->lowering->arena, declared->dtype));
     if (kiln_map_get(&s->by_name, declared->name))
         kiln_raise(KILN_ERROR_MODEL, "two inputs are named \"%s\"", declared->name);
+    if (declared->is_sequence) declared = stacked(s->lowering->arena, declared);
     *in = (input){declared,
-                  {declared->name},
+                  {declared->name, .flags = declared->is_sequence ? KILN_PORT_SEQUENCE : 0},
                   {declared->rank},
                   declared->outer_dtype ? declared->outer_dtype : declared->dtype};
     kiln_map_put(&s->by_name, declared->name, in);
@@ -243,6 +303,11 @@ static void declare(signature *s, input *in, const kiln_declaration *declared) {
 
 static void choose_shape(signature *s, input *in) {
     fill_profiles(s, in);
+    if (in->declared->is_sequence && (in->fixed_elements || in->shape.rank < 1))
+        kiln_raise(
+            KILN_ERROR_ARGUMENT,
+            "input \"%s\" is a sequence, so it needs a shape whose first axis is its length, as in --shape %s=1x3x8,2x3x224,4x3x512",
+            in->port.name, in->port.name);
     if (in->fixed_elements) {
         shape_fixed_input(s, in);
         return;
@@ -254,12 +319,66 @@ static void choose_shape(signature *s, input *in) {
             in->port.name, in->port.name);
     for (int axis = 0; axis < in->shape.rank; axis++)
         in->shape.dim[axis] = size_of_axis(s, in, axis);
+    for (int axis = 1; in->declared->is_sequence && axis < in->shape.rank; axis++)
+        in->ragged |=
+            (uint32_t)(kiln_dim_lowest(in->shape.dim[axis]) < kiln_dim_highest(in->shape.dim[axis]))
+            << axis;
+}
+
+/* Each run may read it, and no run may depend on the model's file. */
+static const kiln_tensor *kept_default(kiln_arena *arena, const kiln_tensor *value) {
+    kiln_tensor *kept = kiln_copy(arena, value, 1, sizeof *value);
+    kept->data = kiln_copy(arena, value->data, kiln_tensor_bytes(value), 1);
+    return kept;
+}
+
+static kiln_value *add_port(kiln_builder *b, kiln_port port, kiln_dtype dtype,
+                            const kiln_shape *shape) {
+    kiln_value *parameter = kiln_parameter(b, dtype, shape);
+    parameter->name = port.name;
+    KILN_PUSH(b->graph->arena, &b->graph->inputs, port);
+    return parameter;
+}
+
+static kiln_stack sequence_of(signature *s, const input *in, kiln_value *items) {
+    kiln_builder *b = s->b;
+    if (!in->ragged) return kiln_stack_of_rows(b, items);
+    kiln_port port = {kiln_format(b->graph->arena, "%s.sizes", in->port.name),
+                      .flags = KILN_PORT_SEQUENCE_SIZES, .present = in->port.present};
+    if (kiln_map_get(&s->by_name, port.name))
+        kiln_raise(KILN_ERROR_UNSUPPORTED,
+                   "an input and a part of a sequence are both named \"%s\"; rename one",
+                   port.name);
+    kiln_dim rank = kiln_size(b, in->shape.rank);
+    return (kiln_stack){items, add_port(b, port, KILN_INT64, SHAPE(in->shape.dim[0], rank)),
+                        in->ragged};
+}
+
+static kiln_lowered add_input(signature *s, input *in) {
+    kiln_builder *b = s->b;
+    const kiln_declaration *declared = in->declared;
+    kiln_value *fixed = in->fixed_elements ? fixed_value(s, in) : NULL;
+    if (declared->fallback)
+        in->port.fallback = kept_default(b->graph->arena, fixed ? &in->fixed : declared->fallback);
+    if (declared->is_optional && !fixed)
+        in->port.present = kiln_dim_new_symbol(
+            b->graph->dims,
+            (kiln_symbol){kiln_format(b->graph->arena, "%s is given", declared->name), 0, 1, 1});
+    kiln_value *x = add_port(b, in->port, in->dtype, &in->shape);
+    if (fixed) x = fixed;
+    if (declared->scale) x = mul_k(b, widened(b, x), declared->scale);
+    x = kiln_cast(b, x, declared->dtype);
+    if (!declared->is_sequence) return (kiln_lowered){x, .present = in->port.present};
+    kiln_stack stack = sequence_of(s, in, x);
+    return (kiln_lowered){.stack = kiln_copy(s->lowering->arena, &stack, 1, sizeof stack),
+                          .present = in->port.present};
 }
 
 kiln_lowered *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b) {
     kiln_arena *arena = lowering->arena;
     const kiln_block *body = &lowering->network->body;
-    signature s = {lowering, b, body->inputs.count, .by_name.arena = arena};
+    signature s = {lowering, b, body->inputs.count, .by_name.arena = arena,
+                   .tied_sizes.arena = arena};
     s.inputs = KILN_NEW(arena, input, s.count);
     for (size_t i = 0; i < s.count; i++) declare(&s, &s.inputs[i], &body->inputs.items[i]);
     KILN_EACH (option, &lowering->config->shapes) add_range(&s, option);
@@ -273,15 +392,7 @@ kiln_lowered *kiln_lower_inputs(kiln_lowering *lowering, kiln_builder *b) {
         if (!s.inputs[i].port.ranges.count) choose_shape(&s, &s.inputs[i]);
 
     kiln_lowered *operands = KILN_NEW(arena, kiln_lowered, s.count);
-    for (size_t i = 0; i < s.count; i++) {
-        input *in = &s.inputs[i];
-        kiln_value *parameter = kiln_parameter(b, in->dtype, &in->shape);
-        parameter->name = in->port.name;
-        kiln_value *x = in->fixed_elements ? fixed_value(&s, in) : parameter;
-        if (in->declared->scale) x = mul_k(b, widened(b, x), in->declared->scale);
-        operands[i].tensor = kiln_cast(b, x, in->declared->dtype);
-        KILN_PUSH(b->graph->arena, &b->graph->inputs, in->port);
-    }
+    for (size_t i = 0; i < s.count; i++) operands[i] = add_input(&s, &s.inputs[i]);
     return operands;
 }
 

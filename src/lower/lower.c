@@ -1,31 +1,11 @@
 #include "lower/lowering.h"
 
-#include "lower/formula.h"
+enum {
+    FOLD_LIMIT = 1 << 16, /* enough for any list of sizes, and no second copy of the weights */
+    FIRST_TRIAL = 64      /* layers */
+};
 
-/* Spelled out, since a quantize node would mark the model as having scales of its own. */
-static kiln_value *quantized(kiln_builder *b, kiln_value *x, float scale) {
-    return clamp_k(b, kiln_unary(b, KILN_ROUND, divide_k(b, widened(b, x), scale)), INT8_MIN,
-                   INT8_MAX);
-}
-
-static void add_output(kiln_builder *b, const kiln_declaration *declared, kiln_lowered made) {
-    kiln_graph *graph = b->graph;
-    if (kiln_is_sequence(made) || declared->container)
-        kiln_raise(
-            KILN_ERROR_UNSUPPORTED,
-            "output \"%s\" is %s, and Kiln gives only tensors; export the model with tensors in its place",
-            declared->name, kiln_is_sequence(made) ? "a sequence" : declared->container);
-    if (!made.tensor)
-        kiln_raise(KILN_ERROR_MODEL, "nothing in the model makes the output \"%s\"",
-                   declared->name);
-    if (made.tensor->producer) b->origin = made.tensor->producer->origin;
-    kiln_value *result = declared->scale ? quantized(b, made.tensor, declared->scale) : made.tensor;
-    if (declared->outer_dtype) result = kiln_cast(b, result, declared->outer_dtype);
-    KILN_PUSH(graph->arena, &graph->outputs, (kiln_port){declared->name});
-    KILN_PUSH(graph->arena, &graph->body.results, result);
-}
-
-static void lower_body(kiln_lowering *lowering) {
+static bool lower_body(kiln_lowering *lowering) {
     const kiln_block *body = &lowering->network->body;
     kiln_graph *graph = lowering->graph;
     kiln_builder b = {graph, &graph->body};
@@ -36,47 +16,185 @@ static void lower_body(kiln_lowering *lowering) {
     kiln_scope scope = {.lowering = lowering, .names.arena = lowering->arena};
     kiln_lowered *in = kiln_lower_inputs(lowering, &b);
     kiln_lowered *out = KILN_NEW(lowering->arena, kiln_lowered, body->outputs.count);
-    kiln_lower_block(&scope, &b, body, in, out);
-    if (lowering->start_again) return;
-    kiln_map listed = {.arena = lowering->arena};
-    for (size_t i = 0; i < body->outputs.count; i++) {
-        kiln_declaration *declared = &body->outputs.items[i];
-        if (!kiln_map_get(&listed, declared->name)) add_output(&b, declared, out[i]);
-        kiln_map_put(&listed, declared->name, declared);
-    }
+    if (!kiln_lower_block(&scope, &b, body, in, out)) return false;
+    kiln_lower_outputs(lowering, &b, out);
     kiln_graph_prune(graph);
+    return true;
 }
 
 void kiln_begin_attempt(kiln_lowering *lowering, kiln_arena *home) {
     lowering->graph = kiln_graph_create(home);
+    if (lowering->only_infers) lowering->graph->fold_limit = FOLD_LIMIT;
     lowering->sources = lowering->shared_sizes = (kiln_map){.arena = lowering->arena};
-    lowering->may_be_empty.count = lowering->layers_lowered = 0;
+    lowering->may_be_empty.count = lowering->labelled.count = lowering->asked.count = 0;
+    lowering->layers_lowered = lowering->forks = 0;
     lowering->start_again = false;
 }
 
-static kiln_status attempt(kiln_lowering *lowering, kiln_arena *home, kiln_error *error) {
+static kiln_status attempt(kiln_lowering *lowering, bool *is_whole, kiln_error *error) {
     KILN_GUARD(error);
-    kiln_network_retain(home, lowering->network);
-    kiln_begin_attempt(lowering, home);
-    lower_body(lowering);
+    *is_whole = lower_body(lowering);
     return kiln_guard_leave();
 }
 
-kiln_graph *kiln_lower(kiln_arena *arena, const kiln_network *network, const kiln_config *config) {
-    if (!network->body.outputs.count) kiln_raise(KILN_ERROR_MODEL, "the network has no outputs");
-    kiln_demand_files_unchanged(&network->files);
-    kiln_network_demand_limits(network);
-    kiln_lowering lowering = {kiln_arena_create(arena), network, config};
-    lowering.operators.arena = lowering.orders.arena = lowering.arena;
-    kiln_find_operators(&lowering);
-    do {
-        kiln_arena *home = kiln_arena_create(arena);
+static bool is_models_fault(kiln_status status) {
+    return status == KILN_ERROR_MODEL || status == KILN_ERROR_UNSUPPORTED;
+}
+
+static bool reuses_a_name(const kiln_lowering *lowering) {
+    kiln_map owners = {.arena = lowering->arena};
+    KILN_EACH (input, &lowering->network->body.inputs)
+        for (int axis = 0; axis < input->rank; axis++) {
+            const char *name = input->size_names[axis];
+            if (!name || input->bound_sizes >> axis & 1) continue;
+            const kiln_declaration *owner = kiln_map_get(&owners, name);
+            if (owner && owner != input) return true;
+            kiln_map_put(&owners, name, input);
+        }
+    return false;
+}
+
+static bool has_untied_sizes(const kiln_lowering *lowering) {
+    kiln_map seen = {.arena = lowering->arena};
+    KILN_EACH (size, &lowering->labelled) {
+        const char *name = kiln_symbol_at(lowering->graph->dims, size->symbol)->name;
+        const kiln_labelled_size *first = kiln_map_get(&seen, name);
+        if (first && first->symbol != size->symbol) return true;
+        kiln_map_put(&seen, name, size);
+    }
+    return false;
+}
+
+/* Trials grow, and each starts from the ties found so far: formulas in many sizes that are really
+ * one are slow to work with, and most models tie them all within their first layers. */
+static void find_ties(kiln_lowering *lowering) {
+    kiln_lowering trial = *lowering;
+    trial.only_infers = true;
+    trial.last_layer = FIRST_TRIAL;
+    kiln_untie_sizes(&trial, lowering->network->body.inputs.count);
+    for (bool is_done = false; !is_done;) {
+        kiln_arena *home = kiln_arena_create(trial.arena);
+        kiln_begin_attempt(&trial, home);
         kiln_error error;
+        kiln_status status = attempt(&trial, &is_done, &error);
+        if (status == KILN_ERROR_MEMORY) kiln_raise(status, "%s", error.message);
+        bool has_tied = kiln_tie_sizes(&trial);
+        if (status && !has_tied && !trial.start_again) {
+            trial.ties = NULL; /* the model may need what its names say */
+            is_done = true;
+        }
+        /* One tie may bring to light others, which a maximum of the sizes had hidden. */
+        if (has_tied) is_done = false;
+        if (!has_untied_sizes(&trial)) is_done = true;
+        if (trial.layers_lowered >= trial.last_layer) trial.last_layer *= 4;
+        kiln_arena_destroy(home);
+    }
+    lowering->ties = trial.ties;
+}
+
+/* Makes the graph in a new child of `arena`. `view` is the lowering's network. */
+static kiln_status lower_whole(kiln_lowering *lowering, kiln_network *view, kiln_arena *arena,
+                               kiln_error *error) {
+    kiln_status status = KILN_OK;
+    for (bool is_whole = false; !is_whole && !status;) {
+        kiln_arena *home = kiln_arena_create(arena);
+        kiln_begin_attempt(lowering, home);
+        status = attempt(lowering, &is_whole, error);
+        if (!is_whole) kiln_arena_destroy(home);
+        if (!is_models_fault(status)) continue;
         /* A layer may fail for want of the very assumption that it has just made. */
-        if (attempt(&lowering, home, &error) && !lowering.start_again)
-            kiln_raise(error.code, "%s", error.message);
-        if (lowering.start_again) kiln_arena_destroy(home);
-    } while (lowering.start_again);
+        if (lowering->start_again || lowering->ties ||
+            kiln_freeze_defaults(&view->body, error->message))
+            status = KILN_OK;
+        if (!lowering->start_again) lowering->ties = NULL;
+    }
+    return status;
+}
+
+/* The symbols at their usual values, but with every batch empty; NULL if the graph allows for that.
+ */
+static const int64_t *with_empty_batches(kiln_arena *arena, const kiln_graph *graph) {
+    size_t count = kiln_symbol_count(graph->dims);
+    int64_t *values = KILN_NEW(arena, int64_t, count);
+    for (size_t i = 0; i < count; i++) values[i] = kiln_symbol_at(graph->dims, i)->usual;
+    bool is_assumed = false;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const kiln_shape *shape = &graph->body.params.items[i]->shape;
+        int symbol = shape->rank ? kiln_dim_symbol_index(shape->dim[0]) : -1;
+        if (symbol < 0 || graph->inputs.items[i].ranges.count) continue;
+        values[symbol] = 0;
+        is_assumed |= kiln_dim_lowest(shape->dim[0]) > 0;
+    }
+    return is_assumed ? values : NULL;
+}
+
+static bool gives_nothing(const kiln_graph *graph, const kiln_graph *general,
+                          const int64_t *values) {
+    if (graph->outputs.count != general->outputs.count) return false;
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        const kiln_shape *x = &graph->body.results.items[i]->shape,
+                         *y = &general->body.results.items[i]->shape;
+        if (x->rank != y->rank || graph->outputs.items[i].rank) return false;
+        bool is_empty = false;
+        for (int axis = 0; axis < x->rank; axis++) {
+            if (kiln_dim_is_late(x->dim[axis]) || kiln_dim_is_late(y->dim[axis])) return false;
+            int64_t size = kiln_dim_eval(x->dim[axis], values);
+            if (size != kiln_dim_eval(y->dim[axis], values)) return false;
+            is_empty |= size == 0;
+        }
+        if (!is_empty) return false;
+    }
+    return true;
+}
+
+/* Kernels are better for knowing that a batch is not empty. That costs nothing where an empty one
+ * gives only empty outputs, since such a run is skipped. */
+static bool must_keep_empty_batches(const kiln_lowering *lowering) {
+    const int64_t *values = with_empty_batches(lowering->arena, lowering->graph);
+    if (!values) return false;
+    kiln_lowering trial = *lowering;
+    trial.only_infers = trial.keeps_empty_batches = true;
+    kiln_error error;
+    bool is_whole = false;
+    kiln_begin_attempt(&trial, kiln_arena_create(trial.arena));
+    if (attempt(&trial, &is_whole, &error) == KILN_ERROR_MEMORY)
+        kiln_raise(error.code, "%s", error.message);
+    return is_whole && !gives_nothing(lowering->graph, trial.graph, values);
+}
+
+static kiln_graph *lower(kiln_arena *arena, kiln_lowering lowering, kiln_network *view) {
+    lowering.arena = lowering.operators.arena = lowering.orders.arena = kiln_arena_create(arena);
+    kiln_find_operators(&lowering);
+    if (reuses_a_name(&lowering)) find_ties(&lowering);
+    kiln_arena *home = kiln_arena_create(arena);
+    kiln_error error;
+    kiln_status status = lower_whole(&lowering, view, home, &error);
+    if (!status && !lowering.only_infers && must_keep_empty_batches(&lowering)) {
+        kiln_arena_destroy(home);
+        lowering.keeps_empty_batches = true;
+        status = lower_whole(&lowering, view, arena, &error);
+    }
+    if (status) kiln_raise(status, "%s", error.message);
     kiln_arena_destroy(lowering.arena);
     return lowering.graph;
+}
+
+kiln_graph *kiln_lower_for_shapes(kiln_arena *arena, const kiln_network *network,
+                                  const kiln_config *config) {
+    kiln_network view = kiln_network_view(network);
+    kiln_open_defaults(arena, &view.body, config);
+    return lower(arena, (kiln_lowering){.network = &view, .config = config, .only_infers = true},
+                 &view);
+}
+
+kiln_graph *kiln_lower(kiln_arena *arena, const kiln_network *network, const kiln_config *config) {
+    kiln_demand_files_unchanged(&network->files);
+    kiln_network_demand_limits(network);
+    kiln_network_retain(arena, network);
+    kiln_network view = kiln_network_view(network);
+    kiln_config options = *config;
+    kiln_cut(arena, &view, &options);
+    if (!view.body.outputs.count) kiln_raise(KILN_ERROR_MODEL, "the network has no outputs");
+    kiln_open_defaults(arena, &view.body, &options);
+    return lower(arena, (kiln_lowering){.network = &view, .config = &options}, &view);
 }

@@ -260,6 +260,7 @@ static size_t rename_among(const char *const *names, size_t count, const char *n
 static size_t rename_in_ports(const kiln_block *block, const char *name, const char *new_name) {
     size_t found = 0;
     KILN_EACH (input, &block->inputs) found += rename_among(&input->name, 1, name, new_name);
+    KILN_EACH (input, &block->defaults) found += rename_among(&input->name, 1, name, new_name);
     KILN_EACH (output, &block->outputs) found += rename_among(&output->name, 1, name, new_name);
     return found;
 }
@@ -315,6 +316,12 @@ const char *kiln_network_input(const kiln_network *network, size_t index, kiln_t
         memcpy(signature->shape, input->shape, sizeof input->shape);
     }
     return input->name;
+}
+
+const char *kiln_network_default(const kiln_network *network, size_t index) {
+    return network && index < network->body.defaults.count
+               ? network->body.defaults.items[index].name
+               : NULL;
 }
 
 const char *kiln_network_output(const kiln_network *network, size_t index) {

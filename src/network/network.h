@@ -22,8 +22,11 @@ typedef struct {
     int rank;                     /* -1 if unknown */
     int64_t shape[KILN_MAX_RANK]; /* -1 where open */
     const char *size_names[KILN_MAX_RANK];
-    uint32_t bound_sizes;   /* axes whose name is the caller's promise, not an exporter's label */
-    const char *container;  /* "sequence" or the like if it is no tensor, else NULL */
+    uint32_t bound_sizes; /* axes whose name is the caller's promise, not an exporter's label */
+    bool is_optional, is_sequence; /* a sequence's type and shape are its items' */
+    const kiln_tensor *fallback;   /* an input's default */
+    bool may_freeze;        /* nobody asked to replace that, so it may stay a constant if need be */
+    const char *container;  /* "a map" or the like if Kiln lacks its kind, else NULL */
     kiln_dtype outer_dtype; /* what the engine takes or gives instead, or 0 */
     float scale;            /* of an outer INT8 that is quantised, or 0 */
     bool resizable;         /* an input whose sizes are only a default, which a build may change */
@@ -37,11 +40,13 @@ typedef struct {
 } kiln_weight;
 
 typedef KILN_LIST(const char *) kiln_names;
+typedef KILN_LIST(kiln_declaration) kiln_declarations;
 
 /* The model's body, a subgraph (which reads outer tensors by name), or a function's body.
  * Layers may come in any order. A KILN_ATTRIBUTE_GRAPH points to one of these. */
 typedef struct {
-    KILN_LIST(kiln_declaration) inputs, outputs;
+    kiln_declarations inputs, outputs;
+    kiln_declarations defaults; /* weights that the model lists as inputs too */
     KILN_LIST(kiln_weight) weights;
     KILN_LIST(kiln_network_layer) layers;
 } kiln_block;
@@ -66,6 +71,12 @@ struct kiln_network {
 
 /* Its arena is a child of `parent`, until kiln_arena_adopt(NULL, network->arena). */
 kiln_network *kiln_network_new(kiln_arena *parent);
+
+/* A shallow copy to lower in its place. Other threads may be building the original. */
+static inline kiln_network kiln_network_view(const kiln_network *network) {
+    return (kiln_network){
+        .body = network->body, .functions = network->functions, .metadata = network->metadata};
+}
 
 /* For a reader that changes the body after asking for a shape. */
 void kiln_network_drop_index(kiln_network *network);

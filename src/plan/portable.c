@@ -210,6 +210,56 @@ static void code_inputs(coder *g) {
     }
 }
 
+static bool has_traits(const kiln_port *port) {
+    return port->fallback || port->flags || port->present || port->rank;
+}
+
+static const kiln_tensor *code_default(coder *g, const kiln_tensor *value,
+                                       const kiln_value *param) {
+    kiln_codec *c = g->c;
+    kiln_tensor tensor = value ? *value : (kiln_tensor){param->dtype, param->shape.rank};
+    for (int axis = 0; axis < tensor.rank; axis++) {
+        KILN_CODE(c, int, tensor.shape[axis]);
+        kiln_dim size = param->shape.dim[axis];
+        KILN_VALID(tensor.shape[axis] >= 0 &&
+                       (!kiln_dim_is_constant(size) || kiln_dim_is(size, tensor.shape[axis])),
+                   "the shape of a default");
+    }
+    kiln_bytes bytes =
+        kiln_code_bytes(c, (kiln_bytes){tensor.data, value ? kiln_tensor_bytes(value) : 0});
+    if (!c->reading) return value;
+    KILN_VALID(bytes.size == kiln_tensor_bytes(&tensor), "the size of a default");
+    tensor.data = kiln_copy(c->arena, bytes.data, bytes.size, 1);
+    return kiln_copy(c->arena, &tensor, 1, sizeof tensor);
+}
+
+/* If no port has any, the section ends here, or has only its padding of zeros. */
+static void code_traits(coder *g) {
+    kiln_codec *c = g->c;
+    kiln_graph *graph = g->graph;
+    bool any = c->reading && c->in.size && *(const char *)c->in.data;
+    KILN_EACH (port, &graph->inputs) any |= has_traits(port);
+    KILN_EACH (port, &graph->outputs) any |= has_traits(port);
+    if (!any) return;
+    kiln_code_bool(c, true);
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        kiln_port *port = &graph->inputs.items[i];
+        KILN_CODE(c, below, port->flags, KILN_PORT_SEQUENCE_ITEM + 1);
+        KILN_CODE(c, maybe_dim, port->present);
+        KILN_VALID(!port->present || (kiln_dim_symbol_index(port->present) >= 0 &&
+                                      !kiln_dim_is_late(port->present)),
+                   "an optional input");
+        if (!kiln_code_bool(c, port->fallback)) continue;
+        const kiln_tensor *value = code_default(g, port->fallback, graph->body.params.items[i]);
+        if (c->reading) port->fallback = value;
+    }
+    KILN_EACH (port, &graph->outputs) {
+        KILN_CODE(c, below, port->flags, KILN_PORT_SEQUENCE_ITEM + 1);
+        KILN_CODE(c, maybe_dim, port->present);
+        KILN_CODE(c, maybe_dim, port->rank);
+    }
+}
+
 void kiln_code_portable(kiln_codec *c, kiln_plan *plan) {
     kiln_graph *graph = plan->graph;
     coder g = {c, graph, .numbers = KILN_NEW(c->work, uint32_t, graph->value_count)};
@@ -227,4 +277,5 @@ void kiln_code_portable(kiln_codec *c, kiln_plan *plan) {
         kiln_port *port = kiln_codec_item(c, &graph->outputs, i, sizeof *port);
         KILN_CODE(c, string, port->name);
     }
+    code_traits(&g);
 }

@@ -80,12 +80,16 @@ static void check_and_convert(const batch *b, size_t input, kiln_tensor *tensor)
     }
 }
 
+static bool is_asked_for(const kiln_graph *graph, size_t input) {
+    return !graph->inputs.items[input].fixed && !graph->inputs.items[input].fallback;
+}
+
 /* The size that all the given inputs share as their first axis, in the model; NULL if none. */
 static kiln_dim shared_first_axis(const batch *b, const kiln_tensor *inputs, int64_t *rows) {
     kiln_dim size = NULL;
     for (size_t i = 0; i < b->graph->inputs.count; i++) {
         const kiln_shape *shape = &b->graph->body.params.items[i]->shape;
-        if (b->graph->inputs.items[i].fixed) continue;
+        if (!is_asked_for(b->graph, i)) continue;
         if (shape->rank < 2 || inputs[i].rank != shape->rank) return NULL;
         if (size && (inputs[i].shape[0] != *rows ||
                      kiln_dim_highest(shape->dim[0]) != kiln_dim_highest(size)))
@@ -123,14 +127,13 @@ static void visit_in_pieces(const batch *b, const kiln_tensor *inputs, kiln_samp
         kiln_tensor *piece = kiln_copy(arena, inputs, count, sizeof *inputs);
         int64_t taken = kiln_max(least, kiln_min(most, rows - first));
         for (size_t i = 0; i < count; i++)
-            if (!b->graph->inputs.items[i].fixed)
-                piece[i] = take_rows(arena, inputs[i], first, taken);
+            if (is_asked_for(b->graph, i)) piece[i] = take_rows(arena, inputs[i], first, taken);
         visit(user, piece, b->what);
         kiln_arena_destroy(arena);
     }
 }
 
-/* NULL when there are no more. Inputs that the build fixed are not asked for. */
+/* NULL when there are no more. */
 static kiln_tensor *next_batch(const batch *b, const kiln_config *config) {
     const kiln_graph *graph = b->graph;
     size_t count = graph->inputs.count, asked = 0;
@@ -139,7 +142,7 @@ static kiln_tensor *next_batch(const batch *b, const kiln_config *config) {
     kiln_tensor *inputs = KILN_NEW(b->arena, kiln_tensor, count);
     for (size_t i = 0; i < count; i++) {
         inputs[i] = usual_tensor(graph->body.params.items[i]);
-        if (graph->inputs.items[i].fixed) continue;
+        if (!is_asked_for(graph, i)) continue;
         names[asked] = graph->inputs.items[i].name;
         given[asked++] = inputs[i];
     }
@@ -148,7 +151,9 @@ static kiln_tensor *next_batch(const batch *b, const kiln_config *config) {
     if (!answer) return NULL;
     for (size_t i = 0; i < count; i++) {
         const kiln_blob *fixed = graph->inputs.items[i].fixed;
-        if (fixed) {
+        if (graph->inputs.items[i].fallback) {
+            inputs[i] = *graph->inputs.items[i].fallback;
+        } else if (fixed) {
             inputs[i].data = kiln_copy(b->arena, fixed->data, fixed->size, 1);
         } else {
             inputs[i] = *given++;

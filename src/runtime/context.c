@@ -8,14 +8,14 @@
 #include "runtime/plugins.h"
 #include "runtime/seed.h"
 
-/* An input that the build fixed need not be set. */
+/* An input that the build fixed, or that has a default, need not be set. */
 static void unset_input(kiln_input *input) {
-    input->tensor = (kiln_tensor){0};
-    input->bytes = 0;
-    if (!input->port->fixed || !kiln_shape_is_constant(&input->value->shape)) return;
-    input->tensor = kiln_signature(input->value);
-    input->tensor.data = (void *)input->port->fixed->data;
-    input->bytes = kiln_tensor_bytes(&input->tensor);
+    input->tensor = input->port->fallback ? *input->port->fallback : (kiln_tensor){0};
+    if (input->port->fixed && kiln_shape_is_constant(&input->value->shape)) {
+        input->tensor = kiln_signature(input->value);
+        input->tensor.data = (void *)input->port->fixed->data;
+    }
+    input->bytes = input->tensor.dtype ? kiln_tensor_bytes(&input->tensor) : 0;
 }
 
 static void list_inputs(kiln_context *context, const kiln_graph *graph) {
@@ -30,6 +30,7 @@ static void list_outputs(kiln_context *context, const kiln_graph *graph) {
     for (size_t i = 0; i < graph->outputs.count; i++) {
         kiln_output output = {&graph->outputs.items[i], graph->body.results.items[i]};
         output.tensor = kiln_signature(output.value);
+        output.is_late = kiln_form_is_late(output.port);
         for (int axis = 0; axis < output.tensor.rank; axis++)
             output.is_late |= kiln_dim_is_late(output.value->shape.dim[axis]);
         KILN_PUSH(context->arena, &context->outputs, output);
@@ -162,6 +163,12 @@ static void set_input(kiln_context *context, kiln_input *input, const kiln_tenso
     if (context->has_late_sizes) context->placement = NULL;
 }
 
+static void leave_out(kiln_context *context, kiln_input *input) {
+    kiln_tensor before = input->tensor;
+    unset_input(input);
+    if (!same_shape(&before, &input->tensor) || context->has_late_sizes) context->placement = NULL;
+}
+
 static void set_output(kiln_output *output, void *data, size_t capacity, kiln_memory memory) {
     check_memory(memory, output->port->name);
     output->tensor.data = output->destination = data;
@@ -175,7 +182,11 @@ kiln_status kiln_context_set_input(kiln_context *context, const char *name,
     KILN_REQUIRE(context);
     KILN_REQUIRE(name);
     KILN_REQUIRE(tensor);
-    set_input(context, find_input(context, name), tensor);
+    kiln_input *input = find_input(context, name);
+    if (!tensor->dtype && (input->port->present || input->port->fallback))
+        leave_out(context, input);
+    else
+        set_input(context, input, tensor);
     return kiln_guard_leave();
 }
 
@@ -209,18 +220,15 @@ kiln_status kiln_context_bind(kiln_context *context, const kiln_tensor *inputs, 
                               const kiln_tensor *outputs, size_t output_count, kiln_error *error) {
     KILN_GUARD(error);
     KILN_REQUIRE(context);
-    check_count("input", inputs, input_count, context->inputs.count);
+    size_t wanted = context->inputs.count;
+    while (wanted > input_count && context->inputs.items[wanted - 1].port->fallback) wanted--;
+    check_count("input", inputs, input_count, wanted);
     if (output_count) check_count("output", outputs, output_count, context->outputs.count);
-    for (size_t i = 0; i < input_count; i++) {
-        kiln_input *input = &context->inputs.items[i];
-        if (inputs[i].dtype) {
-            set_input(context, input, &inputs[i]);
-            continue;
-        }
-        kiln_tensor before = input->tensor;
-        unset_input(input);
-        if (!same_shape(&before, &input->tensor) || context->has_late_sizes)
-            context->placement = NULL;
+    for (size_t i = 0; i < context->inputs.count; i++) {
+        if (i < input_count && inputs[i].dtype)
+            set_input(context, &context->inputs.items[i], &inputs[i]);
+        else
+            leave_out(context, &context->inputs.items[i]);
     }
     for (size_t i = 0; i < output_count; i++) {
         kiln_output *output = &context->outputs.items[i];
@@ -237,7 +245,8 @@ kiln_status kiln_context_get_outputs(kiln_context *context, kiln_tensor *outputs
     KILN_REQUIRE(context);
     check_count("output", outputs, count, context->outputs.count);
     kiln_accept_shapes(context);
-    for (size_t i = 0; i < count; i++) outputs[i] = context->outputs.items[i].tensor;
+    for (size_t i = 0; i < count; i++)
+        outputs[i] = kiln_as_given(context, &context->outputs.items[i]);
     return kiln_guard_leave();
 }
 
@@ -249,7 +258,7 @@ kiln_status kiln_context_get_output(kiln_context *context, const char *name, kil
     KILN_REQUIRE(tensor);
     const kiln_output *output = find_output(context, name);
     kiln_accept_shapes(context);
-    *tensor = output->tensor;
+    *tensor = kiln_as_given(context, output);
     return kiln_guard_leave();
 }
 

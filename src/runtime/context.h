@@ -8,8 +8,9 @@ typedef struct {
     const kiln_value *value;
     kiln_tensor tensor; /* its dtype is 0 until it is set */
     size_t bytes;
-    bool is_read;  /* by any launch or step */
-    char *address; /* where kernels find it: the caller's data, or `own` */
+    bool holds_default; /* in `own`, so that it is sent only once */
+    bool is_read;       /* by any launch or step */
+    char *address;      /* where kernels find it: the caller's data, or `own` */
     kiln_dynamic_buffer own, staging;
 } kiln_input;
 
@@ -31,7 +32,8 @@ typedef struct {
     uint64_t last_use; /* 0 if the entry is free */
     int64_t *symbols, *offsets;
     size_t size;
-    bool is_long; /* on the host, so it is worth asking between kernels whether to stop */
+    bool is_skipped; /* an empty batch gives only empty outputs */
+    bool is_long;    /* on the host, so it is worth asking between kernels whether to stop */
 } kiln_placement;
 
 typedef struct kiln_plugin_state kiln_plugin_state;
@@ -92,6 +94,11 @@ struct kiln_context {
 /* Checks the inputs' shapes, and works out the symbols, the outputs' shapes and the arena's layout.
  * Does nothing if no shape has changed. */
 void kiln_accept_shapes(kiln_context *context);
+
+/* Whether only the run can tell the output's rank, or whether it is there. */
+bool kiln_form_is_late(const kiln_port *port);
+/* An output as the caller is told of it: of this run's rank, or absent. */
+kiln_tensor kiln_as_given(const kiln_context *context, const kiln_output *output);
 
 /* Raises if the step's relation does not hold. */
 void kiln_test_check(const kiln_context *context, const kiln_step *step);

@@ -33,6 +33,10 @@ static void write_port(kiln_json *json, const kiln_port *port, const kiln_value 
     }
     kiln_json_close(json, ']');
     if (port->fixed) kiln_json_bool(json, "fixed", true);
+    if (port->fallback) kiln_json_bool(json, "has_default", true);
+    if (port->present) kiln_json_bool(json, "optional", true);
+    if (port->rank) kiln_json_bool(json, "rank_varies", true);
+    if (port->flags) kiln_json_bool(json, "in_sequence", true);
     if (port->ranges.count) kiln_json_open(json, "profiles", '[');
     KILN_EACH (range, &port->ranges) {
         kiln_json_open(json, NULL, '{');

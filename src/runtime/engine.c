@@ -72,7 +72,7 @@ kiln_tensor kiln_signature(const kiln_value *value) {
 
 const char *kiln_engine_input(const kiln_engine *engine, size_t index, kiln_tensor *signature) {
     const kiln_graph *graph = engine->plan.graph;
-    if (index >= graph->inputs.count) return NULL;
+    if (index >= graph->inputs.count || graph->inputs.items[index].fallback) return NULL;
     const kiln_port *port = &graph->inputs.items[index];
     if (signature) *signature = kiln_signature(graph->body.params.items[index]);
     if (signature && port->fixed) signature->data = (void *)port->fixed->data;
@@ -84,6 +84,30 @@ const char *kiln_engine_output(const kiln_engine *engine, size_t index, kiln_ten
     if (index >= graph->outputs.count) return NULL;
     if (signature) *signature = kiln_signature(graph->body.results.items[index]);
     return graph->outputs.items[index].name;
+}
+
+static uint32_t flags_of(const kiln_port *port) {
+    return port->flags | (port->present ? KILN_PORT_OPTIONAL : 0) |
+           (port->rank ? KILN_PORT_RANK_VARIES : 0);
+}
+
+uint32_t kiln_engine_input_flags(const kiln_engine *engine, size_t index) {
+    const kiln_graph *graph = engine->plan.graph;
+    return index < graph->inputs.count ? flags_of(&graph->inputs.items[index]) : 0;
+}
+
+uint32_t kiln_engine_output_flags(const kiln_engine *engine, size_t index) {
+    const kiln_graph *graph = engine->plan.graph;
+    return index < graph->outputs.count ? flags_of(&graph->outputs.items[index]) : 0;
+}
+
+const char *kiln_engine_default(const kiln_engine *engine, size_t index, kiln_tensor *value) {
+    KILN_EACH (port, &engine->plan.graph->inputs) {
+        if (!port->fallback || index--) continue;
+        if (value) *value = *port->fallback;
+        return port->name;
+    }
+    return NULL;
 }
 
 const kiln_range *kiln_port_range(const kiln_port *port, size_t profile) {

@@ -1,5 +1,6 @@
 /* From the inputs' shapes to symbols, checks and the arena's layout. */
 #include "base/dtype.h"
+#include "base/numbers.h"
 #include "runtime/context.h"
 #include "runtime/layout.h"
 
@@ -35,10 +36,28 @@ static _Noreturn void refuse_disagreement(const kiln_context *context, const kil
     KILN_ASSERT(false);
 }
 
+/* The sizes of an absent input are of no matter, but must be in range. */
+static void bind_optional(kiln_context *context, const kiln_input *input) {
+    context->symbols[kiln_dim_symbol_index(input->port->present)] = input->tensor.dtype != 0;
+    for (int axis = 0; axis < input->value->shape.rank; axis++)
+        if (symbol_of(input, axis) >= 0)
+            context->symbols[symbol_of(input, axis)] =
+                kiln_dim_usual(input->value->shape.dim[axis]);
+}
+
+static bool is_missing(const kiln_context *context, const kiln_input *input) {
+    if (input->tensor.dtype) return false;
+    KILN_EACH (other, &context->inputs) /* a sequence and its sizes go together */
+        if (other->port->present == input->port->present && other->tensor.dtype) return true;
+    return !input->port->present;
+}
+
 static void bind_symbols(kiln_context *context) {
     memset(context->symbols, 0, context->symbol_count * sizeof *context->symbols);
+    KILN_EACH (input, &context->inputs)
+        if (input->port->present) bind_optional(context, input);
     KILN_EACH (input, &context->inputs) {
-        if (!input->tensor.dtype)
+        if (is_missing(context, input))
             kiln_raise(KILN_ERROR_ARGUMENT, "input \"%s\" has not been given", input->port->name);
         for (int axis = 0; axis < input->tensor.rank; axis++)
             if (symbol_of(input, axis) >= 0)
@@ -79,10 +98,33 @@ static void check_profiles(const kiln_context *context) {
     kiln_raise(KILN_ERROR_ARGUMENT, "%sbuild again with a wider shape range", text.data);
 }
 
-static void check_symbol_bounds(const kiln_context *context) {
+/* A build may assume that a batch with no range is not empty, if an empty one gives nothing. */
+static bool is_assumed_batch(const kiln_input *input, int axis) {
+    return !axis && !input->port->ranges.count && !input->tensor.shape[0] &&
+           kiln_dim_lowest(input->value->shape.dim[0]) == 1;
+}
+
+static bool is_empty(const kiln_context *context, const kiln_output *output) {
+    const kiln_shape *shape = &output->value->shape;
+    for (int axis = 0; !output->is_late && axis < shape->rank; axis++)
+        if (!kiln_dim_eval(shape->dim[axis], context->symbols)) return true;
+    return false;
+}
+
+static bool may_be_skipped(const kiln_context *context) {
+    bool has_empty_batch = false;
+    KILN_EACH (input, &context->inputs)
+        has_empty_batch |= input->tensor.rank && is_assumed_batch(input, 0);
+    KILN_EACH (output, &context->outputs)
+        if (!has_empty_batch || !is_empty(context, output)) return false;
+    return has_empty_batch;
+}
+
+static void check_symbol_bounds(const kiln_context *context, bool is_skipped) {
     KILN_EACH (input, &context->inputs)
         for (int axis = 0; axis < input->tensor.rank; axis++) {
-            if (symbol_of(input, axis) < 0) continue;
+            if (symbol_of(input, axis) < 0 || (is_skipped && is_assumed_batch(input, axis)))
+                continue;
             const kiln_symbol *symbol =
                 kiln_symbol_at(context->engine->program->dims, (size_t)symbol_of(input, axis));
             if (input->tensor.shape[axis] < symbol->min || input->tensor.shape[axis] > symbol->max)
@@ -104,7 +146,7 @@ void kiln_test_check(const kiln_context *context, const kiln_step *step) {
         kiln_append(&text, " (%" PRId64 " and %" PRId64 ")", a, b);
     const char *lead = ", with input";
     KILN_EACH (input, &context->inputs) {
-        if (kiln_shape_is_constant(&input->value->shape)) continue;
+        if (!input->tensor.dtype || kiln_shape_is_constant(&input->value->shape)) continue;
         kiln_append(&text, "%s %s", lead, input_text(input));
         lead = ",";
     }
@@ -126,15 +168,19 @@ static bool is_long(const kiln_context *context) {
 static void fill_placement(kiln_context *context, kiln_placement *placement) {
     const kiln_program *program = context->engine->program;
     check_profiles(context);
-    check_symbol_bounds(context);
-    KILN_EACH (step, &program->shape_checks) kiln_test_check(context, step);
+    bool is_skipped = may_be_skipped(context);
+    check_symbol_bounds(context, is_skipped);
+    KILN_EACH (step, &program->shape_checks)
+        if (!is_skipped) kiln_test_check(context, step);
     placement->last_use = 0;
     if (!placement->offsets) {
         placement->symbols = KILN_NEW(context->arena, int64_t, context->symbol_count);
         placement->offsets = KILN_NEW(context->arena, int64_t, program->buffers.count);
     }
     memcpy(placement->symbols, context->symbols, context->symbol_count * sizeof(int64_t));
-    placement->size = (size_t)kiln_lay_out_arena(program, context->symbols, placement->offsets);
+    placement->is_skipped = is_skipped;
+    placement->size =
+        is_skipped ? 0 : (size_t)kiln_lay_out_arena(program, context->symbols, placement->offsets);
     placement->is_long = !context->ended && is_long(context);
 }
 
@@ -162,6 +208,25 @@ static void shape_output(const kiln_context *context, kiln_output *output) {
     }
     output->tensor.data = output->destination;
     output->bytes = output->is_late ? 0 : kiln_tensor_bytes(&output->tensor);
+}
+
+bool kiln_form_is_late(const kiln_port *port) {
+    return (port->rank && kiln_dim_is_late(port->rank)) ||
+           (port->present && kiln_dim_is_late(port->present));
+}
+
+kiln_tensor kiln_as_given(const kiln_context *context, const kiln_output *output) {
+    const kiln_port *port = output->port;
+    kiln_tensor tensor = output->tensor;
+    if (kiln_form_is_late(port) && !context->has_late_sizes) {
+        tensor.shape[0] = -1;
+        return tensor;
+    }
+    if (port->present && !kiln_dim_eval(port->present, context->symbols)) return (kiln_tensor){0};
+    int64_t rank = port->rank ? kiln_dim_eval(port->rank, context->symbols) : tensor.rank;
+    for (; tensor.rank > kiln_max(rank, 0) && tensor.shape[0] == 1; tensor.shape[--tensor.rank] = 0)
+        memmove(tensor.shape, tensor.shape + 1, (size_t)(tensor.rank - 1) * sizeof *tensor.shape);
+    return tensor;
 }
 
 void kiln_accept_shapes(kiln_context *context) {

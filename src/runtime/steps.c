@@ -90,6 +90,7 @@ static void end_turn(kiln_context *context, uint64_t turns) {
 void kiln_run_steps(kiln_context *context) {
     const kiln_program *program = context->engine->program;
     uint64_t turns = 0;
+    if (context->placement->is_skipped) return;
     for (size_t next = 0; next < program->steps.count;) {
         const kiln_step *step = &program->steps.items[next++];
         switch (step->kind) {

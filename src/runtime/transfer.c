@@ -1,6 +1,7 @@
 /* Gives every buffer an address for a run, and moves inputs in and outputs out. */
 #include "base/dtype.h"
 #include "base/numbers.h"
+#include "graph/tables.h"
 #include "runtime/context.h"
 
 enum {
@@ -71,6 +72,15 @@ static void send_input(kiln_context *context, kiln_input *input) {
         kiln_raise(KILN_ERROR_ARGUMENT, "input \"%s\" has a shape but no data", input->port->name);
     if (input->port->fixed) verify_fixed(context, input);
     if (!input->is_read) return;
+    bool is_default = input->port->fallback && data == input->port->fallback->data;
+    if (is_default && input->holds_default) return;
+    input->holds_default = false;
+    if (!input->tensor.dtype) { /* nothing needs its elements, but a copy may pass over them */
+        kiln_tensor absent =
+            kiln_tensor_of(input->value->dtype, &input->value->shape, context->symbols);
+        input->address = kiln_reserve(context, &input->own, kiln_tensor_bytes(&absent), false);
+        return;
+    }
     bool is_remote = is_across_the_bus(context, &input->tensor);
     if (!is_remote && input->bytes && (uintptr_t)data % PORT_ALIGNMENT == 0 &&
         !is_overwritten(context, input)) {
@@ -83,6 +93,7 @@ static void send_input(kiln_context *context, kiln_input *input) {
         upload(context, input);
     else
         copy(context, KILN_COPY_ON_DEVICE, input->address, data, input->bytes);
+    input->holds_default = is_default && !context->frame.is_captured;
 }
 
 static void send_inputs(kiln_context *context) {
@@ -96,7 +107,7 @@ static void send_inputs(kiln_context *context) {
 
 void kiln_resend_inputs(kiln_context *context) {
     KILN_EACH (input, &context->inputs)
-        if (input->is_read && is_across_the_bus(context, &input->tensor))
+        if (input->is_read && input->bytes && is_across_the_bus(context, &input->tensor))
             copy(context, KILN_COPY_TO_DEVICE, input->address, input->staging.data, input->bytes);
 }
 

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from PIL import Image, ImageDraw
 
+import tensorkiln as kiln
 from graphs import Graph
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -57,7 +58,7 @@ def test_int8_calibration():
     assert float(change.split()[-1]) < 0.1
 
 
-def test_yolo_draws_the_boxes_that_survive(tmp_path):
+def save_detector(path):
     candidates = [
         [16, 8, 8, 8, 0.9, 0],
         [17, 8, 8, 8, 0.8, 0],
@@ -68,7 +69,21 @@ def test_yolo_draws_the_boxes_that_survive(tmp_path):
     brightest = g.ReduceMax(g.input("images", [1, 3, 32, 32]), keepdims=0)
     model = g.model(output0=g.Mul(np.float32(candidates).T[None], brightest))
     onnx.helper.set_model_props(model, {"names": "{0: 'box', 1: 'disc'}"})
-    onnx.save(model, tmp_path / "m.onnx")
+    onnx.save(model, path)
+
+
+def test_nms_is_added_to_a_detector(tmp_path, device):
+    save_detector(tmp_path / "m.onnx")
+    run_example("yolo/add_nms.py", tmp_path / "m.onnx", tmp_path / "m.plan")
+    found = kiln.load(tmp_path / "m.plan", device=device).run({"images": np.ones((1, 3, 32, 32))})
+    assert found["count"].item() == 2
+    assert found["boxes"][0, :2].tolist() == [[12, 4, 20, 12], [13, 4, 21, 12]]
+    assert found["classes"][0, :2].tolist() == [0, 1]
+    assert found["scores"][0, :2] == pytest.approx([0.9, 0.7])
+
+
+def test_yolo_draws_the_boxes_that_survive(tmp_path):
+    save_detector(tmp_path / "m.onnx")
     Image.new("RGB", (128, 64), "white").save(tmp_path / "in.png")
     found = run_example(
         "yolo/detect.py", *(tmp_path / name for name in ("m.onnx", "in.png", "out.png"))

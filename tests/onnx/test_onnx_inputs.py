@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tensorkiln as kiln
-from graphs import Graph, check, random
+from graphs import Graph, check, random, relative_error
+from runs import agrees
 
 
 def two_inputs(first, second):
@@ -88,3 +89,58 @@ def test_float_arithmetic_on_sizes_is_known_before_running():
     engine = check(model, {"x": random(1, 1, 14, 33)})
     with pytest.raises(kiln.Error, match=r"1.+1.+3.+7"):
         engine.run({"x": random(1, 1, 14, 33)}, {"y": np.empty((1, 1, 7, 3), np.float32)})
+
+
+def test_one_name_for_lengths_that_the_model_never_relates(device):
+    agrees(two_inputs("n", "n"), [{"a": random(1, 2), "b": random(4, 2)}], device)
+
+
+def test_one_name_for_two_lengths_each_with_its_mask(device):
+    g = Graph()
+    source, target = (
+        g.Mul(g.input(name, ["n", "length", 4]), g.input(f"{name}_mask", ["n", "length", 1]))
+        for name in ("source", "target")
+    )
+    y = g.MatMul(g.Softmax(g.MatMul(target, g.Transpose(source, perm=[0, 2, 1]))), source)
+    inputs = {"source": random(2, 7, 4), "source_mask": random(2, 7, 1)}
+    inputs |= {"target": random(2, 3, 4), "target_mask": random(2, 3, 1)}
+    engine = kiln.build(g.model(y=y), device=device)
+    source, target = (inputs[name] * inputs[f"{name}_mask"] for name in ("source", "target"))
+    weights = np.exp(target @ source.transpose(0, 2, 1))
+    wanted = weights / weights.sum(-1, keepdims=True) @ source
+    assert relative_error(engine.run(inputs)["y"], wanted) < 1e-5
+    assert engine.describe()["outputs"][0]["dimensions"] == ["n", "length", "4"]
+
+
+def test_a_mask_that_is_longer_than_its_name_says(device):
+    g = Graph()
+    both = g.Concat(g.input("past", ["old"]), g.input("new", ["length"]), axis=0)
+    model = g.model(y=g.Mul(both, g.input("mask", ["length"])))
+    agrees(model, [{"past": random(4), "new": random(2), "mask": random(6)}], device)
+
+
+def test_the_pasts_of_a_decoder_stay_one_size():
+    g = Graph()
+    new, mask = g.input("new", ["length"]), g.input("mask", ["total"])
+    layers = [g.Concat(g.input(f"past{i}", ["old"]), new, axis=0) for i in range(40)]
+    engine = kiln.build(
+        g.model(**{f"y{i}": g.Mul(x, mask) for i, x in enumerate(layers)}), device="cpu"
+    )
+    inputs = {f"past{i}": random(4 if i < 39 else 0) for i in range(40)}
+    with pytest.raises(kiln.Error, match='both are "old"'):
+        engine.run({**inputs, "new": random(1), "mask": random(5)})
+
+
+@pytest.mark.parametrize("ending", ["none", "scores", "sum", "first", "joined", "hits"])
+def test_a_batch_with_no_range_may_be_empty(device, ending):
+    g = Graph()
+    y = g.Relu(g.Conv(g.input("x", ["n", 3, 6, 6]), random(4, 3, 3, 3)))
+    y = {
+        "none": lambda: g.MaxPool(y, kernel_shape=[2, 2]),
+        "scores": lambda: g.Softmax(g.Gemm(g.Reshape(y, [-1, 64]), random(64, 5))),
+        "sum": lambda: g.ReduceSum(y, [0]),
+        "first": lambda: g.Slice(y, [0], [1]),
+        "joined": lambda: g.Concat(y, random(1, 4, 4, 4), axis=0),
+        "hits": lambda: g.NonZero(g.Greater(y, 8.0)),
+    }[ending]()
+    agrees(g.model(y=y), [{"x": random(n, 3, 6, 6)} for n in (0, 2, 0)], device)

@@ -104,7 +104,7 @@ def test_conv_transpose_crops_the_right_side(device, padding):
     assert y.tolist() == [[[1, 10, 102, 20, 203, 30]]]
 
 
-def test_a_squeeze_that_depends_on_a_size_has_a_remedy(device):
+def test_a_squeeze_that_depends_on_a_size(device):
     def branch(name, *node, **attributes):
         nodes = [helper.make_node(*node, [name], **attributes)]
         return helper.make_graph(nodes, name, [], [helper.make_empty_tensor_value_info(name)])
@@ -118,9 +118,6 @@ def test_a_squeeze_that_depends_on_a_size_has_a_remedy(device):
     np.testing.assert_array_equal(
         engine.run({"x": random(2, 1)})["y"], random(2, 1)[:, 0], strict=True
     )
-    with pytest.raises(kiln.Error, match=r'"choice".*differ in rank.*--shape'):
-        engine.run({"x": random(2, 3)})
-    engine = kiln.build(model, device=device, shapes={"x": [(2, 2), (2, 3), (2, 9)]})
     np.testing.assert_array_equal(engine.run({"x": random(2, 3)})["y"], random(2, 3), strict=True)
 
 

@@ -30,9 +30,16 @@ def in_default_domain(case):
     return all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
 
 
+def element_type(kind):
+    for container in ("optional_type", "sequence_type"):
+        if kind.HasField(container):
+            kind = getattr(kind, container).elem_type
+    return kind.tensor_type.elem_type
+
+
 def is_ordinary(case):
     values = [*case.model.graph.input, *case.model.graph.output]
-    return all(value.type.tensor_type.elem_type in ORDINARY_TYPES for value in values)
+    return all(element_type(value.type) in ORDINARY_TYPES for value in values)
 
 
 with warnings.catch_warnings():
@@ -63,7 +70,13 @@ def run_case(case, device):
         assert set(prepared.fixed_inputs) <= STRUCTURAL_IN_ONE_CASE.get(
             case.name, STRUCTURAL_INPUTS
         )
-        yield from zip(outputs, map(np.asarray, arrays(expected)), strict=True)
+        for output, wanted in zip(outputs, arrays(expected), strict=True):
+            if isinstance(wanted, list):
+                yield from zip(output, wanted, strict=True)
+            elif wanted is None:
+                assert output is None
+            else:
+                yield output, np.asarray(wanted)
 
 
 def assert_passes(case, pairs):
@@ -115,10 +128,7 @@ def test_other_types_are_right_or_refused(name, device):
     try:
         pairs = list(run_case(CASES[name], device))
     except kiln.Error as error:
-        assert any(
-            words in str(error)
-            for words in ("support", "only tensors", "must saturate", "sequence")
-        )
+        assert any(words in str(error) for words in ("support", "must saturate"))
         return
     for output, expected in pairs:
         assert output.dtype == expected.dtype

@@ -39,6 +39,7 @@ enum {
 };
 enum { VALUE_NAME = 1, VALUE_TYPE = 2 };
 enum { TYPE_TENSOR = 1, TYPE_SEQUENCE = 4, TYPE_MAP = 5, TYPE_SPARSE = 8, TYPE_OPTIONAL = 9 };
+enum { CONTAINER_ELEMENT = 1 };
 enum { TENSOR_ELEMENT = 1, TENSOR_SHAPE = 2, SHAPE_DIM = 1, DIM_VALUE = 1, DIM_NAME = 2 };
 
 static kiln_block *read_graph(kiln_onnx_reader *reader, kiln_bytes message);
@@ -61,12 +62,27 @@ static void read_shape(kiln_arena *arena, kiln_bytes message, kiln_declaration *
     }
 }
 
+static void read_type(kiln_arena *arena, kiln_bytes message, kiln_declaration *declared);
+
+/* An optional may hold a sequence, and nothing nests further. */
+static void read_container(kiln_arena *arena, const kiln_wire_field *kind,
+                           kiln_declaration *declared) {
+    bool *is_set = kind->number == TYPE_SEQUENCE ? &declared->is_sequence : &declared->is_optional;
+    if (declared->is_sequence || *is_set) {
+        declared->container = "a nest of sequences or optionals";
+        return;
+    }
+    *is_set = true;
+    KILN_EACH_FIELD (field, kiln_wire_bytes(kind))
+        if (field.number == CONTAINER_ELEMENT) read_type(arena, kiln_wire_bytes(&field), declared);
+}
+
 static void read_type(kiln_arena *arena, kiln_bytes message, kiln_declaration *declared) {
     KILN_EACH_FIELD (kind, message) {
-        if (kind.number == TYPE_SEQUENCE) declared->container = "a sequence";
+        if (kind.number == TYPE_SEQUENCE || kind.number == TYPE_OPTIONAL)
+            read_container(arena, &kind, declared);
         if (kind.number == TYPE_MAP) declared->container = "a map";
         if (kind.number == TYPE_SPARSE) declared->container = "a sparse tensor";
-        if (kind.number == TYPE_OPTIONAL) declared->container = "an optional";
         if (kind.number != TYPE_TENSOR) continue;
         KILN_EACH_FIELD (field, kiln_wire_bytes(&kind)) {
             if (field.number == TENSOR_ELEMENT) declared->dtype = (kiln_dtype)kiln_wire_int(&field);
@@ -223,13 +239,16 @@ static kiln_network_layer read_node(kiln_onnx_reader *reader, kiln_bytes message
     return layer;
 }
 
-/* Older exporters list every weight among the inputs too. */
-static void drop_weights_from_inputs(kiln_block *block) {
+/* An input that is a weight too has that as its default. */
+static void set_defaults_apart(kiln_arena *arena, kiln_block *block) {
     kiln_map weights = {.arena = kiln_scratch()};
     KILN_EACH (weight, &block->weights) kiln_map_put(&weights, weight->name, weight);
     size_t kept = 0;
     KILN_EACH (input, &block->inputs) {
-        if (!kiln_map_get(&weights, input->name)) block->inputs.items[kept++] = *input;
+        if (kiln_map_get(&weights, input->name))
+            KILN_PUSH(arena, &block->defaults, *input);
+        else
+            block->inputs.items[kept++] = *input;
     }
     block->inputs.count = kept;
 }
@@ -254,7 +273,7 @@ static kiln_block *read_graph(kiln_onnx_reader *reader, kiln_bytes message) {
         if (field.number == GRAPH_OUTPUT)
             KILN_PUSH(arena, &block->outputs, read_declaration(arena, kiln_wire_bytes(&field)));
     }
-    drop_weights_from_inputs(block);
+    set_defaults_apart(arena, block);
     reader->depth--;
     return block;
 }

@@ -29,12 +29,12 @@ typedef struct {
     kiln_error error;
 } branch;
 
-static kiln_status try_branch(kiln_call *c, branch *side) {
+static kiln_status try_branch(kiln_call *c, branch *side, kiln_dim condition, bool truth) {
     KILN_GUARD(&side->error);
     side->b = *c->b;
     side->b.region = kiln_region_create(c->b);
     side->out = KILN_NEW(c->arena, kiln_lowered, c->out_count);
-    kiln_lower_subgraph(c, &side->b, side->block, NULL, side->out);
+    kiln_lower_branch(c, &side->b, side->block, condition, truth, side->out);
     return kiln_guard_leave();
 }
 
@@ -47,11 +47,17 @@ static int rank_difference(const kiln_call *c, const branch *sides) {
     return 0;
 }
 
-/* Builds one branch only, and refuses a run that would take the other. */
-static void settle(kiln_call *c, kiln_value *condition, const branch *sides, bool taken,
-                   const char *why) {
-    kiln_require_equal(c->b, kiln_size_in(c, condition, 0), kiln_size(c->b, taken), why);
-    kiln_lower_subgraph(c, c->b, sides[taken].block, NULL, c->out);
+static bool is_absent(kiln_lowered x) { return !x.tensor && !kiln_is_sequence(x); }
+
+/* Whether what follows can be lowered once for both. */
+static bool are_alike(const kiln_call *c, const branch *sides) {
+    for (size_t i = 0; i < c->out_count; i++)
+        if (is_absent(sides[0].out[i]) || is_absent(sides[1].out[i])) return false;
+    return !rank_difference(c, sides);
+}
+
+static void take(kiln_call *c, const branch *sides, int truth) {
+    if (truth >= 0) kiln_lower_branch(c, c->b, sides[truth].block, NULL, truth, c->out);
 }
 
 static bool squeezes(const kiln_block *block) {
@@ -61,17 +67,12 @@ static bool squeezes(const kiln_block *block) {
     return false;
 }
 
-/* Takes the branch that the usual sizes take. PyTorch writes such an If to squeeze an axis of
- * unknown size, which its user expects to be 1; that beats usual sizes that are only a guess. */
-static void settle_rank(kiln_call *c, kiln_value *condition, const branch *sides) {
-    const kiln_dim *known = kiln_known_sizes(c->b, condition);
-    bool taken = rank_difference(c, sides) < 0;
-    bool trusted = known && !kiln_dim_is_late(*known) && kiln_usual_sizes_are_given(c);
-    if (trusted || !squeezes(sides[taken].block))
-        taken = (known ? kiln_dim_usual(*known) : kiln_fixed_int(c, condition)) != 0;
-    settle(
-        c, condition, sides, taken,
-        "its branches differ in rank, and this engine holds only the other one; build an engine for these inputs, with --shape or --fix-input");
+/* PyTorch writes an If to squeeze an axis of unknown size, which its user expects to be 1; that
+ * beats usual sizes that are only a guess. */
+static bool usual_branch(kiln_call *c, kiln_dim condition, const branch *sides) {
+    bool lower = rank_difference(c, sides) < 0;
+    bool trusted = !kiln_dim_is_late(condition) && kiln_usual_sizes_are_given(c);
+    return !trusted && squeezes(sides[lower].block) ? lower : kiln_dim_usual(condition) != 0;
 }
 
 static void give(branch *side, kiln_value *result) {
@@ -100,9 +101,7 @@ static void choose_in_the_run(kiln_call *c, kiln_value *condition, branch *sides
             continue;
         }
         if (!sides[0].out[i].tensor || !sides[1].out[i].tensor)
-            kiln_unsupported(
-                c,
-                "only tensors and sequences, not an optional, may come from a choice that the run decides");
+            kiln_invalid(c, "one branch gives a sequence where the other gives a tensor");
         for (int side = 0; side < 2; side++) give(&sides[side], sides[side].out[i].tensor);
     }
     kiln_value **results = KILN_NEW(c->arena, kiln_value *, 2 * c->out_count);
@@ -120,24 +119,29 @@ static kiln_value *lower_if(kiln_call *c) {
     branch *sides = KILN_NEW(c->arena, branch, 2);
     sides[0].block = kiln_subgraph_attribute(c, "else_branch", 0, c->out_count);
     sides[1].block = kiln_subgraph_attribute(c, "then_branch", 0, c->out_count);
-    int truth = kiln_truth_of(c->b, condition);
+    const kiln_dim *known = kiln_known_sizes(c->b, condition);
+    int truth = known ? kiln_assumed(c, *known) : -1;
     if (truth >= 0) {
-        kiln_lower_subgraph(c, c->b, sides[truth].block, NULL, c->out);
+        take(c, sides, truth);
         return NULL;
     }
     for (int side = 1; side >= 0; side--) {
-        kiln_status status = try_branch(c, &sides[side]);
+        kiln_status status = try_branch(c, &sides[side], known ? *known : NULL, side);
+        if (c->question.condition) return NULL;
         if (status == KILN_OK) continue;
         if (status != KILN_ERROR_MODEL) kiln_raise(status, "%s", sides[side].error.message);
-        settle(c, condition, sides, !side,
-               kiln_format(c->b->graph->arena, "these inputs take a branch that cannot run (%s)",
-                           sides[side].error.message));
+        kiln_require_equal(c->b, *kiln_read_sizes(c->b, condition, 0, 1), kiln_size(c->b, !side),
+                           kiln_format(c->arena, "these inputs take a branch that cannot run (%s)",
+                                       sides[side].error.message));
+        take(c, sides, !side);
         return NULL;
     }
-    if (rank_difference(c, sides))
-        settle_rank(c, condition, sides);
-    else
+    if (are_alike(c, sides)) {
         choose_in_the_run(c, condition, sides);
+        return NULL;
+    }
+    kiln_dim holds = *kiln_read_sizes(c->b, condition, 0, 1);
+    take(c, sides, kiln_ask(c, holds, usual_branch(c, holds, sides)));
     return NULL;
 }
 

@@ -1,4 +1,4 @@
-/* Sequences and optionals inside a model, as PyTorch writes them for lists of tensors. A sequence
+/* Sequences and optionals, as PyTorch writes them for lists of tensors. A sequence
  * costs nothing while its length and the positions in it are known, and else becomes a stack. */
 #include "lower/operators/operators.h"
 #include "lower/operators/stack.h"
@@ -202,6 +202,109 @@ static kiln_value *lower_concat(kiln_call *c) {
     return kiln_concat(c->b, parts.items, parts.count, axis);
 }
 
+typedef struct {
+    kiln_call *c;
+    const kiln_block *body;
+    kiln_stack *stacks; /* by input, where that is a sequence */
+} mapping;
+
+static kiln_dim length_of(kiln_builder *b, kiln_lowered x) {
+    return x.stack ? size_of(x.stack->items, 0) : kiln_size(b, (int64_t)x.sequence->count);
+}
+
+static const kiln_lowered *apply(const mapping *m, kiln_builder *b, const kiln_lowered *in) {
+    kiln_call *c = m->c;
+    kiln_lowered *out = KILN_NEW(c->arena, kiln_lowered, c->out_count);
+    kiln_lower_subgraph(c, b, m->body, in, out);
+    for (size_t i = 0; i < c->out_count; i++)
+        if (!out[i].tensor) kiln_invalid(c, "its body must give tensors");
+    return out;
+}
+
+static void map_known(const mapping *m, size_t length) {
+    kiln_call *c = m->c;
+    kiln_values **made = KILN_NEW(c->arena, kiln_values *, c->out_count);
+    for (size_t i = 0; i < c->out_count; i++) made[i] = new_output(c, i, (int64_t)length);
+    kiln_lowered *in = kiln_copy(c->arena, c->in, c->in_count, sizeof *in);
+    for (size_t at = 0; at < length; at++) {
+        for (size_t i = 0; i < c->in_count; i++)
+            if (c->in[i].sequence) in[i] = (kiln_lowered){c->in[i].sequence->items[at]};
+        const kiln_lowered *out = apply(m, c->b, in);
+        for (size_t i = 0; i < c->out_count; i++) made[i]->items[at] = out[i].tensor;
+    }
+}
+
+static const kiln_lowered *apply_at(const mapping *m, kiln_builder *b, kiln_value *position) {
+    kiln_call *c = m->c;
+    kiln_lowered *in = kiln_copy(c->arena, c->in, c->in_count, sizeof *in);
+    for (size_t i = 0; i < c->in_count; i++)
+        if (kiln_is_sequence(in[i]))
+            in[i] = (kiln_lowered){kiln_stack_item(b, m->stacks[i], position)};
+    return apply(m, b, in);
+}
+
+/* Carries the two tensors of each result. */
+static kiln_value *map_turn(void *user, kiln_builder *b, kiln_value *index,
+                            kiln_value *const *carried, kiln_value **next) {
+    const mapping *m = user;
+    const kiln_lowered *out = apply_at(m, b, index);
+    for (size_t i = 0; i < m->c->out_count; i++) {
+        kiln_stack added = kiln_stack_of_one(b, out[i].tensor);
+        kiln_stack all =
+            kiln_stack_join(b, (kiln_stack){carried[2 * i], carried[2 * i + 1]}, added);
+        next[2 * i] = all.items;
+        next[2 * i + 1] = all.sizes;
+    }
+    return NULL;
+}
+
+static void map_late(mapping *m, kiln_dim length) {
+    kiln_call *c = m->c;
+    kiln_builder *b = c->b, trial = *b;
+    m->stacks = KILN_NEW(c->arena, kiln_stack, c->in_count);
+    for (size_t i = 0; i < c->in_count; i++)
+        if (kiln_is_sequence(c->in[i])) m->stacks[i] = kiln_as_stack(c, b, c->in[i], NULL);
+    /* A turn in a region that is thrown away tells the results' ranks, and which sizes vary. */
+    trial.region = kiln_region_create(b);
+    const kiln_lowered *foreseen =
+        apply_at(m, &trial, kiln_parameter(&trial, KILN_INT64, &(kiln_shape){0}));
+    kiln_value **tensors = KILN_NEW(c->arena, kiln_value *, 2 * c->out_count);
+    for (size_t i = 0; i < c->out_count; i++) {
+        kiln_stack like = kiln_stack_of_one(&trial, foreseen[i].tensor);
+        kiln_stack empty =
+            kiln_as_stack(c, b, (kiln_lowered){.sequence = &(kiln_values){0}}, &like);
+        tensors[2 * i] = empty.items;
+        tensors[2 * i + 1] = empty.sizes;
+    }
+    tensors =
+        kiln_repeat(c, &(kiln_loop_body){map_turn, m, length, NULL, 2 * c->out_count}, tensors);
+    for (size_t i = 0; i < c->out_count; i++) {
+        kiln_stack stack = {kiln_slice(b, tensors[2 * i], 0, kiln_size(b, 0), length, 1)};
+        stack.sizes = kiln_slice(b, tensors[2 * i + 1], 0, kiln_size(b, 0), length, 1);
+        for (int axis = 0; axis < foreseen[i].tensor->shape.rank; axis++)
+            stack.ragged |= (uint32_t)kiln_dim_is_late(size_of(foreseen[i].tensor, axis))
+                            << (axis + 1);
+        c->out[i] = kiln_stack_operand(c, stack);
+    }
+}
+
+static kiln_value *lower_map(kiln_call *c) {
+    bool are_known = known_sequence(c, c->in_count);
+    mapping m = {c, kiln_subgraph_attribute(c, "body", c->in_count, c->out_count)};
+    kiln_dim length = length_of(c->b, c->in[0]);
+    for (size_t i = 1; i < c->in_count; i++) {
+        if (!kiln_is_sequence(c->in[i])) continue;
+        kiln_require_equal(c->b, length, length_of(c->b, c->in[i]),
+                           "its sequences must have one length");
+        are_known &= !c->in[i].stack;
+    }
+    if (are_known)
+        map_known(&m, c->in[0].sequence->count);
+    else
+        map_late(&m, length);
+    return NULL;
+}
+
 static kiln_value *lower_optional(kiln_call *c) {
     if (c->in_count) c->out[0] = c->in[0];
     return NULL;
@@ -223,6 +326,7 @@ const kiln_operator kiln_sequence_operators[] = {
     {"SequenceErase", lower_erase},
     {"SequenceInsert", lower_insert},
     {"SequenceLength", lower_length},
+    {"SequenceMap", lower_map},
     {"SplitToSequence", lower_split},
     {0},
 };

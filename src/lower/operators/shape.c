@@ -69,23 +69,25 @@ static kiln_value *lower_flatten(kiln_call *c) {
                         SHAPE(size_between(c->b, x, 0, axis), size_between(c->b, x, axis, rank)));
 }
 
-/* With no axes given, an open size goes if it is usually 1, and each run checks that choice. */
-static uint32_t axes_of_size_one(kiln_call *c, const kiln_value *x) {
+/* With no axes given, the sizes decide the rank. */
+static kiln_value *without_ones(kiln_call *c, kiln_value *x) {
     uint32_t axes = 0;
     for (int axis = 0; axis < x->shape.rank; axis++) {
-        kiln_dim size = size_of(x, axis), is_one = kiln_dim_equal(size, kiln_size(c->b, 1));
-        bool goes = kiln_dim_usual(size) == 1 && !kiln_dim_is_late(size);
-        kiln_require_equal(
-            c->b, is_one, kiln_size(c->b, goes),
-            "with no axes given, which sizes are 1 decides the rank; build for this shape, or name the axes");
+        kiln_dim size = size_of(x, axis);
+        int goes = kiln_ask(c, kiln_dim_equal(size, kiln_size(c->b, 1)),
+                            kiln_dim_usual(size) == 1 && !kiln_dim_is_late(size));
+        if (goes < 0) return NULL;
         axes |= (uint32_t)goes << axis;
     }
-    return axes;
+    kiln_shape shape = {0};
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (!(axes >> axis & 1)) shape.dim[shape.rank++] = size_of(x, axis);
+    return kiln_reshape(c->b, x, &shape);
 }
 
 static kiln_value *lower_squeeze(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0), *list = kiln_attribute_or_input(c, "axes", 1);
-    if (!kiln_fixed_ints(c, list).count) return kiln_drop_axes(c->b, x, axes_of_size_one(c, x));
+    if (!kiln_fixed_ints(c, list).count) return without_ones(c, x);
     kiln_axes axes = kiln_fixed_axes(c, list, x->shape.rank);
     for (int i = 0; i < axes.count; i++)
         kiln_require_equal(c->b, size_of(x, axes.items[i]), kiln_size(c->b, 1),
