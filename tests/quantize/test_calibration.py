@@ -172,7 +172,7 @@ def test_int8_with_nothing_to_go_by_is_refused_with_the_remedy(caplog):
         ([{"x": random(0, 3, 16, 16)}], '"x" is empty'),
         ([*SAMPLES, {"x": random(2, 16, 16, 3)}], 'batch 5: input "x" must have shape'),
         ([{"x": np.full((1, 3, 16, 16), np.nan)}], '"x" is not finite'),
-        ([{"x": np.full((1, 3, 16, 16), 1e300)}], '"x" is not finite'),
+        ([{"x": np.full((1, 3, 16, 16), 1e300)}], '"x".*1e.300 is out of that type'),
         ([{"x": np.full((1, 3, 16, 16), 3e38, np.float32)}], 'tensor "relu:._output0" infinite'),
         ([{"x": np.ones((1, 3, 16, 16), np.uint8)}], '"x" is uint8, but the model takes float32'),
         ([{"image": random(1, 3, 16, 16)}], 'lacks input "x"'),

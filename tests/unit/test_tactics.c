@@ -57,7 +57,7 @@ static void the_first_release_is_understood(void) {
         "recurrent cluster=2 rows=4",
         "recurrent mma cluster=16 rows=1 split=4",
         "scan block",
-        "rows lanes=8 across=0 side=1 workers=96 held=1 cluster=1 parts=1 block=96"};
+        "rows lanes=8 across=0 side=1 team=96 held=1 cluster=1 parts=1 block=96"};
     for (size_t i = 0; i < KILN_COUNT(cpu); i++) EXPECT(is_known(&kiln_cpu_backend, cpu[i]));
     for (size_t i = 0; i < KILN_COUNT(cuda); i++) EXPECT(is_known(&kiln_cuda_backend, cuda[i]));
 }
