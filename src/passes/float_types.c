@@ -36,7 +36,8 @@ typedef struct {
 bool kiln_operand_shares_type(const kiln_node *node, size_t index) {
     if (node->in[index]->dtype != KILN_FLOAT32) return false;
     switch (node->op) {
-    case KILN_OP_QUANTIZE: return index == 0;
+    case KILN_OP_QUANTIZE:
+    case KILN_OP_PACKED_MATMUL: return index == 0;
     case KILN_OP_DEQUANTIZE: return false;
     case KILN_OP_ATTENTION: return index < 3;
     default: return true;
@@ -53,8 +54,7 @@ static bool is_wide_recurrence(const kiln_node *node) {
 /* A matmul over a handful of terms transforms coordinates or positions. */
 static bool is_product(const kiln_node *node) {
     if (node->op == KILN_OP_RECURRENT) return is_wide_recurrence(node);
-    if (node->op != KILN_OP_MATMUL)
-        return node->op == KILN_OP_CONV || node->op == KILN_OP_ATTENTION;
+    if (!kiln_is_matmul(node)) return node->op == KILN_OP_CONV || node->op == KILN_OP_ATTENTION;
     const kiln_shape *shape = &node->in[0]->shape;
     return kiln_dim_highest(shape->dim[shape->rank - 1]) > LONGEST_VECTOR;
 }
@@ -136,8 +136,25 @@ static void weigh_constant(const kiln_node *node, const kiln_value *constant, ki
     o->tiny_constant |= narrow == KILN_FLOAT16 && largest > 0 && largest < 0x1p-14;
 }
 
+/* A kernel makes packed weights in the narrow type from scales of that type, unless a row has but
+ * one scale, which multiplies its sum in FP32. */
+static void weigh_packed(const kiln_node *node, kiln_dtype narrow, operands *o) {
+    const kiln_packed_attrs *attrs = &node->attrs.packed_matmul;
+    const kiln_value *zeros = node->in_count > 3 ? node->in[3] : NULL;
+    if (narrow != KILN_FLOAT16 || !node->in[2]->constant) return;
+    double scale = kiln_largest_magnitude(node->in[2]), code = kiln_dtype_highest(attrs->code);
+    if (zeros && zeros->constant && kiln_dtype_is_float(zeros->dtype))
+        code += kiln_largest_magnitude(zeros);
+    bool scales_sums =
+        !zeros && kiln_dim_is(node->in[0]->shape.dim[node->in[0]->shape.rank - 1], attrs->block);
+    o->huge_constant =
+        code * scale > kiln_dtype_highest(narrow) / 8 || code > kiln_dtype_highest(narrow);
+    o->tiny_constant = scale > 0 && (scales_sums ? code : 1) * scale < 0x1p-14;
+}
+
 static operands survey(const analysis *a, const kiln_node *node, kiln_dtype narrow) {
     operands o = {0};
+    if (node->op == KILN_OP_PACKED_MATMUL) weigh_packed(node, narrow, &o);
     for (size_t i = 0; i < node->in_count; i++) {
         const kiln_value *x = node->in[i];
         if (!kiln_operand_shares_type(node, i)) continue;

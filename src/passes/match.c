@@ -133,7 +133,7 @@ kiln_value *kiln_scaled(kiln_builder *b, kiln_value *x, double factor) {
 static const kiln_node *anchor_within(const kiln_value *value, bool across_views, int depth) {
     const kiln_node *node = value->producer;
     if (!node || !kiln_is_sole(value) || !depth) return NULL;
-    if (node->op == KILN_OP_CONV || node->op == KILN_OP_MATMUL || node->op == KILN_OP_NORM ||
+    if (node->op == KILN_OP_CONV || kiln_is_matmul(node) || node->op == KILN_OP_NORM ||
         node->op == KILN_OP_REDUCE)
         return node;
     if (node->op == KILN_OP_RESHAPE || node->op == KILN_OP_TRANSPOSE)

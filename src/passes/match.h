@@ -14,6 +14,11 @@ static inline kiln_node *kiln_solely_made_by(const kiln_value *value, kiln_op op
     return kiln_is_sole(value) ? kiln_made_by(value, op) : NULL;
 }
 
+/* With packed weights or not. */
+static inline bool kiln_is_matmul(const kiln_node *node) {
+    return node->op == KILN_OP_MATMUL || node->op == KILN_OP_PACKED_MATMUL;
+}
+
 /* Whether a window of one position leaves the axis as it is. */
 static inline bool kiln_window_passes_through(const kiln_window *window, int i, kiln_dim size) {
     return window->size[i] == 1 && window->stride[i] == 1 && kiln_dim_is(window->pad[i], 0) &&

@@ -15,6 +15,7 @@ void kiln_simplify(kiln_graph *graph, const kiln_config *config) {
                                             kiln_hoist_rules,  kiln_slice_rules,  NULL};
     kiln_take_images_as_bytes(graph, config);
     kiln_graph_prune(graph);
+    kiln_keep_weights_packed(graph);
     kiln_apply_rules(graph, recognise, config);
     kiln_apply_rules(graph, fold, config);
     kiln_merge_siblings(graph, config);

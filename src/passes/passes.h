@@ -15,7 +15,16 @@ void kiln_find_sensitivity(kiln_graph *graph);
 /* Applies the config's image inputs. */
 void kiln_take_images_as_bytes(kiln_graph *graph, const kiln_config *config);
 
-/* That, then simplifies, recognises, folds and merges, all in the model's own types. */
+/* Makes packed products of matmuls over dequantised weights, and expands only the rows of such a
+ * table that are looked up. */
+void kiln_keep_weights_packed(kiln_graph *graph);
+
+/* A GPU has tiles for packed weights only in 16 bits. Many rows of FP32 repay expanding the weights
+ * on each run, into memory that the next layer takes over. */
+void kiln_expand_for_many_rows(kiln_graph *graph);
+
+/* Images and packed weights, then simplifies, recognises, folds and merges, all in the model's own
+ * types. */
 void kiln_simplify(kiln_graph *graph, const kiln_config *config);
 
 /* Moves FP32 arithmetic to the config's float type where that is safe, and applies its precisions

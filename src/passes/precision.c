@@ -129,7 +129,7 @@ static bool widen_node(void *user, kiln_builder *b, const kiln_node *node, kiln_
         attrs.dequantize.dtype = KILN_FLOAT32;
     kiln_value **operands = kiln_copy(r->arena, in, node->in_count, sizeof(kiln_value *));
     for (size_t i = 0; i < node->in_count; i++) {
-        if (!is_half(in[i]->dtype)) continue;
+        if (!is_half(in[i]->dtype) || (i && node->op == KILN_OP_PACKED_MATMUL)) continue;
         operands[i] = operand_as(r, b, node->in[i], in[i], KILN_FLOAT32);
         changed = true;
     }

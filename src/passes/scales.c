@@ -39,6 +39,21 @@ static const kiln_node *scalable_product(const kiln_value *x, const kiln_value *
                : NULL;
 }
 
+/* A packed product's own scales take it, unless they are narrower than the product. */
+static kiln_value *rescale_packed(kiln_builder *b, const kiln_value *x, kiln_value *scale) {
+    const kiln_node *node = kiln_solely_made_by(x, KILN_OP_PACKED_MATMUL);
+    kiln_value *own = node ? node->in[2] : NULL;
+    if (!own || !own->constant || !kiln_is_sole(own) || !kiln_is_sole(node->in[1]) ||
+        own->dtype != x->dtype || !varies_only_along(scale, x->shape.rank - 1) ||
+        !has_room_for(own, scale))
+        return NULL;
+    scale =
+        kiln_reshape(b, scale, &(kiln_shape){2, {kiln_element_count(b, scale), kiln_size(b, 1)}});
+    kiln_value *in[] = {node->in[0], node->in[1], kiln_binary(b, KILN_MUL, own, scale),
+                        node->in[node->in_count - 1]};
+    return in[2]->constant ? kiln_redo(b, node, in) : NULL;
+}
+
 /* For `x function constant`, with x's shape and no other reader: that node. */
 static const kiln_node *with_constant(const kiln_value *value, kiln_binary_function function) {
     const kiln_node *node = kiln_is_sole(value) ? kiln_made_by_binary(value, function) : NULL;
@@ -68,6 +83,8 @@ static kiln_value *times(kiln_builder *b, kiln_value *x, kiln_value *scale) {
         kiln_value *weights = kiln_binary(b, KILN_MUL, product->in[1], scale);
         return kiln_redo(b, product, (kiln_value *[]){product->in[0], weights});
     }
+    kiln_value *rescaled = rescale_packed(b, x, scale);
+    if (rescaled) return rescaled;
     if (!earlier || !is_inexact(x) || !is_moderate(earlier->in[1]) ||
         !has_room_for(earlier->in[1], scale) || !combine_without_growing(b, earlier->in[1], scale))
         return NULL;

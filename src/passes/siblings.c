@@ -7,6 +7,7 @@
 #include "passes/rule.h"
 
 enum { ALIGNMENT = 8 }; /* elements, so that every slice starts on 16 bytes */
+enum { MOST_OPERANDS = 4 };
 
 typedef struct family family;
 
@@ -37,7 +38,12 @@ static int channel_axis(const kiln_node *product) {
 }
 
 static int filter_axis(const kiln_node *product) {
-    return product->op == KILN_OP_CONV ? 0 : channel_axis(product);
+    return product->op == KILN_OP_MATMUL ? channel_axis(product) : 0;
+}
+
+/* Packed weights may have one scale or zero point for all their filters. */
+static bool is_by_filter(const kiln_node *product, size_t operand) {
+    return !kiln_dim_is(product->in[operand]->shape.dim[filter_axis(product)], 1);
 }
 
 static const kiln_node *sole_reader(const survey *s, const kiln_node *node) {
@@ -55,11 +61,13 @@ static bool is_bias(const kiln_node *node, const kiln_node *product) {
 }
 
 static bool describe(const survey *s, const kiln_node *product, member *m) {
-    if (product->op != KILN_OP_MATMUL &&
+    if (!kiln_is_matmul(product) &&
         (product->op != KILN_OP_CONV || product->attrs.conv.groups != 1))
         return false;
     const kiln_value *weights = product->in[1];
-    if (!weights->constant || !kiln_is_sole(weights) || !kiln_is_real(weights->dtype)) return false;
+    for (size_t i = 1; i < product->in_count; i++)
+        if (!product->in[i]->constant) return false;
+    if (!kiln_is_sole(weights) || !kiln_is_real(product->in[0]->dtype)) return false;
     *m = (member){.product = product, .last = product};
     m->width = kiln_dim_usual(weights->shape.dim[filter_axis(product)]);
     if (is_bias(sole_reader(s, product), product)) m->last = m->bias = sole_reader(s, product);
@@ -86,12 +94,17 @@ static bool describe(const survey *s, const kiln_node *product, member *m) {
 static const char *family_key(const survey *s, const member *m) {
     const kiln_node *product = m->product;
     kiln_text key = {.arena = s->arena};
-    kiln_shape weights = product->in[1]->shape;
-    weights.dim[filter_axis(product)] = kiln_dim_constant(kiln_dims_of(weights.dim[0]), 0);
     kiln_append(&key, "%u %d ", product->in[0]->id,
                 kiln_pinned_precision(s->config, product->origin));
     kiln_attrs_print(&key, product);
-    kiln_shape_print(&key, &weights);
+    for (size_t i = 1; i < product->in_count; i++) {
+        const kiln_value *operand = product->in[i];
+        kiln_shape shape = operand->shape;
+        shape.dim[filter_axis(product)] = kiln_dim_constant(kiln_dims_of(shape.dim[0]), 0);
+        kiln_shape_print(&key, &shape);
+        kiln_append(&key, " %d %u ", operand->dtype,
+                    is_by_filter(product, i) ? 0 : operand->id + 1);
+    }
     if (m->activation) kiln_attrs_print(&key, m->activation);
     return kiln_text_string(&key);
 }
@@ -144,13 +157,14 @@ static kiln_value *bias_of(kiln_builder *b, const member *m) {
 
 static kiln_value *merge(const survey *s, kiln_builder *b, const family *f, kiln_value *input) {
     const member *eldest = f->members.items[0];
-    kiln_values weights = {0}, biases = {0};
+    kiln_values parts[MOST_OPERANDS] = {0}, biases = {0};
     kiln_node product = *eldest->product;
     kiln_builder after = {b->graph, b->region, eldest->last->origin};
     bool any_bias = false;
     KILN_EACH (each, &f->members) {
         const member *m = *each;
-        KILN_PUSH(s->arena, &weights, m->product->in[1]);
+        for (size_t i = 1; i < product.in_count; i++)
+            KILN_PUSH(s->arena, &parts[i], m->product->in[i]);
         KILN_PUSH(s->arena, &biases, bias_of(b, m));
         any_bias |= m->bias != NULL;
         product.origin = kiln_origin_join(b->graph->arena, product.origin, m->product->origin);
@@ -158,8 +172,12 @@ static kiln_value *merge(const survey *s, kiln_builder *b, const family *f, kiln
             after.origin = kiln_origin_join(b->graph->arena, after.origin, m->bias->origin);
         after.origin = kiln_origin_join(b->graph->arena, after.origin, m->last->origin);
     }
-    kiln_value *joined = kiln_concat(b, weights.items, weights.count, filter_axis(&product));
-    kiln_value *y = kiln_redo(b, &product, (kiln_value *[]){input, joined});
+    kiln_value *in[MOST_OPERANDS] = {input};
+    for (size_t i = 1; i < product.in_count; i++)
+        in[i] = is_by_filter(&product, i)
+                    ? kiln_concat(b, parts[i].items, parts[i].count, filter_axis(&product))
+                    : product.in[i];
+    kiln_value *y = kiln_redo(b, &product, in);
     if (any_bias)
         y = kiln_binary(&after, KILN_ADD, y,
                         kiln_concat(b, biases.items, biases.count, channel_axis(&product)));

@@ -12,7 +12,7 @@ static bool is_cut(const kiln_attrs *cut, const kiln_value *x, int axis) {
 /* Whether the kernel that makes x could make just the part that is kept. */
 static bool kernel_can_be_cut(const kiln_value *x, const kiln_attrs *cut) {
     const kiln_node *anchor = kiln_anchor_of(x, false);
-    if (!anchor || (anchor->op != KILN_OP_MATMUL && anchor->op != KILN_OP_NORM)) return false;
+    if (!anchor || (!kiln_is_matmul(anchor) && anchor->op != KILN_OP_NORM)) return false;
     uint32_t whole =
         anchor->op == KILN_OP_NORM ? anchor->attrs.norm.axes : 1u << (x->shape.rank - 1);
     for (int axis = 0; axis < x->shape.rank; axis++)
@@ -36,6 +36,10 @@ static kiln_value *compute_part(kiln_builder *b, const kiln_node *slice, kiln_va
     if (!depth || kiln_shape_equal(&x->shape, &cut->slice.shape) || !kernel_can_be_cut(x, cut))
         return kiln_redo_as(b, slice, cut, &x);
     const kiln_node *node = x->producer;
+    if (node->op == KILN_OP_PACKED_MATMUL) {
+        kiln_attrs own = cut_for(b, *cut, node->in[0], 1u << (x->shape.rank - 1));
+        return kiln_redo_over(b, node, compute_part(b, slice, node->in[0], &own, depth - 1));
+    }
     kiln_value *in[3];
     for (size_t i = 0; i < node->in_count; i++) {
         uint32_t summed = node->op == KILN_OP_MATMUL ? (i ? 3u : 2u) << (x->shape.rank - 2) : 0;

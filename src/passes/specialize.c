@@ -87,5 +87,6 @@ void kiln_specialize(kiln_graph *graph, const kiln_target *target, const kiln_co
     if (!kiln_target_has(target, KILN_HAS_NARROW_FLOATS))
         kiln_widen(graph, kiln_target_has(target, KILN_HAS_BF16) ? KILN_WIDEN_BUT_BF16_LAYERS
                                                                  : KILN_WIDEN_ALL);
+    if (kiln_target_has(target, KILN_HAS_TENSOR_CORES)) kiln_expand_for_many_rows(graph);
     kiln_find_sensitivity(graph);
 }

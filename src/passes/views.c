@@ -196,10 +196,29 @@ static kiln_value *keep_leading_axes(kiln_builder *b, const kiln_node *node) {
     return bias ? kiln_redo(b, bias, (kiln_value *[]){product, offset}) : product;
 }
 
+static kiln_value *keep_packed_axes(kiln_builder *b, const kiln_node *node) {
+    const kiln_value *x = node->in[0];
+    const kiln_node *bias = kiln_is_sole(x) ? kiln_made_by_binary(x, KILN_ADD) : NULL;
+    const kiln_node *packed = kiln_solely_made_by(bias ? bias->in[0] : x, KILN_OP_PACKED_MATMUL);
+    const kiln_node *flatten = packed ? kiln_made_by(packed->in[0], KILN_OP_RESHAPE) : NULL;
+    kiln_shape rows = node->out[0]->shape;
+    int last = x->shape.rank - 1;
+    if (!flatten || (bias && !bias->in[1]->constant) || !kiln_same_shape(packed->out[0], x) ||
+        !rows.rank || rows.dim[rows.rank - 1] != x->shape.dim[last] ||
+        kiln_dim_is(x->shape.dim[last], 0))
+        return NULL;
+    kiln_value *offset = NULL;
+    if (bias && !(offset = kiln_reshape_operand(b, bias->in[1], &x->shape, &rows, 0))) return NULL;
+    rows.dim[rows.rank - 1] = packed->in[0]->shape.dim[last];
+    kiln_value *product = kiln_redo_over(b, packed, kiln_reshape(b, flatten->in[0], &rows));
+    return bias ? kiln_redo(b, bias, (kiln_value *[]){product, offset}) : product;
+}
+
 const kiln_rule kiln_view_rules[] = {
     {"merge-reshapes", KILN_OP_RESHAPE, merge_reshapes},
     {"join-reshapes-across-transpose", KILN_OP_RESHAPE, join_reshapes_across_transpose},
     {"keep-leading-axes", KILN_OP_RESHAPE, keep_leading_axes},
+    {"keep-packed-axes", KILN_OP_RESHAPE, keep_packed_axes},
     {"merge-transposes", KILN_OP_TRANSPOSE, merge_transposes},
     {"transpose-of-unit-axes", KILN_OP_TRANSPOSE, transpose_of_unit_axes},
     {"join-transposes-across-reshape", KILN_OP_TRANSPOSE, join_transposes_across_reshape},

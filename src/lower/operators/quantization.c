@@ -1,18 +1,26 @@
 /* Quantised operators. A QLinear operator is its float namesake between dequantize and quantize,
  * which is the form that the passes turn into 8-bit kernels. */
+#include "base/numbers.h"
 #include "lower/operators/operators.h"
+#include "lower/operators/packed.h"
+
+static kiln_value *repeated(kiln_builder *b, kiln_value *parameter, const kiln_value *x, int axis,
+                            int64_t block) {
+    kiln_value *index = kiln_iota(b, KILN_INT64, size_of(x, axis));
+    return kiln_gather(b, parameter, divide_k(b, index, (double)block), axis);
+}
+
+static bool is_single(kiln_builder *b, const kiln_value *x) {
+    return kiln_dim_is(kiln_element_count(b, x), 1);
+}
 
 /* A scale or zero point, shaped to broadcast against `x`: for all of it, an axis, or blocks. */
 static kiln_value *spread(kiln_call *c, kiln_value *parameter, const kiln_value *x, int64_t axis) {
     kiln_builder *b = c->b;
-    if (kiln_dim_is(kiln_element_count(b, parameter), 1)) return as_scalar(b, parameter);
+    if (is_single(b, parameter)) return as_scalar(b, parameter);
     int along = kiln_checked_axis(c, axis, x->shape.rank);
-    if (kiln_int_attribute(c, "block_size", 0)) {
-        kiln_value *index = kiln_iota(b, KILN_INT64, size_of(x, along));
-        return kiln_gather(b, parameter,
-                           divide_k(b, index, (double)kiln_count_attribute(c, "block_size", 0)),
-                           along);
-    }
+    if (kiln_int_attribute(c, "block_size", 0))
+        return repeated(b, parameter, x, along, kiln_count_attribute(c, "block_size", 0));
     return parameter->shape.rank == 1 ? kiln_along(b, parameter, along, x->shape.rank) : parameter;
 }
 
@@ -49,9 +57,45 @@ static kiln_value *lower_quantize(kiln_call *c) {
     return q;
 }
 
+/* Where it can be, a block is an axis of its own, so that no scale is held more than once. */
+kiln_value *kiln_dequantize_blocks(kiln_call *c, kiln_value *q, kiln_value *scale, kiln_value *zero,
+                                   int axis, int64_t block, kiln_dtype dtype) {
+    kiln_builder *b = c->b;
+    kiln_dim size = size_of(q, axis);
+    int rank = q->shape.rank;
+    bool splits = rank < KILN_MAX_RANK && kiln_dim_is_constant(size) && !kiln_dim_is(size, 0);
+    kiln_value *by[] = {kiln_cast(b, scale, KILN_FLOAT32), zero};
+    if (!zero) by[1] = kiln_scalar(b, q->dtype, 0);
+    for (int i = 0; i < 2; i++) {
+        if (is_single(b, by[i]))
+            by[i] = as_scalar(b, by[i]);
+        else if (by[i]->shape.rank != rank)
+            kiln_invalid(c, "scales and zero points by block must have %d axes", rank);
+        else
+            by[i] =
+                splits ? kiln_unsqueeze(b, by[i], axis + 1) : repeated(b, by[i], q, axis, block);
+    }
+    if (!splits) return kiln_dequantize(b, q, by[0], by[1], dtype);
+    block = kiln_min(block, kiln_dim_usual(size));
+    kiln_dim blocks = kiln_dim_ceil_div(size, block), start = kiln_size(b, 0);
+    q = kiln_pad_axis(b, q, axis, start, kiln_dim_times(blocks, block), 0);
+    kiln_shape split = {rank + 1};
+    for (int i = 0; i <= rank; i++) split.dim[i] = size_of(q, i - (i > axis));
+    split.dim[axis] = blocks;
+    split.dim[axis + 1] = kiln_size(b, block);
+    kiln_value *x = kiln_dequantize(b, kiln_reshape(b, q, &split), by[0], by[1], dtype);
+    return kiln_slice(b, kiln_reshape(b, x, &q->shape), axis, start, size, 1);
+}
+
 static kiln_value *lower_dequantize(kiln_call *c) {
-    return dequantized(c, 0, kiln_int_attribute(c, "axis", 1),
-                       kiln_dtype_attribute(c, "output_dtype", kiln_input(c, 1)->dtype));
+    kiln_value *q = kiln_input(c, 0), *scale = kiln_input(c, 1);
+    kiln_dtype dtype = kiln_dtype_attribute(c, "output_dtype", scale->dtype);
+    int64_t axis = kiln_int_attribute(c, "axis", 1);
+    if (!kiln_int_attribute(c, "block_size", 0) || is_single(c->b, scale))
+        return dequantized(c, 0, axis, dtype);
+    return kiln_dequantize_blocks(c, q, scale, kiln_optional_input(c, 2),
+                                  kiln_checked_axis(c, axis, q->shape.rank),
+                                  kiln_count_attribute(c, "block_size", 0), dtype);
 }
 
 /* Fills the quantised tensor, its scale and its zero point. */
@@ -244,85 +288,6 @@ static kiln_value *lower_dynamic_quantize_matmul(kiln_call *c) {
     return scaled_product(c, product, mul(c->b, x[1].tensor, kiln_input(c, 2)), 4);
 }
 
-/* From uint8 [rows, bytes], the first `count` fields of each row, lowest bits first. */
-static kiln_value *unpack(kiln_builder *b, kiln_value *packed, kiln_dim rows, kiln_dim count,
-                          int64_t bits) {
-    kiln_dim bytes = kiln_dim_div(kiln_element_count(b, packed), rows),
-             per_byte = kiln_size(b, 8 / bits);
-    packed = kiln_reshape(b, packed, SHAPE(rows, bytes, kiln_size(b, 1)));
-    kiln_value *shifts = mul_k(b, kiln_iota(b, KILN_UINT8, per_byte), (double)bits);
-    kiln_value *fields =
-        both_k(b, kiln_binary(b, KILN_SHIFT_RIGHT, packed, shifts), (1 << bits) - 1);
-    return kiln_slice(b, kiln_reshape(b, fields, SHAPE(rows, kiln_dim_mul(bytes, per_byte))), 1,
-                      kiln_size(b, 0), count, 1);
-}
-
-/* Weights of a few bits, in blocks that each have a scale. They are expanded to floats. */
-static kiln_value *lower_matmul_n_bits(kiln_call *c) {
-    enum { INPUT, WEIGHTS, SCALES, ZEROS, GROUPS, BIAS };
-    kiln_builder *b = c->b;
-    int64_t bits = kiln_count_attribute(c, "bits", 4),
-            block = kiln_count_attribute(c, "block_size", 0);
-    if (8 % bits || kiln_optional_input(c, GROUPS) || kiln_int_attribute(c, "weight_prepacked", 0))
-        kiln_unsupported(c, "only 2, 4 or 8 bits are supported, in plain blocks with no g_idx");
-    kiln_dim n = kiln_size(b, kiln_count_attribute(c, "N", 0)),
-             k = kiln_size(b, kiln_count_attribute(c, "K", 0));
-    kiln_dim blocks = kiln_dim_ceil_div(k, block), padded = kiln_dim_times(blocks, block);
-    const kiln_shape *per_block = SHAPE(n, blocks, kiln_size(b, 1));
-    kiln_value *x = kiln_input(c, INPUT), *zeros = kiln_optional_input(c, ZEROS);
-    if (zeros && zeros->dtype == KILN_UINT8) zeros = unpack(b, zeros, n, blocks, bits);
-    zeros = zeros ? kiln_reshape(b, kiln_cast(b, zeros, x->dtype), per_block)
-                  : kiln_scalar(b, x->dtype, 1 << (bits - 1));
-    kiln_value *w = kiln_reshape(b, unpack(b, kiln_input(c, WEIGHTS), n, padded, bits),
-                                 SHAPE(n, blocks, kiln_size(b, block)));
-    w = sub(b, kiln_cast(b, w, x->dtype), zeros);
-    w = kiln_reshape(b, mul(b, w, kiln_reshape(b, kiln_input(c, SCALES), per_block)),
-                     SHAPE(n, padded));
-    kiln_value *y =
-        kiln_matmul(b, x, kiln_swap_axes(b, kiln_slice(b, w, 1, kiln_size(b, 0), k, 1), 0, 1));
-    return kiln_optional_input(c, BIAS) ? add(b, y, kiln_input(c, BIAS)) : y;
-}
-
-/* Rows of input `index`. With `bits` below 8, its bytes hold `width` fields a row. */
-static kiln_value *gather_fields(kiln_call *c, size_t index, int axis, int64_t bits,
-                                 kiln_dim width) {
-    kiln_builder *b = c->b;
-    kiln_value *rows = kiln_look_up(b, kiln_input(c, index), kiln_input(c, 1), axis);
-    if (bits == 8) return rows;
-    kiln_shape shape = rows->shape;
-    int last = kiln_checked_axis(c, -1, shape.rank);
-    shape.dim[last] = width;
-    return kiln_reshape(b, unpack(b, rows, size_between(b, rows, 0, last), width, bits), &shape);
-}
-
-/* An embedding table in blocks that each have a scale. Only the rows that are read are expanded. */
-static kiln_value *lower_gather_block_quantized(kiln_call *c) {
-    enum { TABLE, INDICES, SCALES, ZEROS };
-    kiln_builder *b = c->b;
-    const kiln_value *table = kiln_input(c, TABLE);
-    int rank = table->shape.rank;
-    int axis = kiln_checked_axis(c, kiln_int_attribute(c, "gather_axis", 0), rank);
-    int along = kiln_checked_axis(c, kiln_int_attribute(c, "quantize_axis", 1), rank);
-    bool in_bytes = table->dtype == KILN_UINT8;
-    int64_t bits = in_bytes ? kiln_count_attribute(c, "bits", 4) : 8;
-    if (8 % bits || along == axis || (bits < 8 && along != rank - 1))
-        kiln_unsupported(c, "only 2, 4 or 8 bits are supported, in blocks that lie within a row");
-    kiln_input_of_rank(c, SCALES, rank, rank);
-    kiln_value *rows =
-        gather_fields(c, TABLE, axis, bits, kiln_dim_times(size_of(table, -1), 8 / bits));
-    kiln_value *scales = gather_fields(c, SCALES, axis, 8, NULL);
-    if (along > axis) along += rows->shape.rank - rank;
-    kiln_value *block = divide_k(b, kiln_iota(b, KILN_INT64, size_of(rows, along)),
-                                 (double)kiln_count_attribute(c, "block_size", 128));
-    kiln_value *zeros =
-        kiln_optional_input(c, ZEROS)
-            ? kiln_gather(b, gather_fields(c, ZEROS, axis, bits, size_of(scales, -1)), block, along)
-            : kiln_scalar(b, table->dtype, in_bytes ? 1 << (bits - 1) : 0);
-    rows = kiln_cast(b, rows, scales->dtype);
-    rows = sub(b, rows, kiln_cast(b, zeros, scales->dtype));
-    return mul(b, rows, kiln_gather(b, scales, block, along));
-}
-
 const kiln_operator kiln_quantization_operators[] = {
     {"ConvInteger", lower_conv_integer},
     {"DequantizeLinear", lower_dequantize},
@@ -333,9 +298,9 @@ const kiln_operator kiln_quantization_operators[] = {
     {"QuantizeLinear", lower_quantize},
     {"com.microsoft.DequantizeLinear", lower_dequantize},
     {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_quantize_matmul},
-    {"com.microsoft.GatherBlockQuantized", lower_gather_block_quantized},
+    {"com.microsoft.GatherBlockQuantized", kiln_lower_gather_block_quantized},
     {"com.microsoft.MatMulIntegerToFloat", lower_matmul_integer_to_float},
-    {"com.microsoft.MatMulNBits", lower_matmul_n_bits},
+    {"com.microsoft.MatMulNBits", kiln_lower_matmul_n_bits},
     {"com.microsoft.QGemm", lower_qgemm},
     {"com.microsoft.QLinearAdd", lower_qlinear_binary, KILN_ADD},
     {"com.microsoft.QLinearAveragePool", lower_qlinear_unary, AVERAGE_POOL},
