@@ -40,4 +40,22 @@ KILN_API void kiln_config_set_logger(kiln_config *config, kiln_log_fn *log, void
 typedef int32_t kiln_progress_fn(void *user, const char *stage, int64_t done, int64_t total);
 KILN_API void kiln_config_set_progress(kiln_config *config, kiln_progress_fn *progress, void *user);
 
+/* Caches in memory, in place of the options timing-cache and calibration-cache. The content is
+ * copied, and may be empty. `keep`, which may be NULL, receives the whole cache whenever a build
+ * has added to it; that data lasts until it returns. */
+typedef void kiln_keep_fn(void *user, const void *data, size_t size);
+KILN_API kiln_status kiln_config_set_timing_cache(kiln_config *config, const void *data,
+                                                  size_t size, kiln_keep_fn *keep, void *user,
+                                                  kiln_error *error);
+KILN_API kiln_status kiln_config_set_calibration_cache(kiln_config *config, const void *data,
+                                                       size_t size, kiln_keep_fn *keep, void *user,
+                                                       kiln_error *error);
+
+/* Where a build, its engine and that engine's contexts get memory on the device. `allocate` gives
+ * NULL if it has none. Both may be called on any thread, until the last of those is released. */
+typedef void *kiln_allocate_fn(void *user, size_t size, size_t alignment);
+typedef void kiln_deallocate_fn(void *user, void *data);
+KILN_API void kiln_config_set_allocator(kiln_config *config, kiln_allocate_fn *allocate,
+                                        kiln_deallocate_fn *deallocate, void *user);
+
 #endif

@@ -24,6 +24,12 @@ KILN_API kiln_status kiln_rebuild(const char *plan_path, const kiln_config *conf
 KILN_API kiln_status kiln_refit(const kiln_engine *earlier, const kiln_network *network,
                                 const kiln_config *config, kiln_engine **engine, kiln_error *error);
 
+/* A plan built with the option refittable keeps its network. This gives a copy, whose constants
+ * can be replaced by name for kiln_refit. */
+KILN_API int32_t kiln_engine_is_refittable(const kiln_engine *engine);
+KILN_API kiln_status kiln_engine_network(const kiln_engine *engine, kiln_network **network,
+                                         kiln_error *error);
+
 /* Whether the file begins as a plan does. */
 KILN_API int32_t kiln_is_plan(const char *path);
 
@@ -76,6 +82,9 @@ KILN_API const char *kiln_engine_target(const kiln_engine *engine, size_t index)
 KILN_API kiln_status kiln_engine_describe(const kiln_engine *engine, const char **json,
                                           kiln_error *error);
 
+/* The value of a key in the plan's metadata, or NULL. */
+KILN_API const char *kiln_engine_metadata(const kiln_engine *engine, const char *key);
+
 /* The name of input or output `index`, or NULL past the last. Fills `signature` if not NULL.
  * An input that the build fixed has its value as the signature's data, and need not be set. */
 KILN_API const char *kiln_engine_input(const kiln_engine *engine, size_t index,
@@ -124,6 +133,10 @@ KILN_API kiln_status kiln_gpu_of(const void *data, int32_t *ordinal, kiln_error 
 KILN_API kiln_status kiln_engine_copy(const kiln_engine *engine, void *to, const void *from,
                                       size_t size, void *stream, kiln_error *error);
 
+/* Records a CUevent or cudaEvent_t on `stream`. A CPU engine does nothing. */
+KILN_API kiln_status kiln_engine_record_event(const kiln_engine *engine, void *event, void *stream,
+                                              kiln_error *error);
+
 KILN_API kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context,
                                          kiln_error *error);
 KILN_API void kiln_context_release(kiln_context *context);
@@ -157,6 +170,10 @@ KILN_API kiln_status kiln_context_bind(kiln_context *context, const kiln_tensor 
 /* kiln_context_get_output for all of them, in the engine's order. */
 KILN_API kiln_status kiln_context_get_outputs(kiln_context *context, kiln_tensor *outputs,
                                               size_t count, kiln_error *error);
+
+/* The most bytes that an output can take for the inputs now set, whatever their data. */
+KILN_API kiln_status kiln_context_output_bound(kiln_context *context, const char *name,
+                                               size_t *size, kiln_error *error);
 
 /* Bytes of device memory that intermediate tensors take for the inputs now set. */
 KILN_API kiln_status kiln_context_arena_size(kiln_context *context, size_t *size,

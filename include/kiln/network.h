@@ -103,12 +103,22 @@ KILN_API kiln_status kiln_network_set_scale(kiln_network *network, const char *n
 KILN_API kiln_status kiln_network_rename_tensor(kiln_network *network, const char *name,
                                                 const char *new_name, kiln_error *error);
 
+/* Gives a network the weights and attributes of a model with the same layers, by copy. */
+KILN_API kiln_status kiln_network_take_weights(kiln_network *network, const kiln_network *model,
+                                               kiln_error *error);
+
+/* Text for the plan to carry; a NULL value removes the key. */
+KILN_API kiln_status kiln_network_set_metadata(kiln_network *network, const char *key,
+                                               const char *value, kiln_error *error);
+
 /* Inspecting. Each list gives NULL past its end, and what it gives lasts until the next edit.
  * `signature` and `tensor` may be NULL; a rank of -1 means that the model does not state it. */
 KILN_API const char *kiln_network_input(const kiln_network *network, size_t index,
                                         kiln_tensor *signature);
 /* The constants that a model lists among its inputs, which kiln_network_input leaves out. */
 KILN_API const char *kiln_network_default(const kiln_network *network, size_t index);
+KILN_API const char *kiln_network_size_name(const kiln_network *network, size_t input,
+                                            int32_t axis);
 KILN_API const char *kiln_network_output(const kiln_network *network, size_t index);
 KILN_API const char *kiln_network_constant(const kiln_network *network, size_t index,
                                            kiln_tensor *tensor);

@@ -16,7 +16,10 @@ enum {
     KILN_EXTENT_PRODUCT = 2,
     KILN_EXTENT_FLOOR_QUOTIENT = 3,
     KILN_EXTENT_MIN = 4,
-    KILN_EXTENT_MAX = 5
+    KILN_EXTENT_MAX = 5,
+    KILN_EXTENT_CEIL_QUOTIENT = 6,
+    KILN_EXTENT_EQUAL = 7, /* 1 or 0, like the next */
+    KILN_EXTENT_LESS = 8
 };
 
 typedef struct {
@@ -39,6 +42,19 @@ struct kiln_plugin_node {
     int64_t (*fixed_size)(kiln_extent extent);
     /* Copies what the plugin needs at run time into the plan. */
     void (*save_fields)(kiln_plugin_node *node, const void *fields, size_t size);
+
+    void *user;       /* the plugin's */
+    int32_t is_query; /* only the outputs' types and shapes are wanted */
+    /* A copy of `inputs` for the plugin to change. Each input is cast and broadcast to match. */
+    kiln_plugin_tensor *wanted_inputs;
+    /* Its bounds over every profile, and its usual value. */
+    void (*range)(kiln_extent extent, int64_t *min, int64_t *opt, int64_t *max);
+    /* An element of a short list of integers, as a size. */
+    kiln_extent (*element)(kiln_plugin_node *node, size_t input, size_t index);
+    /* Says that the run decides this size of `output`, and writes it to `size_output`, an integer
+     * scalar. The size in `outputs` is then its bound, and the elements are written with no gaps.
+     */
+    void (*declare_size)(kiln_plugin_node *node, size_t output, int32_t axis, size_t size_output);
 };
 
 /* One run of a node. Tensors are dense and on the engine's device. */
@@ -68,6 +84,13 @@ typedef struct {
     /* Optional: state for one node in one context. */
     const char *(*create)(const void *fields, size_t field_bytes, void **state);
     void (*destroy)(void *state);
+
+    /* Optional, for a table that stands for some object: `describe` finds `user` in its node, and
+     * `attach` is called in place of `create`. `user_type` tells a reader of the registry what it
+     * is. */
+    void *user;
+    const char *user_type;
+    const char *(*attach)(void *user, const void *fields, size_t field_bytes, void **state);
 } kiln_plugin;
 
 /* What a plugin library defines: its plugin `index`, or NULL past the last. */
@@ -77,5 +100,20 @@ KILN_API const kiln_plugin *kiln_plugin_at(size_t index);
  * the engines that use it. Libraries and CUDA source files go through the option "plugin". */
 KILN_API kiln_status kiln_config_add_plugin(kiln_config *config, const kiln_plugin *plugin,
                                             kiln_error *error);
+
+/* The same for one network: for its shapes, its builds and the engines that they give. */
+KILN_API kiln_status kiln_network_add_plugin(kiln_network *network, const kiln_plugin *plugin,
+                                             kiln_error *error);
+
+/* The registry of the process, which is searched last. Any thread may use it at any time. It copies
+ * the table and its names, and refuses a second of one name, version and namespace. */
+KILN_API kiln_status kiln_plugin_register(const kiln_plugin *plugin, kiln_error *error);
+KILN_API void kiln_plugin_deregister(const kiln_plugin *plugin);
+/* Entry `index`, or NULL past the last. What it gives lasts as long as the process. */
+KILN_API const kiln_plugin *kiln_plugin_registered(size_t index);
+
+/* Loads a library for good, so that it can register plugins, and finds `symbol` in it or NULL. */
+KILN_API kiln_status kiln_plugin_open_library(const char *path, const char *symbol, void **address,
+                                              kiln_error *error);
 
 #endif

@@ -26,8 +26,9 @@ typedef struct {
 struct kiln_timing_cache {
     kiln_arena *arena;
     const kiln_config *config;
-    const char *path; /* NULL for none */
-    bool is_named;    /* by the user, who may have anything at that path */
+    const char *path;  /* NULL for none */
+    bool is_named;     /* by the user, who may have anything at that path */
+    kiln_bytes memory; /* the caller's cache, as it last was */
     uint64_t device;
     table known, added;
 };
@@ -80,9 +81,11 @@ static bool may_replace(const char *path) {
     return is_ours;
 }
 
-static table read_table(kiln_arena *arena, const char *path) {
+static table read_table(const kiln_timing_cache *cache) {
+    kiln_arena *arena = cache->arena;
     table read = {.damaged = false};
-    kiln_bytes file = path ? kiln_cache_read(arena, path) : (kiln_bytes){0};
+    kiln_bytes file = cache->path ? kiln_cache_read(arena, cache->path) : cache->memory;
+    if (!cache->path) file.data = kiln_string(arena, file.data, file.size);
     if (!file.data || !file.size) return read;
     char *rest = (char *)file.data;
     read.damaged = strlen(rest) != file.size;
@@ -112,6 +115,7 @@ kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_target *
         named = NULL;
     }
     cache->is_named = named;
+    cache->memory = config->timing_memory.content;
     if (named) {
         cache->path = *named ? named : NULL;
     } else {
@@ -119,8 +123,8 @@ kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_target *
         if (folder)
             cache->path = kiln_format(arena, "%s/%016" PRIx64 ".txt", folder, cache->device);
     }
-    cache->known = read_table(arena, cache->path);
-    if (cache->known.damaged)
+    cache->known = read_table(cache);
+    if (cache->known.damaged && cache->path)
         kiln_log(config, named ? KILN_LOG_WARNING : KILN_LOG_VERBOSE,
                  "the timing cache %s is damaged or from another release; it will be replaced",
                  cache->path);
@@ -158,10 +162,12 @@ void kiln_timing_cache_add_streams(kiln_timing_cache *cache, uint64_t question, 
 }
 
 void kiln_timing_cache_save(kiln_timing_cache *cache) {
-    if (!cache->path || (cache->is_named && !may_replace(cache->path))) return;
-    bool must_exist = cache->is_named && !kiln_file_exists(cache->path);
+    const kiln_memory_cache *memory = &cache->config->timing_memory;
+    if (cache->path ? cache->is_named && !may_replace(cache->path) : !memory->keep) return;
+    bool must_exist =
+        cache->path ? cache->is_named && !kiln_file_exists(cache->path) : !cache->memory.size;
     if (!cache->added.entries.count && !cache->known.damaged && !must_exist) return;
-    table merged = read_table(cache->arena, cache->path);
+    table merged = read_table(cache);
     KILN_EACH (added, &cache->added.entries) put(cache->arena, &merged, **added);
     kiln_text text = {.arena = cache->arena};
     kiln_append(&text, "%s\n", header);
@@ -173,7 +179,10 @@ void kiln_timing_cache_save(kiln_timing_cache *cache) {
                         at->tactic ? " " : "", at->tactic ? at->tactic : "");
         kiln_append(&text, "%016" PRIx64 "%s\n", kiln_hash(line, strlen(line), 0), line);
     }
-    if (!kiln_cache_write(cache->path, &(kiln_bytes){text.data, text.length}, 1) && cache->is_named)
+    cache->memory = (kiln_bytes){text.data, text.length};
+    if (!cache->path)
+        memory->keep(memory->user, text.data, text.length);
+    else if (!kiln_cache_write(cache->path, &cache->memory, 1) && cache->is_named)
         kiln_log(cache->config, KILN_LOG_WARNING,
                  "cannot write the timing cache %s; check that its folder exists and is writable",
                  cache->path);

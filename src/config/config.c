@@ -46,6 +46,37 @@ void kiln_config_set_progress(kiln_config *config, kiln_progress_fn *progress, v
     config->progress_user = user;
 }
 
+static kiln_memory_cache memory_cache(kiln_config *config, const void *data, size_t size,
+                                      kiln_keep_fn *keep, void *user) {
+    if (!config || (size && !data))
+        kiln_raise(KILN_ERROR_ARGUMENT, "the config or its cache is NULL");
+    return (kiln_memory_cache){true, {kiln_copy(config->arena, data, size, 1), size}, keep, user};
+}
+
+kiln_status kiln_config_set_timing_cache(kiln_config *config, const void *data, size_t size,
+                                         kiln_keep_fn *keep, void *user, kiln_error *error) {
+    KILN_GUARD(error);
+    kiln_memory_cache cache = memory_cache(config, data, size, keep, user);
+    config->timing_memory = cache;
+    config->timing_cache = "";
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_config_set_calibration_cache(kiln_config *config, const void *data, size_t size,
+                                              kiln_keep_fn *keep, void *user, kiln_error *error) {
+    KILN_GUARD(error);
+    kiln_memory_cache cache = memory_cache(config, data, size, keep, user);
+    config->calibration_memory = cache;
+    config->calibration_cache = NULL;
+    return kiln_guard_leave();
+}
+
+void kiln_config_set_allocator(kiln_config *config, kiln_allocate_fn *allocate,
+                               kiln_deallocate_fn *deallocate, void *user) {
+    if (config)
+        config->allocator = (kiln_allocator){deallocate ? allocate : NULL, deallocate, user};
+}
+
 void kiln_log(const kiln_config *config, kiln_log_level level, const char *format, ...) {
     if (!config->log && level != KILN_LOG_WARNING) return;
     char message[sizeof(kiln_error)];

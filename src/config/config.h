@@ -40,11 +40,27 @@ typedef struct {
     float mean[4], scale[4];
 } kiln_image_option;
 
+/* A cache that the caller holds. */
+typedef struct {
+    bool is_set;
+    kiln_bytes content;
+    kiln_keep_fn *keep;
+    void *user;
+} kiln_memory_cache;
+
+typedef struct {
+    kiln_allocate_fn *allocate;
+    kiln_deallocate_fn *release;
+    void *user;
+} kiln_allocator;
+
 struct kiln_config {
     kiln_arena *arena;
     enum { KILN_DEVICE_AUTO, KILN_DEVICE_CPU, KILN_DEVICE_CUDA } device;
     int device_ordinal; /* -1 for the card of the current CUDA context */
-    int threads;        /* 0 for every core */
+    bool no_fallback;   /* with "auto", a GPU that cannot be used is an error */
+    kiln_allocator allocator;
+    int threads; /* 0 for every core */
 
     kiln_dtype float_type;     /* KILN_FLOAT32, KILN_FLOAT16 or KILN_BFLOAT16 */
     kiln_dtype quantized_type; /* 0, KILN_INT8 or KILN_FLOAT8_E4M3 */
@@ -58,6 +74,7 @@ struct kiln_config {
     kiln_calibration_method calibration_method;
     double percentile;
     const char *calibration_cache;
+    kiln_memory_cache calibration_memory;
     double tolerance; /* 0 for none */
     bool simulate_quantization;
 
@@ -80,6 +97,9 @@ struct kiln_config {
     kiln_paths input_files; /* plugins and samples, which no save may replace */
 
     const char *timing_cache; /* a file; NULL for the user's cache folder, "" for none */
+    kiln_memory_cache timing_memory;
+    bool refittable;
+    bool is_query; /* only types and shapes are wanted */
     bool verify_tactics;
     bool limits_rewrites; /* from "stop-after-rewrite" */
     int most_rewrites;

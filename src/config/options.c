@@ -327,6 +327,8 @@ static void add_plugin(const setting *s) {
 
 static void set_verify_tactics(const setting *s) { s->config->verify_tactics = truth(s); }
 static void set_simulation(const setting *s) { s->config->simulate_quantization = truth(s); }
+static void set_refittable(const setting *s) { s->config->refittable = truth(s); }
+static void set_no_fallback(const setting *s) { s->config->no_fallback = truth(s); }
 static void set_no_rebuild(const setting *s) { s->config->no_rebuild = truth(s); }
 static void set_timing_only(const setting *s) { s->config->timing_only = truth(s); }
 static void set_portable_only(const setting *s) { s->config->portable_only = truth(s); }
@@ -391,6 +393,12 @@ static const struct {
     {{"plugin", "FILE", "Loads operators from a shared library or a .cu file. Its code is run.",
       true},
      add_plugin},
+    {{"refittable", NULL,
+      "Keeps the model in the plan too, so that weights can be replaced by name."},
+     set_refittable},
+    {{"no-fallback", NULL,
+      "With the device auto, takes the CPU only if there is no GPU, not if one lacks NVRTC."},
+     set_no_fallback},
     {{"no-rebuild", NULL,
       "Refuses a plan that holds no program for the device, rather than rebuild it."},
      set_no_rebuild},

@@ -17,7 +17,13 @@ const char *kiln_plugin_identity(kiln_arena *arena, const char *name, const char
 /* Adds a library's plugins to the config, or that of a file whose name ends in ".cu". */
 void kiln_load_plugins(kiln_config *config, const char *path);
 
-/* By identity, or for a layer; NULL if the config has none. */
+/* Checks a table, and copies it with its names. `where` is for messages. */
+kiln_plugin_entry kiln_plugin_entry_of(kiln_arena *arena, const kiln_plugin *plugin,
+                                       const char *where);
+
+const kiln_plugin_entry *kiln_find_registered_plugin(const char *identity);
+
+/* By identity, or for a layer; NULL if neither the config nor the process has it. */
 const kiln_plugin_entry *kiln_find_plugin(const kiln_config *config, const char *identity);
 const kiln_plugin_entry *kiln_match_plugin(kiln_arena *arena, const kiln_config *config,
                                            const kiln_network_layer *layer);

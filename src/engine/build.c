@@ -1,4 +1,5 @@
 /* Network to engine. */
+#include "engine/kept_network.h"
 #include "engine/load.h"
 #include "engine/refit.h"
 #include "engine/save.h"
@@ -25,6 +26,7 @@ static kiln_engine *compile(const kiln_network *network, kiln_config config,
     plan->has_invented_weights = network->has_invented_weights;
     KILN_EACH (file, &plan->files) KILN_PUSH(engine->arena, &engine->input_files, file->path);
     kiln_note_input_files(engine, &config);
+    if (config.refittable) kiln_keep_network(engine, network, &config);
     if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
     kiln_report_progress(&config, "optimising", 1, 2);
     plan->has_invented_ranges = kiln_optimize_with_samples(plan->graph, &config, engine->device);
@@ -38,6 +40,7 @@ static kiln_engine *compile(const kiln_network *network, kiln_config config,
 
 static kiln_engine *build(const kiln_network *network, kiln_config config,
                           const kiln_engine *earlier) {
+    config = *kiln_with_plugins_of(kiln_scratch(), &config, network);
     kiln_engine *engine = compile(network, config, earlier);
     kiln_finish_engine(engine, &config);
     kiln_verify_files(&engine->plan.files);
@@ -59,7 +62,8 @@ kiln_status kiln_build_plan(const kiln_network *network, const kiln_config *conf
     KILN_GUARD(error);
     KILN_REQUIRE(network);
     KILN_REQUIRE(write);
-    const kiln_engine *engine = compile(network, *kiln_config_or_defaults(config), NULL);
+    config = kiln_with_plugins_of(kiln_scratch(), kiln_config_or_defaults(config), network);
+    const kiln_engine *engine = compile(network, *config, NULL);
     kiln_error cause;
     if (kiln_engine_save_stream(engine, write, user, &cause))
         kiln_raise(cause.code, "%s", cause.message);

@@ -1,6 +1,7 @@
 #include "engine/refit.h"
 
 #include "base/dtype.h"
+#include "engine/kept_network.h"
 
 #include <inttypes.h>
 
@@ -40,6 +41,7 @@ kiln_config kiln_refit_config(const kiln_engine *earlier, const kiln_config *giv
     if (config.device == KILN_DEVICE_AUTO) set_option(&config, "device", earlier->device->id);
     set_option(&config, "precision", earlier->plan.precision);
     inherit_inputs(&config, earlier->plan.graph);
+    kiln_recall_options(earlier, &config);
     memset(&config.targets, 0, sizeof config.targets);
     KILN_EACH (program, &earlier->plan.programs)
         if (strcmp((*program)->target, "cpu") != 0)

@@ -2,6 +2,7 @@
 
 #include "builder/compile.h"
 #include "cuda/driver/nvrtc.h"
+#include "engine/allocator.h"
 #include "runtime/plugins.h"
 
 static const kiln_target *as_configured(kiln_arena *arena, const kiln_target *card,
@@ -30,10 +31,10 @@ kiln_device *kiln_open_device(kiln_arena *arena, const kiln_config *config, bool
         if (status == KILN_OK) {
             kiln_log(config, KILN_LOG_INFO, "using %s (%s, %s)", gpu->id, gpu->target->processor,
                      gpu->target->name);
-            return gpu;
+            return kiln_use_allocator(arena, gpu, config);
         }
         if (status != KILN_ERROR_DEVICE) kiln_raise(status, "%s", why_not.message);
-        if (config->device == KILN_DEVICE_CUDA)
+        if (config->device == KILN_DEVICE_CUDA || (gpu && config->no_fallback))
             kiln_raise(status, "cannot use the GPU: %s", why_not.message);
     }
     kiln_device *cpu = kiln_cpu_open(arena, config->threads);
@@ -42,7 +43,7 @@ kiln_device *kiln_open_device(kiln_arena *arena, const kiln_config *config, bool
     else
         kiln_log(config, gpu ? KILN_LOG_WARNING : KILN_LOG_INFO, "using the CPU (%s), because %s",
                  cpu->target->processor, why_not.message);
-    return cpu;
+    return kiln_use_allocator(arena, cpu, config);
 }
 
 static kiln_program **find_slot(const kiln_plan *plan, const char *target) {

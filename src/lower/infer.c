@@ -22,13 +22,21 @@ typedef struct {
     kiln_names wanted;
 } question;
 
+static const kiln_config *query_config(kiln_arena *arena) {
+    kiln_config *config = kiln_copy(arena, kiln_config_or_defaults(NULL), 1, sizeof *config);
+    config->is_query = true;
+    return config;
+}
+
 static kiln_inference *inference_of(kiln_network *network) {
     kiln_network_index *index = kiln_index_of(network);
     if (index->inference) return index->inference;
     kiln_inference *inference = KILN_NEW(index->arena, kiln_inference, 1);
     inference->view.functions = network->functions;
     inference->lowering = (kiln_lowering){
-        .network = &inference->view, .config = kiln_config_or_defaults(NULL), .only_infers = true};
+        .network = &inference->view,
+        .config = kiln_with_plugins_of(index->arena, query_config(index->arena), network),
+        .only_infers = true};
     inference->lowering.arena = inference->lowering.operators.arena = index->arena;
     kiln_begin_attempt(&inference->lowering, index->arena);
     return index->inference = inference;
@@ -147,7 +155,7 @@ kiln_status kiln_network_infer(kiln_network *network, const char *name, kiln_ten
     if (!network || (name && !signature))
         kiln_raise(KILN_ERROR_ARGUMENT, "kiln_network_infer was given NULL");
     if (!name) {
-        kiln_lower(kiln_scratch(), network, kiln_config_or_defaults(NULL));
+        kiln_lower(kiln_scratch(), network, query_config(kiln_scratch()));
         return kiln_guard_leave();
     }
     if (!*name) kiln_raise(KILN_ERROR_ARGUMENT, "a tensor needs a name");

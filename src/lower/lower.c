@@ -1,5 +1,7 @@
 #include "lower/lowering.h"
 
+#include "lower/tensorrt/domain.h"
+
 enum {
     FOLD_LIMIT = 1 << 16, /* enough for any list of sizes, and no second copy of the weights */
     FIRST_TRIAL = 64      /* layers */
@@ -189,6 +191,8 @@ kiln_graph *kiln_lower_for_shapes(kiln_arena *arena, const kiln_network *network
 
 kiln_graph *kiln_lower(kiln_arena *arena, const kiln_network *network, const kiln_config *config) {
     kiln_demand_files_unchanged(&network->files);
+    config = kiln_with_plugins_of(arena, config, network);
+    network = kiln_trt_prepare(arena, network);
     kiln_network_demand_limits(network);
     kiln_network_retain(arena, network);
     kiln_network view = kiln_network_view(network);

@@ -2,9 +2,11 @@
 #include "lower/lowering.h"
 #include "lower/operators/operators.h"
 #include "lower/plugins/plugin.h"
+#include "lower/tensorrt/domain.h"
 
 #define FAMILY_TABLE(name) kiln_##name##_operators,
 static const kiln_operator *const families[] = {KILN_OPERATOR_FAMILIES(FAMILY_TABLE)};
+static const kiln_operator *const tensorrt_families[] = {KILN_TRT_FAMILIES(FAMILY_TABLE)};
 
 const char *kiln_operator_at(size_t index) {
     for (size_t family = 0; family < KILN_COUNT(families); family++)
@@ -87,6 +89,8 @@ static void admit(kiln_lowering *lowering, const kiln_operator *family) {
 
 void kiln_find_operators(kiln_lowering *lowering) {
     for (size_t i = 0; i < KILN_COUNT(families); i++) admit(lowering, families[i]);
+    for (size_t i = 0; i < KILN_COUNT(tensorrt_families); i++)
+        admit(lowering, tensorrt_families[i]);
 
     survey s = {lowering, .functions_seen.arena = lowering->arena,
                 .missing_by_type.arena = lowering->arena};

@@ -5,7 +5,7 @@
 #include "base/map.h"
 #include "base/os.h"
 #include "graph/graph.h"
-#include "kiln/network.h"
+#include "kiln/plugin.h"
 #include "network/loan.h"
 
 #include <stdatomic.h>
@@ -66,6 +66,7 @@ struct kiln_network {
     kiln_block body;
     kiln_map functions; /* by kiln_qualified_type */
     KILN_LIST(kiln_metadata) metadata;
+    KILN_LIST(const struct kiln_plugin_entry *) plugins;
     kiln_network_index *index; /* NULL until it is needed */
 };
 
@@ -83,6 +84,10 @@ void kiln_network_drop_index(kiln_network *network);
 
 /* Keeps the network's names and files, but not its loans, for as long as the arena. */
 void kiln_network_retain(kiln_arena *arena, const kiln_network *network);
+
+/* The config, or a copy in which the network's own plugins come first. */
+const kiln_config *kiln_with_plugins_of(kiln_arena *arena, const kiln_config *config,
+                                        const kiln_network *network);
 
 /* Appends a copy of the layer, with its names and attributes. */
 void kiln_block_add_layer(kiln_arena *arena, kiln_block *block, const kiln_network_layer *layer);

@@ -49,8 +49,14 @@ static void note_outputs(kiln_map *producers, visit *producer) {
     }
 }
 
-static void mark_needed(kiln_arena *arena, const kiln_block *block, const kiln_map *producers) {
+static void mark_needed(kiln_arena *arena, const kiln_block *block, const kiln_map *producers,
+                        visit *all) {
     kiln_names wanted = {0};
+    for (visit *check = all; check < all + block->layers.count; check++) {
+        check->needed = !strcmp(check->layer->type, "Assertion") && !check->layer->output_count;
+        if (check->needed) kiln_list_reads(arena, check->layer, &check->reads);
+        KILN_EACH (name, &check->reads) KILN_PUSH(arena, &wanted, *name);
+    }
     KILN_EACH (output, &block->outputs) KILN_PUSH(arena, &wanted, output->name);
     while (wanted.count) {
         visit *producer = kiln_map_get(producers, wanted.items[--wanted.count]);
@@ -83,7 +89,7 @@ kiln_layer_order kiln_block_order(kiln_arena *arena, const kiln_block *block) {
         all[i].layer = &block->layers.items[i];
         note_outputs(&producers, &all[i]);
     }
-    mark_needed(work, block, &producers);
+    mark_needed(work, block, &producers, all);
 
     kiln_layer_order order = {0};
     visits path = {0};

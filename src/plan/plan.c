@@ -2,12 +2,13 @@
 #include "graph/tables.h"
 #include "plan/codec.h"
 
-enum { GRAPH, WEIGHTS, TARGET_WEIGHTS, FIRST_TARGET, INVENTED_RANGES, INVENTED_WEIGHTS };
+enum { GRAPH, WEIGHTS, TARGET_WEIGHTS, FIRST_TARGET, INVENTED_RANGES, INVENTED_WEIGHTS, NETWORK };
 enum { PORTABLE_VERSION = 1, LAUNCH_VERSION = 2 };
 
 static const char *const kinds[] = {
     [GRAPH] = "GRPH",        [WEIGHTS] = "WGHT",         [TARGET_WEIGHTS] = "TWGT",
-    [FIRST_TARGET] = "TRGT", [INVENTED_RANGES] = "INVR", [INVENTED_WEIGHTS] = "INVW"};
+    [FIRST_TARGET] = "TRGT", [INVENTED_RANGES] = "INVR", [INVENTED_WEIGHTS] = "INVW",
+    [NETWORK] = "NETW"};
 
 static bool has_kind(const kiln_section *section, int kind) {
     return !memcmp(section->kind, kinds[kind], sizeof section->kind);
@@ -47,6 +48,9 @@ kiln_pieces kiln_plan_write(kiln_arena *arena, const kiln_plan *plan) {
         kiln_code_program(&c, plan->graph, *program, LAUNCH_VERSION);
         add_section(work, &sections, FIRST_TARGET, kiln_codec_close(&c));
     }
+    kiln_pieces network = {0};
+    kiln_pieces_add(work, &network, plan->network);
+    if (plan->network.size) add_section(work, &sections, NETWORK, network);
     if (plan->has_invented_ranges) add_section(work, &sections, INVENTED_RANGES, (kiln_pieces){0});
     if (plan->has_invented_weights)
         add_section(work, &sections, INVENTED_WEIGHTS, (kiln_pieces){0});
@@ -99,6 +103,11 @@ static kiln_status decode(kiln_plan *plan, const kiln_sections *sections, bool m
     for (size_t i = FIRST_TARGET; i < sections->count; i++) {
         plan->has_invented_ranges |= has_kind(&all[i], INVENTED_RANGES);
         plan->has_invented_weights |= has_kind(&all[i], INVENTED_WEIGHTS);
+        if (has_kind(&all[i], NETWORK) && all[i].version == PORTABLE_VERSION) {
+            kiln_bytes bytes = *all[i].pieces.items;
+            plan->network =
+                (kiln_bytes){kiln_copy(plan->graph->arena, bytes.data, bytes.size, 1), bytes.size};
+        }
         if (!has_kind(&all[i], FIRST_TARGET)) continue;
         if (all[i].version >= 1 && all[i].version <= LAUNCH_VERSION)
             read_target(&portable, plan, &all[i]);

@@ -8,7 +8,8 @@ typedef struct {
     const char *precision; /* as the user asked for it */
     /* Over the graph's dimensions and constants. A CPU program keeps only its layers. */
     KILN_LIST(kiln_program *) programs;
-    kiln_mapped_files files;   /* where its constants lie */
+    kiln_mapped_files files; /* where its constants lie */
+    kiln_bytes network;      /* as engine/kept_network.c writes it; empty unless it is refittable */
     size_t unreadable_targets; /* sections in a launch format that this release does not know */
     uint64_t identity;    /* a checksum of the graph and its weights, in a plan that was read */
     kiln_seal weights[2]; /* of its two pools, in a plan that was read */

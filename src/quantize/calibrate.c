@@ -66,7 +66,8 @@ static void begin_peaks(kiln_calibration *c, kiln_arena *arena, const kiln_graph
 }
 
 kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *graph,
-                                         kiln_values tensors, kiln_device *device) {
+                                         kiln_values tensors, kiln_device *device,
+                                         const kiln_config *config) {
     kiln_calibration *c = KILN_NEW(arena, kiln_calibration, 1);
     c->tensors = tensors;
     c->threads = device->threads;
@@ -75,7 +76,7 @@ kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *gr
     c->histograms = KILN_NEW(arena, kiln_histogram, tensors.count);
     begin_peaks(c, arena, graph);
     c->ranges = KILN_NEW(arena, double, tensors.count);
-    c->runner = kiln_runner_start(arena, shown, device);
+    c->runner = kiln_runner_start(arena, shown, device, config);
     return c;
 }
 

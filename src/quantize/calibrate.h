@@ -10,7 +10,8 @@ typedef struct kiln_calibration kiln_calibration;
 kiln_values kiln_tensors_to_calibrate(kiln_arena *arena, kiln_graph *graph);
 
 kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *graph,
-                                         kiln_values tensors, kiln_device *device);
+                                         kiln_values tensors, kiln_device *device,
+                                         const kiln_config *config);
 void kiln_calibration_add(kiln_calibration *calibration, const kiln_tensor *inputs,
                           const char *what);
 void kiln_calibration_finish(kiln_calibration *calibration, kiln_calibration_method method,

@@ -26,7 +26,7 @@ void kiln_judge_add(kiln_judge *judge, const kiln_tensor *inputs, const char *wh
     }
     if (!judge->reference_arena) {
         kiln_arena *arena = judge->reference_arena = kiln_arena_create(judge->arena);
-        judge->reference = kiln_runner_start(arena, graph, judge->device);
+        judge->reference = kiln_runner_start(arena, graph, judge->device, judge->config);
     }
     kiln_tensor *outputs = KILN_NEW(judge->arena, kiln_tensor, graph->outputs.count);
     kiln_runner_run(&judge->reference, inputs, outputs, what);
@@ -90,7 +90,8 @@ kiln_verdict kiln_judge_config(kiln_judge *judge, const kiln_config *config, kil
             kiln_widen(graph, KILN_WIDEN_AND_ROUND);
     }
 
-    kiln_runner runner = kiln_runner_start(kiln_arena_create(arena), graph, judge->device);
+    kiln_runner runner =
+        kiln_runner_start(kiln_arena_create(arena), graph, judge->device, judge->config);
     size_t count = graph->outputs.count;
     kiln_tensor *outputs = KILN_NEW(arena, kiln_tensor, count);
     energy *totals = KILN_NEW(arena, energy, count);

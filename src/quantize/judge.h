@@ -13,6 +13,7 @@ typedef struct {
     const kiln_graph *graph; /* simplified, and still in the model's types */
     kiln_device *device;
     const kiln_ranges *ranges;
+    const kiln_config *config; /* for its plugins */
     kiln_arena *reference_arena;
     kiln_runner reference;
     KILN_LIST(kiln_case) cases;

@@ -53,10 +53,24 @@ static void set_damaged_cache_aside(const kiln_config *config, int line) {
              "%s is damaged at line %d, and will be replaced; %s is a copy", path, line, aside);
 }
 
+static void read_memory_cache(const kiln_config *config, kiln_ranges *ranges) {
+    kiln_bytes content = config->calibration_memory.content;
+    char *text = kiln_string(ranges->by_name.arena, content.data, content.size);
+    bool has_header = !strncmp(text + strspn(text, "\xEF\xBB\xBF \t\r\n"), "TRT-", 4);
+    int line = has_header ? kiln_parse_calibration_cache(ranges, text) : 1;
+    if (line)
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "the calibration cache is damaged at line %d; calibrate again without it", line);
+}
+
 /* False if it is damaged. */
 static bool use_cache(const kiln_config *config, kiln_values tensors, kiln_ranges *ranges) {
     const char *path = config->calibration_cache, *missed = NULL;
-    int damaged_line = kiln_read_calibration_cache(ranges, path);
+    int damaged_line = path ? kiln_read_calibration_cache(ranges, path) : 0;
+    if (!path) {
+        read_memory_cache(config, ranges);
+        path = "the calibration cache";
+    }
     if (damaged_line) {
         set_damaged_cache_aside(config, damaged_line);
         *ranges = (kiln_ranges){.by_name.arena = ranges->by_name.arena};
@@ -88,7 +102,8 @@ static bool find_ranges(const kiln_graph *graph, const kiln_config *config, kiln
         if (cache || (config->next_batch && !config->tolerance))
             kiln_log(config, KILN_LOG_WARNING,
                      "the model has its own scales, so it is not calibrated");
-    } else if (cache && (kiln_file_exists(cache) || !config->next_batch)) {
+    } else if (cache ? kiln_file_exists(cache) || !config->next_batch
+                     : config->calibration_memory.content.size > 0) {
         return use_cache(config, tensors, ranges);
     } else if (config->next_batch) {
         return false;
@@ -117,6 +132,10 @@ static void finish_calibration(kiln_calibration *calibration, const kiln_config 
     kiln_calibration_finish(calibration, method, config->percentile, ranges);
     if (config->calibration_cache)
         kiln_write_calibration_cache(ranges, config->calibration_cache, method);
+    const kiln_memory_cache *memory = &config->calibration_memory;
+    if (!memory->keep) return;
+    kiln_bytes text = kiln_print_calibration_cache(ranges, method);
+    memory->keep(memory->user, text.data, text.size);
 }
 
 bool kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, kiln_device *device) {
@@ -136,10 +155,10 @@ bool kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, ki
     kiln_arena *arena = kiln_arena_create(kiln_scratch()), *measuring = kiln_arena_create(arena);
     kiln_ranges ranges = {.by_name.arena = arena};
     kiln_values tensors = kiln_tensors_to_calibrate(arena, graph);
-    kiln_judge judge = {arena, graph, device, &ranges};
+    kiln_judge judge = {arena, graph, device, &ranges, config};
     readers r = {.judge = config->tolerance ? &judge : NULL};
     if (eight_bits && !find_ranges(graph, config, tensors, &ranges))
-        r.calibration = kiln_calibration_begin(measuring, graph, tensors, device);
+        r.calibration = kiln_calibration_begin(measuring, graph, tensors, device, config);
     if (r.calibration || r.judge)
         kiln_read_samples(graph, config, device, r.calibration ? "calibrating" : "reading samples",
                           read_sample, &r);

@@ -95,7 +95,11 @@ static void demand_cache(const char *path) {
 
 int kiln_read_calibration_cache(kiln_ranges *ranges, const char *path) {
     demand_cache(path);
-    char *text = (char *)kiln_file_read(ranges->by_name.arena, path).data;
+    return kiln_parse_calibration_cache(ranges,
+                                        (char *)kiln_file_read(ranges->by_name.arena, path).data);
+}
+
+int kiln_parse_calibration_cache(kiln_ranges *ranges, char *text) {
     if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) text += 3;
     const char *line_end = strchr(text, '\n') ? "\n" : "\r";
     bool has_header = false;
@@ -108,8 +112,7 @@ int kiln_read_calibration_cache(kiln_ranges *ranges, const char *path) {
     return has_header ? 0 : 1;
 }
 
-void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,
-                                  kiln_calibration_method method) {
+kiln_bytes kiln_print_calibration_cache(const kiln_ranges *ranges, kiln_calibration_method method) {
     kiln_text text = {.arena = ranges->by_name.arena};
     kiln_append(&text, "TRT-100300-%s\n",
                 method == KILN_CALIBRATE_ENTROPY  ? "EntropyCalibration2"
@@ -121,6 +124,12 @@ void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,
         memcpy(&bits, &scale, sizeof bits);
         if (!strchr((*entry)->name, '\n')) kiln_append(&text, "%s: %08x\n", (*entry)->name, bits);
     }
+    return (kiln_bytes){text.data, text.length};
+}
+
+void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,
+                                  kiln_calibration_method method) {
+    kiln_bytes text = kiln_print_calibration_cache(ranges, method);
     if (kiln_file_exists(path)) demand_cache(path);
-    kiln_file_write(path, &(kiln_bytes){text.data, text.length}, 1, true);
+    kiln_file_write(path, &text, 1, true);
 }

@@ -29,5 +29,8 @@ const char *kiln_calibrated_name(const kiln_value *value);
 /* Reading returns the number of the first damaged line, or 0. For both, a file of another kind is
  * an error, unless it is empty. */
 int kiln_read_calibration_cache(kiln_ranges *ranges, const char *path);
+/* The same in memory. Parsing keeps `text`, and changes it. */
+int kiln_parse_calibration_cache(kiln_ranges *ranges, char *text);
+kiln_bytes kiln_print_calibration_cache(const kiln_ranges *ranges, kiln_calibration_method method);
 void kiln_write_calibration_cache(const kiln_ranges *ranges, const char *path,
                                   kiln_calibration_method method);

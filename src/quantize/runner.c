@@ -2,11 +2,13 @@
 
 #include "builder/compile.h"
 #include "runtime/context.h"
+#include "runtime/plugins.h"
 
 static void release_engine(void *engine) { kiln_engine_release(engine); }
 static void release_context(void *context) { kiln_context_release(context); }
 
-kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_device *device) {
+kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_device *device,
+                              const kiln_config *config) {
     kiln_config untimed = *kiln_config_or_defaults(NULL);
     untimed.optimization_level = 0;
     untimed.threads = device->threads;
@@ -20,6 +22,7 @@ kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_d
     kiln_program *program = kiln_compile(engine->arena, own, device, &untimed, NULL);
     kiln_arena_destroy(visit);
     kiln_engine_start(engine, program);
+    kiln_bind_plugins(engine, config);
     kiln_arena_defer(arena, release_engine, kiln_engine_publish(engine));
 
     kiln_runner runner = {own};

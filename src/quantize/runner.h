@@ -10,7 +10,8 @@ typedef struct {
 } kiln_runner;
 
 /* It lasts as long as `arena`, and borrows the graph's names and constants. */
-kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_device *device);
+kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_device *device,
+                              const kiln_config *config);
 
 /* Inputs and outputs are on the host, and the outputs last until the next run. `what` names the
  * inputs in a message. */

@@ -262,6 +262,25 @@ kiln_status kiln_context_get_output(kiln_context *context, const char *name, kil
     return kiln_guard_leave();
 }
 
+kiln_status kiln_context_output_bound(kiln_context *context, const char *name, size_t *size,
+                                      kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(context);
+    KILN_REQUIRE(name);
+    KILN_REQUIRE(size);
+    const kiln_output *output = find_output(context, name);
+    kiln_accept_shapes(context);
+    double elements = 1;
+    for (int axis = 0; axis < output->tensor.rank; axis++) {
+        kiln_dim dim = output->value->shape.dim[axis];
+        elements *=
+            (double)(kiln_dim_is_late(dim) ? kiln_dim_highest(dim) : output->tensor.shape[axis]);
+    }
+    *size = (size_t)(elements < INT32_MAX ? elements : INT32_MAX) *
+            kiln_dtype_size(output->tensor.dtype);
+    return kiln_guard_leave();
+}
+
 kiln_status kiln_context_arena_size(kiln_context *context, size_t *size, kiln_error *error) {
     KILN_GUARD(error);
     KILN_REQUIRE(context);

@@ -182,3 +182,14 @@ kiln_status kiln_engine_copy(const kiln_engine *engine, void *to, const void *fr
     device->ops->wait(device, stream);
     return kiln_guard_leave();
 }
+
+kiln_status kiln_engine_record_event(const kiln_engine *engine, void *event, void *stream,
+                                     kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(engine);
+    KILN_REQUIRE(event);
+    kiln_device *device = engine->device;
+    device->ops->enter(device, kiln_scratch());
+    if (device->ops->record) device->ops->record(device, event, stream);
+    return kiln_guard_leave();
+}

@@ -45,9 +45,10 @@ static const kiln_plugin *find_table(const kiln_engine *engine, const kiln_confi
         kiln_raise(KILN_ERROR_UNSUPPORTED, "the plugin \"%s\" is CUDA source, so it needs a GPU",
                    source_plugin);
     if (!entry || entry->source)
-        kiln_raise(KILN_ERROR_UNSUPPORTED,
-                   "%s needs the plugin \"%s\"; name its library with --plugin",
-                   node_of(engine, launch), launch->plugin);
+        kiln_raise(
+            KILN_ERROR_UNSUPPORTED,
+            "%s needs the plugin \"%s\"; name its library with --plugin, or register its creator",
+            node_of(engine, launch), launch->plugin);
     if (!runs_here)
         kiln_raise(KILN_ERROR_UNSUPPORTED,
                    "%s: the plugin \"%s\" has no %s; choose the other device",
@@ -86,8 +87,12 @@ static void create_state(kiln_context *context, const kiln_launch *launch,
         fields[i] = (unsigned char)strtol((char[]){digits[2 * i], digits[2 * i + 1], 0}, NULL, 16);
     state->call = (kiln_plugin_call){fields, size};
     state->tensors = KILN_NEW(context->arena, kiln_tensor, launch->arguments.count / 3);
-    if (!state->table->create) return;
-    check(context, launch, state->table->create(fields, size, &state->call.state));
+    const kiln_plugin *table = state->table;
+    if (!table->create && !table->attach) return;
+    void **made = &state->call.state;
+    check(context, launch,
+          table->attach ? table->attach(table->user, fields, size, made)
+                        : table->create(fields, size, made));
     kiln_arena_defer(context->arena, destroy_state, state);
 }
 

@@ -60,9 +60,9 @@ def test_a_refusal_names_the_node(library):
         kiln.build(repeating(times=0), device="cpu", plugin=library)
 
 
-def test_what_is_no_plugin_is_named(build_dir, tmp_path):
+def test_what_is_no_plugin_is_named(tmp_path):
     with pytest.raises(kiln.Error, match="does not define kiln_plugin_at"):
-        kiln.build(repeating(), device="cpu", plugin=build_dir / "libkiln.so")
+        kiln.build(repeating(), device="cpu", plugin=np._core._multiarray_umath.__file__)
     with pytest.raises(kiln.Error, match=r"absent\.so"):
         kiln.build(repeating(), device="cpu", plugin=tmp_path / "absent.so")
 

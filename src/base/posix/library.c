@@ -1,4 +1,5 @@
 #include "base/library.h"
+#include "base/paths.h"
 
 #include "base/text.h"
 
@@ -55,5 +56,5 @@ const char *kiln_library_path(kiln_arena *arena, kiln_library *library) {
         return dlinfo(library, RTLD_DI_LINKMAP, (void *)&loaded)
                    ? NULL
                    : kiln_format(arena, "%s", loaded->l_name);
-    return dladdr(&kiln_libraries, &own) ? kiln_format(arena, "%s", own.dli_fname) : NULL;
+    return dladdr(&kiln_libraries, &own) ? kiln_real_path(arena, own.dli_fname) : NULL;
 }

@@ -54,3 +54,6 @@ const char *kiln_caffe_weight(kiln_caffe_layer *layer, size_t index, kiln_int_sp
 const kiln_tensor *kiln_caffe_stored(const kiln_caffe_layer *layer, size_t index);
 /* The product of the first input's axes first..end-1 if weights are invented, and else -1. */
 int64_t kiln_caffe_open_size(const kiln_caffe_layer *layer, int first, int end);
+
+/* A BlobProto, whose data may stay in the message. `layer` is for messages. */
+kiln_tensor kiln_read_caffe_blob(kiln_arena *arena, kiln_bytes message, const char *layer);

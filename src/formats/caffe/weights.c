@@ -41,7 +41,7 @@ static void read_shape(kiln_bytes message, kiln_tensor *blob) {
     KILN_EACH (size, &sizes) blob->shape[blob->rank++] = *size;
 }
 
-static kiln_tensor read_blob(kiln_arena *arena, kiln_bytes message, const char *layer) {
+kiln_tensor kiln_read_caffe_blob(kiln_arena *arena, kiln_bytes message, const char *layer) {
     kiln_tensor blob = {KILN_FLOAT32};
     KILN_EACH_FIELD (field, message) {
         if (field.number == BLOB_SHAPE) read_shape(kiln_wire_bytes(&field), &blob);
@@ -82,7 +82,8 @@ static void read_layer(kiln_arena *arena, kiln_map *layers, kiln_bytes message,
     kiln_caffe_blobs *blobs = KILN_NEW(layers->arena, kiln_caffe_blobs, 1);
     KILN_EACH_FIELD (field, message) {
         if (field.number == numbers->blobs)
-            KILN_PUSH(layers->arena, blobs, read_blob(arena, kiln_wire_bytes(&field), name));
+            KILN_PUSH(layers->arena, blobs,
+                      kiln_read_caffe_blob(arena, kiln_wire_bytes(&field), name));
     }
     if (blobs->count) kiln_map_put(layers, name, blobs);
 }
