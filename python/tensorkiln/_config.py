@@ -1,6 +1,7 @@
 """Keyword arguments as a kiln_config."""
 
 import contextlib
+import ctypes
 import functools
 import logging
 import os
@@ -14,6 +15,7 @@ from ._library import (
     COption,
     Error,
     Handle,
+    KeepFunction,
     LogFunction,
     ProgressFunction,
     decode,
@@ -78,6 +80,7 @@ class Config(Handle):
         library.kiln_config_set_logger(self, self._functions[0], None)
         library.kiln_config_set_progress(self, self._functions[1], None)
         self._reader: BatchReader | None = None
+        self._keepers: list[object] = []
         for keyword, value in options.items():
             if value is not None:
                 self.set(keyword, value)
@@ -114,6 +117,22 @@ class Config(Handle):
 
         self._batch_function = BatchFunction(on_batch)
         library.kiln_config_set_calibration(self, self._batch_function, None, expected)
+
+    def set_cache(
+        self,
+        setter: Callable[..., None],
+        content: bytes,
+        keep: Callable[[bytes], object] | None = None,
+    ) -> None:
+        """Gives a cache in memory. `keep` receives what the build makes of it."""
+        callbacks = self._callbacks
+
+        def on_save(_user: int, data: int, size: int) -> None:
+            if keep:
+                callbacks.call(keep, ctypes.string_at(data, size))
+
+        self._keepers.append(KeepFunction(on_save))
+        setter(self, content, len(content), self._keepers[-1], None)
 
     def make_engine(self, create: Callable[..., None], *arguments: object) -> Handle:
         """Calls `create(*arguments, config, &engine)`."""

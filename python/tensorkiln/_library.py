@@ -40,6 +40,15 @@ class CTensor(ctypes.Structure):
         return tuple(self.shape[: self.rank])
 
 
+class CLayout(ctypes.Structure):
+    _fields_ = (
+        ("format", c_int32),
+        ("components", c_int32),
+        ("channel_axis", c_int32),
+        ("channels", c_int64),
+    )
+
+
 class COption(ctypes.Structure):
     _fields_ = (
         ("key", c_char_p),
@@ -133,6 +142,7 @@ SampleFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CSample))
 BatchFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_size_t, POINTER(c_char_p), POINTER(CTensor))
 WriteFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t, c_size_t)
 StopFunction = ctypes.CFUNCTYPE(c_int32, c_void_p)
+KeepFunction = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 ProgressFunction = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_int64, c_int64)
 
@@ -219,6 +229,34 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_bench": (Error, _OUT, c_size_t, POINTER(CBenchOptions), SampleFunction, c_void_p),
     "kiln_allocation_create": (Error, c_void_p, c_size_t, _OUT, _OUT),
     "kiln_allocation_release": (None, c_void_p),
+    "kiln_config_add_plugin": (Error, c_void_p, c_void_p),
+    "kiln_config_set_timing_cache": (Error, c_void_p, c_char_p, c_size_t, KeepFunction, c_void_p),
+    "kiln_config_set_calibration_cache": (
+        Error,
+        c_void_p,
+        c_char_p,
+        c_size_t,
+        KeepFunction,
+        c_void_p,
+    ),
+    "kiln_context_output_bound": (Error, c_void_p, c_char_p, POINTER(c_size_t)),
+    "kiln_engine_is_refittable": (c_int32, c_void_p),
+    "kiln_engine_network": (Error, c_void_p, _OUT),
+    "kiln_network_add_plugin": (Error, c_void_p, c_void_p),
+    "kiln_network_constant": (c_char_p, c_void_p, c_size_t, _TENSOR),
+    "kiln_network_take_weights": (Error, c_void_p, c_void_p),
+    "kiln_plugin_register": (Error, c_void_p),
+    "kiln_plugin_deregister": (None, c_void_p),
+    "kiln_trt_layer_kind": (c_char_p, c_char_p),
+    "kiln_trt_stock_plugin": (c_char_p, c_size_t, POINTER(c_int32)),
+    "kiln_trt_weights_role": (c_int32, POINTER(CLayer), c_size_t),
+    "kiln_trt_format_name": (c_char_p, c_int32),
+    "kiln_trt_set_format": (Error, c_void_p, c_char_p, c_int32),
+    "kiln_trt_layout_for": (CLayout, c_int32, _TENSOR),
+    "kiln_trt_layout_of": (CLayout, c_void_p, c_char_p),
+    "kiln_trt_to_stored": (None, POINTER(CLayout), _TENSOR),
+    "kiln_trt_from_stored": (None, POINTER(CLayout), _TENSOR),
+    "kiln_trt_strides": (None, POINTER(CLayout), _TENSOR, POINTER(c_int64)),
 }
 
 

@@ -326,7 +326,10 @@ def test_the_fp8_flag_counts():
 
 @pytest.mark.parametrize(
     ("setting", "value"),
-    [("allowed_formats", 1 << int(trt.TensorFormat.HWC8)), ("location", trt.TensorLocation.HOST)],
+    [
+        ("allowed_formats", 1 << int(trt.TensorFormat.DLA_HWC4)),
+        ("location", trt.TensorLocation.HOST),
+    ],
 )
 def test_an_edge_that_cannot_be_honoured_is_refused(setting, value):
     builder, network, config = start_dense()

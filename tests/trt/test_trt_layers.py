@@ -181,6 +181,86 @@ CASES = {
         np.pad(X, [(0, 0), (0, 0), (1, 0), (0, 2)]),
     ),
     "gather": (lambda n, x: n.add_gather(x, constant(n, np.int32([3, 0])), 1), X[:, [3, 0]]),
+    "blended-pool": (
+        lambda n, x: edit(
+            n.add_pooling_nd(x, trt.PoolingType.MAX_AVERAGE_BLEND, (2, 2)), blend_factor=0.25
+        ),
+        0.75 * windows(2, 1).max((4, 5)) + 0.25 * windows(2, 1).mean((4, 5)),
+    ),
+    "convolution-that-crops": (
+        lambda n, x: edit(n.add_convolution_nd(x, 3, (3, 3), KERNEL), pre_padding=(-1, -1)),
+        np.einsum("nchwij,kcij->nkhw", windows(3, 1), KERNEL)[..., 1:, 1:],
+    ),
+    "linspace": (
+        lambda n, x: feed(
+            feed(n.add_fill((3, 4), trt.FillOperation.LINSPACE), 1, constant(n, np.int32(1))),
+            2,
+            constant(n, np.int32([100, 10])),
+        ),
+        np.int32(1 + 100 * np.arange(3)[:, None] + 10 * np.arange(4)),
+    ),
+    "large-integers": (
+        lambda n, x: edit(n.add_fill((2,), trt.FillOperation.LINSPACE, trt.int64), alpha=2**40 + 1),
+        np.int64([2**40 + 1, 2**40 + 2]),
+    ),
+    "one-hot": (
+        lambda n, x: n.add_one_hot(
+            *(constant(n, v) for v in (np.int32([2, 0]), np.float32([5, 7]), np.int32(3))), 0
+        ),
+        np.float32([[5, 7], [5, 5], [7, 5]]),
+    ),
+    "scatter-rows": (
+        lambda n, x: n.add_scatter(
+            x, constant(n, np.int32([[1]])), constant(n, X[:1]), trt.ScatterMode.ND
+        ),
+        X[[0, 0]],
+    ),
+    "scatter-elements": (
+        lambda n, x: edit(
+            n.add_scatter(
+                x,
+                constant(n, np.full((2, 4, 5, 1), 5, np.int32)),
+                constant(n, X[..., :1]),
+                trt.ScatterMode.ELEMENT,
+            ),
+            axis=3,
+        ),
+        X[..., [0, 1, 2, 3, 4, 0]],
+    ),
+    "gather-by-batch": (
+        lambda n, x: edit(
+            n.add_gather(x, constant(n, np.int32([[4, 0], [1, 9]])), 2), num_elementwise_dims=1
+        ),
+        np.stack([X[0][:, [4, 0]], X[1][:, [1, 0]] * np.float32([[1], [0]])]),
+    ),
+    "grid-sample": (
+        lambda n, x: edit(
+            n.add_grid_sample(x, constant(n, np.float32([[[[-0.8, -1], [9, 1]]]] * 2))),
+            align_corners=True,
+            sample_mode=trt.SampleMode.CLAMP,
+        ),
+        np.stack([X[:, :, 0, :2].mean(2), X[:, :, -1, -1]], 2)[:, :, None],
+    ),
+    "cumulative": (
+        lambda n, x: n.add_cumulative(
+            x, constant(n, np.int32(3)), trt.CumulativeOperation.SUM, True, True
+        ),
+        X[..., ::-1].cumsum(3)[..., ::-1] - X,
+    ),
+    "reverse-sequence": (
+        lambda n, x: edit(
+            n.add_reverse_sequence(x, constant(n, np.int32([5, 2]))), batch_axis=0, sequence_axis=2
+        ),
+        np.stack([X[0, :, ::-1], X[1][:, [1, 0, 2, 3, 4]]]),
+    ),
+    "ragged-softmax": (
+        lambda n, x: n.add_ragged_softmax(x, constant(n, np.full((2, 4, 5, 1), 2, np.int32))),
+        np.exp(X) / np.exp(X[..., :2]).sum(3, keepdims=True) * (np.arange(6) < 2),
+    ),
+    "resize-by-a-fraction": (
+        lambda n, x: edit(n.add_resize(x), scales=[1, 1, 0.7, 1]),
+        X[:, :, np.arange(3) * 5 // 3],
+    ),
     "resize-by-scales": (lambda n, x: edit(n.add_resize(x), scales=[1, 1, 2, 1]), X.repeat(2, 2)),
     "resize-to-shape": (lambda n, x: edit(n.add_resize(x), shape=(2, 4, 5, 18)), X.repeat(3, 3)),
 }
@@ -216,8 +296,8 @@ def test_a_layer_can_change_after_its_shape_was_asked_for():
 def test_a_setting_that_is_not_honoured_is_refused():
     _, network, _ = start()
     layer = network.add_slice(network.add_input("x", trt.float32, (4,)), (0,), (2,), (1,))
-    with pytest.raises(AttributeError, match="blend"):
-        layer.blend = 1
+    with pytest.raises(AttributeError, match="blur"):
+        layer.blur = 1
 
 
 def run(define, *inputs):
@@ -280,6 +360,16 @@ def test_a_slice_with_axes_and_a_fill_value():
         return feed(feed(layer, 1, start), 4, constant(n, np.float32(9)))
 
     assert run(define, TABLE, np.int32([-1])).tolist() == [[9, 1, 2], [9, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    ("operation", "mean", "deviation"), [("RANDOM_UNIFORM", 3.5, 0.866), ("RANDOM_NORMAL", 2, 5)]
+)
+def test_a_random_fill(operation, mean, deviation):
+    noise = run(
+        lambda n: edit(n.add_fill((400, 400), trt.FillOperation[operation]), alpha=2, beta=5)
+    )
+    np.testing.assert_allclose([noise.mean(), noise.std()], [mean, deviation], 0.05)
 
 
 def test_a_stride_of_zero_repeats():

@@ -1,5 +1,6 @@
 """Shapes, weights, loggers, and TensorRT's way of failing: a log line, and None or False."""
 
+import ctypes
 import functools
 import logging
 import math
@@ -66,10 +67,14 @@ class Dims(list[int]):
 
 
 class Weights:
-    """An array, which is shared rather than copied; or, given a type or nothing, no weights."""
+    """An array, which is shared rather than copied; or a type, an address and a count; or,
+    given a type or nothing, no weights."""
 
-    def __init__(self, a: Any = DataType.FLOAT) -> None:
-        self._array = np.empty(0, nptype(a)) if isinstance(a, DataType) else np.ravel(a)
+    def __init__(self, a: Any = DataType.FLOAT, ptr: int = 0, count: int = 0) -> None:
+        if isinstance(a, DataType):
+            memory: Any = (ctypes.c_char * (count * a.itemsize)).from_address(ptr) if count else b""
+            a = np.frombuffer(memory, nptype(a))
+        self._array = np.ravel(a)
         self.size = self._array.size
         self.nbytes = self._array.nbytes
 

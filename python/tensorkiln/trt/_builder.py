@@ -1,10 +1,9 @@
 """Building: TensorRT's config and profiles as Kiln's options."""
 
 import contextlib
+import functools
 import logging
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from .._config import Config
@@ -25,9 +24,9 @@ from ._enums import (
     PreviewFeature,
     ProfilingVerbosity,
     QuantizationFlag,
-    TensorFormat,
     TensorLocation,
 )
+from ._formats import Layout
 from ._graph import Graph, ITensor
 from ._network import INetworkDefinition
 from ._runtime import ICudaEngine
@@ -210,15 +209,24 @@ def _precision(network: INetworkDefinition, config: IBuilderConfig) -> str:
     return f"{floats}+fp8" if is_fp8 else floats
 
 
-def _check_edges(graph: Graph) -> None:
+def _lay_out_edges(graph: Graph) -> None:
+    """Linear where that is allowed."""
     for tensor in graph.inputs + graph.outputs:
-        if not tensor.allowed_formats >> int(TensorFormat.LINEAR) & 1:
-            raise Error(
-                f'"{tensor.name}" can only be linear; add TensorFormat.LINEAR to its '
-                "allowed_formats, and a shuffle layer if the data comes in another order"
-            )
+        library.kiln_trt_set_format(graph.handle, encode(tensor.name), _format_of(tensor))
         if tensor.location is not TensorLocation.DEVICE:
             raise Error(f'"{tensor.name}" can only be in device memory; leave its location')
+
+
+def _format_of(tensor: ITensor) -> int:
+    return (tensor.allowed_formats & -tensor.allowed_formats).bit_length() - 1
+
+
+def _stored_shapes(graph: Graph, profile: IOptimizationProfile) -> dict[str, list[Dims]]:
+    formats = {tensor.name: _format_of(tensor) for tensor in graph.inputs}
+    return {
+        name: [Layout.for_shape(formats.get(name, 0), shape).stored(shape) for shape in shapes]
+        for name, shapes in profile._shapes.items()
+    }
 
 
 class _CalibratedError(Exception):
@@ -230,9 +238,11 @@ def _options(network: INetworkDefinition, config: IBuilderConfig) -> dict[str, A
         raise Error("Kiln does not run on the DLA; leave default_device_type as GPU")
     options: dict[str, Any] = {
         "precision": _precision(network, config),
-        "shapes": [profile._shapes for profile in config._profiles],
+        "shapes": [_stored_shapes(network._graph, profile) for profile in config._profiles],
         "optimization_level": config.builder_optimization_level,
     }
+    flags = ("REFIT", "REFIT_IDENTICAL", "REFIT_INDIVIDUAL", "STRIP_PLAN")
+    options["refittable"] = any(config.get_flag(BuilderFlag[flag]) for flag in flags)
     constraints = BuilderFlag.OBEY_PRECISION_CONSTRAINTS, BuilderFlag.PREFER_PRECISION_CONSTRAINTS
     if any(map(config.get_flag, constraints)):
         options["layer_precision"] = {
@@ -279,13 +289,16 @@ class Builder(Reporter):
         self, network: INetworkDefinition, config: IBuilderConfig
     ) -> ICudaEngine:
         """By way of a plan, since the caller may change its weights once the build is over."""
-        plan = open_plan(self._build(network, config), Config({}, self._log))
-        return self._engine_class(plan, self.logger)
+        settings = Config({}, self._log)
+        for supplier in network._graph.suppliers.values():
+            library.kiln_config_add_plugin(settings, supplier.table)
+        plan = open_plan(self._build(network, config), settings)
+        return self._engine_class(plan, self.logger, network._graph.suppliers)
 
     def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
         self._log(logging.INFO, f"Building with TensorKiln {library.kiln_version().decode()}")
         graph = network._graph
-        _check_edges(graph)
+        _lay_out_edges(graph)
         options = {**_options(network, config), "threads": self.max_threads}
         has_eight_bits = "+" in options["precision"]
         if config.get_flag(BuilderFlag.FP8) and not has_eight_bits and not graph.has_own_scales:
@@ -293,27 +306,21 @@ class Builder(Reporter):
         edges = graph.quantized_edges(config.get_flag(BuilderFlag.INT8))
         phases = _Phases(config.progress_monitor) if config.progress_monitor else None
         settings = Config(options, self._log, phases)
-        with tempfile.TemporaryDirectory() as folder:
-            scales, scales_file = b"", Path(folder, "calibration")
-            if has_eight_bits and config.int8_calibrator:
-                scales = self._calibrate(graph, config, options, edges, scales_file)
-            if (stated := stated_scales(graph)) or scales:
-                scales = with_scales(scales, stated)
-                scales_file.write_bytes(scales)
-                if has_eight_bits:
-                    settings.set("calibration_cache", scales_file)
-            handle = graph.finished()
-            for tensor in edges:
-                scale = scale_in(scales, tensor.name)
-                library.kiln_network_set_scale(handle, encode(tensor.name), scale)
-            cache, cache_file = config._timing_cache, Path(folder, "timings")
-            if cache is not None:
-                settings.set("timing_cache", cache_file)
-                if cache._content:
-                    cache_file.write_bytes(cache._content)
-            plan = build_plan(handle, settings, IHostMemory)
-            if cache is not None and cache_file.exists():
-                cache._content = cache_file.read_bytes()
+        scales = b""
+        if has_eight_bits and config.int8_calibrator:
+            scales = self._calibrate(graph, config, options, edges)
+        if (stated := stated_scales(graph)) or scales:
+            scales = with_scales(scales, stated)
+            if has_eight_bits:
+                settings.set_cache(library.kiln_config_set_calibration_cache, scales)
+        handle = graph.finished()
+        for tensor in edges:
+            scale = scale_in(scales, tensor.name)
+            library.kiln_network_set_scale(handle, encode(tensor.name), scale)
+        if (cache := config._timing_cache) is not None:
+            keep = functools.partial(setattr, cache, "_content")
+            settings.set_cache(library.kiln_config_set_timing_cache, cache._content, keep)
+        plan = build_plan(handle, settings, IHostMemory)
         if phases:
             phases.finish()
         return plan
@@ -324,7 +331,6 @@ class Builder(Reporter):
         config: IBuilderConfig,
         options: dict[str, Any],
         edges: list[ITensor],
-        file: Path,
     ) -> bytes:
         """The calibrator's cache, made now if it has none. That comes before the build proper,
         since stated ranges override it, and INT8 inputs and outputs take their scales from it."""
@@ -336,15 +342,17 @@ class Builder(Reporter):
             self._log(logging.WARNING, "the model has its own scales, so it is not calibrated")
             return b""
         phases = _Phases(config.progress_monitor or IProgressMonitor())
+        made: list[bytes] = []
 
         def stop_when_done(stage: str, done: int, total: int) -> None:
-            if file.exists():
+            if made:
                 raise _CalibratedError
             phases(stage, done, total)
 
-        settings = Config({**options, "calibration_cache": file}, self._log, stop_when_done)
+        settings = Config(options, self._log, stop_when_done)
+        settings.set_cache(library.kiln_config_set_calibration_cache, b"", made.append)
         profile = config._calibration_profile or next(iter(config._profiles), None)
-        set_calibrator(settings, calibrator, profile._shapes if profile else {})
+        set_calibrator(settings, calibrator, _stored_shapes(graph, profile) if profile else {})
         handle = graph.finished()
         for tensor in set(edges).intersection(graph.inputs):  # batches hold real values
             library.kiln_network_convert_input(
@@ -353,7 +361,6 @@ class Builder(Reporter):
         with contextlib.suppress(_CalibratedError):
             settings.make_engine(library.kiln_build, handle)
         phases.finish()
-        if file.exists():
-            cache = file.read_bytes()
+        for cache in made:
             calibrator.write_calibration_cache(memoryview(cache))
         return cache

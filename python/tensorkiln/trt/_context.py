@@ -1,13 +1,11 @@
 """Running an engine on the caller's addresses and stream."""
 
 import ctypes
-import itertools
-import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._interrupts import Watch, cause_of, interruptible
-from .._library import MEMORY_DEVICE, CTensor, Error, encode, library, new_context
+from .._library import MEMORY_DEVICE, CTensor, Error, Handle, encode, library, new_context
 from .._measure import profile
 from .._tensors import DTYPE_NAMES, byte_size, make_tensor
 from ._basics import Dims, Reporter, fails_with
@@ -52,15 +50,28 @@ class IExecutionContext(Reporter):
         super().__init__(engine.logger)
         self.engine = engine
         self.active_optimization_profile = 0
-        self._handle = new_context(engine._handle)
-        self._watch = Watch(self._handle)
+        self._source = engine._handle
+        self._own = new_context(self._source)
+        self._watch = Watch(self._own)
         self._inputs = {name: engine._signature(name) for name in engine._engine.inputs}
         self._addresses = dict.fromkeys(engine, 0)
         self._allocators: dict[str, IOutputAllocator] = {}
         self._is_bound = False
         for name, tensor in self._inputs.items():
             if -1 not in tensor.sizes:
-                self.set_input_shape(name, tensor.sizes)
+                self.set_input_shape(name, engine._layouts[name].logical(tensor.sizes))
+
+    @property
+    def _handle(self) -> Handle:
+        """Takes up new weights after a refit."""
+        if self._source is not self.engine._handle:
+            self._source, self._is_bound = self.engine._handle, False
+            self._own = new_context(self._source)
+            self._watch = Watch(self._own)
+            for name, tensor in self._inputs.items():
+                if -1 not in tensor.sizes:
+                    library.kiln_context_set_input(self._own, encode(name), tensor)
+        return self._own
 
     @property
     def all_binding_shapes_specified(self) -> bool:
@@ -82,8 +93,9 @@ class IExecutionContext(Reporter):
     @fails_with(False)
     def set_input_shape(self, name: str, shape: Sequence[int]) -> bool:
         dtype = DTYPE_NAMES[self.engine._signature(name).dtype]
-        tensor = make_tensor(name, dtype, Dims(shape), self._addresses[name], MEMORY_DEVICE)
-        self._check_range(name, tensor.sizes)
+        self._check_range(name, Dims(shape))
+        stored = self.engine._layouts[name].stored(shape)
+        tensor = make_tensor(name, dtype, stored, self._addresses[name], MEMORY_DEVICE)
         self._is_bound = False
         library.kiln_context_set_input(self._handle, encode(name), tensor)
         self._inputs[name] = tensor
@@ -109,19 +121,19 @@ class IExecutionContext(Reporter):
 
     @fails_with(None)
     def get_tensor_shape(self, name: str) -> Dims:
-        return Dims(self._tensor(name).sizes)
+        sizes = self._tensor(name).sizes
+        return self.engine._layouts[name].logical(sizes)
 
     @fails_with(None)
     def get_tensor_strides(self, name: str) -> Dims:
-        steps = itertools.accumulate(reversed(self._tensor(name).sizes), operator.mul, initial=1)
-        return Dims(list(steps)[-2::-1])
+        sizes = self._tensor(name).sizes
+        return self.engine._layouts[name].strides(sizes)
 
     @fails_with(-1)
     def get_max_output_size(self, name: str) -> int:
-        tensor = self._tensor(name)
-        if -1 in tensor.sizes:
-            raise Error(f'the size of "{name}" is not known yet; give it an output allocator')
-        return byte_size(tensor)
+        size = ctypes.c_size_t()
+        library.kiln_context_output_bound(self._handle, encode(name), size)
+        return size.value
 
     @fails_with(False)
     def set_tensor_address(self, name: str, memory: Any) -> bool:
@@ -167,7 +179,7 @@ class IExecutionContext(Reporter):
         )
         if not address:
             raise Error(f'the allocator gave no memory for "{name}"')
-        allocator.notify_shape(name, Dims(tensor.sizes))
+        allocator.notify_shape(name, self.engine._layouts[name].logical(tensor.sizes))
         return int(address)
 
     def _bind(self, stream: int) -> list[str]:
@@ -197,10 +209,11 @@ class IExecutionContext(Reporter):
     @fails_with(False)
     def execute_async_v3(self, stream_handle: Any) -> bool:
         stream = int(stream_handle)
+        handle = self._handle
         late = [] if self._is_bound else self._bind(stream)
         self._watch.follow_thread()
         try:
-            library.kiln_context_enqueue(self._handle, stream)
+            library.kiln_context_enqueue(handle, stream)
         except Error as failure:
             raise cause_of(failure) from None
         for name in late:

@@ -181,6 +181,10 @@ class TensorFormat(_Enum):
     DHWC8 = 6
     CDHW32 = 7
     HWC = 8
+    DLA_LINEAR = 9
+    DLA_HWC4 = 10
+    HWC16 = 11
+    DHWC = 12
 
 
 class PluginFieldType(_Enum):
@@ -248,6 +252,7 @@ class LayerType(_Enum):
     SQUEEZE = 47
     UNSQUEEZE = 48
     CUMULATIVE = 49
+    FULLY_CONNECTED = 50
 
 
 class ActivationType(_Enum):
@@ -334,6 +339,7 @@ class MatrixOperation(_Enum):
 class PoolingType(_Enum):
     MAX = 0
     AVERAGE = 1
+    MAX_AVERAGE_BLEND = 2
 
 
 class PaddingMode(_Enum):
@@ -341,6 +347,8 @@ class PaddingMode(_Enum):
     EXPLICIT_ROUND_UP = 1
     SAME_UPPER = 2
     SAME_LOWER = 3
+    CAFFE_ROUND_DOWN = 4
+    CAFFE_ROUND_UP = 5
 
 
 class ScaleMode(_Enum):
@@ -404,3 +412,66 @@ class ErrorCode(_Enum):
     UNSUPPORTED_NODE_DYNAMIC = 12
     UNSUPPORTED_NODE_SHAPE = 13
     REFIT_FAILED = 14
+
+
+class BoundingBoxFormat(_Enum):
+    CORNER_PAIRS = 0
+    CENTER_SIZES = 1
+
+
+class CumulativeOperation(_Enum):
+    SUM = 0
+
+
+class FillOperation(_Enum):
+    LINSPACE = 0
+    RANDOM_UNIFORM = 1
+    RANDOM_NORMAL = 2
+
+
+class ScatterMode(_Enum):
+    ELEMENT = 0
+    ND = 1
+
+
+class LoopOutput(_Enum):
+    LAST_VALUE = 0
+    CONCATENATE = 1
+    REVERSE = 2
+
+
+class TripLimit(_Enum):
+    COUNT = 0
+    WHILE = 1
+
+
+class WeightsRole(_Enum):
+    KERNEL = 0
+    BIAS = 1
+    SHIFT = 2
+    SCALE = 3
+    CONSTANT = 4
+    ANY = 5
+
+
+class DimensionOperation(_Enum):
+    SUM = 0
+    PROD = 1
+    MAX = 2
+    MIN = 3
+    SUB = 4
+    EQUAL = 5
+    LESS = 6
+    FLOOR_DIV = 7
+    CEIL_DIV = 8
+
+
+class TensorRTPhase(_Enum):
+    BUILD = 0
+    RUNTIME = 1
+
+
+class PluginCapabilityType(_Enum):
+    CORE = 0
+    BUILD = 1
+    RUNTIME = 2

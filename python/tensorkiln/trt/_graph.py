@@ -1,10 +1,11 @@
 """TensorRT's tensors and layers, kept in step with a kiln_network.
 
-A layer is edited after it is added, so it is written to the network, as ONNX nodes, only when a
-shape is asked for or the network is built.
+A layer is edited after it is added, so it is written to the network, as one node of the domain
+"trt", only when a shape is asked for or the network is built.
 """
 
 import ctypes
+import enum
 import itertools
 import math
 from collections.abc import Sequence
@@ -25,55 +26,32 @@ from .._library import (
     library,
     listed,
 )
-from .._tensors import DTYPE_CODES, DTYPE_NAMES, make_tensor, numpy_dtype
+from .._tensors import DTYPE_CODES, DTYPE_NAMES, make_tensor
 from ._basics import Dims, flat_array, trt_dtype
 from ._enums import KILN_TYPES, DataType, LayerType, TensorFormat, TensorLocation
 
 _INTS, _FLOATS, _STRING = 1, 2, 3
 _FLOAT64 = DTYPE_CODES["float64"]
 _FLOAT_TYPES = {DTYPE_CODES[name] for name in ("float64", "float32", "float16", "bfloat16")}
-_OPERATORS_BY_TYPE = {
-    LayerType.ACTIVATION: "Relu Sigmoid Tanh LeakyRelu Elu Selu Softplus Clip HardSigmoid Gelu",
-    LayerType.CAST: "Cast CastLike",
-    LayerType.CONCATENATION: "Concat",
-    LayerType.CONSTANT: "Constant",
-    LayerType.CONVOLUTION: "Conv",
-    LayerType.DECONVOLUTION: "ConvTranspose",
-    LayerType.DEQUANTIZE: "DequantizeLinear",
-    LayerType.EINSUM: "Einsum",
-    LayerType.ELEMENTWISE: "Add Sub Mul Div Pow Max Min Sum Mod And Or Xor Equal Greater Less",
-    LayerType.FILL: "ConstantOfShape Range",
-    LayerType.GATHER: "Gather GatherElements GatherND",
-    LayerType.GRID_SAMPLE: "GridSample",
-    LayerType.IDENTITY: "Identity Dropout",
+# As in an unnamed layer's name, which calibration caches hold. Without spaces, its node's type.
+_TITLES = {
+    **{kind: kind.name.title().replace("_", "") for kind in LayerType},
+    LayerType.ELEMENTWISE: "ElementWise",
+    LayerType.FULLY_CONNECTED: "Fully Connected",
     LayerType.LRN: "LRN",
-    LayerType.MATRIX_MULTIPLY: "MatMul Gemm",
-    LayerType.NMS: "NonMaxSuppression",
-    LayerType.NON_ZERO: "NonZero",
-    LayerType.NORMALIZATION: "LayerNormalization GroupNormalization InstanceNormalization",
-    LayerType.PARAMETRIC_RELU: "PRelu",
-    LayerType.POOLING: "MaxPool AveragePool",
-    LayerType.QUANTIZE: "QuantizeLinear",
-    LayerType.REDUCE: "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd GlobalAveragePool",
-    LayerType.RESIZE: "Resize Upsample",
-    LayerType.SCALE: "BatchNormalization",
-    LayerType.SCATTER: "ScatterND ScatterElements",
-    LayerType.SELECT: "Where",
-    LayerType.SHAPE: "Shape",
-    LayerType.SHUFFLE: "Reshape Transpose Flatten Squeeze Unsqueeze DepthToSpace SpaceToDepth",
-    LayerType.SLICE: "Slice Split Expand Pad Tile",
-    LayerType.SOFTMAX: "Softmax LogSoftmax",
-    LayerType.TOPK: "TopK ArgMax ArgMin",
-    LayerType.UNARY: "Exp Log Sqrt Reciprocal Abs Neg Sin Cos Tan Ceil Floor Erf Not Sign Round",
+    LayerType.MATRIX_MULTIPLY: "Matrix Multiply",
+    LayerType.NMS: "NMS",
+    LayerType.PARAMETRIC_RELU: "Parametric ReLU",
+    LayerType.RAGGED_SOFTMAX: "Ragged Softmax",
+    LayerType.TOPK: "TopK",
 }
-_LAYER_TYPES = {name: kind for kind, names in _OPERATORS_BY_TYPE.items() for name in names.split()}
+_LAYER_TYPES = {title.replace(" ", ""): kind for kind, title in _TITLES.items()}
 
 
 class ITensor:
     location = TensorLocation.DEVICE
     is_shape_tensor = False
     is_execution_tensor = True
-    _maker: "ILayer | None" = None
 
     def __init__(self, graph: "Graph", name: str) -> None:
         self._graph = graph
@@ -143,13 +121,16 @@ class ITensor:
 
 
 class ILayer:
-    """A subclass holds a layer's settings, and `_write` says what they mean in ONNX."""
+    """A subclass only names its settings, which become its node's attributes, less any "_nd"."""
 
     type = LayerType.PLUGIN
     precision: DataType | None = None
     metadata = ""
     name: str
     num_outputs = 1
+    _weights: tuple[str | None, ...] = ()  # the settings that stand in for inputs, by place
+    _domain = "trt"
+    _operator = ""  # if that is not its title
     _graph: "Graph"
     _index: int
     _inputs: list[ITensor | None]
@@ -160,7 +141,7 @@ class ILayer:
         if hasattr(self, "_index"):
             if key == "type" or not hasattr(self, key):
                 raise AttributeError(f'{key} cannot be set on layer "{self.name}"')
-            self._graph.touch(self._index)
+            self._graph.unsaved[self._index] = self
         super().__setattr__(key, value)
 
     @property
@@ -192,14 +173,36 @@ class ILayer:
         """Asks for that precision in the layer; a network's output takes its type from `dtype`."""
         self.precision = self.precision or dtype
 
-    def _write(self, onnx: "Writer", *inputs: Any) -> Any:
-        """Adds nodes, and returns the name of the result, or a list of them."""
-        raise NotImplementedError
+    def _attributes(self) -> dict[str, Any]:
+        return {
+            key.removesuffix("_nd"): value
+            for key, value in vars(self).items()
+            if not hasattr(ILayer, key) and key not in ("name", *self._weights) and key[0] != "_"
+        }
+
+    def _input_names(self) -> list[str]:
+        names = [tensor.name if tensor else "" for tensor in self._inputs]
+        names += [""] * (len(self._weights) - len(names))
+        for place, key in enumerate(self._weights):
+            if key and not names[place] and getattr(self, key) is not None:
+                names[place] = self._graph.lend(getattr(self, key), f"(Layer* {self._index}) {key}")
+        return names
+
+    def _put(self, part: int, operator: str, inputs: list[str], outputs: list[ITensor]) -> None:
+        """Writes one of its nodes, over any that it had before."""
+        graph, names = self._graph, [tensor.name for tensor in outputs]
+        node = _make_node(self.name, operator, inputs, names, self._attributes())
+        node.domain, node.opset = encode(self._domain), 1
+        if part < len(self._nodes):
+            library.kiln_network_replace_layer(graph.handle, self._nodes[part], node)
+        else:
+            library.kiln_network_add_layer(graph.handle, node)
+            self._nodes.append(graph.node_count)
+            graph.node_count += 1
 
     def _save(self) -> None:
-        onnx = Writer(self._graph, self)
-        results = self._write(onnx, *(tensor and tensor.name for tensor in self._inputs))
-        onnx.finish([results] if isinstance(results, str) else results)
+        operator = self._operator or _TITLES[self.type].replace(" ", "")
+        self._put(0, operator, self._input_names(), self._outputs)
 
 
 class _ParsedLayer(ILayer):
@@ -225,7 +228,10 @@ class Graph:
         self.tensors: dict[str, ITensor] = {}
         self.node_count = 0
         self._is_parsed = False
-        self._saved = 0  # the layers before this one are in the kiln_network as they are now
+        self.unsaved: dict[int, ILayer] = {}
+        self.weight_names: dict[int, str] = {}  # by address
+        self.suppliers: dict[tuple[str, str, str], Any] = {}  # of the plugins added as objects
+        self.scope_numbers = itertools.count()
 
     def tensor(self, name: str) -> ITensor:
         if name not in self.tensors:
@@ -244,21 +250,22 @@ class Graph:
         ]
         for pointer in listed(library.kiln_network_layer_at, handle):
             node, layer = pointer.contents, _ParsedLayer()
-            layer.type = _LAYER_TYPES.get(decode(node.type), LayerType.PLUGIN)
+            layer.type = _LAYER_TYPES[decode(library.kiln_trt_layer_kind(node.type))]
             inputs = [
                 self.tensor(decode(x)) if x else None for x in node.inputs[: node.input_count]
             ]
             outputs = [decode(name) for name in node.outputs[: node.output_count] if name]
             self._append(layer, decode(node.name), inputs, outputs)
-        self._saved = self.node_count = len(self.layers)
+        self.node_count = len(self.layers)
         for tensor in self.inputs:
             declared = self.declared(tensor)
             tensor._holds_codes = declared.dtype == KILN_TYPES[DataType.INT8] and declared.rank >= 0
 
     def add(self, layer: ILayer, inputs: Sequence[ITensor | None]) -> None:
-        name = f"(Unnamed Layer* {len(self.layers)}) [{layer.type.name.title().replace('_', ' ')}]"
+        name = f"(Unnamed Layer* {len(self.layers)}) [{_TITLES[layer.type]}]"
         outputs = [f"{name}_output{f'_{i + 1}' if i else ''}" for i in range(layer.num_outputs)]
         self._append(layer, name, inputs, outputs)
+        self.unsaved[layer._index] = layer
 
     def _append(
         self, layer: ILayer, name: str, inputs: Sequence[ITensor | None], outputs: list[str]
@@ -266,27 +273,30 @@ class Graph:
         layer.name, layer.num_outputs = name, len(outputs)
         layer._graph, layer._nodes = self, []
         layer._inputs, layer._outputs = list(inputs), list(map(self.tensor, outputs))
-        for tensor in layer._outputs:
-            tensor._maker = layer
         layer._index = len(self.layers)
         self.layers.append(layer)
 
-    def touch(self, index: int) -> None:
-        self._saved = min(self._saved, index)
+    def lend(self, weights: Any, name: str) -> str:
+        """Gives the constant's name, which the program may have chosen, or "" if it is empty."""
+        array = flat_array(weights)
+        if array.size or name.endswith("weights"):
+            name = self.weight_names.get(array.ctypes.data, name)
+            lend_constant(self.handle, name, array)
+            return name
+        return ""
+
+    def name_weights(self, weights: Any, name: str) -> None:
+        address = flat_array(weights).ctypes.data
+        self.weight_names[address] = name
+        self.unsaved.update((layer._index, layer) for layer in self.layers if layer._weights)
 
     def save(self) -> None:
-        for layer in self.layers[self._saved :]:
+        for index, layer in list(self.unsaved.items()):
             try:
                 layer._save()
-            except (Error, ValueError) as failure:
+            except (Error, TypeError, ValueError) as failure:
                 raise Error(f'layer "{layer.name}": {failure}') from None
-            self._saved += 1
-
-    def constant_of(self, tensor: ITensor) -> ILayer | None:
-        """The constant layer that makes a tensor, if it was added by the API."""
-        maker = tensor._maker
-        is_added = maker and maker.type is LayerType.CONSTANT and type(maker) is not _ParsedLayer
-        return maker if is_added else None
+            del self.unsaved[index]
 
     @property
     def has_own_scales(self) -> bool:
@@ -361,11 +371,12 @@ class Graph:
     def declare_input(self, tensor: ITensor, dtype: int, shape: Sequence[int]) -> None:
         signature = make_tensor(tensor.name, DTYPE_NAMES[dtype], Dims(shape), None, MEMORY_HOST)
         library.kiln_network_set_input(self.handle, encode(tensor.name), signature)
-        self.touch(0)
 
 
 def _make_attribute(name: str, value: Any) -> CAttribute:
     values: ctypes.Array[Any]
+    if isinstance(value, enum.Enum):
+        value = KILN_TYPES[value] if isinstance(value, DataType) else value.value
     if isinstance(value, str):
         kind, values = _STRING, ctypes.create_string_buffer(encode(value), len(encode(value)))
     elif (array := np.ravel(value)).dtype.kind == "f" and array.size:
@@ -375,7 +386,7 @@ def _make_attribute(name: str, value: Any) -> CAttribute:
     return CAttribute(encode(name), kind, len(values), ctypes.cast(values, ctypes.c_void_p))
 
 
-def make_node(
+def _make_node(
     name: str, operator: str, inputs: list[str], outputs: list[str], attributes: dict[str, Any]
 ) -> CLayer:
     rows = [_make_attribute(key, value) for key, value in attributes.items() if value is not None]
@@ -389,61 +400,3 @@ def make_node(
         outputs=(ctypes.c_char_p * len(outputs))(*map(encode, outputs)),
         attributes=(CAttribute * len(rows))(*rows),
     )
-
-
-class Writer:
-    """Writes a layer's nodes, over those that it had before."""
-
-    def __init__(self, graph: Graph, layer: ILayer) -> None:
-        self._graph = graph
-        self._layer = layer
-        self._names = (f"(Layer* {layer._index}) value {i}" for i in itertools.count())
-        self._constants = (f"(Layer* {layer._index}) constant {i}" for i in itertools.count())
-        self._written = 0
-
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Adds a node. An input is a name, None for one left out, or a constant."""
-        return self.several(1, operator, *inputs, **attributes)[0]
-
-    def several(self, count: int, operator: str, /, *inputs: Any, **attributes: Any) -> list[str]:
-        names = [x if isinstance(x, str) else "" if x is None else self.constant(x) for x in inputs]
-        outputs = list(itertools.islice(self._names, count))
-        self._put(make_node(self._layer.name, operator, names, outputs, attributes))
-        return outputs
-
-    def constant(self, value: Any) -> str:
-        name = next(self._constants)
-        lend_constant(self._graph.handle, name, value)
-        return name
-
-    def known(self, name: str) -> Any:
-        """The elements of a constant layer's output, or None."""
-        layer: Any = self._graph.constant_of(self._graph.tensors[name])
-        return flat_array(layer.weights) if layer else None
-
-    def like(self, tensor: str, value: Any) -> str:
-        """A constant in the type of `tensor`."""
-        return self("CastLike", value, tensor)
-
-    def shape(self, tensor: str) -> tuple[int, ...]:
-        return self._graph.infer(tensor).sizes
-
-    def dtype(self, tensor: str) -> np.dtype[Any]:
-        return numpy_dtype(self._graph.infer(tensor).dtype)
-
-    def finish(self, results: list[str]) -> None:
-        for result, tensor in zip(results, self._layer._outputs, strict=True):
-            self._put(make_node(self._layer.name, "Identity", [result], [tensor.name], {}))
-        # Nodes cannot be removed, but one that no output needs is left out of the engine.
-        while self._written < len(self._layer._nodes):
-            self("Identity", results[0])
-
-    def _put(self, node: CLayer) -> None:
-        graph, places = self._graph, self._layer._nodes
-        if self._written < len(places):
-            library.kiln_network_replace_layer(graph.handle, places[self._written], node)
-        else:
-            library.kiln_network_add_layer(graph.handle, node)
-            places.append(graph.node_count)
-            graph.node_count += 1
-        self._written += 1

@@ -10,30 +10,34 @@ import numpy as np
 
 from .._engine import read_network
 from .._library import Error, Handle, decode, library, listed
-from . import _data_layers as data
-from . import _math_layers as math
+from . import _layers as layers
 from ._basics import Flags, ILogger, Reporter, Scoped
+from ._control_flow import IIfConditional, ILoop
 from ._enums import (
     KILN_TYPES,
     ActivationType,
+    CumulativeOperation,
     DataType,
     ElementWiseOperation,
     ErrorCode,
+    FillOperation,
     GatherMode,
     MatrixOperation,
     NetworkDefinitionCreationFlag,
     PoolingType,
     ReduceOperation,
     ScaleMode,
+    ScatterMode,
     Severity,
     TopKOperation,
     UnaryOperation,
 )
 from ._graph import Graph, ILayer, ITensor
-from ._plugins import IPluginLayer, Plugin
+from ._plugin_bridge import IPluginV2Layer, IPluginV3Layer
 
 _Layer = TypeVar("_Layer", bound=ILayer)
 Sizes = Sequence[int]
+_INDEX = DataType.INT32
 _UNSUPPORTED = 4  # KILN_ERROR_UNSUPPORTED
 
 
@@ -93,8 +97,8 @@ class INetworkDefinition(Scoped, Flags):
         self._graph.add(layer, inputs)
         return layer
 
-    def add_constant(self, shape: Sizes, weights: Any) -> data.IConstantLayer:
-        return self._add(data.IConstantLayer(shape, weights))
+    def add_constant(self, shape: Sizes, weights: Any) -> layers.IConstantLayer:
+        return self._add(layers.IConstantLayer(shape, weights))
 
     def add_convolution_nd(
         self,
@@ -103,8 +107,10 @@ class INetworkDefinition(Scoped, Flags):
         kernel_shape: Sizes,
         kernel: Any,
         bias: Any = None,
-    ) -> math.IConvolutionLayer:
-        return self._add(math.IConvolutionLayer(num_output_maps, kernel_shape, kernel, bias), input)
+    ) -> layers.IConvolutionLayer:
+        return self._add(
+            layers.IConvolutionLayer(num_output_maps, kernel_shape, kernel, bias), input
+        )
 
     def add_deconvolution_nd(
         self,
@@ -113,42 +119,42 @@ class INetworkDefinition(Scoped, Flags):
         kernel_shape: Sizes,
         kernel: Any,
         bias: Any = None,
-    ) -> math.IDeconvolutionLayer:
+    ) -> layers.IDeconvolutionLayer:
         return self._add(
-            math.IDeconvolutionLayer(num_output_maps, kernel_shape, kernel, bias), input
+            layers.IDeconvolutionLayer(num_output_maps, kernel_shape, kernel, bias), input
         )
 
     def add_pooling_nd(
         self, input: ITensor, type: PoolingType, window_size: Sizes
-    ) -> math.IPoolingLayer:
-        return self._add(math.IPoolingLayer(type, window_size), input)
+    ) -> layers.IPoolingLayer:
+        return self._add(layers.IPoolingLayer(type, window_size), input)
 
-    def add_activation(self, input: ITensor, type: ActivationType) -> math.IActivationLayer:
-        return self._add(math.IActivationLayer(type), input)
+    def add_activation(self, input: ITensor, type: ActivationType) -> layers.IActivationLayer:
+        return self._add(layers.IActivationLayer(type), input)
 
-    def add_parametric_relu(self, input: ITensor, slopes: ITensor) -> math.IParametricReLULayer:
-        return self._add(math.IParametricReLULayer(), input, slopes)
+    def add_parametric_relu(self, input: ITensor, slopes: ITensor) -> layers.IParametricReLULayer:
+        return self._add(layers.IParametricReLULayer(), input, slopes)
 
     def add_elementwise(
         self, input1: ITensor, input2: ITensor, op: ElementWiseOperation
-    ) -> math.IElementWiseLayer:
-        return self._add(math.IElementWiseLayer(op), input1, input2)
+    ) -> layers.IElementWiseLayer:
+        return self._add(layers.IElementWiseLayer(op), input1, input2)
 
-    def add_unary(self, input: ITensor, op: UnaryOperation) -> math.IUnaryLayer:
-        return self._add(math.IUnaryLayer(op), input)
+    def add_unary(self, input: ITensor, op: UnaryOperation) -> layers.IUnaryLayer:
+        return self._add(layers.IUnaryLayer(op), input)
 
     def add_select(
         self, condition: ITensor, then_input: ITensor, else_input: ITensor
-    ) -> math.ISelectLayer:
-        return self._add(math.ISelectLayer(), condition, then_input, else_input)
+    ) -> layers.ISelectLayer:
+        return self._add(layers.ISelectLayer(), condition, then_input, else_input)
 
     def add_matrix_multiply(
         self, input0: ITensor, op0: MatrixOperation, input1: ITensor, op1: MatrixOperation
-    ) -> math.IMatrixMultiplyLayer:
-        return self._add(math.IMatrixMultiplyLayer(op0, op1), input0, input1)
+    ) -> layers.IMatrixMultiplyLayer:
+        return self._add(layers.IMatrixMultiplyLayer(op0, op1), input0, input1)
 
-    def add_einsum(self, inputs: Sequence[ITensor], equation: str) -> math.IEinsumLayer:
-        return self._add(math.IEinsumLayer(equation), *inputs)
+    def add_einsum(self, inputs: Sequence[ITensor], equation: str) -> layers.IEinsumLayer:
+        return self._add(layers.IEinsumLayer(equation), *inputs)
 
     def add_scale(
         self,
@@ -157,8 +163,8 @@ class INetworkDefinition(Scoped, Flags):
         shift: Any = None,
         scale: Any = None,
         power: Any = None,
-    ) -> math.IScaleLayer:
-        return self._add(math.IScaleLayer(mode, shift, scale, power), input)
+    ) -> layers.IScaleLayer:
+        return self._add(layers.IScaleLayer(mode, shift, scale, power), input)
 
     def add_scale_nd(
         self,
@@ -168,11 +174,11 @@ class INetworkDefinition(Scoped, Flags):
         scale: Any = None,
         power: Any = None,
         channel_axis: int | None = None,
-    ) -> math.IScaleLayer:
-        return self._add(math.IScaleLayer(mode, shift, scale, power, channel_axis), input)
+    ) -> layers.IScaleLayer:
+        return self._add(layers.IScaleLayer(mode, shift, scale, power, channel_axis), input)
 
-    def add_softmax(self, input: ITensor) -> math.ISoftMaxLayer:
-        return self._add(math.ISoftMaxLayer(), input)
+    def add_softmax(self, input: ITensor) -> layers.ISoftMaxLayer:
+        return self._add(layers.ISoftMaxLayer(), input)
 
     def add_normalization(
         self,
@@ -180,76 +186,146 @@ class INetworkDefinition(Scoped, Flags):
         scale: ITensor,
         bias: ITensor,
         axesMask: int,  # noqa: N803
-    ) -> math.INormalizationLayer:
-        return self._add(math.INormalizationLayer(axesMask), input, scale, bias)
+    ) -> layers.INormalizationLayer:
+        return self._add(layers.INormalizationLayer(axesMask), input, scale, bias)
 
     def add_lrn(
         self, input: ITensor, window: int, alpha: float, beta: float, k: float
-    ) -> math.ILRNLayer:
-        return self._add(math.ILRNLayer(window, alpha, beta, k), input)
+    ) -> layers.ILRNLayer:
+        return self._add(layers.ILRNLayer(window, alpha, beta, k), input)
 
     def add_reduce(
         self, input: ITensor, op: ReduceOperation, axes: int, keep_dims: bool
-    ) -> math.IReduceLayer:
-        return self._add(math.IReduceLayer(op, axes, keep_dims), input)
+    ) -> layers.IReduceLayer:
+        return self._add(layers.IReduceLayer(op, axes, keep_dims), input)
 
-    def add_topk(self, input: ITensor, op: TopKOperation, k: int, axes: int) -> math.ITopKLayer:
-        return self._add(math.ITopKLayer(op, k, axes), input)
+    def add_topk(
+        self, input: ITensor, op: TopKOperation, k: int, axes: int, indices_type: DataType = _INDEX
+    ) -> layers.ITopKLayer:
+        return self._add(layers.ITopKLayer(op, k, axes, indices_type), input)
 
     def add_quantize(
         self, input: ITensor, scale: ITensor, output_type: DataType = DataType.INT8
-    ) -> math.IQuantizeLayer:
-        return self._add(math.IQuantizeLayer(output_type), input, scale)
+    ) -> layers.IQuantizeLayer:
+        return self._add(layers.IQuantizeLayer(output_type), input, scale)
 
     def add_dequantize(
         self, input: ITensor, scale: ITensor, output_type: DataType = DataType.FLOAT
-    ) -> math.IDequantizeLayer:
-        return self._add(math.IDequantizeLayer(output_type), input, scale)
+    ) -> layers.IDequantizeLayer:
+        return self._add(layers.IDequantizeLayer(output_type), input, scale)
 
-    def add_cast(self, input: ITensor, to_type: DataType) -> data.ICastLayer:
-        return self._add(data.ICastLayer(to_type), input)
+    def add_cast(self, input: ITensor, to_type: DataType) -> layers.ICastLayer:
+        return self._add(layers.ICastLayer(to_type), input)
 
-    def add_identity(self, input: ITensor) -> data.IIdentityLayer:
-        return self._add(data.IIdentityLayer(None), input)
+    def add_identity(self, input: ITensor) -> layers.IIdentityLayer:
+        return self._add(layers.IIdentityLayer(None), input)
 
-    def add_shape(self, input: ITensor) -> data.IShapeLayer:
-        return self._add(data.IShapeLayer(), input)
+    def add_shape(self, input: ITensor) -> layers.IShapeLayer:
+        return self._add(layers.IShapeLayer(), input)
 
-    def add_shuffle(self, input: ITensor) -> data.IShuffleLayer:
-        return self._add(data.IShuffleLayer(), input)
+    def add_shuffle(self, input: ITensor) -> layers.IShuffleLayer:
+        return self._add(layers.IShuffleLayer(), input)
 
-    def add_squeeze(self, input: ITensor, axes: ITensor) -> data.ISqueezeLayer:
-        return self._add(data.ISqueezeLayer(), input, axes)
+    def add_squeeze(self, input: ITensor, axes: ITensor) -> layers.ISqueezeLayer:
+        return self._add(layers.ISqueezeLayer(), input, axes)
 
-    def add_unsqueeze(self, input: ITensor, axes: ITensor) -> data.IUnsqueezeLayer:
-        return self._add(data.IUnsqueezeLayer(), input, axes)
+    def add_unsqueeze(self, input: ITensor, axes: ITensor) -> layers.IUnsqueezeLayer:
+        return self._add(layers.IUnsqueezeLayer(), input, axes)
 
-    def add_concatenation(self, inputs: Sequence[ITensor]) -> data.IConcatenationLayer:
-        return self._add(data.IConcatenationLayer(), *inputs)
+    def add_concatenation(self, inputs: Sequence[ITensor]) -> layers.IConcatenationLayer:
+        return self._add(layers.IConcatenationLayer(), *inputs)
 
     def add_slice(
         self, input: ITensor, start: Sizes, shape: Sizes, stride: Sizes
-    ) -> data.ISliceLayer:
-        return self._add(data.ISliceLayer(start, shape, stride), input)
+    ) -> layers.ISliceLayer:
+        return self._add(layers.ISliceLayer(start, shape, stride), input)
 
     def add_padding_nd(
         self, input: ITensor, pre_padding: Sizes, post_padding: Sizes
-    ) -> data.IPaddingLayer:
-        return self._add(data.IPaddingLayer(pre_padding, post_padding), input)
+    ) -> layers.IPaddingLayer:
+        return self._add(layers.IPaddingLayer(pre_padding, post_padding), input)
 
-    def add_gather(self, input: ITensor, indices: ITensor, axis: int) -> data.IGatherLayer:
-        return self._add(data.IGatherLayer(axis), input, indices)
+    def add_gather(self, input: ITensor, indices: ITensor, axis: int) -> layers.IGatherLayer:
+        return self._add(layers.IGatherLayer(axis), input, indices)
 
     def add_gather_v2(
         self, input: ITensor, indices: ITensor, mode: GatherMode
-    ) -> data.IGatherLayer:
-        return self._add(data.IGatherLayer(0, mode), input, indices)
+    ) -> layers.IGatherLayer:
+        return self._add(layers.IGatherLayer(0, mode), input, indices)
 
-    def add_resize(self, input: ITensor) -> data.IResizeLayer:
-        return self._add(data.IResizeLayer(), input)
+    def add_resize(self, input: ITensor) -> layers.IResizeLayer:
+        return self._add(layers.IResizeLayer(), input)
 
-    def add_plugin_v2(self, inputs: Sequence[ITensor], plugin: Plugin) -> IPluginLayer:
-        return self._add(IPluginLayer(plugin), *inputs)
+    def add_grid_sample(self, input: ITensor, grid: ITensor) -> layers.IGridSampleLayer:
+        return self._add(layers.IGridSampleLayer(), input, grid)
+
+    def add_fill(
+        self, shape: Sizes, op: FillOperation, output_type: DataType | None = None
+    ) -> layers.IFillLayer:
+        return self._add(layers.IFillLayer(shape, op, output_type))
+
+    def add_scatter(
+        self, data: ITensor, indices: ITensor, updates: ITensor, mode: ScatterMode
+    ) -> layers.IScatterLayer:
+        return self._add(layers.IScatterLayer(mode), data, indices, updates)
+
+    def add_one_hot(
+        self, indices: ITensor, values: ITensor, depth: ITensor, axis: int
+    ) -> layers.IOneHotLayer:
+        return self._add(layers.IOneHotLayer(axis), indices, values, depth)
+
+    def add_reverse_sequence(
+        self, input: ITensor, sequence_lens: ITensor
+    ) -> layers.IReverseSequenceLayer:
+        return self._add(layers.IReverseSequenceLayer(), input, sequence_lens)
+
+    def add_cumulative(
+        self, input: ITensor, axis: ITensor, op: CumulativeOperation, exclusive: bool, reverse: bool
+    ) -> layers.ICumulativeLayer:
+        return self._add(layers.ICumulativeLayer(op, exclusive, reverse), input, axis)
+
+    def add_ragged_softmax(self, input: ITensor, bounds: ITensor) -> layers.IRaggedSoftMaxLayer:
+        return self._add(layers.IRaggedSoftMaxLayer(), input, bounds)
+
+    def add_non_zero(self, input: ITensor, indices_type: DataType = _INDEX) -> layers.INonZeroLayer:
+        return self._add(layers.INonZeroLayer(indices_type), input)
+
+    def add_nms(
+        self,
+        boxes: ITensor,
+        scores: ITensor,
+        max_output_boxes_per_class: ITensor,
+        indices_type: DataType = _INDEX,
+    ) -> layers.INMSLayer:
+        return self._add(layers.INMSLayer(indices_type), boxes, scores, max_output_boxes_per_class)
+
+    def add_assertion(self, condition: ITensor, message: str) -> layers.IAssertionLayer:
+        return self._add(layers.IAssertionLayer(message), condition)
+
+    def add_loop(self) -> ILoop:
+        return ILoop(self._graph, "Loop")
+
+    def add_if_conditional(self) -> IIfConditional:
+        return IIfConditional(self._graph, "Conditional")
+
+    def add_plugin_v2(self, inputs: Sequence[ITensor], plugin: Any) -> IPluginV2Layer:
+        return self._add(IPluginV2Layer(self._graph, plugin), *inputs)
+
+    def add_plugin_v3(
+        self, inputs: Sequence[ITensor], shape_inputs: Sequence[ITensor], plugin: Any
+    ) -> IPluginV3Layer:
+        layer = IPluginV3Layer(self._graph, plugin, len(shape_inputs))
+        return self._add(layer, *inputs, *shape_inputs)
+
+    def set_weights_name(self, weights: Any, name: str) -> bool:
+        self._graph.name_weights(weights, name)
+        return True
+
+    def mark_weights_refittable(self, name: str) -> bool:
+        """With any of the flags for refitting, all weights can be refitted."""
+        return True
+
+    add_normalization_v2 = add_normalization
 
 
 @dataclass(frozen=True)
@@ -294,10 +370,19 @@ class ParserError:
         return 0
 
 
-class OnnxParser(Reporter, Flags):
-    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
+def read_model(model: Any, path: str | None) -> Handle:
+    """External data is sought beside `path`."""
+    array = np.frombuffer(model, np.uint8)
+    folder = os.fsencode(os.path.dirname(path) or ".") if path else None
+    read, release = library.kiln_network_read_bytes, library.kiln_network_release
+    return Handle(read, release, array.ctypes.data, array.size, folder)
+
+
+class ParserErrors(Reporter):
+    """A reader of models, which keeps its failures."""
+
+    def __init__(self, logger: ILogger) -> None:
         super().__init__(logger)
-        self._graph = network._graph
         self._errors: list[ParserError] = []
 
     @property
@@ -310,26 +395,33 @@ class OnnxParser(Reporter, Flags):
     def clear_errors(self) -> None:
         self._errors.clear()
 
-    def supports_operator(self, op_name: str) -> bool:
-        return op_name in map(decode, listed(library.kiln_operator_at))
-
-    def parse(self, model: Any, path: str | None = None) -> bool:
-        """External data is sought beside `path`."""
-        array = np.frombuffer(model, np.uint8)
-        folder = os.fsencode(os.path.dirname(path) or ".") if path else None
-        read, release = library.kiln_network_read_bytes, library.kiln_network_release
-        return self._take(Handle, read, release, array.ctypes.data, array.size, folder)
-
-    def parse_from_file(self, model: str) -> bool:
-        return self._take(read_network, model)
+    def _use(self, network: Handle) -> None:
+        raise NotImplementedError
 
     def _take(self, read: Any, *arguments: object) -> bool:
         try:
-            network = read(*arguments)
-            library.kiln_network_infer(network, None, None)
-            self._graph.adopt(network)
+            self._use(read(*arguments))
         except Error as failure:
             self.logger.log(Severity.ERROR, str(failure))
             self._errors.append(ParserError(str(failure), failure.code))
             return False
         return True
+
+
+class OnnxParser(ParserErrors, Flags):
+    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
+        super().__init__(logger)
+        self._graph = network._graph
+
+    def supports_operator(self, op_name: str) -> bool:
+        return op_name in map(decode, listed(library.kiln_operator_at))
+
+    def parse(self, model: Any, path: str | None = None) -> bool:
+        return self._take(read_model, model, path)
+
+    def parse_from_file(self, model: str) -> bool:
+        return self._take(read_network, model)
+
+    def _use(self, network: Handle) -> None:
+        library.kiln_network_infer(network, None, None)
+        self._graph.adopt(network)

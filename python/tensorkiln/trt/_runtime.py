@@ -23,11 +23,11 @@ from ._enums import (
     TensorIOMode,
     TensorLocation,
 )
+from ._formats import Layout
 
 
 class ICudaEngine(Reporter):
     name = "Unnamed Network 0"
-    refittable = False
     has_implicit_batch_dimension = False
     engine_capability = EngineCapability.STANDARD
     profiling_verbosity = ProfilingVerbosity.DETAILED
@@ -35,12 +35,18 @@ class ICudaEngine(Reporter):
     streamable_weights_size = 0
     _context_class = IExecutionContext
 
-    def __init__(self, handle: Handle, logger: ILogger) -> None:
+    def __init__(self, handle: Handle, logger: ILogger, plugins: object = None) -> None:
         super().__init__(logger)
+        self._plugins = plugins  # those that were added as objects, which it calls
+        self._take(handle)
+
+    def _take(self, handle: Handle) -> None:
         self._handle = handle
         self._engine = Engine(handle)
+        self.refittable = bool(library.kiln_engine_is_refittable(handle))
         self._signatures = {**self._engine.inputs, **self._engine.outputs}
         self._names = [*self._engine.inputs, *self._engine.outputs]
+        self._layouts = {name: Layout.of(handle, name) for name in self._names}
         self.num_io_tensors = len(self._names)
         self.num_layers = len(kernels(handle))
         self._ranges = {name: list(listed(self._range, self[name])) for name in self._engine.inputs}
@@ -68,7 +74,8 @@ class ICudaEngine(Reporter):
         shapes = [(ctypes.c_int64 * MAX_RANK)() for _ in range(3)]
         if not library.kiln_engine_input_range(self._handle, index, profile, *shapes):
             return []
-        return [Dims(shape[: self._signature(self._names[index]).rank]) for shape in shapes]
+        name = self._names[index]
+        return [self._layouts[name].logical(x[: self._signature(name).rank]) for x in shapes]
 
     def get_tensor_mode(self, name: str) -> TensorIOMode:
         if name in self._engine.inputs:
@@ -81,7 +88,8 @@ class ICudaEngine(Reporter):
 
     @fails_with(None)
     def get_tensor_shape(self, name: str) -> Dims:
-        return Dims(self._signature(name).sizes)
+        sizes = self._signature(name).sizes
+        return self._layouts[name].logical(sizes)
 
     def get_tensor_profile_shape(self, name: str, profile_index: int) -> list[Dims]:
         ranges = self._ranges.get(name, [])
@@ -91,16 +99,17 @@ class ICudaEngine(Reporter):
         return TensorLocation.DEVICE
 
     def get_tensor_format(self, name: str, profile_index: int = 0) -> TensorFormat:
-        return TensorFormat.LINEAR
+        return TensorFormat(self._layouts[name].format)
 
     def get_tensor_format_desc(self, name: str, profile_index: int = 0) -> str:
-        return f"Row major linear {self._signatures[name].dtype}"
+        return f"{self._layouts[name].description} {self._signatures[name].dtype}"
 
     def get_tensor_vectorized_dim(self, name: str, profile_index: int = 0) -> int:
-        return -1
+        layout = self._layouts[name]
+        return layout.channel_axis if layout.components > 1 else -1
 
     def get_tensor_components_per_element(self, name: str, profile_index: int = 0) -> int:
-        return 1
+        return self._layouts[name].components
 
     def get_tensor_bytes_per_component(self, name: str, profile_index: int = 0) -> int:
         return self._signatures[name].dtype.itemsize
@@ -111,7 +120,8 @@ class ICudaEngine(Reporter):
     def get_device_memory_size_for_profile(self, profile_index: int) -> int:
         context = IExecutionContext(self)
         for name in self._engine.inputs:
-            context.set_input_shape(name, self.get_tensor_profile_shape(name, profile_index)[2])
+            _, usual, largest = self.get_tensor_profile_shape(name, profile_index)
+            context.set_input_shape(name, usual if -1 in largest else largest)
         return context.update_device_memory_size_for_shapes()
 
     @property

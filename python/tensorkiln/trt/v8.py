@@ -6,24 +6,12 @@ from typing import Any
 
 from . import *  # noqa: F403
 from . import _builder, _context, _network, _runtime
-from ._basics import Dims, fails_with, flat_array
+from ._basics import Dims, fails_with
 from ._enums import DataType, TensorIOMode
-from ._graph import ILayer, ITensor, Writer
-from ._math_layers import IConvolutionLayer
+from ._graph import ITensor
+from ._layers import IFullyConnectedLayer
 
 __version__ = "8.6.1"
-
-
-class IFullyConnectedLayer(IConvolutionLayer):
-    """Flattens the last three axes, and multiplies."""
-
-    def _write(self, onnx: Writer, *inputs: Any) -> str:
-        x = inputs[0]
-        kernel = onnx.like(x, flat_array(self.kernel).reshape(self.num_output_maps, -1).T)
-        y = onnx("MatMul", onnx("Reshape", x, [0] * (len(onnx.shape(x)) - 3) + [-1]), kernel)
-        if flat_array(self.bias).size:
-            y = onnx("Add", y, onnx.like(x, flat_array(self.bias)))
-        return onnx("Unsqueeze", y, [-2, -1])
 
 
 class INetworkDefinition(_network.INetworkDefinition):  # type: ignore[no-redef]
@@ -34,8 +22,8 @@ class INetworkDefinition(_network.INetworkDefinition):  # type: ignore[no-redef]
 
     def add_fully_connected(
         self, input: ITensor, num_outputs: int, kernel: Any, bias: Any = None
-    ) -> ILayer:
-        return self._add(IFullyConnectedLayer(num_outputs, (), kernel, bias), input)
+    ) -> IFullyConnectedLayer:
+        return self._add(IFullyConnectedLayer(num_outputs, kernel, bias), input)
 
 
 class OnnxParser(_network.OnnxParser):  # type: ignore[no-redef]
