@@ -1,90 +1,23 @@
 /* The flags as Kiln's options, and the engine that they build or load. */
 #include "exec/exec.h"
-#include "tensors.h"
 
 #include <errno.h>
 #include <limits.h>
-#include <math.h>
 #include <string.h>
-
-enum { MIN, OPT, MAX, BOUNDS, MAX_PROFILE = 1000 };
-static const char *const bound_flags[BOUNDS] = {"minShapes", "optShapes", "maxShapes"};
 
 static void set(const cli_arguments *flags, const char *option, const char *value) {
     if (value) CLI_CALL(kiln_config_set, flags->config, option, value);
 }
 
-void exec_parse_shape(const char *flag, const char *text, kiln_tensor *tensor) {
-    if (!cli_parse_shape(text, tensor))
-        cli_fail("--%s takes shapes such as 1x3x224x224, not \"%s\"", flag, text);
+static bool names_a_layer(const kiln_network *network, const char *pattern) {
+    const kiln_network_layer *layer;
+    for (size_t i = 0; (layer = kiln_network_layer_at(network, i)); i++)
+        if (*layer->name && exec_matches(pattern, layer->name)) return true;
+    return strcmp(pattern, "*") == 0;
 }
 
-/* A shape flag belongs to the last --profile before it. */
-static exec_list shapes_in_profile(const cli_arguments *flags, const char *flag, int profile) {
-    const char *text = NULL;
-    int current = 0;
-    for (const cli_flag *at = flags->flags; at < flags->flags + flags->flag_count; at++) {
-        if (strcmp(at->key, "profile") == 0)
-            current = (int)exec_number("profile", at->value, 0, MAX_PROFILE);
-        if (strcmp(at->key, flag) == 0 && current == profile)
-            text = text ? cli_format("%s,%s", text, at->value) : at->value;
-    }
-    return exec_split(text);
-}
-
-/* For an input that no flag gives a shape; NULL if the model fixes it. */
-static const char *default_range(const cli_arguments *flags, const char *name, kiln_tensor input) {
-    bool has_batch_axis = !cli_value(flags, "onnx") && input.rank > 0, is_guess = false;
-    for (int axis = has_batch_axis; axis < input.rank; axis++) {
-        is_guess |= input.shape[axis] < 0;
-        if (input.shape[axis] < 0) input.shape[axis] = 1;
-    }
-    if (has_batch_axis) input.shape[0] = 1;
-    const char *smallest = cli_shape_text(input.shape, input.rank);
-    if (is_guess)
-        cli_warn(
-            "Dynamic dimensions required for input: %s, but no shapes were provided. Automatically overriding shape to: %s",
-            name, smallest);
-    if (!has_batch_axis) return is_guess ? smallest : NULL;
-    input.shape[0] = (int64_t)fmax(
-        1, exec_option(flags, "maxBatch", exec_option(flags, "batch", 1, 0, INT_MAX), 0, INT_MAX));
-    const char *largest = cli_shape_text(input.shape, input.rank);
-    return cli_format("%s,%s,%s", smallest, largest, largest);
-}
-
-static void set_profile(const cli_arguments *flags, const kiln_network *network, int profile) {
-    exec_list inputs = exec_network_inputs(network);
-    const char **bounds[BOUNDS],
-        **run = exec_assign("shapes", exec_values(flags, "shapes"), inputs);
-    for (int i = 0; i < BOUNDS; i++)
-        bounds[i] =
-            exec_assign(bound_flags[i], shapes_in_profile(flags, bound_flags[i], profile), inputs);
-    for (size_t i = 0; i < inputs.count; i++) {
-        const char *min = bounds[MIN][i], *opt = bounds[OPT][i], *max = bounds[MAX][i],
-                   *name = inputs.items[i];
-        if ((min || max) && !(min && opt && max))
-            cli_fail(
-                "input \"%s\" needs all of --minShapes, --optShapes and --maxShapes, or --optShapes alone",
-                name);
-        kiln_tensor signature;
-        kiln_network_input(network, i, &signature);
-        const char *range = min      ? cli_format("%s,%s,%s", min, opt, max)
-                            : opt    ? opt
-                            : run[i] ? run[i]
-                                     : default_range(flags, name, signature);
-        if (range) set(flags, "shape", cli_format("%s=%s", name, range));
-    }
-}
-
-static void set_profiles(const cli_arguments *flags, const kiln_network *network) {
-    double last = 0;
-    for (size_t i = 0; cli_value_at(flags, "profile", i); i++)
-        last =
-            fmax(last, exec_number("profile", cli_value_at(flags, "profile", i), 0, MAX_PROFILE));
-    for (int profile = 0; profile <= (int)last; profile++) set_profile(flags, network, profile);
-}
-
-static void set_layer_precisions(const cli_arguments *flags, const char *flag) {
+static void set_layer_precisions(const cli_arguments *flags, const kiln_network *network,
+                                 const char *flag) {
     exec_list entries = exec_values(flags, flag);
     const char *constraints = cli_value(flags, "precisionConstraints");
     if (!constraints || strcmp(constraints, "none") == 0) {
@@ -97,7 +30,9 @@ static void set_layer_precisions(const cli_arguments *flags, const char *flag) {
         exec_pair entry = exec_split_pair(flag, entries.items[i]);
         bool is_exact =
             strncmp(entry.value, "int32", 5) == 0 || strncmp(entry.value, "int64", 5) == 0;
-        if (!is_exact)
+        if (!names_a_layer(network, entry.name))
+            cli_warn("--%s names \"%s\", which matches no layer", flag, entry.name);
+        else if (!is_exact)
             set(flags, "layer-precision",
                 cli_format("%s=%.*s", entry.name, (int)strcspn(entry.value, "+"), entry.value));
     }
@@ -114,9 +49,12 @@ static void set_precision(const cli_arguments *flags, const kiln_network *networ
     bool best = cli_switch(flags, "best"), fp16 = best || cli_switch(flags, "fp16"),
          bf16 = cli_switch(flags, "bf16");
     bool int8 = best || cli_switch(flags, "int8"), fp8 = cli_switch(flags, "fp8");
+    if (cli_switch(flags, "stronglyTyped") && (fp16 || bf16 || int8 || fp8)) {
+        cli_warn(
+            "--stronglyTyped takes its types from the model, so the precision flags are dropped");
+        fp16 = bf16 = int8 = fp8 = false;
+    }
     if (int8 && fp8) cli_fail("--fp8 cannot be used with --int8 or --best");
-    if (cli_switch(flags, "stronglyTyped") && (fp16 || bf16 || int8 || fp8))
-        cli_fail("--stronglyTyped takes its types from the model, so it allows no precision flag");
     const char *floats = fp16                          ? "fp16"
                          : bf16                        ? "bf16"
                          : cli_switch(flags, "noTF32") ? "fp32"
@@ -129,15 +67,16 @@ static void set_precision(const cli_arguments *flags, const kiln_network *networ
         cli_fail("cannot read %s: %s", cache, strerror(errno));
     if (quantizes)
         set(flags, cache ? "calibration-cache" : "calibration-method", cache ? cache : "invent");
-    set_layer_precisions(flags, "layerOutputTypes");
-    set_layer_precisions(flags, "layerPrecisions");
+    set_layer_precisions(flags, network, "layerOutputTypes");
+    set_layer_precisions(flags, network, "layerPrecisions");
 }
 
 static kiln_engine *build(const cli_arguments *flags) {
     kiln_network *network = exec_read_model(flags);
-    set_profiles(flags, network);
+    exec_set_profiles(flags, network);
     set_precision(flags, network);
     set(flags, "optimization-level", cli_value(flags, "builderOptimizationLevel"));
+    set(flags, "refittable", cli_value(flags, "refit"));
     set(flags, "timing-cache", cli_value(flags, "timingCacheFile"));
 
     double start = cli_seconds();

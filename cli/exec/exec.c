@@ -9,6 +9,12 @@
 enum { MAX_STREAMS = 256 };
 
 static void fill_as_trtexec_does(kiln_tensor *tensor, long seed) {
+    /* Such a list is likely to hold sizes, which must not be random. */
+    if ((tensor->dtype == KILN_INT32 || tensor->dtype == KILN_INT64) && tensor->rank <= 1 &&
+        cli_element_count(tensor) <= KILN_MAX_RANK) {
+        cli_fill_uniform(tensor, 1, 1, seed);
+        return;
+    }
     switch (tensor->dtype) {
     case KILN_BOOL: cli_fill_uniform(tensor, 0, 2, seed); break;
     case KILN_UINT8:
@@ -44,8 +50,9 @@ static cli_inputs make_inputs(const cli_arguments *flags, const kiln_engine *eng
         exec_append(&names, name);
     const char **shapes = exec_assign("shapes", exec_values(flags, "shapes"), names);
     const char **files = exec_assign("loadInputs", exec_values(flags, "loadInputs"), names);
-    size_t profile = (size_t)exec_option(flags, "useProfile", 0, 0, INT_MAX);
-    int64_t batch = (int64_t)exec_option(flags, "batch", 0, 0, INT_MAX);
+    const char **usual = exec_assign(
+        "optShapes", exec_values(flags, cli_value(flags, "loadEngine") ? "optShapes" : "shapes"),
+        names);
 
     cli_inputs inputs = {0};
     for (size_t i = 0; i < names.count; i++) {
@@ -53,11 +60,7 @@ static cli_inputs make_inputs(const cli_arguments *flags, const kiln_engine *eng
         kiln_engine_input(engine, i, &tensor);
         bool is_fixed = tensor.data;
         if (is_fixed && !files[i]) continue;
-        if (shapes[i])
-            exec_parse_shape("shapes", shapes[i], &tensor);
-        else
-            tensor = cli_usual_input(engine, i, profile);
-        if (batch && !cli_value(flags, "onnx")) tensor.shape[0] = batch;
+        tensor = exec_input_to_run(flags, engine, i, shapes[i] ? shapes[i] : usual[i]);
         cli_input *input = cli_add_input(&inputs, names.items[i]);
         input->tensor = tensor;
         if (files[i])

@@ -43,8 +43,10 @@ typedef struct {
 
 /* Splits name:value at the last colon, and takes the quotes off the name. */
 exec_pair exec_split_pair(const char *flag, const char *item);
-/* For each input, its value in a flag's list of pairs, or NULL. In a name, one * stands for any
- * text; an input's own name wins. A pair that names no input is a failure. */
+/* In the pattern, one * stands for any text. */
+bool exec_matches(const char *pattern, const char *name);
+/* For each input, its value in a flag's list of pairs, or NULL. A name is a pattern, but
+ * an input's own name wins. A pair that names no input is a failure. */
 const char **exec_assign(const char *flag, exec_list pairs, exec_list inputs);
 void exec_append(exec_list *list, const char *item);
 
@@ -54,12 +56,26 @@ void exec_append(exec_list *list, const char *item);
 kiln_network *exec_read_model(const cli_arguments *flags);
 exec_list exec_network_inputs(const kiln_network *network);
 
+typedef struct {
+    kiln_dtype dtype; /* 0 to leave it as it is */
+    int32_t layout;   /* a TensorFormat */
+} exec_format;
+
+/* For tensor `index` of `count`. */
+exec_format exec_format_of(const cli_arguments *flags, const char *flag, size_t index,
+                           size_t count);
+
+/* shapes.c */
+
+void exec_set_profiles(const cli_arguments *flags, kiln_network *network);
+/* The engine's input, with the shape to run. `given` is a flag's text for it, or NULL. */
+kiln_tensor exec_input_to_run(const cli_arguments *flags, const kiln_engine *engine, size_t index,
+                              const char *given);
+
 /* engine.c */
 
 /* Builds or loads, and saves if asked. */
 kiln_engine *exec_make_engine(const cli_arguments *flags);
-/* Reads a shape that a flag gives for an input. */
-void exec_parse_shape(const char *flag, const char *text, kiln_tensor *tensor);
 
 /* report.c */
 

@@ -22,23 +22,25 @@ static const kiln_option honoured[] = {
     {"maxShapes", "SHAPES", "The largest shapes to build for."},
     {"profile", "N", "Makes the three flags above, where they follow, describe profile N."},
     {"useProfile", "N", "The profile whose usual shapes are run."},
-    {"shapes", "SHAPES", "The shapes to run with, and to build for if no others are given."},
+    {"shapes", "SHAPES",
+     "The shapes, or a shape tensor's values, to run with, and to build for if no others are given."},
     {"fp16", NULL, "Computes in FP16."},
     {"bf16", NULL, "Computes in BF16, unless FP16 is allowed too."},
     {"int8", NULL, "Allows INT8. With no --calib and no Q/DQ nodes, the ranges are invented."},
     {"fp8", NULL, "Allows FP8, likewise."},
     {"best", NULL, "Allows FP16 and INT8."},
     {"noTF32", NULL, "Keeps FP32 products exact."},
-    {"stronglyTyped", NULL, "Uses the model's own types."},
+    {"stronglyTyped", NULL, "Uses the model's own types, whatever the flags above say."},
+    {"refit", NULL, "Keeps the network in the plan, for a refitter."},
     {"calib", "FILE", "Reads an INT8 calibration cache."},
-    {"inputIOFormats", "TYPE:chw,...", "The types of all the inputs, or of each."},
-    {"outputIOFormats", "TYPE:chw,...", "The types of all the outputs, or of each."},
+    {"inputIOFormats", "TYPE:LAYOUT,...", "The formats of all the inputs, or of each."},
+    {"outputIOFormats", "TYPE:LAYOUT,...", "The formats of all the outputs, or of each."},
     {"precisionConstraints", "none|prefer|obey", "Whether the next two flags count."},
     {"layerPrecisions", "LAYER:TYPE,...", "The precisions of layers; * matches anything."},
     {"layerOutputTypes", "LAYER:TYPE,...", "Likewise, where the flag above names none."},
     {"builderOptimizationLevel", "0-5", "How hard to search for fast kernels."},
     {"timingCacheFile", "FILE", "Reads and updates this cache of timings."},
-    {"staticPlugins", "FILE", "Loads a library of Kiln plugins."},
+    {"staticPlugins", "FILE", "Loads a library of plugins."},
     {"device", "N", "The GPU. With no GPU at all, the CPU is used."},
     {"skipInference", NULL, "Stops after the build."},
     {"loadInputs", "NAME:FILE,...", "Raw row-major data for inputs, which are otherwise random."},
@@ -59,7 +61,7 @@ static const kiln_option honoured[] = {
     {"exportProfile", "FILE", "Writes each layer's time as JSON."},
     {"exportLayerInfo", "FILE", "Writes the layers as JSON."},
     {"profilingVerbosity", "LEVEL", "With detailed, layers have more than their names."},
-    {"verbose", NULL, "Says what the builder does."},
+    {"verbose", NULL, "Says what the builder does. So does -v."},
 };
 
 static const exec_pair old_spellings[] = {
@@ -70,12 +72,13 @@ static const exec_pair old_spellings[] = {
 
 /* Kiln always does what these ask, or they steer only TensorRT's own search. */
 static const char ignored[] =
-    " allocationStrategy allowGPUFallback asyncFileReader avgTiming calibProfile directIO "
+    " allocationStrategy allowGPUFallback asyncFileReader avgTiming calibProfile "
+    "decomposableAttentions directIO enablePluginOverride "
     "excludeLeanRuntime explicitBatch explicitPrecision "
     "hardwareCompatibilityLevel heuristic ignoreParsedPluginLibs includeDataTransfers "
     "l2LimitForTiling leanDLLPath maxAuxStreams maxShapesCalib maxTactics memPoolSize "
     "minShapesCalib minTiming monitorMemory nativeInstanceNorm ni noBuilderCache noCompilationCache "
-    "optShapesCalib persistentCacheRatio pi pluginInstanceNorm preview refit separateProfileRun "
+    "optShapesCalib persistentCacheRatio pi pluginInstanceNorm preview separateProfileRun "
     "sparsity tacticSources tempdir tempfileControls tilingOptimizationLevel useCudaGraph useRuntime "
     "useSpinWait vc versionCompatible workspace ";
 
@@ -83,11 +86,13 @@ static const char ignored_in_timing[] =
     " exposeDMA noCudaGraph noSpinWait threads useManagedMemory ";
 
 static const char refused[] =
-    " allowWeightStreaming atol buildDLAStandalone consistency dumpRefit errorOnTimingCacheMiss "
+    " adjustForDLA allowWeightStreaming atol buildDLAStandalone consistency cpuOnly "
+    "distributiveIndependence dumpKernelText dumpRefit errorOnTimingCacheMiss "
     "getPlanVersionOnly idleTime int4 layerDeviceTypes loadRefOutputs markDebug "
-    "remoteAutoTuningConfig restricted rtol runtimePlatform safe saveDebugTensors "
+    "markUnfusedTensorsAsDebugTensors remoteAutoTuningConfig reportCapabilityDLA restricted rtol "
+    "runtimePlatform safe safetyPlugins saveAllDebugTensors saveDebugTensors "
     "setPluginsToSerialize sleepTime stripAllWeights stripWeights timeDeserialize timeRefit "
-    "useDLACore weightStreamingBudget ";
+    "useDLACore weightless weightStreamingBudget ";
 
 void exec_print_help(void) {
     puts("Usage: kiln exec --onnx=FILE [--FLAG[=VALUE] ...]\n\n"
@@ -125,6 +130,7 @@ static void pass_over(const cli_arguments *earlier, const char *word, const char
 }
 
 static cli_flag parse_flag(const cli_arguments *earlier, const char *word) {
+    if (strcmp(word, "-v") == 0) word = "--verbose";
     if (strncmp(word, "--", 2) != 0) cli_fail("Unknown option: %s", word);
     const char *equals = strchr(word, '=');
     const char *key = cli_format("%.*s", (int)strcspn(word + 2, "="), word + 2);
@@ -199,7 +205,7 @@ exec_pair exec_split_pair(const char *flag, const char *item) {
                        colon + 1};
 }
 
-static bool matches(const char *pattern, const char *name) {
+bool exec_matches(const char *pattern, const char *name) {
     const char *star = strchr(pattern, '*');
     if (!star) return strcmp(pattern, name) == 0;
     size_t head = (size_t)(star - pattern), tail = strlen(star + 1), length = strlen(name);
@@ -215,7 +221,7 @@ const char **exec_assign(const char *flag, exec_list pairs, exec_list inputs) {
         bool is_used = false;
         for (size_t j = 0; j < inputs.count; j++) {
             known = cli_format("%s%s\"%s\"", known, j ? ", " : "", inputs.items[j]);
-            if (!matches(pair.name, inputs.items[j])) continue;
+            if (!exec_matches(pair.name, inputs.items[j])) continue;
             is_used = true;
             if (!values[j] || strcmp(pair.name, inputs.items[j]) == 0) values[j] = pair.value;
         }

@@ -1,7 +1,9 @@
 /* The network that the flags describe. */
 #include "exec/exec.h"
+#include "tensors.h"
 
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const struct {
@@ -9,7 +11,11 @@ static const struct {
     kiln_dtype dtype;
 } io_types[] = {{"fp32", KILN_FLOAT32}, {"fp16", KILN_FLOAT16}, {"bf16", KILN_BFLOAT16},
                 {"int32", KILN_INT32},  {"int64", KILN_INT64},  {"uint8", KILN_UINT8},
-                {"bool", KILN_BOOL}};
+                {"bool", KILN_BOOL},    {"int8", KILN_INT8}};
+
+/* By TensorFormat. */
+static const char *const layouts[] = {"chw",   "chw2",   "hwc8", "chw4",         "chw16", "chw32",
+                                      "dhwc8", "cdhw32", "hwc",  [11] = "hwc16", "dhwc"};
 
 exec_list exec_network_inputs(const kiln_network *network) {
     exec_list names = {0};
@@ -25,21 +31,49 @@ static exec_list network_outputs(const kiln_network *network) {
     return names;
 }
 
-/* The type for tensor `index` of `count`, or 0 to leave it as it is. */
-static kiln_dtype io_type(const cli_arguments *flags, const char *flag, size_t index,
-                          size_t count) {
+exec_format exec_format_of(const cli_arguments *flags, const char *flag, size_t index,
+                           size_t count) {
     exec_list entries = exec_values(flags, flag);
-    if (!entries.count) return 0;
+    if (!entries.count) return (exec_format){0};
     if (entries.count != 1 && entries.count != count)
         cli_fail("--%s has %zu entries for %zu tensors", flag, entries.count, count);
     const char *entry = entries.items[entries.count == 1 ? 0 : index];
-    exec_pair format = exec_split_pair(flag, entry);
-    for (size_t i = 0; strstr(cli_format("+%s+", format.value), "+chw+") && i < CLI_COUNT(io_types);
-         i++)
-        if (strcmp(format.name, io_types[i].name) == 0) return io_types[i].dtype;
+    exec_pair pair = exec_split_pair(flag, entry);
+    const char *allowed = cli_format("+%s+", pair.value);
+    for (size_t i = 0; i < CLI_COUNT(io_types); i++)
+        for (size_t j = 0; strcmp(pair.name, io_types[i].name) == 0 && j < CLI_COUNT(layouts); j++)
+            if (layouts[j] && strstr(allowed, cli_format("+%s+", layouts[j])))
+                return (exec_format){io_types[i].dtype, (int32_t)j};
     cli_fail(
-        "Kiln does not support --%s=%s; it takes the layout chw, with fp32, fp16, bf16, int32, int64, uint8 or bool",
+        "Kiln does not support --%s=%s; it takes fp32, fp16, bf16, int8, int32, int64, uint8 or bool, in any layout but the DLA's",
         flag, entry);
+}
+
+/* From the calibration cache. Without one, trtexec takes the range to be 2 or 4. */
+static float scale_of(const cli_arguments *flags, const char *name, float usual_range) {
+    const char *path = cli_value(flags, "calib"), *key = cli_format("\n%s: ", name);
+    if (!path) {
+        cli_warn("there is no --calib, so the range of \"%s\" is %g", name, usual_range);
+        return usual_range / 127;
+    }
+    size_t size;
+    const char *line = strstr(cli_read_file(path, &size), key);
+    if (!line) cli_fail("%s has no scale for \"%s\", which is to be int8", path, name);
+    union {
+        uint32_t bits;
+        float scale;
+    } value = {(uint32_t)strtoul(line + strlen(key), NULL, 16)};
+    return value.scale;
+}
+
+static void store_as(const cli_arguments *flags, kiln_network *network, const char *name,
+                     exec_format format, float usual_range) {
+    kiln_tensor inner;
+    CLI_CALL(kiln_trt_set_format, network, name, format.layout);
+    if (format.dtype != KILN_INT8) return;
+    CLI_CALL(kiln_network_infer, network, name, &inner);
+    if (cli_is_float(inner.dtype))
+        CLI_CALL(kiln_network_set_scale, network, name, scale_of(flags, name, usual_range));
 }
 
 static void choose_outputs(const cli_arguments *flags, kiln_network *network) {
@@ -48,17 +82,20 @@ static void choose_outputs(const cli_arguments *flags, kiln_network *network) {
     for (size_t i = 0; named.count && i < own.count; i++)
         CLI_CALL(kiln_network_unmark_output, network, own.items[i]);
     for (size_t i = 0; i < chosen.count; i++) {
-        kiln_dtype dtype = io_type(flags, "outputIOFormats", i, chosen.count);
-        if (named.count || dtype)
-            CLI_CALL(kiln_network_mark_output, network, chosen.items[i], dtype);
+        exec_format format = exec_format_of(flags, "outputIOFormats", i, chosen.count);
+        if (named.count || format.dtype)
+            CLI_CALL(kiln_network_mark_output, network, chosen.items[i], format.dtype);
+        store_as(flags, network, chosen.items[i], format, 4);
     }
 }
 
 static void convert_inputs(const cli_arguments *flags, kiln_network *network) {
     exec_list names = exec_network_inputs(network);
     for (size_t i = 0; i < names.count; i++) {
-        kiln_dtype dtype = io_type(flags, "inputIOFormats", i, names.count);
-        if (dtype) CLI_CALL(kiln_network_convert_input, network, names.items[i], dtype);
+        exec_format format = exec_format_of(flags, "inputIOFormats", i, names.count);
+        if (format.dtype)
+            CLI_CALL(kiln_network_convert_input, network, names.items[i], format.dtype);
+        store_as(flags, network, names.items[i], format, 2);
     }
 }
 

@@ -42,6 +42,9 @@ def files(tmp_path_factory):
     onnx.save(convolution("input", [1, 3, 8, 8]), folder / "model.onnx")
     onnx.save(convolution("input", ["n", 3, "h", "w"]), folder / "dynamic.onnx")
     onnx.save(convolution("Input:0", ["n", 3, 8, 8]), folder / "tf.onnx")
+    g = Graph()
+    expanded = g.Expand(g.input("x", [1]), g.input("sizes", [2], np.int64))
+    onnx.save(g.model(y=expanded), folder / "expand.onnx")
     onnx.save(embedding(), folder / "bert.onnx")
     shapes = {"input": ((1, 3, 8, 8), (2, 3, 8, 8), (8, 3, 8, 8))}
     kiln.build(folder / "dynamic.onnx", device="cpu", shapes=shapes).save(folder / "model.trt")
@@ -111,7 +114,22 @@ def read_json(path):
             "--maxShapes=*:4x32 --shapes=*:3x5",
             "3x5x4",
         ),
-        ("--loadEngine=model.trt --iterations=20 --percentile=50,99", "2x4x6x6"),
+        ("--loadEngine=model.trt --iterations=20 --percentile=50,99", "1x4x6x6"),
+        ("--loadEngine=model.trt --optShapes=input:8x3x8x8 -v", "8x4x6x6"),
+        ("--onnx=dynamic.onnx --minShapes=input:1x3x4x4 --maxShapes=input:5x3x4x4", "5x4x2x2"),
+        ("--onnx=dynamic.onnx --optShapes=input:2x3x4x4 --maxShapes=input:5x3x4x4", "2x4x2x2"),
+        ("--onnx=dynamic.onnx --maxShapes=input:5x3x4x4", "5x4x2x2"),
+        ("--onnx=expand.onnx", "1x1"),
+        ("--onnx=expand.onnx --shapes=sizes:3x8", "3x8"),
+        (
+            "--onnx=expand.onnx --minShapes=sizes:1x1 --maxShapes=sizes:4x9 --shapes=sizes:2x5",
+            "2x5",
+        ),
+        ("--onnx=model.onnx --stronglyTyped --fp16 --int8 --refit", "1x4x6x6"),
+        ("--onnx=model.onnx --precisionConstraints=obey --layerPrecisions=absent:fp32", "1x4x6x6"),
+        ("--onnx=model.onnx --int8 --calib=calib.cache --inputIOFormats=int8:chw4", "1x4x6x6"),
+        (f"--onnx=dynamic.onnx {RANGE} --inputIOFormats=fp16:hwc8 --shapes=*:2x3x8x9", "2x4x6x7"),
+        ("--onnx=model.onnx --outputIOFormats=int8:chw32", "1x1x6x6x32"),
         ("--loadEngine=model.trt --shapes=input:1x3x8x8 --loadInputs=input:input.bin", "1x4x6x6"),
         ("--deploy=deploy.prototxt --output=prob --batch=4 --fp16", "4x5"),
         ("--deploy=deploy.prototxt --output=fc --maxBatch=8 --batch=2 --int8", "2x5"),
@@ -241,13 +259,13 @@ def test_token_files_of_either_width(trtexec, dtype):
         ("--onnx model.onnx", "--onnx=FILE"),
         ("--onnx=model.onnx --useDLACore=0", "--useDLACore"),
         ("--onnx=model.onnx --sparsity=force", "--sparsity=force"),
-        ("--onnx=model.onnx --inputIOFormats=fp16:hwc8", "hwc8"),
+        ("--onnx=model.onnx --inputIOFormats=fp16:dla_hwc4", "dla_hwc4"),
         ("--onnx=model.onnx --iterations=many", "many"),
-        ("--onnx=model.onnx --stronglyTyped --fp16", "--stronglyTyped"),
+        ("--onnx=model.onnx --weightless", "not support"),
+        ("--onnx=model.onnx --calib=calib.cache --outputIOFormats=int8:chw", "no scale"),
         ("--onnx=model.onnx --loadInputs=input:calib.cache", "768"),
         ("--onnx=absent.onnx", "absent.onnx"),
         ("--onnx=dynamic.onnx --shapes=images:1x3x8x8", '"input"'),
-        ("--onnx=dynamic.onnx --minShapes=input:1x3x8x8", "--maxShapes"),
         ("--loadEngine=model.trt --shapes=input:9x3x8x8", "8x3x8x8"),
         ("--loadEngine=model.trt --saveEngine=b.trt", "together"),
         ("--onnx=model.onnx --saveEngine=./model.onnx", "overwrite"),
