@@ -5,12 +5,12 @@ VENV := $(CURDIR)/.venv
 IN_VENV := VIRTUAL_ENV="$(VENV)" PATH="$(VENV)/bin:$$PATH"
 BUILD := cmake --build build --parallel $(JOBS) --target
 PYTEST := -m pytest -q -rfEs --dist worksteal
-C_FILES = $(shell find cli examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
-# declarations.cpp compiles only against the CUDA toolkit.
-TIDY_FILES = $(filter-out %/declarations.cpp,$(filter %.c %.cpp,$(C_FILES)))
+C_FILES = $(shell find cli examples hosts include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+# declarations.cpp compiles only against the CUDA toolkit, and tests/tensorrt_cpp with `kiln sdk`.
+TIDY_FILES = $(filter-out %/declarations.cpp tests/tensorrt_cpp/%,$(filter %.c %.cpp,$(C_FILES)))
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all configure demo test-programs test test-gpu test-slow lint clean
+.PHONY: all configure demo test-programs test test-gpu test-slow test-tensorrt lint clean
 .NOTPARALLEL:
 
 all: configure
@@ -36,6 +36,9 @@ test: test-programs .venv/test.stamp
 
 test-slow: test-programs .venv/test.stamp
 	$(IN_VENV) python $(PYTEST) -n 1 -m slow $(PYTEST_FLAGS)
+
+test-tensorrt: all .venv/test.stamp
+	$(IN_VENV) python $(PYTEST) -n $(JOBS) -m tensorrt_cpp tests/tensorrt_cpp $(PYTEST_FLAGS)
 
 # A GPU machine often has the packages already, and no network.
 test-gpu: test-programs

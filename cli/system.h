@@ -27,6 +27,14 @@ bool cli_make_folders(const char *path);
 /* Renames a file, over any other of that name. */
 bool cli_replace_file(const char *from, const char *to);
 
+/* Makes `path` stand for the file `target`. */
+bool cli_link_file(const char *target, const char *path);
+
+/* Where Kiln's library and this command really are, and the folder for the user's data; or NULL. */
+const char *cli_library_file(void);
+const char *cli_command_file(void);
+const char *cli_data_folder(void);
+
 bool cli_is_terminal(FILE *file);
 int cli_process_id(void);
 /* A monotonic clock. */

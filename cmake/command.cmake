@@ -12,3 +12,12 @@ add_custom_command(OUTPUT page_files.c
 target_sources(kiln_command PRIVATE ${PROJECT_BINARY_DIR}/page_files.c)
 set_source_files_properties(cli/doctor/survey.c PROPERTIES
   OBJECT_DEPENDS "${PROJECT_SOURCE_DIR}/cli/doctor/probe.py")
+
+# What `kiln sdk` writes.
+file(GLOB_RECURSE sdk_files CONFIGURE_DEPENDS hosts/tensorrt/* include/kiln/*.h)
+add_custom_command(OUTPUT sdk_files.c
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${sdk_files}" -DOUTPUT=sdk_files.c -DHEADER=sdk.h
+          -DTYPE=cli_sdk_file "-DROOTS=${PROJECT_SOURCE_DIR}/hosts/tensorrt;${PROJECT_SOURCE_DIR}"
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${sdk_files} cmake/embed.cmake VERBATIM)
+target_sources(kiln_command PRIVATE ${PROJECT_BINARY_DIR}/sdk_files.c)

@@ -1,6 +1,7 @@
 #include "cli.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +48,21 @@ bool cli_make_folders(const char *path) {
 }
 
 bool cli_replace_file(const char *from, const char *to) { return rename(from, to) == 0; }
+bool cli_link_file(const char *target, const char *path) { return symlink(target, path) == 0; }
+
+const char *cli_library_file(void) {
+    Dl_info found;
+    return dladdr(kiln_version(), &found) ? cli_real_path(found.dli_fname) : NULL;
+}
+
+const char *cli_command_file(void) { return cli_real_path("/proc/self/exe"); }
+
+const char *cli_data_folder(void) {
+    const char *chosen = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
+    if (chosen && *chosen == '/') return chosen;
+    return home && *home ? cli_format("%s/.local/share", home) : NULL;
+}
+
 bool cli_is_terminal(FILE *file) { return isatty(fileno(file)); }
 int cli_process_id(void) { return getpid(); }
 
