@@ -40,12 +40,30 @@ static bool serves_for(kiln_dtype given, kiln_dtype wanted) {
            (given == KILN_FLOAT32 && wanted != KILN_FLOAT16 && wanted != KILN_FLOAT64);
 }
 
+static bool is_state(const kiln_engine *engine, const char *name) {
+    const char *input;
+    for (size_t i = 0; (input = kiln_engine_state(engine, i, NULL)); i++)
+        if (strcmp(input, name) == 0) return true;
+    return false;
+}
+
+/* NULL unless there is just one, besides the state. */
+static const char *only_input(const kiln_engine *engine) {
+    const char *found = NULL, *name;
+    for (size_t i = 0; (name = kiln_engine_input(engine, i, NULL)); i++) {
+        if (is_state(engine, name)) continue;
+        if (found) return NULL;
+        found = name;
+    }
+    return found;
+}
+
 void cli_match_inputs(cli_inputs *inputs, const kiln_engine *engine) {
     for (size_t i = 0; i < inputs->count; i++) {
         cli_input *input = &inputs->items[i];
         if (input->name) continue;
-        input->name = kiln_engine_input(engine, 0, NULL);
-        if (!input->name || kiln_engine_input(engine, 1, NULL) || inputs->count > 1)
+        input->name = only_input(engine);
+        if (!input->name || inputs->count > 1)
             cli_fail("say which input %s is, as in --input NAME=%s", input->path, input->path);
     }
     kiln_tensor signature;

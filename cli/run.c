@@ -1,6 +1,7 @@
 /* kiln run: .npy files in, .npy files out. */
 #include "cli.h"
 #include "npy.h"
+#include "steps.h"
 #include "tensors.h"
 
 #include <string.h>
@@ -31,34 +32,44 @@ static void print_values(const kiln_tensor *tensor) {
     puts(count > SHOWN ? " ..." : "");
 }
 
-static const char **write_outputs(kiln_engine *engine, kiln_context *context, const char *folder) {
+static const char **write_outputs(kiln_engine *engine, const kiln_tensor *outputs,
+                                  const char *folder) {
     const char **stems = NULL, *name;
     cli_make_folder(folder);
     for (size_t i = 0; (name = kiln_engine_output(engine, i, NULL)); i++) {
-        kiln_tensor tensor;
-        CLI_CALL(kiln_context_get_output, context, name, &tensor);
         stems = cli_grow(stems, i, sizeof *stems);
         stems[i] = file_stem(name, stems, i);
         const char *path = cli_format("%s/%s.npy", folder, stems[i]);
         cli_note_output("output-dir", path);
-        cli_write_npy(cli_create(path), &tensor);
+        cli_write_npy(cli_create(path), &outputs[i]);
     }
     cli_commit();
     return stems;
+}
+
+static kiln_tensor *run_once(kiln_engine *engine, kiln_context *context) {
+    CLI_CALL(kiln_context_run, context);
+    size_t count = 0;
+    while (kiln_engine_output(engine, count, NULL)) count++;
+    kiln_tensor *outputs = cli_alloc(count, sizeof *outputs);
+    CLI_CALL(kiln_context_get_outputs, context, outputs, count);
+    return outputs;
 }
 
 static int run(const cli_arguments *arguments) {
     cli_inputs inputs = cli_read_inputs(arguments);
     kiln_engine *engine = cli_open_engine(arguments);
     cli_match_inputs(&inputs, engine);
-    kiln_context *context = cli_bind_inputs(engine, &inputs);
-    CLI_CALL(kiln_context_run, context);
+    bool has_steps = cli_switch(arguments, "steps"),
+         is_session = has_steps || kiln_engine_state(engine, 0, NULL);
+    kiln_context *context = is_session ? NULL : cli_bind_inputs(engine, &inputs);
+    const kiln_tensor *outputs =
+        is_session ? cli_run_session(engine, &inputs, has_steps) : run_once(engine, context);
 
     const char *folder = cli_value(arguments, "output-dir"), *name;
-    const char **stems = folder ? write_outputs(engine, context, folder) : NULL;
+    const char **stems = folder ? write_outputs(engine, outputs, folder) : NULL;
     for (size_t i = 0; (name = kiln_engine_output(engine, i, NULL)); i++) {
-        kiln_tensor tensor;
-        CLI_CALL(kiln_context_get_output, context, name, &tensor);
+        kiln_tensor tensor = outputs[i];
         printf("%s: %s %s", name, kiln_dtype_name(tensor.dtype),
                cli_shape_text(tensor.shape, tensor.rank));
         if (stems) {
@@ -77,11 +88,13 @@ const cli_command cli_run = {
     "run",
     "MODEL_OR_PLAN --input NAME=FILE.npy ... --output-dir DIR [OPTIONS]",
     "Runs a model or a plan once, on .npy files.",
-    "NAME= may be left out if there is only one input.",
+    "NAME= may be left out if there is only one input. State that is not given starts empty, or as zeros.",
     (const kiln_option[]){
         CLI_INPUT_FLAG,
         {"output-dir", "DIR",
          "Where each output is written, as NAME.npy. Without it, their first values are printed."},
+        {"steps", NULL,
+         "Runs a session, with a step for each item on the inputs' first axis. Outputs are stacked likewise."},
         CLI_WEIGHTS_FLAG,
         {NULL}},
     .takes_options = true,

@@ -14,6 +14,7 @@
 #include "kiln/measure.h"
 #include "kiln/network.h"
 #include "kiln/plugin.h"
+#include "kiln/session.h"
 #include "kiln/tensorrt.h"
 #include "kiln/types.h"
 

@@ -12,6 +12,7 @@ from ._library import Error
 from ._library import library as _c
 from ._measure import KernelTime, Timing
 from ._samples import ImageFolder
+from ._session import Session
 from ._tensors import Signature
 
 __version__: str = _c.kiln_version().decode()
@@ -23,6 +24,7 @@ __all__ = [
     "ImageFolder",
     "KernelTime",
     "Report",
+    "Session",
     "Signature",
     "Timing",
     "__version__",

@@ -26,7 +26,7 @@ from ._library import (
 from ._samples import BatchReader
 
 Shape = Sequence[int]
-Profile = Mapping[str, Shape | Sequence[Shape] | str]
+Profile = Mapping[str, int | Shape | Sequence[Shape] | str]
 Progress = Callable[[str, int, int], object]
 
 _LEVELS = {1: logging.WARNING, 2: logging.INFO, 3: logging.DEBUG}

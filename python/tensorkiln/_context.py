@@ -1,11 +1,12 @@
 """A context, with its tensors as the C library takes them: all at once, by index."""
 
 import ctypes
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ._interrupts import Watch, cause_of
-from ._library import CError, CTensor, Error, Handle, library, new_context
+from ._library import CError, CTensor, Error, Handle, library
 from ._tensors import Form
 
 IDLE, RUNNING, CAPTURED = range(3)
@@ -25,8 +26,8 @@ def _set_form(tensor: CTensor, form: Form) -> None:
 class Context:
     """Callers set the `data` of `inputs` and `outputs`, and `bind` before they run."""
 
-    def __init__(self, engine: Handle, input_count: int, output_count: int) -> None:
-        self.handle = new_context(engine)
+    def __init__(self, handle: Handle, input_count: int, output_count: int) -> None:
+        self.handle = handle
         self.queued_on: Hashable = None  # the stream of a run that may not have ended
         self.last_used = 0.0
         self.kept: list[object] = []  # for as long as a CUDA graph holds a run
@@ -36,7 +37,8 @@ class Context:
         inputs, outputs = (CTensor * input_count)(), (CTensor * output_count)()
         self.inputs: list[CTensor] = list(inputs)
         self.outputs: list[CTensor] = list(outputs)
-        self.results = (CTensor * output_count)()
+        self.described = (CTensor * output_count)()
+        self.results: list[CTensor] = list(self.described)
         self._forms: Sequence[Form] | None = None
         self._output_types: list[tuple[int, tuple[int, ...]]] = []
 
@@ -45,7 +47,17 @@ class Context:
         self._pointer, self._report = self.handle._as_parameter_, ctypes.byref(self._error)
         counts = ctypes.c_size_t(input_count), ctypes.c_size_t(output_count)
         self._all = self._pointer, inputs, counts[0], outputs, counts[1], self._report
-        self._results = self._pointer, self.results, counts[1], self._report
+        self._results = self._pointer, self.described, counts[1], self._report
+
+    def restrict(self, inputs: Sequence[bool], outputs: Sequence[bool]) -> None:
+        """Lists only these tensors from now on, and leaves the others unset."""
+        self.inputs = list(itertools.compress(self.inputs, inputs))
+        self.outputs = list(itertools.compress(self.outputs, outputs))
+        self.results = list(itertools.compress(self.results, outputs))
+
+    def forget_forms(self) -> None:
+        """For when the same inputs may give outputs of other shapes."""
+        self._forms = None
 
     def _failure(self) -> BaseException:
         return cause_of(Error(self._error.message.decode(errors="replace"), self._error.code))

@@ -21,6 +21,7 @@ from ._ports import Ports
 from ._progress import progress_or_bar
 from ._run import HostArrays, arrays_for, bind_inputs, locate_inputs, run
 from ._samples import Samples
+from ._session import Session, read_states
 from ._small_runs import SmallRuns
 from ._tensors import Signature, read_signatures
 
@@ -36,7 +37,8 @@ class Engine:
     """A network compiled for one device, made by `build` or `load`. Threads may share it.
 
     `inputs` and `outputs` map names to signatures, in the model's order. `defaults` holds the
-    values of further inputs, which a run may leave out. `device` is "cpu" or "cuda:N".
+    values of further inputs, which a run may leave out. `state` maps inputs to the outputs that
+    are their next values. `device` is "cpu" or "cuda:N".
     """
 
     def __init__(self, handle: Handle) -> None:
@@ -44,6 +46,7 @@ class Engine:
         self.device: str = library.kiln_engine_device(handle).decode()
         self.inputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_input, handle)
         self.outputs: Mapping[str, Signature] = read_signatures(library.kiln_engine_output, handle)
+        self.state: Mapping[str, str] = read_states(handle)
         self._gpu = None if self.device == "cpu" else int(self.device.partition(":")[2])
         self.defaults: Mapping[str, Any] = read_defaults(handle)
         self._all_inputs = {**self.inputs, **read_signatures(library.kiln_engine_default, handle)}
@@ -117,6 +120,10 @@ class Engine:
         finally:
             self._pool.give(context)
         return self._ports.unpack(results) if self._ports else results
+
+    def session(self) -> Session:
+        """A new owner of the state, which the build's `state` named."""
+        return Session(self)
 
     def wait(self) -> None:
         """Waits for the runs that are queued, and raises an error that one met in its data.
@@ -202,6 +209,7 @@ def build(
     device: str = "auto",
     precision: str | None = None,
     shapes: Profile | Sequence[Profile] | None = None,
+    state: Mapping[str, str] | None = None,
     weights: Path | None = None,
     calibration: Samples | None = None,
     tolerance: float | None = None,
@@ -212,14 +220,17 @@ def build(
     """Compiles and tunes an ONNX, Caffe or UFF model, or the network in a plan file.
 
     `shapes` gives an input one shape or a range (min, opt, max); a list of such dicts makes several
-    profiles. `weights` names a prototxt's caffemodel. Messages go to `logger`, or to the logger
+    profiles. A key may also be a pattern with *, or the name of a size. `state` pairs inputs with
+    the outputs that are their next values, as in {"past.*": "present.*"}.
+
+    `weights` names a prototxt's caffemodel. Messages go to `logger`, or to the logger
     "tensorkiln". `progress(stage, done, total)` may raise to cancel the build. Every other flag of
     `kiln build` is a keyword too, with underscores for dashes.
 
     `calibration` gives sample inputs, for int8, fp8 or a `tolerance`: an iterable of dicts of
     arrays, a folder of .npy or .npz files, or an ImageFolder.
     """
-    options.update(device=device, precision=precision, shapes=shapes)
+    options.update(device=device, precision=precision, shapes=shapes, state=state)
     options.update(calibration=calibration, tolerance=tolerance)
     with progress_or_bar(progress) as report:
         config = Config(options, logger.log if logger else None, report)

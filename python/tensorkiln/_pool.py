@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from ._context import IDLE, Context
-from ._library import ERROR_DATA, Error, Handle, library
+from ._library import ERROR_DATA, Error, Handle, library, new_context
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 IDLE_SECONDS = 10.0  # after which a context that was not needed is dropped
@@ -102,13 +102,16 @@ def _report_at_exit() -> None:
 class ContextPool:
     def __init__(self, engine: Handle, input_count: int, output_count: int) -> None:
         self.engine = engine
-        self.create = functools.partial(Context, engine, input_count, output_count)
+        self._counts = input_count, output_count
         self._idle: list[Context] = []
         self._captured: list[Context] = []
         self._next_sweep = 0.0
         weakref.finalize(self, _close, self._idle, self._captured).atexit = False
         _pools.add(self)
         _drop_orphans()
+
+    def create(self) -> Context:
+        return Context(new_context(self.engine), *self._counts)
 
     def identify(self, stream: int) -> Hashable:
         """Equal for two runs only if the second is sure to start after the first has ended."""

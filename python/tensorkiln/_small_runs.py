@@ -75,10 +75,10 @@ class SmallRuns:
                 stage = context.stage = _Stage(context, ordered)
             context.run()
             context.describe_outputs()
-            if bytes(context.results) != stage.viewed:
+            if bytes(context.described) != stage.viewed:
                 views = [_view_of(tensor) for tensor in context.results]
                 stage.outputs = list(zip(self._outputs, views, strict=True))
-                stage.viewed = bytes(context.results)
+                stage.viewed = bytes(context.described)
                 self._is_worthwhile &= sum(view.nbytes for view in views) <= _LIMIT
             return {name: view.copy() for name, view in stage.outputs}
         finally:

@@ -28,6 +28,8 @@ static size_t weight_bytes(const kiln_group *group) {
 static bool worth_timing(const kiln_tuner *tuner, const kiln_problem *problem,
                          const kiln_selection *selection) {
     if (!tuner->cache || !selection->runnable || problem->is_too_large) return false;
+    /* A second run would see the first one's results, and the data decides how long each takes. */
+    if (problem->group->is_in_place) return false;
     double best_us = selection->candidates.items[0].estimate_us;
     if (best_us < tuner->target->costs.least_timed_us && tuner->config->optimization_level < 5)
         return false;

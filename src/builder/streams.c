@@ -21,7 +21,7 @@ typedef struct {
     int streams;
     layer_place *layers;
     size_t count;
-    latest *writers; /* by buffer */
+    latest *writers, *users; /* by buffer */
     latest tails;
 } planner;
 
@@ -38,13 +38,16 @@ static double start_in(const planner *p, const latest *needs, int stream) {
     return start;
 }
 
-/* A kernel writes only its own part of a buffer, so writers never wait for one another. */
+/* A kernel writes only its own part of a buffer, so writers do not wait for one another,
+ * unless the memory has held another value. */
 static void place(planner *p, const kiln_program *program, const kiln_group *group,
                   double cost_us) {
     latest needs = {{0}};
     KILN_EACH (input, &group->inputs)
         if (input->view.buffer && kiln_program_has(program, input->view.buffer))
             merge(&needs, &p->writers[input->view.buffer->id]);
+    KILN_EACH (output, &group->outputs)
+        if (group->overwrites) merge(&needs, &p->users[output->view.buffer->id]);
     int stream = 0;
     for (int other = 1; other < p->streams; other++)
         if (start_in(p, &needs, other) < start_in(p, &needs, stream)) stream = other;
@@ -59,8 +62,13 @@ static void place(planner *p, const kiln_program *program, const kiln_group *gro
         merge(&layer->follows, &p->layers[needs.in[other] - 1].follows);
     }
     p->tails.in[stream] = (uint32_t)p->count;
-    KILN_EACH (output, &group->outputs)
-        p->writers[output->view.buffer->id].in[stream] = (uint32_t)p->count;
+    KILN_EACH (input, &group->inputs)
+        if (input->view.buffer && kiln_program_has(program, input->view.buffer))
+            p->users[input->view.buffer->id].in[stream] = (uint32_t)p->count;
+    KILN_EACH (output, &group->outputs) {
+        uint32_t id = output->view.buffer->id;
+        p->users[id].in[stream] = p->writers[id].in[stream] = (uint32_t)p->count;
+    }
 }
 
 /* A buffer must live until the last launch that is not sure to follow each of its users. */
@@ -106,6 +114,7 @@ static bool find_launches(planner *p, const kiln_program *program) {
 bool kiln_assign_streams(const kiln_tuner *tuner, kiln_program *program, int streams) {
     planner p = {streams, KILN_NEW(tuner->arena, layer_place, program->layers.count)};
     p.writers = KILN_NEW(tuner->arena, latest, program->buffers.count);
+    p.users = KILN_NEW(tuner->arena, latest, program->buffers.count);
     if (program->steps.count != 1 || !find_launches(&p, program)) return false;
     for (size_t i = 0; i < tuner->schedule->tasks.count; i++) {
         const kiln_problem *problem = tuner->problem_of[i];

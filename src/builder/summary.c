@@ -81,6 +81,7 @@ const char *kiln_group_key(kiln_arena *arena, const kiln_target *target, const k
     }
     KILN_EACH (output, &group->outputs) add_operand(&key, output);
     if (group->when) add_dim(&key, group->when);
+    if (group->is_in_place) add_number(&key, -1);
     KILN_EACH (overflow, &group->overflows) {
         const size_t *number =
             kiln_map_find(&key.numbers, (const void *)&overflow->value, sizeof(void *));
@@ -189,6 +190,7 @@ kiln_dim kiln_group_bytes(kiln_dims *dims, const kiln_group *group) {
                              kiln_dim_times(count, (int64_t)kiln_dtype_size(input->value->dtype)));
     }
     KILN_EACH (output, &group->outputs) {
+        if (kiln_update_of(group, output)) continue;
         kiln_dim count = distinct_elements(dims, output);
         bytes = kiln_dim_add(bytes,
                              kiln_dim_times(count, (int64_t)kiln_dtype_size(output->value->dtype)));

@@ -29,6 +29,10 @@ kiln_trial *kiln_trial_create(kiln_arena *arena, const kiln_target *target, kiln
     *trial = (kiln_trial){target, device, backend, *group, kiln_program_begin(arena, dims, target)};
     trial->group.inputs.items = detach(trial->builder, group->inputs.items, group->inputs.count);
     trial->group.outputs.items = detach(trial->builder, group->outputs.items, group->outputs.count);
+    KILN_EACH (output, &trial->group.outputs) {
+        const kiln_operand *old = kiln_update_of(&trial->group, output);
+        if (old) output->view = old->view;
+    }
     KILN_PUSH(arena, &trial->builder->program->layers,
               {origin, kiln_group_operations(arena, group), "", ""});
     return trial;

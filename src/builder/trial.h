@@ -18,7 +18,7 @@ typedef struct {
     const kiln_target *target;
     kiln_device *device; /* NULL if it can only be compiled */
     const kiln_backend *backend;
-    kiln_group group; /* no buffer is both read and written */
+    kiln_group group; /* no buffer is both read and written, unless it is in place */
     kiln_program_builder *builder;
     KILN_LIST(kiln_instance *) instances;
 } kiln_trial;

@@ -76,6 +76,38 @@ static char *input_memory(bench *b, const kiln_operand *input) {
     return packed;
 }
 
+static void write_table(bench *b, int operand, const int32_t *numbers) {
+    const kiln_group *group = &b->trial->group;
+    const kiln_operand *input = kiln_group_input(group, group->anchor->in[operand]);
+    if (input && input->view.buffer && input->view.buffer->kind != KILN_BUFFER_WEIGHT)
+        transfer(b, input, (char *)numbers, input_memory(b, input), true);
+}
+
+/* Sequences of different lengths, in pages of their own that are out of order. Tokens that find no
+ * room are padding. */
+static void make_page_tables(bench *b) {
+    kiln_value *const *in = b->trial->group.anchor->in;
+    const kiln_dim *pool = in[KILN_PAGED_KEYS]->shape.dim, *table = in[KILN_PAGED_PAGES]->shape.dim;
+    int64_t tokens = kiln_dim_eval(in[KILN_PAGED_QUERY]->shape.dim[0], b->symbols),
+            free_pages = kiln_dim_eval(pool[0], b->symbols),
+            slots = kiln_dim_eval(pool[2], b->symbols), count = kiln_dim_eval(table[0], b->symbols),
+            width = kiln_dim_eval(table[1], b->symbols);
+    int32_t *starts = KILN_NEW(b->arena, int32_t, (size_t)count + 1),
+            *lengths = KILN_NEW(b->arena, int32_t, (size_t)count),
+            *pages = KILN_NEW(b->arena, int32_t, (size_t)(count * width));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t taken = kiln_min(width, free_pages / (count - i)), room = taken * slots,
+                fresh = kiln_min(room, (tokens - starts[i]) / (count - i));
+        for (int64_t page = 0; page < taken; page++)
+            pages[i * width + page] = (int32_t)--free_pages;
+        starts[i + 1] = (int32_t)(starts[i] + fresh);
+        lengths[i] = (int32_t)(fresh + (room - fresh) * (count + 1 - i) / (count + 2));
+    }
+    write_table(b, KILN_PAGED_STARTS, starts);
+    write_table(b, KILN_PAGED_LENGTHS, lengths);
+    write_table(b, KILN_PAGED_PAGES, pages);
+}
+
 /* Views may overlap, so every input is written before any is read back. */
 static void make_inputs(bench *b) {
     const kiln_group *group = &b->trial->group;
@@ -86,6 +118,7 @@ static void make_inputs(bench *b) {
                          (uint64_t)(input - group->inputs.items));
         transfer(b, input, tensor->data, input_memory(b, input), true);
     }
+    if (group->anchor && group->anchor->op == KILN_OP_PAGED_ATTENTION) make_page_tables(b);
     KILN_EACH (input, &group->inputs)
         transfer(b, input, tensor_of(b, input->value)->data, input_memory(b, input), false);
 }
@@ -119,7 +152,7 @@ static double *as_doubles(bench *b, kiln_dtype dtype, const void *data, int64_t 
     return values;
 }
 
-/* Also puts the poison back, so that any change that is left lies outside the outputs. */
+/* Also puts back what was there, so that any change that is left lies outside the outputs. */
 static const char *check_output(bench *b, const kiln_operand *output) {
     const kiln_tensor *wanted = tensor_of(b, output->value);
     const image *held = &b->images[output->view.buffer->id];
@@ -129,7 +162,7 @@ static const char *check_output(bench *b, const kiln_operand *output) {
     const char *fault = kiln_compare_results(
         b->arena, &b->trial->group, wanted->dtype, as_doubles(b, wanted->dtype, got, count),
         as_doubles(b, wanted->dtype, wanted->data, count), count);
-    memset(got, kiln_poison_byte(wanted->dtype), kiln_tensor_bytes(wanted));
+    transfer(b, output, got, held->before + held->lead, false);
     transfer(b, output, got, held->after + held->lead, true);
     return fault;
 }

@@ -13,6 +13,11 @@ typedef struct {
     kiln_range range;
 } kiln_shape_option;
 
+/* From "state". Each * in the output stands for what it does in the input. */
+typedef struct {
+    const char *input, *output;
+} kiln_state_option;
+
 /* From "fix-input": the input's elements as text, such as "16000" or "1,3,224". */
 typedef struct {
     const char *input, *elements;
@@ -79,6 +84,8 @@ struct kiln_config {
     bool simulate_quantization;
 
     KILN_LIST(kiln_shape_option) shapes;
+    KILN_LIST(kiln_shape_option) sizes; /* the lowering moves here those that name a size */
+    KILN_LIST(kiln_state_option) states;
     KILN_LIST(kiln_fixed_option) fixed_inputs;
     KILN_LIST(kiln_image_option) images;
     KILN_LIST(const char *)

@@ -283,6 +283,20 @@ static void add_shape(const setting *s) {
     KILN_PUSH(s->config->arena, &s->config->shapes, shape);
 }
 
+static size_t count_stars(const char *text) {
+    size_t count = 0;
+    for (; *text; text++) count += *text == '*';
+    return count;
+}
+
+static void add_state(const setting *s) {
+    const char *remedy = "give INPUT=OUTPUT, with as many * in each, as in past.*=present.*";
+    const char *output, *input = split_name(s, &output, remedy);
+    if (!*output || count_stars(input) != count_stars(output)) refuse(s, remedy);
+    kiln_arena *arena = s->config->arena;
+    KILN_PUSH(arena, &s->config->states, {input, kiln_format(arena, "%s", output)});
+}
+
 static void add_fixed_input(const setting *s) {
     const char *elements, *input = split_name(s, &elements, "give NAME=VALUES, as in sr=16000");
     kiln_arena *arena = s->config->arena;
@@ -359,9 +373,13 @@ static const struct {
       "Rounds to 8 bits where the engine would, but computes in FP32: the cost of rounding, apart from the kernels."},
      set_simulation},
     {{"shape", "NAME=SHAPE",
-      "An input's shape, as 1x3x224x224, or its range, as MIN,OPT,MAX. Repeat a name for more profiles.",
+      "An input's shape, as 1x3x224x224, or its range, as MIN,OPT,MAX. NAME may hold *, or name a size, as in batch=1,8,32. Repeat a name for more profiles.",
       true},
      add_shape},
+    {{"state", "INPUT=OUTPUT",
+      "Makes an output the next value of an input, as in past.*=present.*, for a session to keep.",
+      true},
+     add_state},
     {{"fix-input", "NAME=VALUES", "Builds for one value of an input, as in sr=16000.", true},
      add_fixed_input},
     {{"inputs", "NAME[:TYPE],...",

@@ -1,4 +1,5 @@
-/* Scatter: a loop nest copies the data, and the updates are then applied in order. */
+/* Scatter: a loop nest copies the data, unless it is in place, and the updates are then applied in
+ * order. */
 #include "cpu/term.h"
 
 typedef struct {
@@ -35,7 +36,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     kiln_view indices = kiln_term_resident(m, node->in[1], KILN_INT64, NULL, 1);
     kiln_view updates = kiln_term_resident(m, node->in[2], dtype, NULL, 2);
     kiln_view out = kiln_term_destination(m, result, dtype, NULL, 2);
-    kiln_term_store_value(m, node->in[0], out, dtype);
+    if (!m->group->is_in_place) kiln_term_store_value(m, node->in[0], out, dtype);
 
     kiln_cpu_launch launch;
     scatter *s = kiln_cpu_begin(&launch, m->out, sizeof *s);

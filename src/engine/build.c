@@ -31,6 +31,7 @@ static kiln_engine *compile(const kiln_network *network, kiln_config config,
     kiln_report_progress(&config, "optimising", 1, 2);
     plan->has_invented_ranges = kiln_optimize_with_samples(plan->graph, &config, engine->device);
     if (config.simulate_quantization) kiln_simulate_eight_bits(plan->graph, engine->device->target);
+    kiln_settle_states(plan->graph);
     kiln_report_progress(&config, "optimising", 2, 2);
     kiln_add_targets(engine, &config, earlier_plan);
     kiln_add_program(engine, &config,

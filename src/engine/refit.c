@@ -22,6 +22,19 @@ static void inherit_fixed_value(kiln_config *config, const kiln_port *port, kiln
     KILN_PUSH(config->arena, &config->fixed_inputs, {port->name, kiln_text_string(&text)});
 }
 
+static void inherit_named_sizes(kiln_config *config, const kiln_shape *shape) {
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int index = kiln_dim_symbol_index(shape->dim[axis]);
+        if (index < 0) continue;
+        const kiln_symbol *size = kiln_symbol_at(kiln_dims_of(shape->dim[axis]), (size_t)index);
+        bool is_wanted = size->max < INT32_MAX;
+        KILN_EACH (known, &config->sizes) is_wanted &= strcmp(known->input, size->name) != 0;
+        if (is_wanted)
+            KILN_PUSH(config->arena, &config->sizes,
+                      {size->name, 1, {{size->min}, {size->usual}, {size->max}}});
+    }
+}
+
 static void inherit_inputs(kiln_config *config, const kiln_graph *graph) {
     memset(&config->shapes, 0, sizeof config->shapes);
     memset(&config->fixed_inputs, 0, sizeof config->fixed_inputs);
@@ -31,7 +44,13 @@ static void inherit_inputs(kiln_config *config, const kiln_graph *graph) {
         KILN_EACH (range, &port->ranges)
             KILN_PUSH(config->arena, &config->shapes, {port->name, value->shape.rank, *range});
         if (port->fixed) inherit_fixed_value(config, port, value->dtype);
+        if (!port->ranges.count) inherit_named_sizes(config, &value->shape);
     }
+    memset(&config->states, 0, sizeof config->states);
+    KILN_EACH (state, &graph->states)
+        KILN_PUSH(
+            config->arena, &config->states,
+            {graph->inputs.items[state->input].name, graph->outputs.items[state->output].name});
 }
 
 kiln_config kiln_refit_config(const kiln_engine *earlier, const kiln_config *given) {

@@ -66,6 +66,7 @@ kiln_graph *kiln_graph_clone(kiln_arena *arena, const kiln_graph *graph) {
     clone->tables->source_bytes = graph->tables->source_bytes;
     KILN_EACH (port, &graph->inputs) KILN_PUSH(arena, &clone->inputs, *port);
     KILN_EACH (port, &graph->outputs) KILN_PUSH(arena, &clone->outputs, *port);
+    KILN_EACH (state, &graph->states) KILN_PUSH(arena, &clone->states, *state);
     KILN_EACH (entry, &graph->metadata) KILN_PUSH(arena, &clone->metadata, *entry);
     KILN_EACH (source, &graph->sources) KILN_PUSH(arena, &clone->sources, *source);
     cloning c = {clone, KILN_NEW(clone->tables->arena, kiln_value *, graph->value_count)};

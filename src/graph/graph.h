@@ -3,6 +3,7 @@
 
 #include "config/range.h"
 #include "graph/ops.h"
+#include "graph/state.h"
 
 typedef struct kiln_node kiln_node;
 typedef struct kiln_region kiln_region;
@@ -86,6 +87,7 @@ typedef struct kiln_graph {
     kiln_dims *dims;
     kiln_region body;
     KILN_LIST(kiln_port) inputs, outputs; /* for body.params and body.results */
+    KILN_LIST(kiln_state) states;
     KILN_LIST(kiln_metadata) metadata;
     KILN_LIST(const kiln_source *) sources; /* every layer of the model, folded away or not */
     uint32_t value_count, node_count;

@@ -58,6 +58,9 @@ kiln_value *kiln_input_of_rank(kiln_call *c, size_t index, int lowest, int highe
 kiln_value *kiln_scalar_input(kiln_call *c, size_t index, kiln_dtype dtype, double fallback);
 bool kiln_output_is_wanted(const kiln_call *c, size_t index);
 
+/* The state whose old value this is, or NULL. */
+kiln_state *kiln_state_behind(const kiln_call *c, const kiln_value *x);
+
 /* Attributes */
 typedef struct {
     size_t count;

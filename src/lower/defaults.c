@@ -1,5 +1,6 @@
 /* Which of the weights that a model lists among its inputs a run may replace. Some exporters list
  * every weight there, and such a model's stay constants, to be folded and packed. */
+#include "base/ascii.h"
 #include "lower/lowering.h"
 
 enum { MOST_DELIBERATE = 8 };
@@ -29,6 +30,8 @@ static bool lists_its_weights(const kiln_block *body, const kiln_map *listed) {
 static bool is_asked_for(const kiln_config *config, const char *name) {
     KILN_EACH (option, &config->shapes)
         if (!strcmp(option->input, name)) return true;
+    KILN_EACH (option, &config->states)
+        if (kiln_matches_wildcards(option->input, name)) return true;
     KILN_EACH (option, &config->fixed_inputs)
         if (!strcmp(option->input, name)) return true;
     return false;

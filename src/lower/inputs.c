@@ -125,10 +125,21 @@ static kiln_dim new_size(signature *s, const input *in, int axis) {
         symbol.min = kiln_min(symbol.min, range->min[axis]);
         symbol.max = kiln_max(symbol.max, range->max[axis]);
     }
+    const kiln_range *named = NULL;
+    KILN_EACH (size, &lowering->config->sizes) {
+        if (in->port.ranges.count || !in->declared->size_names[axis] ||
+            strcmp(size->input, in->declared->size_names[axis]) != 0)
+            continue;
+        if (!named) named = &size->range;
+        symbol.min = kiln_min(symbol.min, size->range.min[0]);
+        symbol.max = kiln_max(symbol.max, size->range.max[0]);
+    }
     if (symbol.min == symbol.max) return kiln_size(s->b, symbol.min);
 
     if (in->port.ranges.count) {
         symbol.usual = in->port.ranges.items[0].opt[axis];
+    } else if (named) {
+        symbol.usual = named->opt[0];
     } else {
         bool may_be_assumed = axis || !lowering->keeps_empty_batches;
         symbol.min = may_be_assumed && is_listed(&lowering->not_empty, symbol.name);
@@ -416,5 +427,6 @@ void kiln_assume_not_empty(kiln_call *c, kiln_dim size) {
 }
 
 bool kiln_usual_sizes_are_given(const kiln_call *c) {
-    return c->scope->lowering->config->shapes.count;
+    const kiln_config *config = c->scope->lowering->config;
+    return config->shapes.count || config->sizes.count;
 }

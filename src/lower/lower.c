@@ -17,9 +17,11 @@ static bool lower_body(kiln_lowering *lowering) {
 
     kiln_scope scope = {.lowering = lowering, .names.arena = lowering->arena};
     kiln_lowered *in = kiln_lower_inputs(lowering, &b);
+    kiln_open_states(lowering);
     kiln_lowered *out = KILN_NEW(lowering->arena, kiln_lowered, body->outputs.count);
     if (!kiln_lower_block(&scope, &b, body, in, out)) return false;
     kiln_lower_outputs(lowering, &b, out);
+    kiln_close_states(lowering);
     kiln_graph_prune(graph);
     return true;
 }
@@ -184,8 +186,10 @@ static kiln_graph *lower(kiln_arena *arena, kiln_lowering lowering, kiln_network
 kiln_graph *kiln_lower_for_shapes(kiln_arena *arena, const kiln_network *network,
                                   const kiln_config *config) {
     kiln_network view = kiln_network_view(network);
-    kiln_open_defaults(arena, &view.body, config);
-    return lower(arena, (kiln_lowering){.network = &view, .config = config, .only_infers = true},
+    kiln_config options = *config;
+    kiln_resolve_shape_keys(arena, &view.body, &options);
+    kiln_open_defaults(arena, &view.body, &options);
+    return lower(arena, (kiln_lowering){.network = &view, .config = &options, .only_infers = true},
                  &view);
 }
 
@@ -199,6 +203,7 @@ kiln_graph *kiln_lower(kiln_arena *arena, const kiln_network *network, const kil
     kiln_config options = *config;
     kiln_cut(arena, &view, &options);
     if (!view.body.outputs.count) kiln_raise(KILN_ERROR_MODEL, "the network has no outputs");
+    kiln_resolve_shape_keys(arena, &view.body, &options);
     kiln_open_defaults(arena, &view.body, &options);
     return lower(arena, (kiln_lowering){.network = &view, .config = &options}, &view);
 }

@@ -24,9 +24,10 @@ typedef struct {
     const kiln_network *network;
     const kiln_config *config;
     kiln_graph *graph;
-    kiln_map operators; /* kiln_operator by qualified type */
-    kiln_map sources;   /* kiln_source by layer */
-    kiln_map orders;    /* kiln_layer_order by block */
+    kiln_map operators;       /* kiln_operator by qualified type */
+    kiln_map sources;         /* kiln_source by layer */
+    kiln_map orders;          /* kiln_layer_order by block */
+    const char **next_values; /* by input: the output that it is paired with as state, or NULL */
     size_t layers_lowered, forks;
     KILN_LIST(kiln_asked) asked;
     size_t last_layer; /* unless 0, the walk stops after lowering so many */
@@ -87,6 +88,13 @@ kiln_graph *kiln_lower_for_shapes(kiln_arena *arena, const kiln_network *network
 
 /* Applies the options "inputs" and "outputs" to shallow copies of a network and its config. */
 void kiln_cut(kiln_arena *arena, kiln_network *view, kiln_config *config);
+
+/* Leaves only inputs' names among the keys of `config->shapes`, and fills `config->sizes`. */
+void kiln_resolve_shape_keys(kiln_arena *arena, const kiln_block *body, kiln_config *config);
+
+/* The graph's states are opened once it has inputs, and closed once it has outputs. */
+void kiln_open_states(kiln_lowering *lowering);
+void kiln_close_states(kiln_lowering *lowering);
 
 /* Appends to the inputs those defaults that a run may replace. */
 void kiln_open_defaults(kiln_arena *arena, kiln_block *body, const kiln_config *config);

@@ -54,7 +54,9 @@ static bool is_wide_recurrence(const kiln_node *node) {
 /* A matmul over a handful of terms transforms coordinates or positions. */
 static bool is_product(const kiln_node *node) {
     if (node->op == KILN_OP_RECURRENT) return is_wide_recurrence(node);
-    if (!kiln_is_matmul(node)) return node->op == KILN_OP_CONV || node->op == KILN_OP_ATTENTION;
+    if (!kiln_is_matmul(node))
+        return node->op == KILN_OP_CONV || node->op == KILN_OP_ATTENTION ||
+               node->op == KILN_OP_PAGED_ATTENTION;
     const kiln_shape *shape = &node->in[0]->shape;
     return kiln_dim_highest(shape->dim[shape->rank - 1]) > LONGEST_VECTOR;
 }

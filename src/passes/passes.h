@@ -34,6 +34,9 @@ void kiln_lower_precision(kiln_graph *graph, const kiln_config *config);
 /* The type that the config asks for the layers behind a node, or 0 if it names none of them. */
 kiln_dtype kiln_pinned_precision(const kiln_config *config, kiln_origin origin);
 
+/* The last of the passes that know no target: narrows caches, and gives each state its kind. */
+void kiln_settle_states(kiln_graph *graph);
+
 /* Makes one matmul or convolution of those that read one value, followed by slices. */
 void kiln_merge_siblings(kiln_graph *graph, const kiln_config *config);
 

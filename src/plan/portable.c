@@ -233,11 +233,13 @@ static const kiln_tensor *code_default(coder *g, const kiln_tensor *value,
     return kiln_copy(c->arena, &tensor, 1, sizeof tensor);
 }
 
+static bool goes_on(const kiln_codec *c) { return c->in.size && *(const char *)c->in.data; }
+
 /* If no port has any, the section ends here, or has only its padding of zeros. */
 static void code_traits(coder *g) {
     kiln_codec *c = g->c;
     kiln_graph *graph = g->graph;
-    bool any = c->reading && c->in.size && *(const char *)c->in.data;
+    bool any = c->reading ? goes_on(c) : graph->states.count;
     KILN_EACH (port, &graph->inputs) any |= has_traits(port);
     KILN_EACH (port, &graph->outputs) any |= has_traits(port);
     if (!any) return;
@@ -260,6 +262,23 @@ static void code_traits(coder *g) {
     }
 }
 
+/* It may end before these, too. */
+static void code_states(coder *g) {
+    kiln_codec *c = g->c;
+    kiln_graph *graph = g->graph;
+    if (!(c->reading ? goes_on(c) : graph->states.count)) return;
+    KILN_CODE_EACH (c, state, &graph->states) {
+        KILN_CODE(c, below, state->input, graph->inputs.count);
+        KILN_CODE(c, below, state->output, graph->outputs.count);
+        KILN_CODE(c, below, state->kind, KILN_STATE_APPENDED + 1);
+        KILN_CODE(c, below, state->axis, KILN_MAX_RANK);
+        KILN_CODE(c, maybe_dim, state->added);
+        KILN_VALID(kiln_state_is_sound(graph, state), "a state");
+        for (const kiln_state *other = graph->states.items; other != state; other++)
+            KILN_VALID(other->input != state->input && other->output != state->output, "a state");
+    }
+}
+
 void kiln_code_portable(kiln_codec *c, kiln_plan *plan) {
     kiln_graph *graph = plan->graph;
     coder g = {c, graph, .numbers = KILN_NEW(c->work, uint32_t, graph->value_count)};
@@ -278,4 +297,5 @@ void kiln_code_portable(kiln_codec *c, kiln_plan *plan) {
         KILN_CODE(c, string, port->name);
     }
     code_traits(&g);
+    code_states(&g);
 }

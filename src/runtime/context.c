@@ -22,6 +22,8 @@ static void list_inputs(kiln_context *context, const kiln_graph *graph) {
     for (size_t i = 0; i < graph->inputs.count; i++) {
         kiln_input input = {&graph->inputs.items[i], graph->body.params.items[i]};
         unset_input(&input);
+        input.state = kiln_state_of_input(graph, i);
+        input.is_read = input.state && input.state->kind != KILN_STATE_REPLACED;
         KILN_PUSH(context->arena, &context->inputs, input);
     }
 }
@@ -121,7 +123,7 @@ static void check_memory(kiln_memory memory, const char *name) {
                    "the memory of \"%s\" must be KILN_MEMORY_HOST or KILN_MEMORY_DEVICE", name);
 }
 
-static void check_signature(const kiln_input *input, const kiln_tensor *tensor) {
+void kiln_check_signature(const kiln_input *input, const kiln_tensor *tensor) {
     const char *name = input->port->name, *given = kiln_dtype_name(tensor->dtype);
     kiln_tensor wanted = kiln_signature(input->value);
     if (tensor->dtype != wanted.dtype)
@@ -153,9 +155,13 @@ static bool same_shape(const kiln_tensor *a, const kiln_tensor *b) {
 }
 
 static void set_input(kiln_context *context, kiln_input *input, const kiln_tensor *tensor) {
+    if (input->is_owned)
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "the session keeps input \"%s\"; change it with kiln_session_set_state",
+                   input->port->name);
     check_memory(tensor->memory, input->port->name);
     if (!input->tensor.dtype || !same_shape(&input->tensor, tensor)) {
-        check_signature(input, tensor);
+        kiln_check_signature(input, tensor);
         input->bytes = kiln_tensor_bytes(tensor);
         context->placement = NULL;
     }
@@ -165,11 +171,16 @@ static void set_input(kiln_context *context, kiln_input *input, const kiln_tenso
 
 static void leave_out(kiln_context *context, kiln_input *input) {
     kiln_tensor before = input->tensor;
-    unset_input(input);
+    if (!input->is_owned) unset_input(input);
     if (!same_shape(&before, &input->tensor) || context->has_late_sizes) context->placement = NULL;
 }
 
 static void set_output(kiln_output *output, void *data, size_t capacity, kiln_memory memory) {
+    if (output->is_owned && data)
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "the session keeps output \"%s\"; read it with kiln_session_get_state",
+                   output->port->name);
+    if (output->is_owned) return;
     check_memory(memory, output->port->name);
     output->tensor.data = output->destination = data;
     output->tensor.memory = memory;

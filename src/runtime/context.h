@@ -12,6 +12,8 @@ typedef struct {
     bool is_read;       /* by any launch or step */
     char *address;      /* where kernels find it: the caller's data, or `own` */
     kiln_dynamic_buffer own, staging;
+    const kiln_state *state; /* NULL if it is none */
+    bool is_owned;           /* by a session */
 } kiln_input;
 
 typedef struct {
@@ -25,6 +27,7 @@ typedef struct {
     bool is_late;  /* the run decides its size */
     char *address; /* where kernels write it: `destination`, or `own` */
     kiln_dynamic_buffer own, staging;
+    bool is_owned; /* by a session */
 } kiln_output;
 
 /* The arena's layout for one set of input shapes. */
@@ -87,9 +90,14 @@ struct kiln_context {
 
     kiln_plugin_state **plugins; /* by launch; NULL if it calls none */
 
+    struct kiln_session *session; /* NULL unless it owns its state */
+
     kiln_segment_fn *run_segment; /* if set, called in place of kiln_run_launches */
     void *run_segment_user;
 };
+
+/* Raises unless the input may have the tensor's type and shape. */
+void kiln_check_signature(const kiln_input *input, const kiln_tensor *tensor);
 
 /* Checks the inputs' shapes, and works out the symbols, the outputs' shapes and the arena's layout.
  * Does nothing if no shape has changed. */
@@ -110,6 +118,11 @@ void kiln_run_steps(kiln_context *context);
 /* True if any output is on its way to the host, and needs kiln_deliver_outputs. */
 bool kiln_fetch_outputs(kiln_context *context);
 void kiln_deliver_outputs(kiln_context *context);
+
+/* Whether kernels write the output at its destination. */
+bool kiln_is_written_directly(const kiln_context *context, const kiln_output *output);
+/* Waits for the last run, and goes back to the context's own stream. */
+void kiln_await_queued_run(kiln_context *context);
 
 /* Part of a segment: the device runs its kernels, and plugins are called between them. */
 void kiln_run_launches(kiln_context *context, uint32_t first, uint32_t count);

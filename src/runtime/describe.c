@@ -56,6 +56,19 @@ static void write_ports(kiln_json *json, const char *key, const kiln_port *ports
     kiln_json_close(json, ']');
 }
 
+static void write_states(kiln_json *json, const kiln_graph *graph) {
+    static const char *const kinds[] = {"replaced", "updated", "filled", "appended"};
+    kiln_json_open(json, "state", '[');
+    KILN_EACH (state, &graph->states) {
+        kiln_json_open(json, NULL, '{');
+        kiln_json_string(json, "input", graph->inputs.items[state->input].name);
+        kiln_json_string(json, "output", graph->outputs.items[state->output].name);
+        kiln_json_string(json, "kind", kinds[state->kind]);
+        kiln_json_close(json, '}');
+    }
+    kiln_json_close(json, ']');
+}
+
 static void write_source(kiln_json *json, const kiln_source *source) {
     kiln_json_open(json, NULL, '{');
     kiln_json_string(json, "name", source->name);
@@ -169,6 +182,7 @@ static const char *write_engine(const kiln_engine *engine) {
     kiln_json_bool(&json, "holds_plugin_source", kiln_first_source_plugin(graph));
     write_ports(&json, "inputs", graph->inputs.items, &graph->body.params);
     write_ports(&json, "outputs", graph->outputs.items, &graph->body.results);
+    write_states(&json, graph);
     write_kernels(&json, engine);
     write_folded_layers(&json, engine);
     write_memory(&json, engine);

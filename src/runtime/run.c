@@ -2,12 +2,13 @@
 #include "runtime/capture.h"
 #include "runtime/faults.h"
 #include "runtime/seed.h"
+#include "runtime/session.h"
 #include "runtime/stop.h"
 
 enum { PER_THREAD_STREAM = 2 }; /* one handle, but another stream in each thread */
 
 /* Its stream may be gone, or be in a capture by now, so the event stands for it. */
-static void await_queued_run(kiln_context *context) {
+void kiln_await_queued_run(kiln_context *context) {
     if (context->is_queued) context->device->ops->elapsed(context->device, NULL, context->ended);
     context->is_queued = false;
     context->frame.stream = context->own_stream;
@@ -34,12 +35,13 @@ static kiln_status run_guarded(kiln_context *context, void *stream, kiln_error *
     kiln_device *device = context->device;
     uint64_t capture = device->ops->capture_of ? device->ops->capture_of(device, stream) : 0;
     if (capture)
-        await_queued_run(context);
+        kiln_await_queued_run(context);
     else
         take_stream(context, stream);
     kiln_raise_any_fault(context, true);
     if (context->is_cancelled) kiln_stop_if_asked(context);
     kiln_free_retired(context);
+    if (context->session) kiln_prepare_session(context, capture);
     if (capture) {
         kiln_accept_shapes(context);
         context->frame.stream = stream;
@@ -56,6 +58,7 @@ static kiln_status run_guarded(kiln_context *context, void *stream, kiln_error *
     } else {
         leave_queued(context);
     }
+    if (context->session) kiln_advance_session(context);
     return kiln_guard_leave();
 }
 
@@ -68,7 +71,7 @@ static kiln_status wind_up(kiln_context *context, kiln_error *cause) {
         if (device->ops->capture_of(device, context->frame.stream)) return kiln_guard_leave();
         take_stream(context, context->frame.stream);
         leave_queued(context);
-        if (context->waits) await_queued_run(context);
+        if (context->waits) kiln_await_queued_run(context);
     }
     kiln_raise_any_fault(context, false);
     return kiln_guard_leave();
@@ -92,6 +95,7 @@ static kiln_status run_on(kiln_context *context, void *stream, bool waits, kiln_
         if (error) *error = cause;
     }
     context->waits = context->frame.is_captured = false;
+    if (context->session) context->session->is_running = false;
     if (ops->pop) ops->pop(before);
     return status;
 }
@@ -110,7 +114,7 @@ kiln_status kiln_context_wait(kiln_context *context, void *stream, kiln_error *e
     KILN_REQUIRE(context);
     context->device->ops->enter(context->device, kiln_scratch());
     context->device->ops->wait(context->device, stream);
-    await_queued_run(context);
+    kiln_await_queued_run(context);
     kiln_raise_any_fault(context, false);
     return kiln_guard_leave();
 }
@@ -119,7 +123,7 @@ kiln_status kiln_context_drain(kiln_context *context, kiln_error *error) {
     KILN_GUARD(error);
     KILN_REQUIRE(context);
     context->device->ops->enter(context->device, kiln_scratch());
-    await_queued_run(context);
+    kiln_await_queued_run(context);
     kiln_raise_any_fault(context, true);
     return kiln_guard_leave();
 }
@@ -134,7 +138,7 @@ kiln_status kiln_context_query(kiln_context *context, kiln_context_state *state,
     *state = KILN_CONTEXT_RUNNING;
     if (!context->is_queued || device->ops->has_passed(device, context->ended)) {
         *state = context->graphs ? KILN_CONTEXT_CAPTURED : KILN_CONTEXT_IDLE;
-        await_queued_run(context);
+        kiln_await_queued_run(context);
         kiln_raise_any_fault(context, true);
     }
     return kiln_guard_leave();

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "runtime/context.h"
 #include "runtime/layout.h"
+#include "runtime/session.h"
 
 #include <inttypes.h>
 
@@ -231,7 +232,9 @@ kiln_tensor kiln_as_given(const kiln_context *context, const kiln_output *output
 
 void kiln_accept_shapes(kiln_context *context) {
     if (context->placement) return;
+    if (context->session) kiln_shape_states(context);
     bind_symbols(context);
+    if (context->session) kiln_bind_capacities(context);
     kiln_placement *placement = find_placement(context);
     placement->last_use = ++context->clock;
     KILN_EACH (output, &context->outputs) shape_output(context, output);

@@ -2,7 +2,7 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "graph/tables.h"
-#include "runtime/context.h"
+#include "runtime/session.h"
 
 enum {
     PORT_ALIGNMENT = 16,
@@ -71,7 +71,7 @@ static void send_input(kiln_context *context, kiln_input *input) {
     if (!data && input->bytes)
         kiln_raise(KILN_ERROR_ARGUMENT, "input \"%s\" has a shape but no data", input->port->name);
     if (input->port->fixed) verify_fixed(context, input);
-    if (!input->is_read) return;
+    if (!input->is_read || kiln_state_is_in_place(context, input)) return;
     bool is_default = input->port->fallback && data == input->port->fallback->data;
     if (is_default && input->holds_default) return;
     input->holds_default = false;
@@ -119,6 +119,12 @@ static void check_capacity(const kiln_output *output) {
                    output->bytes, output->capacity);
 }
 
+bool kiln_is_written_directly(const kiln_context *context, const kiln_output *output) {
+    return !output->is_late && output->destination &&
+           (uintptr_t)output->destination % PORT_ALIGNMENT == 0 &&
+           !is_across_the_bus(context, &output->tensor);
+}
+
 static void place_output(kiln_context *context, kiln_output *output) {
     size_t bytes = output->bytes;
     if (output->is_late) {
@@ -128,11 +134,9 @@ static void place_output(kiln_context *context, kiln_output *output) {
     } else {
         check_capacity(output);
     }
-    bool in_place = !output->is_late && output->destination &&
-                    (uintptr_t)output->destination % PORT_ALIGNMENT == 0 &&
-                    !is_across_the_bus(context, &output->tensor);
-    output->address =
-        in_place ? output->destination : kiln_reserve(context, &output->own, bytes, false);
+    output->address = kiln_is_written_directly(context, output)
+                          ? output->destination
+                          : kiln_reserve(context, &output->own, bytes, false);
 }
 
 static void place_arena(kiln_context *context) {
@@ -151,12 +155,17 @@ static void place_arena(kiln_context *context) {
 }
 
 void kiln_begin_run(kiln_context *context) {
+    if (context->session && !context->session->is_running)
+        kiln_raise(
+            KILN_ERROR_ARGUMENT,
+            "a session cannot be timed or checked, which would spoil its state; use a context");
     kiln_accept_shapes(context);
     context->next_stop_call = 0;
     memcpy(context->symbols, context->placement->symbols, context->symbol_count * sizeof(int64_t));
     place_arena(context);
     send_inputs(context); /* first, as an input may lie in an output's buffer, which may grow */
     KILN_EACH (output, &context->outputs) place_output(context, output);
+    kiln_bring_states(context);
     KILN_EACH (item, &context->port_buffers) {
         const kiln_buffer *buffer = *item;
         context->buffers[buffer->id] = buffer->kind == KILN_BUFFER_INPUT

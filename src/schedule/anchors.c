@@ -199,7 +199,9 @@ static void introduce_results(scheduler *s, job *maker) {
 static void visit_anchor(scheduler *s, const kiln_region *region, kiln_node *node) {
     job *anchor = start_job(s, region, node, JOB_ANCHOR);
     anchor->draft.anchor = node;
-    anchor->result_layout = kiln_anchor_layout(s, node, -1);
+    anchor->draft.is_in_place = kiln_works_in_place(s, node);
+    anchor->result_layout =
+        updates(anchor, 0) ? kiln_row_major(KILN_LAYOUT_DENSE) : kiln_anchor_layout(s, node, -1);
     KILN_PUSH(s->arena, &anchor->draft.nodes, node);
     introduce_results(s, anchor);
 }

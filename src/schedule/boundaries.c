@@ -36,17 +36,44 @@ void kiln_bind_seed(scheduler *s, const kiln_value *seed) {
     give_view(s, seed, port_view(s, seed, KILN_BUFFER_SEED, 0));
 }
 
+/* With the strides of the memory that a state's input and output share. */
+static kiln_view state_view(scheduler *s, const kiln_state *state, const kiln_value *value,
+                            kiln_buffer_kind kind, size_t port) {
+    if (!state || state->kind != KILN_STATE_APPENDED) return port_view(s, value, kind, port);
+    kiln_value whole = {.dtype = value->dtype, .shape = kiln_state_extent(s->graph, state)};
+    return port_view(s, &whole, kind, port);
+}
+
+static const kiln_state *state_of_output(const kiln_graph *graph, size_t output) {
+    KILN_EACH (state, &graph->states)
+        if (state->output == output) return state;
+    return NULL;
+}
+
+/* The past is a part of the concat that is in its place already. */
+static void append_in_place(scheduler *s, const kiln_state *state, const kiln_view *view) {
+    const kiln_value *old = s->graph->body.params.items[state->input];
+    const kiln_node *concat =
+        kiln_made_by(s->graph->body.results.items[state->output], KILN_OP_CONCAT);
+    if (state->kind != KILN_STATE_APPENDED || !concat || concat->in[0] != old) return;
+    give_view(s, old, *view);
+    edit_storage(s, old)->placed = true;
+}
+
 void kiln_bind_ports(scheduler *s) {
     const kiln_region *body = &s->graph->body;
     for (size_t i = 0; i < body->params.count; i++) {
-        kiln_view view = port_view(s, body->params.items[i], KILN_BUFFER_INPUT, i);
+        kiln_view view = state_view(s, kiln_state_of_input(s->graph, i), body->params.items[i],
+                                    KILN_BUFFER_INPUT, i);
         give_view(s, body->params.items[i], view);
         KILN_PUSH(s->arena, &s->out->inputs, view.buffer);
     }
     const job *end = end_of(s, body, (kiln_origin){0});
     for (size_t i = 0; i < body->results.count; i++) {
-        kiln_view view = port_view(s, body->results.items[i], KILN_BUFFER_OUTPUT, i);
+        const kiln_state *state = state_of_output(s->graph, i);
+        kiln_view view = state_view(s, state, body->results.items[i], KILN_BUFFER_OUTPUT, i);
         KILN_PUSH(s->arena, &s->out->outputs, view.buffer);
+        if (state) append_in_place(s, state, &view);
         kiln_deliver(s, end, body->results.items[i], &view);
     }
 }

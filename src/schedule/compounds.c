@@ -49,7 +49,8 @@ static bool add_part(kiln_arena *arena, kiln_group *compound, const kiln_group *
     return true;
 }
 
-/* Of the last `count` tasks. NULL if a value would come from two places. */
+/* Of the last `count` tasks. NULL if a value would come from two places, or be overwritten while
+ * a part reads it. */
 static kiln_group *join(kiln_arena *arena, const task_list *tasks, size_t count, bool has_sibling) {
     const kiln_group *last = recent(tasks, 0);
     kiln_group *compound = KILN_NEW(arena, kiln_group, 1);
@@ -58,6 +59,10 @@ static kiln_group *join(kiln_arena *arena, const task_list *tasks, size_t count,
     while (count--) KILN_PUSH(arena, &compound->parts, recent(tasks, count));
     KILN_EACH (part, &compound->parts)
         if (!add_part(arena, compound, *part)) return NULL;
+    compound->overwrites = last->overwrites;
+    KILN_EACH (output, &compound->outputs)
+        KILN_EACH (input, &compound->inputs)
+            if (last->overwrites && input->view.buffer == output->view.buffer) return NULL;
     KILN_EACH (node, &compound->nodes)
         if (kiln_group_input(compound, (*node)->out[0])) return NULL;
     return compound;

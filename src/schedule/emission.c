@@ -36,8 +36,9 @@ void kiln_emit_region(scheduler *s, const kiln_region *region) {
 void kiln_emit_graph(scheduler *s) {
     emission e = {KILN_NEW(s->arena, value_state, s->graph->value_count),
                   .value_count = s->graph->value_count, .node_count = s->graph->node_count};
-    e.limits.arena = e.resident.arena = s->arena;
+    e.resident.arena = s->arena;
     s->emission = &e;
     kiln_emit_region(s, &s->graph->body);
+    kiln_share_buffers(s);
     s->emission = NULL;
 }

@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct emission {
     value_state *states;
-    kiln_map limits, resident;
+    kiln_map resident;
     uint32_t visit;
     uint32_t value_count, node_count; /* the graph's, and then those that only a group has */
     const kiln_region *region;
@@ -41,6 +41,9 @@ bool kiln_find_view(scheduler *s, const kiln_value *value, kiln_view *view);
 /* The value in memory and in that layout, by way of a copy if need be. */
 kiln_view kiln_view_for(scheduler *s, const kiln_value *value, const kiln_layout *layout,
                         kiln_origin origin);
+
+/* in_place.c */
+void kiln_share_buffers(scheduler *s);
 
 /* control.c */
 void kiln_emit_control(scheduler *s, const job *control);

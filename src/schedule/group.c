@@ -30,3 +30,21 @@ bool kiln_view_is_aligned(const kiln_operand *operand, int axis, int64_t element
     }
     return kiln_dim_is_multiple_of(operand->view.offset, elements);
 }
+
+int kiln_updated_operand(const kiln_node *anchor, size_t result) {
+    if (anchor->op == KILN_OP_PAGED_ATTENTION)
+        return result ? KILN_PAGED_KEYS + (int)result - 1 : -1;
+    return anchor->op == KILN_OP_SCATTER ? 0 : -1;
+}
+
+const kiln_operand *kiln_update_of(const kiln_group *group, const kiln_operand *operand) {
+    for (size_t i = 0; group->is_in_place && i < group->anchor->out_count; i++) {
+        int updated = kiln_updated_operand(group->anchor, i);
+        if (updated < 0) continue;
+        const kiln_value *old = group->anchor->in[updated], *next = group->anchor->out[i];
+        if (operand->value == next) return kiln_group_input(group, old);
+        KILN_EACH (output, &group->outputs)
+            if (operand->value == old && output->value == next) return output;
+    }
+    return NULL;
+}

@@ -25,14 +25,17 @@ typedef struct {
 
 /* With no anchor, a group is a loop nest of pointwise and movement nodes whose outputs share one
  * shape. With one, pointwise and movement nodes may feed the anchor (the prologue), and pointwise
- * nodes of its result's shape may follow it (the epilogue). Outputs never overlap inputs.
- * On CUDA, a softmax over at most 32 elements may stand where a movement node may. */
+ * nodes of its result's shape may follow it (the epilogue). Outputs never overlap inputs,
+ * unless the group is in place. On CUDA, a softmax over at most 32 elements may stand where a
+ * movement node may. */
 typedef struct kiln_group {
     const kiln_node *anchor;
     KILN_LIST(const kiln_node *) nodes; /* in order, the anchor among them */
     KILN_LIST(kiln_operand) inputs, outputs;
     KILN_LIST(kiln_overflow) overflows; /* a kernel that rounds one of them reports a fault */
     bool shares_weights; /* with other kernels: its own at other sizes, or another group's */
+    bool is_in_place;    /* each operand that the anchor updates has the view of its result */
+    bool overwrites;     /* memory that earlier groups have used for another value */
 
     /* A compound has the nodes of several groups. The last gives its anchor, a product. Before that
      * may come the group that computes the anchor's rows, perhaps with a norm, and then a
@@ -44,6 +47,12 @@ typedef struct kiln_group {
 
 /* The input that holds this value, or NULL if the group computes it. */
 const kiln_operand *kiln_group_input(const kiln_group *group, const kiln_value *value);
+
+/* The operand of which a result differs in only a few places, or -1. */
+int kiln_updated_operand(const kiln_node *anchor, size_t result);
+
+/* If the operand is one of an input and an output that lie in one place, the other. */
+const kiln_operand *kiln_update_of(const kiln_group *group, const kiln_operand *operand);
 
 /* What an anchor's kernels need of an operand that they read from or write to memory. */
 typedef struct {

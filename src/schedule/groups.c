@@ -45,32 +45,6 @@ bool kiln_find_view(scheduler *s, const kiln_value *value, kiln_view *view) {
     return true;
 }
 
-/* Kernels index with 32 bits. */
-static void limit_elements(scheduler *s, kiln_dim count, kiln_origin origin) {
-    if (kiln_dim_highest(count) <= INT32_MAX) return;
-    if (kiln_dim_is_constant(count))
-        kiln_raise(
-            KILN_ERROR_UNSUPPORTED,
-            "%s: a tensor of %lld elements is over the limit of 2^31 - 1; use a smaller batch",
-            kiln_origin_describe(s->arena, origin), (long long)kiln_dim_usual(count));
-    const void *key[] = {count, s->emission->region};
-    void **checked = kiln_map_slot(&s->emission->limits, (const void *)key, sizeof key);
-    if (*checked) return;
-    *checked = s;
-    kiln_step step = {.kind = KILN_STEP_CHECK, .origin = origin};
-    step.check =
-        (kiln_check_attrs){count, kiln_dim_constant(s->graph->dims, INT32_MAX), KILN_CHECK_AT_MOST,
-                           "a tensor must have fewer than 2^31 elements"};
-    if (s->emission->depth || kiln_dim_is_late(count))
-        kiln_emit_step(s, step);
-    else
-        KILN_PUSH(s->arena, &s->out->shape_checks, step);
-}
-
-static void limit_operand(scheduler *s, const kiln_operand *operand, kiln_origin origin) {
-    limit_elements(s, kiln_view_extent(operand->value, &operand->view), origin);
-}
-
 static void finish_group(scheduler *s, kiln_group *group, kiln_origin fallback) {
     bool is_empty = true;
     KILN_EACH (output, &group->outputs) is_empty &= kiln_value_is_empty(output->value);
@@ -78,12 +52,6 @@ static void finish_group(scheduler *s, kiln_group *group, kiln_origin fallback) 
     kiln_origin origin = group->anchor ? group->anchor->origin : (kiln_origin){0};
     KILN_EACH (node, &group->nodes) origin = kiln_origin_join(s->arena, origin, (*node)->origin);
     if (!origin.count) origin = fallback;
-    KILN_EACH (input, &group->inputs) limit_operand(s, input, origin);
-    KILN_EACH (output, &group->outputs) limit_operand(s, output, origin);
-    KILN_EACH (node, &group->nodes) {
-        const kiln_shape *shape = &(*node)->out[0]->shape;
-        limit_elements(s, kiln_shape_product(s->graph->dims, shape, 0, shape->rank), origin);
-    }
     KILN_PUSH(s->arena, &s->out->tasks,
               {KILN_TASK_GROUP, s->emission->depth, group, .origin = origin});
 }
@@ -222,7 +190,8 @@ static uint32_t gather_anchor(scheduler *s, const job *work, kiln_group *group,
     uint32_t prologues = 0;
     group->anchor = work->node;
     for (int i = 0; i < (int)work->node->in_count; i++)
-        if (!add_direct_operand(s, work, group, operands, i)) prologues |= 1u << i;
+        if (!updates(work, i) && !add_direct_operand(s, work, group, operands, i))
+            prologues |= 1u << i;
     uint32_t visit = ++s->emission->visit;
     for (int i = 0; i < (int)work->node->in_count; i++)
         if (prologues >> i & 1) gather(s, group, visit, work->node->in[i], false);
@@ -300,6 +269,20 @@ static kiln_view output_view(scheduler *s, const job *work, const kiln_group *gr
     return kiln_allocate(s, value, &writer, &usual);
 }
 
+/* The kernel finds each operand that it updates in its result's memory. */
+static void copy_updated_operands(scheduler *s, kiln_group *group, kiln_value **operands) {
+    const kiln_node *anchor = group->anchor;
+    group->is_in_place = true;
+    for (size_t i = 0; i < anchor->out_count; i++) {
+        int updated = kiln_updated_operand(anchor, i);
+        if (updated < 0) continue;
+        kiln_view view = state_of(s, anchor->out[i])->view;
+        kiln_emit_copy(s, operands[updated], &view, anchor->origin);
+        operands[updated] = twin(s, operands[updated]);
+        KILN_PUSH(s->arena, &group->inputs, {operands[updated], view});
+    }
+}
+
 void kiln_emit_job(scheduler *s, const job *work) {
     if (work->kind == JOB_COPY) {
         kiln_emit_copy(s, work->outputs.items[0], &work->destination, work->origin);
@@ -322,6 +305,7 @@ void kiln_emit_job(scheduler *s, const job *work) {
         state_of(s, output->value)->view = output->view;
         state_of(s, output->value)->is_written = true;
     }
+    if (work->draft.is_in_place) copy_updated_operands(s, group, operands);
     bool has_twin = false;
     for (size_t i = 0; i < count; i++) has_twin |= operands[i] != work->node->in[i];
     if (has_twin) replace_anchor(s, group, operands);

@@ -309,7 +309,10 @@ bool kiln_elide_concat(scheduler *s, const kiln_node *concat, const job *by, boo
         view = choose_concat_view(s, concat);
     elision cost = cost_of_eliding(s, concat, &view, 0);
     double saved = 2.0 * ACCESS_COST * (kiln_usual_elements(concat->out[0]) - cost.elements);
-    bool pays = cost.kernels == 0 || (needed && (cost.kernels - 1) * launch_cost(s) <= saved);
+    bool appends = !concat->in[0]->producer && storage_of(s, concat->in[0])->placed &&
+                   storage_of(s, concat->in[0])->view.buffer == view.buffer;
+    bool pays =
+        appends || cost.kernels == 0 || (needed && (cost.kernels - 1) * launch_cost(s) <= saved);
     if (!pays && concat->in_count <= MOST_PARTS_IN_A_NEST) return false;
     job *copier = kiln_copy(s->arena, by, 1, sizeof *by);
     copier->origin = concat->origin;

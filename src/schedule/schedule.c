@@ -36,5 +36,6 @@ kiln_schedule *kiln_schedule_graph(kiln_arena *arena, const kiln_graph *graph,
     kiln_bind_ports(&s);
     kiln_decide_storage(&s, &graph->body);
     kiln_emit_graph(&s);
+    kiln_limit_sizes(&s);
     return s.out;
 }

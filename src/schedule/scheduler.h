@@ -124,6 +124,12 @@ static inline bool widens(const kiln_value *value) {
            kiln_dtype_size(node->in[0]->dtype) < kiln_dtype_size(value->dtype);
 }
 
+static inline bool updates(const job *anchor, int operand) {
+    for (size_t i = 0; anchor->draft.is_in_place && i < anchor->node->out_count; i++)
+        if (kiln_updated_operand(anchor->node, i) == operand) return true;
+    return false;
+}
+
 /* Costs are counted in arithmetic operations on one element. */
 enum { ACCESS_COST = 8 };
 static inline double launch_cost(const scheduler *s) { return s->target->costs.launch_operations; }
@@ -135,6 +141,12 @@ kiln_layout kiln_anchor_layout(const scheduler *s, const kiln_node *anchor, int 
 
 /* anchors.c */
 void kiln_find_anchors(scheduler *s);
+
+/* in_place.c */
+bool kiln_works_in_place(const scheduler *s, const kiln_node *anchor);
+
+/* limits.c */
+void kiln_limit_sizes(scheduler *s);
 
 /* scaling.c */
 typedef struct {

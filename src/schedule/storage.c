@@ -254,10 +254,12 @@ static void visit_anchor(scheduler *s, const kiln_node *node) {
     for (int i = 0; i < (int)node->in_count; i++) {
         const kiln_value *operand = node->in[i], *base = facts_of(s, operand)->base;
         demand wanted = {anchor, operand, kiln_anchor_layout(s, node, i)};
-        if (((is_loose(s, base) || widens(base)) &&
-             kiln_backend_for(s->backend, node)
-                 ->takes_prologue(s->target, node, i, operand->producer)) ||
-            (i == 0 && demand_for_scaling(s, &wanted))) {
+        if (updates(anchor, i)) {
+            kiln_add_demand(s, anchor, operand, kiln_row_major(KILN_LAYOUT_DENSE));
+        } else if (((is_loose(s, base) || widens(base)) &&
+                    kiln_backend_for(s->backend, node)
+                        ->takes_prologue(s->target, node, i, operand->producer)) ||
+                   (i == 0 && demand_for_scaling(s, &wanted))) {
             anchor->prologues |= 1u << i;
             kiln_add_reader(s, operand,
                             (reader){anchor, READ_IN_PROLOGUE, (uint64_t)i + 1,

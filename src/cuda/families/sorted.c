@@ -51,7 +51,12 @@ static void make_scatter(const kiln_target *target, const kiln_group *group,
     kiln_define_combine(kernel, node->attrs.scatter.combine);
     kiln_define(kernel, "LANES", lanes);
     kiln_define_size(kernel, "VECTORS", vectors);
-    kiln_define_items(kernel, kiln_dim_mul(x->shape.dim[0], vectors), BLOCK);
+    if (group->is_in_place) {
+        kiln_define(kernel, "IN_PLACE", 1);
+        if (!has_few_updates(node)) kiln_define_size(kernel, "ROWS", x->shape.dim[0]);
+    }
+    kiln_dim rows = group->is_in_place ? sort.keep : x->shape.dim[0];
+    kiln_define_items(kernel, kiln_dim_mul(rows, vectors), BLOCK);
     kiln_emit_reader(kernel, "read", x, 1, lanes);
     kiln_emit_reader(kernel, "read_update", node->in[2], 1, lanes);
     kiln_emit_writer(kernel, "write", node->out[0], 1, lanes);

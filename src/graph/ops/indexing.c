@@ -101,7 +101,7 @@ static void infer_scatter(kiln_builder *b, kiln_node *node, kiln_type *out) {
 
 static void evaluate_scatter(const kiln_evaluation *e) {
     int64_t rows = e->out->shape[0], width = e->out->shape[1];
-    memcpy(e->out->data, e->in->data, kiln_tensor_bytes(e->out));
+    if (e->out->data != e->in->data) memcpy(e->out->data, e->in->data, kiln_tensor_bytes(e->out));
     for (int64_t u = 0; u < e->in[1].shape[0]; u++) {
         int64_t row = position(&e->in[1], u, rows);
         if (row < 0 || row >= rows) continue;

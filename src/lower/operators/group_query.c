@@ -1,4 +1,6 @@
 /* ONNX Runtime's GroupQueryAttention, in which each row of a batch has a past of its own length. */
+#include "base/numbers.h"
+#include "graph/primitive.h"
 #include "lower/operators/operators.h"
 
 enum {
@@ -70,15 +72,80 @@ static void refuse_variants(kiln_call *c) {
             "only causal attention is supported, with no sinks, smoothing, norms, quantised or sliding cache, or output of scores");
 }
 
+/* int32 [B]: the position of each row's first query. A first prompt may be padded on the right, and
+ * then has fewer keys than queries. */
+static kiln_value *first_positions(kiln_call *c, kiln_dim count) {
+    kiln_builder *b = c->b;
+    kiln_value *last = flatten(b, kiln_cast(b, kiln_input(c, LAST_KEYS), KILN_INT32));
+    return maximum_k(b, kiln_with_size(b, KILN_SUB, last, kiln_dim_plus(count, -1)), 0);
+}
+
+static bool keeps_its_cache(kiln_call *c, kiln_value *const *heads) {
+    for (size_t i = PAST_KEY; i <= PAST_VALUE; i++) {
+        const kiln_value *past = kiln_optional_input(c, i);
+        if (!past || past->shape.rank != 4 || !kiln_state_behind(c, past) ||
+            past->dtype != heads[QUERY]->dtype)
+            return false;
+    }
+    return !kiln_optional_input(c, BIAS) && heads[QUERY]->dtype != KILN_FLOAT64 &&
+           kiln_int_attribute(c, "local_window_size", -1) &&
+           kiln_dim_is_constant(size_of(heads[QUERY], 3));
+}
+
+/* [B,H,S,D] as [B*S,H,D] */
+static kiln_value *as_tokens(kiln_builder *b, kiln_value *x) {
+    x = kiln_swap_axes(b, x, 1, 2);
+    return kiln_reshape(b, x, SHAPE(size_between(b, x, 0, 2), size_of(x, 2), size_of(x, 3)));
+}
+
+/* The past's size is a capacity, and each row's cache is one page. Equal nodes are made once, so
+ * all layers share the tables. */
+static kiln_value *attend_over_state(kiln_call *c, kiln_value *const *heads, kiln_value *first) {
+    kiln_builder *b = c->b;
+    kiln_dim rows = size_of(heads[QUERY], 0), count = size_of(heads[QUERY], 2);
+    kiln_value *in[KILN_PAGED_OPERANDS], *out[3];
+    for (size_t i = QUERY; i <= VALUE; i++) in[KILN_PAGED_QUERY + i] = as_tokens(b, heads[i]);
+    kiln_value *keys = in[KILN_PAGED_KEYS] = kiln_input(c, PAST_KEY);
+    in[KILN_PAGED_VALUES] = kiln_input(c, PAST_VALUE);
+    kiln_require_equal(b, size_of(keys, 0), rows, "the cache must have a row for each sequence");
+    kiln_require_at_most(b, kiln_size(b, 1), size_of(keys, 2),
+                         "a cache that is state must have room for the new keys");
+    KILN_EACH (other, &b->graph->states) {
+        if (other->kind != KILN_STATE_FILLED) continue;
+        kiln_require_equal(b, size_of(keys, 2),
+                           size_of(b->graph->body.params.items[other->input], 2),
+                           "the layers' caches must have one capacity");
+        break;
+    }
+    kiln_value *last = kiln_with_size(b, KILN_ADD, first, kiln_dim_plus(count, -1));
+    last = kiln_validated(b, KILN_VALID_POSITION, last, size_of(keys, 2));
+    in[KILN_PAGED_LENGTHS] = kiln_conform(b, add_k(b, kiln_cast(b, last, KILN_INT32), 1),
+                                          SHAPE(rows), "there must be a length for each sequence");
+    in[KILN_PAGED_PAGES] = kiln_unsqueeze(b, kiln_iota(b, KILN_INT32, rows), 1);
+    in[KILN_PAGED_STARTS] =
+        kiln_with_size(b, KILN_MUL, kiln_iota(b, KILN_INT32, kiln_dim_plus(rows, 1)), count);
+    kiln_attrs attrs = {
+        .paged_attention = {kiln_attention_scale(c, heads[QUERY]),
+                            fmax(kiln_float_attribute(c, "softcap", 0), 0), 1,
+                            kiln_max(kiln_int_attribute(c, "local_window_size", -1), 0)}};
+    kiln_add_node(b, KILN_OP_PAGED_ATTENTION, &attrs, in, KILN_PAGED_OPERANDS, out);
+    for (size_t i = KEY; i <= VALUE; i++) {
+        kiln_value *past = kiln_input(c, PAST_KEY + i - KEY);
+        kiln_state *state = kiln_state_behind(c, past);
+        *state = (kiln_state){state->input, state->output, KILN_STATE_FILLED, 2, {count}};
+        c->out[i].tensor = kiln_reshape(b, out[i], &past->shape);
+    }
+    return kiln_reshape(b, out[0], SHAPE(rows, count, size_between(b, out[0], 1, 3)));
+}
+
 static kiln_value *lower_group_query_attention(kiln_call *c) {
     kiln_builder *b = c->b;
     kiln_value *heads[3];
     refuse_variants(c);
     find_heads(c, heads);
-    kiln_dim count = size_of(heads[QUERY], 2), length = kiln_size_in(c, kiln_input(c, TOTAL), 0);
-    /* A first prompt may be padded on the right, and then has fewer keys than queries. */
-    kiln_value *start = kiln_along(b, kiln_cast(b, kiln_input(c, LAST_KEYS), KILN_INT64), 0, 4);
-    start = maximum_k(b, kiln_with_size(b, KILN_SUB, start, kiln_dim_plus(count, -1)), 0);
+    kiln_dim count = size_of(heads[QUERY], 2);
+    kiln_value *first = first_positions(c, count);
+    kiln_value *start = kiln_along(b, kiln_cast(b, first, KILN_INT64), 0, 4);
     kiln_value *positions = add(b, start, kiln_iota_along(b, KILN_INT64, count, 2, 4));
     for (size_t i = QUERY; i <= KEY && kiln_int_attribute(c, "do_rotary", 0); i++) {
         kiln_value *places = kiln_optional_input(c, POSITIONS)
@@ -86,6 +153,8 @@ static kiln_value *lower_group_query_attention(kiln_call *c) {
                                  : kiln_drop_axes(b, positions, 1U << 1 | 1U << 3);
         heads[i] = kiln_rotate_heads(c, heads[i], COSINES, places, "rotary_interleaved");
     }
+    if (keeps_its_cache(c, heads)) return attend_over_state(c, heads, first);
+    kiln_dim length = kiln_size_in(c, kiln_input(c, TOTAL), 0);
     bool has_past = kiln_optional_input(c, PAST_KEY);
     if (has_past) length = kiln_dim_max(length, size_of(kiln_input_of_rank(c, PAST_KEY, 4, 4), 2));
     for (size_t i = KEY; i <= VALUE; i++) {

@@ -1,0 +1,103 @@
+/* A key of the option "shape" that is no input's name is a pattern, or the name of a size. */
+#include "base/ascii.h"
+#include "lower/lowering.h"
+
+static bool is_input(const kiln_block *body, const char *name) {
+    KILN_EACH (input, &body->inputs)
+        if (!strcmp(input->name, name)) return true;
+    return false;
+}
+
+static bool is_named(const kiln_declaration *input, int axis, const char *name) {
+    return input->shape[axis] < 0 && input->size_names[axis] &&
+           !strcmp(input->size_names[axis], name);
+}
+
+static bool is_size(const kiln_block *body, const char *name) {
+    KILN_EACH (input, &body->inputs)
+        for (int axis = 0; axis < input->rank; axis++)
+            if (is_named(input, axis, name)) return true;
+    return false;
+}
+
+/* Python's (min, opt, max) arrives as one shape of three sizes. */
+static kiln_shape_option as_size_range(kiln_shape_option option) {
+    kiln_range *range = &option.range;
+    if (option.rank == 3 && !memcmp(range->min, range->max, sizeof range->min)) {
+        range->opt[0] = range->min[1];
+        range->max[0] = range->min[2];
+        option.rank = 1;
+    }
+    if (option.rank != 1 || range->min[0] > range->opt[0] || range->opt[0] > range->max[0])
+        kiln_raise(
+            KILN_ERROR_ARGUMENT,
+            "--shape: \"%s\" names a size, so give one number, or MIN,OPT,MAX in rising order",
+            option.input);
+    return option;
+}
+
+/* A size with fewer ranges than there are profiles keeps its last. */
+static const kiln_range *size_range(const kiln_config *config, const kiln_declaration *input,
+                                    int axis, size_t profile, bool *has_more) {
+    const kiln_range *found = NULL;
+    size_t seen = 0;
+    KILN_EACH (size, &config->sizes) {
+        if (!is_named(input, axis, size->input)) continue;
+        if (seen++ <= profile) found = &size->range;
+    }
+    *has_more |= seen > profile + 1;
+    return found;
+}
+
+static bool has_shape(const kiln_config *config, const char *name) {
+    KILN_EACH (option, &config->shapes)
+        if (!strcmp(option->input, name)) return true;
+    return false;
+}
+
+/* An input whose open sizes all have ranges is as good as given its shapes. */
+static void shape_from_sizes(kiln_arena *arena, kiln_config *config,
+                             const kiln_declaration *input) {
+    for (size_t profile = 0;; profile++) {
+        kiln_shape_option option = {input->name, input->rank};
+        bool has_more = false, is_open = false;
+        for (int axis = 0; axis < input->rank; axis++) {
+            const kiln_range *size = size_range(config, input, axis, profile, &has_more);
+            if (!size && input->shape[axis] < 0) return;
+            is_open |= size != NULL;
+            option.range.min[axis] = size ? size->min[0] : input->shape[axis];
+            option.range.opt[axis] = size ? size->opt[0] : input->shape[axis];
+            option.range.max[axis] = size ? size->max[0] : input->shape[axis];
+        }
+        if (is_open) KILN_PUSH(arena, &config->shapes, option);
+        if (!has_more) return;
+    }
+}
+
+static bool add_matches(kiln_arena *arena, const kiln_block *body, const kiln_config *given,
+                        kiln_shape_option option, kiln_config *config) {
+    const char *pattern = option.input;
+    bool has_match = false;
+    KILN_EACH (input, &body->inputs) {
+        if (!kiln_matches_wildcards(pattern, input->name)) continue;
+        has_match = true;
+        option.input = input->name;
+        if (!has_shape(given, input->name)) KILN_PUSH(arena, &config->shapes, option);
+    }
+    return has_match;
+}
+
+void kiln_resolve_shape_keys(kiln_arena *arena, const kiln_block *body, kiln_config *config) {
+    const kiln_config given = *config;
+    memset(&config->shapes, 0, sizeof config->shapes);
+    KILN_EACH (option, &given.shapes) {
+        bool is_exact = is_input(body, option->input);
+        if (!is_exact && is_size(body, option->input))
+            KILN_PUSH(arena, &config->sizes, as_size_range(*option));
+        else if (is_exact || !add_matches(arena, body, &given, *option, config))
+            KILN_PUSH(arena, &config->shapes, *option);
+    }
+    KILN_EACH (input, &body->inputs)
+        if (config->sizes.count && !input->is_sequence && !has_shape(config, input->name))
+            shape_from_sizes(arena, config, input);
+}
