@@ -40,6 +40,11 @@ static bool serves_for(kiln_dtype given, kiln_dtype wanted) {
            (given == KILN_FLOAT32 && wanted != KILN_FLOAT16 && wanted != KILN_FLOAT64);
 }
 
+static void convert_to(cli_input *input, kiln_dtype dtype) {
+    if (input && serves_for(input->tensor.dtype, dtype))
+        input->tensor = cli_convert(&input->tensor, dtype);
+}
+
 static bool is_state(const kiln_engine *engine, const char *name) {
     const char *input;
     for (size_t i = 0; (input = kiln_engine_state(engine, i, NULL)); i++)
@@ -68,11 +73,10 @@ void cli_match_inputs(cli_inputs *inputs, const kiln_engine *engine) {
     }
     kiln_tensor signature;
     const char *name;
-    for (size_t i = 0; (name = kiln_engine_input(engine, i, &signature)); i++) {
-        cli_input *input = cli_find_input(inputs, name);
-        if (input && serves_for(input->tensor.dtype, signature.dtype))
-            input->tensor = cli_convert(&input->tensor, signature.dtype);
-    }
+    for (size_t i = 0; (name = kiln_engine_input(engine, i, &signature)); i++)
+        convert_to(cli_find_input(inputs, name), signature.dtype);
+    for (size_t i = 0; (name = kiln_engine_default(engine, i, &signature)); i++)
+        convert_to(cli_find_input(inputs, name), signature.dtype);
 }
 
 kiln_tensor cli_usual_input(const kiln_engine *engine, size_t index, size_t profile) {

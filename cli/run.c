@@ -39,6 +39,7 @@ static const char **write_outputs(kiln_engine *engine, const kiln_tensor *output
     for (size_t i = 0; (name = kiln_engine_output(engine, i, NULL)); i++) {
         stems = cli_grow(stems, i, sizeof *stems);
         stems[i] = file_stem(name, stems, i);
+        if (!outputs[i].dtype) continue;
         const char *path = cli_format("%s/%s.npy", folder, stems[i]);
         cli_note_output("output-dir", path);
         cli_write_npy(cli_create(path), &outputs[i]);
@@ -70,6 +71,10 @@ static int run(const cli_arguments *arguments) {
     const char **stems = folder ? write_outputs(engine, outputs, folder) : NULL;
     for (size_t i = 0; (name = kiln_engine_output(engine, i, NULL)); i++) {
         kiln_tensor tensor = outputs[i];
+        if (!tensor.dtype) {
+            printf("%s: absent\n", name);
+            continue;
+        }
         printf("%s: %s %s", name, kiln_dtype_name(tensor.dtype),
                cli_shape_text(tensor.shape, tensor.rank));
         if (stems) {

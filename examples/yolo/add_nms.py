@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import onnx
-import onnx_graphsurgeon as gs
+import onnx_graphsurgeon as gs  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 import tensorkiln as kiln
 
@@ -18,9 +18,9 @@ graph = gs.import_onnx(onnx.load(model_path))
 (rows,) = graph.layer(
     op="Transpose", inputs=graph.outputs, outputs=["rows"], attrs={"perm": [0, 2, 1]}
 )
-(boxes,) = graph.layer(op="Slice", inputs=[rows, *np.int64([[0], [4], [2]])], outputs=["boxes"])
+(boxes,) = graph.layer(op="Slice", inputs=[rows, *np.array([[0], [4], [2]])], outputs=["boxes"])
 (scores,) = graph.layer(
-    op="Slice", inputs=[rows, *np.int64([[4], [1 << 30], [2]])], outputs=["scores"]
+    op="Slice", inputs=[rows, *np.array([[4], [1 << 30], [2]])], outputs=["scores"]
 )
 
 types = {"count": np.int32, "boxes": np.float32, "scores": np.float32, "classes": np.int32}

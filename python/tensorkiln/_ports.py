@@ -33,7 +33,7 @@ def _stack(name: str, items: Any, signature: Signature, is_ragged: bool) -> dict
     largest = np.maximum(sizes[:, 1:].max(0, initial=1), wanted)
     stack = np.zeros((len(arrays), *map(int, largest)), signature.dtype)
     for index, array in enumerate(arrays):
-        stack[(index, *map(slice, array.shape))] = array
+        stack[index, ...][tuple(map(slice, array.shape))] = array
     return {name: stack, f"{name}.sizes": sizes} if is_ragged else {name: stack}
 
 

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "lower/formula.h"
+#include "lower/operators/stack.h"
 
 enum { MOST_SYMBOLS = 4, LONGEST_LIST = 64 };
 
@@ -178,11 +179,26 @@ static void operands_of(kiln_fork *fork, const char *name, kiln_lowered *x) {
         x[truth] = kiln_look_up_name(fork->sides[truth]->scope, &fork->sides[truth]->b, name);
 }
 
+static bool is_absent(const kiln_lowered *x) { return !x->tensor && !kiln_is_sequence(*x); }
+
+/* Whether they are sequences of one known length, whose items agree in rank. */
+static bool have_like_items(const kiln_lowered *x) {
+    const kiln_values *no = x[0].sequence, *yes = x[1].sequence;
+    if (!no || !yes || no->count != yes->count) return false;
+    for (size_t i = 0; i < no->count; i++)
+        if (no->items[i]->shape.rank != yes->items[i]->shape.rank) return false;
+    return true;
+}
+
 static bool can_join(kiln_fork *fork, const kiln_live *live) {
     kiln_lowered x[2];
     operands_of(fork, live->name, x);
-    if (x[0].present != x[1].present) return false;
-    if (!x[0].tensor || !x[1].tensor) return !memcmp(&x[0], &x[1], sizeof *x);
+    if (!memcmp(&x[0], &x[1], sizeof *x)) return true;
+    bool leaves_the_model = !live->is_read && !fork->scope->depth;
+    if (x[0].present != x[1].present || is_absent(&x[0]) || is_absent(&x[1]))
+        return leaves_the_model;
+    if (!x[0].tensor || !x[1].tensor)
+        return have_like_items(x) || (leaves_the_model && !x[0].tensor && !x[1].tensor);
     const kiln_shape *no = &x[0].tensor->shape, *yes = &x[1].tensor->shape;
     if (!live->is_read) return !fork->scope->depth || no->rank == yes->rank;
     if (no->rank != yes->rank) return false;
@@ -250,22 +266,92 @@ static kiln_value *joined_tensor(kiln_fork *fork, const kiln_lowered *x) {
     return NULL;
 }
 
-static bool rank_varies(const kiln_lowered *x) {
-    return x[0].tensor &&
-           (x[0].rank || x[1].rank || x[0].tensor->shape.rank != x[1].tensor->shape.rank);
+/* The two sides' values for a name, and what they come to. */
+typedef struct {
+    kiln_lowered x[2], joined;
+    kiln_values parts; /* its tensor, its items, or its stack's two; NULL where the sides give it */
+    uint32_t ragged;
+    bool is_shared; /* from before the fork */
+    bool gives_rank, gives_presence;
+} meeting;
+
+/* NULL if the sides have to give it, which they then do. */
+static kiln_dim joined_number(kiln_fork *fork, const kiln_dim *numbers) {
+    if (numbers[0] == numbers[1] && is_visible(fork, numbers[0])) return numbers[0];
+    if (is_visible(fork, numbers[0]) && is_visible(fork, numbers[1]))
+        return chosen_size(fork, numbers[0], numbers[1]);
+    for (int truth = 0; truth < 2; truth++)
+        give(fork, truth, kiln_size_value(&fork->sides[truth]->b, KILN_INT64, numbers[truth]));
+    return NULL;
 }
 
-/* Likewise. */
-static kiln_dim joined_rank(kiln_fork *fork, const kiln_lowered *x) {
-    kiln_dim ranks[2];
-    for (int truth = 0; truth < 2; truth++)
-        ranks[truth] =
-            x[truth].rank ? x[truth].rank : kiln_size(&fork->b, x[truth].tensor->shape.rank);
-    if (is_visible(fork, ranks[0]) && is_visible(fork, ranks[1]))
-        return chosen_size(fork, ranks[0], ranks[1]);
-    for (int truth = 0; truth < 2; truth++)
-        give(fork, truth, kiln_size_value(&fork->sides[truth]->b, KILN_INT64, ranks[truth]));
-    return NULL;
+/* Of the other side's form, for a side that has nothing to give. */
+static kiln_lowered stand_in(kiln_fork *fork, kiln_builder *b, const kiln_lowered *other) {
+    if (!other->tensor) return (kiln_lowered){.sequence = KILN_NEW(fork->arena, kiln_values, 1)};
+    kiln_shape shape = other->tensor->shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (!kiln_dim_is_constant(shape.dim[axis])) shape.dim[axis] = kiln_size(b, 0);
+    return (kiln_lowered){filled(b, other->tensor->dtype, &shape, 0)};
+}
+
+static void add_part(kiln_fork *fork, meeting *m, kiln_value *if_false, kiln_value *if_true) {
+    KILN_PUSH(fork->scope->lowering->arena, &m->parts,
+              joined_tensor(fork, (kiln_lowered[]){{if_false}, {if_true}}));
+}
+
+static void add_stacks(kiln_fork *fork, meeting *m) {
+    kiln_call c = {&fork->b, fork->arena};
+    int first =
+        m->x[0].sequence && !m->x[0].sequence->count; /* an empty one takes after the other */
+    kiln_stack stacks[2];
+    stacks[first] = kiln_as_stack(&c, &fork->sides[first]->b, m->x[first], NULL);
+    stacks[!first] = kiln_as_stack(&c, &fork->sides[!first]->b, m->x[!first], &stacks[first]);
+    m->ragged = kiln_ragged_together(&fork->b, &stacks[0], &stacks[1]);
+    add_part(fork, m, stacks[0].items, stacks[1].items);
+    add_part(fork, m, stacks[0].sizes, stacks[1].sizes);
+}
+
+static void begin_meeting(kiln_fork *fork, meeting *m) {
+    kiln_lowered *x = m->x;
+    kiln_dim present[2], ranks[2];
+    bool is_optional = false;
+    for (int truth = 0; truth < 2; truth++) {
+        is_optional |= x[truth].present || is_absent(&x[truth]);
+        present[truth] =
+            x[truth].present ? x[truth].present : kiln_size(&fork->b, !is_absent(&x[truth]));
+        if (is_absent(&x[truth])) x[truth] = stand_in(fork, &fork->sides[truth]->b, &x[!truth]);
+        int rank = x[truth].tensor ? x[truth].tensor->shape.rank : 0;
+        ranks[truth] = x[truth].rank ? x[truth].rank : kiln_size(&fork->b, rank);
+    }
+    if (x[0].tensor) {
+        add_part(fork, m, x[0].tensor, x[1].tensor);
+    } else if (have_like_items(x)) {
+        for (size_t i = 0; i < x[0].sequence->count; i++)
+            add_part(fork, m, x[0].sequence->items[i], x[1].sequence->items[i]);
+    } else {
+        add_stacks(fork, m);
+    }
+    if (ranks[0] != ranks[1] || x[0].rank)
+        m->gives_rank = !(m->joined.rank = joined_number(fork, ranks));
+    if (is_optional) m->gives_presence = !(m->joined.present = joined_number(fork, present));
+}
+
+/* Returns the results that follow its own. */
+static kiln_value **end_meeting(kiln_fork *fork, meeting *m, kiln_value **results) {
+    kiln_arena *arena = fork->scope->lowering->arena;
+    KILN_EACH (part, &m->parts)
+        if (!*part) *part = *results++;
+    kiln_value **parts = m->parts.items;
+    if (m->x[0].tensor)
+        m->joined.tensor = parts[0];
+    else if (have_like_items(m->x))
+        m->joined.sequence = kiln_copy(arena, &m->parts, 1, sizeof m->parts);
+    else
+        m->joined.stack =
+            kiln_copy(arena, &(kiln_stack){parts[0], parts[1], m->ragged}, 1, sizeof(kiln_stack));
+    if (m->gives_rank) m->joined.rank = *kiln_read_sizes(&fork->b, *results++, 0, KILN_MAX_RANK);
+    if (m->gives_presence) m->joined.present = *kiln_read_sizes(&fork->b, *results++, 0, 1);
+    return results;
 }
 
 /* Sides that compute nothing need no if: their checks are made outside, where they apply. */
@@ -297,19 +383,17 @@ static kiln_value **close_sides(kiln_fork *fork) {
 }
 
 void kiln_join_sides(kiln_fork *fork) {
-    kiln_lowered *joined = KILN_NEW(fork->arena, kiln_lowered, fork->live.count), x[2];
+    meeting *meetings = KILN_NEW(fork->arena, meeting, fork->live.count);
     for (size_t i = 0; i < fork->live.count; i++) {
-        operands_of(fork, fork->live.items[i].name, x);
-        joined[i] = x[0];
-        if (x[0].tensor) joined[i].tensor = joined_tensor(fork, x);
-        if (rank_varies(x)) joined[i].rank = joined_rank(fork, x);
+        meeting *m = &meetings[i];
+        operands_of(fork, fork->live.items[i].name, m->x);
+        m->is_shared = !memcmp(&m->x[0], &m->x[1], sizeof *m->x);
+        if (!m->is_shared) begin_meeting(fork, m);
     }
     kiln_value **results = close_sides(fork);
     for (size_t i = 0; i < fork->live.count; i++) {
-        operands_of(fork, fork->live.items[i].name, x);
-        if (x[0].tensor && !joined[i].tensor) joined[i].tensor = *results++;
-        if (rank_varies(x) && !joined[i].rank)
-            joined[i].rank = *kiln_read_sizes(&fork->b, *results++, 0, KILN_MAX_RANK);
-        kiln_bind(fork->scope, fork->live.items[i].name, joined[i]);
+        meeting *m = &meetings[i];
+        if (!m->is_shared) results = end_meeting(fork, m, results);
+        kiln_bind(fork->scope, fork->live.items[i].name, m->is_shared ? m->x[0] : m->joined);
     }
 }

@@ -56,11 +56,12 @@ static bool is_abandoned(const kiln_scope *scope) {
 
 /* Puts the layer, and all that depend on it, after those that do not and so need not be in its
  * fork. Each layer is put off once. */
-static bool defer(walk *w, kiln_arena *arena, size_t at) {
+static bool defer(walk *w, kiln_lowering *lowering, size_t at) {
     const kiln_network_layer **rest = w->order.items + at;
     void **slot = kiln_map_slot(&w->deferred, rest, sizeof *rest);
     if (*slot) return false;
     *slot = w;
+    lowering->forks += w->order.count / MOST_FORKS; /* a pass over a long block counts as several */
     kiln_arena *work = kiln_arena_create(kiln_scratch());
     kiln_map tainted = {.arena = work};
     kiln_layer_order now = {0}, later = {0};
@@ -75,10 +76,12 @@ static bool defer(walk *w, kiln_arena *arena, size_t at) {
         if (depends)
             KILN_PUSH(work, &later, layer);
         else
-            KILN_PUSH(arena, &now, layer);
+            KILN_PUSH(work, &now, layer);
     }
-    KILN_EACH (layer, &later) KILN_PUSH(arena, &now, *layer);
-    w->order = now;
+    KILN_EACH (layer, &later) KILN_PUSH(work, &now, *layer);
+    if (w->deferred.count == 1) /* until now, the order was shared with other walks */
+        w->order.items = KILN_NEW(lowering->arena, const kiln_network_layer *, now.count);
+    memcpy(w->order.items, now.items, now.count * sizeof(kiln_network_layer *));
     kiln_arena_destroy(work);
     return true;
 }
@@ -201,7 +204,7 @@ static void step(walk *w, walker *self) {
         self->at++;
     } else if (!may_fork(scope)) {
         settle_as_usual(&self->way, question);
-    } else if (self->is_forked || !defer(w, scope->lowering->arena, self->at)) {
+    } else if (self->is_forked || !defer(w, scope->lowering, self->at)) {
         kiln_arena *arena = kiln_arena_create(kiln_scratch());
         note_fork(scope->lowering, question.condition);
         if (!self->is_forked) note_readers(w, arena, self->at);

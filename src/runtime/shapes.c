@@ -30,10 +30,11 @@ static _Noreturn void refuse_disagreement(const kiln_context *context, const kil
         for (int at = 0; at < other->tensor.rank; at++)
             if (symbol_of(other, at) == symbol &&
                 other->tensor.shape[at] != input->tensor.shape[axis])
-                kiln_raise(KILN_ERROR_ARGUMENT,
-                           "axis %d of input %s must equal axis %d of input %s: both are \"%s\"",
-                           axis, input_text(input), at, input_text(other),
-                           kiln_symbol_at(context->engine->program->dims, (size_t)symbol)->name);
+                kiln_raise(
+                    KILN_ERROR_ARGUMENT,
+                    "axis %d of input %s must equal axis %d of input %s: both are \"%s\". If the model allows other sizes, build with a different range for each",
+                    axis, input_text(input), at, input_text(other),
+                    kiln_symbol_at(context->engine->program->dims, (size_t)symbol)->name);
     KILN_ASSERT(false);
 }
 
@@ -220,6 +221,7 @@ kiln_tensor kiln_as_given(const kiln_context *context, const kiln_output *output
     const kiln_port *port = output->port;
     kiln_tensor tensor = output->tensor;
     if (kiln_form_is_late(port) && !context->has_late_sizes) {
+        tensor.rank += !tensor.rank;
         tensor.shape[0] = -1;
         return tensor;
     }

@@ -1,6 +1,7 @@
 """Inputs with defaults, optionals and sequences."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -192,3 +193,64 @@ def test_a_map_over_sequences(device):
         for each in ((3, 1, 4), (2,))
     ]
     agrees(model, runs, device)
+
+
+@pytest.mark.parametrize(
+    ("kind", "made"),
+    [
+        ("float[]", "Neg(x)"),
+        ("float[]", "ReduceSum<keepdims = 0>(x)"),
+        ("seq(float[])", "SequenceConstruct(x, x)"),
+    ],
+)
+def test_data_decides_whether_an_output_is_there(device, kind, made):
+    model = parsed(
+        f"""g (bool wanted, float[n] x) => (optional({kind}) y) {{
+          y = If(wanted) <
+            then_branch = a () => (optional({kind}) p) {{ m = {made} p = Optional(m) }},
+            else_branch = b () => (optional({kind}) q) {{ q = Optional() }}>
+        }}"""
+    )
+    engine, x = (
+        kiln.load(kiln.build(model, device=device).to_bytes(), device=device),
+        np.float32([1, 2]),
+    )
+    wanted = {"N": -x, "R": 3, "S": [x, x]}[made[0]]
+    for _ in range(2):
+        np.testing.assert_array_equal(engine.run({"wanted": True, "x": x})["y"], wanted)
+        assert engine.run({"wanted": False, "x": x}) == {"y": None}
+
+
+def test_a_list_made_after_a_rank_that_varies(device):
+    model = parsed(
+        """g (float[n,4] x) => (seq(float[]) ys) {
+          s = Squeeze(x)
+          t = Softmax<axis = 0>(s)
+          a = Add(x, t)
+          b = Reshape(t, last)
+          ys = SequenceConstruct(a, b)
+        }""",
+        last=[-1],
+    )
+    agrees(model, [{"x": random(n, 4)} for n in (1, 3)], device)
+
+
+def test_the_command_runs_them(command, tmp_path):
+    model = parsed(
+        """g (optional(float[2]) extra, float[2] x, float gain)
+            => (optional(float[2]) same, seq(float[]) ys) {
+          same = Identity(extra)
+          y = Mul(x, gain)
+          ys = SequenceConstruct(y)
+        }""",
+        gain=2.0,
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", [1.0, 2.0])
+    np.save(tmp_path / "gain.npy", 5.0)
+    line = ["run", tmp_path / "m.onnx", "--device", "cpu", "--output-dir", tmp_path / "out"]
+    line += [f"--input={name}={tmp_path / name}.npy" for name in ("x", "gain")]
+    command(*line)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["ys.0.npy"]
+    assert np.load(tmp_path / "out/ys.0.npy").tolist() == [5, 10]
+    command("bench", tmp_path / "m.onnx", "--device", "cpu", "--seconds", "0.01")

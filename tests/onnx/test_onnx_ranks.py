@@ -1,12 +1,13 @@
 """Ranks that the run decides: one plan serves every batch size and count of hits."""
 
+import contextlib
 import itertools
 
 import numpy as np
 import pytest
 
 import tensorkiln as kiln
-from graphs import Graph, random
+from graphs import Graph, onnxruntime_outputs, random
 from runs import agrees, parsed
 
 SQUEEZE_FIRST = """
@@ -145,3 +146,48 @@ def test_many_squeezes_of_many_open_sizes_stay_within_bounds():
     parts = [g.Squeeze(g.input(f"x{i}", [None] * 4)) for i in range(6)]
     model = g.model(y=g.Sum(*parts))
     agrees(model, [{f"x{i}": random(1, 3, 2, 2, seed=i) for i in range(6)}], "cpu")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_lower_precision_on_both_sides(device, precision):
+    g = Graph()
+    x = g.Squeeze(g.MatMul(g.input("x", ["n", 1, 32]), random(32, 32)))
+    model = g.model(y=g.MatMul(g.Relu(x), random(32, 16)))
+    runs = batches(1, 32)
+    agrees(model, runs, device, 0.05, precision=precision, calibration=runs)
+
+
+def grown(seed):
+    """Random layers, each of which takes any rank, among squeezes of open sizes."""
+    choose, g = np.random.default_rng(seed).integers, Graph()
+    values = [g.input("x", ["a", "b", 2]), g.input("w", ["c", 1, 2])]
+    layers = [
+        lambda x, y: g.Squeeze(x),
+        lambda x, y: g.Squeeze(x),
+        lambda x, y: g.Tanh(x),
+        lambda x, y: g.Transpose(x),
+        lambda x, y: g.Unsqueeze(x, [-1]),
+        lambda x, y: g.Mul(x, g.ReduceSum(y, keepdims=0)),
+        lambda x, y: g.Reshape(x, [-1]),
+        lambda x, y: g.Concat(g.Reshape(x, [-1]), g.Cast(g.Shape(y), to=1), axis=0),
+        lambda x, y: g.Softmax(g.Unsqueeze(x, [0])),
+        lambda x, y: g.Expand(g.ReduceSum(x, keepdims=0), g.Shape(y)),
+        lambda x, y: g.Add(x, y),
+        lambda x, y: g.Compress(x, g.Greater(g.Reshape(x, [-1]), 0.5)),
+    ]
+    for _ in range(8):
+        recent = values[-1 - choose(2)]
+        values.append(layers[choose(len(layers))](recent, values[choose(len(values))]))
+    return g.model(y=values[-1], z=values[-3])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_layers_among_squeezes(seed):
+    model, runs = grown(seed), []
+    for a, b, c in itertools.product((1, 2), (1, 3), (1, 2)):
+        inputs = {"x": random(a, b, 2), "w": random(c, 1, 2, seed=1)}
+        with contextlib.suppress(Exception):  # its sizes do not broadcast
+            onnxruntime_outputs(model, inputs)
+            runs.append(inputs)
+    if runs:
+        agrees(model, runs, "cpu", 1e-4, optimization_level=0)
