@@ -154,6 +154,11 @@ static kiln_dim node_flops(kiln_dims *dims, const kiln_node *node) {
         kiln_dim products = kiln_dim_add(elements_from(dims, node->in[0], 0), results);
         return kiln_dim_mul(kiln_dim_times(products, 2), node->in[1]->shape.dim[2]);
     }
+    case KILN_OP_PAGED_ATTENTION: { /* lengths are data, so as if sequences were half full */
+        kiln_dim slots = node->in[KILN_PAGED_KEYS]->shape.dim[2];
+        return kiln_dim_mul(kiln_dim_times(results, 2),
+                            kiln_dim_mul(slots, last_size(node->in[KILN_PAGED_PAGES])));
+    }
     case KILN_OP_POOL:
         for (int i = 0; i < node->attrs.pool.window.rank; i++)
             results = kiln_dim_times(results, node->attrs.pool.window.size[i]);

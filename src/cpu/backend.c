@@ -58,7 +58,8 @@ static kiln_cpu_survey survey_of(const kiln_target *target, const kiln_group *gr
         kiln_cpu_offer_nest,        kiln_cpu_offer_window,     kiln_cpu_offer_product,
         kiln_cpu_offer_rows,        kiln_cpu_offer_attention,  kiln_cpu_offer_recurrent,
         kiln_cpu_offer_scatter,     kiln_cpu_offer_arg_reduce, kiln_cpu_offer_top_k,
-        kiln_cpu_offer_running_sum, kiln_cpu_offer_fft,        kiln_cpu_offer_rare};
+        kiln_cpu_offer_running_sum, kiln_cpu_offer_fft,        kiln_cpu_offer_paged,
+        kiln_cpu_offer_rare};
     kiln_cpu_survey survey = {target->isa, group, symbols, arena};
     for (size_t i = 0; i < KILN_COUNT(families) && !survey.offers.count; i++) families[i](&survey);
     kiln_cpu_offer_winograd(&survey);

@@ -43,6 +43,7 @@ void kiln_cpu_offer_winograd(kiln_cpu_survey *survey);
 void kiln_cpu_offer_window(kiln_cpu_survey *survey);
 void kiln_cpu_offer_rows(kiln_cpu_survey *survey);
 void kiln_cpu_offer_attention(kiln_cpu_survey *survey);
+void kiln_cpu_offer_paged(kiln_cpu_survey *survey);
 void kiln_cpu_offer_recurrent(kiln_cpu_survey *survey);
 void kiln_cpu_offer_scatter(kiln_cpu_survey *survey);
 void kiln_cpu_offer_arg_reduce(kiln_cpu_survey *survey);

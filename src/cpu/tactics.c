@@ -11,6 +11,7 @@ const kiln_tactic_form kiln_cpu_forms[] = {
     [KILN_CPU_POOL] = {"pool"},
     [KILN_CPU_ROWS] = {"rows"},
     [KILN_CPU_ATTENTION] = {"attention"},
+    [KILN_CPU_PAGED] = {"paged"},
     [KILN_CPU_CELLS] = {"cells"},
     [KILN_CPU_SCATTER] = {"scatter"},
     [KILN_CPU_ARG_REDUCE] = {"arg-reduce"},

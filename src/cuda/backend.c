@@ -80,6 +80,9 @@ static kiln_layout layout(const kiln_target *target, const kiln_node *anchor, in
     case KILN_OP_PACKED_MATMUL:
         return operand > 0 ? (kiln_layout){0} : product_layout(anchor, operand);
     case KILN_OP_ATTENTION: return attention_layout(operand);
+    case KILN_OP_PAGED_ATTENTION:
+        return operand < 0 || operand > KILN_PAGED_VALUE ? (kiln_layout){0}
+                                                         : row_major(anchor->in[operand]);
     case KILN_OP_POOL: return channels_last(anchor->in[0]);
     default: return (kiln_layout){0};
     }
@@ -90,6 +93,7 @@ static bool takes_prologue(const kiln_target *target, const kiln_node *anchor, i
     (void)target;
     switch (anchor->op) {
     case KILN_OP_CONV: return operand == 0 && kiln_is_stem(anchor);
+    case KILN_OP_PAGED_ATTENTION: return operand <= KILN_PAGED_VALUE;
     case KILN_OP_POOL: return producer->op == KILN_OP_DEQUANTIZE;
     case KILN_OP_REDUCE:
     case KILN_OP_ARG_REDUCE:

@@ -122,6 +122,7 @@ static bool widen_node(void *user, kiln_builder *b, const kiln_node *node, kiln_
     if (node->regions[0] || node->op == KILN_OP_PLUGIN ||
         (node->op == KILN_OP_GATHER && in[0]->constant))
         return false;
+    if (node->op == KILN_OP_PAGED_ATTENTION) return false; /* its cache is updated in place */
     if (r->how == KILN_WIDEN_BUT_BF16_LAYERS && is_bf16_layer(node)) return false;
     kiln_attrs attrs = node->attrs;
     bool changed = false;

@@ -18,6 +18,31 @@ INLINE ivec to_bfloat(vec x) {
     return (ivec)((uvec)choose(x == x, (vec)nearest, (vec)(bits | 0x400000)) >> 16); // NOLINT
 }
 
+/* The finite magnitude that these bits have in a narrow float. */
+INLINE vec widened(ivec size, int mantissa, int bias) {
+    vec normal = (vec)((size << (23 - mantissa)) + ((127 - bias) << 23));
+    return choose(size < 1 << mantissa, to_float(size) * (2.0F / (float)(1 << (bias + mantissa))),
+                  normal);
+}
+
+INLINE vec from_half_bits(const void *from, int64_t n) {
+#ifdef KILN_AVX512
+    if (n >= LANES) return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+#endif
+    uvec bits = load_shorts(from, n);
+    ivec size = (ivec)bits & 0x7fff;
+    vec wide = choose(size < 0x7c00, widened(size, 10, 15), (vec)(size << 13 | 0x7f800000));
+    return with_sign_of(wide, (vec)(bits << 16));
+}
+
+INLINE vec from_e4m3_bits(ivec bits) {
+    ivec size = bits & 0x7f;
+    return with_sign_of(choose(size < 0x7f, widened(size, 3, 7), splat(NAN)),
+                        (vec)((uvec)bits << 24));
+}
+
+BLOCK_FUNCTION(from_half, 4, 2, 0, 0, store_some(out, n, from_half_bits(a, n)))
+BLOCK_FUNCTION(from_e4m3, 4, 1, 0, 0, store_some(out, n, from_e4m3_bits(UNSIGNED(a))))
 BLOCK_FUNCTION(from_int32, 4, 4, 0, 0, store_some(out, n, to_float((ivec)WORDS(a))))
 BLOCK_FUNCTION(from_uint32, 4, 4, 0, 0, store_some(out, n, __builtin_convertvector(WORDS(a), vec)))
 BLOCK_FUNCTION(from_int8, 4, 1, 0, 0, store_some(out, n, to_float(SIGNED(a))))
@@ -65,7 +90,7 @@ SCALAR_FUNCTION(low_index_bytes, uint8_t, int64_t, a)
 SCALAR_FUNCTION(index_truths, uint8_t, int64_t, a != 0)
 
 static kiln_block_fn *cast(kiln_dtype to, kiln_dtype from) {
-    enum { TYPES = KILN_BFLOAT16 + 1 };
+    enum { TYPES = KILN_FLOAT8_E4M3 + 1 };
     static kiln_block_fn *const from_to[TYPES][TYPES] = {
         [KILN_FLOAT32] = {[KILN_BFLOAT16] = narrow_to_bfloat,
                           [KILN_INT64] = to_int64,
@@ -73,7 +98,9 @@ static kiln_block_fn *cast(kiln_dtype to, kiln_dtype from) {
                           [KILN_INT8] = to_int8,
                           [KILN_UINT8] = to_uint8,
                           [KILN_BOOL] = to_bool},
+        [KILN_FLOAT16] = {[KILN_FLOAT32] = from_half},
         [KILN_BFLOAT16] = {[KILN_FLOAT32] = from_bfloat},
+        [KILN_FLOAT8_E4M3] = {[KILN_FLOAT32] = from_e4m3},
         [KILN_INT64] = {[KILN_FLOAT32] = from_int64,
                         [KILN_INT32] = narrow_int64,
                         [KILN_UINT32] = narrow_int64,

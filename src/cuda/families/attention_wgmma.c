@@ -20,20 +20,6 @@ static const kiln_tactic_form form = {
     {KILN_NUMBER(" wgmma w", tiling, of.warps, 4, 12), KILN_NUMBER(" k", tiling, of.keys, 16, 256),
      KILN_WORD(tiling, overlap, "", " overlap"), KILN_WORD(tiling, of.stages_bias, "", " staged")}};
 
-/* A tensor map cannot repeat or reverse an axis. */
-static bool applies(const kiln_target *target, const kiln_group *group) {
-    if (!kiln_target_has(target, KILN_HAS_WGMMA) || !kiln_attention_applies(target, group))
-        return false;
-    for (int i = 0; i < 3; i++) {
-        const kiln_operand *operand = kiln_group_input(group, group->anchor->in[i]);
-        for (int axis = 0; axis < 3; axis++)
-            if (!kiln_dim_is(operand->value->shape.dim[axis], 1) &&
-                kiln_dim_usual(operand->view.stride[axis]) <= 0)
-                return false;
-    }
-    return true;
-}
-
 static int head_size(const kiln_node *anchor, int operand) {
     return (int)kiln_dim_usual(anchor->in[operand]->shape.dim[3]);
 }
@@ -139,7 +125,7 @@ static double estimate_us(const kiln_target *target, const kiln_group *group, co
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_offers *offers) {
     static const int most_key_blocks[] = {4, 6, 8, 11, 15};
-    if (!applies(target, group)) return;
+    if (!kiln_attention_fits_maps(target, group)) return;
     const kiln_node *anchor = group->anchor;
     int64_t queries = kiln_dim_eval(anchor->in[0]->shape.dim[2], symbols);
     int64_t keys = kiln_dim_eval(anchor->in[1]->shape.dim[2], symbols);
@@ -202,7 +188,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     static const char *const maps[] = {"Q_MAP", "K_MAP", "V_MAP"};
     const kiln_node *anchor = group->anchor;
     tiling t = {0};
-    if (!kiln_tactic_read(tactic, &form, &t) || !applies(target, group) ||
+    if (!kiln_tactic_read(tactic, &form, &t) || !kiln_attention_fits_maps(target, group) ||
         !complete(target, group, &t))
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);

@@ -54,6 +54,15 @@ DEVICE void load_keys(const Params &p, const Head &head, char *buffer, int first
             biases[i] = i < left ? to_float(*head.bias(p, 0, first + i)) : -INFINITY;
 }
 
+// Padding adds nothing to a row that has met a live key; a row that has not must still see it.
+DEVICE bool can_skip(const Softmax &softmax, const float *biases) {
+    bool idle = true;
+    for (int i = threadIdx.x % 32; i < KEYS; i += 32) idle &= biases[i] < -1e30f;
+    UNROLL
+    for (int r = 0; r < 2 * BLOCKS_M; r++) idle &= softmax.peak[r] > -1e20f;
+    return __all_sync(ALL_LANES, idle);
+}
+
 DEVICE void score(Scores &scores, u32 queries, u32 keys) {
     const u32 lane = threadIdx.x % 32;
     UNROLL
@@ -128,7 +137,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             copy_async_commit(), copy_async_commit();
 
         const bool active = first_query < QUERY_COUNT &&
-                            !(BIAS_KIND == KEY_BIAS && !ONE_PASS && softmax.can_skip(biases));
+                            !(BIAS_KIND == KEY_BIAS && !ONE_PASS && can_skip(softmax, biases));
         Scores scores = {};
         if (active) {
             score(scores, queries + warp * 16 * BLOCKS_M * KEY_PITCH, shared_address(keys));

@@ -1,5 +1,4 @@
-// What the attention kernels share: masks, the running softmax and the store. A warp holds
-// BLOCKS_M x 16 queries by KEYS keys, in the layout that tensor cores leave.
+// What the kernels for attention without a cache share: items, masks and the store.
 #pragma once
 #include "product.cuh"
 
@@ -12,8 +11,9 @@ constexpr int QUERIES = 16 * BLOCKS_M * WARPS, KEY_STEPS = (KEY_SIZE + 15) / 16;
 constexpr int STAGED_STEPS = VALUE_STEPS < 4 ? VALUE_STEPS : 4,
               RESULT_PITCH = STAGED_STEPS * 16 + 8;
 
-using Scores = float[BLOCKS_M][KEYS / 8][4];
-using Result = float[BLOCKS_M][2 * VALUE_STEPS][4];
+#define SCORE_FACTOR (BIAS_KIND == NO_BIAS ? SCALE * LOG2_E : LOG2_E)
+#include "running_softmax.cuh"
+using Softmax = RunningSoftmax<false, BIAS_KIND != NO_BIAS, ONE_PASS>;
 
 struct Head {
     int batch, head, first_query;
@@ -55,6 +55,11 @@ DEVICE Head find_head(const Params &p, u32 item) {
         head = place / width, run = per_head - 1 - first - place % width;
     }
     return {(int)(head / heads), (int)(head % heads), (int)(run * QUERIES)};
+}
+
+// Causal items come in falling order of size, so every other round is dealt backwards.
+DEVICE u32 item_in(u32 round) {
+    return round * gridDim.x + (CAUSAL && round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
 }
 
 // Of the keys `key` and `key` + 1, counted from `first_key`.
@@ -120,75 +125,9 @@ DEVICE void mask(const Params &p, const Head &head, Scores &scores, const char *
         });
 }
 
-// A thread's view of its rows' running maxima and sums.
-struct Softmax {
-    float peak[2 * BLOCKS_M], total[2 * BLOCKS_M], decay[2 * BLOCKS_M];
-
-    DEVICE Softmax() {
-        UNROLL
-        for (int r = 0; r < 2 * BLOCKS_M; r++) peak[r] = -INFINITY, total[r] = decay[r] = 0;
-    }
-
-    // Padding adds nothing to a row that has met a live key; a row that has not must still see it.
-    DEVICE bool can_skip(const float *biases) const {
-        bool idle = true;
-        for (int i = threadIdx.x % 32; i < KEYS; i += 32) idle &= biases[i] < -1e30f;
-        UNROLL
-        for (int r = 0; r < 2 * BLOCKS_M; r++) idle &= peak[r] > -1e20f;
-        return __all_sync(ALL_LANES, idle);
-    }
-
-    // Turns scores into weights. What earlier ones have added up to must then be rescaled.
-    DEVICE void absorb(Scores &scores) {
-        const float FACTOR = BIAS_KIND == NO_BIAS ? SCALE * LOG2_E : LOG2_E;
-        UNROLL
-        for (int r = 0; r < 2 * BLOCKS_M; r++) {
-            const int at = r % 2 * 2;
-            auto &row = scores[r / 2];
-            float top = peak[r], other = -INFINITY;
-            UNROLL
-            for (int n = 0; n < KEYS / 8; n++)
-                top = fmaxf(top, row[n][at]), other = fmaxf(other, row[n][at + 1]);
-            top = fmaxf(top, other);
-            top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 1));
-            top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 2));
-            const float base = top == -INFINITY ? 0 : top;
-            float sums[2] = {};
-            UNROLL
-            for (int i = 0; i < KEYS / 4; i++) {
-                float &s = row[i / 2][at + i % 2];
-                // A bias can be so large that scaling before the subtraction would overflow.
-                s = approximate_exp2(BIAS_KIND == NO_BIAS ? fmaf(s, FACTOR, -base * FACTOR)
-                                                          : (s - base) * FACTOR);
-                sums[i % 2] += s;
-            }
-            if (!ONE_PASS) decay[r] = approximate_exp2((peak[r] - base) * FACTOR);
-            peak[r] = top, total[r] = fmaf(total[r], decay[r], sums[0] + sums[1]);
-        }
-    }
-
-    DEVICE void rescale(Result &result) const {
-        UNROLL
-        for (int i = 0; i < BLOCKS_M * 8 * VALUE_STEPS; i++) {
-            const int m = i / (8 * VALUE_STEPS);
-            result[m][i / 4 % (2 * VALUE_STEPS)][i % 4] *= decay[2 * m + i % 4 / 2];
-        }
-    }
-
-    DEVICE float reciprocal(int r) const {
-        float sum = total[r] + __shfl_xor_sync(ALL_LANES, total[r], 1);
-        sum += __shfl_xor_sync(ALL_LANES, sum, 2);
-        const bool is_zero = (ZERO_MASKED_ROWS && sum == 0) || (ZERO_NAN_ROWS && sum != sum);
-        return is_zero ? 0 : approximate_reciprocal(sum);
-    }
-};
-
-// Keys 16 k to 16 k + 15 of one block's weights, as the first operand of a product.
-DEVICE void pack_weights(u32 (&a)[4], const float (&weights)[KEYS / 8][4], int k) {
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        a[i] = pack2<OPERAND>(weights[2 * k + i / 2][i % 2 * 2],
-                              weights[2 * k + i / 2][i % 2 * 2 + 1]);
+DEVICE float reciprocal_of(float total) {
+    const bool is_zero = (ZERO_MASKED_ROWS && total == 0) || (ZERO_NAN_ROWS && total != total);
+    return is_zero ? 0 : approximate_reciprocal(total);
 }
 
 // Through shared memory, so that each thread ends with 8 neighbours to store.
@@ -199,7 +138,7 @@ DEVICE void store(const Params &p, const Head &head, const Result &result, const
     constexpr int PIECES = (VALUE_STEPS + STAGED_STEPS - 1) / STAGED_STEPS;
     float factors[2 * BLOCKS_M];
     UNROLL
-    for (int r = 0; r < 2 * BLOCKS_M; r++) factors[r] = softmax.reciprocal(r);
+    for (int r = 0; r < 2 * BLOCKS_M; r++) factors[r] = reciprocal_of(softmax.row_total(r));
     UNROLL
     for (int piece = 0; piece < BLOCKS_M * PIECES; piece++) {
         const int m = piece / PIECES, first_step = piece % PIECES * STAGED_STEPS;

@@ -2,39 +2,14 @@
 // warp fetches ahead by TMA, even into the next item, and each warpgroup takes 64 of the queries.
 #include "attention.cuh"
 
-// A row wider than the swizzle is held as panels.
-constexpr int KEY_PANELS = (KEY_STEPS * 32 + KEY_WIDTH - 1) / KEY_WIDTH;
-constexpr int VALUE_PANELS = VALUE_STEPS * 32 / VALUE_WIDTH;
-constexpr int QUERY_BYTES = KEY_PANELS * QUERIES * KEY_WIDTH,
-              KEY_BYTES = KEY_PANELS * KEYS * KEY_WIDTH;
-constexpr int VALUE_BYTES = VALUE_PANELS * KEYS * VALUE_WIDTH, STAGES = 2;
+constexpr int STAGES = 2;
+#include "attention_products.cuh"
 
 constexpr int BIAS_PANELS = (KEYS * BIAS_ELEMENT_BYTES + BIAS_WIDTH - 1) / BIAS_WIDTH;
 constexpr int TILE_BIAS_BYTES = BIAS_KIND == TILE_BIAS ? BIAS_PANELS * QUERIES * BIAS_WIDTH : 0;
-constexpr int GROUPS = WARPS / 4;
 // Without OVERLAP, warpgroups start their products in turn, so that one's softmax runs under the
 // others' products.
 constexpr bool TURNS = !OVERLAP && !ONE_PASS && GROUPS > 1;
-
-template <int SIZE> struct Barriers {
-    u64 of_full[SIZE], of_empty[SIZE];
-
-    DEVICE u32 full(Ring<SIZE> at) const { return shared_address(&of_full[at.stage]); }
-    DEVICE u32 empty(Ring<SIZE> at) const { return shared_address(&of_empty[at.stage]); }
-
-    DEVICE void init(int arrivals) const {
-        if (threadIdx.x >= SIZE) return;
-        barrier_init(full({threadIdx.x}), arrivals);
-        barrier_init(empty({threadIdx.x}), WARPS);
-    }
-    DEVICE void wait_until_full(Ring<SIZE> at) const { barrier_wait(full(at), at.phase); }
-    DEVICE void wait_until_empty(Ring<SIZE> at) const { barrier_wait(empty(at), at.phase ^ 1); }
-    DEVICE void release(Ring<SIZE> &at) const {
-        __syncwarp();
-        if (threadIdx.x % 32 == 0) barrier_arrive(empty(at));
-        at.advance();
-    }
-};
 
 // A tile of the bias follows its keys.
 struct Shared {
@@ -47,17 +22,6 @@ struct Shared {
     u64 turns[GROUPS];
     int is_padding[STAGES];
 };
-
-// Padding takes a place in the ring of keys, but none in that of values.
-struct Rings {
-    Ring<QUERY_STAGES> queries;
-    Ring<STAGES> keys, values;
-};
-
-// Causal items come in falling order of size, so every other round is dealt backwards.
-DEVICE u32 item_in(u32 round) {
-    return round * gridDim.x + (CAUSAL && round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-}
 
 // Whether a block of keys may be left out: padding adds nothing once a live key has been met.
 DEVICE bool stage_biases(const Params &p, const Head &head, float *to, int first_key,
@@ -79,15 +43,6 @@ DEVICE bool stage_biases(const Params &p, const Head &head, float *to, int first
     return is_padding;
 }
 
-template <int PANELS, int TILE_ROWS, int WIDTH, int ELEMENT_BYTES = 2>
-DEVICE void load_panels(char *to, const TensorMap *map, u32 full, int column, int row, int head,
-                        int batch) {
-    UNROLL
-    for (int i = 0; i < PANELS; i++)
-        tma_load(shared_address(to) + i * TILE_ROWS * WIDTH, map, full,
-                 column + i * WIDTH / ELEMENT_BYTES, row, head, batch);
-}
-
 DEVICE void load_keys(const Params &p, const Head &head, char *to, u32 full, int first) {
     barrier_arrive_expecting(full, KEY_BYTES + TILE_BIAS_BYTES);
     load_panels<KEY_PANELS, KEYS, KEY_WIDTH>(to, K_MAP, full, 0, first, head.head / HEADS_PER_KEY,
@@ -99,6 +54,7 @@ DEVICE void load_keys(const Params &p, const Head &head, char *to, u32 full, int
 #endif
 }
 
+// Padding takes a place in the ring of keys, but none in that of values.
 DEVICE void produce(const Params &p, Shared &shared) {
     constexpr bool MAY_SKIP = BIAS_KIND == KEY_BIAS && !ONE_PASS;
     Rings at;
@@ -164,30 +120,11 @@ struct Consumer {
     }
 
     DEVICE void start_scoring(Scores &scores) const {
-        const u64 queries = describe<KEY_WIDTH>(shared_address(shared.queries[at.queries.stage]) +
-                                                warp / 4 * 64 * KEY_WIDTH);
-        const u64 keys = describe<KEY_WIDTH>(shared_address(shared.keys[at.keys.stage]));
-        wgmma_fence();
-        UNROLL
-        for (int k = 0; k < 32 * KEY_STEPS; k += 32)
-            wgmma((float(&)[KEYS / 2]) scores,
-                  queries + (k / KEY_WIDTH * QUERIES * KEY_WIDTH + k % KEY_WIDTH) / 16,
-                  keys + (k / KEY_WIDTH * KEYS * KEY_WIDTH + k % KEY_WIDTH) / 16, k > 0);
-        wgmma_commit();
+        ::start_scoring(scores, shared.queries[at.queries.stage], warp / 4,
+                        shared.keys[at.keys.stage]);
     }
-
-    DEVICE void start_weighing(Result &result, u32 (&weights)[KEYS / 16][4]) const {
-        auto &sums = (float(&)[8 * VALUE_STEPS]) result;
-        const u64 values = describe<VALUE_WIDTH>(shared_address(shared.values[at.values.stage]));
-        wgmma_fence();
-        UNROLL
-        for (int k = 0; k < KEYS / 16; k++) {
-            UNROLL
-            for (int panel = 0; panel < VALUE_PANELS; panel++)
-                wgmma((float(&)[VALUE_WIDTH / 4]) sums[panel * VALUE_WIDTH / 4], weights[k],
-                      values + (panel * KEYS + 16 * k) * VALUE_WIDTH / 16);
-        }
-        wgmma_commit();
+    DEVICE void start_weighing(Result &result, Weights &weights) const {
+        ::start_weighing<VALUE_WIDTH / 2>(result, weights, shared.values[at.values.stage]);
     }
 
     DEVICE void finish_weighing(Result &result) {
@@ -212,17 +149,11 @@ struct Consumer {
         if (is_active) softmax.absorb(scores);
     }
 
-    static DEVICE void pack(u32 (&weights)[KEYS / 16][4], const Scores &scores) {
-        UNROLL
-        for (int k = 0; k < KEYS / 16; k++) pack_weights(weights[k], scores[0], k);
-        pin(weights);
-    }
-
     DEVICE void attend(const Params &p, const Head &head) {
         const bool is_active = head.first_query + 16 * warp < QUERY_COUNT;
         Softmax softmax;
         Scores scores;
-        u32 weights[KEYS / 16][4];
+        Weights weights;
         shared.of_queries.wait_until_full(at.queries);
         shared.of_keys.wait_until_full(at.keys);
         start_scoring(scores);

@@ -17,6 +17,11 @@ template <int COUNT> DEVICE void sync_threads(int barrier) {
     asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(COUNT) : "memory");
 }
 
+// Counts towards such a barrier without waiting at it.
+template <int COUNT> DEVICE void arrive_at_barrier(int barrier) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(COUNT) : "memory");
+}
+
 DEVICE uint4 load_shared16(u32 from) {
     uint4 v;
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"

@@ -32,6 +32,20 @@ bool kiln_attention_applies(const kiln_target *target, const kiln_group *group) 
     return true;
 }
 
+/* A tensor map cannot repeat or reverse an axis. */
+bool kiln_attention_fits_maps(const kiln_target *target, const kiln_group *group) {
+    if (!kiln_target_has(target, KILN_HAS_WGMMA) || !kiln_attention_applies(target, group))
+        return false;
+    for (int i = 0; i < 3; i++) {
+        const kiln_operand *operand = kiln_group_input(group, group->anchor->in[i]);
+        for (int axis = 0; axis < 3; axis++)
+            if (!kiln_dim_is(operand->value->shape.dim[axis], 1) &&
+                kiln_dim_usual(operand->view.stride[axis]) <= 0)
+                return false;
+    }
+    return true;
+}
+
 bool kiln_attention_is_one_pass(const kiln_node *anchor, const kiln_attention_tiling *t) {
     return kiln_dim_highest(anchor->in[1]->shape.dim[2]) <= t->keys;
 }

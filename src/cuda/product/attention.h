@@ -6,6 +6,8 @@
 /* Whether the fused kernels can run this attention node, or this group as it is laid out. */
 bool kiln_attention_is_fused(const kiln_target *target, const kiln_node *attention);
 bool kiln_attention_applies(const kiln_target *target, const kiln_group *group);
+/* Whether those for sm_90 can. */
+bool kiln_attention_fits_maps(const kiln_target *target, const kiln_group *group);
 
 typedef struct {
     int warps, blocks_m; /* each warp takes 16 queries for each block */
