@@ -115,47 +115,8 @@ static kiln_status lower_whole(kiln_lowering *lowering, kiln_network *view, kiln
     return status;
 }
 
-/* The symbols at their usual values, but with every batch empty; NULL if the graph allows for that.
- */
-static const int64_t *with_empty_batches(kiln_arena *arena, const kiln_graph *graph) {
-    size_t count = kiln_symbol_count(graph->dims);
-    int64_t *values = KILN_NEW(arena, int64_t, count);
-    for (size_t i = 0; i < count; i++) values[i] = kiln_symbol_at(graph->dims, i)->usual;
-    bool is_assumed = false;
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        const kiln_shape *shape = &graph->body.params.items[i]->shape;
-        int symbol = shape->rank ? kiln_dim_symbol_index(shape->dim[0]) : -1;
-        if (symbol < 0 || graph->inputs.items[i].ranges.count) continue;
-        values[symbol] = 0;
-        is_assumed |= kiln_dim_lowest(shape->dim[0]) > 0;
-    }
-    return is_assumed ? values : NULL;
-}
-
-static bool gives_nothing(const kiln_graph *graph, const kiln_graph *general,
-                          const int64_t *values) {
-    if (graph->outputs.count != general->outputs.count) return false;
-    for (size_t i = 0; i < graph->outputs.count; i++) {
-        const kiln_shape *x = &graph->body.results.items[i]->shape,
-                         *y = &general->body.results.items[i]->shape;
-        if (x->rank != y->rank || graph->outputs.items[i].rank) return false;
-        bool is_empty = false;
-        for (int axis = 0; axis < x->rank; axis++) {
-            if (kiln_dim_is_late(x->dim[axis]) || kiln_dim_is_late(y->dim[axis])) return false;
-            int64_t size = kiln_dim_eval(x->dim[axis], values);
-            if (size != kiln_dim_eval(y->dim[axis], values)) return false;
-            is_empty |= size == 0;
-        }
-        if (!is_empty) return false;
-    }
-    return true;
-}
-
-/* Kernels are better for knowing that a batch is not empty. That costs nothing where an empty one
- * gives only empty outputs, since such a run is skipped. */
 static bool must_keep_empty_batches(const kiln_lowering *lowering) {
-    const int64_t *values = with_empty_batches(lowering->arena, lowering->graph);
-    if (!values) return false;
+    if (!kiln_assumed_batches(lowering->arena, lowering->graph).count) return false;
     kiln_lowering trial = *lowering;
     trial.only_infers = trial.keeps_empty_batches = true;
     kiln_error error;
@@ -163,7 +124,7 @@ static bool must_keep_empty_batches(const kiln_lowering *lowering) {
     kiln_begin_attempt(&trial, kiln_arena_create(trial.arena));
     if (attempt(&trial, &is_whole, &error) == KILN_ERROR_MEMORY)
         kiln_raise(error.code, "%s", error.message);
-    return is_whole && !gives_nothing(lowering->graph, trial.graph, values);
+    return is_whole && !kiln_empty_batches_give_nothing(lowering->graph, trial.graph);
 }
 
 static kiln_graph *lower(kiln_arena *arena, kiln_lowering lowering, kiln_network *view) {

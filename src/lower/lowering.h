@@ -104,6 +104,11 @@ bool kiln_freeze_defaults(kiln_block *body, const char *message);
 /* `listed` may be NULL. */
 kiln_declaration kiln_input_with_default(const kiln_declaration *listed, const kiln_weight *weight);
 
+/* The first axes of inputs that have no range, and are assumed not to be empty. */
+kiln_symbol_list kiln_assumed_batches(kiln_arena *arena, const kiln_graph *graph);
+/* `general` is the same network lowered with no such assumption. */
+bool kiln_empty_batches_give_nothing(const kiln_graph *graph, const kiln_graph *general);
+
 /* Makes each axis a set of its own. */
 void kiln_untie_sizes(kiln_lowering *lowering, size_t input_count);
 /* Unites the sizes of one name that the graph so far relates. False if there were none. */

@@ -144,3 +144,20 @@ def test_a_batch_with_no_range_may_be_empty(device, ending):
         "hits": lambda: g.NonZero(g.Greater(y, 8.0)),
     }[ending]()
     agrees(g.model(y=y), [{"x": random(n, 3, 6, 6)} for n in (0, 2, 0)], device)
+
+
+@pytest.mark.parametrize("joins", [True, False])
+def test_one_of_two_batches_may_be_empty(device, joins):
+    g = Graph()
+    a, b = (g.Conv(g.input(name, [None, 3, 5, 5]), random(4, 3, 3, 3)) for name in "ab")
+    model = g.model(y=g.Concat(a, b, axis=0)) if joins else g.model(y=a, z=b)
+    sizes = (0, 2), (2, 0), (0, 0), (1, 2)
+    agrees(model, [{"a": random(m, 3, 5, 5), "b": random(n, 3, 5, 5)} for m, n in sizes], device)
+
+
+def test_batches_that_must_match_are_still_assumed_not_to_be_empty():
+    g = Graph()
+    a, b = (g.Conv(g.input(name, [None, 3, 5, 5]), random(4, 3, 3, 3)) for name in "ab")
+    empty = random(0, 3, 5, 5)
+    engine = agrees(g.model(y=g.Add(a, b)), [{"a": empty, "b": empty}], "cpu")
+    assert engine.describe()["outputs"][0]["dimensions"][0] == "max(a[0],b[0])"
