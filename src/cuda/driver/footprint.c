@@ -4,7 +4,7 @@
 
 typedef struct {
     bool is_key; /* an input's size, or one that decides a launch's grid or whether it runs */
-    kiln_patched_symbol readers;
+    kiln_symbol_readers readers;
 } symbol_use;
 
 typedef struct {
@@ -20,7 +20,7 @@ static void note(survey *s, kiln_dim dim, bool shapes_the_launch) {
     if (dim->kind == KILN_DIM_SYMBOL) {
         symbol_use *use = &s->uses[dim->constant];
         use->is_key |= shapes_the_launch || !dim->late;
-        if (!use->is_key) KILN_PUSH(s->arena, &use->readers.launches, s->launch);
+        KILN_PUSH(s->arena, &use->readers.launches, s->launch);
     } else if (dim->kind == KILN_DIM_SUM) {
         for (size_t i = 0; i < dim->count; i++) note(s, dim->terms[i].product, shapes_the_launch);
     } else {
@@ -73,7 +73,7 @@ kiln_footprint kiln_footprint_of(kiln_arena *arena, const kiln_program *program,
         symbol_use *use = &s.uses[symbol];
         use->readers.symbol = symbol;
         if (use->is_key || 2 * use->readers.launches.count > count)
-            KILN_PUSH(arena, &footprint.key, symbol);
+            KILN_PUSH(arena, &footprint.key, use->readers);
         else if (use->readers.launches.count)
             KILN_PUSH(arena, &footprint.patched, use->readers);
     }

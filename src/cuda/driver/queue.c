@@ -10,6 +10,7 @@ enum {
     STREAMS = 4,
     CACHED_SHAPES = 32,   /* for each segment */
     SHORTEST_GRAPH = 3,   /* fewer launches are as quick without one */
+    STEADY_RISES = 2,     /* after which sizes are taken to keep rising */
     GRAPH_OVERLAP = 12030 /* the first driver whose graphs keep dependent launch */
 };
 
@@ -20,16 +21,19 @@ typedef struct {
     int64_t *key;
     kiln_arena *graph_arena;
     void *graph;      /* executable */
-    void **nodes;     /* by launch; NULL for one that was skipped, or whose node is unknown */
+    void **nodes;     /* by launch; NULL for one that was skipped, or else perhaps `unknown_node` */
     char **addresses; /* of the segment's movable buffers, as the graph has them */
     int64_t *patched; /* its patched symbols, likewise */
 } replay;
+
+static char unknown_node;
 
 typedef struct segment {
     struct segment *other_length; /* another that starts at the same launch */
     uint32_t first, count;
     kiln_footprint uses;
-    replay replays[CACHED_SHAPES];
+    replay replays[CACHED_SHAPES], *latest;
+    int rises; /* runs in a row whose key was new, and above the last */
 } segment;
 
 struct kiln_queue {
@@ -133,7 +137,7 @@ static void *last_node(void *stream) {
     void **nodes = NULL;
     size_t count = 0;
     int result = kiln_cu.cuStreamGetCaptureInfo_v2(stream, &status, NULL, NULL, &nodes, &count);
-    return !result && count == 1 ? nodes[0] : NULL;
+    return !result && count == 1 ? nodes[0] : &unknown_node;
 }
 
 static void capture_launch(capture *pass, uint32_t index) {
@@ -212,24 +216,60 @@ static void forget_graph(replay *entry) {
 
 static bool has_key(const segment *part, const replay *entry, const int64_t *symbols) {
     for (size_t i = 0; i < part->uses.key.count; i++)
-        if (entry->key[i] != symbols[part->uses.key.items[i]]) return false;
+        if (entry->key[i] != symbols[part->uses.key.items[i].symbol]) return false;
     return true;
 }
 
-/* NULL for a key not seen lately, which then takes the place of the stalest. */
+static void take_key(const segment *part, replay *entry, const int64_t *symbols) {
+    for (size_t i = 0; i < part->uses.key.count; i++)
+        entry->key[i] = symbols[part->uses.key.items[i].symbol];
+}
+
+static bool mark_readers(kiln_queue *queue, const kiln_symbol_readers *readers, size_t count,
+                         const int64_t *values, const int64_t *symbols) {
+    bool changed = false;
+    for (size_t i = 0; i < count; i++) {
+        if (values[i] == symbols[readers[i].symbol]) continue;
+        KILN_EACH (index, &readers[i].launches) queue->stale[*index] = true;
+        changed = true;
+    }
+    return changed;
+}
+
+/* Whether no size is below the last run's, and a good part of the launches stay as they were. */
+static bool has_risen(kiln_queue *queue, const segment *part, const int64_t *symbols) {
+    const kiln_footprint *uses = &part->uses;
+    for (size_t i = 0; i < uses->key.count; i++)
+        if (symbols[uses->key.items[i].symbol] < part->latest->key[i]) return false;
+    memset(queue->stale + part->first, 0, part->count * sizeof *queue->stale);
+    mark_readers(queue, uses->key.items, uses->key.count, part->latest->key, symbols);
+    uint32_t stale = 0;
+    for (uint32_t i = 0; i < part->count; i++) stale += queue->stale[part->first + i];
+    return 4 * stale <= 3 * part->count;
+}
+
+/* NULL for a key not seen lately, which then takes the place of the stalest. Sizes that keep
+ * rising, as a decoder's past does, will not come again, so the last run's graph goes on with them.
+ */
 static replay *find_replay(kiln_queue *queue, segment *part, const int64_t *symbols) {
     replay *stalest = part->replays;
     for (replay *entry = part->replays; entry < part->replays + CACHED_SHAPES; entry++) {
         if (entry->last_use && has_key(part, entry, symbols)) {
             entry->last_use = ++queue->clock;
-            return entry;
+            part->rises = 0;
+            return part->latest = entry;
         }
         if (entry->last_use < stalest->last_use) stalest = entry;
     }
+    part->rises = part->latest && has_risen(queue, part, symbols) ? part->rises + 1 : 0;
+    if (part->rises >= STEADY_RISES) {
+        part->rises = STEADY_RISES;
+        return part->latest;
+    }
     forget_graph(stalest);
     if (!stalest->key) stalest->key = KILN_NEW(queue->arena, int64_t, part->uses.key.count);
-    for (size_t i = 0; i < part->uses.key.count; i++)
-        stalest->key[i] = symbols[part->uses.key.items[i]];
+    take_key(part, stalest, symbols);
+    part->latest = stalest;
     stalest->last_use = ++queue->clock;
     return NULL;
 }
@@ -238,6 +278,7 @@ static void build_replay(kiln_queue *queue, const segment *part, replay *entry,
                          const kiln_frame *frame) {
     const kiln_footprint *uses = &part->uses;
     forget_graph(entry);
+    take_key(part, entry, frame->symbols);
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     entry->nodes = KILN_NEW(arena, void *, part->count);
     entry->addresses = KILN_NEW(arena, char *, uses->movable.count);
@@ -261,22 +302,22 @@ static bool touches_moved(const kiln_queue *queue, uint32_t index) {
 static bool mark_stale(kiln_queue *queue, const segment *part, replay *entry,
                        const kiln_frame *frame) {
     const kiln_footprint *uses = &part->uses;
-    bool moved = false, changed = false;
+    bool moved = false;
     for (size_t i = 0; i < uses->movable.count; i++) {
         uint32_t id = uses->movable.items[i];
         moved |= queue->moved[id] = entry->addresses[i] != frame->buffers[id];
         entry->addresses[i] = frame->buffers[id];
     }
-    if (!moved && !uses->patched.count) return false;
+    if (!moved && !uses->patched.count && !part->rises) return false;
     for (uint32_t index = part->first; index < part->first + part->count; index++)
         queue->stale[index] = moved && touches_moved(queue, index);
-    for (size_t i = 0; i < uses->patched.count; i++) {
-        const kiln_patched_symbol *patched = &uses->patched.items[i];
-        if (entry->patched[i] == frame->symbols[patched->symbol]) continue;
-        entry->patched[i] = frame->symbols[patched->symbol];
-        KILN_EACH (index, &patched->launches) queue->stale[*index] = true;
-        changed = true;
-    }
+    bool changed =
+        mark_readers(queue, uses->key.items, uses->key.count, entry->key, frame->symbols);
+    changed |= mark_readers(queue, uses->patched.items, uses->patched.count, entry->patched,
+                            frame->symbols);
+    take_key(part, entry, frame->symbols);
+    for (size_t i = 0; i < uses->patched.count; i++)
+        entry->patched[i] = frame->symbols[uses->patched.items[i].symbol];
     return moved || changed;
 }
 
@@ -288,12 +329,12 @@ static void update_replay(kiln_queue *queue, const segment *part, replay *entry,
     entry->graph = NULL;
     for (uint32_t i = 0; i < part->count; i++) {
         kiln_cu_kernel_node kernel;
-        if (!queue->stale[part->first + i] ||
-            !kiln_cuda_prepare(queue->executable, part->first + i, frame, &queue->parameters,
-                               &kernel))
-            continue;
-        if (!entry->nodes[i] ||
-            kiln_cu.cuGraphExecKernelNodeSetParams(graph, entry->nodes[i], &kernel))
+        if (!queue->stale[part->first + i]) continue;
+        void *node = entry->nodes[i];
+        bool runs = kiln_cuda_prepare(queue->executable, part->first + i, frame, &queue->parameters,
+                                      &kernel);
+        if (runs != (node != NULL) || node == &unknown_node ||
+            (runs && kiln_cu.cuGraphExecKernelNodeSetParams(graph, node, &kernel)))
             return;
     }
     entry->graph = graph;

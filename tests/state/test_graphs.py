@@ -1,0 +1,54 @@
+"""Sessions and CUDA graphs: Kiln's own, and the caller's."""
+
+import numpy as np
+import pytest
+from decoders import PAIRS, concatenating, expected_steps, group_query
+
+import gpu_driver as cuda
+import tensorkiln as kiln
+from graphs import random, relative_error
+from runs import parsed
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("form", [group_query, concatenating])
+def test_one_graph_serves_every_token(form):
+    count = cuda.double().double_count
+    model = form()
+    session = kiln.build(model, device="cuda", state=PAIRS, optimization_level=0).session()
+    for index, (inputs, logits, _) in enumerate(expected_steps(model, 1, [3] + [1] * 12)):
+        if index == 5:
+            before = count(b"cuGraphLaunch"), count(b"cuGraphInstantiateWithFlags")
+        assert relative_error(session.run(inputs)["logits"], logits) < 1e-5
+    assert (count(b"cuGraphLaunch") - 8, count(b"cuGraphInstantiateWithFlags")) == before
+
+
+def test_each_replay_of_the_callers_graph_is_a_step():
+    model = parsed(
+        "g (float[4] x, float[4] h) => (float[4] y, float[4] h2) {h2 = Add(h, x) y = Neg(h2)}"
+    )
+    session = kiln.build(model, device="cuda", state={"h": "h2"}, optimization_level=0).session()
+    with cuda.primary_context():
+        x, y = cuda.Array(random(4)), cuda.Array(np.zeros(4, np.float32))
+        with cuda.CudaGraph() as graph:
+            session.run({"x": x}, {"y": y}, stream=graph.stream)
+        for _ in range(2):
+            graph.replay()
+            graph.replay()
+            np.testing.assert_array_equal(y.read(), -2 * random(4))
+            session.reset()
+        graph.destroy()
+
+
+@pytest.mark.parametrize("form", [group_query, concatenating])
+def test_pytorchs_tensors_stay_on_the_gpu(form):
+    torch = pytest.importorskip("torch")
+    model = form()
+    session = kiln.build(model, device="cuda", state=PAIRS).session()
+    results = []
+    for inputs, logits, _ in expected_steps(model, 2, [3] + [1] * 80 + [2, 1]):
+        tensors = {name: torch.from_numpy(x).cuda() for name, x in inputs.items()}
+        results.append((session.run(tensors)["logits"], logits))
+    session.wait()
+    assert max(relative_error(y.cpu(), logits) for y, logits in results) < 1e-5
