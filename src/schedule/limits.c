@@ -1,5 +1,50 @@
 /* Kernels count with 32 bits, so a run checks the sizes that could be larger. */
+#include "schedule/limits.h"
 #include "schedule/scheduler.h"
+
+enum { VOCABULARY = 1 << 15 };
+
+/* Any size with no range could be large, and wider offsets cost a little. So they go to tensors
+ * whose ranges ask for them, and to those with an axis as long as a vocabulary. */
+static bool may_be_long(const kiln_shape *shape, kiln_dim extent) {
+    if (shape->rank < 2 || kiln_dim_highest(extent) <= INT32_MAX) return false;
+    bool is_bounded = true;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (kiln_dim_lowest(shape->dim[axis]) >= VOCABULARY) return true;
+        is_bounded &= kiln_dim_highest(shape->dim[axis]) < INT32_MAX;
+    }
+    return is_bounded;
+}
+
+static bool takes_long_tensors(const kiln_node *anchor) {
+    if (!anchor) return true;
+    int last = anchor->in_count ? anchor->in[0]->shape.rank - 1 : -1;
+    switch (anchor->op) {
+    case KILN_OP_MATMUL:
+    case KILN_OP_PACKED_MATMUL: return true;
+    case KILN_OP_SOFTMAX: return anchor->attrs.softmax.axis == last;
+    case KILN_OP_ARG_REDUCE: return anchor->attrs.arg_reduce.axis == last;
+    case KILN_OP_REDUCE: return last >= 0 && anchor->attrs.reduce.axes == 1u << last;
+    default: return false;
+    }
+}
+
+/* A product reaches its factors by offsets of its own. */
+static bool is_factor(const kiln_group *group, const kiln_value *value) {
+    KILN_EACH (at, &group->nodes) {
+        const kiln_node *node = *at;
+        bool is_product = node->op == KILN_OP_MATMUL || node->op == KILN_OP_PACKED_MATMUL;
+        for (size_t i = 0; is_product && i < node->in_count; i++)
+            if (node->in[i] == value) return true;
+    }
+    return false;
+}
+
+bool kiln_operand_is_long(const kiln_group *group, const kiln_operand *operand) {
+    return takes_long_tensors(group->anchor) && operand->view.buffer &&
+           may_be_long(&operand->value->shape, kiln_view_extent(operand->value, &operand->view)) &&
+           !is_factor(group, operand->value);
+}
 
 typedef struct {
     scheduler *s;
@@ -35,17 +80,34 @@ static bool is_page_pool(const kiln_group *group, const kiln_operand *operand) {
            kiln_update_of(group, operand);
 }
 
+static kiln_dim count_of(const limiter *l, const kiln_shape *shape) {
+    return kiln_shape_product(l->s->graph->dims, shape, 0, shape->rank);
+}
+
+static void limit_rows(limiter *l, const kiln_task *task, const kiln_shape *shape) {
+    limit(l, task, kiln_shape_product(l->s->graph->dims, shape, 0, shape->rank - 1));
+    limit(l, task, shape->dim[shape->rank - 1]);
+}
+
 static void limit_operand(limiter *l, const kiln_task *task, const kiln_operand *operand) {
-    if (!is_page_pool(task->group, operand))
+    if (kiln_operand_is_long(task->group, operand))
+        limit_rows(l, task, &operand->value->shape);
+    else if (!is_page_pool(task->group, operand))
         limit(l, task, kiln_view_extent(operand->value, &operand->view));
 }
 
+/* A reshape counts all its elements in one index. */
 static void limit_group(limiter *l, const kiln_task *task) {
-    KILN_EACH (input, &task->group->inputs) limit_operand(l, task, input);
-    KILN_EACH (output, &task->group->outputs) limit_operand(l, task, output);
-    KILN_EACH (node, &task->group->nodes) {
+    const kiln_group *group = task->group;
+    KILN_EACH (input, &group->inputs) limit_operand(l, task, input);
+    KILN_EACH (output, &group->outputs) limit_operand(l, task, output);
+    KILN_EACH (node, &group->nodes) {
         const kiln_shape *shape = &(*node)->out[0]->shape;
-        limit(l, task, kiln_shape_product(l->s->graph->dims, shape, 0, shape->rank));
+        if (takes_long_tensors(group->anchor) && (*node)->op != KILN_OP_RESHAPE &&
+            may_be_long(shape, count_of(l, shape)))
+            limit_rows(l, task, shape);
+        else
+            limit(l, task, count_of(l, shape));
     }
 }
 

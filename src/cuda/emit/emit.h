@@ -87,6 +87,7 @@ kiln_index kiln_index_divide(kiln_emitter *e, kiln_index a, kiln_dim divisor);
 /* Whether `factor` divides every term; the constant is left aside. */
 bool kiln_index_steps_by(kiln_index a, int64_t factor);
 const char *kiln_index_text(kiln_emitter *e, kiln_index a);
+const char *kiln_index_wide_text(kiln_emitter *e, kiln_index a);
 /* "true", "false" or a condition, spelt alike for lanes that always agree. */
 const char *kiln_index_below(kiln_emitter *e, kiln_index a, kiln_dim bound);
 /* Sets the listed axes, outermost first, from an index over all of them. */

@@ -202,6 +202,17 @@ const char *kiln_index_text(kiln_emitter *e, kiln_index a) {
     return kiln_format(e->arena, "(%s + %" PRId32 ")", name, (int32_t)a.constant);
 }
 
+const char *kiln_index_wide_text(kiln_emitter *e, kiln_index a) {
+    kiln_text sum = {.arena = e->arena};
+    for (size_t i = 0; i < term_count(a); i++) {
+        const kiln_index_term *term = &a.sum->terms[i];
+        kiln_append(&sum, "%s%s%s%s", i ? " + " : "", term->variable ? term->variable->name : "",
+                    term->variable ? " * " : "", kiln_kernel_wide_size(e->kernel, term->factor));
+    }
+    return kiln_format(e->arena, "%s + %" PRId64 "ll", a.sum ? kiln_let(e, "i64", sum.data) : "0",
+                       a.constant);
+}
+
 const char *kiln_index_below(kiln_emitter *e, kiln_index a, kiln_dim bound) {
     kiln_index excess = kiln_index_minus(e, a, bound);
     interval range = range_of(excess);

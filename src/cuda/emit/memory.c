@@ -1,5 +1,6 @@
 /* Loads and stores for a set of lanes, each as wide as their addresses allow. */
 #include "cuda/emit/emit.h"
+#include "schedule/limits.h"
 
 #define WIDEST_ACCESS 16
 
@@ -62,7 +63,9 @@ static int place_in(const chunk *c, kiln_index offset) {
 }
 
 /* A small constant is added to the pointer, where it becomes part of the instruction. */
-static const char *offset_text(kiln_emitter *e, kiln_index offset) {
+static const char *offset_text(kiln_emitter *e, const addresses *a, kiln_index offset) {
+    if (kiln_operand_is_long(e->kernel->group, a->use->operand))
+        return kiln_index_wide_text(e, offset);
     if (!offset.sum || offset.constant <= 0 || offset.constant > INT16_MAX)
         return kiln_index_text(e, offset);
     return kiln_format(e->arena, "%s + %d", kiln_index_text(e, (kiln_index){offset.sum}),
@@ -79,7 +82,7 @@ void kiln_emit_loads(kiln_emitter *e, const kiln_operand *input, const kiln_posi
     for (int l = 0; l < lanes; l++) {
         if (values[l]) continue;
         chunk c = chunk_around(&a, l);
-        const char *start = offset_text(e, c.start), *name = kiln_fresh_name(e);
+        const char *start = offset_text(e, &a, c.start), *name = kiln_fresh_name(e);
         kiln_emit_line(e, "%s %s[%d]; load_lanes<%d, %s>(%s + %s, %s);",
                        kiln_cuda_value_type(input->value->dtype), name, c.width, c.width,
                        is_weight ? "true" : "false", a.use->pointer, start, name);
@@ -104,7 +107,7 @@ void kiln_emit_stores(kiln_emitter *e, const kiln_operand *output, const kiln_po
             kiln_append(&elements, "%s%s", i ? ", " : "", values[c.lane[i]]);
             stored[c.lane[i]] = true;
         }
-        const char *start = offset_text(e, c.start), *name = kiln_fresh_name(e);
+        const char *start = offset_text(e, &a, c.start), *name = kiln_fresh_name(e);
         kiln_emit_line(e, "const %s %s[] = {%s}; store_lanes<%d>(%s + %s, %s);",
                        kiln_cuda_value_type(output->value->dtype), name, elements.data, c.width,
                        a.use->pointer, start, name);

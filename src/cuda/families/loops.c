@@ -4,6 +4,7 @@
  * transposing in registers. */
 #include "base/numbers.h"
 #include "cuda/emit/emit.h"
+#include "schedule/limits.h"
 
 #include <math.h>
 
@@ -44,12 +45,23 @@ static int dividing_lanes(kiln_dim size, int most) {
     return most;
 }
 
+/* Columns are counted in 32 bits, so the outer axes of a long tensor are rows. */
+static int fewest_row_axes(const kiln_group *group) {
+    loops_plan plan = {0, 1, 1};
+    if (!kiln_operand_is_long(group, &group->outputs.items[0])) return 0;
+    for (; plan.row_axes + 1 < group->outputs.items[0].value->shape.rank; plan.row_axes++) {
+        kiln_walk walk = walk_of(group, &plan);
+        if (kiln_dim_highest(kiln_walk_size(group, &walk, 1)) <= INT32_MAX) break;
+    }
+    return plan.row_axes;
+}
+
 static loops_plan flat_plan(const kiln_target *target, const kiln_group *group, double elements) {
-    loops_plan plan = {0, 1, 1, 0};
+    loops_plan plan = {fewest_row_axes(group), 1, 1, 0};
     kiln_walk walk = walk_of(group, &plan);
     kiln_choose_lanes(target, group, NULL, &walk, 1, most_lanes(group, 16));
     plan.lanes = walk.coordinate[1].lanes;
-    if (plan.lanes == 1 && elements > 2048.0 * target->multiprocessors)
+    if (plan.lanes == 1 && !plan.row_axes && elements > 2048.0 * target->multiprocessors)
         plan = (loops_plan){0, 1, most_lanes(group, 4), 1};
     return plan;
 }
@@ -116,12 +128,13 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
 }
 
 /* The threads of a warp along columns: it touches whole sectors in both directions. */
-static int block_width(const loops_plan *plan, kiln_dim column_tiles) {
+static int block_width(const kiln_group *group, const loops_plan *plan, kiln_dim column_tiles) {
     if (!plan->row_axes) return plan->block;
     int width = plan->lanes == 1 && plan->row_lanes > 1   ? 16
                 : plan->row_lanes == 1 && plan->lanes > 1 ? 4
                                                           : 8;
     if (plan->row_lanes > 1 && plan->row_lanes < 4) width = 32;
+    if (plan->row_lanes == 1 && plan->row_axes == fewest_row_axes(group)) width = 128;
     while (width > 1 && width / 2 >= kiln_dim_highest(column_tiles)) width /= 2;
     return width;
 }
@@ -130,7 +143,8 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
                  kiln_program_builder *out) {
     if (group->anchor) return false;
     loops_plan plan = {
-        0, 1, 1, 0, kiln_block_for(target, kiln_elements_at(group->outputs.items[0].value, NULL))};
+        fewest_row_axes(group), 1, 1, 0,
+        kiln_block_for(target, kiln_elements_at(group->outputs.items[0].value, NULL))};
     if (!kiln_is_plain(tactic) && !kiln_tactic_read(tactic, &form, &plan)) return false;
     if (plan.row_axes > group->outputs.items[0].value->shape.rank ||
         plan.row_lanes * plan.lanes > KILN_MAX_LANES || (plan.spaced && plan.row_axes) ||
@@ -139,7 +153,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
 
     kiln_walk walk = walk_of(group, &plan);
     kiln_dim rows = kiln_walk_size(group, &walk, 0), columns = kiln_walk_size(group, &walk, 1);
-    int width = block_width(&plan, kiln_dim_ceil_div(columns, plan.lanes));
+    int width = block_width(group, &plan, kiln_dim_ceil_div(columns, plan.lanes));
     kiln_dim blocks_across = kiln_dim_ceil_div(columns, (int64_t)width * plan.lanes);
     kiln_dim blocks_down = kiln_dim_ceil_div(rows, (int64_t)plan.block / width * plan.row_lanes);
 
