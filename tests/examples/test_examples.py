@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -97,3 +98,13 @@ def test_question_answering():
     pytest.importorskip("transformers")
     passage = "The kiln was built in 1902 by a potter from Delft, and it still fires tiles."
     assert run_example("question_answering.py", "When was the kiln built?", passage) == "1902\n"
+
+
+@pytest.mark.slow
+def test_whisper_transcribes_a_recording():
+    """The recording is LibriVox's 0890 of Debian's pocketsphinx-testdata."""
+    pytest.importorskip("transformers")
+    folder, recording = (os.environ.get(f"KILN_TEST_{name}") for name in ("WHISPER", "RECORDING"))
+    if not folder or not recording:
+        pytest.skip("needs KILN_TEST_WHISPER and KILN_TEST_RECORDING")
+    assert "rather selfish" in run_example("transcribe.py", folder, recording)
