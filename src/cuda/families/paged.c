@@ -75,10 +75,14 @@ static int run_bytes(const problem *p, const tiling *t) {
 
 static int partial_bytes(const problem *p) { return 4 * (p->padded_size + 4); }
 
+static int teams_bytes(const problem *p, const tiling *t) {
+    return t->teams * tile_rows(t) * 4 * (p->padded_size + 8);
+}
+
 static int shared_bytes(const problem *p, const tiling *t) {
     int in = t->teams * t->stages * run_bytes(p, t) + tile_rows(t) * pitch_of(p, p->of.operand);
-    int partials = t->teams * tile_rows(t) * 4 * (p->padded_size + 8);
-    return (int)kiln_max(in, partials) + t->has_inbox * tile_rows(t) * partial_bytes(p) + 16;
+    return (int)kiln_max(in, teams_bytes(p, t)) + t->has_inbox * tile_rows(t) * partial_bytes(p) +
+           16;
 }
 
 static int blocks_per_sm(const problem *p, const tiling *t) {
@@ -92,6 +96,7 @@ static int blocks_per_sm(const problem *p, const tiling *t) {
 static tiling fitted(const problem *p, tiling t, int wanted) {
     int most = p->target->shared_bytes_per_block;
     if (!kiln_target_has(p->target, KILN_HAS_ASYNC_COPY)) t.stages = 1;
+    while (t.teams == 1 && teams_bytes(p, &t) >= most) t.team_warps /= 2;
     while (shared_bytes(p, &t) > wanted && t.stages > 2) t.stages--;
     while (shared_bytes(p, &t) > wanted && t.teams > 2) t.teams /= 2;
     while (shared_bytes(p, &t) > wanted && t.keys > 32) t.keys /= 2;
@@ -135,6 +140,8 @@ static tiling prefill_tiling(const problem *p) {
                 64,
                 .stages = 2,
                 .least_turns = 1};
+    t.blocks_m = knob("K_BM", t.blocks_m), t.team_warps = knob("K_TW", t.team_warps),
+    t.keys = knob("K_PK", t.keys);
     return fitted(p, t, p->target->shared_bytes_per_block);
 }
 
@@ -151,7 +158,6 @@ static kiln_kernel *begin_mma(const problem *p, const tiling *t) {
         {"LEAST_TURNS", t->least_turns},
         {"VALUE_STEPS", p->padded_size / 16},
         {"MERGES_IN_CLUSTER", t->has_inbox},
-        {"LARGEST_CLUSTER", p->target->largest_cluster},
         {"PREFETCHED_TURNS",
          t->prefetches && kiln_target_has(p->target, KILN_HAS_BULK_PREFETCH) ? t->stages : 0},
         {"PREFETCHES", knob("K_UP", 1)},
@@ -255,8 +261,9 @@ static bool plan_relay(const problem *p, kiln_relay *relay) {
                                            : size <= 192 ? 96
                                                          : 64),
                           knob("K_OVERLAP", 1), knob("K_TAKE", 1), knob("K_LAZY", 1)};
-    return kiln_target_has(p->target, KILN_HAS_WGMMA) && p->of.cache == p->of.operand &&
-           box_rows(p, relay->keys) && kiln_relay_complete(p->target, size, size, relay);
+    return kiln_target_has(p->target, KILN_HAS_WGMMA) && !knob("K_MMA", 0) &&
+           p->of.cache == p->of.operand && box_rows(p, relay->keys) &&
+           kiln_relay_complete(p->target, size, size, relay);
 }
 
 static void define_relay(const problem *p, kiln_kernel *kernel, const kiln_relay *relay,

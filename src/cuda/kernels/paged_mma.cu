@@ -61,7 +61,7 @@ struct Stream {
 
     DEVICE Stream(const Tile &tile, u32 part, u32 parts)
         : tile(tile), begin(tile.key_begin()), end(tile.key_end()) {
-        const int number = part * TEAMS + team();
+        const int number = team() * parts + part;
         cached_end = WRITES_CACHE ? tile.sequence.past : end;
         last_key = ((int)((u32)(end - 1) / KEYS) - number) * KEYS;
         step = parts * TEAMS * KEYS;
@@ -322,8 +322,9 @@ DEVICE void merge_parts(const Params &p, const Tile &tile, u32 part, u32 parts) 
     each_four_columns(own_rows, [&](int own, int column) {
         barrier_wait(full, 0);
         const float *rows = shared().inbox + own * parts * PARTIAL_PITCH;
-        (parts <= 4 ? Partial::merge<4>(rows, parts, PARTIAL_PITCH, column)
-                    : Partial::merge<LARGEST_CLUSTER>(rows, parts, PARTIAL_PITCH, column))
+        (parts <= 4   ? Partial::merge<4>(rows, parts, PARTIAL_PITCH, column)
+         : parts == 8 ? Partial::merge<8>(rows, 8, PARTIAL_PITCH, column)
+                      : Partial::merge<16>(rows, 16, PARTIAL_PITCH, column))
             .finish(p, tile, own * parts + part, column);
     });
 }
