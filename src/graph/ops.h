@@ -199,7 +199,9 @@ typedef struct {
 } kiln_recurrent_attrs;
 
 /* (corner boxes[B,N,4], scores[B,C,N], scalar iou_threshold, scalar score_threshold)
- * -> int64 kept[B,C,limit]: box indices by falling score, padded with -1. */
+ * -> int64 kept[B,C,limit]: box indices by falling score, padded with -1.
+ * Boxes of 5 numbers are rotated: a centre, a width, a height, and the width's angle from x to y.
+ */
 typedef struct {
     kiln_dim limit;
 } kiln_nms_attrs;

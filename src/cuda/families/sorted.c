@@ -71,14 +71,16 @@ static void make_nms(const kiln_target *target, const kiln_group *group,
     kiln_kernel *kernel = kiln_begin_after_sort(target, group, &sort, out);
     kiln_dim rows = kiln_walk_size(group, &sort.walk, 0), limit = node->attrs.nms.limit;
     kiln_view kept =
-        kiln_workspace_view(out, kiln_dim_times(kiln_dim_mul(rows, limit), 4 * sizeof(double)));
+        kiln_workspace_view(out, kiln_dim_times(kiln_dim_mul(rows, limit), 6 * sizeof(double)));
     kiln_define_type(kernel, "Value", node->in[0]);
     kiln_define_type(kernel, "MostOverlap", node->in[2]);
     kiln_define_pointer(kernel, "KEPT", &kept, KILN_UINT8);
     kiln_define_size(kernel, "CLASSES", scores->shape.dim[1]);
     kiln_define_size(kernel, "LIMIT", limit);
     kiln_define_items(kernel, kiln_dim_times(rows, BLOCK), BLOCK);
-    kiln_emit_reader(kernel, "read_box", node->in[0], 2, 4);
+    bool rotated = kiln_dim_is(node->in[0]->shape.dim[2], 5);
+    kiln_define(kernel, "ROTATED", rotated);
+    kiln_emit_reader(kernel, "read_box", node->in[0], 2, rotated ? 1 : 4);
     kiln_emit_reader_over(kernel, "read_overlap", node->in[2], &(kiln_walk){&node->in[2]->shape});
     kiln_walk walk = row_walk(node->out[0]);
     kiln_emit_writer_over(kernel, "write", node->out[0], &walk);

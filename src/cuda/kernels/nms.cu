@@ -3,6 +3,60 @@
 // among its survivors which to keep.
 #include "sorting.cuh"
 
+#if ROTATED
+struct Box {
+    Value x, y, reach_x, reach_y, cosine, sine;
+
+    static DEVICE Value within(Value v, Value reach) { return least(greatest(v, -reach), reach); }
+
+    // The signed area between an edge and the x axis that lies in this box, in its own frame.
+    DEVICE Value area_under(Value x0, Value y0, Value x1, Value y1) const {
+        const Value left = within(x0, reach_x), right = within(x1, reach_x);
+        if (left == right) return 0;
+        const Value slope = (y1 - y0) / (x1 - x0);
+        const Value first = y0 + (left - x0) * slope, last = y0 + (right - x0) * slope;
+        const Value a = within(first, reach_y), b = within(last, reach_y);
+        if (a == b) return (right - left) * a;
+        return (right - left) * ((a - first) * a + (b - a) * (a + b) / 2 + (last - b) * b) /
+               (last - first);
+    }
+
+    // By Green's theorem, going round the other box.
+    DEVICE bool overlaps(const Box &other, Value threshold) const {
+        const Value dx = other.x - x, dy = other.y - y;
+        const Value far = reach_x + reach_y + other.reach_x + other.reach_y;
+        if (!(dx * dx + dy * dy < far * far)) return false;
+        const Value c = other.cosine * cosine + other.sine * sine,
+                    s = other.sine * cosine - other.cosine * sine;
+        Value xs[4], ys[4], shared = 0;
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const Value u = i < 2 ? other.reach_x : -other.reach_x,
+                        v = i % 3 ? other.reach_y : -other.reach_y;
+            xs[i] = dx * cosine + dy * sine + u * c - v * s;
+            ys[i] = dy * cosine - dx * sine + u * s + v * c;
+        }
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            shared += area_under(xs[i], ys[i], xs[(i + 1) % 4], ys[(i + 1) % 4]);
+        shared = fabs(shared);
+        const Value both = 4 * (reach_x * reach_y + other.reach_x * other.reach_y);
+        return shared > 0 && shared / (both - shared) > threshold;
+    }
+};
+
+DEVICE Box box_at(const Params &p, int image, int place) {
+    Value v[5][1];
+    UNROLL
+    for (int i = 0; i < 5; i++) read_box(p, image, place, i, v[i]);
+    return {*v[0],
+            *v[1],
+            (Value)fabs(*v[2]) / 2,
+            (Value)fabs(*v[3]) / 2,
+            (Value)cos(*v[4]),
+            (Value)sin(*v[4])};
+}
+#else
 struct alignas(16) Box {
     Value top, left, bottom, right;
 
@@ -21,6 +75,7 @@ DEVICE Box box_at(const Params &p, int image, int place) {
     read_box(p, image, place, 0, v);
     return {least(v[0], v[2]), least(v[1], v[3]), greatest(v[0], v[2]), greatest(v[1], v[3])};
 }
+#endif
 
 // The later lanes of this warp whose boxes this thread's would suppress.
 DEVICE u32 find_victims(const Box &box, const Box *of_warp, u32 alive, Value threshold) {

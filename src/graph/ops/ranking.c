@@ -80,8 +80,10 @@ static void infer_nms(kiln_builder *b, kiln_node *node, kiln_type *out) {
     for (int i = 0; i < 4; i++) kiln_demand_float(b, in[i], "non-maximum suppression");
     kiln_demand_rank(b, in[1], 3, "the scores");
     const kiln_dim *scores = in[1]->shape.dim;
-    in[0] = kiln_conform(b, in[0], &(kiln_shape){3, {scores[0], scores[2], kiln_size(b, 4)}},
-                         "the boxes must match the scores and have 4 coordinates");
+    bool rotated = in[0]->shape.rank == 3 && kiln_dim_is(in[0]->shape.dim[2], 5);
+    in[0] =
+        kiln_conform(b, in[0], &(kiln_shape){3, {scores[0], scores[2], kiln_size(b, 4 + rotated)}},
+                     "the boxes must match the scores and have 4 coordinates");
     in[2] = kiln_reshape(b, in[2], &(kiln_shape){0});
     in[3] = kiln_reshape(b, in[3], &(kiln_shape){0});
     *out = (kiln_type){KILN_INT64, {3, {scores[0], scores[1], node->attrs.nms.limit}}};
@@ -90,21 +92,71 @@ static void infer_nms(kiln_builder *b, kiln_node *node, kiln_type *out) {
 /* In FP32, since a box is kept or lost by a comparison. */
 typedef struct {
     float low[2], high[2], area;
+    float centre[2], reach[2], cosine, sine; /* if rotated; `low` and `high` then enclose it */
 } rectangle;
 
+static rectangle rotated_rectangle(const kiln_number *x) {
+    rectangle r = {.area = (float)x[2].real * (float)x[3].real,
+                   .cosine = (float)cos(x[4].real),
+                   .sine = (float)sin(x[4].real)};
+    for (int axis = 0; axis < 2; axis++) {
+        r.centre[axis] = (float)x[axis].real;
+        r.reach[axis] = (float)fabs(x[2 + axis].real) / 2;
+    }
+    for (int axis = 0; axis < 2; axis++) {
+        float reach = fabsf(r.cosine) * r.reach[axis] + fabsf(r.sine) * r.reach[!axis];
+        r.low[axis] = r.centre[axis] - reach;
+        r.high[axis] = r.centre[axis] + reach;
+    }
+    return r;
+}
+
 /* Corners may come in either order. */
+static rectangle upright_rectangle(const kiln_number *x) {
+    rectangle r = {0};
+    for (int axis = 0; axis < 2; axis++) {
+        r.low[axis] = (float)fmin(x[axis].real, x[axis + 2].real);
+        r.high[axis] = (float)fmax(x[axis].real, x[axis + 2].real);
+    }
+    r.area = (r.high[0] - r.low[0]) * (r.high[1] - r.low[1]);
+    return r;
+}
+
 static const rectangle *rectangles_of(kiln_arena *arena, const kiln_tensor *boxes) {
-    int64_t count = kiln_tensor_count(boxes) / 4;
+    int64_t count = boxes->shape[0] * boxes->shape[1], width = boxes->shape[2];
     const kiln_number *x = kiln_numbers_load(arena, boxes);
     rectangle *all = KILN_NEW(arena, rectangle, count);
-    for (rectangle *r = all; r < all + count; r++, x += 4) {
-        for (int axis = 0; axis < 2; axis++) {
-            r->low[axis] = (float)fmin(x[axis].real, x[axis + 2].real);
-            r->high[axis] = (float)fmax(x[axis].real, x[axis + 2].real);
-        }
-        r->area = (r->high[0] - r->low[0]) * (r->high[1] - r->low[1]);
-    }
+    for (int64_t i = 0; i < count; i++)
+        all[i] = (width == 5 ? rotated_rectangle : upright_rectangle)(x + i * width);
     return all;
+}
+
+static float within(float x, float reach) { return fminf(fmaxf(x, -reach), reach); }
+
+/* The signed area between an edge and the x axis that lies in an upright box about the origin. */
+static float area_under(const float *from, const float *to, const float *reach) {
+    float left = within(from[0], reach[0]), right = within(to[0], reach[0]);
+    if (left == right) return 0;
+    float slope = (to[1] - from[1]) / (to[0] - from[0]);
+    float first = from[1] + (left - from[0]) * slope, last = from[1] + (right - from[0]) * slope;
+    float a = within(first, reach[1]), b = within(last, reach[1]);
+    if (a == b) return (right - left) * a;
+    return (right - left) * ((a - first) * a + (b - a) * (a + b) / 2 + (last - b) * b) /
+           (last - first);
+}
+
+/* By Green's theorem, going round `y` in the frame of `x`. */
+static float shared_area(const rectangle *x, const rectangle *y) {
+    float dx = y->centre[0] - x->centre[0], dy = y->centre[1] - x->centre[1];
+    float cosine = y->cosine * x->cosine + y->sine * x->sine;
+    float sine = y->sine * x->cosine - y->cosine * x->sine, corners[4][2], area = 0;
+    for (int i = 0; i < 4; i++) {
+        float u = i < 2 ? y->reach[0] : -y->reach[0], v = i % 3 ? y->reach[1] : -y->reach[1];
+        corners[i][0] = dx * x->cosine + dy * x->sine + u * cosine - v * sine;
+        corners[i][1] = dy * x->cosine - dx * x->sine + u * sine + v * cosine;
+    }
+    for (int i = 0; i < 4; i++) area += area_under(corners[i], corners[(i + 1) % 4], x->reach);
+    return fabsf(area);
 }
 
 static float overlap(const rectangle *x, const rectangle *y) {
@@ -115,6 +167,7 @@ static float overlap(const rectangle *x, const rectangle *y) {
         if (!(high > low)) return 0;
         shared *= high - low;
     }
+    if (x->cosine != 0 || x->sine != 0) shared = shared_area(x, y);
     return shared > 0 ? shared / (x->area + y->area - shared) : 0;
 }
 
