@@ -15,8 +15,9 @@ KILN_API int32_t kiln_trt_weights_role(const kiln_network_layer *layer, size_t i
 /* Whether a tensor's values reach a place where a layer takes sizes. */
 KILN_API int32_t kiln_trt_is_shape_tensor(const kiln_network *network, const char *name);
 
-/* The name of built-in stock plugin `index`, or NULL past the last. `outputs` may be NULL. */
-KILN_API const char *kiln_trt_stock_plugin(size_t index, int32_t *outputs);
+/* The name of built-in stock plugin `index`, or NULL past the last. Each version counts as one.
+ * `version` and `outputs` may be NULL. */
+KILN_API const char *kiln_trt_stock_plugin(size_t index, int32_t *version, int32_t *outputs);
 
 /* An input or output in a TensorFormat other than linear has a *stored* shape, which is all that an
  * engine and its options know: CHW4 stores [N,C,H,W] as [N,ceil(C/4),H,W,4], and HWC8 as

@@ -255,7 +255,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_plugin_register": (Error, c_void_p),
     "kiln_plugin_deregister": (None, c_void_p),
     "kiln_trt_layer_kind": (c_char_p, c_char_p),
-    "kiln_trt_stock_plugin": (c_char_p, c_size_t, POINTER(c_int32)),
+    "kiln_trt_stock_plugin": (c_char_p, c_size_t, POINTER(c_int32), POINTER(c_int32)),
     "kiln_trt_weights_role": (c_int32, POINTER(CLayer), c_size_t),
     "kiln_trt_format_name": (c_char_p, c_int32),
     "kiln_trt_set_format": (Error, c_void_p, c_char_p, c_int32),

@@ -4,8 +4,6 @@
 #include "base/dtype.h"
 #include "lower/plugins/plugin.h"
 
-enum { MOST_OPTIONAL_OUTPUTS = 8 };
-
 /* A weight becomes a constant when it is first read. */
 typedef struct {
     kiln_lowered operand;
@@ -185,7 +183,7 @@ kiln_question kiln_lower_layer(kiln_scope *scope, kiln_builder b, const kiln_net
                          "with its loops unrolled, the model has more than the limit of %d nodes",
                          KILN_MAX_LAYERS);
     c.in = KILN_NEW(arena, kiln_lowered, c.in_count);
-    c.out = KILN_NEW(arena, kiln_lowered, c.out_count + MOST_OPTIONAL_OUTPUTS);
+    c.out = KILN_NEW(arena, kiln_lowered, c.out_count + KILN_MOST_OPTIONAL_OUTPUTS);
     for (size_t i = 0; i < c.in_count; i++)
         c.in[i] = kiln_look_up_name(scope, &b, layer->inputs[i]);
     if (settle_optionals(&c)) dispatch(&c);

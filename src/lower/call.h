@@ -37,6 +37,8 @@ typedef struct {
     kiln_question question;
 } kiln_call;
 
+enum { KILN_MOST_OPTIONAL_OUTPUTS = 8 };
+
 /* Returns the first output, or NULL having set it in `c->out` like the others. */
 typedef kiln_value *kiln_lower_fn(kiln_call *c);
 

@@ -20,12 +20,12 @@ def current_page():
     rows = itertools.takewhile(bool, map(library.kiln_operator_at, itertools.count()))
     supported = {row.decode() for row in rows}
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    vendor = {name for name in supported if name.startswith("com.microsoft.")}
+    vendor = {name for name in supported if name.startswith(("com.microsoft.", "com.ms."))}
     lists = {
         "Standard operators": supported & standard,
         "Standard operators that are refused by default": standard - supported,
         "ONNX Runtime's operators, in the domain com.microsoft": {
-            name.rpartition(".")[2] for name in vendor
+            name.removeprefix("com.microsoft.") for name in vendor
         },
         "Retired and unofficial operators": supported - standard - vendor,
     }

@@ -485,3 +485,17 @@ def test_a_stock_plugin():
     )
     (kept,) = infer(finish(builder, network, config).create_execution_context(), *inputs)
     assert kept.tolist() == [[0.75, 0.25]]
+
+
+def test_a_stock_plugin_with_weights_among_its_fields():
+    builder, network, config = start()
+    x = np.float32([[[[1, 3]], [[5, 9]]]])
+    fields = {"epsilon": np.float32(0), "scales": np.float32([[2, 3]]), "bias": np.float32([0, 1])}
+    creator = trt.get_plugin_registry().get_creator("InstanceNormalization_TRT", "3")
+    plugin = creator.create_plugin(
+        "norm", trt.PluginFieldCollection(trt.PluginField(*item) for item in fields.items())
+    )
+    layer = network.add_plugin_v2([network.add_input("x", trt.float32, x.shape)], plugin)
+    network.mark_output(layer.get_output(0))
+    (y,) = infer(finish(builder, network, config).create_execution_context(), x)
+    np.testing.assert_allclose(y.ravel(), [-2, 2, -2, 4], 1e-5)

@@ -154,8 +154,9 @@ class StockPlugin(NamedTuple):
 
 class _StockCreator(IPluginCreator):
     def __init__(self, index: int) -> None:
-        outputs = ctypes.c_int32()
-        self.name = decode(library.kiln_trt_stock_plugin(index, outputs))
+        version, outputs = ctypes.c_int32(), ctypes.c_int32()
+        self.name = decode(library.kiln_trt_stock_plugin(index, version, outputs))
+        self.plugin_version = str(version.value)
         self._outputs = outputs.value
 
     def create_plugin(
@@ -164,7 +165,7 @@ class _StockCreator(IPluginCreator):
         fields = {
             field.name: decode(field.data.tobytes()).rstrip("\0")
             if field.type is PluginFieldType.CHAR
-            else field.data
+            else field.data.ravel()
             for field in field_collection
         }
         return StockPlugin(self.name, self._outputs, fields)
@@ -179,7 +180,7 @@ class IPluginRegistry:
 
     @property
     def all_creators(self) -> list[Any]:
-        stock = listed(lambda index: library.kiln_trt_stock_plugin(index, None))
+        stock = listed(lambda index: library.kiln_trt_stock_plugin(index, None, None))
         own = [creator for creator, _ in self._entries.values()]
         return own + [_StockCreator(index) for index, _ in enumerate(stock)]
 
@@ -191,7 +192,7 @@ class IPluginRegistry:
         if (name, version, namespace) in self._entries:
             return self._entries[name, version, namespace][0]
         stock = (x for x in self.all_creators if isinstance(x, _StockCreator) and x.name == name)
-        return next(stock, None) if version == "1" else None
+        return next((x for x in stock if x.plugin_version == version), None)
 
     def get_plugin_creator(self, type: str, version: str, plugin_namespace: str = "") -> Any:
         return self.get_creator(type, version, plugin_namespace)

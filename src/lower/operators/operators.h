@@ -1,7 +1,7 @@
 /* The families of operators, and what one family uses of another. */
 #pragma once
 
-#include "lower/call.h"
+#include "lower/delegate.h"
 #include "lower/formula.h"
 
 // clang-format off
@@ -9,7 +9,8 @@
     X(activation) X(arithmetic) X(attention) X(branch) X(cast) X(convolution) X(einsum) X(fused) \
     X(generator) X(group_query) X(indexing) X(linear) X(loop) X(loss) X(native) X(normalization) \
     X(pooling) X(quantization) X(random) X(recurrent) X(reduction) X(resize) X(sampling) \
-    X(selection) X(sequence) X(shape) X(signal) X(slicing)
+    X(selection) X(sequence) X(shape) X(signal) X(slicing) \
+    X(channel_blocks) X(channels_last) X(contributed) X(fused_attention) X(transformer)
 // clang-format on
 
 #define KILN_DECLARE_FAMILY(name) extern const kiln_operator kiln_##name##_operators[];
@@ -50,12 +51,17 @@ kiln_value *kiln_convolve(kiln_call *c, kiln_value *x, kiln_value *w, kiln_value
 kiln_value *kiln_gemm(kiln_call *c, kiln_value *x, kiln_value *y, kiln_value *bias);
 kiln_value *kiln_average_pool(kiln_call *c, kiln_value *x);
 
+/* Delegates to an operator, whose first input and output have their channels last. */
+kiln_value *kiln_with_channels_first(kiln_call *c, const char *type, kiln_operand_list in);
+
 /* Normalises the axes from `axis` on; `bias` may be NULL. */
 kiln_value *kiln_layer_norm(kiln_builder *b, kiln_value *x, int axis, double epsilon, bool centered,
                             kiln_value *scale, kiln_value *bias);
 
 /* The flat positions at which `x` is not zero. */
 kiln_value *kiln_nonzero_positions(kiln_builder *b, kiln_value *x);
+/* The result of the NMS primitive as NonMaxSuppression's rows of an image, a class and a box. */
+kiln_value *kiln_selected_boxes(kiln_builder *b, kiln_value *kept);
 /* As GatherElements. */
 kiln_value *kiln_take_along(kiln_builder *b, kiln_value *x, kiln_value *indices, int axis);
 /* As ReverseSequence, for x[time, batch, ...]. */

@@ -1,6 +1,7 @@
 /* Quantised operators. A QLinear operator is its float namesake between dequantize and quantize,
  * which is the form that the passes turn into 8-bit kernels. */
 #include "base/numbers.h"
+#include "graph/packed_weights.h"
 #include "lower/operators/operators.h"
 #include "lower/operators/packed.h"
 
@@ -148,13 +149,11 @@ static kiln_value *lower_qlinear_binary(kiln_call *c) {
     return quantized(c, kiln_binary(c->b, c->variant, x, y), 6, 0, kiln_input(c, 0)->dtype);
 }
 
-enum { SIGMOID, LEAKY_RELU, SOFTMAX, AVERAGE_POOL, GLOBAL_AVERAGE_POOL };
+enum { SIGMOID, LEAKY_RELU, SOFTMAX, MEAN, AVERAGE_POOL, GLOBAL_AVERAGE_POOL };
 
 static kiln_value *float_unary(kiln_call *c, kiln_value *x) {
     kiln_builder *b = c->b;
     kiln_floats alpha = kiln_floats_attribute(c, "alpha");
-    if (kiln_int_attribute(c, "channels_last", 0))
-        kiln_unsupported(c, "channels_last is not supported");
     switch (c->variant) {
     case SIGMOID: return kiln_unary(b, KILN_SIGMOID, x);
     case LEAKY_RELU:
@@ -166,6 +165,7 @@ static kiln_value *float_unary(kiln_call *c, kiln_value *x) {
             b, x, SHAPE(size_between(b, x, 0, axis), size_between(b, x, axis, x->shape.rank)));
         return kiln_reshape(b, kiln_softmax(b, rows, 1, false), &x->shape);
     }
+    case MEAN: return kiln_delegate(c, "ReduceMean", OPERANDS(x), NO_ATTRIBUTES);
     case AVERAGE_POOL: return kiln_average_pool(c, x);
     default:
         return kiln_reduce(b, KILN_COMBINE_MEAN, x,
@@ -174,6 +174,10 @@ static kiln_value *float_unary(kiln_call *c, kiln_value *x) {
 }
 
 static kiln_value *lower_qlinear_unary(kiln_call *c) {
+    if (kiln_int_attribute(c, "channels_last", 0))
+        return kiln_with_channels_first(
+            c, kiln_qualified_type(c->arena, c->layer->domain, c->layer->type),
+            kiln_inputs_with(c, kiln_input(c, 0)));
     return quantized(c, float_unary(c, dequantized(c, 0, 0, KILN_FLOAT32)), 3, 0,
                      kiln_input(c, 0)->dtype);
 }
@@ -185,6 +189,55 @@ static kiln_value *lower_qlinear_concat(kiln_call *c) {
         KILN_PUSH(c->arena, &parts, dequantized(c, i, 0, KILN_FLOAT32));
     return quantized(c, kiln_concat(c->b, parts.items, parts.count, axis), 0, 0,
                      kiln_input(c, 2)->dtype);
+}
+
+static kiln_value *lower_qlinear_where(kiln_call *c) {
+    kiln_value *x = dequantized(c, 1, 0, KILN_FLOAT32), *y = dequantized(c, 4, 0, KILN_FLOAT32);
+    return quantized(c, kiln_select(c->b, kiln_input(c, 0), x, y), 7, 0, kiln_input(c, 1)->dtype);
+}
+
+/* EmbedLayerNormalization's inputs, then a scale for each of its five weights, then their zeros. */
+static kiln_value *lower_quantized_embedding(kiln_call *c) {
+    enum { FIRST_WEIGHT = 2, WEIGHTS = 5, COUNT = 8 };
+    kiln_value *in[COUNT];
+    for (size_t i = 0; i < COUNT; i++) in[i] = kiln_optional_input(c, i);
+    for (size_t i = 0; i < WEIGHTS; i++) {
+        kiln_value *q = in[FIRST_WEIGHT + i];
+        if (!q) continue;
+        kiln_value *scale = scale_of(c, COUNT + i, q, 0);
+        in[FIRST_WEIGHT + i] = kiln_dequantize(
+            c->b, q, scale, zero_of(c, COUNT + WEIGHTS + i, q, 0, q->dtype), KILN_FLOAT32);
+    }
+    return kiln_delegate_whole(c, "com.microsoft.EmbedLayerNormalization",
+                               (kiln_operand_list){COUNT, in}, NO_ATTRIBUTES);
+}
+
+static kiln_value *lower_gemm_float8(kiln_call *c) {
+    enum { BIAS = 2, SCALES, RESULT_SCALE = 5 };
+    kiln_builder *b = c->b;
+    kiln_value *operands[2], *bias = kiln_optional_input(c, BIAS);
+    for (size_t i = 0; i < 2; i++) {
+        kiln_value *x = kiln_input(c, i),
+                   *scale = kiln_scalar_input(c, SCALES + i, KILN_FLOAT32, 1);
+        operands[i] = kiln_dtype_size(x->dtype) > 1
+                          ? mul(b, kiln_cast(b, x, KILN_FLOAT32), scale)
+                          : kiln_dequantize(b, x, scale, kiln_scalar(b, x->dtype, 0), KILN_FLOAT32);
+    }
+    bias = bias && kiln_has_attribute(c, "beta") ? kiln_cast(b, bias, KILN_FLOAT32) : NULL;
+    kiln_value *y = kiln_gemm(c, operands[0], operands[1], bias);
+    int activation = kiln_choice_attribute(c, "activation", "NONE|RELU|GELU");
+    if (activation) y = kiln_unary(b, activation == 1 ? KILN_RELU : KILN_GELU_TANH, y);
+    y = mul(b, y, kiln_scalar_input(c, RESULT_SCALE, KILN_FLOAT32, 1));
+    return kiln_cast(b, y, kiln_dtype_attribute(c, "dtype", KILN_FLOAT32));
+}
+
+static kiln_value *lower_matmul_int16(kiln_call *c) {
+    kiln_builder *b = c->b;
+    bool is_unsigned =
+        kiln_input(c, 0)->dtype == KILN_UINT16 && kiln_input(c, 1)->dtype == KILN_UINT16;
+    kiln_dtype dtype = is_unsigned ? KILN_UINT32 : KILN_INT32;
+    kiln_value *x = kiln_cast(b, kiln_input(c, 0), dtype);
+    return kiln_matmul(b, x, kiln_cast(b, kiln_input(c, 1), dtype));
 }
 
 static kiln_value *as_signed(kiln_builder *b, kiln_value *x) {
@@ -288,6 +341,35 @@ static kiln_value *lower_dynamic_quantize_matmul(kiln_call *c) {
     return scaled_product(c, product, mul(c->b, x[1].tensor, kiln_input(c, 2)), 4);
 }
 
+/* bitsandbytes' weights: codes of 4 bits, the first in a byte's high half, in blocks that each have
+ * a scale. They are expanded to floats. */
+static kiln_value *lower_matmul_bnb4(kiln_call *c) {
+    static const float levels[2][16] = {
+        {0, 1.F / 192, 2.F / 3, 1, 1.F / 3, .5F, 1.F / 6, .25F, 0, -1.F / 192, -2.F / 3, -1,
+         -1.F / 3, -.5F, -1.F / 6, -.25F},
+        {-1, -.69619280F, -.52507305F, -.39491749F, -.28444138F, -.18477343F, -.09105004F, 0,
+         .07958030F, .16093020F, .24611230F, .33791524F, .44070983F, .56261700F, .72295684F, 1}};
+    kiln_builder *b = c->b;
+    int64_t type = kiln_int_attribute(c, "quant_type", 1),
+            block = kiln_count_attribute(c, "block_size", 0);
+    if (type != 0 && type != 1) kiln_invalid(c, "quant_type must be 0 for FP4 or 1 for NF4");
+    if (!kiln_int_attribute(c, "transB", 1)) kiln_unsupported(c, "only training has transB of 0");
+    kiln_dim n = kiln_size(b, kiln_count_attribute(c, "N", 0)),
+             k = kiln_size(b, kiln_count_attribute(c, "K", 0));
+    kiln_value *x = kiln_input(c, 0), *scales = kiln_along(b, kiln_input(c, 2), 0, 2);
+    kiln_value *codes =
+        kiln_unpack_fields(b, kiln_along(b, kiln_input(c, 1), 0, 2), kiln_size(b, 2), 4);
+    codes = kiln_cast(b, flatten(b, kiln_reverse(b, codes, 1)), KILN_INT32);
+    kiln_dim blocks = kiln_dim_ceil_div(kiln_dim_mul(n, k), block);
+    codes = kiln_pad_axis(b, codes, 0, kiln_size(b, 0), kiln_dim_times(blocks, block), 0);
+    kiln_value *w = kiln_cast(b, kiln_list(b, KILN_FLOAT32, levels[type], 16), scales->dtype);
+    w = mul(b, kiln_gather(b, w, kiln_reshape(b, codes, SHAPE(blocks, kiln_size(b, block))), 0),
+            scales);
+    w = kiln_reshape(b, kiln_slice(b, flatten(b, w), 0, kiln_size(b, 0), kiln_dim_mul(n, k), 1),
+                     SHAPE(n, k));
+    return kiln_matmul(b, x, kiln_swap_axes(b, w, 0, 1));
+}
+
 const kiln_operator kiln_quantization_operators[] = {
     {"ConvInteger", lower_conv_integer},
     {"DequantizeLinear", lower_dequantize},
@@ -299,8 +381,12 @@ const kiln_operator kiln_quantization_operators[] = {
     {"com.microsoft.DequantizeLinear", lower_dequantize},
     {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_quantize_matmul},
     {"com.microsoft.GatherBlockQuantized", kiln_lower_gather_block_quantized},
+    {"com.microsoft.GemmFloat8", lower_gemm_float8},
+    {"com.microsoft.MatMulBnb4", lower_matmul_bnb4},
+    {"com.microsoft.MatMulInteger16", lower_matmul_int16},
     {"com.microsoft.MatMulIntegerToFloat", lower_matmul_integer_to_float},
     {"com.microsoft.MatMulNBits", kiln_lower_matmul_n_bits},
+    {"com.microsoft.QEmbedLayerNormalization", lower_quantized_embedding},
     {"com.microsoft.QGemm", lower_qgemm},
     {"com.microsoft.QLinearAdd", lower_qlinear_binary, KILN_ADD},
     {"com.microsoft.QLinearAveragePool", lower_qlinear_unary, AVERAGE_POOL},
@@ -308,8 +394,10 @@ const kiln_operator kiln_quantization_operators[] = {
     {"com.microsoft.QLinearGlobalAveragePool", lower_qlinear_unary, GLOBAL_AVERAGE_POOL},
     {"com.microsoft.QLinearLeakyRelu", lower_qlinear_unary, LEAKY_RELU},
     {"com.microsoft.QLinearMul", lower_qlinear_binary, KILN_MUL},
+    {"com.microsoft.QLinearReduceMean", lower_qlinear_unary, MEAN},
     {"com.microsoft.QLinearSigmoid", lower_qlinear_unary, SIGMOID},
     {"com.microsoft.QLinearSoftmax", lower_qlinear_unary, SOFTMAX},
+    {"com.microsoft.QLinearWhere", lower_qlinear_where},
     {"com.microsoft.QuantizeLinear", lower_quantize},
     {0},
 };

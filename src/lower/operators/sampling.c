@@ -1,5 +1,6 @@
 /* Operators that read an image between its pixels. Each works out, for every axis, which pixels to
  * read and with what weights; all then gather rows of channels in the same way. */
+#include "lower/operators/bilinear.h"
 #include "lower/operators/operators.h"
 
 typedef struct {
@@ -15,12 +16,6 @@ typedef struct {
     int axis_count;
     kiln_binary_function combine;
 } sampler;
-
-/* x[N,C,...] as rows of channels. */
-static kiln_value *pixel_rows(kiln_builder *b, kiln_value *x) {
-    x = kiln_move_axis(b, x, 1, x->shape.rank - 1);
-    return kiln_reshape(b, x, SHAPE(size_between(b, x, 0, x->shape.rank - 1), size_of(x, -1)));
-}
 
 /* Every choice of a tap on each axis from `axis` on, combined. The channels become a last axis. */
 static kiln_value *sample(const sampler *s, int axis, kiln_value *position, kiln_value *weight) {
@@ -99,9 +94,9 @@ static kiln_value *lower_grid_sample(kiln_call *c) {
     taps axes[3];
     for (int i = 0; i < spatial; i++)
         axes[i] = grid_taps(c, pick(b, grid, rank - 1, spatial - 1 - i), size_of(x, 2 + i));
-    sampler s = {b,
-                 pixel_rows(b, kiln_dtype_is_float(x->dtype) ? x : kiln_cast(b, x, KILN_FLOAT64)),
-                 axes, spatial, KILN_ADD};
+    sampler s = {
+        b, kiln_pixel_rows(b, kiln_dtype_is_float(x->dtype) ? x : kiln_cast(b, x, KILN_FLOAT64)),
+        axes, spatial, KILN_ADD};
     kiln_value *y = sample(&s, 0, kiln_iota_along(b, KILN_INT32, size_of(x, 0), 0, rank - 1), NULL);
     return kiln_cast(b, kiln_move_axis(b, y, rank - 1, 1), x->dtype);
 }
@@ -167,12 +162,6 @@ static roi_axis roi_axis_of(kiln_call *c, kiln_value *regions, int i, kiln_dim s
     return a;
 }
 
-static kiln_value *image_numbers(kiln_builder *b, kiln_value *given, const kiln_value *images) {
-    given = kiln_cast(b, given, KILN_INT64);
-    return kiln_cast(b, kiln_validated(b, KILN_VALID_POSITION, given, size_of(images, 0)),
-                     KILN_INT32);
-}
-
 static kiln_value *lower_roi_align(kiln_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = kiln_input_of_rank(c, 0, 4, 4),
@@ -180,10 +169,10 @@ static kiln_value *lower_roi_align(kiln_call *c) {
     bool takes_max = kiln_choice_attribute(c, "mode", "avg|max");
     roi_axis rows = roi_axis_of(c, regions, 0, size_of(x, 2)),
              columns = roi_axis_of(c, regions, 1, size_of(x, 3));
-    sampler s = {b, pixel_rows(b, widened(b, x)), (taps[]){rows.taps, columns.taps}, 2,
+    sampler s = {b, kiln_pixel_rows(b, widened(b, x)), (taps[]){rows.taps, columns.taps}, 2,
                  takes_max ? KILN_MAX : KILN_ADD};
     kiln_value *samples =
-        sample(&s, 0, kiln_along(b, image_numbers(b, kiln_input(c, 2), x), 0, ROI_RANK), NULL);
+        sample(&s, 0, kiln_along(b, kiln_image_numbers(b, kiln_input(c, 2), x), 0, ROI_RANK), NULL);
     kiln_value *exists = kiln_unsqueeze(b, both(b, rows.exists, columns.exists), ROI_RANK);
     uint32_t axes = axes_between(FIRST_SAMPLE_AXIS, ROI_RANK);
     kiln_value *y = kiln_reduce(b, takes_max ? KILN_COMBINE_MAX : KILN_COMBINE_SUM,
@@ -219,7 +208,7 @@ static kiln_value *lower_max_roi_pool(kiln_call *c) {
         scale_k(b, slice_k(b, regions, 1, 1, 4), kiln_float_attribute(c, "spatial_scale", 1));
     kiln_value *corners = kiln_unary(b, KILN_FLOOR, add_k(b, kiln_unary(b, KILN_ABS, scaled), 0.5));
     corners = mul(b, corners, kiln_unary(b, KILN_SIGN, scaled));
-    kiln_value *y = kiln_gather(b, x, image_numbers(b, pick(b, regions, 1, 0), x), 0);
+    kiln_value *y = kiln_gather(b, x, kiln_image_numbers(b, pick(b, regions, 1, 0), x), 0);
     for (int i = 1; i >= 0; i--) {
         kiln_value *members = bin_members(b, corners, i, bins.items[i], size_of(x, 2 + i));
         members = kiln_unsqueeze(b, kiln_unsqueeze(b, members, 1), 3);
@@ -268,7 +257,7 @@ static kiln_value *deformed_patches(kiln_call *c, kiln_value *x, const kiln_wind
         zero_outside(b, &axes[i]);
     }
     if (mask) mask = kiln_reshape(b, widened(b, mask), &axes[0].places[0]->shape);
-    sampler s = {b, pixel_rows(b, kiln_reshape(b, x, &grouped)), axes, window->rank, KILN_ADD};
+    sampler s = {b, kiln_pixel_rows(b, kiln_reshape(b, x, &grouped)), axes, window->rank, KILN_ADD};
     return sample(&s, 0, kiln_iota_along(b, KILN_INT32, images, 0, 3), mask);
 }
 

@@ -132,9 +132,19 @@ static kiln_value *corners_of(kiln_call *c, kiln_value *boxes) {
     return kiln_join(b, lower, kiln_binary(b, centered ? KILN_ADD : KILN_MAX, first, second), 2);
 }
 
+kiln_value *kiln_selected_boxes(kiln_builder *b, kiln_value *kept) {
+    kiln_value *columns[3];
+    kiln_value *positions =
+        kiln_unsqueeze(b, kiln_nonzero_positions(b, negation(b, less_k(b, kept, 0))), 1);
+    columns[0] = coordinate(b, positions, kept, 0);
+    columns[1] = coordinate(b, positions, kept, 1);
+    columns[2] = kiln_gather(b, flatten(b, kept), positions, 0);
+    return kiln_concat(b, columns, 3, 1);
+}
+
 static kiln_value *lower_nms(kiln_call *c) {
     kiln_builder *b = c->b;
-    kiln_value *in[4], *columns[3];
+    kiln_value *in[4];
     in[0] = corners_of(c, widened(b, kiln_input_of_rank(c, 0, 3, 3)));
     in[1] = widened(b, kiln_input_of_rank(c, 1, 3, 3));
     in[2] = kiln_scalar_input(c, 3, KILN_FLOAT32, 0);
@@ -143,12 +153,7 @@ static kiln_value *lower_nms(kiln_call *c) {
         c, clamp_k(b, kiln_scalar_input(c, 2, KILN_INT64, 0), 0, KILN_LARGEST_SIZE), 0);
     kiln_value *kept = kiln_apply(
         b, KILN_OP_NMS, &(kiln_attrs){.nms = {kiln_dim_min(limit, size_of(in[0], 1))}}, in, 4);
-    kiln_value *positions =
-        kiln_unsqueeze(b, kiln_nonzero_positions(b, negation(b, less_k(b, kept, 0))), 1);
-    columns[0] = coordinate(b, positions, kept, 0);
-    columns[1] = coordinate(b, positions, kept, 1);
-    columns[2] = kiln_gather(b, flatten(b, kept), positions, 0);
-    return kiln_concat(b, columns, 3, 1);
+    return kiln_selected_boxes(b, kept);
 }
 
 const kiln_operator kiln_selection_operators[] = {

@@ -4,6 +4,7 @@
 #include "config/plugins.h"
 #include "lower/formula.h"
 #include "lower/lowering.h"
+#include "lower/plugins/stock.h"
 
 /* A raise must not unwind through the plugin's frames, so each callback has a guard of its own. */
 typedef struct {
@@ -190,7 +191,5 @@ const kiln_operator *kiln_plugin_operator(kiln_arena *arena, const kiln_config *
                                           const kiln_network_layer *layer) {
     static const kiln_operator supplied = {"plugin", lower_plugin};
     if (kiln_match_plugin(arena, config, layer)) return &supplied;
-    for (const kiln_operator *stock = kiln_stock_plugins; stock->type; stock++)
-        if (!strcmp(stock->type, layer->type)) return stock;
-    return NULL;
+    return kiln_stock_plugin(arena, layer);
 }

@@ -1,9 +1,8 @@
-/* TensorRT's stock detection plugins, which give a fixed number of boxes for each image. */
-#include "lower/operators/operators.h"
-#include "lower/plugins/plugin.h"
+/* Stock detection plugins, which give a fixed number of boxes for each image. */
+#include "lower/plugins/stock.h"
 
 typedef struct {
-    kiln_value *boxes;                     /* corners, [B,N,1 or C,4] */
+    kiln_value *boxes;                     /* [B,N,1 or C,4], or 5 if rotated */
     kiln_value *scores;                    /* [B,N,C]; -inf for what must not be chosen */
     double iou_threshold, score_threshold; /* what counts lies above these */
     int64_t limit;
@@ -13,6 +12,7 @@ typedef struct {
 typedef struct {
     kiln_value *count;                    /* int32 [B,1] */
     kiln_value *boxes, *scores, *classes; /* [B,K,4], [B,K] and int64 [B,K] */
+    kiln_value *indices;                  /* int64 [B,K]: of the box, or -1 */
 } detections;
 
 static kiln_value *suppress(kiln_builder *b, const candidates *all, kiln_value *boxes,
@@ -26,18 +26,19 @@ static kiln_value *suppress(kiln_builder *b, const candidates *all, kiln_value *
 /* int64 [B,M]: each survivor as box * C + class, or a negative number. */
 static kiln_value *survivors(kiln_builder *b, const candidates *all) {
     kiln_dim batch = size_of(all->scores, 0), count = size_of(all->scores, 1);
-    kiln_dim classes = size_of(all->scores, 2), one = kiln_size(b, 1), four = kiln_size(b, 4);
+    kiln_dim classes = size_of(all->scores, 2), one = kiln_size(b, 1),
+             width = size_of(all->boxes, 3);
     if (all->across_classes) {
         kiln_dim pairs = kiln_dim_mul(count, classes);
-        kiln_value *boxes = kiln_broadcast(b, all->boxes, SHAPE(batch, count, classes, four));
-        boxes = kiln_reshape(b, boxes, SHAPE(batch, pairs, four));
+        kiln_value *boxes = kiln_broadcast(b, all->boxes, SHAPE(batch, count, classes, width));
+        boxes = kiln_reshape(b, boxes, SHAPE(batch, pairs, width));
         return kiln_squeeze(
             b, suppress(b, all, boxes, kiln_reshape(b, all->scores, SHAPE(batch, one, pairs))), 1);
     }
     bool shared = kiln_dim_is(size_of(all->boxes, 2), 1);
     kiln_dim sets = shared ? batch : kiln_dim_mul(batch, classes);
     kiln_value *boxes =
-        kiln_reshape(b, kiln_swap_axes(b, all->boxes, 1, 2), SHAPE(sets, count, four));
+        kiln_reshape(b, kiln_swap_axes(b, all->boxes, 1, 2), SHAPE(sets, count, width));
     kiln_value *scores = kiln_swap_axes(b, all->scores, 1, 2);
     kiln_value *kept = suppress(
         b, all, boxes, kiln_reshape(b, scores, SHAPE(sets, shared ? classes : one, count)));
@@ -55,7 +56,7 @@ static void largest(kiln_builder *b, kiln_value *rows, kiln_dim count, kiln_valu
 static detections detect(kiln_builder *b, const candidates *all, kiln_value *boxes,
                          int unused_class) {
     kiln_dim batch = size_of(boxes, 0), classes = size_of(all->scores, 2);
-    kiln_dim limit = kiln_size(b, all->limit), four = kiln_size(b, 4);
+    kiln_dim limit = kiln_size(b, all->limit), width = size_of(boxes, 3);
     kiln_value *pairs = survivors(b, all), *best[2];
     pairs = kiln_pad_axis(b, pairs, 1, kiln_size(b, 0), kiln_dim_max(size_of(pairs, 1), limit), -1);
     kiln_value *flat =
@@ -68,28 +69,40 @@ static detections detect(kiln_builder *b, const candidates *all, kiln_value *box
 
     bool shared = kiln_dim_is(size_of(boxes, 2), 1);
     kiln_value *rows = shared ? kiln_with_size(b, KILN_DIV, pairs, classes) : pairs;
-    rows = kiln_broadcast(b, kiln_unsqueeze(b, rows, 2), SHAPE(batch, limit, four));
-    boxes = kiln_reshape(b, boxes, SHAPE(batch, size_between(b, boxes, 1, 3), four));
+    rows = kiln_broadcast(b, kiln_unsqueeze(b, rows, 2), SHAPE(batch, limit, width));
+    boxes = kiln_reshape(b, boxes, SHAPE(batch, size_between(b, boxes, 1, 3), width));
     boxes = kiln_take_along(b, boxes, rows, 1);
     detections found = {kiln_reduce(b, KILN_COMBINE_SUM, kiln_cast(b, used, KILN_INT32), 1U << 1)};
     found.boxes = select_k(b, kiln_unsqueeze(b, used, 2), boxes, 0);
     found.scores = select_k(b, used, best[0], 0);
     found.classes = select_k(b, used, kiln_with_size(b, KILN_MOD, pairs, classes), unused_class);
+    found.indices = select_k(b, used, kiln_with_size(b, KILN_DIV, pairs, classes), -1);
     return found;
 }
 
-static kiln_value *box_input(kiln_call *c, size_t index) {
-    kiln_value *boxes = kiln_cast(c->b, kiln_input_of_rank(c, index, 3, 4), KILN_FLOAT32);
-    kiln_require_equal(c->b, size_of(boxes, -1), kiln_size(c->b, 4), "a box must have 4 numbers");
-    return boxes->shape.rank == 3 ? kiln_unsqueeze(c->b, boxes, 2) : boxes;
+static kiln_value *box_input(kiln_call *c, size_t index, int width) {
+    kiln_builder *b = c->b;
+    kiln_value *boxes = kiln_cast(b, kiln_input_of_rank(c, index, 3, 4), KILN_FLOAT32);
+    if (boxes->shape.rank == 3) boxes = kiln_unsqueeze(b, boxes, 2);
+    kiln_shape shape = boxes->shape;
+    shape.dim[3] = kiln_size(b, width);
+    kiln_require_equal(b, size_of(boxes, 3), shape.dim[3],
+                       width == 4 ? "a box must have 4 numbers"
+                                  : "a rotated box must have 5 numbers");
+    return kiln_reshape(b, boxes, &shape);
 }
 
-static candidates read_candidates(kiln_call *c, const char *background_name, bool logits) {
+static candidates read_candidates(kiln_call *c, int width, const char *background_name,
+                                  bool logits) {
     kiln_builder *b = c->b;
-    kiln_value *boxes = box_input(c, 0), *scores = kiln_input_of_rank(c, 1, 3, 4);
+    kiln_value *boxes = box_input(c, 0, width), *scores = kiln_input_of_rank(c, 1, 3, 4);
     if (scores->shape.rank == 4) scores = kiln_squeeze(b, scores, 3);
     kiln_require_equal(b, size_between(b, boxes, 0, 2), size_between(b, scores, 0, 2),
                        "there must be scores for every box");
+    if (!kiln_dim_is_constant(size_of(boxes, 2)))
+        boxes = kiln_broadcast(
+            b, boxes,
+            SHAPE(size_of(boxes, 0), size_of(boxes, 1), size_of(scores, 2), size_of(boxes, 3)));
     if (!kiln_dim_is(size_of(boxes, 2), 1))
         kiln_require_equal(b, size_of(boxes, 2), size_of(scores, 2),
                            "there must be one box, or one for each class");
@@ -110,7 +123,7 @@ static kiln_value *half_of(kiln_builder *b, kiln_value *boxes, int64_t which) {
 
 static kiln_value *decode_boxes(kiln_call *c, kiln_value *boxes) {
     kiln_builder *b = c->b;
-    kiln_value *anchors = kiln_optional_input(c, 2) ? box_input(c, 2) : NULL;
+    kiln_value *anchors = kiln_optional_input(c, 2) ? box_input(c, 2, 4) : NULL;
     if (!kiln_int_attribute(c, "box_coding", 0)) return anchors ? add(b, boxes, anchors) : boxes;
     kiln_value *centre = half_of(b, boxes, 0), *size = half_of(b, boxes, 1);
     if (anchors) {
@@ -134,7 +147,7 @@ static double just_below(double threshold) { return nextafterf((float)threshold,
 
 static kiln_value *efficient_nms(kiln_call *c) {
     candidates all =
-        read_candidates(c, "background_class", kiln_int_attribute(c, "score_activation", 0));
+        read_candidates(c, 4, "background_class", kiln_int_attribute(c, "score_activation", 0));
     all.boxes = decode_boxes(c, all.boxes);
     all.iou_threshold = fmax(0, just_below(kiln_float_attribute(c, "iou_threshold", 0.5)));
     all.score_threshold = just_below(kiln_float_attribute(c, "score_threshold", 0.5));
@@ -157,7 +170,7 @@ static kiln_value *keep_best_of_each_class(kiln_builder *b, kiln_value *scores, 
 
 static kiln_value *batched_nms(kiln_call *c) {
     kiln_builder *b = c->b;
-    candidates all = read_candidates(c, "backgroundLabelId", false);
+    candidates all = read_candidates(c, 4, "backgroundLabelId", false);
     kiln_value *boxes = all.boxes;
     all.scores = keep_best_of_each_class(b, all.scores, kiln_count_attribute(c, "topK", 0));
     all.iou_threshold = kiln_float_attribute(c, "iouThreshold", 0.5);
@@ -172,9 +185,31 @@ static kiln_value *batched_nms(kiln_call *c) {
     return give(c, found, kiln_input(c, 1)->dtype);
 }
 
-const kiln_operator kiln_stock_plugins[] = {
-    {"EfficientNMS_TRT", efficient_nms},
-    {"BatchedNMS_TRT", batched_nms},
-    {"BatchedNMSDynamic_TRT", batched_nms, 1},
-    {0},
+/* mmdeploy's gives each box with its score, then the classes, then perhaps the boxes' indices. */
+static kiln_value *mmdeploy_nms(kiln_call *c) {
+    kiln_builder *b = c->b;
+    candidates all = read_candidates(c, c->variant, "background_label_id", false);
+    int64_t best = kiln_int_attribute(c, "topk", -1);
+    if (best > 0) all.scores = keep_best_of_each_class(b, all.scores, best);
+    all.iou_threshold = kiln_float_attribute(c, "iou_threshold", 0.5);
+    all.score_threshold = kiln_float_attribute(c, "score_threshold", 0);
+    all.limit = kiln_count_attribute(c, "keep_topk", 0);
+    kiln_value *boxes =
+        kiln_int_attribute(c, "clip_boxes", 1) ? clamp_k(b, all.boxes, 0, 1) : all.boxes;
+    detections found = detect(b, &all, boxes, -1);
+    /* Where each class has boxes of its own, it numbers them after those of the class before. */
+    kiln_dim has_own = kiln_dim_less(kiln_size(b, 1), size_of(box_input(c, 0, c->variant), 2));
+    kiln_value *first = kiln_with_size(b, KILN_MUL, maximum_k(b, found.classes, 0),
+                                       kiln_dim_mul(has_own, size_of(boxes, 1)));
+    kiln_value *index = add(b, first, found.indices);
+    c->out[1].tensor = kiln_cast(b, found.classes, KILN_INT32);
+    c->out[2].tensor = kiln_cast(b, index, KILN_INT32);
+    return kiln_cast(b, kiln_join(b, found.boxes, kiln_unsqueeze(b, found.scores, 2), 2),
+                     kiln_input(c, 0)->dtype);
+}
+
+const kiln_operator kiln_stock_nms[] = {
+    {"TRTBatchedNMS", mmdeploy_nms, 4},        {"TRTBatchedRotatedNMS", mmdeploy_nms, 5},
+    {"EfficientNMS_TRT", efficient_nms},       {"BatchedNMS_TRT", batched_nms},
+    {"BatchedNMSDynamic_TRT", batched_nms, 1}, {0},
 };

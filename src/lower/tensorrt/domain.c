@@ -62,32 +62,11 @@ void kiln_trt_agree(kiln_builder *b, kiln_value **values, size_t count) {
     for (size_t i = 0; i < count; i++) values[i] = kiln_cast(b, values[i], common);
 }
 
-const kiln_lowered *kiln_trt_lower_as(kiln_call *c, const char *type, kiln_value *const *in,
-                                      size_t in_count, const kiln_attribute *attributes) {
-    enum { MOST_OUTPUTS = 4 };
-    const kiln_operator *known = kiln_map_get(&c->scope->lowering->operators, type);
-    const char **names = KILN_NEW(c->arena, const char *, in_count);
-    kiln_network_layer layer = *c->layer;
-    layer.inputs = names;
-    layer.input_count = in_count;
-    layer.output_count = 1;
-    layer.attributes = attributes;
-    for (layer.attribute_count = 0; attributes->name; attributes++) layer.attribute_count++;
-
-    kiln_call call = *c;
-    call.layer = &layer;
-    call.opset = KILN_NEWEST_OPSET;
-    call.variant = known->variant;
-    call.in = KILN_NEW(c->arena, kiln_lowered, call.in_count = in_count);
-    call.out = KILN_NEW(c->arena, kiln_lowered, MOST_OUTPUTS);
-    call.out_count = 1;
-    for (size_t i = 0; i < in_count; i++) {
-        call.in[i].tensor = in[i];
-        names[i] = in[i] && in[i]->name ? in[i]->name : "";
-    }
-    kiln_value *first = known->lower(&call);
-    if (first) call.out[0].tensor = first;
-    return call.out;
+const kiln_lowered *kiln_trt_lower_as(kiln_call *c, const char *type, kiln_operand_list in,
+                                      const kiln_attribute *attributes) {
+    kiln_attribute_list list = {0, attributes};
+    while (attributes[list.count].name) list.count++;
+    return kiln_lower_as(c, type, in, list, 1);
 }
 
 kiln_network *kiln_trt_view(kiln_arena *arena, const kiln_network *network) {

@@ -46,11 +46,9 @@ void kiln_trt_agree(kiln_builder *b, kiln_value **values, size_t count);
 
 /* Lowers ONNX's operator as part of this call, and returns its outputs. `attributes` ends with a
  * NULL name. */
-const kiln_lowered *kiln_trt_lower_as(kiln_call *c, const char *type, kiln_value *const *in,
-                                      size_t in_count, const kiln_attribute *attributes);
+const kiln_lowered *kiln_trt_lower_as(kiln_call *c, const char *type, kiln_operand_list in,
+                                      const kiln_attribute *attributes);
 
-#define OPERANDS(...)                                                                              \
-    (kiln_value *const[]){__VA_ARGS__}, KILN_COUNT(((kiln_value *const[]){__VA_ARGS__}))
 /* ONNX(c, "Conv", (x, w), INT("group", 2)) is that operator's first output. */
 #define ONNX_ALL(c, type, in, ...)                                                                 \
     kiln_trt_lower_as(c, type, OPERANDS in, (const kiln_attribute[]){__VA_ARGS__, {0}})
@@ -59,4 +57,4 @@ const kiln_lowered *kiln_trt_lower_as(kiln_call *c, const char *type, kiln_value
 #define INT(name, value) INTS(name, 1, &(int64_t){value})
 #define FLOAT(name, value) ((kiln_attribute){name, KILN_ATTRIBUTE_FLOATS, 1, &(float){value}})
 #define STRING(name, value) ((kiln_attribute){name, KILN_ATTRIBUTE_STRING, strlen(value), value})
-#define NO_ATTRIBUTES ((kiln_attribute){0})
+#define DEFAULTS ((kiln_attribute){0})

@@ -118,7 +118,7 @@ static kiln_value *lower_top_k(kiln_call *c) {
 
 static kiln_value *lower_non_zero(kiln_call *c) {
     kiln_trt_demand_explicit_batch(c);
-    return as_indices(c, ONNX(c, "NonZero", (kiln_input(c, 0)), NO_ATTRIBUTES));
+    return as_indices(c, ONNX(c, "NonZero", (kiln_input(c, 0)), DEFAULTS));
 }
 
 /* scores[B,N,C], with -inf for all but the `limit` best of each image. */

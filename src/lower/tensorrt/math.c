@@ -19,7 +19,7 @@ static kiln_value *lower_activation(kiln_call *c) {
 
 static kiln_value *lower_parametric_relu(kiln_call *c) {
     kiln_value *x = kiln_input(c, 0), *slopes = kiln_cast(c->b, kiln_input(c, 1), x->dtype);
-    return ONNX(c, "PRelu", (x, slopes), NO_ATTRIBUTES);
+    return ONNX(c, "PRelu", (x, slopes), DEFAULTS);
 }
 
 static kiln_value *lower_element_wise(kiln_call *c) {
@@ -29,7 +29,7 @@ static kiln_value *lower_element_wise(kiln_call *c) {
     kiln_value *x[] = {kiln_input(c, 0), kiln_input(c, 1)};
     kiln_trt_agree(b, x, 2);
     const char *name = names[kiln_trt_enum(c, "op", 0, KILN_COUNT(names))];
-    if (name) return ONNX(c, name, (x[0], x[1]), NO_ATTRIBUTES);
+    if (name) return ONNX(c, name, (x[0], x[1]), DEFAULTS);
     if (kiln_dtype_is_float(x[0]->dtype)) return kiln_unary(b, KILN_FLOOR, divide(b, x[0], x[1]));
     return divide(b, sub(b, x[0], modulo(b, x[0], x[1])), x[1]);
 }
@@ -40,7 +40,7 @@ static kiln_value *lower_unary(kiln_call *c) {
         "Sinh",  "Cosh", "Asin", "Acos",       "Atan",  "Asinh", "Acosh", "Atanh", "Ceil",
         "Floor", "Erf",  "Not",  "Sign",       "Round", "IsInf", "IsNaN"};
     return ONNX(c, names[kiln_trt_enum(c, "op", 0, KILN_COUNT(names))], (kiln_input(c, 0)),
-                NO_ATTRIBUTES);
+                DEFAULTS);
 }
 
 static kiln_value *lower_select(kiln_call *c) {
@@ -93,7 +93,7 @@ static kiln_value *lower_matrix_multiply(kiln_call *c) {
         if (operations[i] == VECTOR) x[i] = kiln_unsqueeze(b, x[i], last + i);
     }
     kiln_trt_agree(b, x, 2);
-    kiln_value *y = ONNX(c, "MatMul", (x[0], x[1]), NO_ATTRIBUTES);
+    kiln_value *y = ONNX(c, "MatMul", (x[0], x[1]), DEFAULTS);
     uint32_t vectors = (operations[0] == VECTOR) | (operations[1] == VECTOR) << 1;
     return kiln_drop_axes(b, y, vectors << (y->shape.rank - 2));
 }
@@ -104,7 +104,7 @@ static kiln_value *lower_einsum(kiln_call *c) {
     for (size_t i = 0; i == 0 || i < c->in_count; i++) x[i] = kiln_input(c, i);
     kiln_trt_agree(c->b, x, c->in_count);
     const char *equation = kiln_string_attribute(c, "equation", "");
-    return kiln_trt_lower_as(c, "Einsum", x, c->in_count,
+    return kiln_trt_lower_as(c, "Einsum", (kiln_operand_list){c->in_count, x},
                              (kiln_attribute[]){STRING("equation", equation), {0}})
         ->tensor;
 }

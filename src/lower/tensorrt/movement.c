@@ -47,8 +47,8 @@ static kiln_value *lower_fill(kiln_call *c) {
     beta = flatten(b, beta ? kiln_cast(b, beta, dtype) : kiln_scalar(b, dtype, 1));
     int operation = kiln_trt_enum(c, "operation", LINSPACE, NORMAL + 1);
     if (operation != LINSPACE) {
-        kiln_value *noise = ONNX(c, operation == UNIFORM ? "RandomUniform" : "RandomNormal",
-                                 (sizes), NO_ATTRIBUTES);
+        kiln_value *noise =
+            ONNX(c, operation == UNIFORM ? "RandomUniform" : "RandomNormal", (sizes), DEFAULTS);
         kiln_value *spread = as_scalar(b, operation == UNIFORM ? sub(b, beta, alpha) : beta);
         return kiln_cast(b, add(b, mul(b, noise, spread), alpha), result);
     }
@@ -92,7 +92,7 @@ static kiln_value *lower_squeeze(kiln_call *c) {
     kiln_trt_demand_explicit_batch(c);
     kiln_value *x = kiln_input(c, 0), *axes = kiln_input(c, 1);
     if (!kiln_fixed_ints(c, axes).count) return x;
-    return ONNX(c, c->variant ? "Unsqueeze" : "Squeeze", (x, axes), NO_ATTRIBUTES);
+    return ONNX(c, c->variant ? "Unsqueeze" : "Squeeze", (x, axes), DEFAULTS);
 }
 
 static kiln_value *lower_concatenation(kiln_call *c) {

@@ -116,12 +116,43 @@ int32_t kiln_trt_is_shape_tensor(const kiln_network *network, const char *name) 
     return found;
 }
 
-const char *kiln_trt_stock_plugin(size_t index, int32_t *outputs) {
+const char *kiln_trt_stock_plugin(size_t index, int32_t *version, int32_t *outputs) {
     static const struct {
-        const char *name;
+        const char *name, *versions; /* a digit for each */
         int32_t outputs;
-    } plugins[] = {{"EfficientNMS_TRT", 4}, {"BatchedNMS_TRT", 4}, {"BatchedNMSDynamic_TRT", 4}};
-    if (index >= KILN_COUNT(plugins)) return NULL;
-    if (outputs) *outputs = plugins[index].outputs;
-    return plugins[index].name;
+    } plugins[] = {
+        {"BatchedNMSDynamic_TRT", "1", 4},
+        {"BatchedNMS_TRT", "1", 4},
+        {"CropAndResize", "1", 1},
+        {"CropAndResizeDynamic", "12", 1},
+        {"CustomEmbLayerNormPluginDynamic", "16", 2},
+        {"CustomFCPluginDynamic", "1", 1},
+        {"CustomGeluPluginDynamic", "1", 1},
+        {"CustomQKVToContextPluginDynamic", "14", 1},
+        {"CustomSkipLayerNormPluginDynamic", "15", 1},
+        {"DecodeBbox3DPlugin", "1", 2},
+        {"DisentangledAttention_TRT", "12", 1},
+        {"EfficientNMS_TRT", "1", 4},
+        {"FlattenConcat_TRT", "1", 1},
+        {"GroupNormalizationPlugin", "1", 1},
+        {"InstanceNormalization_TRT", "123", 1},
+        {"ModulatedDeformConv2d", "12", 1},
+        {"MultilevelCropAndResize_TRT", "1", 1},
+        {"MultiscaleDeformableAttnPlugin_TRT", "12", 1},
+        {"PillarScatterPlugin", "1", 1},
+        {"PyramidROIAlign_TRT", "1", 1},
+        {"ROIAlign_TRT", "12", 1},
+        {"Reorg_TRT", "12", 1},
+        {"ResizeNearest_TRT", "1", 1},
+        {"ScatterND", "1", 1},
+        {"TopkLastDim", "1", 2},
+        {"VoxelGeneratorPlugin", "1", 3},
+    };
+    for (size_t i = 0; i < KILN_COUNT(plugins); index -= strlen(plugins[i++].versions)) {
+        if (index >= strlen(plugins[i].versions)) continue;
+        if (version) *version = plugins[i].versions[index] - '0';
+        if (outputs) *outputs = plugins[i].outputs;
+        return plugins[i].name;
+    }
+    return NULL;
 }

@@ -68,9 +68,10 @@ class StockPlugin final : public IPluginV2Ext {
 
 class StockCreator final : public IPluginCreator {
   public:
-    StockCreator(const char *type, int32_t outputs) : type_(type), outputs_(outputs) {}
+    StockCreator(const char *type, int32_t version, int32_t outputs)
+        : type_(type), version_(std::to_string(version)), outputs_(outputs) {}
     const char *getPluginName() const override { return type_; }
-    const char *getPluginVersion() const override { return "1"; }
+    const char *getPluginVersion() const override { return version_.c_str(); }
     const char *getPluginNamespace() const override { return ""; }
     void setPluginNamespace(const char *) override {}
     const PluginFieldCollection *getFieldNames() override { return &no_fields_; }
@@ -82,9 +83,9 @@ class StockCreator final : public IPluginCreator {
     static std::vector<StockCreator> &all() {
         static std::vector<StockCreator> creators = [] {
             std::vector<StockCreator> list;
-            int32_t outputs;
-            while (const char *type = kiln_trt_stock_plugin(list.size(), &outputs))
-                list.emplace_back(type, outputs);
+            int32_t version, outputs;
+            while (const char *type = kiln_trt_stock_plugin(list.size(), &version, &outputs))
+                list.emplace_back(type, version, outputs);
             return list;
         }();
         return creators;
@@ -92,6 +93,7 @@ class StockCreator final : public IPluginCreator {
 
   private:
     const char *type_;
+    std::string version_;
     int32_t outputs_;
     PluginFieldCollection no_fields_ = PluginFieldCollection();
 };
@@ -139,7 +141,7 @@ class IPluginRegistry : public kiln::Reporter {
                 kiln::text(pluginNamespace) == entry->name_space)
                 return static_cast<IPluginCreatorInterface *>(entry->user);
         for (kiln::StockCreator &stock : kiln::StockCreator::all())
-            if (name == stock.getPluginName() && version == "1") return &stock;
+            if (name == stock.getPluginName() && version == stock.getPluginVersion()) return &stock;
         return nullptr;
     }
     IPluginCreator *getPluginCreator(const char *pluginName, const char *pluginVersion,
