@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cases import make
 from cuda_cases import attention, beyond_l2, conv
+from paged_cases import Layer
 from tactics import build_verified
 
 import tensorkiln as kiln
@@ -33,8 +35,42 @@ CASE_OF_FAMILY = {
 }
 
 
+def packed_product(rows):
+    g = Graph(21)
+    x = g.input("x", [rows, 256], np.float16)
+    codes, scales = np.arange(64 * 128).astype(np.uint8), np.full((64, 8), 0.1, np.float16)
+    y = g.PackedMatMul(x, codes.reshape(64, 128), scales, domain="kiln", code="int4", block=32)
+    return g.model(y=y)
+
+
+def spectrum():
+    g = Graph(17)
+    return g.model(y=g.DFT(g.input("x", [2, 512, 1])))
+
+
+# Families that no general case reaches: a model, a target, and how the tactic begins.
+MODEL_OF_FAMILY = {
+    "attention_relay": (lambda: attention(520, 520, 64)[0], "sm_90", "attention relay"),
+    "fft": (spectrum, "sm_80", "plain"),
+    "packed_mma": (lambda: packed_product(40), "sm_80", "packed mma"),
+    "packed_wgmma": (lambda: packed_product(40), "sm_90", "packed wgmma"),
+    "paged": (Layer(fp8=True, window=100).model, "sm_75", "paged"),
+    "plain_packed": (lambda: packed_product(1), "sm_86", "plain"),
+    "plain_paged": (Layer(size=7).model, "sm_86", "plain"),
+    "streaming": (lambda: packed_product(1), "sm_90", "streaming"),
+}
+
+
 def test_no_family_is_left_out():
-    assert {path.stem for path in FAMILIES.glob("*.c")} == set(CASE_OF_FAMILY)
+    assert {path.stem for path in FAMILIES.glob("*.c")} == {*CASE_OF_FAMILY, *MODEL_OF_FAMILY}
+
+
+@pytest.mark.parametrize("family", MODEL_OF_FAMILY)
+def test_candidates_of_special_families_compile(nvrtc, family):
+    model, target, wanted = MODEL_OF_FAMILY[family]
+    options = {"target": target, "precision": "fp16", "optimization_level": 0}
+    _, tactics = build_verified(model(), device="cpu", **options)
+    assert any(tactic.startswith(wanted) for tactic in tactics["compiled"])
 
 
 @pytest.mark.parametrize("level", [0, pytest.param(3, marks=pytest.mark.slow)], ids=["best", "all"])

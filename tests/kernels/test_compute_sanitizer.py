@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import general_cases
 import pytest
@@ -54,6 +55,19 @@ def test_the_sanitizer_finds_nothing(tool, case, features, precision, monkeypatc
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     if (tool, case, precision) == KNOWN_FINDING and "Race reported" in result.stdout:
         pytest.xfail("racecheck misses the mbarrier that orders a step's shares after the last's")
+    assert result.returncode == 0, result.stdout[:5000] + result.stderr[-5000:]
+    assert re.search("SUMMARY: 0 (errors|hazards)", result.stdout)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_the_sanitizer_finds_nothing_in_paged_attention(tool):
+    tests = [Path(__file__).with_name("test_paged_attention.py"), "-m", "gpu"]
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+    command = [*sanitizer, sys.executable, "-m", "pytest", *tests, "-k", "grouped or nonsense"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout[:5000] + result.stderr[-5000:]
     assert re.search("SUMMARY: 0 (errors|hazards)", result.stdout)
 

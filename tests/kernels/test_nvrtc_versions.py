@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from cases import make
 from cuda_cases import attention, perceptron
+from paged_cases import Layer
 from tactics import build_verified
+from test_compile_for_cuda import MODEL_OF_FAMILY
 
 import tensorkiln as kiln
 from graphs import Graph, random
@@ -55,9 +57,13 @@ def builds(sm):
         for precision in precisions:
             yield make(name, Graph(), dynamic=False)[0], {"precision": precision}
     yield attention(200, 700, 64, bias=[1, 3, 200, 700])[0], {"precision": "fp16"}
+    for model, _, _ in MODEL_OF_FAMILY.values():
+        yield model(), {"precision": "fp16"}
+    yield Layer().model(), {}
     if sm == 90:  # where wgmma's attention would stand in for the other
         model = make("attention_with_a_mask", Graph(), dynamic=False)[0]
         yield model, {"precision": "fp16", "max_features": "sm_80"}
+        yield Layer().model(), {"max_features": "sm_80"}  # and clusters for the merging kernel
     model, inputs = perceptron()
     for precision in ("int8", "fp8"):
         forced = {"precision": precision, "layer_precision": f"*={precision}"}
@@ -81,4 +87,5 @@ def test_every_kernel_compiles(compiler, sm, monkeypatch, tmp_path):
     missing = KERNELS - {"plugin.cu", *re.findall(r'#include "(\w+\.cu)"', sources)}
     # Only sm_90 has wgmma, and it needs CUDA 12.1.
     has_wgmma = sm == 90 and "#define HAS_WGMMA 1" in sources
-    assert missing == (set() if has_wgmma else {"attention_wgmma.cu", "batched.cu", "wgmma.cu"})
+    by_wgmma = {name for name in KERNELS if "wgmma" in name} | {"attention_relay.cu", "batched.cu"}
+    assert missing == (set() if has_wgmma else by_wgmma)
