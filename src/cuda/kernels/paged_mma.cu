@@ -29,12 +29,14 @@ using CacheRows = Rows<CACHE>;
 constexpr int RUN_BYTES = KEYS * CacheRows::PITCH, TEAM_PITCH = PADDED_SIZE + 8;
 constexpr int INBOX_ROWS = MERGES_IN_CLUSTER ? TILE_ROWS : 0;
 
+struct Operands {
+    char rings[TEAMS][STAGES][2][RUN_BYTES];
+    char queries[TILE_ROWS * QueryRows::PITCH];
+};
+
 struct Shared {
     union {
-        struct {
-            char rings[TEAMS][STAGES][2][RUN_BYTES];
-            char queries[TILE_ROWS * QueryRows::PITCH];
-        } in;
+        Operands in;
         float partials[TEAMS][TILE_ROWS][TEAM_PITCH];
     };
     float inbox[INBOX_ROWS * PARTIAL_PITCH + 2];
