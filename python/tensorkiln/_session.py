@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ._context import Context
@@ -26,6 +27,10 @@ def read_states(engine: Handle) -> dict[str, str]:
     return states
 
 
+def _is_gpu_tensor(x: Any) -> bool:
+    return isinstance(x, sys.modules["torch"].Tensor) and bool(x.is_cuda)
+
+
 class _Repeat:
     """A run on PyTorch's GPU tensors that the context is still bound to. While the types and shapes
     stay as they are, the next one needs only new addresses."""
@@ -40,7 +45,9 @@ class _Repeat:
         context = self.context = session._context
         self.torch, self.gpu = sys.modules["torch"], session.engine._gpu
         slots = dict(zip(session._all_inputs, context.inputs, strict=True))
-        self.inputs = [(name, slots[name], x.dtype, x.shape) for name, x in inputs.items()]
+        given = [(name, slots[name], x.dtype, x.shape) for name, x in inputs.items()]
+        self.inputs = [entry for entry in given if type(inputs[entry[0]]) is not np.ndarray]
+        self.arrays = [entry for entry in given if type(inputs[entry[0]]) is np.ndarray]
         made = [
             (name, slot, y.dtype, y.shape)
             for (name, y), slot in zip(results.items(), context.outputs, strict=True)
@@ -51,8 +58,6 @@ class _Repeat:
         self.device = self.torch.device("cuda", self.gpu)
 
     def bind(self, expected: list[Any], given: Mapping[str, Any]) -> bool:
-        if len(given) != len(expected):
-            return False
         kind, gpu = self.torch.Tensor, self.gpu
         for name, slot, dtype, shape in expected:
             x: Any = given.get(name)
@@ -64,6 +69,15 @@ class _Repeat:
         return True
 
     def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> dict[str, Any] | None:
+        if len(inputs) != len(self.inputs) + len(self.arrays) or len(outputs) != len(self.filled):
+            return None
+        for name, slot, dtype, shape in self.arrays:
+            x = inputs.get(name)
+            if type(x) is not np.ndarray or x.dtype != dtype or x.shape != shape:
+                return None
+            if not x.flags.carray:
+                return None
+            slot.data = x.ctypes.data
         if not self.bind(self.inputs, inputs) or not self.bind(self.filled, outputs):
             return None
         results = {**self.results, **outputs}
@@ -145,13 +159,15 @@ class Session:
             and self._has_steady_shapes
             and type(context.queued_on) is not Capture
             and all(slot.data for slot in context.outputs)
-            and all(
-                isinstance(x, arrays.torch.Tensor) and x.is_cuda
-                for x in (*inputs.values(), *results.values())
-            )
+            and all(_is_gpu_tensor(y) for y in results.values())
+            and all(_is_gpu_tensor(x) or self._is_as_wanted(name, x) for name, x in inputs.items())
         ):
             self._repeat = _Repeat(self, inputs, outputs, results)
         return results
+
+    def _is_as_wanted(self, name: str, x: Any) -> bool:
+        dtype = self._all_inputs[name].dtype
+        return type(x) is np.ndarray and x.dtype == dtype and dtype.isbuiltin == 1
 
     def reset(self) -> None:
         """Starts the state again, so that the next run may have another batch size."""

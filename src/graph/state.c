@@ -7,7 +7,24 @@ kiln_state *kiln_state_of_input(const kiln_graph *graph, size_t input) {
 }
 
 static bool is_early_symbol(kiln_dim size) {
-    return kiln_dim_symbol_index(size) >= 0 && !kiln_dim_is_late(size);
+    return size && kiln_dim_symbol_index(size) >= 0 && !kiln_dim_is_late(size);
+}
+
+static bool is_size_of_an_input(const kiln_graph *graph, kiln_dim size) {
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const kiln_shape *shape = &graph->body.params.items[i]->shape;
+        for (int axis = 0; axis < shape->rank; axis++)
+            if (shape->dim[axis] == size) return true;
+        if (graph->inputs.items[i].present == size) return true;
+    }
+    return false;
+}
+
+static bool appends(const kiln_state *state, const kiln_value *old, const kiln_value *next) {
+    const kiln_node *concat = kiln_made_by(next, KILN_OP_CONCAT);
+    return concat && concat->in[0] == old && concat->attrs.concat.axis == state->axis &&
+           is_early_symbol(old->shape.dim[state->axis]) &&
+           !kiln_dim_is_late(next->shape.dim[state->axis]);
 }
 
 bool kiln_state_is_sound(const kiln_graph *graph, const kiln_state *state) {
@@ -24,9 +41,8 @@ bool kiln_state_is_sound(const kiln_graph *graph, const kiln_state *state) {
     if (state->kind == KILN_STATE_FILLED && (!state->added || kiln_dim_is_late(state->added)))
         return false;
     if (state->kind == KILN_STATE_APPENDED) {
-        if (!state->capacity || !is_early_symbol(state->capacity) ||
-            !is_early_symbol(old->shape.dim[state->axis]) ||
-            kiln_dim_is_late(shape.dim[state->axis]))
+        if (!appends(state, old, next) || !is_early_symbol(state->capacity) ||
+            is_size_of_an_input(graph, state->capacity))
             return false;
         shape.dim[state->axis] = old->shape.dim[state->axis];
     }

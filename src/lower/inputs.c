@@ -187,6 +187,8 @@ static kiln_dim size_of_axis(signature *s, const input *in, int axis) {
     bool resized = in->declared->resizable && in->port.ranges.count;
     if (!resized && in->declared->rank >= 0 && in->declared->shape[axis] >= 0)
         return kiln_size(s->b, in->declared->shape[axis]);
+    const int64_t *settled = kiln_settled_size(s->lowering, in->port.name, axis);
+    if (settled) return kiln_size(s->b, *settled);
     kiln_map *shared = &s->lowering->shared_sizes;
     const char *name = meaningful_name(in, axis);
     if (!name) return new_size(s, in, axis);

@@ -21,7 +21,7 @@ static bool lower_body(kiln_lowering *lowering) {
     kiln_lowered *out = KILN_NEW(lowering->arena, kiln_lowered, body->outputs.count);
     if (!kiln_lower_block(&scope, &b, body, in, out)) return false;
     kiln_lower_outputs(lowering, &b, out);
-    kiln_close_states(lowering);
+    if (!kiln_close_states(lowering)) return false;
     kiln_graph_prune(graph);
     return true;
 }

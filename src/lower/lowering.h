@@ -28,6 +28,7 @@ typedef struct {
     kiln_map sources;         /* kiln_source by layer */
     kiln_map orders;          /* kiln_layer_order by block */
     const char **next_values; /* by input: the output that it is paired with as state, or NULL */
+    kiln_map settled_sizes;   /* of states, by input and axis; it outlasts an attempt */
     size_t layers_lowered, forks;
     KILN_LIST(kiln_asked) asked;
     size_t last_layer; /* unless 0, the walk stops after lowering so many */
@@ -94,7 +95,10 @@ void kiln_resolve_shape_keys(kiln_arena *arena, const kiln_block *body, kiln_con
 
 /* The graph's states are opened once it has inputs, and closed once it has outputs. */
 void kiln_open_states(kiln_lowering *lowering);
-void kiln_close_states(kiln_lowering *lowering);
+/* False if the lowering must start again, having settled a size. */
+bool kiln_close_states(kiln_lowering *lowering);
+/* The number that the model holds an open size of a state to, or NULL. */
+const int64_t *kiln_settled_size(kiln_lowering *lowering, const char *input, int axis);
 
 /* Appends to the inputs those defaults that a run may replace. */
 void kiln_open_defaults(kiln_arena *arena, kiln_block *body, const kiln_config *config);

@@ -77,8 +77,48 @@ static const char *describe(kiln_arena *arena, const kiln_value *x) {
     return kiln_text_string(&text);
 }
 
-void kiln_close_states(kiln_lowering *lowering) {
+static const char *key_of(kiln_lowering *lowering, const char *input, int axis) {
+    return kiln_format(lowering->arena, "%d %s", axis, input);
+}
+
+const int64_t *kiln_settled_size(kiln_lowering *lowering, const char *input, int axis) {
+    if (!lowering->settled_sizes.count) return NULL;
+    return kiln_map_get(&lowering->settled_sizes, key_of(lowering, input, axis));
+}
+
+static void settle(kiln_lowering *lowering, kiln_dim open, kiln_dim fixed) {
+    const kiln_graph *graph = lowering->graph;
+    if (kiln_dim_symbol_index(open) < 0 || !kiln_dim_is_constant(fixed)) return;
+    int64_t size = kiln_dim_usual(fixed);
+    KILN_EACH (state, &graph->states) {
+        const char *name = graph->inputs.items[state->input].name;
+        const kiln_shape *shape = &graph->body.params.items[state->input]->shape;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            if (shape->dim[axis] != open || kiln_settled_size(lowering, name, axis)) continue;
+            lowering->settled_sizes.arena = lowering->arena;
+            kiln_map_put(&lowering->settled_sizes, key_of(lowering, name, axis),
+                         kiln_copy(lowering->arena, &size, 1, sizeof size));
+            lowering->start_again = true;
+        }
+    }
+}
+
+/* Exporters leave open sizes that the model fixes, such as a head's. The input and the output would
+ * then differ in name, and could not be one buffer. */
+static void settle_sizes(kiln_lowering *lowering) {
+    KILN_EACH (node, &lowering->graph->body.nodes) {
+        const kiln_check_attrs *check = &(*node)->attrs.check;
+        if ((*node)->op != KILN_OP_CHECK || check->relation != KILN_CHECK_EQUAL) continue;
+        settle(lowering, check->a, check->b);
+        settle(lowering, check->b, check->a);
+    }
+}
+
+bool kiln_close_states(kiln_lowering *lowering) {
     kiln_graph *graph = lowering->graph;
+    if (!graph->states.count) return true;
+    if (!lowering->only_infers) settle_sizes(lowering);
+    if (lowering->start_again) return false;
     kiln_map taken = {.arena = lowering->arena};
     KILN_EACH (state, &graph->states) {
         const char *input = graph->inputs.items[state->input].name,
@@ -101,4 +141,5 @@ void kiln_close_states(kiln_lowering *lowering) {
                        output, describe(lowering->arena, graph->body.results.items[state->output]),
                        input, describe(lowering->arena, graph->body.params.items[state->input]));
     }
+    return true;
 }

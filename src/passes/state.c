@@ -64,6 +64,11 @@ void kiln_settle_states(kiln_graph *graph) {
     bool has_narrowed = false;
     KILN_EACH (state, &graph->states) has_narrowed |= narrow(graph, state);
     if (has_narrowed) kiln_graph_rewrite(graph, drop_idle_cast, NULL);
-    KILN_EACH (state, &graph->states)
+    KILN_EACH (state, &graph->states) {
         if (state->kind == KILN_STATE_REPLACED) choose_kind(graph, state);
+        if (!kiln_state_is_sound(graph, state))
+            kiln_raise(KILN_ERROR_ARGUMENT,
+                       "--state: input \"%s\" cannot be state, as another option changes its type",
+                       graph->inputs.items[state->input].name);
+    }
 }

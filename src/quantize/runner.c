@@ -15,6 +15,7 @@ kiln_runner kiln_runner_start(kiln_arena *arena, const kiln_graph *graph, kiln_d
 
     kiln_engine *engine = kiln_engine_create(arena);
     kiln_graph *own = engine->plan.graph = kiln_graph_clone(engine->arena, graph);
+    own->states.count = 0; /* samples give the state, and the outputs may be others */
     kiln_graph_prune(own);
     engine->device = device;
     kiln_arena *visit = kiln_arena_create(arena);

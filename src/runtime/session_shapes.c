@@ -113,6 +113,9 @@ int64_t kiln_room_for_run(const kiln_context *context, const kiln_held_state *st
     int64_t needed = pair->kind == KILN_STATE_FILLED
                          ? length + kiln_dim_eval(pair->added, symbols)
                          : kiln_dim_eval(state->output->value->shape.dim[pair->axis], symbols);
+    if (needed < length)
+        kiln_raise(KILN_ERROR_ARGUMENT, "the inputs are too small to add to the state \"%s\"",
+                   state->input->port->name);
     if (needed > state->limit)
         kiln_raise(KILN_ERROR_ARGUMENT,
                    "the session is full: its state \"%s\" holds %" PRId64

@@ -17,7 +17,7 @@ def _decoder(g, attend):
     x = g.Gather(random(WORDS, MODEL), g.input("ids", ["batch", "new"], np.int64))
     presents = {}
     for layer in range(LAYERS):
-        past = [g.input(f"past.{layer}.{i}", ["batch", GROUPS, "past", WIDTH]) for i in "kv"]
+        past = [g.input(f"past.{layer}.{i}", ["batch", GROUPS, "past", "width"]) for i in "kv"]
         counts = enumerate([HEADS, GROUPS, GROUPS])
         heads = [_project(g, x, count * WIDTH, 3 * layer + i) for i, count in counts]
         y, presents[f"present.{layer}.k"], presents[f"present.{layer}.v"] = attend(heads, past)

@@ -4,10 +4,12 @@ import functools
 
 import numpy as np
 import pytest
-from decoders import PAIRS, concatenating, expected_steps, group_query, step_inputs
+from decoders import GROUPS, PAIRS, WIDTH, concatenating, expected_steps, group_query, step_inputs
 
 import tensorkiln as kiln
 from graphs import relative_error
+from tensorkiln._library import CTensor, library
+from tensorkiln._tensors import DTYPE_CODES
 
 FORMS = {"filled": group_query, "appended": concatenating}
 CAPACITY = 12
@@ -149,7 +151,7 @@ def test_a_refit_keeps_the_state_and_its_capacity(kind):
 
 
 def test_kernels_that_work_in_place_are_verified(device, kind):
-    shapes = {"batch": 2, "new": 3, "past": (0, 9, 9), "total" if kind == "appended" else "last": 2}
+    shapes = {"batch": 2, "new": 3, "past": (0, 9, 9)}
     shapes |= {"total": (3, 12, 12)} if kind == "appended" else {}
     engine = kiln.build(
         FORMS[kind](),
@@ -160,3 +162,29 @@ def test_kernels_that_work_in_place_are_verified(device, kind):
         optimization_level=0,
     )
     assert len(engine.state) == 4
+
+
+def test_a_capacity_may_be_given_at_run_time(device, kind):
+    model, engine = built(kind, device)
+    session = engine.session()
+    for name in engine.state:
+        shape = CTensor(DTYPE_CODES["float32"], 4, (1, GROUPS, 5, WIDTH))
+        library.kiln_session_set_state(session._context.handle, name.encode(), shape)
+    for _ in range(2):
+        follow(session, expected_steps(model, 1, [4, 1]))
+        with pytest.raises(kiln.Error, match="capacity of 5"):
+            session.run(step_inputs(model, 1, 5, 1))
+        session.reset()
+
+
+def test_a_decoder_with_state_can_be_calibrated(kind):
+    model = FORMS[kind]()
+    steps = list(expected_steps(model, 1, [6, 1]))
+    past = {
+        name: np.pad(x, [(0, 0), (0, 0), (0, int(kind == "filled")), (0, 0)])
+        for name, x in steps[0][2].items()
+    }
+    samples = [steps[1][0] | past]
+    engine = kiln.build(model, device="cpu", state=PAIRS, precision="int8", calibration=samples)
+    assert np.isfinite(engine.session().run(steps[0][0])["logits"]).all()
+    assert relative_error(engine.run(samples[0])["logits"], steps[1][1]) < 0.1

@@ -1,7 +1,8 @@
 """Published decoders give ONNX Runtime's tokens in a session.
 
 KILN_TEST_WHISPER is a folder as examples/transcribe.py describes. KILN_TEST_DECODERS lists, between
-colons, ONNX files of language models such as ONNX Runtime GenAI's builder writes.
+colons, ONNX files of language models such as ONNX Runtime GenAI's builder writes. Leave out
+MatMulNBits's accuracy_level, which lets each engine round activations in its own way.
 """
 
 import os

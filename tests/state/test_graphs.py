@@ -49,6 +49,7 @@ def test_pytorchs_tensors_stay_on_the_gpu(form):
     results = []
     for inputs, logits, _ in expected_steps(model, 2, [3] + [1] * 80 + [2, 1]):
         tensors = {name: torch.from_numpy(x).cuda() for name, x in inputs.items()}
+        tensors |= {name: x for name, x in inputs.items() if name in ("last", "total")}
         results.append((session.run(tensors)["logits"], logits))
     session.wait()
     assert max(relative_error(y.cpu(), logits) for y, logits in results) < 1e-5
