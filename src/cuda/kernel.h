@@ -17,6 +17,8 @@ typedef struct kiln_kernel {
     kiln_text code;     /* what stands between `struct Params` and the family's include */
     kiln_launch launch; /* the family sets grid, block, cluster and shared_bytes */
     struct kiln_kernel_tables *tables;
+    /* Writers take a last argument `Peak &`, for one NAME_check(p, peak) after many calls. */
+    bool defers_overflow;
 } kiln_kernel;
 
 /* How every source begins: the target's instructions as macros, and the prelude. */

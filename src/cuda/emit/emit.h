@@ -62,6 +62,7 @@ typedef struct {
     kiln_emit_scope *scope;
     kiln_map sums, known;
     uint32_t variable_count;
+    const char *deferred_fault; /* not NULL in a function that has the caller's `peak` */
 } kiln_emitter;
 
 /* scope.c: statements, and what is known in the current block */

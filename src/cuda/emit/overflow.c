@@ -42,6 +42,11 @@ void kiln_emit_overflow_check(kiln_emitter *e, const kiln_value *value, const ch
     if (!how) return;
     kiln_text seen = {.arena = e->arena};
     for (int l = 0; l < count; l++) kiln_append(&seen, "peak.see<%d>(%s); ", how, lanes[l]);
-    kiln_emit_line(e, "{ Peak peak; %speak.check(%s); }", kiln_text_string(&seen),
-                   kiln_overflow_fault(e->kernel, value));
+    const char *fault = kiln_overflow_fault(e->kernel, value);
+    if (e->deferred_fault) {
+        e->deferred_fault = fault;
+        kiln_emit_line(e, "%s", kiln_text_string(&seen));
+    } else {
+        kiln_emit_line(e, "{ Peak peak; %speak.check(%s); }", kiln_text_string(&seen), fault);
+    }
 }

@@ -192,11 +192,24 @@ static void begin_writer(function *f, kiln_kernel *kernel, const kiln_value *val
         if (takes_result(f, *node)) add_result(f, (*node)->out[0]);
 }
 
+static void emit_writer(function *f, const char *name, const char *parameters) {
+    kiln_emitter *e = f->e;
+    if (!e->kernel->defers_overflow || f->mapped) {
+        emit_function(f, name, parameters, NULL);
+        return;
+    }
+    e->deferred_fault = "nullptr";
+    emit_function(f, name, kiln_format(e->arena, "%s, Peak &peak", parameters), NULL);
+    kiln_emit_line(e, "DEVICE void %s_check(const Params &p, Peak peak) { peak.check(%s); }", name,
+                   e->deferred_fault);
+    e->deferred_fault = NULL;
+}
+
 void kiln_emit_writer_over(kiln_kernel *kernel, const char *name, const kiln_value *value,
                            const kiln_walk *walk) {
     function f;
     begin_writer(&f, kernel, value, NULL, walk);
-    emit_function(&f, name, lanes_parameter(&f), NULL);
+    emit_writer(&f, name, lanes_parameter(&f));
     kiln_arena_destroy(f.e->arena);
 }
 
@@ -233,8 +246,8 @@ static void emit_preloaded(kiln_kernel *kernel, const char *name, const kiln_val
         kiln_emit_line(f.e, "  %s w%zu[%d];", kiln_cuda_value_type(f.preloaded.items[i]->dtype), i,
                        kiln_walk_lanes(walk));
     kiln_emit_line(f.e, "};");
-    emit_function(&f, name,
-                  kiln_format(arena, "%s, const %s_operands &w", lanes_parameter(&f), name), NULL);
+    emit_writer(&f, name,
+                kiln_format(arena, "%s, const %s_operands &w", lanes_parameter(&f), name));
     f.cover = cover_preloaded;
     emit_function(&f, kiln_format(arena, "%s_load", name),
                   kiln_format(arena, ", %s_operands &w", name), "w = {};");

@@ -120,6 +120,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kiln_walk walk = {.shape = &result->shape};
     for (int axis = 0; axis < 4; axis++)
         kiln_walk_add_range(&walk, axis, axis + 1, axis == 1 ? t->lanes : 1);
+    kernel->defers_overflow = true;
     kiln_emit_preloaded_writer(kernel, "write_result", result, &walk, KILN_PRELOAD_WEIGHTS);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);

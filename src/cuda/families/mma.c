@@ -103,6 +103,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     define_weights(kernel, &it);
     kiln_product_define_own_group(kernel, product, kiln_product_width(product));
     kiln_walk walk = kiln_product_result_walk(product, lanes);
+    kernel->defers_overflow = true;
     kiln_emit_preloaded_writer(kernel, "write", product->anchor->out[0], &walk, KILN_PRELOAD_ALL);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);

@@ -100,6 +100,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kiln_weight_layout rows = kiln_product_rows(&product, 8, 32);
     kiln_product_define_rows(kernel, &product, &rows);
     kiln_emit_reader(kernel, "read_pixels", group->anchor->in[0], 3, 4);
+    kernel->defers_overflow = true;
     kiln_emit_writer(kernel, "write_result", group->anchor->out[0], 1, lanes);
     kiln_define_upcoming_weights(kernel);
     kiln_dim tiles = tiles_of(&product, t);

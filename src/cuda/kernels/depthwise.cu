@@ -73,11 +73,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
         }
     }
 
+    Peak peak;
     UNROLL
     for (int out = 0; out < TILE_Y * TILE_X; out++) {
         const int y = top + out / TILE_X, x = left + out % TILE_X;
         if ((OUT_Y % TILE_Y && y >= OUT_Y) || (OUT_X % TILE_X && x >= OUT_X)) continue;
         if (!PRELOADS) write_result_load(p, image, channel, y, x, constants);
-        write_result(p, image, channel, y, x, sums[out / TILE_X][out % TILE_X], constants);
+        write_result(p, image, channel, y, x, sums[out / TILE_X][out % TILE_X], constants, peak);
     }
+    write_result_check(p, peak);
 }

@@ -43,6 +43,7 @@ struct Peak {
         UNROLL
         for (int i = 0; i < COUNT; i++) see<HOW>(x[i]);
     }
+    DEVICE void merge(Peak other) { see<ABOVE | AMID_INFINITIES>(other.size); }
     DEVICE bool is_large() const { return size >= 65520; }
     DEVICE void check(Fault *fault) const {
         if (is_large() & (size < INFINITY) & (fault != nullptr))

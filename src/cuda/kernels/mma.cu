@@ -77,6 +77,7 @@ struct Results {
     static constexpr bool IS_SMALL = RUNS * LANES <= 32;
     static constexpr int BATCH = IS_SMALL ? RUNS : DOWN;
     write_operands operands[BATCH];
+    Peak peaks[DOWN]; // of each row
 
     static DEVICE int row(const Tile &tile, int run) {
         return tile.row + first_row() + run % DOWN * 8 + lane_row();
@@ -100,15 +101,22 @@ struct Results {
                        min(column(tile, first + i), last_column), operands[i]);
     }
 
-    DEVICE void store(const Params &p, const Tile &tile, int first, const Sums &sums) const {
+    DEVICE void store(const Params &p, const Tile &tile, int first, const Sums &sums) {
         UNROLL
         for (int run = first; run < first + BATCH; run++) {
             SUM values[LANES];
             gather_run(values, &sums[run % DOWN / 2][run / DOWN * (LANES / 2)], run % 2);
             if (row(tile, run) < ROWS && column(tile, run) < tile.column_end)
                 write(p, tile.batch, row(tile, run), column(tile, run), values,
-                      operands[run - first]);
+                      operands[run - first], peaks[run % DOWN]);
         }
+    }
+
+    DEVICE void check(const Params &p) const {
+        Peak peak;
+        UNROLL
+        for (const Peak of_row : peaks) peak.merge(of_row);
+        write_check(p, peak);
     }
 };
 
@@ -148,4 +156,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
         if (!LOADS_EARLY) results.load(p, tile, first);
         results.store(p, tile, first, sums);
     }
+    results.check(p);
 }

@@ -83,6 +83,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     grid_release();
     if (threadIdx.x == 0) prefetch_share(UPCOMING_WEIGHTS);
 
+    Peak peak;
     for (u32 tile = blockIdx.x; tile < IMAGES * down * across; tile += gridDim.x) {
         const int image = tile / across / down, top = tile / across % down * TILE_Y,
                   left = tile % across * TILE_X;
@@ -102,16 +103,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
                 for (int i = 0; i < 2 * BLOCKS_M; i++) {
                     const u32 pixel = block * 16 + 8 * i;
                     const int y = top + pixel / TILE_X, x = left + pixel % TILE_X + lane / 4;
+                    Peak of_pixel;
                     UNROLL
                     for (int n = 0; n < BLOCKS_N; n += LANES / 2) {
                         const int column = filter + 8 * n + lane % 4 * LANES;
                         float run[LANES];
                         gather_run(run, &sums[i / 2][n], i % 2);
                         if (y < OUT_Y && x < OUT_X && column < FILTERS)
-                            write_result(p, image, column, y, x, run);
+                            write_result(p, image, column, y, x, run, of_pixel);
                     }
+                    peak.merge(of_pixel);
                 }
             }
         }
     }
+    write_result_check(p, peak);
 }

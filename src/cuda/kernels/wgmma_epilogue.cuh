@@ -97,7 +97,7 @@ struct Epilogue {
                        u32 turn) {
         if (SPLIT > 1) exchange_parts(block, sums);
         if (HAS_RESIDUAL) barrier_wait(block.residual(warp), turn);
-        Peak peaks[ROW_BLOCKS][2];
+        float results[SLABS][SLAB_SUMS];
         UNROLL
         for (int slab = 0; slab < SLABS; slab++) {
             if (!owns(block, slab)) continue;
@@ -107,19 +107,35 @@ struct Epilogue {
                 return Place{row_of(p, tile, slab, sum / 2 % 2),
                              first + sum / 4 * 8 + lane % 4 * 2 + sum % 2};
             });
-            store_slab(p, tile, slab, sums_of(sums, slab), peaks[slab / SLABS_ACROSS]);
+            store_slab(p, tile, slab, sums_of(sums, slab), results[slab]);
         }
 #if STAGED && RESULT_CHECK
-        // TMA drops the rows past the end, whatever the epilogue made of them.
-        Peak peak;
+        check_overflow(p, block, tile, results);
+#endif
+    }
+
+#if STAGED && RESULT_CHECK
+    // While the stores are under way. TMA drops what lies past the end, whatever was made of it.
+    DEVICE void check_overflow(const Params &p, const Block &block, const Tile &tile,
+                               const float (&results)[SLABS][SLAB_SUMS]) const {
+        Peak rows[ROW_BLOCKS][2], peak;
+        UNROLL
+        for (int slab = 0; slab < SLABS; slab++) {
+            if (!owns(block, slab)) continue;
+            const int left = FILTERS - tile.column - slab % SLABS_ACROSS * SLAB_COLUMNS;
+            UNROLL
+            for (int i = 0; i < SLAB_SUMS; i++)
+                if (FILTERS % TILE_N == 0 || i / 4 * 8 < left)
+                    rows[slab / SLABS_ACROSS][i / 2 % 2].see<RESULT_CHECK>(results[slab][i]);
+        }
         UNROLL
         for (int i = 0; i < 2 * ROW_BLOCKS; i++)
             if ((FEED != FEED_PATCH && ROWS % TILE_M == 0 && !PAIRED) ||
                 row_of(p, tile, i / 2 * SLABS_ACROSS, i % 2) < ROWS)
-                peak.see<ABOVE | AMID_INFINITIES>(peaks[i / 2][i % 2].size);
+                peak.merge(rows[i / 2][i % 2]);
         peak.check(RESULT_FAULT);
-#endif
     }
+#endif
 
 #if STAGED
     static constexpr int PER_WORD = 4 / sizeof(RESULT);
@@ -179,10 +195,9 @@ struct Epilogue {
         }
     }
 
-    // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab. `peaks` are for
-    // the thread's two rows, in which `columns_left` of the unit's columns exist.
-    DEVICE void stage_unit(u32 at, int slab, int first_place, const SUM *s, int columns_left,
-                           Peak (&peaks)[2]) const {
+    // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab. `results` are
+    // numbered as the sums are.
+    DEVICE void stage_unit(u32 at, int slab, int first_place, const SUM *s, float *results) const {
         u32 words[4] = {};
         if (HAS_RESIDUAL) load_matrices(words, at);
         UNROLL
@@ -206,17 +221,16 @@ struct Epilogue {
             UNROLL
             for (int half = 0; half < 2; half++) words[chunk * 2 + half] = pack(values[half]);
             if constexpr (RESULT_CHECK != 0) {
-                if (FILTERS % TILE_N != 0 && 8 * chunk >= columns_left) continue;
                 UNROLL
-                for (int i = 0; i < 2 * PER_WORD; i++)
-                    peaks[i % 2].see<RESULT_CHECK>(values[i % 2][i / 2]);
+                for (int i = 0; i < 4; i++)
+                    results[2 * first_place + 4 * chunk + i] = values[i / 2][i % 2];
             }
         }
         store_matrices(at, words);
     }
 
     DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s,
-                           Peak (&peaks)[2]) const {
+                           float *results) const {
         if (!HAS_RESIDUAL && SPLIT == 1) {
             if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
             __syncwarp();
@@ -225,8 +239,7 @@ struct Epilogue {
         UNROLL
         for (int unit = 0; unit < SLAB_BYTES / 32; unit++) {
             const u32 at = slot(slab) + lane % 16 * SLAB_BYTES + unit * 32 + lane / 16 * 16;
-            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s,
-                       FILTERS - column - 16 * unit, peaks);
+            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s, results);
         }
         fence_async_proxy();
         __syncwarp();
@@ -249,7 +262,7 @@ struct Epilogue {
     DEVICE void drain() const {}
 
     DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s,
-                           Peak (&)[2]) const {
+                           float *) const {
         UNROLL
         for (int half = 0; half < 2; half++) {
             const int row = row_of(p, tile, slab, half);
