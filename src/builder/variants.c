@@ -59,16 +59,27 @@ static const kiln_blob *weights_of(const kiln_group *group) {
     return NULL;
 }
 
+static void note_reader(const kiln_tuner *tuner, kiln_map *first_readers, kiln_group *group) {
+    const kiln_blob *weights = weights_of(group);
+    if (!weights) return;
+    kiln_group **first =
+        (kiln_group **)kiln_map_slot(first_readers, (const void *)&weights, sizeof(void *));
+    if (!*first) *first = group;
+    group->shares_weights |= group->when || has_variants(tuner, group);
+    if (*first != group) (*first)->shares_weights = group->shares_weights = true;
+}
+
+/* A compound reads its weights as its parts would. */
 void kiln_find_shared_weights(const kiln_tuner *tuner) {
     kiln_map first_readers = {.arena = tuner->arena};
     KILN_EACH (task, &tuner->schedule->tasks) {
-        const kiln_blob *weights = weights_of(task->group);
-        if (!weights) continue;
-        kiln_group **first =
-            (kiln_group **)kiln_map_slot(&first_readers, (const void *)&weights, sizeof(void *));
-        if (!*first) *first = task->group;
-        task->group->shares_weights = task->group->when || has_variants(tuner, task->group);
-        if (*first != task->group) (*first)->shares_weights = task->group->shares_weights = true;
+        kiln_group *group = task->group;
+        if (!group) continue;
+        if (!group->parts.count) note_reader(tuner, &first_readers, group);
+        KILN_EACH (part, &group->parts) {
+            note_reader(tuner, &first_readers, (kiln_group *)*part);
+            group->shares_weights |= (*part)->shares_weights;
+        }
     }
 }
 

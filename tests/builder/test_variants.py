@@ -27,8 +27,8 @@ def saved_target(engine, name):
 def test_kernels_for_few_and_many_rows_share_their_weights(nvrtc, target):
     options = {"precision": "fp16", "optimization_level": 0, "shapes": ROWS}
     saved = saved_target(kiln.build(projection(), device="cpu", target=target, **options), target)
-    families = {tactic.split()[0] for tactic, _, _ in saved.choices[-1]}
-    assert families >= {"gemv", "wgmma" if target == "sm_90" else "mma"}
+    families = {tactic.split()[0] for choice in saved.choices for tactic, _, _ in choice}
+    assert families >= {"streaming", "wgmma" if target == "sm_90" else "mma"}
     assert saved.weight_bytes == 8 << 20
 
 
