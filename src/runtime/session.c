@@ -96,12 +96,20 @@ void kiln_prepare_session(kiln_context *context, bool is_captured) {
     session->is_placed = session->is_running = true;
 }
 
+/* A merged decoder gives an empty batch in place of the keys that it has not changed. */
+static bool is_placeholder(const kiln_held_state *state) {
+    return state->value.rank && state->sources[0] && state->value.shape[0] &&
+           !state->output->tensor.shape[0];
+}
+
 void kiln_advance_session(kiln_context *context) {
     KILN_EACH (state, &context->session->states) {
         const kiln_state *pair = state->pair;
         if (pair->kind == KILN_STATE_FILLED)
             state->value.shape[pair->axis] += kiln_dim_eval(pair->added, context->symbols);
-        if (pair->kind == KILN_STATE_FILLED || pair->kind == KILN_STATE_UPDATED) continue;
+        if (pair->kind == KILN_STATE_FILLED || pair->kind == KILN_STATE_UPDATED ||
+            is_placeholder(state))
+            continue;
         memcpy(state->value.shape, state->output->tensor.shape, sizeof state->value.shape);
         context->has_late_sizes = true;
         if (pair->kind == KILN_STATE_APPENDED) continue;

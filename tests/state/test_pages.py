@@ -54,7 +54,9 @@ def test_each_step_is_as_close_to_fp32_as_eager_fp16_is(device):
     generator = np.random.default_rng(0)
     ids = [generator.integers(0, WORDS, length + STEPS) for length in PROMPTS]
     exact, eager = ([torch_logits(x, t, device) for x in ids] for t in (torch.float32, torch.half))
-    engine = kiln.build(paged_decoder(), device=device, state={"old*": "new*"})
+    engine = kiln.build(
+        paged_decoder(), device=device, state={"old*": "new*"}, optimization_level=0
+    )
     assert "copy" not in [kernel["operations"] for kernel in engine.describe()["kernels"]]
     session = engine.session()
     pool = np.full((20, GROUPS, SLOTS, WIDTH), np.nan, np.float16)

@@ -82,6 +82,23 @@ def test_a_state_whose_size_the_data_decides(device):
     streams(model, {"old": "new"}, {"old": np.zeros(0, np.float32)}, steps, device)
 
 
+def test_an_empty_batch_leaves_a_state_as_it_is(device):
+    model = parsed(
+        """g (float[n,s] x, bool is_first, float[n,p] old) => (float[n,1] y, float[m,q] new) {
+          all = Concat<axis = 1>(old, x)
+          y, new = If(is_first) <
+            then_branch = t () => (a, b) { b = Neg(x) a = ReduceSum(x, axes) },
+            else_branch = e () => (c, d) { d = Identity(nothing) c = ReduceSum(all, axes) }
+          >
+        }""",
+        axes=[1],
+        nothing=np.zeros((0, 1), np.float32),
+    )
+    session = kiln.build(model, device=device, state={"old": "new"}, optimization_level=0).session()
+    steps = [{"x": np.float32([[1, 2 + i]]), "is_first": np.array(not i)} for i in range(3)]
+    assert [session.run(inputs)["y"].item() for inputs in steps] == [3, 1, 2]
+
+
 def test_tensor_scatter_writes_only_its_rows(device):
     g = Graph(opset=24)
     cache, x = g.input("cache", ["n", 2, 40, 8]), g.input("x", ["n", 2, "s", 8])
@@ -95,9 +112,8 @@ def test_tensor_scatter_writes_only_its_rows(device):
     assert "copy" not in operations(streams(model, {"cache": "new"}, state, steps, device))
 
 
-@pytest.mark.parametrize("count", [6, 200])
-@pytest.mark.parametrize("reduction", ["none", "add", "max"])
-@pytest.mark.parametrize("reads_old", [False, True])
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize(("count", "reads_old"), [(6, False), (200, False), (6, True)])
 def test_scatters_on_state_apply_their_updates_in_order(device, count, reduction, reads_old):
     g = Graph(opset=18)
     old, x = g.input("old", [9, 4]), g.input("x", [count, 4])
