@@ -20,7 +20,7 @@ function(kiln_add_instruction_set name)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  kiln_add_instruction_set(avx2 -mavx2 -mfma)
+  kiln_add_instruction_set(avx2 -mavx2 -mfma -mf16c)
   kiln_add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
   set_source_files_properties(src/cpu/isa.c PROPERTIES COMPILE_DEFINITIONS KILN_HAS_X86_KERNELS)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")

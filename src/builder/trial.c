@@ -160,6 +160,8 @@ static double node_tolerance(const kiln_node *node) {
     /* Tensor cores may add FP8 products with 13 bits of mantissa, whatever the result's type. */
     if (node->op == KILN_OP_MATMUL && node->in[0]->dtype == KILN_FLOAT8_E4M3)
         return fmax(tolerance_of(KILN_BFLOAT16), tolerance_of(node->out[0]->dtype));
+    if (node->op == KILN_OP_PACKED_MATMUL && node->attrs.packed_matmul.rounds_input)
+        return tolerance_of(KILN_BFLOAT16);
     bool tf32 = (node->op == KILN_OP_MATMUL && node->attrs.matmul.tf32) ||
                 (node->op == KILN_OP_CONV && node->attrs.conv.tf32);
     return tolerance_of(tf32 && node->in[0]->dtype == KILN_FLOAT32 ? KILN_FLOAT16

@@ -49,17 +49,18 @@ static bool takes_epilogue(const kiln_target *target, const kiln_group *group,
                            const kiln_node *node) {
     (void)target, (void)node;
     kiln_op op = group->anchor->op;
+    if (op == KILN_OP_PACKED_MATMUL) return true;
     return is_product(group->anchor) || op == KILN_OP_POOL || op == KILN_OP_NORM;
 }
 
 static kiln_cpu_survey survey_of(const kiln_target *target, const kiln_group *group,
                                  const int64_t *symbols, kiln_arena *arena) {
     static void (*const families[])(kiln_cpu_survey *) = {
-        kiln_cpu_offer_nest,        kiln_cpu_offer_window,     kiln_cpu_offer_product,
-        kiln_cpu_offer_rows,        kiln_cpu_offer_attention,  kiln_cpu_offer_recurrent,
-        kiln_cpu_offer_scatter,     kiln_cpu_offer_arg_reduce, kiln_cpu_offer_top_k,
-        kiln_cpu_offer_running_sum, kiln_cpu_offer_fft,        kiln_cpu_offer_paged,
-        kiln_cpu_offer_rare};
+        kiln_cpu_offer_nest,      kiln_cpu_offer_window,      kiln_cpu_offer_packed,
+        kiln_cpu_offer_product,   kiln_cpu_offer_rows,        kiln_cpu_offer_attention,
+        kiln_cpu_offer_recurrent, kiln_cpu_offer_scatter,     kiln_cpu_offer_arg_reduce,
+        kiln_cpu_offer_top_k,     kiln_cpu_offer_running_sum, kiln_cpu_offer_fft,
+        kiln_cpu_offer_paged,     kiln_cpu_offer_rare};
     kiln_cpu_survey survey = {target->isa, group, symbols, arena};
     for (size_t i = 0; i < KILN_COUNT(families) && !survey.offers.count; i++) families[i](&survey);
     kiln_cpu_offer_winograd(&survey);

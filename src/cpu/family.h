@@ -38,6 +38,7 @@ typedef struct kiln_cpu_offer {
 /* Each adds its offers for the group, if it has any. Which it has never depends on the symbols. */
 void kiln_cpu_offer_nest(kiln_cpu_survey *survey);
 void kiln_cpu_offer_product(kiln_cpu_survey *survey);
+void kiln_cpu_offer_packed(kiln_cpu_survey *survey);
 void kiln_cpu_offer_thin_product(kiln_cpu_survey *survey);
 void kiln_cpu_offer_winograd(kiln_cpu_survey *survey);
 void kiln_cpu_offer_window(kiln_cpu_survey *survey);

@@ -2,6 +2,7 @@
 
 #include "base/ascii.h"
 #include "base/machine.h"
+#include "base/matrix_unit.h"
 
 #define DECLARE_KERNELS(set)                                                                       \
     extern const kiln_pointwise_kernels kiln_pointwise_##set;                                      \
@@ -12,15 +13,18 @@
     extern const kiln_winograd_kernels kiln_winograd_##set;                                        \
     extern const kiln_row_kernels kiln_row_##set;                                                  \
     extern const kiln_cell_kernels kiln_cell_##set;                                                \
+    extern const kiln_packed_kernels kiln_packed_floats_##set, kiln_packed_dots_##set,             \
+        kiln_packed_pairs_##set;                                                                   \
+    extern kiln_expand_fn kiln_expand_panel_##set;                                                 \
     extern const kiln_tile_kernels kiln_tile_float32_##set, kiln_tile_int16_##set,                 \
         kiln_tile_int8_##set, kiln_tile_uint8_##set, kiln_tile_bfloat16_##set
 
 #define KERNELS(set)                                                                               \
     &kiln_pointwise_##set, &kiln_integer_##set, &kiln_conversion_##set, &kiln_copy_##set,          \
         &kiln_window_##set, &kiln_winograd_##set, &kiln_row_##set, &kiln_cell_##set,               \
-        &kiln_tile_float32_##set
+        &kiln_packed_floats_##set, kiln_expand_panel_##set, &kiln_tile_float32_##set
 
-#define BYTES(set) &kiln_tile_int8_##set, &kiln_tile_uint8_##set
+#define BYTES(set) &kiln_tile_int8_##set, &kiln_tile_uint8_##set, &kiln_packed_dots_##set
 #define WIDENED_BYTES(set) &kiln_tile_int16_##set, &kiln_tile_int16_##set
 
 DECLARE_KERNELS(portable);
@@ -29,12 +33,14 @@ static bool always(void) { return true; }
 #ifdef KILN_HAS_X86_KERNELS
 DECLARE_KERNELS(avx2);
 DECLARE_KERNELS(avx512);
+extern const kiln_tile_kernels kiln_tile_int8_amx, kiln_tile_uint8_amx, kiln_tile_bfloat16_amx;
 
 static bool has_avx2(void) { return kiln_processor_has(KILN_PROCESSOR_AVX2); }
 static bool has_avx2_vnni(void) { return kiln_processor_has(KILN_PROCESSOR_AVX_VNNI); }
 static bool has_avx512(void) { return kiln_processor_has(KILN_PROCESSOR_AVX512); }
 static bool has_avx512_vnni(void) { return kiln_processor_has(KILN_PROCESSOR_AVX512_VNNI); }
 static bool has_avx512_bf16(void) { return kiln_processor_has(KILN_PROCESSOR_AVX512_BF16); }
+static bool has_amx(void) { return has_avx512_bf16() && kiln_claim_matrix_unit(); }
 #endif
 
 #ifdef KILN_HAS_NEON_KERNELS
@@ -44,12 +50,14 @@ static bool has_dot_product(void) { return kiln_processor_has(KILN_PROCESSOR_ARM
 
 const kiln_isa kiln_isas[] = {
 #ifdef KILN_HAS_X86_KERNELS
+    {"amx", has_amx, 16, KERNELS(avx512), &kiln_tile_int8_amx, &kiln_tile_uint8_amx,
+     &kiln_packed_dots_avx512, &kiln_tile_bfloat16_amx, true},
     {"avx512-bf16", has_avx512_bf16, 16, KERNELS(avx512), BYTES(avx512),
      &kiln_tile_bfloat16_avx512},
     {"avx512-vnni", has_avx512_vnni, 16, KERNELS(avx512), BYTES(avx512)},
-    {"avx512", has_avx512, 16, KERNELS(avx512), WIDENED_BYTES(avx512)},
+    {"avx512", has_avx512, 16, KERNELS(avx512), WIDENED_BYTES(avx512), &kiln_packed_pairs_avx512},
     {"avx2-vnni", has_avx2_vnni, 8, KERNELS(avx2), BYTES(avx2)},
-    {"avx2", has_avx2, 8, KERNELS(avx2), WIDENED_BYTES(avx2)},
+    {"avx2", has_avx2, 8, KERNELS(avx2), WIDENED_BYTES(avx2), &kiln_packed_pairs_avx2},
 #endif
 #ifdef KILN_HAS_NEON_KERNELS
     {"neon-dot", has_dot_product, 4, KERNELS(neon), BYTES(neon)},

@@ -1,7 +1,7 @@
 /* The instruction sets that the library holds kernels for, and the choice among them. */
 #pragma once
 
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/packed.h"
 
 typedef struct kiln_isa {
     const char *name;
@@ -15,8 +15,12 @@ typedef struct kiln_isa {
     const kiln_winograd_kernels *winograd;
     const kiln_row_kernels *row;
     const kiln_cell_kernels *cell;
+    const kiln_packed_kernels *packed_floats;
+    kiln_expand_fn *expand_panel;
     const kiln_tile_kernels *float_tiles, *int8_tiles, *uint8_tiles;
-    const kiln_tile_kernels *bfloat_tiles; /* NULL if the set has no BF16 products */
+    const kiln_packed_kernels *packed_bytes; /* NULL if rounding the input would gain nothing */
+    const kiln_tile_kernels *bfloat_tiles;   /* NULL if the set has no BF16 products */
+    bool has_matrix_unit;
 } kiln_isa;
 
 /* From the best to the portable one, and then an entry with no name. */

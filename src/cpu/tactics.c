@@ -5,6 +5,7 @@ const kiln_tactic_form kiln_cpu_forms[] = {
     [KILN_CPU_TILES] = {"tiles",
                         {KILN_NUMBER("-", kiln_cpu_offer, size, 1, 16),
                          KILN_WORD(kiln_cpu_offer, variant, "", "-staged", "-swapped")}},
+    [KILN_CPU_PACKED] = {"packed"},
     [KILN_CPU_THIN] = {"thin", {KILN_WORD(kiln_cpu_offer, variant, "-rows", "-columns")}},
     [KILN_CPU_WINOGRAD] = {"winograd", {KILN_NUMBER("-", kiln_cpu_offer, size, 2, 4)}},
     [KILN_CPU_DEPTHWISE] = {"depthwise"},

@@ -6,6 +6,7 @@
 typedef enum {
     KILN_CPU_NEST,
     KILN_CPU_TILES,
+    KILN_CPU_PACKED,
     KILN_CPU_THIN,
     KILN_CPU_WINOGRAD,
     KILN_CPU_DEPTHWISE,

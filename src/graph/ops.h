@@ -154,6 +154,7 @@ typedef struct {
 typedef struct {
     kiln_dtype code;
     int64_t block;
+    bool rounds_input; /* x may be rounded to 8 bits, with a scale for every 32 or fewer */
 } kiln_packed_attrs;
 
 static inline int kiln_code_bits(kiln_dtype code) {

@@ -64,6 +64,15 @@ static void add_retyped(const retyping *r, kiln_builder *b, const kiln_node *nod
     }
 }
 
+/* A layer's own precision overrules the model. The accuracy guard does not weigh packed layers, so
+ * with a tolerance they are left as the model has them. */
+static bool may_round_input(const kiln_config *config, const kiln_node *packed) {
+    kiln_dtype pinned = kiln_pinned_precision(config, packed->origin);
+    if (pinned) return pinned == KILN_INT8;
+    return packed->attrs.packed_matmul.rounds_input ||
+           (config->quantized_type == KILN_INT8 && !config->tolerance);
+}
+
 static bool narrow_node(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
                         kiln_value **out) {
     const retyping *r = user;
@@ -73,7 +82,9 @@ static bool narrow_node(void *user, kiln_builder *b, const kiln_node *node, kiln
                 (node->op == KILN_OP_CONV || node->op == KILN_OP_MATMUL) &&
                 in[0]->dtype == KILN_FLOAT32 &&
                 kiln_pinned_precision(r->config, node->origin) != KILN_FLOAT32;
-    if (type == KILN_FLOAT32 && !tf32) return false;
+    bool is_packed = node->op == KILN_OP_PACKED_MATMUL;
+    if (type == KILN_FLOAT32 && !tf32 && !is_packed) return false;
+    if (is_packed) attrs.packed_matmul.rounds_input = may_round_input(r->config, node);
     if (node->op == KILN_OP_CONV) attrs.conv.tf32 = tf32;
     if (node->op == KILN_OP_MATMUL) attrs.matmul.tf32 = tf32;
     if (node->op == KILN_OP_DEQUANTIZE && attrs.dequantize.dtype == KILN_FLOAT32)
@@ -100,7 +111,8 @@ static void retype(kiln_graph *graph, kiln_rule_fn *rule, retyping *r) {
 
 void kiln_lower_precision(kiln_graph *graph, const kiln_config *config) {
     check_patterns(graph, config);
-    if (config->float_type == KILN_FLOAT32 && !config->tf32 && !config->layer_precisions.count)
+    if (config->float_type == KILN_FLOAT32 && !config->tf32 && !config->layer_precisions.count &&
+        config->quantized_type != KILN_INT8)
         return;
     retyping r = begin(graph);
     r.config = config;

@@ -113,7 +113,8 @@ static bool find_ranges(const kiln_graph *graph, const kiln_config *config, kiln
             "8-bit ranges are invented, as there is no calibration data: the engine's speed is real, but its outputs are not");
         ranges->are_invented = tensors.count > 0;
         KILN_EACH (tensor, &tensors) kiln_set_range(ranges, (*tensor)->name, invented_range);
-    } else if (!holds(&graph->body, KILN_OP_DEQUANTIZE)) {
+    } else if (!holds(&graph->body, KILN_OP_DEQUANTIZE) &&
+               !holds(&graph->body, KILN_OP_PACKED_MATMUL)) {
         kiln_raise(
             KILN_ERROR_ARGUMENT,
             "%s needs the range of each tensor: give sample inputs (--calibration, or calibration= in Python), "

@@ -8,9 +8,19 @@ from onnx import TensorProto
 
 from graphs import Graph, random
 
-SETS = ["avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon-dot", "neon", "portable"]
+SETS = [
+    "amx",
+    "avx512-bf16",
+    "avx512-vnni",
+    "avx512",
+    "avx2-vnni",
+    "avx2",
+    "neon-dot",
+    "neon",
+    "portable",
+]
 # These differ from another set only in their narrow products.
-EXTENSIONS = {"avx512-bf16", "avx512-vnni", "avx2-vnni", "neon-dot"}
+EXTENSIONS = {"amx", "avx512-bf16", "avx512-vnni", "avx2-vnni", "neon-dot"}
 SAME = {"pads": [1, 1, 1, 1]}
 FROM_THE_CORNER = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 

@@ -36,7 +36,7 @@ def test_every_tactic_is_right(isa, name):
     check(*case_named(name), verify_tactics=True)
 
 
-@pytest.mark.parametrize("isa", ["avx512-bf16", "portable"], indirect=True)
+@pytest.mark.parametrize("isa", ["amx", "avx512-bf16", "portable"], indirect=True)
 @pytest.mark.parametrize("name", BFLOAT_CASES)
 def test_every_tactic_is_right_in_bfloat(isa, name):
     check(*case_named(name), error=1e-2, precision="bf16", verify_tactics=True)

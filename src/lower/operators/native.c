@@ -1,5 +1,6 @@
 /* The domain "kiln": primitives that ONNX has no operator for, as front ends add them. */
 #include "lower/operators/operators.h"
+#include "lower/operators/packed.h"
 
 static size_t take_inputs(kiln_call *c, kiln_value **in, size_t least, size_t most) {
     size_t count = 0;
@@ -15,7 +16,7 @@ static kiln_value *lower_packed_matmul(kiln_call *c) {
     size_t count = take_inputs(c, in, 3, KILN_COUNT(in));
     kiln_attrs attrs = {
         .packed_matmul = {codes[kiln_choice_attribute(c, "code", "uint4|int4|uint8|int8|e4m3")],
-                          kiln_count_attribute(c, "block", 0)}};
+                          kiln_count_attribute(c, "block", 0), kiln_may_round_input(c)}};
     return kiln_apply(c->b, KILN_OP_PACKED_MATMUL, &attrs, in, count);
 }
 

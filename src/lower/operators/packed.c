@@ -103,6 +103,11 @@ static arrangement arrange(kiln_call *c, const n_bits *w) {
     return a;
 }
 
+bool kiln_may_round_input(kiln_call *c) {
+    enum { EIGHT_BITS = 4 };
+    return kiln_int_attribute(c, "accuracy_level", 0) == EIGHT_BITS;
+}
+
 static kiln_value *packed_product(kiln_call *c, kiln_value *x, const n_bits *w) {
     kiln_builder *b = c->b;
     arrangement a = arrange(c, w);
@@ -110,7 +115,7 @@ static kiln_value *packed_product(kiln_call *c, kiln_value *x, const n_bits *w) 
     kiln_code_matrix matrix = {w->codes->constant,          w->bits, w->filters,
                                a.terms ? w->depth : stored, stored,  1};
     kiln_packed_weights packed = {
-        {w->bits == 8 ? KILN_UINT8 : KILN_UINT4, w->block},
+        {w->bits == 8 ? KILN_UINT8 : KILN_UINT4, w->block, kiln_may_round_input(c)},
         kiln_pack_codes(b, &matrix, w->bits == 8 ? 8 : 4, a.terms, length),
         w->scales,
         w->zeros};
