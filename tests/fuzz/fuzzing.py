@@ -20,7 +20,7 @@ READERS = {
     "onnx": ["src/formats/onnx/", "src/lower/", "src/graph/"],
     "caffe": ["caffe/prototxt.c", "caffe/weights.c", "src/formats/caffe/"],
     "uff": ["src/formats/uff/"],
-    "plan": ["src/plan/"],
+    "plan": ["src/plan/", "engine/kept_network.c", "src/lower/tensorrt/"],
     "side_files": ["cli/npy.c", "builder/timing_cache.c", "quantize/ranges.c"],
     "cuda": ["src/schedule/", "src/cuda/emit/", "src/cuda/families/", "src/cuda/product/"],
 }

@@ -35,5 +35,12 @@ void fuzz(kiln_bytes input) {
         kiln_text file = resealed(input);
         CALL(kiln_engine_load_bytes, file.data, file.length, plain_config(), &engine);
     }
-    run_engine(engine);
+    kiln_network *network = NULL;
+    kiln_engine_network(engine, &network, NULL);
+    if (!network) {
+        run_engine(engine);
+        return;
+    }
+    kiln_engine_release(engine);
+    build_and_run(network, plain_config());
 }

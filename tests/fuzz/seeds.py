@@ -6,6 +6,7 @@ import functools
 import io
 import re
 import runpy
+import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -17,6 +18,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tensorkiln as kiln
+import tensorkiln.trt.v8 as trt
 from formats.test_caffe import CASES as CAFFE_CASES
 from formats.test_caffe import INPUTS as CAFFE_INPUTS
 from formats.test_uff import CASES as UFF_CASES
@@ -143,6 +145,19 @@ def plans(models):
             continue
 
 
+def plans_with_networks():
+    """Refittable plans, whose networks hold each of TensorRT's layers."""
+    with mock.patch.object(sys, "path", [str(TESTS / "trt"), *sys.path]):
+        layers = runpy.run_path(str(TESTS / "trt/test_trt_layers.py"))
+    for define, _ in layers["CASES"].values():
+        builder, network, config = layers["start"](api=trt)
+        config.set_flag(trt.BuilderFlag.REFIT)
+        x = network.add_input("x", trt.float32, layers["X"].shape)
+        layer = define(network, x)
+        network.mark_output(layer.get_output(layer.num_outputs - 1))
+        yield bytes(builder.build_serialized_network(network, config))
+
+
 def gpu_plans():
     """Target sections with their launches and steps, where there is a compiler for them."""
     g = Graph()
@@ -205,6 +220,7 @@ def seeds(reader, thorough):
         return models
     return [
         *plans(models),
+        *plans_with_networks(),
         *gpu_plans(),
         *(plan for source in SOURCES for plan in false_plans(true_plan(source))),
         *(path.read_bytes() for path in TESTS.glob("plans/*/*.plan")),
