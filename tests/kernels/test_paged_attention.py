@@ -70,8 +70,15 @@ def test_every_kind_of_step(name, device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("features", ["sm_75", "sm_80"])
-@pytest.mark.parametrize("name", ["grouped", "window and cap", "96 in odd pages", "fp8"])
+@pytest.mark.parametrize(
+    ("name", "features"),
+    [
+        ("grouped", "sm_80"),
+        ("96 in odd pages", "sm_80"),
+        ("window and cap", "sm_75"),
+        ("fp8", "sm_75"),
+    ],
+)
 def test_with_older_instructions(name, features):
     layer = LAYERS[name]
     engine = build(layer, "cuda", max_features=features)

@@ -11,17 +11,10 @@
 #include "cuda/emit/family.h"
 #include "cuda/product/relay.h"
 
-#include <stdlib.h>
-
 enum { LARGEST_HEAD = 256, MOST_SPLIT = 64, TILE_BYTES = 32, LIST_HEADER_BYTES = 16 };
 enum { MERGING_BLOCK = 128, DEEP_RING_SPLIT = 4 };
 
 static const kiln_tactic_form form = {"paged"};
-
-static int knob(const char *name, int otherwise) {
-    const char *text = kiln_environment(name);
-    return text ? (int)strtol(text, NULL, 10) : otherwise;
-}
 
 typedef struct {
     const kiln_target *target;
@@ -118,13 +111,10 @@ static tiling narrow_tiling(const problem *p, bool is_deep) {
     tiling t = {.blocks_m = 1, .team_warps = 1, .keys = 16, .has_inbox = p->has_clusters};
     while (tile_rows(&t) < p->of.heads_per_key && t.team_warps < 4) t.team_warps *= 2;
     if (pitch_of(p, p->of.cache) < 128) t.keys = 32;
-    t.keys = knob("K_KEYS", t.keys);
     t.teams = (int)kiln_max(1, (is_deep && p->padded_size <= 64 ? 8 : 4) / t.team_warps);
-    t.teams = knob("K_TEAMS", t.teams);
-    t.stages = knob("K_STAGES", is_deep ? 4 : 3);
-    t.least_turns = knob("K_TURNS", is_deep && p->has_clusters ? 1 : 4);
-    t.prefetches = knob("K_PF", is_deep);
-    if (knob("K_STAGES", 0)) return fitted(p, t, p->target->shared_bytes_per_block);
+    t.stages = is_deep ? 4 : 3;
+    t.least_turns = is_deep && p->has_clusters ? 1 : 4;
+    t.prefetches = is_deep;
     return fitted(p, t, is_deep ? half_of_memory(p) : half_of_memory(p) * 3 / 4);
 }
 
@@ -140,8 +130,6 @@ static tiling prefill_tiling(const problem *p) {
                 64,
                 .stages = 2,
                 .least_turns = 1};
-    t.blocks_m = knob("K_BM", t.blocks_m), t.team_warps = knob("K_TW", t.team_warps),
-    t.keys = knob("K_PK", t.keys);
     return fitted(p, t, p->target->shared_bytes_per_block);
 }
 
@@ -160,8 +148,7 @@ static kiln_kernel *begin_mma(const problem *p, const tiling *t) {
         {"MERGES_IN_CLUSTER", t->has_inbox},
         {"PREFETCHED_TURNS",
          t->prefetches && kiln_target_has(p->target, KILN_HAS_BULK_PREFETCH) ? t->stages : 0},
-        {"PREFETCHES", knob("K_UP", 1)},
-        {"READS_ONCE", knob("K_ONCE", t->team_warps == 1)},
+        {"READS_ONCE", t->team_warps == 1},
         {"RUNS_LIE_IN_PAGES",
          p->of.has_one_page || kiln_dim_is_multiple_of(p->of.page_slots, t->keys)},
         {"SHARED_BYTES", shared_bytes(p, t)},
@@ -186,9 +173,9 @@ typedef struct {
 
 /* Whether each tile gets at least that many blocks. */
 static kiln_dim splits_into(const problem *p, const step *s, int split) {
-    int64_t blocks = (int64_t)p->target->multiprocessors * knob("K_BUDGET", 4);
+    int64_t blocks = (int64_t)p->target->multiprocessors * 4;
     int most = p->has_clusters ? p->target->largest_cluster : MOST_SPLIT;
-    if (split == 1 || split > knob("K_MOST", most)) return number(p, split == 1);
+    if (split == 1 || split > most) return number(p, split == 1);
     if (split >= DEEP_RING_SPLIT) blocks /= 2;
     kiln_dim keys = p->of.capacity;
     if (p->of.attrs->window) keys = kiln_dim_min(keys, number(p, p->of.attrs->window));
@@ -256,14 +243,9 @@ static int box_rows(const problem *p, int keys) {
 
 static bool plan_relay(const problem *p, kiln_relay *relay) {
     int size = (int)p->of.head_size;
-    *relay = (kiln_relay){knob("K_WARPS_P", size <= 64 ? 12 : 8),
-                          knob("K_KEYS_P", size <= 128   ? 128
-                                           : size <= 192 ? 96
-                                                         : 64),
-                          knob("K_OVERLAP", 1), knob("K_TAKE", 1), knob("K_LAZY", 1)};
-    return kiln_target_has(p->target, KILN_HAS_WGMMA) && !knob("K_MMA", 0) &&
-           p->of.cache == p->of.operand && box_rows(p, relay->keys) &&
-           kiln_relay_complete(p->target, size, size, relay);
+    *relay = (kiln_relay){size <= 64 ? 12 : 8, size <= 128 ? 128 : size <= 192 ? 96 : 64, 1, 1, 1};
+    return kiln_target_has(p->target, KILN_HAS_WGMMA) && p->of.cache == p->of.operand &&
+           box_rows(p, relay->keys) && kiln_relay_complete(p->target, size, size, relay);
 }
 
 static void define_relay(const problem *p, kiln_kernel *kernel, const kiln_relay *relay,
@@ -317,8 +299,7 @@ static void add_prefill(const problem *p, kiln_dim when, int short_rows) {
 
     /* As few heads at a time as give every multiprocessor several items. */
     kiln_dim section =
-        kiln_dim_div(number(p, (int64_t)knob("K_SECTION", 4) * p->target->multiprocessors),
-                     kiln_dim_plus(whole, 1));
+        kiln_dim_div(number(p, (int64_t)4 * p->target->multiprocessors), kiln_dim_plus(whole, 1));
     kiln_dim items = kiln_dim_times(tiles, p->of.key_heads);
     kernel = is_relay ? kiln_paged_begin(p->target, p->group, 8, 4, p->out) : begin_mma(p, &t);
     kiln_define_pointer(kernel, "TILE_LIST", &list, KILN_UINT8);
@@ -353,8 +334,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
                  kiln_program_builder *out) {
     if (tactic.form != &form || !applies(target, group)) return false;
     problem p = {target, group, out, kiln_paged_of(group),
-                 .has_clusters =
-                     kiln_target_has(target, KILN_HAS_CLUSTERS) && knob("K_CLUSTERS", 1)};
+                 .has_clusters = kiln_target_has(target, KILN_HAS_CLUSTERS)};
     p.rows = kiln_dim_times(p.of.tokens, p.of.heads_per_key);
     p.padded_size = (int)kiln_round_up(p.of.head_size, 32 / (int64_t)kiln_dtype_size(p.of.cache));
     tiling narrow = narrow_tiling(&p, false), deep = narrow_tiling(&p, true),
@@ -363,8 +343,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kiln_dim is_step = negated(kiln_dim_less(p.of.sequences, p.of.tokens));
     kiln_dim has_prompts =
         both(negated(is_step),
-             exceeds(&p, p.rows,
-                     (int64_t)knob("K_LONG", 32) * target->multiprocessors / p.of.key_heads));
+             exceeds(&p, p.rows, (int64_t)32 * target->multiprocessors / p.of.key_heads));
     kiln_dim is_wide =
         both(both(negated(is_step), negated(has_prompts)),
              kiln_dim_less(kiln_dim_times(p.of.sequences, tile_rows(&narrow)), p.rows));
