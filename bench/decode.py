@@ -68,11 +68,13 @@ class Writer:
         if weights == "int4":
             low, high = random.integers(1, 16, (2, self.PERIOD), np.uint8)
             noise["codes"] = low + 16 * high
+            noise["scales"] = random.uniform(0.003, 0.005, self.PERIOD).astype(np.float16)
         if weights == "fp8":
             noise["codes"] = random.integers(0, 256, self.PERIOD, np.uint8) & 0xBF
         for name, values in noise.items():
+            largest = shape.words * shape.width // (BLOCK if name == "scales" else 1)
             with (folder / name).open("wb") as file:
-                for _ in range(shape.words * shape.width // self.PERIOD + 3):
+                for _ in range(largest // self.PERIOD + 3):
                     file.write(values)
 
     def noise(self, name: str, dtype: int, *shape: int) -> str:
@@ -105,7 +107,7 @@ class Writer:
     def linear(self, x: str, k: int, n: int, *, is_head: bool = False) -> str:
         if self.weights == "int4":
             codes = self.noise("codes", TensorProto.UINT8, n, k // BLOCK, BLOCK // 2)
-            scales = self.scales(0.004, n * k // BLOCK)
+            scales = self.noise("scales", TensorProto.FLOAT16, n * k // BLOCK)
             sizes: dict[str, Any] = {"K": k, "N": n, "bits": 4, "block_size": BLOCK}
             return self.node("MatMulNBits", x, codes, scales, domain="com.microsoft", **sizes)
         if self.weights == "fp8" and not is_head:

@@ -1,5 +1,7 @@
 """State that keeps its shape or is replaced, scatters in place, and the options that name them."""
 
+from random import Random
+
 import numpy as np
 import onnx
 import pytest
@@ -227,3 +229,36 @@ def test_streaming_audio_models(device, models, name):
     prefix = next(iter(AUDIO[name])).strip("*")
     state = {key: np.zeros_like(inputs.pop(key)) for key in list(inputs) if key.endswith(prefix)}
     streams(folder / "model.onnx", AUDIO[name], state, [inputs] * 3, device, 1e-4)
+
+
+def tangle(seed):
+    """Random work on three square states and one that grows, any of which may be read late."""
+    choose, g = Random(seed).choice, Graph(opset=18)
+    at, log = g.input("at", [2, 1], np.int64), g.input("log", [4, "past"])
+    values = [g.input(name, [4, 4]) for name in "xabc"]
+
+    def last(x):
+        return g.Slice(x, [-4], [99], [1])
+
+    makers = [
+        g.Add,
+        lambda x, y: g.Tanh(g.MatMul(x, y)),
+        lambda x, _: g.Transpose(x),
+        lambda x, _: g.Softmax(x),
+        lambda x, y: g.Slice(g.Concat(x, y, axis=0), [2], [6]),
+        lambda x, y: g.ScatterND(x, at, g.Slice(y, [0], [2]), reduction="add"),
+        lambda x, y: g.ScatterND(x, at, g.Slice(y, [2], [4])),
+        lambda x, y: g.ScatterND(x, at, g.Slice(y, [2], [4])),
+        lambda x, y: g.Sub(x, last(g.Concat(log, y, axis=1))),
+    ]
+    for _ in range(choose(range(2, 10))):
+        values.append(choose(makers)(choose(values), choose(values)))
+    outputs = {name: choose(values) for name in ("y", "a2", "b2", "c2")}
+    return g.model(z=values[-1], **outputs, log2=g.Concat(log, choose(values), axis=1))
+
+
+def test_random_graphs_with_state(device):
+    state = dict.fromkeys("abc", np.zeros((4, 4), "f4")) | {"log": np.zeros((4, 0), "f4")}
+    steps = [{"x": random(4, 4, seed=i), "at": np.array([[i], [3]])} for i in range(3)]
+    for seed in range(60 if device == "cpu" else 4):
+        streams(tangle(seed), {"*": "*2"}, state, steps, device, 1e-4)
