@@ -1,6 +1,7 @@
 /* A command's flags and operands, and its --help. */
 #include "calibration.h"
 #include "cli.h"
+#include "paths.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -42,16 +43,23 @@ static void print_option(const kiln_option *option) {
                    option->repeatable ? cli_format("%s Repeatable.", option->help) : option->help);
 }
 
+static void print_options(bool all) {
+    static const char common[] = " device precision shape threads plugin ";
+    puts("\nOptions for building and loading:");
+    for (size_t i = 0; kiln_option_at(i); i++)
+        if (all || strstr(common, cli_format(" %s ", kiln_option_at(i)->key)))
+            print_option(kiln_option_at(i));
+    for (const kiln_option *flag = building_flags; all && flag->key; flag++) print_option(flag);
+    puts(all ? "\n--fp16, --int8 and the like stand for --precision."
+             : "\nEvery other option that kiln build --help lists is taken too.");
+}
+
 static _Noreturn void print_help(const cli_command *command) {
     printf("Usage: kiln %s %s\n\n%s\n", command->name, command->usage, command->summary);
     if (command->details) printf("%s\n", command->details);
     if (command->flags) puts("\nFlags:");
     for (const kiln_option *flag = command->flags; flag && flag->key; flag++) print_option(flag);
-    if (command->takes_options) {
-        puts("\nOptions for building and loading:");
-        for (size_t i = 0; kiln_option_at(i); i++) print_option(kiln_option_at(i));
-        for (const kiln_option *flag = building_flags; flag->key; flag++) print_option(flag);
-    }
+    if (command->takes_options) print_options(strcmp(command->name, "build") == 0);
     exit(0);
 }
 
@@ -72,12 +80,36 @@ static const kiln_option *library_option(const cli_command *command, const char 
     return NULL;
 }
 
+/* --fp16 and its like, which add up as trtexec's do. */
+static bool take_precision(cli_arguments *arguments, const char *word) {
+    static const char *const flags[] = {"--fp32", "--tf32", "--fp16", "--half",
+                                        "--bf16", "--int8", "--fp8"};
+    size_t i = 0;
+    while (i < CLI_COUNT(flags) && strcmp(word, flags[i]) != 0) i++;
+    if (i == CLI_COUNT(flags) || !arguments->command->takes_options) return false;
+    const char *earlier = cli_value(arguments, "precision"), *value = word + 2;
+    if (earlier) value = strstr(earlier, value) ? earlier : cli_format("%s+%s", earlier, value);
+    kiln_error error;
+    if (kiln_config_set(arguments->config, "precision", value, &error))
+        cli_wrong_usage(arguments->command, "%s", error.message);
+    arguments->flags[arguments->flag_count++] = (cli_flag){"precision", value};
+    return true;
+}
+
+/* As Python's keywords are spelt, too. */
+static const char *key_of(const char *word) {
+    char *key = cli_format("%.*s", (int)strcspn(word + 2, "="), word + 2);
+    for (char *at = key; (at = strchr(at, '_'));) *at = '-';
+    return strcmp(key, "shapes") == 0 ? "shape" : key;
+}
+
 /* Takes the flag in words[0], and returns how many words that used. */
 static int take_flag(cli_arguments *arguments, char **words) {
     const cli_command *command = arguments->command;
+    if (take_precision(arguments, words[0])) return 1;
     const char *word = strcmp(words[0], "-o") == 0 ? "--output" : words[0];
     const char *equals = strchr(word, '=');
-    const char *key = cli_format("%.*s", (int)strcspn(word + 2, "="), word + 2);
+    const char *key = key_of(word);
     const kiln_option *own = own_flag(command, key);
     const kiln_option *option = own ? own : library_option(command, key);
     if (word[1] != '-' || !option) cli_wrong_usage(command, "there is no flag %s", words[0]);
@@ -86,6 +118,7 @@ static int take_flag(cli_arguments *arguments, char **words) {
     const char *value = takes_next ? words[1] : equals ? equals + 1 : "true";
     if (!value || !*value) cli_wrong_usage(command, "--%s needs a value", key);
     if (own && !own->value_hint && equals) cli_wrong_usage(command, "--%s takes no value", key);
+    value = cli_expand_home(value);
     kiln_error error;
     if (!own && kiln_config_set(arguments->config, key, value, &error)) {
         if (error.code != KILN_ERROR_ARGUMENT) cli_fail("%s", error.message);
@@ -102,7 +135,7 @@ cli_arguments cli_parse(const cli_command *command, int argc, char **argv) {
     bool only_operands = false;
     for (int i = 1; i < argc;) {
         if (only_operands || argv[i][0] != '-' || !argv[i][1]) {
-            arguments.operands[arguments.operand_count++] = argv[i++];
+            arguments.operands[arguments.operand_count++] = cli_expand_home(argv[i++]);
         } else if (strcmp(argv[i], "--") == 0) {
             only_operands = true;
             i++;

@@ -1,4 +1,5 @@
 /* kiln bench: latency with and without transfers, and throughput over several streams. */
+#include "images.h"
 #include "kiln/inspect.h"
 #include "profile.h"
 #include "tensors.h"
@@ -123,6 +124,7 @@ const cli_command cli_bench = {
     "An input with no file is invented, in the shape that --shape gives or else its usual one.",
     (const kiln_option[]){
         CLI_INPUT_FLAG,
+        CLI_IMAGE_FLAGS,
         {"seconds", "N", "How long each figure is measured for. The default is 1."},
         {"streams", "N",
          "Runs at once, for the throughput. The default is 4 on a GPU and 1 on the CPU."},

@@ -28,8 +28,11 @@ static int run(const cli_arguments *arguments) {
     cli_clear_progress();
     CLI_CALL(kiln_engine_save, engine, path);
 
-    printf("Built %s (%.2f MB) for %s in %.1f s\n", path, (double)cli_stat(path).size / 1e6,
-           cli_device_text(engine), cli_seconds() - start);
+    const char *device = cli_device_text(engine);
+    if (cli_value(arguments, "target") && cli_other_targets(engine))
+        device = cli_format("%s, and this machine's %s,", cli_other_targets(engine), device);
+    printf("Built %s (%.2f MB) for %s in %.1f s\n", path, (double)cli_stat(path).size / 1e6, device,
+           cli_seconds() - start);
     kiln_engine_release(engine);
     return 0;
 }

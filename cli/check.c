@@ -1,5 +1,6 @@
 /* kiln check: compares an engine with the reference, tensor by tensor. */
 #include "cli.h"
+#include "images.h"
 #include "kiln/inspect.h"
 
 #include <math.h>
@@ -60,6 +61,7 @@ const cli_command cli_check = {
     "its own types. Errors are relative L2. An input with no file is invented.",
     (const kiln_option[]){
         CLI_INPUT_FLAG,
+        CLI_IMAGE_FLAGS,
         {"max-error", "E",
          "The most that an output may differ. The default is 1e-4 for FP32, 1e-2 for TF32 and FP16, 5e-2 for BF16 and 0.15 for 8 bits."},
         {"all", NULL, "Lists every tensor that was compared."},

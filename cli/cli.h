@@ -105,6 +105,7 @@ void cli_note_output(const char *flag, const char *path);
 
 /* The whole file, followed by a zero byte. */
 char *cli_read_file(const char *path, size_t *size);
+char *cli_read_stream(FILE *file, size_t *size);
 
 /* Files are written whole or not at all: what goes to the stream that cli_create returns takes the
  * place of `path` only at cli_commit, which closes every such stream. */
@@ -119,7 +120,7 @@ bool cli_is_same_file(const char *path, const char *other_path);
 #define CLI_WEIGHTS_FLAG                                                                           \
     { "weights", "FILE", "The caffemodel that goes with a prototxt." }
 #define CLI_INPUT_FLAG                                                                             \
-    { "input", "NAME=FILE.npy", "An input's data.", true }
+    { "input", "NAME=FILE", "An input's data: a .npy or .npz file, or an image.", true }
 
 /* Reads a model, and notes each of its files as an input. */
 kiln_network *cli_read_network(const char *path, const char *weights_path);
@@ -127,6 +128,8 @@ kiln_network *cli_read_network(const char *path, const char *weights_path);
 kiln_engine *cli_build_engine(const cli_arguments *arguments);
 /* Loads the first operand if it is a plan, and otherwise builds it. */
 kiln_engine *cli_open_engine(const cli_arguments *arguments);
+/* The plan's targets, such as "sm_86, sm_89", but for the CPU that it is open on; or NULL. */
+const char *cli_other_targets(const kiln_engine *engine);
 /* Such as "cuda:0 (NVIDIA H100)". */
 const char *cli_device_text(const kiln_engine *engine);
 
@@ -136,11 +139,14 @@ typedef struct {
     const char *name;
     kiln_tensor tensor; /* in host memory */
     const char *path;   /* the file that it came from, or NULL */
+    bool is_image;      /* whose tensor waits for the engine to say what it takes */
+    bool is_archived;   /* one of several in a file that was given no name, which may hold more */
 } cli_input;
 
 typedef struct {
     cli_input *items;
     size_t count;
+    const cli_arguments *arguments; /* that named the files */
 } cli_inputs;
 
 cli_input *cli_add_input(cli_inputs *inputs, const char *name);
@@ -149,7 +155,8 @@ cli_input *cli_find_input(const cli_inputs *inputs, const char *name);
 /* Reads the files that --input names. */
 cli_inputs cli_read_inputs(const cli_arguments *arguments);
 
-/* Names an input that was given as a bare file, and converts float64 data to the input's type. */
+/* Names an input that was given as a bare file, decodes images, and converts floats to the
+ * input's type. */
 void cli_match_inputs(cli_inputs *inputs, const kiln_engine *engine);
 
 /* Adds what is missing: floats uniform in [-1, 1] and other types all ones, in the shape that

@@ -1,6 +1,8 @@
 /* The engine that a command's first operand names. */
 #include "cli.h"
 
+#include <string.h>
+
 kiln_network *cli_read_network(const char *path, const char *weights_path) {
     kiln_network *network;
     CLI_CALL(kiln_network_read, path, weights_path, &network);
@@ -29,6 +31,15 @@ kiln_engine *cli_open_engine(const cli_arguments *arguments) {
     CLI_CALL(kiln_engine_load, arguments->operands[0], arguments->config, &engine);
     cli_clear_progress();
     return engine;
+}
+
+const char *cli_other_targets(const kiln_engine *engine) {
+    const char *text = NULL, *name;
+    for (size_t i = 0; (name = kiln_engine_target(engine, i)); i++) {
+        if (strcmp(name, kiln_engine_device(engine)) == 0) continue;
+        text = text ? cli_format("%s, %s", text, name) : name;
+    }
+    return text;
 }
 
 const char *cli_device_text(const kiln_engine *engine) {

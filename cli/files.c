@@ -68,15 +68,20 @@ void cli_note_output(const char *flag, const char *path) {
     add(&outputs, file);
 }
 
-char *cli_read_file(const char *path, size_t *size) {
-    FILE *file = fopen(path, "rb");
+char *cli_read_stream(FILE *file, size_t *size) {
     char *bytes = NULL;
     *size = 0;
-    for (size_t capacity = 1 << 16; file && !feof(file) && !ferror(file); capacity *= 2) {
+    for (size_t capacity = 1 << 16; !feof(file) && !ferror(file); capacity *= 2) {
         bytes = cli_allocated(realloc(bytes, capacity + 1));
         *size += fread(bytes + *size, 1, capacity - *size, file);
         bytes[*size] = '\0';
     }
+    return bytes;
+}
+
+char *cli_read_file(const char *path, size_t *size) {
+    FILE *file = fopen(path, "rb");
+    char *bytes = file ? cli_read_stream(file, size) : NULL;
     if (!file || ferror(file)) cli_fail("cannot read %s: %s", path, strerror(errno));
     fclose(file);
     return bytes;

@@ -1,4 +1,5 @@
 /* kiln inspect: an engine's inputs, outputs and kernels. */
+#include "images.h"
 #include "profile.h"
 #include "tensors.h"
 
@@ -74,6 +75,7 @@ const cli_command cli_inspect = {
         {"html", "FILE",
          "Times each kernel, and writes a page with the fused graph, the kernels and the arena."},
         CLI_INPUT_FLAG,
+        CLI_IMAGE_FLAGS,
         CLI_WEIGHTS_FLAG,
         {NULL}},
     .takes_options = true,

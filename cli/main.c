@@ -40,9 +40,11 @@ static int dispatch(int argc, char **argv) {
         print_help(stderr);
         return CLI_WRONG_USAGE;
     }
-    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)
+    bool is_help = strcmp(argv[1], "help") == 0;
+    if (is_help && argc > 2) return run_command(argv[2], 2, (char *[]){argv[2], "--help", NULL});
+    if (is_help || strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)
         print_help(stdout);
-    else if (strcmp(argv[1], "--version") == 0)
+    else if (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "version") == 0)
         printf("kiln %s\n", kiln_version());
     else
         return run_command(argv[1], argc - 1, argv + 1);

@@ -85,10 +85,8 @@ static const char *read_elements(const char *bytes, size_t size, storage stored,
 
 const char *cli_parse_npy(const char *bytes, size_t size, kiln_tensor *tensor) {
     *tensor = (kiln_tensor){0};
-    if (size >= 2 && memcmp(bytes, "PK", 2) == 0)
-        return "it is an archive, such as .npz; save each array with numpy.save";
     if (size < MAGIC_SIZE || memcmp(bytes, magic, MAGIC_SIZE) != 0)
-        return "it is not a .npy file; save the array with numpy.save";
+        return "it is not a .npy or .npz file; save the array with numpy.save";
     size_t length_at = MAGIC_SIZE + 2, length = 0;
     size_t header_at = length_at + (size > MAGIC_SIZE && bytes[MAGIC_SIZE] == 1 ? 2 : 4);
     if (size < header_at) return cut_off;
@@ -103,16 +101,6 @@ const char *cli_parse_npy(const char *bytes, size_t size, kiln_tensor *tensor) {
     const char *problem = parse_header(header, tensor, &stored);
     size_t data_at = header_at + length;
     return problem ? problem : read_elements(bytes + data_at, size - data_at, stored, tensor);
-}
-
-kiln_tensor cli_read_npy(const char *path) {
-    size_t size;
-    char *bytes = cli_read_file(path, &size);
-    kiln_tensor tensor;
-    const char *problem = cli_parse_npy(bytes, size, &tensor);
-    free(bytes);
-    if (problem) cli_fail("cannot read %s: %s", path, problem);
-    return tensor;
 }
 
 static const char *code_of(kiln_dtype dtype) {

@@ -9,8 +9,5 @@
  * frees. Returns NULL, or what is wrong with the file. */
 const char *cli_parse_npy(const char *bytes, size_t size, kiln_tensor *tensor);
 
-/* The same, but a failure ends the command. */
-kiln_tensor cli_read_npy(const char *path);
-
 /* Types that NumPy lacks are widened: floats to float32, and 4-bit integers to 8 bits. */
 void cli_write_npy(FILE *file, const kiln_tensor *tensor);

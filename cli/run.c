@@ -1,5 +1,6 @@
-/* kiln run: .npy files in, .npy files out. */
+/* kiln run: arrays or images in, .npy files out. */
 #include "cli.h"
+#include "images.h"
 #include "npy.h"
 #include "steps.h"
 #include "tensors.h"
@@ -91,15 +92,17 @@ static int run(const cli_arguments *arguments) {
 
 const cli_command cli_run = {
     "run",
-    "MODEL_OR_PLAN --input NAME=FILE.npy ... --output-dir DIR [OPTIONS]",
-    "Runs a model or a plan once, on .npy files.",
-    "NAME= may be left out if there is only one input. State that is not given starts empty, or as zeros.",
+    "MODEL_OR_PLAN --input NAME=FILE ... --output-dir DIR [OPTIONS]",
+    "Runs a model or a plan once, on arrays or images.",
+    "NAME= may be left out for the only input, or for a .npz file whose arrays have the inputs' names.\n"
+    "State that is not given starts empty, or as zeros.",
     (const kiln_option[]){
         CLI_INPUT_FLAG,
         {"output-dir", "DIR",
          "Where each output is written, as NAME.npy. Without it, their first values are printed."},
         {"steps", NULL,
          "Runs a session, with a step for each item on the inputs' first axis. Outputs are stacked likewise."},
+        CLI_IMAGE_FLAGS,
         CLI_WEIGHTS_FLAG,
         {NULL}},
     .takes_options = true,

@@ -30,12 +30,26 @@ char *cli_format(const char *format, ...) {
     return text;
 }
 
+/* Bytes in the UTF-8 character at `at`, or 0 if there is none. */
+static size_t character_length(const unsigned char *at) {
+    if (*at < 0xC2 || *at > 0xF4) return *at < 0x80;
+    size_t length = *at < 0xE0 ? 2 : *at < 0xF0 ? 3 : 4;
+    unsigned lowest = *at == 0xE0 ? 0xA0 : *at == 0xF0 ? 0x90 : 0x80;
+    unsigned highest = *at == 0xED ? 0x9F : *at == 0xF4 ? 0x8F : 0xBF;
+    for (size_t i = 1; i < length; i++)
+        if (at[i] >> 6 != 2) return 0;
+    return at[1] >= lowest && at[1] <= highest ? length : 0;
+}
+
 void cli_json_string(FILE *file, const char *text) {
     fputc('"', file);
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
-        if (*at < ' ' || *at == '"' || *at == '<' || *at == '\\')
-            fprintf(file, "\\u%04x", *at);
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        size_t length = character_length(at);
+        if (!length || *at < ' ' || *at == '"' || *at == '<' || *at == '\\')
+            fprintf(file, "\\u%04x", length ? *at : 0xFFFD);
         else
-            fputc(*at, file);
+            fwrite(at, 1, length, file);
+        at += length ? length : 1;
+    }
     fputc('"', file);
 }

@@ -35,6 +35,10 @@ const char *cli_library_file(void);
 const char *cli_command_file(void);
 const char *cli_data_folder(void);
 
+/* Runs a program from the PATH, and returns what it printed, followed by a zero byte; NULL if it
+ * cannot be started. `words` ends with NULL. */
+char *cli_output_of(const char *const *words, size_t *size, bool *succeeded);
+
 bool cli_is_terminal(FILE *file);
 int cli_process_id(void);
 /* A monotonic clock. */

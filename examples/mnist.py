@@ -1,4 +1,7 @@
-"""Reads a digit, light on dark, with an MNIST network in ONNX:  mnist.py MODEL.onnx IMAGE"""
+"""Reads a digit, light on dark, with an MNIST network in ONNX:  mnist.py MODEL.onnx IMAGE
+
+The ONNX Model Zoo has one, mnist-8.onnx. examples/digits/digits.onnx and its images serve too.
+"""
 
 import sys
 
@@ -7,6 +10,8 @@ from PIL import Image
 
 import tensorkiln as kiln
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 engine = kiln.build(sys.argv[1])
 ((name, signature),) = engine.inputs.items()
 height, width = signature.shape[-2:]

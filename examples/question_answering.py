@@ -15,6 +15,8 @@ import tensorkiln as kiln
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 INPUTS = ["input_ids", "attention_mask"]
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 question, passage = sys.argv[1:]
 tokens = AutoTokenizer.from_pretrained(MODEL)(
     question, passage, truncation="only_second", return_tensors="np"

@@ -8,6 +8,8 @@ import ray
 
 from tensorkiln.ray import Predictor
 
+if len(sys.argv) != 5:
+    sys.exit(__doc__)
 plan, name, rows, destination = sys.argv[1:]
 ray.init()  # joins the cluster that `ray start` made, or else starts one on this machine
 dataset = ray.data.from_items([{"id": i, name: row} for i, row in enumerate(np.load(rows))])

@@ -7,4 +7,6 @@ from ray import serve
 
 from tensorkiln.ray import deployment
 
+if len(sys.argv) != 2:
+    sys.exit(__doc__)
 serve.run(deployment(Path(sys.argv[1]).read_bytes(), max_batch_size=32), blocking=True)

@@ -19,6 +19,8 @@ import tensorkiln as kiln
 RATE, WINDOW = 16_000, 30 * 16_000
 PROMPT = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 folder, recording = Path(sys.argv[1]), sys.argv[2]
 with wave.open(recording) as file:
     if (file.getframerate(), file.getsampwidth()) != (RATE, 2):

@@ -225,7 +225,8 @@ static cli_answers ask_python(const cli_machine *machine, const char *subject) {
 void cli_survey(cli_machine *machine) {
     machine->driver = survey_driver(machine->root);
     machine->toolkits = cli_find_installations(CLI_CUDA, machine->root);
-    machine->python = cli_find_program("python3");
+    machine->python = cli_environment("KILN_PYTHON");
+    if (!machine->python) machine->python = cli_find_program("python3");
     if (!machine->python) machine->python = cli_find_program("python");
     if (machine->python) {
         machine->interpreter = ask_python(machine, "python");

@@ -3,9 +3,12 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <signal.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -61,6 +64,24 @@ const char *cli_data_folder(void) {
     const char *chosen = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
     if (chosen && *chosen == '/') return chosen;
     return home && *home ? cli_format("%s/.local/share", home) : NULL;
+}
+
+char *cli_output_of(const char *const *words, size_t *size, bool *succeeded) {
+    int ends[2], status = 1;
+    pid_t child;
+    posix_spawn_file_actions_t actions;
+    if (pipe(ends) != 0 || posix_spawn_file_actions_init(&actions) != 0) return NULL;
+    posix_spawn_file_actions_addclose(&actions, ends[0]);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    signal(SIGCHLD, SIG_DFL);
+    int failure = posix_spawnp(&child, words[0], &actions, NULL, (char *const *)words, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    FILE *stream = cli_allocated(fdopen(ends[0], "rb"));
+    char *output = failure ? NULL : cli_read_stream(stream, size);
+    fclose(stream);
+    *succeeded = !failure && waitpid(child, &status, 0) == child && status == 0;
+    return output;
 }
 
 bool cli_is_terminal(FILE *file) { return isatty(fileno(file)); }

@@ -11,6 +11,8 @@ import onnx_graphsurgeon as gs  # type: ignore[import-untyped, import-not-found,
 
 import tensorkiln as kiln
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 model_path, plan_path = sys.argv[1:]
 graph = gs.import_onnx(onnx.load(model_path))
 

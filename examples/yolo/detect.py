@@ -19,6 +19,8 @@ def overlap(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.asarray(shared / (areas - shared))
 
 
+if len(sys.argv) != 4:
+    sys.exit(__doc__)
 model, image_path, output_path = sys.argv[1:]
 engine = kiln.build(model, precision="fp16")
 names = ast.literal_eval(engine.describe()["metadata"].get("names", "{}"))

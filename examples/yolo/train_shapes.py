@@ -72,6 +72,8 @@ def write_data_set(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     random.seed(0)
     torch.manual_seed(0)
     output = Path(sys.argv[1])

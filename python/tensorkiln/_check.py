@@ -121,13 +121,14 @@ def _onnxruntime_tensors(
     model: Path | Bytes | ModelProto, engine: Engine, inputs: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Every tensor of the main graph, from ONNX Runtime on the CPU without its optimiser."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnx
         import onnxruntime
     except ImportError as missing:
         raise Error(f"this reference needs: pip install onnx onnxruntime ({missing})") from None
     if isinstance(model, str | os.PathLike):
-        proto = onnx.load(os.fspath(model))
+        proto = onnx.load(os.path.expanduser(model))
     else:
         proto = onnx.load_from_string(
             bytes(model) if isinstance(model, Bytes) else model.SerializeToString()

@@ -10,6 +10,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ._library import (
     BatchFunction,
     COption,
@@ -38,9 +40,13 @@ def _options() -> dict[str, COption]:
     return {row.contents.key.decode().replace("-", "_"): row.contents for row in rows}
 
 
+def encode_path(path: str | os.PathLike[str]) -> bytes:
+    return os.fsencode(os.path.expanduser(path))
+
+
 def _is_list(value: object) -> bool:
     return (
-        not isinstance(value, str | bytes)
+        not isinstance(value, str | bytes | type | np.dtype)
         and getattr(value, "ndim", 1) > 0
         and hasattr(value, "__len__")
     )
@@ -49,6 +55,10 @@ def _is_list(value: object) -> bool:
 def _text(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
+    if isinstance(value, type):
+        return value.__name__
+    if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
+        return str(value).removeprefix("torch.")
     return ",".join(map(_text, value)) if _is_list(value) else str(value)
 
 
@@ -56,6 +66,18 @@ def _shape_text(shape: Any) -> str:
     if not _is_list(shape):
         return str(shape)
     return ("," if any(map(_is_list, shape)) else "x").join(map(_shape_text, shape))
+
+
+def _is_bare_shape(value: Any) -> bool:
+    """Sizes or a range of them, rather than a list of profiles or of NAME=SHAPE."""
+    return (
+        _is_list(value)
+        and any(
+            not isinstance(item, Mapping) and not (isinstance(item, str) and "=" in item)
+            for item in value
+        )
+        and not all(isinstance(item, str) for item in value)
+    )
 
 
 def _image_text(image: Any) -> str:
@@ -101,9 +123,13 @@ class Config(Handle):
             as_text = {"shape": _shape_text, "image_input": _image_text}.get(keyword, _text)
             for name, item in value.items():
                 library.kiln_config_set(self, option.key, encode(f"{name}={as_text(item)}"))
+        elif keyword == "shape" and _is_bare_shape(value):
+            library.kiln_config_set(self, option.key, encode(_shape_text(value)))
         elif option.repeatable and _is_list(value):
             for item in value:
                 self.set(keyword, item)
+        elif option.value_hint == b"FILE":
+            library.kiln_config_set(self, option.key, encode_path(_text(value)))
         else:
             library.kiln_config_set(self, option.key, encode(_text(value)))
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ._config import Config, Profile, Progress
+from ._config import Config, Profile, Progress, Shape, encode_path
 from ._context import Context
 from ._defaults import Rebuilder, read_defaults
 from ._interrupts import interruptible
@@ -63,7 +63,7 @@ class Engine:
 
     def save(self, path: Path) -> None:
         """Writes the plan, whole or not at all, and never over a file that it was built from."""
-        library.kiln_engine_save(self._handle, os.fsencode(path))
+        library.kiln_engine_save(self._handle, encode_path(path))
 
     def to_bytes(self) -> bytes:
         """The plan, as `save` would write it."""
@@ -191,8 +191,8 @@ def _names(signatures: Mapping[str, Signature]) -> str:
 def read_network(model: Path | Bytes | ModelProto, weights: Path | None = None) -> Handle:
     release = library.kiln_network_release
     if isinstance(model, str | os.PathLike):
-        weights_path = None if weights is None else os.fsencode(weights)
-        return Handle(library.kiln_network_read, release, os.fsencode(model), weights_path)
+        weights_path = None if weights is None else encode_path(weights)
+        return Handle(library.kiln_network_read, release, encode_path(model), weights_path)
     if weights is not None:
         raise Error("weights= goes with the path of a prototxt, not with a model in memory")
     if hasattr(model, "SerializeToString"):
@@ -207,8 +207,8 @@ def build(
     model: Path | Bytes | ModelProto,
     *,
     device: str = "auto",
-    precision: str | None = None,
-    shapes: Profile | Sequence[Profile] | None = None,
+    precision: Any = None,
+    shapes: Profile | Sequence[Profile] | Shape | Sequence[Shape] | None = None,
     state: Mapping[str, str] | None = None,
     weights: Path | None = None,
     calibration: Samples | None = None,
@@ -228,14 +228,14 @@ def build(
     `kiln build` is a keyword too, with underscores for dashes.
 
     `calibration` gives sample inputs, for int8, fp8 or a `tolerance`: an iterable of dicts of
-    arrays, a folder of .npy or .npz files, or an ImageFolder.
+    arrays, a DataLoader, an ImageFolder, or .npy and .npz files as a folder or a list.
     """
     options.update(device=device, precision=precision, shapes=shapes, state=state)
     options.update(calibration=calibration, tolerance=tolerance)
     with progress_or_bar(progress) as report:
         config = Config(options, logger.log if logger else None, report)
-        if isinstance(model, str | os.PathLike) and library.kiln_is_plan(os.fsencode(model)):
-            return Engine(config.make_engine(library.kiln_rebuild, os.fsencode(model)))
+        if isinstance(model, str | os.PathLike) and library.kiln_is_plan(encode_path(model)):
+            return Engine(config.make_engine(library.kiln_rebuild, encode_path(model)))
         network = read_network(model, weights)
         engine = Engine(config.make_engine(library.kiln_build, network))
 
@@ -266,5 +266,5 @@ def load(
 
 def open_plan(plan: Path | Bytes, config: Config) -> Handle:
     if isinstance(plan, str | os.PathLike):
-        return config.make_engine(library.kiln_engine_load, os.fsencode(plan))
+        return config.make_engine(library.kiln_engine_load, encode_path(plan))
     return open_plan_in_memory(plan, config)

@@ -28,14 +28,35 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
             yield from _walk(path, above | {real}) if path.is_dir() else [path]
 
 
-def _files(folder: str | os.PathLike[str], wanted: Callable[[Path], bool], kind: str) -> list[Path]:
-    root = Path(folder).expanduser()
-    if not root.is_dir():
-        raise Error(f"cannot read calibration data: {root} is not a folder")
+def _listed(listing: Path) -> list[Path]:
+    """A path that is not absolute starts from the list's folder or else from the working one."""
     try:
-        found = sorted(filter(wanted, _walk(root)))
+        text = listing.read_text("utf-8-sig", "surrogateescape")
     except OSError as failure:
         raise Error(f"cannot read calibration data: {failure}") from None
+    if "\0" in text:
+        raise Error(f"{listing} is not a .npy or .npz file, nor a list of files in UTF-8")
+    paths = []
+    for line in filter(None, map(str.strip, text.split("\n"))):
+        path = Path(os.path.expanduser(line))
+        paths.append(listing.parent / path if os.path.exists(listing.parent / path) else path)
+        if not os.path.exists(paths[-1]):
+            raise Error(f"{listing} lists {line[:200]}, which does not exist")
+    return paths
+
+
+def _files(source: str | os.PathLike[str], wanted: Callable[[Path], bool], kind: str) -> list[Path]:
+    """The files that are in a folder, or that a text file lists, or the one that is named."""
+    root = Path(source).expanduser()
+    if root.is_file():
+        found = [root] if wanted(root) else _listed(root)
+    elif not root.is_dir():
+        raise Error(f"cannot read calibration data: {root} is not a folder or a file")
+    else:
+        try:
+            found = sorted(filter(wanted, _walk(root)))
+        except OSError as failure:
+            raise Error(f"cannot read calibration data: {failure}") from None
     if not found:
         raise Error(f"the calibration data is empty: {root} holds no {kind}")
     return found
@@ -45,6 +66,7 @@ def _files(folder: str | os.PathLike[str], wanted: Callable[[Path], bool], kind:
 class ImageFolder:
     """The images in a folder and those below it, as batches of `(pixel - mean) * scale`.
 
+    `folder` may also be a text file that lists the images, one on each line.
     Pixels run from 0 to 255; `mean` and `scale` are one number, or one for each channel. `size` is
     (height, width). `resize` stretches an image to it, crops the middle, or pads with grey.
     With `layout="NHWC"`, `dtype="uint8"`, a mean of 0 and a scale of 1, batches suit an engine
@@ -104,9 +126,13 @@ class ImageFolder:
     def __iter__(self) -> Iterator[NDArray[Any]]:
         paths = self.paths()
         for first in range(0, len(paths), self.batch_size):
-            pixels = np.stack([self._read(path) for path in paths[first : first + self.batch_size]])
-            batch = ((pixels - np.asarray(self.mean, float)) * self.scale).astype(self.dtype)
-            yield batch.transpose(0, 3, 1, 2) if self.layout == "NCHW" else batch
+            yield self._batch(paths[first : first + self.batch_size])
+
+    def _batch(self, paths: list[Path]) -> NDArray[Any]:
+        pixels = np.stack([self._read(path) for path in paths])
+        batch: NDArray[Any] = (pixels - np.asarray(self.mean, float)) * self.scale
+        batch = batch.astype(self.dtype)
+        return batch.transpose(0, 3, 1, 2) if self.layout == "NCHW" else batch
 
     def _read(self, path: Path) -> NDArray[np.uint8]:
         from PIL import Image, ImageOps
@@ -127,8 +153,19 @@ def _is_array(path: Path) -> bool:
     return path.suffix.lower() in {".npy", ".npz"}
 
 
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _holds_arrays(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(6).startswith((b"\x93NUMPY", b"PK\3\4", b"PK\5\6"))
+
+
 def _load(path: Path) -> Any:
     try:
+        if not _holds_arrays(path):
+            raise ValueError("it is not a .npy or .npz file; for images, use an ImageFolder")
         content = np.load(path)
         if isinstance(content, np.ndarray):
             return content
@@ -138,10 +175,19 @@ def _load(path: Path) -> Any:
         raise Error(f"cannot read {path}: {failure}") from None
 
 
+def _without_labels(sample: Any, ranks: list[int]) -> Any:
+    """What a DataLoader gives as (inputs, label), or as (inputs,)."""
+    if not (isinstance(sample, list | tuple) and sample):
+        return sample
+    first = sample[0]
+    return first if isinstance(first, Mapping) or [getattr(first, "ndim", -1)] == ranks else sample
+
+
 class BatchReader:
     """Fills in the library's tensors from each sample in turn.
 
-    A sample is a mapping from input names to arrays, or one array for a model with one input.
+    A sample is a mapping from input names to arrays, or one array for a model with one input, or
+    a file of either. Labels may follow it in a tuple.
     """
 
     def __init__(self, samples: Samples) -> None:
@@ -152,10 +198,11 @@ class BatchReader:
             samples = [samples]
         if isinstance(samples, str | os.PathLike):
             path = Path(samples).expanduser()
-            self.paths = [path] if path.is_file() else _files(path, _is_array, ".npy or .npz file")
-            self.expected = len(self.paths)
-            self._samples = self._read(self.paths)
-        elif isinstance(samples, Iterable):
+            is_one = path.is_file() and os.access(path, os.R_OK) and _holds_arrays(path)
+            samples = [path] if is_one else _files(path, _is_array, ".npy or .npz file")
+        if isinstance(samples, list | tuple) and all(map(_is_path, samples)):
+            self.paths = [Path(path).expanduser() for path in samples]
+        if isinstance(samples, Iterable):
             try:
                 self.expected = len(samples) if isinstance(samples, Sized) else 0
             except TypeError:  # a DataLoader over a stream has __len__, but no length
@@ -166,19 +213,26 @@ class BatchReader:
                 "calibration must be a folder, or an iterable of arrays or of dicts of them"
             )
 
-    def _read(self, paths: list[Path]) -> Iterator[Any]:
-        for self.source in paths:
-            yield _load(self.source)
-        self.source = None
-
     def __call__(self, names: list[str], tensors: "ctypes._Pointer[CTensor]") -> bool:
         end = object()
-        sample = next(self._samples, end)
+        self.source = None
+        sample: Any = next(self._samples, end)
         if sample is end:
             return False
+        if _is_path(sample):
+            self.source = Path(sample).expanduser()
+            sample = _load(self.source)
+            if isinstance(sample, Mapping) and len(sample) == len(names) == 1:
+                (sample,) = sample.values()
+        sample = _without_labels(sample, [tensors[i].rank for i in range(len(names))])
+        if isinstance(sample, list) and len({getattr(item, "ndim", 0) for item in sample}) > 1:
+            sample = tuple(sample)
         if not isinstance(sample, Mapping):
             if len(names) != 1 or isinstance(sample, tuple):
-                raise Error(f"give each calibration sample as a dict with the inputs {names}")
+                raise Error(
+                    f"give each calibration sample as a dict with the inputs {names}, "
+                    "each with its batch axis"
+                )
             sample = {names[0]: sample}
         self._arrays = []
         for i, name in enumerate(names):
@@ -189,6 +243,9 @@ class BatchReader:
                 )
             value = sample[name]
             value = value.detach().cpu() if hasattr(value, "detach") else value
-            self._arrays.append(dense_array(name, value, numpy_dtype(tensors[i].dtype)))
+            wanted = numpy_dtype(tensors[i].dtype)
+            array = dense_array(name, value, wanted)
+            is_narrower = array.dtype == np.float16 and wanted in (np.float32, np.float64)
+            self._arrays.append(array.astype(wanted) if is_narrower else array)
             tensors[i] = describe_array(name, self._arrays[-1])
         return True

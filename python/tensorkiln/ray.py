@@ -134,7 +134,15 @@ class _Server:
         names = self._predictor.names
         if not isinstance(body, dict) or set(body) != set(names):
             raise Error(f"the body must be a JSON object with the keys {', '.join(names)}")
-        return {name: self._predictor._as_input(name, [body[name]]) for name in names}
+        rows = {name: self._predictor._as_input(name, [body[name]]) for name in names}
+        for name, row in rows.items():
+            axes = len(self._predictor.engine.inputs[name].shape)
+            if row.ndim == axes + 1:
+                raise Error(
+                    f'input "{name}" has {axes} axes, but a request holds one row, which has '
+                    f"{axes - 1}: leave out the batch axis"
+                )
+        return rows
 
     @serve.batch  # type: ignore[untyped-decorator]
     async def _batched(self, requests: list[Columns]) -> list[tuple[Columns | Error, int]]:

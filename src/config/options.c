@@ -88,7 +88,8 @@ static void set_device(const setting *s) {
     } else if (is_word(at, "cpu")) {
         s->config->device = KILN_DEVICE_CPU;
     } else {
-        if (!accept(&at, "cuda") || !(at_end(at) || *at == ':')) refuse(s, remedy);
+        if (!(accept(&at, "cuda") || accept(&at, "gpu")) || !(at_end(at) || *at == ':'))
+            refuse(s, remedy);
         if (accept(&at, ":")) ordinal = whole_number(s, at, 1023, remedy);
         s->config->device = KILN_DEVICE_CUDA;
     }
@@ -136,11 +137,25 @@ static void add_targets(const setting *s) {
 
 /* Precision */
 
+/* A type's own name comes first, and a name comes before those that it begins with. */
 static const struct {
     const char *name;
     kiln_dtype dtype;
-} precisions[] = {{"fp32", KILN_FLOAT32},  {"tf32", KILN_FLOAT32}, {"fp16", KILN_FLOAT16},
-                  {"bf16", KILN_BFLOAT16}, {"int8", KILN_INT8},    {"fp8", KILN_FLOAT8_E4M3}};
+} precisions[] = {{"fp32", KILN_FLOAT32},
+                  {"tf32", KILN_FLOAT32},
+                  {"fp16", KILN_FLOAT16},
+                  {"bf16", KILN_BFLOAT16},
+                  {"int8", KILN_INT8},
+                  {"fp8", KILN_FLOAT8_E4M3},
+                  {"float32", KILN_FLOAT32},
+                  {"f32", KILN_FLOAT32},
+                  {"float16", KILN_FLOAT16},
+                  {"f16", KILN_FLOAT16},
+                  {"half", KILN_FLOAT16},
+                  {"bfloat16", KILN_BFLOAT16},
+                  {"float8_e4m3fn", KILN_FLOAT8_E4M3},
+                  {"float8", KILN_FLOAT8_E4M3},
+                  {"float", KILN_FLOAT32}};
 
 static kiln_dtype accept_precision(const char **at) {
     for (size_t i = 0; i < KILN_COUNT(precisions); i++)
@@ -252,28 +267,61 @@ static void add_image_input(const setting *s) {
 static const char shape_remedy[] =
     "give NAME=1x3x224x224, or NAME=MIN,OPT,MAX with three such shapes";
 
-static int sizes(const setting *s, const char **at, int64_t *shape) {
+static int64_t one_size(const setting *s, const char **at) {
+    static const char *const open[] = {"-1", "?", "none", "null"};
+    int64_t size;
+    for (size_t i = 0; i < KILN_COUNT(open); i++)
+        if (accept(at, open[i]))
+            refuse(s, "a size that varies needs three shapes, MIN,OPT,MAX; or give no shape, and "
+                      "the input takes any size that the model allows");
+    if (!accept_number(at, &size)) refuse(s, shape_remedy);
+    if (size > INT32_MAX) refuse(s, "a size must be below 2^31");
+    return size;
+}
+
+/* 1x3x8, or with commas too if it is in brackets or `is_list`. */
+static int sizes(const setting *s, const char **at, int64_t *shape, bool is_list) {
     int rank = 0;
     if (at_end(*at) || accept(at, "scalar")) return 0;
+    const char *closer = accept(at, "[") ? "]" : accept(at, "(") ? ")" : NULL;
     do {
+        if (closer && accept(at, closer)) return rank;
         if (rank == KILN_MAX_RANK) refuse(s, "a tensor has at most 8 axes");
-        if (!accept_number(at, &shape[rank])) refuse(s, shape_remedy);
-        if (shape[rank++] > INT32_MAX) refuse(s, "a size must be below 2^31");
-    } while (accept(at, "x") || accept(at, "\u00d7"));
+        shape[rank++] = one_size(s, at);
+    } while (accept(at, "x") || accept(at, "\u00d7") || ((closer || is_list) && accept(at, ",")));
+    if (closer && !accept(at, closer)) refuse(s, shape_remedy);
     return rank;
 }
 
+/* Whether it is one shape with commas. Three rising numbers may be a range: the model settles that.
+ */
+static bool is_list_of_sizes(const char *at) {
+    int64_t size, last = 0, count = 0;
+    bool rises = true;
+    do {
+        if (!accept_number(&at, &size)) return false;
+        rises &= size >= last;
+        last = size;
+        count++;
+    } while (accept(&at, ","));
+    return at_end(at) && !(count == 3 && rises);
+}
+
+/* The name ends at the last '=' or else ':'. It is empty for a model's only input. */
 static void add_shape(const setting *s) {
-    const char *at;
-    kiln_shape_option shape = {.input = split_name(s, &at, shape_remedy)};
+    const char *end = strrchr(s->value, strchr(s->value, '=') ? '=' : ':');
+    const char *at = end ? end + 1 : s->value;
+    if (end == s->value || at_end(s->value)) refuse(s, shape_remedy);
+    kiln_shape_option shape = {
+        .input = kiln_string(s->config->arena, s->value, end ? (size_t)(end - s->value) : 0)};
     kiln_range *range = &shape.range;
-    shape.rank = sizes(s, &at, range->min);
+    shape.rank = sizes(s, &at, range->min, is_list_of_sizes(at));
     memcpy(range->opt, range->min, sizeof range->min);
     memcpy(range->max, range->min, sizeof range->min);
     if (accept(&at, ",")) {
-        int opt_rank = sizes(s, &at, range->opt);
+        int opt_rank = sizes(s, &at, range->opt, false);
         if (!accept(&at, ",")) refuse(s, shape_remedy);
-        if (sizes(s, &at, range->max) != shape.rank || opt_rank != shape.rank)
+        if (sizes(s, &at, range->max, false) != shape.rank || opt_rank != shape.rank)
             refuse(s, "MIN, OPT and MAX must have the same number of axes");
     }
     if (!at_end(at)) refuse(s, shape_remedy);

@@ -296,6 +296,34 @@ static finding *first_fault(const checker *c, double max_error) {
     return NULL;
 }
 
+/* Rounding may pass the limit long before the layer that spoils the outputs. That is the first to
+ * come near their error, if it gets there in one leap. Sets `before` to the worst error until then.
+ */
+static finding *find_leap(const checker *c, const finding *first, double *before) {
+    enum { NEAR = 10, LEAP = 10 };
+    double worst = 0;
+    KILN_EACH (f, &c->findings)
+        if (f->shown.is_output) worst = fmax(worst, f->shown.error);
+    *before = 0;
+    if (first->lost || first->undefined || !isfinite(worst)) return NULL;
+    KILN_EACH (f, &c->findings) {
+        if (f->shown.error >= worst / NEAR)
+            return f > first && !f->lost && f->shown.error >= LEAP * *before ? f : NULL;
+        *before = fmax(*before, f->shown.error);
+    }
+    return NULL;
+}
+
+static const char *layer_of(const checker *c, finding *f) {
+    return kiln_origin_describe(c->arena, (kiln_origin){f->source != NULL, &f->source});
+}
+
+static const char *kernel_of(const checker *c, const finding *f) {
+    return f->kernel ? kiln_format(c->arena, " (kernel %s, tactic %s)", f->kernel->operations,
+                                   f->kernel->tactic)
+                     : "";
+}
+
 /* The first of the kernel's layers whose values are too large for the stored type. */
 static const layer_facts *find_overflow(const checker *c, finding *f, double limit) {
     const layer_facts *first = NULL;
@@ -317,8 +345,7 @@ static const char *explain(const checker *c, finding *f, double max_error) {
                                       ? find_overflow(c, f, kiln_dtype_highest(narrowest))
                                       : NULL;
     kiln_text text = {.arena = c->arena};
-    kiln_append(&text, "%s ",
-                kiln_origin_describe(c->arena, (kiln_origin){f->source != NULL, &f->source}));
+    kiln_append(&text, "%s ", layer_of(c, f));
     if (overflow)
         kiln_append(
             &text,
@@ -336,9 +363,20 @@ static const char *explain(const checker *c, finding *f, double max_error) {
     else
         kiln_append(&text, "is the first to differ by more than %g: its error is %.2g", max_error,
                     f->shown.error);
-    if (f->kernel)
-        kiln_append(&text, " (kernel %s, tactic %s)", f->kernel->operations, f->kernel->tactic);
+    kiln_append(&text, "%s", kernel_of(c, f));
     return text.data;
+}
+
+static void blame(const checker *c, double max_error) {
+    double before;
+    finding *first = first_fault(c, max_error), *leap = first ? find_leap(c, first, &before) : NULL;
+    if (leap)
+        leap->shown.fault =
+            kiln_format(c->arena, "%s is where the error jumps, from %.2g to %.2g%s. Before it, %s",
+                        layer_of(c, leap), before, leap->shown.error, kernel_of(c, leap),
+                        explain(c, first, max_error));
+    else if (first)
+        first->shown.fault = explain(c, first, max_error);
 }
 
 kiln_status kiln_context_check(kiln_context *context, const kiln_network *network,
@@ -377,9 +415,7 @@ kiln_status kiln_context_check(kiln_context *context, const kiln_network *networ
     run_engine(&c);
     inspect_outputs(&c, graph);
 
-    double max_error = given.max_error > 0 ? given.max_error : usual_max_error(&c);
-    finding *faulty = first_fault(&c, max_error);
-    if (faulty) faulty->shown.fault = explain(&c, faulty, max_error);
+    blame(&c, given.max_error > 0 ? given.max_error : usual_max_error(&c));
     KILN_EACH (f, &c.findings) {
         f->shown.layer = f->source ? f->source->name : "";
         report(user, &f->shown);

@@ -43,22 +43,51 @@ static input *input_named(signature *s, const char *name, const char *option) {
                name, kiln_text_string(&names));
 }
 
+/* Whether the shape would suit the input if its axis `from` were moved to `to`. */
+static bool fits_if_moved(const kiln_declaration *declared, const kiln_range *range, int from,
+                          int to) {
+    for (int axis = 0, next = 0; axis < declared->rank; axis++) {
+        next += next == from;
+        int source = axis == to ? from : next++;
+        int64_t size = declared->shape[axis];
+        if (size >= 0 && (range->min[source] != size || range->max[source] != size)) return false;
+    }
+    return true;
+}
+
+static const char *remedy_for_fixed_size(const kiln_declaration *declared,
+                                         const kiln_range *range) {
+    int last = declared->rank - 1, channels = last == 2 ? 0 : 1;
+    if (last >= 2 && declared->shape[channels] > 0 &&
+        fits_if_moved(declared, range, last, channels))
+        return "the order of axes differs: the model has its channels first, as in NCHW, and the shape has them last";
+    if (last >= 2 && declared->shape[last] > 0 && fits_if_moved(declared, range, channels, last))
+        return "the order of axes differs: the model has its channels last, as in NHWC, and the shape has them first";
+    return "export the model with that axis dynamic";
+}
+
 static void add_range(signature *s, const kiln_shape_option *option) {
     input *in = input_named(s, option->input, "--shape");
     const kiln_range *range = &option->range;
     if (in->shape.rank >= 0 && in->shape.rank != option->rank)
         kiln_raise(KILN_ERROR_ARGUMENT,
-                   "input \"%s\" has %d axes, but the shape given for it has %d", option->input,
-                   in->shape.rank, option->rank);
+                   "input \"%s\" has %d axes, but the shape given for it has %d%s", option->input,
+                   in->shape.rank, option->rank,
+                   in->shape.rank == 1 && option->rank == 3
+                       ? "; a range is MIN,OPT,MAX, with MIN <= OPT <= MAX"
+                   : in->shape.rank == 3 && option->rank == 1 ? "; put x between its sizes"
+                   : in->shape.rank == option->rank + 1       ? "; is the batch axis missing?"
+                                                              : "");
     in->shape.rank = option->rank;
     for (int axis = 0; !in->declared->resizable && axis < in->declared->rank; axis++) {
         int64_t size = in->declared->shape[axis];
         if (size >= 0 && (range->min[axis] != size || range->max[axis] != size))
             kiln_raise(
                 KILN_ERROR_ARGUMENT,
-                "the model fixes axis %d of input \"%s\" at %lld, but the shape given has %lld; export the model with that axis dynamic",
+                "the model fixes axis %d of input \"%s\" at %lld, but the shape given has %lld; %s",
                 axis, option->input, (long long)size,
-                (long long)(range->min[axis] != size ? range->min[axis] : range->max[axis]));
+                (long long)(range->min[axis] != size ? range->min[axis] : range->max[axis]),
+                remedy_for_fixed_size(in->declared, range));
     }
     KILN_PUSH(s->b->graph->arena, &in->port.ranges, *range);
     if (in->port.ranges.count > s->profile_count) s->profile_count = in->port.ranges.count;

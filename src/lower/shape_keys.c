@@ -1,11 +1,38 @@
-/* A key of the option "shape" that is no input's name is a pattern, or the name of a size. */
+/* A key of the option "shape" that is no input's name is a pattern, the name of a size, or empty
+ * for the only input. */
 #include "base/ascii.h"
 #include "lower/lowering.h"
 
-static bool is_input(const kiln_block *body, const char *name) {
+static const kiln_declaration *find_input(const kiln_block *body, const char *name) {
     KILN_EACH (input, &body->inputs)
-        if (!strcmp(input->name, name)) return true;
-    return false;
+        if (!strcmp(input->name, name)) return input;
+    return NULL;
+}
+
+static const char *only_input(const kiln_block *body) {
+    const kiln_declaration *found = NULL;
+    KILN_EACH (input, &body->inputs) {
+        if (input->fallback && body->inputs.count > 1) continue;
+        if (found)
+            kiln_raise(
+                KILN_ERROR_ARGUMENT,
+                "--shape: the model has several inputs, such as \"%s\" and \"%s\"; say which each shape is for, as in NAME=SHAPE",
+                found->name, input->name);
+        found = input;
+    }
+    return found ? found->name : "";
+}
+
+/* 3,224,224 is a range only for an input that may have one axis. */
+static kiln_shape_option as_meant_for(const kiln_declaration *input, kiln_shape_option option) {
+    kiln_range *range = &option.range;
+    if (!input || input->rank < 2 || option.rank != 1 || range->min[0] == range->max[0])
+        return option;
+    int64_t sizes[] = {range->min[0], range->opt[0], range->max[0]};
+    for (option.rank = 0; option.rank < 3; option.rank++)
+        range->min[option.rank] = range->opt[option.rank] = range->max[option.rank] =
+            sizes[option.rank];
+    return option;
 }
 
 static bool is_named(const kiln_declaration *input, int axis, const char *name) {
@@ -82,7 +109,8 @@ static bool add_matches(kiln_arena *arena, const kiln_block *body, const kiln_co
         if (!kiln_matches_wildcards(pattern, input->name)) continue;
         has_match = true;
         option.input = input->name;
-        if (!has_shape(given, input->name)) KILN_PUSH(arena, &config->shapes, option);
+        if (!has_shape(given, input->name))
+            KILN_PUSH(arena, &config->shapes, as_meant_for(input, option));
     }
     return has_match;
 }
@@ -90,12 +118,14 @@ static bool add_matches(kiln_arena *arena, const kiln_block *body, const kiln_co
 void kiln_resolve_shape_keys(kiln_arena *arena, const kiln_block *body, kiln_config *config) {
     const kiln_config given = *config;
     memset(&config->shapes, 0, sizeof config->shapes);
-    KILN_EACH (option, &given.shapes) {
-        bool is_exact = is_input(body, option->input);
-        if (!is_exact && is_size(body, option->input))
-            KILN_PUSH(arena, &config->sizes, as_size_range(*option));
-        else if (is_exact || !add_matches(arena, body, &given, *option, config))
-            KILN_PUSH(arena, &config->shapes, *option);
+    KILN_EACH (item, &given.shapes) {
+        kiln_shape_option option = *item;
+        if (!*option.input) option.input = only_input(body);
+        const kiln_declaration *exact = find_input(body, option.input);
+        if (!exact && is_size(body, option.input))
+            KILN_PUSH(arena, &config->sizes, as_size_range(option));
+        else if (exact || !add_matches(arena, body, &given, option, config))
+            KILN_PUSH(arena, &config->shapes, as_meant_for(exact, option));
     }
     KILN_EACH (input, &body->inputs)
         if (config->sizes.count && !input->is_sequence && !has_shape(config, input->name))

@@ -23,8 +23,22 @@ void kiln_set_range(kiln_ranges *ranges, const char *name, double range) {
     entry->range = (double)(float)(range / LEVELS) * LEVELS;
 }
 
+/* A name as a cache's line holds it: with line breaks, and blanks at either end, as escapes. */
+static const char *as_written(kiln_arena *arena, const char *name) {
+    size_t length = strlen(name);
+    if (!length || !(strpbrk(name, "\r\n") || isspace((unsigned char)name[0]) ||
+                     isspace((unsigned char)name[length - 1])))
+        return name;
+    kiln_text text = {.arena = arena};
+    for (const char *at = name; *at; at++)
+        kiln_append(&text, isspace((unsigned char)*at) ? "\\x%02x" : "%c", (unsigned char)*at);
+    return text.data;
+}
+
 double kiln_range_named(const kiln_ranges *ranges, const char *name) {
     const kiln_named_range *entry = name ? kiln_map_get(&ranges->by_name, name) : NULL;
+    if (name && !entry && ranges->list.count)
+        entry = kiln_map_get(&ranges->by_name, as_written(ranges->by_name.arena, name));
     return entry ? entry->range : -1;
 }
 
@@ -122,7 +136,7 @@ kiln_bytes kiln_print_calibration_cache(const kiln_ranges *ranges, kiln_calibrat
         float scale = (float)((*entry)->range / LEVELS);
         uint32_t bits;
         memcpy(&bits, &scale, sizeof bits);
-        if (!strchr((*entry)->name, '\n')) kiln_append(&text, "%s: %08x\n", (*entry)->name, bits);
+        kiln_append(&text, "%s: %08x\n", as_written(text.arena, (*entry)->name), bits);
     }
     return (kiln_bytes){text.data, text.length};
 }

@@ -144,8 +144,9 @@ void kiln_test_check(const kiln_context *context, const kiln_step *step) {
     kiln_text text = {.arena = kiln_scratch()};
     kiln_append(&text, "%s: %s", kiln_origin_describe(kiln_scratch(), step->origin),
                 step->check.what);
-    if (!kiln_dim_is_constant(step->check.a) || !kiln_dim_is_constant(step->check.b))
-        kiln_append(&text, " (%" PRId64 " and %" PRId64 ")", a, b);
+    int constants = kiln_dim_is_constant(step->check.a) + kiln_dim_is_constant(step->check.b);
+    bool is_truth = constants == 1 && (a | b) == 1; /* a condition's 1 and 0 tell nothing */
+    if (constants < 2 && !is_truth) kiln_append(&text, " (%" PRId64 " and %" PRId64 ")", a, b);
     const char *lead = ", with input";
     KILN_EACH (input, &context->inputs) {
         if (!input->tensor.dtype || kiln_shape_is_constant(&input->value->shape)) continue;

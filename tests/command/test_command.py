@@ -43,7 +43,7 @@ def files(tmp_path_factory, command):
         "x=1x3x4,2x3x4,8x3x4",
         cwd=folder,
     )
-    for name in ("m.onnx", "m.plan", "x.npy"):
+    for name in ("m.onnx", "m.plan", "x.npy", "x.npz"):
         whole = (folder / name).read_bytes()
         (folder / f"cut-{name}").write_bytes(whole[: len(whole) * 2 // 3])
     return folder
@@ -120,7 +120,7 @@ def test_output_names_stay_inside_the_folder_and_apart(command, tmp_path):
         ("run cut-m.plan --input x=x.npy", ["cut-m.plan"]),
         ("run m.plan --input x=absent.npy", ["absent.npy"]),
         ("run m.plan --input x=cut-x.npy", ["cut-x.npy", "cut off"]),
-        ("run m.plan --input x=x.npz", ["x.npz", "numpy.save"]),
+        ("run m.plan --input x=cut-x.npz", ["cut-x.npz", "cut off"]),
         ("run m.plan --input x=m.onnx", ["m.onnx", "not a .npy"]),
         ("run m.plan --input x=words.npy", ["words.npy"]),
         ("run m.plan --input q=x.npy", ['"q"', '"x"']),
@@ -166,7 +166,7 @@ def test_a_full_disk_leaves_the_old_file(command, files, tmp_path, line):
         ("inspect m.plan --html ./m.plan", "overwrite"),
         ("bench m.onnx --trace m.onnx", "overwrite"),
         ("build m.onnx extra -o p", "extra"),
-        ("build m.onnx -o p --fp16", "--fp16"),
+        ("build m.onnx -o p --fp17", "--fp17"),
         ("build m.onnx -o p --precision fp17", "fp17"),
         ("run m.plan --input x=x.npy --input x=x.npy", "twice"),
         ("bench m.plan --streams many", "many"),

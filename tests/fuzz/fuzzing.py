@@ -21,7 +21,13 @@ READERS = {
     "caffe": ["caffe/prototxt.c", "caffe/weights.c", "src/formats/caffe/"],
     "uff": ["src/formats/uff/"],
     "plan": ["src/plan/", "engine/kept_network.c", "src/lower/tensorrt/"],
-    "side_files": ["cli/npy.c", "builder/timing_cache.c", "quantize/ranges.c"],
+    "side_files": [
+        "cli/npy.c",
+        "cli/npz.c",
+        "cli/inflate.c",
+        "builder/timing_cache.c",
+        "quantize/ranges.c",
+    ],
     "cuda": ["src/schedule/", "src/cuda/emit/", "src/cuda/families/", "src/cuda/product/"],
 }
 # With this many edges, libFuzzer's default bookkeeping takes ten times as long as the runs.

@@ -196,6 +196,10 @@ def side_files():
         file = io.BytesIO()
         np.save(file, array)
         yield file.getvalue()
+    for save in (np.savez, np.savez_compressed):
+        file = io.BytesIO()
+        save(file, a=np.arange(300) // 7, b=np.ones(1, np.float16))
+        yield file.getvalue()
     with tempfile.TemporaryDirectory() as folder:
         timings, ranges = Path(folder, "timings"), Path(folder, "ranges")
         options = {"device": "cpu", "threads": 1}

@@ -1,8 +1,9 @@
-/* Reads each input as a .npy file, and as a timing or calibration cache for the digits model. */
+/* Reads each input as a .npy or .npz file, and as a timing or calibration cache for the digits
+ * model. */
 #include "base/dtype.h"
 #include "builder/timing_cache.h"
 #include "exercise.h"
-#include "npy.h"
+#include "npz.h"
 #include "quantize/ranges.h"
 
 #include <inttypes.h>
@@ -18,11 +19,14 @@ static const char *as_file(kiln_bytes bytes) {
     return kiln_format(kiln_scratch(), "/proc/self/fd/%d", descriptor);
 }
 
-static void read_npy(kiln_bytes input) {
-    kiln_tensor tensor;
-    if (cli_parse_npy(input.data, input.size, &tensor)) return;
-    kiln_arena_defer(kiln_scratch(), free, tensor.data);
-    kiln_hash(tensor.data, kiln_tensor_bytes(&tensor), 0);
+static void read_arrays(kiln_bytes input) {
+    cli_arrays arrays;
+    cli_parse_arrays(input.data, input.size, &arrays);
+    for (size_t i = 0; i < arrays.count; i++) {
+        const kiln_tensor *tensor = &arrays.items[i].tensor;
+        if (tensor->data) kiln_hash(tensor->data, kiln_tensor_bytes(tensor), 0);
+    }
+    cli_free_arrays(&arrays);
 }
 
 /* Gives each line that starts with a space its checksum, so that it reaches the parser. */
@@ -54,7 +58,7 @@ static void build_with(const char *cache, const char *path, const char *key, con
 /* A build takes a hundred times as long as a read, so only one input in 16 goes on to it. */
 void fuzz(kiln_bytes input) {
     bool builds = kiln_hash(input.data, input.size, 1) % 16 == 0;
-    read_npy(input);
+    read_arrays(input);
     if (input.size && *(const char *)input.data == 'k') {
         kiln_config config = *plain_config();
         config.timing_cache = as_file(resealed(input));

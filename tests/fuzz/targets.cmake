@@ -11,8 +11,8 @@ target_compile_definitions(fuzz_side_files PRIVATE
 foreach(reader onnx uff cuda)
   target_sources(fuzz_${reader} PRIVATE tests/fuzz/protobuf_mutator.c)
 endforeach()
-target_sources(fuzz_side_files PRIVATE cli/npy.c cli/tensors.c cli/support.c cli/files.c
-  cli/${system}/system.c cli/console.c)
+target_sources(fuzz_side_files PRIVATE cli/npy.c cli/npz.c cli/inflate.c
+  cli/tensors.c cli/support.c cli/files.c cli/${system}/system.c cli/console.c)
 add_library(idle_nvrtc MODULE EXCLUDE_FROM_ALL tests/fuzz/idle_nvrtc.c)
 target_include_directories(idle_nvrtc PRIVATE src)
 target_compile_options(idle_nvrtc PRIVATE -fno-sanitize=all)

@@ -17,21 +17,37 @@ typedef struct {
 
 static scanner start(kiln_arena *arena, kiln_bytes text) {
     const char *at = text.data;
-    bool has_mark = text.size >= 3 && !memcmp(at, "\xEF\xBB\xBF", 3);
-    return (scanner){arena, at + (has_mark ? 3 : 0), at + text.size, 1};
+    return (scanner){arena, at, at + text.size, 1};
 }
 
 static bool is_one_of(char c, const char *set) { return c && strchr(set, c); }
 
+/* What web pages and editors put for blanks and quotes. The last blank is the byte-order mark. */
+static const char *const wide_blanks[] = {"\u00a0", "\u2002", "\u2003", "\u2009", "\u200b",
+                                          "\u202f", "\u3000", "\ufeff", NULL};
+static const char *const double_quotes[] = {"\"", "\u201c", "\u201d", "\u201e", "\u2033", NULL};
+static const char *const single_quotes[] = {"'", "\u2018", "\u2019", "\u2032", NULL};
+
+static bool accept_any(scanner *s, const char *const *characters) {
+    for (; *characters; characters++) {
+        size_t length = strlen(*characters);
+        if ((size_t)(s->end - s->at) < length || memcmp(s->at, *characters, length) != 0) continue;
+        s->at += length;
+        return true;
+    }
+    return false;
+}
+
 static void skip_blanks(scanner *s) {
-    for (bool comment = false; s->at < s->end; s->at++) {
+    for (bool comment = false; s->at < s->end;) {
+        if (*s->at & 0x80 && accept_any(s, wide_blanks)) continue;
         if (is_one_of(*s->at, "\n\r"))
             comment = false;
         else if (*s->at == '#')
             comment = true;
         else if (!comment && !is_one_of(*s->at, " \t\f\v"))
             return;
-        s->line += *s->at == '\n';
+        s->line += *s->at++ == '\n';
     }
 }
 
@@ -43,8 +59,26 @@ static bool accept(scanner *s, char c) {
 }
 
 static _Noreturn void expected(const scanner *s, const char *what) {
-    kiln_raise(KILN_ERROR_MODEL, "line %d: expected %s%s", s->line, what,
-               s->at == s->end ? ", but the file ends" : "");
+    if (s->at == s->end || *s->at == '\n')
+        kiln_raise(KILN_ERROR_MODEL, "line %d: expected %s, but the %s ends", s->line, what,
+                   s->at == s->end ? "file" : "line");
+    unsigned char first = (unsigned char)*s->at;
+    int length = 1;
+    while (length < 4 && s->at + length < s->end && (s->at[length] & 0xC0) == 0x80) length++;
+    bool is_whole = first < 0xF8 && length == (first >= 0xF0   ? 4
+                                               : first >= 0xE0 ? 3
+                                               : first >= 0xC2 ? 2
+                                                               : 0);
+    if (first >= ' ' && first < 0x7F)
+        kiln_raise(KILN_ERROR_MODEL, "line %d: expected %s, not \"%c\"", s->line, what, first);
+    if (!is_whole)
+        kiln_raise(KILN_ERROR_MODEL,
+                   "line %d: expected %s, not the byte 0x%02X; is the file UTF-8?", s->line, what,
+                   first);
+    unsigned code = first & (0x7FU >> length);
+    for (int i = 1; i < length; i++) code = code << 6 | (s->at[i] & 0x3FU);
+    kiln_raise(KILN_ERROR_MODEL, "line %d: expected %s, not \"%.*s\" (U+%04X)", s->line, what,
+               length, s->at, code);
 }
 
 static size_t word_length(const scanner *s) {
@@ -75,14 +109,22 @@ static char read_escape(scanner *s) {
     return (char)(c == 't' ? '\t' : c);
 }
 
-/* Strings side by side are joined. */
+/* Strings side by side are joined. A straight quote is closed only by its like. */
 static const char *read_value(scanner *s) {
     kiln_text text = {.arena = s->arena};
     bool quoted = false;
-    for (; accept(s, '"') || accept(s, '\''); s->at++, quoted = true) {
-        char quote = s->at[-1];
-        while (s->at == s->end || *s->at != quote) {
-            if (s->at == s->end || *s->at == '\n') expected(s, "a closing quote");
+    for (;; quoted = true) {
+        skip_blanks(s);
+        const char *opener = s->at;
+        const char *const *kind = accept_any(s, double_quotes)   ? double_quotes
+                                  : accept_any(s, single_quotes) ? single_quotes
+                                                                 : NULL;
+        if (!kind) break;
+        const char *const straight[] = {kind[0], NULL};
+        const char *const *closers = *opener == *kind[0] ? straight : kind;
+        while (!accept_any(s, closers)) {
+            if (s->at == s->end || *s->at == '\n')
+                expected(s, kiln_format(s->arena, "a closing quote (%s)", kind[0]));
             char c = *s->at++;
             if (c == '\\') c = read_escape(s);
             kiln_append_bytes(&text, &c, 1);

@@ -1,4 +1,5 @@
 /* TensorProto, with its data inline, in typed fields, or in another file. */
+#include "formats/mistakes.h"
 #include "formats/onnx/onnx.h"
 
 #include "base/dtype.h"
@@ -123,6 +124,12 @@ static kiln_bytes external_data(kiln_onnx_reader *reader, kiln_bytes message, co
             refuse(tensor, "the length of its external data does not fit its shape");
     }
     kiln_bytes file = map_external(reader, tensor, location);
+    if (kiln_is_lfs_pointer(file))
+        refuse(
+            tensor,
+            kiln_format(kiln_scratch(),
+                        "its file \"%s\" is a Git LFS pointer; fetch the data with `git lfs pull`",
+                        location));
     if (offset > file.size || size > file.size - offset)
         refuse(tensor,
                kiln_format(kiln_scratch(),
