@@ -4,7 +4,7 @@ JOBS ?= $(shell nproc)
 VENV := $(CURDIR)/.venv
 IN_VENV := VIRTUAL_ENV="$(VENV)" PATH="$(VENV)/bin:$$PATH"
 BUILD := cmake --build build --parallel $(JOBS) --target
-PYTEST := -m pytest -q -rfEs --dist worksteal
+PYTEST := -m pytest -q -rfE --dist worksteal
 C_FILES = $(shell find cli examples hosts include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 # declarations.cpp compiles only against the CUDA toolkit, and tests/tensorrt_cpp with `kiln sdk`.
 TIDY_FILES = $(filter-out %/declarations.cpp tests/tensorrt_cpp/%,$(filter %.c %.cpp,$(C_FILES)))
@@ -44,7 +44,7 @@ test-tensorrt: all .venv/test.stamp
 test-gpu: test-programs
 	@if $(PYTHON) -c 'import onnx, onnxruntime, pytest, xdist' 2>/dev/null; then python=$(PYTHON); \
 	else $(MAKE) .venv/test.stamp && export $(IN_VENV) && python=python; fi && \
-	$$python $(PYTEST) -m 'gpu and not slow' -n auto --maxprocesses 16 $(PYTEST_FLAGS)
+	$$python $(PYTEST) -rfEs -m 'gpu and not slow' -n auto --maxprocesses 16 $(PYTEST_FLAGS)
 
 lint: configure .venv/test.stamp
 	@echo clang-format && clang-format --dry-run --Werror $(C_FILES)

@@ -102,13 +102,16 @@ static bool find_shape(const cli_arguments *arguments, const kiln_engine *engine
     return false;
 }
 
-/* False if the engine has no such input. `form` has the shape that the engine is tuned for. */
+/* False if the engine has no such input. `form` has the shape that the engine is tuned for, but a
+ * size with no range stays open. */
 static bool find_form(const kiln_engine *engine, const char *wanted, kiln_tensor *form) {
-    int64_t min[KILN_MAX_RANK], max[KILN_MAX_RANK];
+    int64_t min[KILN_MAX_RANK];
     const char *name;
     for (size_t i = 0; (name = kiln_engine_input(engine, i, form)); i++) {
         if (strcmp(name, wanted) != 0) continue;
-        kiln_engine_input_range(engine, i, 0, min, form->shape, max);
+        kiln_engine_input_range(engine, i, 0, min, form->shape, NULL);
+        for (int axis = 0; axis < form->rank; axis++)
+            if (min[axis] < 0) form->shape[axis] = -1;
         return true;
     }
     for (size_t i = 0; (name = kiln_engine_default(engine, i, form)); i++)

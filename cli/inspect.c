@@ -3,6 +3,7 @@
 #include "profile.h"
 #include "tensors.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static void print_ranges(const kiln_engine *engine, size_t index, int rank) {
@@ -32,12 +33,33 @@ static void print_summary(const kiln_engine *engine) {
     puts("\nOutputs");
     for (size_t i = 0; (name = kiln_engine_output(engine, i, &signature)); i++)
         print_port(name, &signature);
-    printf("\nKernels\n  %4s  %-9s %-36s %s\n", "", "precision", "tactic", "layers");
-    const kiln_kernel_info *kernel;
-    for (size_t i = 0; (kernel = kiln_engine_kernel(engine, i)); i++) {
-        const char *precision = kiln_dtype_name(kernel->precision);
-        printf("  %4zu  %-9s %-36s %s\n", i + 1, precision ? precision : "", kernel->tactic,
-               kernel->name);
+}
+
+static void print_kernel(void *count, const kiln_kernel_info *kernel) {
+    const char *precision = kiln_dtype_name(kernel->precision);
+    printf("  %4zu  %-9s %-36s %s\n", ++*(size_t *)count, precision ? precision : "",
+           kernel->tactic, kernel->name);
+}
+
+/* Those of a target or, for NULL, those that run here. */
+static void print_kernels(const kiln_engine *engine, const char *target) {
+    size_t count = 0;
+    printf("\nKernels%s\n  %4s  %-9s %-36s %s\n", target ? cli_format(" for %s", target) : "", "",
+           "precision", "tactic", "layers");
+    if (target) CLI_CALL(kiln_engine_list_kernels, engine, target, print_kernel, &count);
+    while (!target && kiln_engine_kernel(engine, count))
+        print_kernel(&count, kiln_engine_kernel(engine, count));
+}
+
+/* `list` is a value of --target, such as sm_86,8.9. */
+static void print_targets(const kiln_engine *engine, const char *list) {
+    for (char *at = (char *)list; (at = strpbrk(at, "0123456789"));) {
+        long number = strtol(at, &at, 10);
+        if (*at == '.') number = 10 * number + strtol(at + 1, &at, 10);
+        const char *wanted = cli_format("sm_%ld", number), *name;
+        for (size_t i = 0; (name = kiln_engine_target(engine, i)); i++)
+            if (strncmp(name, wanted, strlen(wanted)) == 0) break;
+        print_kernels(engine, name ? name : wanted);
     }
 }
 
@@ -59,7 +81,13 @@ static int run(const cli_arguments *arguments) {
         puts(json);
     } else if (!page) {
         print_summary(engine);
+        if (!cli_value(arguments, "target")) print_kernels(engine, NULL);
+        for (size_t i = 0; cli_value_at(arguments, "target", i); i++)
+            print_targets(engine, cli_value_at(arguments, "target", i));
     }
+    if (cli_value(arguments, "target") && (page || cli_switch(arguments, "json")))
+        cli_warn("these kernels are for %s; only the text lists those of --target",
+                 cli_device_text(engine));
     kiln_engine_release(engine);
     return 0;
 }
@@ -68,7 +96,7 @@ const cli_command cli_inspect = {
     "inspect",
     "MODEL_OR_PLAN [--json] [--html FILE] [OPTIONS]",
     "Shows an engine's targets, inputs, outputs and kernels.",
-    NULL,
+    "With --target, the kernels are that card's, which need not be present.",
     (const kiln_option[]){
         {"json", NULL,
          "Prints everything as JSON, with the arena's layout and the model's metadata."},

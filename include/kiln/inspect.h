@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     const char *tensor; /* the model's name for it; NULL if it has none */
     const char *layer;  /* the model's layer that made it or, with a fault, that is to blame */
-    const char *fault;  /* what went wrong; NULL for all but the first tensor that did */
+    const char *fault;  /* what went wrong; NULL for all but the tensor that is to blame */
     double error;       /* relative L2; infinite if it is not finite, and -1 with no reference */
     int32_t is_output;
 } kiln_comparison;
@@ -33,6 +33,13 @@ KILN_API kiln_status kiln_context_check(kiln_context *context, const kiln_networ
                                         const kiln_config *config,
                                         const kiln_check_options *options,
                                         kiln_comparison_fn *report, void *user, kiln_error *error);
+
+/* Reports the kernels of one of the plan's targets, as kiln_engine_target names them, in running
+ * order. The card need not be present. `kernel` lasts until `report` returns. */
+typedef void kiln_kernel_fn(void *user, const kiln_kernel_info *kernel);
+KILN_API kiln_status kiln_engine_list_kernels(const kiln_engine *engine, const char *target,
+                                              kiln_kernel_fn *report, void *user,
+                                              kiln_error *error);
 
 /* Whether runs mark each kernel with an NVTX range that bears its layers' names. Kernels are then
  * launched one by one. Needs libnvtx3interop or libnvToolsExt. */

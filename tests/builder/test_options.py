@@ -26,9 +26,9 @@ def test_a_range_as_typed(text):
 @pytest.mark.parametrize(
     ("key", "value", "remedy"),
     [
-        ("shape", "1x3", "NAME=1x3x224x224"),
+        ("shape", "=1x3", "NAME=1x3x224x224"),
         ("shape", "x=1x-3", "NAME=1x3x224x224"),
-        ("shape", "x=1,3,224,224", "NAME=1x3x224x224"),
+        ("shape", "x=1x3,224", "NAME=1x3x224x224"),
         ("shape", "x=4x3,2x3,8x3", "MIN <= OPT <= MAX"),
         ("shape", "x=1x3,2,8x3", "same number of axes"),
         ("shape", "x=1x99999999999", r"below 2\^31"),

@@ -155,6 +155,17 @@ def test_a_build_for_an_absent_card_says_so(command, tmp_path, nvrtc):
     assert "for sm_86, and" in built.splitlines()[-1]
 
 
+def test_inspect_lists_an_absent_cards_kernels(command, tmp_path, nvrtc):
+    g = Graph()
+    model = g.model(y=g.Gate(g.input("x", [2, 6]), name="gate", domain="example"))
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, [2, 3]))
+    plugin = ROOT / "examples/plugin/gate.cu"
+    kiln.build(model, target="sm_86", plugin=plugin, **QUICK).save(tmp_path / "p")
+    line = ["inspect", tmp_path / "p", "--device=cpu", "--target"]
+    assert "gate" in command(*line, "8.6").stdout.partition("Kernels for sm_86")[2]
+    assert "no program for sm_89" in command(*line, "sm_89", status=1).stderr
+
+
 def test_python_expands_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "m.onnx").write_bytes(DIGITS.read_bytes())

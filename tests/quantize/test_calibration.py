@@ -259,7 +259,8 @@ def test_a_bad_file_is_named_and_leaves_no_plan(command, folder, sample, fault):
     model, plan = folder.parent / "model.onnx", folder.parent / "model.plan"
     flags = "--device", "cpu", "--precision", "int8", "--calibration"
     assert message in command("build", model, "-o", plan, *flags, folder, status=1).stderr
-    assert "is empty" in command("build", model, "-o", plan, *flags, folder.parent, status=1).stderr
+    (empty := folder.parent / "empty").mkdir()
+    assert "is empty" in command("build", model, "-o", plan, *flags, empty, status=1).stderr
     assert not plan.exists()
     with pytest.raises(kiln.Error, match=message):
         build(calibration=folder)
