@@ -13,6 +13,9 @@
 
 enum { LARGEST_HEAD = 256, MOST_SPLIT = 64, TILE_BYTES = 32, LIST_HEADER_BYTES = 16 };
 enum { MERGING_BLOCK = 128, DEEP_RING_SPLIT = 4 };
+/* For each multiprocessor: the blocks that splitting aims at, the items in a section of the heads,
+ * and the rows from which a prefill kernel pays, since it does not split keys. */
+enum { SPLIT_BLOCKS = 4, SECTION_ITEMS = 4, PREFILL_ROWS = 32 };
 
 static const kiln_tactic_form form = {"paged"};
 
@@ -173,7 +176,7 @@ typedef struct {
 
 /* Whether each tile gets at least that many blocks. */
 static kiln_dim splits_into(const problem *p, const step *s, int split) {
-    int64_t blocks = (int64_t)p->target->multiprocessors * 4;
+    int64_t blocks = (int64_t)p->target->multiprocessors * SPLIT_BLOCKS;
     int most = p->has_clusters ? p->target->largest_cluster : MOST_SPLIT;
     if (split == 1 || split > most) return number(p, split == 1);
     if (split >= DEEP_RING_SPLIT) blocks /= 2;
@@ -298,8 +301,8 @@ static void add_prefill(const problem *p, kiln_dim when, int short_rows) {
     kiln_paged_finish_prepare(kernel, 8, when, true);
 
     /* As few heads at a time as give every multiprocessor several items. */
-    kiln_dim section =
-        kiln_dim_div(number(p, (int64_t)4 * p->target->multiprocessors), kiln_dim_plus(whole, 1));
+    kiln_dim section = kiln_dim_div(number(p, (int64_t)SECTION_ITEMS * p->target->multiprocessors),
+                                    kiln_dim_plus(whole, 1));
     kiln_dim items = kiln_dim_times(tiles, p->of.key_heads);
     kernel = is_relay ? kiln_paged_begin(p->target, p->group, 8, 4, p->out) : begin_mma(p, &t);
     kiln_define_pointer(kernel, "TILE_LIST", &list, KILN_UINT8);
@@ -339,11 +342,10 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     p.padded_size = (int)kiln_round_up(p.of.head_size, 32 / (int64_t)kiln_dtype_size(p.of.cache));
     tiling narrow = narrow_tiling(&p, false), deep = narrow_tiling(&p, true),
            wide = wide_tiling(&p);
-    /* A prefill kernel does not split keys, so it needs a tile for every few multiprocessors. */
     kiln_dim is_step = negated(kiln_dim_less(p.of.sequences, p.of.tokens));
     kiln_dim has_prompts =
         both(negated(is_step),
-             exceeds(&p, p.rows, (int64_t)32 * target->multiprocessors / p.of.key_heads));
+             exceeds(&p, p.rows, (int64_t)PREFILL_ROWS * target->multiprocessors / p.of.key_heads));
     kiln_dim is_wide =
         both(both(negated(is_step), negated(has_prompts)),
              kiln_dim_less(kiln_dim_times(p.of.sequences, tile_rows(&narrow)), p.rows));
