@@ -97,7 +97,6 @@ struct Epilogue {
                        u32 turn) {
         if (SPLIT > 1) exchange_parts(block, sums);
         if (HAS_RESIDUAL) barrier_wait(block.residual(warp), turn);
-        float results[SLABS][SLAB_SUMS];
         UNROLL
         for (int slab = 0; slab < SLABS; slab++) {
             if (!owns(block, slab)) continue;
@@ -107,17 +106,17 @@ struct Epilogue {
                 return Place{row_of(p, tile, slab, sum / 2 % 2),
                              first + sum / 4 * 8 + lane % 4 * 2 + sum % 2};
             });
-            store_slab(p, tile, slab, sums_of(sums, slab), results[slab]);
+            store_slab(p, tile, slab, sums_of(sums, slab));
         }
 #if STAGED && RESULT_CHECK
-        check_overflow(p, block, tile, results);
+        check_overflow(p, block, tile, sums);
 #endif
     }
 
 #if STAGED && RESULT_CHECK
     // While the stores are under way. TMA drops what lies past the end, whatever was made of it.
     DEVICE void check_overflow(const Params &p, const Block &block, const Tile &tile,
-                               const float (&results)[SLABS][SLAB_SUMS]) const {
+                               Sums &sums) const {
         Peak rows[ROW_BLOCKS][2], peak;
         UNROLL
         for (int slab = 0; slab < SLABS; slab++) {
@@ -126,7 +125,8 @@ struct Epilogue {
             UNROLL
             for (int i = 0; i < SLAB_SUMS; i++)
                 if (FILTERS % TILE_N == 0 || i / 4 * 8 < left)
-                    rows[slab / SLABS_ACROSS][i / 2 % 2].see<RESULT_CHECK>(results[slab][i]);
+                    rows[slab / SLABS_ACROSS][i / 2 % 2].see<RESULT_CHECK>(
+                        kept(sums_of(sums, slab)[i]));
         }
         UNROLL
         for (int i = 0; i < 2 * ROW_BLOCKS; i++)
@@ -195,9 +195,14 @@ struct Epilogue {
         }
     }
 
-    // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab. `results` are
-    // numbered as the sums are.
-    DEVICE void stage_unit(u32 at, int slab, int first_place, const SUM *s, float *results) const {
+    static DEVICE void keep(float &sum, float result) { sum = result; }
+    static DEVICE void keep(int &sum, float result) { sum = __float_as_uint(result); }
+    static DEVICE float kept(float sum) { return sum; }
+    static DEVICE float kept(int sum) { return __uint_as_float(sum); }
+
+    // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab. Results that are
+    // to be checked replace their sums, which takes no more registers.
+    DEVICE void stage_unit(u32 at, int slab, int first_place, SUM *s) const {
         u32 words[4] = {};
         if (HAS_RESIDUAL) load_matrices(words, at);
         UNROLL
@@ -223,14 +228,13 @@ struct Epilogue {
             if constexpr (RESULT_CHECK != 0) {
                 UNROLL
                 for (int i = 0; i < 4; i++)
-                    results[2 * first_place + 4 * chunk + i] = values[i / 2][i % 2];
+                    keep(s[2 * first_place + 4 * chunk + i], values[i / 2][i % 2]);
             }
         }
         store_matrices(at, words);
     }
 
-    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s,
-                           float *results) const {
+    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, SUM *s) const {
         if (!HAS_RESIDUAL && SPLIT == 1) {
             if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
             __syncwarp();
@@ -239,7 +243,7 @@ struct Epilogue {
         UNROLL
         for (int unit = 0; unit < SLAB_BYTES / 32; unit++) {
             const u32 at = slot(slab) + lane % 16 * SLAB_BYTES + unit * 32 + lane / 16 * 16;
-            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s, results);
+            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s);
         }
         fence_async_proxy();
         __syncwarp();
@@ -261,8 +265,7 @@ struct Epilogue {
     DEVICE void load_residual(const Params &, const Block &, const Tile &) const {}
     DEVICE void drain() const {}
 
-    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, const SUM *s,
-                           float *) const {
+    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, SUM *s) const {
         UNROLL
         for (int half = 0; half < 2; half++) {
             const int row = row_of(p, tile, slab, half);
