@@ -55,6 +55,17 @@ static void match_buffers(kiln_context *context, const kiln_program *program) {
             context->outputs.items[step->reserve.at.buffer->port].is_late = true;
 }
 
+static void list_arena_sizes(kiln_context *context, const kiln_program *program) {
+    kiln_map listed = {.arena = kiln_scratch()};
+    KILN_EACH (item, &program->buffers) {
+        kiln_dim size = (*item)->bytes;
+        if ((*item)->kind != KILN_BUFFER_ARENA || kiln_dim_is_constant(size)) continue;
+        void **slot = kiln_map_slot(&listed, (const void *)&size, sizeof(void *));
+        if (!*slot) KILN_PUSH(context->arena, &context->arena_sizes, size);
+        *slot = context;
+    }
+}
+
 kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context, kiln_error *error) {
     KILN_GUARD(error);
     KILN_REQUIRE(context);
@@ -75,6 +86,7 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context, kil
     list_inputs(fresh, engine->plan.graph);
     list_outputs(fresh, engine->plan.graph);
     match_buffers(fresh, program);
+    list_arena_sizes(fresh, program);
     fresh->queue = device->ops->open_queue(engine->executable, arena, &fresh->own_stream);
     if (device->ops->create_fence) {
         fresh->uploaded = device->ops->create_fence(device, arena);

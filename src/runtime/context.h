@@ -58,6 +58,7 @@ struct kiln_context {
     KILN_LIST(kiln_output) outputs;
     KILN_LIST(const kiln_buffer *) port_buffers;
 
+    KILN_LIST(kiln_dim) arena_sizes; /* the distinct open ones of its buffers */
     kiln_placement placements[16];
     const kiln_placement *placement; /* NULL until the inputs' shapes have been accepted */
     bool has_late_sizes; /* outputs show the last run's, which a new input makes stale */

@@ -168,7 +168,26 @@ static bool is_long(const kiln_context *context) {
     return context->plugins;
 }
 
-static void fill_placement(kiln_context *context, kiln_placement *placement) {
+/* A size that grows with each token leaves most runs' buffers as they were. */
+static bool has_same_arena(const kiln_context *context, const kiln_placement *other) {
+    if (!other->last_use || other->is_skipped) return false;
+    KILN_EACH (size, &context->arena_sizes)
+        if (kiln_padded_size(kiln_dim_eval(*size, context->symbols)) !=
+            kiln_padded_size(kiln_dim_eval(*size, other->symbols)))
+            return false;
+    return true;
+}
+
+static size_t lay_out(const kiln_context *context, int64_t *offsets, const kiln_placement *latest) {
+    const kiln_program *program = context->engine->program;
+    if (!has_same_arena(context, latest))
+        return (size_t)kiln_lay_out_arena(program, context->symbols, offsets);
+    memcpy(offsets, latest->offsets, program->buffers.count * sizeof *offsets);
+    return latest->size;
+}
+
+static void fill_placement(kiln_context *context, kiln_placement *placement,
+                           const kiln_placement *latest) {
     const kiln_program *program = context->engine->program;
     check_profiles(context);
     bool is_skipped = may_be_skipped(context);
@@ -182,21 +201,21 @@ static void fill_placement(kiln_context *context, kiln_placement *placement) {
     }
     memcpy(placement->symbols, context->symbols, context->symbol_count * sizeof(int64_t));
     placement->is_skipped = is_skipped;
-    placement->size =
-        is_skipped ? 0 : (size_t)kiln_lay_out_arena(program, context->symbols, placement->offsets);
+    placement->size = is_skipped ? 0 : lay_out(context, placement->offsets, latest);
     placement->is_long = !context->ended && is_long(context);
 }
 
 static kiln_placement *find_placement(kiln_context *context) {
-    kiln_placement *stalest = context->placements;
+    kiln_placement *stalest = context->placements, *latest = stalest;
     for (size_t i = 0; i < KILN_COUNT(context->placements); i++) {
         kiln_placement *entry = &context->placements[i];
         if (entry->last_use &&
             !memcmp(entry->symbols, context->symbols, context->symbol_count * sizeof(int64_t)))
             return entry;
         if (entry->last_use < stalest->last_use) stalest = entry;
+        if (entry->last_use > latest->last_use) latest = entry;
     }
-    fill_placement(context, stalest);
+    fill_placement(context, stalest, latest);
     return stalest;
 }
 
