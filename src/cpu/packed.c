@@ -19,6 +19,10 @@ static kiln_dim rows_of(const kiln_node *anchor) {
     return kiln_shape_product(kiln_dims_of(x->dim[0]), x, 0, x->rank - 1);
 }
 
+static bool rounds_input(const kiln_node *anchor) {
+    return anchor->op == KILN_OP_PACKED_MATMUL && anchor->attrs.packed_matmul.rounds_input;
+}
+
 static int64_t last_size(const kiln_value *value) {
     return kiln_dim_usual(value->shape.dim[value->shape.rank - 1]);
 }
@@ -44,6 +48,15 @@ static kiln_dtype factor_type(const kiln_value *factor) {
     return factor->dtype == KILN_FLOAT64 ? KILN_FLOAT32 : factor->dtype;
 }
 
+/* Factors in FP32 are up to a third of the bytes, and far finer than a rounded input. */
+static void narrow_factors(const kiln_group *group, kiln_panel_format *f) {
+    if (f->scale_type == KILN_FLOAT32) f->scale_type = KILN_BFLOAT16;
+    const kiln_value *zeros = f->zero_type == KILN_FLOAT32 ? group->anchor->in[ZEROS] : NULL;
+    if (zeros && zeros->constant &&
+        kiln_largest_magnitude(zeros) <= kiln_dtype_highest(KILN_FLOAT16))
+        f->zero_type = KILN_FLOAT16;
+}
+
 static kiln_panel_format format_of(const kiln_group *group, int64_t width) {
     const kiln_node *anchor = group->anchor;
     kiln_dtype code = kiln_cpu_operand(group, CODES)->value->dtype;
@@ -59,6 +72,7 @@ static kiln_panel_format format_of(const kiln_group *group, int64_t width) {
         if (anchor->in_count > ZEROS && !kiln_value_is_uniform(anchor->in[ZEROS], &zero))
             f.zero_type = factor_type(anchor->in[ZEROS]);
         f.zero = (float)zero;
+        if (rounds_input(anchor) && f.block < f.depth) narrow_factors(group, &f);
     }
     f.coding = coding_of(code);
     f.is_signed = code == KILN_INT4 || code == KILN_INT8;
@@ -150,10 +164,6 @@ static kiln_address pack_weights(kiln_cpu_maker *m, const kiln_packed_product *p
 }
 
 /* The launch */
-
-static bool rounds_input(const kiln_node *anchor) {
-    return anchor->op == KILN_OP_PACKED_MATMUL && anchor->attrs.packed_matmul.rounds_input;
-}
 
 /* BF16 is nearer than 8 bits, so whatever allows those allows it. */
 static void choose_kernels(const kiln_isa *isa, const kiln_node *anchor, kiln_packed_product *p) {

@@ -45,6 +45,17 @@ def group_norm(groups, span):
     return case(g, y=g.Conv(g.Tanh(y), random(4, channels, 1, 1) / 9))
 
 
+def packed(bits, rows, level=0):
+    """Neither the input nor the scales lose anything by being rounded."""
+    g, rng = Graph(), np.random.default_rng(0)
+    codes, scales = rng.integers(0, 256, (21, 3, 4 * bits), np.uint8), rng.integers(1, 99, (21, 3))
+    x = rng.integers(-127, 128, (rows, 96)).astype(np.float32)
+    x[:, ::32] = 127
+    sizes = {"K": 96, "N": 21, "bits": bits, "block_size": 32, "accuracy_level": level}
+    operands = g.input("x", x.shape), codes, np.float32(scales / 1024)
+    return g.model(y=g.MatMulNBits(*operands, domain="com.microsoft", **sizes)), {"x": x}
+
+
 def open_sizes():
     g = Graph()
     x = g.Conv(g.input("x", ["n", 3, 7, "w"]), random(24, 3, 3, 3), strides=[2, 2], **SAME)
@@ -321,6 +332,12 @@ CASES = {
     "smallest_all": lambda: best_few(301, largest=0),
     "smallest_one": lambda: best_few(1, largest=0),
     "uint8_dynamic": dynamic_product,
+    **{
+        f"packed_{bits}_{rows}": functools.partial(packed, bits, rows)
+        for bits in (4, 8)
+        for rows in (3, 19)
+    },
+    **{f"packed_{bits}_by_int8": functools.partial(packed, bits, 11, 4) for bits in (4, 8)},
     "row_log_softmax": lambda: single("LogSoftmax", [37, 11]),
     **{
         f"{np.dtype(dtype)}_{name}": lambda dtype=dtype, layer=layer, more=more: quantised(
