@@ -57,7 +57,7 @@ def one_node(shape, operator, *operands):
         (lambda: chain_of_functions(60, 2), "more than the limit of 2097152 nodes"),
         (lambda: one_node([1] * 9, "Neg"), '"x" has more than the limit of 8 axes'),
         (lambda: one_node([1] * 8, "Unsqueeze", [0]), "Unsqueeze.*9 axes, and the limit is 8"),
-        (lambda: one_node([2**16, 2**15], "Neg"), r"Neg.*limit of 2\^31 - 1"),
+        (lambda: one_node([2**16, 2**15], "CumSum", 0), r"CumSum.*limit of 2\^31 - 1"),
         (lambda: one_node([1], "Expand", [2**30] * 3), r"Expand.*limit of 2\^31 - 1"),
         (lambda: b"layer " + b"{ a " * 100_000, "nest at most 32 deep"),
     ],

@@ -95,13 +95,12 @@ def test_a_long_chain_builds():
     check(g.model(y=y), {"x": random(2, 3)}, error=1e-4, optimization_level=0)
 
 
-def test_a_tensor_past_the_index_limit_is_refused():
+def test_a_tensor_past_the_index_limit_needs_ranges_that_say_so():
     def outer_sum(size):
         g = Graph()
         return g.model(y=g.Add(g.input("a", [size, 1]), g.input("b", [1, size]), name="outer"))
 
-    with pytest.raises(kiln.Error, match=r"outer.*2\^31"):
-        kiln.build(outer_sum(50000), device="cpu")
+    assert kiln.build(outer_sum(50000), device="cpu").outputs["y"].shape == (50000, 50000)
     engine = kiln.build(outer_sum("n"), device="cpu")
     with pytest.raises(kiln.Error, match=r"outer.*2\^31"):
         engine.run({"a": random(50000, 1), "b": random(1, 50000)})
