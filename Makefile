@@ -10,7 +10,7 @@ C_FILES = $(shell find cli examples hosts include src tests -name '*.[ch]' -o -n
 TIDY_FILES = $(filter-out %/declarations.cpp tests/tensorrt_cpp/%,$(filter %.c %.cpp,$(C_FILES)))
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all configure demo test-programs test test-gpu test-slow test-tensorrt lint clean
+.PHONY: all configure demo test-programs test test-gpu test-llm test-slow test-tensorrt lint clean
 .NOTPARALLEL:
 
 all: configure
@@ -36,6 +36,10 @@ test: test-programs .venv/test.stamp
 
 test-slow: test-programs .venv/test.stamp
 	$(IN_VENV) python $(PYTEST) -n 1 -m slow $(PYTEST_FLAGS)
+
+test-llm: all .venv/llm.stamp
+	$(BUILD) generate
+	$(IN_VENV) python $(PYTEST) -m llm tests/llm $(PYTEST_FLAGS)
 
 test-tensorrt: all .venv/test.stamp
 	$(IN_VENV) python $(PYTEST) -n $(JOBS) -m tensorrt_cpp tests/tensorrt_cpp $(PYTEST_FLAGS)
@@ -66,4 +70,8 @@ clean:
 
 .venv/test.stamp: tests/requirements.txt .venv/nvrtc.stamp
 	.venv/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
+	touch $@
+
+.venv/llm.stamp: tests/llm/requirements.txt .venv/test.stamp
+	.venv/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@

@@ -13,6 +13,7 @@ static kiln_engine *refit(const cli_arguments *arguments, const char *plan) {
 static int run(const cli_arguments *arguments) {
     const char *source = arguments->operands[0], *path = cli_value(arguments, "output");
     if (!path) cli_wrong_usage(arguments->command, "say where the plan goes, with -o PLAN");
+    cli_refuse_checkpoint(source);
     /* A plan that is rebuilt or refitted is not noted, as it may be brought up to date in place. */
     cli_note_output("output", path);
     cli_note_inputs(arguments, "weights");
@@ -41,7 +42,8 @@ const cli_command cli_build = {
     "build",
     "MODEL -o PLAN [OPTIONS]",
     "Compiles and tunes a model, and saves the plan.",
-    "MODEL is an ONNX, Caffe or UFF file, or a plan to which this device is to be added.",
+    "MODEL is an ONNX, Caffe or UFF file, or a plan to which this device is to be added.\n"
+    "It may also be a language model: a checkpoint's folder or hub name, or a GGUF file.",
     (const kiln_option[]){
         {"output", "PLAN", "The plan to write."},
         CLI_WEIGHTS_FLAG,

@@ -27,6 +27,10 @@ typedef struct {
     int (*run_unparsed)(int argc, char **argv); /* instead of `run`; argv[0] is its name */
 } cli_command;
 
+/* language_models.c */
+
+void cli_refuse_checkpoint(const char *path);
+
 /* arguments.c */
 
 typedef struct {

@@ -4,7 +4,8 @@
 #include <errno.h>
 #include <string.h>
 
-#define COMMANDS(X) X(build) X(run) X(bench) X(inspect) X(exec) X(sdk) X(check) X(doctor) X(env)
+#define COMMANDS(X)                                                                                \
+    X(build) X(run) X(bench) X(inspect) X(chat) X(serve) X(exec) X(sdk) X(check) X(doctor) X(env)
 
 #define DECLARE(name) extern const cli_command cli_##name;
 #define ADDRESS(name) &cli_##name,

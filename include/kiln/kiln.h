@@ -10,6 +10,7 @@
 #include "kiln/calibration.h"
 #include "kiln/config.h"
 #include "kiln/engine.h"
+#include "kiln/generate.h"
 #include "kiln/inspect.h"
 #include "kiln/measure.h"
 #include "kiln/network.h"

@@ -5,6 +5,9 @@
 >>> outputs = engine.run({"x": array})
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ._check import Comparison, Report, check
 from ._dlpack import DeviceArray
 from ._engine import Engine, build, load
@@ -15,8 +18,12 @@ from ._samples import ImageFolder
 from ._session import Session
 from ._tensors import Signature
 
+if TYPE_CHECKING:
+    from .llm import LLM, SamplingParams
+
 __version__: str = _c.kiln_version().decode()
 __all__ = [
+    "LLM",
     "Comparison",
     "DeviceArray",
     "Engine",
@@ -24,6 +31,7 @@ __all__ = [
     "ImageFolder",
     "KernelTime",
     "Report",
+    "SamplingParams",
     "Session",
     "Signature",
     "Timing",
@@ -32,3 +40,12 @@ __all__ = [
     "check",
     "load",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Programs that run no language model do not pay for its import."""
+        if name in ("LLM", "SamplingParams"):
+            return getattr(importlib.import_module(".llm", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

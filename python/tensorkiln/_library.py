@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
-from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -223,7 +223,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_context_drain": (Error, c_void_p),
     "kiln_context_query": (Error, c_void_p, POINTER(c_int32)),
     "kiln_context_set_stop": (None, c_void_p, StopFunction, c_void_p),
-    "kiln_engine_capture_id": (ctypes.c_uint64, c_void_p, c_void_p),
+    "kiln_engine_capture_id": (c_uint64, c_void_p, c_void_p),
     "kiln_gpu_of": (Error, c_void_p, POINTER(c_int32)),
     "kiln_context_profile": (Error, c_void_p, POINTER(CKernelCost), c_size_t),
     "kiln_context_check": (
@@ -235,6 +235,14 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     ),
     "kiln_bench": (Error, _OUT, c_size_t, POINTER(CBenchOptions), SampleFunction, c_void_p),
     "kiln_allocation_create": (Error, c_void_p, c_size_t, _OUT, _OUT),
+    "kiln_network_set_metadata": (Error, c_void_p, c_char_p, c_char_p),
+    "kiln_engine_metadata": (c_char_p, c_void_p, c_char_p),
+    "kiln_generator_create": (Error, c_void_p, c_void_p, _OUT),
+    "kiln_generator_release": (None, c_void_p),
+    "kiln_generator_submit": (Error, c_void_p, c_void_p, c_size_t, c_void_p, POINTER(c_uint64)),
+    "kiln_generator_cancel": (None, c_void_p, c_uint64),
+    "kiln_generator_step": (Error, c_void_p, c_void_p, POINTER(c_size_t)),
+    "kiln_generator_query": (c_void_p, c_void_p),
     "kiln_allocation_release": (None, c_void_p),
     "kiln_config_add_plugin": (Error, c_void_p, c_void_p),
     "kiln_config_set_timing_cache": (Error, c_void_p, c_char_p, c_size_t, KeepFunction, c_void_p),

@@ -1,4 +1,4 @@
-"""The progress bar that a terminal shows while a build works through its samples."""
+"""The progress bar that a terminal shows while a build is slow."""
 
 import contextlib
 import sys
@@ -13,8 +13,11 @@ _WIDTH = 30
 class _Bar:
     is_drawn = False
 
+    def __init__(self, shows_all: bool) -> None:
+        self._shows_all = shows_all
+
     def draw(self, stage: str, done: int, total: int) -> None:
-        if stage not in _STAGES or done >= total:
+        if not (self._shows_all or stage in _STAGES) or done >= total:
             self.clear()
             return
         filled = "#" * (_WIDTH * done // total)
@@ -29,11 +32,13 @@ class _Bar:
 
 
 @contextlib.contextmanager
-def progress_or_bar(progress: Progress | None) -> Iterator[Progress | None]:
+def progress_or_bar(
+    progress: Progress | None, shows_all: bool = False
+) -> Iterator[Progress | None]:
     if progress or not (sys.stderr and sys.stderr.isatty()):
         yield progress
         return
-    bar = _Bar()
+    bar = _Bar(shows_all)
     try:
         yield bar.draw
     finally:

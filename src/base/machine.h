@@ -15,6 +15,9 @@ double kiln_seconds(void);
 /* Zeroed pages straight from the system, huge ones where it has them, until the arena dies. */
 void *kiln_pages(kiln_arena *arena, size_t size);
 
+/* Bytes that this process could still take, within a container's limit. */
+size_t kiln_available_memory(void);
+
 const char *kiln_processor_name(kiln_arena *arena);
 
 /* Cores that this process may use, after affinity and container quotas. */

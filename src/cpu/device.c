@@ -43,6 +43,11 @@ static void *allocate(kiln_device *device, kiln_arena *arena, size_t size) {
     return kiln_cpu_allocate(arena, size);
 }
 
+static size_t free_memory(kiln_device *device) {
+    (void)device;
+    return kiln_available_memory();
+}
+
 static void copy(kiln_device *device, kiln_copy_kind kind, void *to, const void *from, size_t size,
                  void *stream) {
     (void)device, (void)kind, (void)stream;
@@ -137,6 +142,7 @@ static const kiln_device_ops operations = {
     .enter = enter,
     .allocate = allocate,
     .allocate_pinned = allocate,
+    .free_memory = free_memory,
     .copy = copy,
     .wait = wait_for,
     .load = load,

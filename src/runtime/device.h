@@ -38,6 +38,7 @@ typedef struct {
     void (*enter)(kiln_device *device, kiln_arena *arena);
     void *(*allocate)(kiln_device *device, kiln_arena *arena, size_t size);
     void *(*allocate_pinned)(kiln_device *device, kiln_arena *arena, size_t size);
+    size_t (*free_memory)(kiln_device *device);
     void (*copy)(kiln_device *device, kiln_copy_kind kind, void *to, const void *from, size_t size,
                  void *stream);
     void (*wait)(kiln_device *device, void *stream);

@@ -70,6 +70,21 @@ static void read_numbers(const char *path, int64_t *first, int64_t *second) {
     fclose(file);
 }
 
+size_t kiln_available_memory(void) {
+    int64_t page = sysconf(_SC_PAGESIZE), bytes = sysconf(_SC_AVPHYS_PAGES) * page;
+    char line[128];
+    FILE *file = fopen("/proc/meminfo", "re");
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, "MemAvailable:", 13) == 0) bytes = strtoll(line + 13, NULL, 10) * 1024;
+    if (file) fclose(file);
+    int64_t limit = 0, mapped = 0, resident = 0;
+    read_numbers("/sys/fs/cgroup/memory/memory.limit_in_bytes", &limit, NULL);
+    read_numbers("/sys/fs/cgroup/memory.max", &limit, NULL);
+    read_numbers("/proc/self/statm", &mapped, &resident);
+    if (limit > 0) bytes = kiln_min(bytes, limit - resident * page);
+    return (size_t)kiln_max(bytes, 0);
+}
+
 int kiln_core_count(void) {
     cpu_set_t allowed;
     int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) ? sysconf(_SC_NPROCESSORS_ONLN)

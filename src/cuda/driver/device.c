@@ -35,6 +35,13 @@ static void *allocate_pinned(kiln_device *device, kiln_arena *arena, size_t size
     return *memory;
 }
 
+static size_t free_memory(kiln_device *device) {
+    (void)device;
+    size_t available, total;
+    kiln_cuda_check(kiln_cu.cuMemGetInfo_v2(&available, &total), "asking how much memory is free");
+    return available;
+}
+
 /* Addresses are unified, so the driver knows the direction. */
 static void copy(kiln_device *device, kiln_copy_kind kind, void *to, const void *from, size_t size,
                  void *stream) {
@@ -46,6 +53,7 @@ static const kiln_device_ops cuda_ops = {
     .enter = enter,
     .allocate = allocate,
     .allocate_pinned = allocate_pinned,
+    .free_memory = free_memory,
     .copy = copy,
     .wait = kiln_cuda_wait,
     .load = kiln_cuda_load,

@@ -84,6 +84,7 @@ typedef void kiln_cu_host_function(void *);
     X(cuCtxPushCurrent_v2, 0, (void *))                                                            \
     X(cuCtxPopCurrent_v2, 0, (void **))                                                            \
     X(cuMemAlloc_v2, 0, (void **, size_t))                                                         \
+    X(cuMemGetInfo_v2, 0, (size_t *, size_t *))                                                    \
     X(cuMemFree_v2, 0, (void *))                                                                   \
     X(cuMemHostAlloc, 0, (void **, size_t, unsigned))                                              \
     X(cuMemFreeHost, 0, (void *))                                                                  \

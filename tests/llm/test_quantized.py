@@ -1,0 +1,116 @@
+"""A quantised checkpoint gives what its weights would give as floats."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from checkpoints import EVEN, prompt_logprobs, seeded, write
+
+from tensorkiln import LLM
+from tensorkiln.llm._matrices import quantize
+
+SMALL = {"pages": 16, "optimization_level": 0}
+GROUP = 64
+
+
+def words(fields, bits):
+    """Packs the last axis into int32, the first field lowest."""
+    fields = fields.reshape(len(fields), -1, 32 // bits).astype(np.uint32)
+    return (fields << np.arange(0, 32, bits, dtype=np.uint32)).sum(-1, dtype=np.uint32).view("i4")
+
+
+def integers(random, shape, bits, groups):
+    codes = random.integers(0, 2**bits, shape[::-1])
+    zeros = random.integers(2**bits * 3 // 8, 2**bits * 5 // 8 + 1, (shape[1] // GROUP, shape[0]))
+    scales = (random.uniform(0.1, 0.3, zeros.shape) / 2**bits).astype(np.float16)
+    return codes, zeros, scales, ((codes - zeros[groups]) * scales[groups].astype("f4")).T
+
+
+def awq(random, w):
+    codes, zeros, scales, floats = integers(random, w.shape, 4, np.arange(w.shape[1]) // GROUP)
+    order = (np.arange(0, len(w), 8)[:, None] + [0, 2, 4, 6, 1, 3, 5, 7]).ravel()
+    parts = {"qweight": words(codes[:, order], 4), "qzeros": words(zeros[:, order], 4)}
+    return {**parts, "scales": scales}, floats
+
+
+def gptq(bits, shuffles=False, zero_offset=1):
+    def make(random, w):
+        groups = np.arange(w.shape[1], dtype=np.int32) // GROUP
+        groups = random.permutation(groups) if shuffles else groups
+        codes, zeros, scales, floats = integers(random, w.shape, bits, groups)
+        parts = {"qweight": words(codes.T, bits).T, "qzeros": words(zeros - zero_offset, bits)}
+        return {**parts, "scales": scales, "g_idx": groups}, floats
+
+    return make
+
+
+def fp8(name, rows, columns):
+    def make(random, w):
+        tall, wide = rows or len(w), columns or w.shape[1]
+        scales = random.uniform(0.001, 0.002, (-(-len(w) // tall), w.shape[1] // wide)).astype("f4")
+        spread = np.kron(scales, np.ones((tall, wide), "f4"))[: len(w)]
+        codes = (w / spread).clip(-448, 448).astype(ml_dtypes.float8_e4m3fn)
+        parts = {"weight": codes, name: scales if rows else scales[0]}
+        return {**parts, "input_scale": np.ones(1, "f4")}, codes.astype("f4") * spread
+
+    return make
+
+
+FORMATS = {
+    "awq": (awq, {"quant_method": "awq", "bits": 4, "version": "gemm"}),
+    "gptq": (gptq(4), {"quant_method": "gptq", "bits": 4}),
+    "gptq-act-order": (gptq(4, shuffles=True), {"quant_method": "gptq", "desc_act": True}),
+    "gptq-8-v2": (gptq(8, zero_offset=0), {"quant_method": "gptq", "bits": 8, "format": "gptq_v2"}),
+    "fp8-whole": (fp8("weight_scale", 0, 0), {"quant_method": "fp8"}),
+    "fp8-rows": (
+        fp8("weight_scale", 1, 0),
+        {"quant_method": "compressed-tensors", "format": "float-quantized"},
+    ),
+    "fp8-blocks": (
+        fp8("weight_scale_inv", 96, 128),
+        {"quant_method": "fp8", "weight_block_size": [96, 128]},
+    ),
+}
+
+
+def assert_same_model(found, expected, device, **options):
+    precision, error = ("fp32", 1e-3) if device == "cpu" else ("fp16", 0.05)
+    packed = LLM(found, device=device, precision=precision, **SMALL, **options)
+    plain = LLM(expected, device="cpu", **SMALL)
+    np.testing.assert_allclose(prompt_logprobs(packed), prompt_logprobs(plain), atol=error)
+    assert "packed_matmul" in str(packed.engine.describe())
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_format(name, device, tmp_path):
+    (make, settings), random = FORMATS[name], np.random.default_rng(0)
+    config, weights = seeded("phi3" if name == "gptq" else "qwen2", **EVEN, rope_scaling=None)
+    stored = dict(weights)
+    for key in [key for key in weights if key.endswith("_proj.weight")]:
+        parts, floats = make(random, stored.pop(key))
+        weights[key] = floats.astype(np.float32)
+        stored.update({key.replace("weight", part): value for part, value in parts.items()})
+    quantized = write(tmp_path / "packed", {**config, "quantization_config": settings}, stored)
+    assert_same_model(quantized, write(tmp_path / "plain", config, weights), device)
+
+
+@pytest.mark.parametrize("method", ["int4", "int8", "fp8"])
+def test_our_own_quantisation(method, device, tmp_path):
+    config, weights = seeded("qwen3", **EVEN)
+    original = write(tmp_path / "original", config, weights)
+    for key, w in weights.items():
+        if key.endswith("_proj.weight"):
+            weights[key] = quantize(w, method).expand()
+        elif w.ndim == 2 and method != "fp8":
+            weights[key] = quantize(w, "int8").expand()
+    rounded = write(tmp_path / "rounded", config, weights)
+    assert_same_model(original, rounded, device, quantization=method)
+
+
+@pytest.mark.parametrize(("method", "error"), [("int4", 0.08), ("int8", 0.007), ("fp8", 0.028)])
+def test_rounding_is_fine_at_any_scale(method, error):
+    for scale in (1e-8, 1, 1e7):
+        w = (np.random.default_rng(0).standard_normal((64, 256)) * scale).astype(np.float32)
+        w[0], w[1] = 0, scale
+        rounded = quantize(w, method).expand()
+        assert np.linalg.norm(rounded - w) < error * np.linalg.norm(w)
+        np.testing.assert_allclose(rounded[:2], w[:2], rtol=1e-3)
