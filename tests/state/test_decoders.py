@@ -54,9 +54,9 @@ def test_no_kernel_copies_a_cache_and_nothing_is_read_back(device, kind):
     caches = {i for i, x in enumerate(described["buffers"]) if x.get("name", "")[:5] == "past."}
     assert not any(caches & set(kernel["buffers"]) for kernel in described["kernels"])
     if kind == "filled":
-        operations = [kernel["operations"] for kernel in described["kernels"]]
-        assert "copy" not in operations
-        assert sum("paged_attention" in x for x in operations) == 2
+        caches = {i for i, x in enumerate(described["buffers"]) if "present" in x.get("name", "")}
+        users = [x["operations"] for x in described["kernels"] if caches & set(x["buffers"])]
+        assert [x.rpartition("+")[2] for x in users] == ["paged_attention"] * 2
 
 
 def test_a_full_session_refuses_a_run_and_stays_usable(device, kind):
