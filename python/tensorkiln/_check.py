@@ -21,6 +21,7 @@ from ._library import (
     encode,
     library,
 )
+from ._progress import progress_or_bar
 from ._tensors import dense_array, describe_array
 
 
@@ -57,8 +58,9 @@ def check(
     """
     if reference not in ("kiln", "onnxruntime"):
         raise Error(f'reference {reference!r} is not valid: give "kiln" or "onnxruntime"')
-    network, config = read_network(model, weights), Config(options)
-    engine = Engine(config.make_engine(library.kiln_build, network))
+    with progress_or_bar(None) as progress:
+        network, config = read_network(model, weights), Config(options, progress=progress)
+        engine = Engine(config.make_engine(library.kiln_build, network))
     invented = _invented(engine, inputs or {})
     inputs = {**invented, **(inputs or {})}
     try:

@@ -188,7 +188,14 @@ class Callbacks:
             self._failure = self._failure or failure
             return None
 
+    def _is_shown(self, level: int) -> bool:
+        logger = getattr(self._log, "__self__", None)
+        return not isinstance(logger, logging.Logger) or logger.isEnabledFor(level)
+
     def on_log(self, _user: int, level: int, message: bytes) -> None:
+        make_way = getattr(self._progress, "make_way", None)  # a bar's
+        if make_way and self._is_shown(_LEVELS[level]):
+            self.call(make_way)
         self.call(self._log, _LEVELS[level], message.decode(errors="replace"))
 
     def on_progress(self, _user: int, stage: bytes, done: int, total: int) -> bool:

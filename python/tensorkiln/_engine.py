@@ -260,8 +260,9 @@ def load(
     **options: Any,
 ) -> Engine:
     """Opens a plan on a device, rebuilding it if it holds no program for that device."""
-    config = Config({**options, "device": device}, logger.log if logger else None, progress)
-    return Engine(open_plan(plan, config))
+    with progress_or_bar(progress) as report:
+        config = Config({**options, "device": device}, logger.log if logger else None, report)
+        return Engine(open_plan(plan, config))
 
 
 def open_plan(plan: Path | Bytes, config: Config) -> Handle:

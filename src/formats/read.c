@@ -1,4 +1,5 @@
 /* Tells a model's format by its content, and reads it. */
+#include "base/ascii.h"
 #include "formats/caffe/caffe.h"
 #include "formats/mistakes.h"
 #include "formats/onnx/onnx.h"
@@ -64,6 +65,12 @@ kiln_status kiln_network_read(const char *path, const char *weights_path, kiln_n
     kiln_error cause;
     if (try_read_model(fresh, &file, weights_path, &cause)) {
         kiln_demand_files_unchanged(&fresh->files);
+        /* Its first bytes are just like an ONNX or UFF file's. */
+        if (kiln_is_same_word(kiln_file_name(path), "saved_model.pb"))
+            kiln_raise(
+                KILN_ERROR_MODEL,
+                "%s: this is a TensorFlow SavedModel; convert its folder to ONNX with tf2onnx",
+                path);
         kiln_raise(cause.code, "%s: %s", path, cause.message);
     }
     kiln_seal_files(fresh->arena, &fresh->files);

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import types
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import tensorkiln as kiln
 from graphs import Graph, random
 
 pytest.importorskip("ray.serve", reason="needs the ray extra")
-from tensorkiln.ray import Predictor
+from tensorkiln.ray import Predictor, _Server
 
 # With a PID namespace as well, nothing that Ray starts can outlive the test.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
@@ -46,6 +47,13 @@ def test_any_batch_is_split_and_padded_to_fit(settings):
 def test_a_missing_column_is_named():
     with pytest.raises(kiln.Error, match='no column "x"; the columns are image'):
         Predictor(build(), device="cpu")({"image": random(2, 16)})
+
+
+def test_a_row_sent_with_its_batch_axis_is_told_so():
+    server = types.SimpleNamespace(_predictor=Predictor(build(), device="cpu"))
+    assert _Server._parse(server, {"x": [0] * 16})["x"].shape == (1, 16)
+    with pytest.raises(kiln.Error, match="leave out the batch axis"):
+        _Server._parse(server, {"x": [[0] * 16]})
 
 
 @pytest.mark.slow

@@ -433,6 +433,13 @@ def test_external_data_that_is_an_lfs_pointer(tmp_path):
         kiln.build(tmp_path / "m.onnx", **QUICK)
 
 
+def test_a_saved_model_is_named(tmp_path):
+    graph = b"\n\x07\x22\x05serve\x12\x00"
+    (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01\x12" + bytes([len(graph)]) + graph)
+    with pytest.raises(kiln.Error, match="TensorFlow SavedModel"):
+        kiln.build(tmp_path / "saved_model.pb", **QUICK)
+
+
 def test_a_squeeze_of_open_sizes_runs_at_any():
     g = Graph()
     engine = kiln.build(g.model(y=g.Squeeze(g.input("x", ["n", 1, 3]))), **QUICK)

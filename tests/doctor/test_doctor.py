@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -44,6 +45,12 @@ def examine(command):
         return report
 
     return run
+
+
+def test_the_python_that_started_the_command_is_examined(machine, examine):
+    python = machine.write("venv/bin/python", f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
+    machine.environment["KILN_PYTHON"] = str(python)
+    assert str(python) in json.dumps(examine(machine))
 
 
 def old_cudnn_first(m):
