@@ -451,12 +451,24 @@ def test_a_squeeze_of_open_sizes_runs_at_any():
 
 def test_json_is_valid_whatever_the_names(command, tmp_path):
     name = b"\xff\n\xc3\xa9\xed\xa0\x80\xe2"
-    model = identity([2], name="n" * len(name)).SerializeToString().replace(b"n" * len(name), name)
+    g, blank = Graph(), "n" * len(name)
+    proto = g.model(**{f"{blank}y": g.Relu(g.input(blank, [2]), name=f"{blank}r")})
+    model = proto.SerializeToString().replace(blank.encode(), name)
     (tmp_path / "m.onnx").write_bytes(model)
     line = ["bench", "m.onnx", *QUICKLY, "--json", "--seconds=0", "--trace=trace.json"]
     shapes = json.loads(command(*line, cwd=tmp_path).stdout)["shapes"]
     assert list(shapes) == [name.decode(errors="replace")]
-    assert json.loads((tmp_path / "trace.json").read_bytes())
+    assert json.loads((tmp_path / "trace.json").read_text("utf-8"))
+    exports = [f"--export{kind}={kind}.json" for kind in ("Output", "Profile", "LayerInfo")]
+    flags = ["--onnx=m.onnx", "--duration=0", "--warmUp=0", "--iterations=1", *exports]
+    command(
+        "exec",
+        *flags,
+        cwd=tmp_path,
+        errors="replace",
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+    )
+    assert all(json.loads(path.read_text("utf-8")) for path in tmp_path.glob("*.json"))
 
 
 def test_check_blames_the_layer_where_the_error_jumps(monkeypatch):

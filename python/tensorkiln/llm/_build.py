@@ -123,7 +123,7 @@ def build_checkpoint(
         "page_count": (1, 256, _MOST_PAGES),
         **_sampler.sizes(a.vocabulary, _MOST_ROWS),
     }
-    with progress_or_bar(progress, shows_all=True) as report:
+    with progress_or_bar(progress) as report:
         decoder = Decoder(checkpoint, a, np.dtype(_DTYPES[precision]), quantization, block_size)
         network = decoder.describe(report or (lambda *_: None))
         stops = set(checkpoint.stop_tokens)
