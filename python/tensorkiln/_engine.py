@@ -1,10 +1,12 @@
 """Building, loading and running engines."""
 
 import ctypes
+import functools
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -60,6 +62,18 @@ class Engine:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (self.to_bytes(),)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs an engine that was built from a PyTorch module, as that module is called."""
+        return self._caller(*args, **kwargs)
+
+    @functools.cached_property
+    def _caller(self) -> Callable[..., Any]:
+        if "torch.call" not in self.describe()["metadata"]:
+            raise Error("this engine was not built from a PyTorch module; use its run()")
+        from .torch import caller_of
+
+        return caller_of(self)
 
     def save(self, path: Path) -> None:
         """Writes the plan, whole or not at all, and never over a file that it was built from."""
@@ -229,9 +243,17 @@ def build(
 
     `calibration` gives sample inputs, for int8, fp8 or a `tolerance`: an iterable of dicts of
     arrays, a DataLoader, an ImageFolder, or .npy and .npz files as a folder or a list.
+
+    A PyTorch module, with `example_inputs`, or an ExportedProgram gives an engine that is called
+    like the module.
     """
     options.update(device=device, precision=precision, shapes=shapes, state=state)
     options.update(calibration=calibration, tolerance=tolerance)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+        from .torch import build as build_module
+
+        return build_module(model, logger=logger, progress=progress, **options)
     with progress_or_bar(progress) as report:
         config = Config(options, logger.log if logger else None, report)
         if isinstance(model, str | os.PathLike) and library.kiln_is_plan(encode_path(model)):
