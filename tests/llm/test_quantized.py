@@ -114,3 +114,12 @@ def test_rounding_is_fine_at_any_scale(method, error):
         rounded = quantize(w, method).expand()
         assert np.linalg.norm(rounded - w) < error * np.linalg.norm(w)
         np.testing.assert_allclose(rounded[:2], w[:2], rtol=1e-3)
+
+
+def test_the_cpu_rounds_activations_unless_a_precision_is_given(tmp_path):
+    folder = write(tmp_path, *seeded("qwen3", **EVEN))
+    exact, rounded = (
+        prompt_logprobs(LLM(folder, device="cpu", quantization="int8", precision=p, **SMALL))
+        for p in ("fp32", None)
+    )
+    assert 1e-3 < np.abs(rounded - exact).mean() < 0.05

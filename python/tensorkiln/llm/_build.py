@@ -25,6 +25,7 @@ from ._network import Network
 from ._settings import ERROR_FILE
 
 _DTYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+_ALIASES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "auto": None}
 _MOST_TOKENS, _MOST_SEQUENCES, _MOST_ROWS, _MOST_PAGES = 8192, 1024, 1024, 1 << 20
 
 
@@ -103,12 +104,14 @@ def build_checkpoint(
     progress: Progress | None = None,
     **options: Any,
 ) -> Engine:
+    precision = _ALIASES.get(str(precision), precision)
     _choice("precision", precision, _DTYPES)
     _choice("quantization", quantization, QUANTIZERS)
     if block_size not in (16, 32, 64, 128, 256):
         raise Error(f"block_size is {block_size}, but must be a power of two from 16 to 256")
     a = read_architecture(str(checkpoint.source), checkpoint.config, max_model_len)
     device = _device_for(device)
+    rounds_inputs = not precision and quantization in ("int4", "int8")
     if not precision:
         stored = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
         is_for_cpu = device == "cpu" and not options.get("target")
@@ -124,7 +127,9 @@ def build_checkpoint(
         **_sampler.sizes(a.vocabulary, _MOST_ROWS),
     }
     with progress_or_bar(progress) as report:
-        decoder = Decoder(checkpoint, a, np.dtype(_DTYPES[precision]), quantization, block_size)
+        decoder = Decoder(
+            checkpoint, a, np.dtype(_DTYPES[precision]), quantization, rounds_inputs, block_size
+        )
         network = decoder.describe(report or (lambda *_: None))
         stops = set(checkpoint.stop_tokens)
         metadata = {"context": str(a.context), "vocabulary": str(a.vocabulary)}

@@ -28,7 +28,7 @@ def _parser(command: str, summary: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a checkpoint's folder or hub name, a GGUF file, or a plan")
     add("--device", default="auto", metavar="auto|cpu|cuda[:N]")
-    add("--precision", choices=["fp32", "fp16", "bf16"], help="16 bits on a GPU, else fp32")
+    add("--precision", metavar="fp32|fp16|bf16", help="16 bits on a GPU, else fp32")
     add("--quantization", choices=["int4", "int8", "fp8"], help="rounds the weights")
     add("--max-model-len", type=int, metavar="N", help="tokens in a prompt and its answer")
     add("--block-size", type=int, metavar="N", help="tokens in a page of the cache: 64")

@@ -24,10 +24,12 @@ class Decoder:
         architecture: Architecture,
         dtype: np.dtype[Any],
         quantization: str | None,
+        rounds_inputs: bool,
         page_tokens: int,
     ) -> None:
         self.n, self._checkpoint, self._a, self._dtype = Network(), checkpoint, architecture, dtype
         self._quantization, self._page_tokens = quantization, page_tokens
+        self._accuracy_level = 4 if rounds_inputs else 0  # as MatMulNBits has it
         self._tables = functools.cache(self._rotation_tables)
 
     def describe(self, progress: Callable[[str, int, int], object]) -> Network:
@@ -224,7 +226,8 @@ class Decoder:
             return n.Gemm(x, *operands, transB=1)
         if w.order is not None:
             x = n.Gather(x, w.order, axis=1)
-        return n.layer("kiln.PackedMatMul", [x, *operands], 1, code=w.code, block=w.block)[0]
+        form = {"code": w.code, "block": w.block, "accuracy_level": self._accuracy_level}
+        return n.layer("kiln.PackedMatMul", [x, *operands], 1, **form)[0]
 
     def _check_shape(self, name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
         if shape != wanted:

@@ -17,6 +17,7 @@ class Family:
     scales_embedding: bool = False
     joins_projections: bool = False  # it has qkv_proj and gate_up_proj
     caps_scores: bool = False
+    has_local_rotation: bool = False  # sliding layers have their own base, and no scaling
     windows: str = "none"  # or "all", "late" or "pattern": which layers slide
 
 
@@ -62,6 +63,7 @@ FAMILIES = {
             "rope_local_base_freq": 1e4,
         },
         norms_heads=True,
+        has_local_rotation=True,
         **_GEMMA_PARTS,
     ),
     "phi3": Family(
@@ -119,7 +121,7 @@ def _windows(s: Settings, family: Family, count: int) -> list[int]:
     return [window * layer_slides for layer_slides in slides]
 
 
-def _rotary_settings(s: Settings) -> list[Settings]:
+def _rotary_settings(s: Settings, family: Family) -> list[Settings]:
     """For full layers and for sliding ones, from either of the forms that configs have."""
     shared = {"rope_theta": s.number("rope_theta", 1e4)}
     for key in ("partial_rotary_factor", "original_max_position_embeddings"):
@@ -130,8 +132,8 @@ def _rotary_settings(s: Settings) -> list[Settings]:
     full = {**shared, **given, **full, **s.table("rope_scaling")}
     if trained := shared["original_max_position_embeddings"]:
         full["original_max_position_embeddings"] = trained
-    local = s.take("rope_local_base_freq")
-    sliding = {**shared, "rope_theta": local, **sliding} if local else full
+    local = s.take("rope_local_base_freq") if family.has_local_rotation else None
+    sliding = {**shared, "rope_theta": local, **sliding} if local or sliding else full
     return [Settings(f"{s.source}, in its rotary settings", part) for part in (full, sliding)]
 
 
@@ -162,7 +164,7 @@ def read_architecture(source: str, config: Mapping[str, Any], context: int | Non
     )
     if heads % key_heads:
         s.refuse("num_key_value_heads", f"it must divide the {heads} heads")
-    longest, rotary = s.count("max_position_embeddings", 2048), _rotary_settings(s)
+    longest, rotary = s.count("max_position_embeddings", 2048), _rotary_settings(s, family)
     context = _context(s, rotary[0], longest, context)
     rotations = [read_rotation(part, head_size, longest, context) for part in rotary]
     is_gemma = "hidden_activation" in family.defaults

@@ -144,7 +144,7 @@ class LLM:
         """As `generate`, piece by piece. Closing the iterator cancels what is left."""
         return self._deltas(self._prepare(prompts, sampling_params)[1])
 
-    def chat_prompt(self, messages: "Sequence[Message]", **variables: Any) -> dict[str, Any]:
+    def chat_prompt(self, messages: "Sequence[Message]", /, **variables: Any) -> dict[str, Any]:
         """A conversation as a prompt. `variables` go to the model's template."""
         text = self.text.render(messages, **variables)
         return {"prompt": text, "prompt_token_ids": self.text.encode(text, False)}

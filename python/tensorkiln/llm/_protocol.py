@@ -52,7 +52,7 @@ class Request(_Strict):
     model: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    n: int | None = Field(None, le=128)
+    n: int | None = Field(None, ge=1, le=128)
     max_tokens: int | None = None
     temperature: float | None = Field(None, le=2)
     top_p: float | None = None

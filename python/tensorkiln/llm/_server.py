@@ -9,11 +9,11 @@ import socket
 import time
 from collections.abc import AsyncIterator
 from typing import Any
+from urllib.parse import urlsplit
 
 import pydantic
 import uvicorn
 from starlette.applications import Starlette
-from starlette.datastructures import URL
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
@@ -69,6 +69,13 @@ def is_loopback(host: str | None) -> bool:
         return ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _is_local(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname)
+    except ValueError:
+        return False
 
 
 def _join(whole: Delta, part: Delta) -> None:
@@ -205,8 +212,8 @@ class Server:
                 raise RefusalError(401, "the API key is missing or wrong", "invalid_api_key")
         elif not self._is_open:
             # A page in the user's browser can reach loopback too.
-            origin = URL(http.headers.get("origin", "//localhost"))
-            if not (is_loopback(http.url.hostname) and is_loopback(origin.hostname)):
+            host, origin = http.headers.get("host", "localhost"), http.headers.get("origin")
+            if not all(map(_is_local, (f"//{host}", origin or "//localhost"))):
                 raise RefusalError(403, "to serve other sites, give --api-key or --no-api-key")
 
     def _check_model(self, name: str | None) -> None:

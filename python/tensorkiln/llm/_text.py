@@ -101,7 +101,7 @@ class Text:
         environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
         return environment.from_string(self._chat["template"])
 
-    def render(self, messages: Sequence[Message], **variables: Any) -> str:
+    def render(self, messages: Sequence[Message], /, **variables: Any) -> str:
         if not messages:
             raise Error("there are no messages")
         given = {**self._chat.get("special_tokens", {}), "add_generation_prompt": True, **variables}
