@@ -112,7 +112,7 @@ class File(Checkpoint):
         if data.dtype.kind == "f":
             return data
         if kind.name == "BF16":
-            return data.view(ml_dtypes.bfloat16)
+            return np.asarray(data.view(ml_dtypes.bfloat16))
         try:
             return np.asarray(gguf.dequantize(data, kind))
         except NotImplementedError:

@@ -50,7 +50,7 @@ class Packed:
         """The codes, one to an element."""
         if self.code == "uint4":
             return unpack_nibbles(self.codes)
-        return self.codes.view(_CODE_TYPES[self.code])
+        return np.asarray(self.codes.view(_CODE_TYPES[self.code]))
 
     def expand(self) -> Array:
         w: Array = self.numbers().astype(np.float32).reshape(len(self.codes), -1, self.block)
