@@ -6,7 +6,7 @@
 #include "graph/tables.h"
 
 /* A tile is as wide as a cache line, for codes that are stored with the filters innermost. */
-enum { TILE_FILTERS = 64, TILE_DEPTH = 128, SHARED_CODES = 1 << 22 };
+enum { TILE_FILTERS = 64, TILE_DEPTH = 128, CACHE_WAYS = 8, SHARED_CODES = 1 << 22 };
 
 typedef struct {
     const kiln_code_matrix *matrix;
@@ -16,29 +16,48 @@ typedef struct {
     uint8_t *to;
 } packing;
 
-static void pack_run(const packing *p, int64_t filter, int64_t first, int64_t end) {
-    const kiln_code_matrix m = *p->matrix;
-    const uint8_t *from = m.blob->data;
-    const int mask = (1 << kiln_min(m.bits, p->bits)) - 1;
-    uint8_t codes[TILE_DEPTH];
-    for (int64_t k = first; k < end; k++) {
-        int64_t term = p->order ? p->order[k] : k;
-        int64_t bit = (filter * m.filter_stride + term * m.depth_stride) * m.bits;
-        codes[k - first] = (uint8_t)(term < m.depth ? from[bit >> 3] >> (bit & 7) & mask : 0);
+typedef uint8_t code_tile[TILE_FILTERS][TILE_DEPTH];
+
+/* One term of some filters. */
+static void read_term(const kiln_code_matrix *m, int64_t filter, int64_t filters, int64_t term,
+                      code_tile tile, int64_t place) {
+    const uint8_t *from = m->blob->data;
+    const int64_t step = m->filter_stride * m->bits, mask = (1 << m->bits) - 1;
+    int64_t bit = filter * step + term * m->depth_stride * m->bits;
+    if (term >= m->depth) {
+        for (int64_t i = 0; i < filters; i++) tile[i][place] = 0;
+    } else if (step == 8 && m->bits == 8) {
+        for (int64_t i = 0; i < filters; i++) tile[i][place] = from[bit / 8 + i];
+    } else {
+        for (int64_t i = 0; i < filters; i++, bit += step)
+            tile[i][place] = (uint8_t)(from[bit >> 3] >> (bit & 7) & mask);
     }
-    uint8_t *to = p->to + (filter * p->length + first) * p->bits / 8;
-    if (p->bits == 8) memcpy(to, codes, (size_t)(end - first));
-    for (int64_t i = 0; p->bits == 4 && i < (end - first) / 2; i++)
-        to[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
 }
 
-static void pack_filters(void *user, size_t tile) {
+static void write_codes(uint8_t *restrict to, const uint8_t *codes, int64_t count, int bits) {
+    if (bits == 8) memcpy(to, codes, (size_t)count);
+    for (int64_t i = 0; bits == 4 && i < count / 2; i++)
+        to[i] = (uint8_t)((codes[2 * i] & 15) | codes[2 * i + 1] << 4);
+}
+
+static void pack_filters(void *user, size_t index) {
     const packing *p = user;
-    int64_t first = (int64_t)tile * TILE_FILTERS;
-    int64_t end = kiln_min(first + TILE_FILTERS, p->matrix->filters);
-    for (int64_t k = 0; k < p->length; k += TILE_DEPTH)
-        for (int64_t filter = first; filter < end; filter++)
-            pack_run(p, filter, k, kiln_min(k + TILE_DEPTH, p->length));
+    const int64_t first = (int64_t)index * TILE_FILTERS;
+    const int64_t filters = kiln_min(TILE_FILTERS, p->matrix->filters - first);
+    /* Rows are often a page apart, and many of those would evict each other from the cache. */
+    const int64_t together = p->matrix->filter_stride == 1 ? TILE_FILTERS : CACHE_WAYS;
+    code_tile tile = {0};
+    for (int64_t row = first, rows; row < first + filters; row += rows) {
+        rows = kiln_min(together, first + filters - row);
+        for (int64_t start = 0; start < p->length; start += TILE_DEPTH) {
+            int64_t count = kiln_min(TILE_DEPTH, p->length - start);
+            for (int64_t k = start; k < start + count; k++)
+                read_term(p->matrix, row, rows, p->order ? p->order[k] : k, tile, k - start);
+            for (int64_t i = 0; i < rows; i++)
+                write_codes(p->to + ((row + i) * p->length + start) * p->bits / 8, tile[i], count,
+                            p->bits);
+        }
+    }
 }
 
 kiln_value *kiln_pack_codes(kiln_builder *b, const kiln_code_matrix *matrix, int bits,

@@ -104,6 +104,7 @@ static kiln_value *factors_of(kiln_builder *b, const kiln_node *dequantize, kiln
     int64_t stride[KILN_MAX_RANK], own[KILN_MAX_RANK];
     set_row_major(q, stride);
     set_row_major(factor, own);
+    for (int axis = 0; axis < q->shape.rank; axis++) own[axis] *= size_at(factor, axis) > 1;
     kiln_blob *blob = kiln_blob_create(b->graph, (size_t)(sizes[0] * sizes[1]) * width);
     char *to = (char *)blob->data;
     for (int64_t filter = 0; filter < sizes[0]; filter++)
@@ -111,7 +112,7 @@ static kiln_value *factors_of(kiln_builder *b, const kiln_node *dequantize, kiln
             int64_t term = kiln_min(i * block, m->depth - 1), at = 0;
             int64_t place = filter * m->filter_stride + term * m->depth_stride;
             for (int axis = 0; axis < q->shape.rank; place %= stride[axis++])
-                if (size_at(factor, axis) > 1) at += place / stride[axis] * own[axis];
+                at += place / stride[axis] * own[axis];
             memcpy(to, (const char *)factor->constant->data + (size_t)at * width, width);
         }
     return kiln_constant_over(b->graph,

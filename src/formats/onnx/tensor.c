@@ -154,10 +154,12 @@ static kiln_bytes typed_data(kiln_arena *arena, kiln_bytes message, kiln_dtype d
 
 static void unpack_nibbles(kiln_arena *arena, kiln_tensor *tensor, int64_t count) {
     const uint8_t *packed = tensor->data;
-    int8_t *elements = KILN_NEW(arena, int8_t, count);
-    for (int64_t i = 0; i < count; i++) {
-        int nibble = packed[i / 2] >> (i % 2 * 4) & 15;
-        elements[i] = (int8_t)(tensor->dtype == KILN_INT4 && nibble > 7 ? nibble - 16 : nibble);
+    int8_t *elements = KILN_NEW(arena, int8_t, count + 1);
+    const int sign = tensor->dtype == KILN_INT4 ? 8 : 0;
+    for (int64_t i = 0; i < (count + 1) / 2; i++) {
+        int pair = packed[i];
+        elements[2 * i] = (int8_t)(((pair & 15) ^ sign) - sign);
+        elements[2 * i + 1] = (int8_t)((pair >> 4 ^ sign) - sign);
     }
     tensor->data = elements;
 }
