@@ -59,13 +59,13 @@ static void stage_rows(const void *parameters, int64_t task, void *scratch) {
 static void multiply_directly(const kiln_packed_product *p, kiln_nest_area at, workspace *space) {
     const int64_t most = p->direct->most_rows, row_bytes = record_row_bytes(p);
     kiln_packed_tile tile = {&p->format, p->weights + at.column / p->width * p->format.panel_bytes};
-    for (int64_t column = 0; column < at.columns; column += p->width) {
-        tile.columns = kiln_min(p->width, at.columns - column);
+    tile.finish = kiln_epilogue_at(&p->epilogue, at.row, at.column, space->sums, at.columns);
+    for (; tile.column < at.columns; tile.column += p->width) {
+        tile.columns = kiln_min(p->width, at.columns - tile.column);
         for (int64_t row = 0; row < at.rows; row += most) {
             tile.rows = kiln_min(most, at.rows - row);
             tile.records = p->staged + (at.row + row) * row_bytes;
-            tile.finish = kiln_epilogue_at(&p->epilogue, at.row + row, at.column + column,
-                                           space->sums + row * at.columns + column, at.columns);
+            tile.row = row;
             p->direct->multiply(&tile);
         }
         tile.panel += p->format.panel_bytes;

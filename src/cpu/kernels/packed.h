@@ -32,6 +32,7 @@ typedef struct {
     const kiln_panel_format *format;
     const char *panel, *records;
     int64_t rows, columns;
+    int64_t row, column; /* where in `finish` the tile lies */
     kiln_finish finish;
 } kiln_packed_tile;
 

@@ -12,13 +12,16 @@ INLINE float offset_factor(const kiln_panel_format *f) {
 
 INLINE void finish_rows(const kiln_packed_tile *t, int rows, vec (*total)[VECTORS]) {
     const kiln_finish *f = &t->finish;
-    for (int r = 0; r < rows; r++)
-        for (int64_t v = 0, n = t->columns; v < VECTORS && n > 0; v++, n -= LANES) {
-            vec sum = total[r][v] + load_bias(f, v * LANES, n);
-            if (f->residual) sum += load_some(f->residual + r * f->residual_pitch + v * LANES, n);
+    for (int64_t v = 0, n = t->columns; v < VECTORS && n > 0; v++, n -= LANES) {
+        const int64_t column = t->column + v * LANES;
+        const vec bias = load_bias(f, column, n);
+        for (int64_t r = 0, row = t->row; r < rows; r++, row++) {
+            vec sum = total[r][v] + bias;
+            if (f->residual) sum += load_some(f->residual + row * f->residual_pitch + column, n);
             if (f->clamps) sum = at_most(at_least(sum, splat(f->low)), splat(f->high));
-            store_some(f->out + r * f->out_pitch + v * LANES, n, sum);
+            store_some(f->out + row * f->out_pitch + column, n, sum);
         }
+    }
 }
 
 INLINE void multiply_rows(const kiln_packed_tile *t, int rows, kiln_coding coding) {
