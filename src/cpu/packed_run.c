@@ -41,11 +41,11 @@ static void stage_rows(const void *parameters, int64_t task, void *scratch) {
     int64_t end = kiln_min(tiles * (task + 1) / p->staging_tasks * most, p->rows);
     if (!is_direct(p)) {
         kiln_block_operand x = {(const char *)(p->x + first * p->x_pitch), 4 * p->x_pitch, 1};
-        p->narrow(&(kiln_cpu_block){end - first,
-                                    p->format.depth,
-                                    p->staged + first * narrow_row_bytes(p),
-                                    narrow_row_bytes(p),
-                                    {&x}});
+        static const kiln_block_constants none;
+        kiln_cpu_block block = {end - first, p->format.depth, .in = {&x}, .constants = &none};
+        block.out_pitch = narrow_row_bytes(p);
+        block.out = p->staged + first * block.out_pitch;
+        p->narrow(&block);
         return;
     }
     for (int64_t row = first; row < end; row++) {
