@@ -41,6 +41,11 @@ static bool has_avx512(void) { return kiln_processor_has(KILN_PROCESSOR_AVX512);
 static bool has_avx512_vnni(void) { return kiln_processor_has(KILN_PROCESSOR_AVX512_VNNI); }
 static bool has_avx512_bf16(void) { return kiln_processor_has(KILN_PROCESSOR_AVX512_BF16); }
 static bool has_amx(void) { return has_avx512_bf16() && kiln_claim_matrix_unit(); }
+
+/* Intel's vectors multiply BF16 more slowly than FP32. */
+static bool has_fast_bf16(void) { return !__builtin_cpu_is("intel"); }
+/* AMX's kernels have run only in emulation. */
+static bool never(void) { return false; }
 #endif
 
 #ifdef KILN_HAS_NEON_KERNELS
@@ -51,9 +56,9 @@ static bool has_dot_product(void) { return kiln_processor_has(KILN_PROCESSOR_ARM
 const kiln_isa kiln_isas[] = {
 #ifdef KILN_HAS_X86_KERNELS
     {"amx", has_amx, 16, KERNELS(avx512), &kiln_tile_int8_amx, &kiln_tile_uint8_amx,
-     &kiln_packed_dots_avx512, &kiln_tile_bfloat16_amx, true},
-    {"avx512-bf16", has_avx512_bf16, 16, KERNELS(avx512), BYTES(avx512),
-     &kiln_tile_bfloat16_avx512},
+     &kiln_packed_dots_avx512, &kiln_tile_bfloat16_amx, true, never},
+    {"avx512-bf16", has_avx512_bf16, 16, KERNELS(avx512), BYTES(avx512), &kiln_tile_bfloat16_avx512,
+     .is_preferred = has_fast_bf16},
     {"avx512-vnni", has_avx512_vnni, 16, KERNELS(avx512), BYTES(avx512)},
     {"avx512", has_avx512, 16, KERNELS(avx512), WIDENED_BYTES(avx512), &kiln_packed_pairs_avx512},
     {"avx2-vnni", has_avx2_vnni, 8, KERNELS(avx2), BYTES(avx2)},
@@ -66,10 +71,14 @@ const kiln_isa kiln_isas[] = {
     {"portable", always, 4, KERNELS(portable), WIDENED_BYTES(portable)},
     {0}};
 
+static bool is_wanted(const kiln_isa *isa, const char *name) {
+    return name ? kiln_is_same_word(name, isa->name) : !isa->is_preferred || isa->is_preferred();
+}
+
 const kiln_isa *kiln_choose_isa(void) {
     const char *wanted = kiln_environment("KILN_CPU_ISA");
     for (const kiln_isa *isa = kiln_isas; isa->name; isa++)
-        if ((!wanted || kiln_is_same_word(wanted, isa->name)) && isa->is_present()) return isa;
+        if (is_wanted(isa, wanted) && isa->is_present()) return isa;
     kiln_text names = {.arena = kiln_scratch()};
     for (const kiln_isa *isa = kiln_isas; isa->name; isa++)
         if (isa->is_present()) kiln_append(&names, "%s%s", names.length ? ", " : "", isa->name);

@@ -21,6 +21,7 @@ typedef struct kiln_isa {
     const kiln_packed_kernels *packed_bytes; /* NULL if rounding the input would gain nothing */
     const kiln_tile_kernels *bfloat_tiles;   /* NULL if the set has no BF16 products */
     bool has_matrix_unit;
+    bool (*is_preferred)(void); /* unless NULL, where it is false the set must be asked for */
 } kiln_isa;
 
 /* From the best to the portable one, and then an entry with no name. */
