@@ -91,7 +91,10 @@ def test_a_file_gives_what_its_floats_would(name, changes, table, tmp_path):
         lambda key: types.get(key.split(".")[-2], Type.Q4_0),
     )
     expected = prompt_logprobs(LLM(write(tmp_path / "plain", config, weights), **SMALL))
-    np.testing.assert_allclose(prompt_logprobs(LLM(path, **SMALL)), expected, atol=1e-3)
+    exact = LLM(path, precision="fp32", **SMALL)
+    np.testing.assert_allclose(prompt_logprobs(exact), expected, atol=1e-3)
+    # With no precision named, activations may be rounded to 8 bits.
+    assert np.abs(np.subtract(prompt_logprobs(LLM(path, **SMALL)), expected)).mean() < 0.05
 
 
 def test_a_sentencepiece_vocabulary(tmp_path):

@@ -111,7 +111,7 @@ def build_checkpoint(
         raise Error(f"block_size is {block_size}, but must be a power of two from 16 to 256")
     a = read_architecture(str(checkpoint.source), checkpoint.config, max_model_len)
     device = _device_for(device)
-    rounds_inputs = not precision and quantization in ("int4", "int8")
+    rounds_inputs = not precision and (checkpoint.rounds_inputs or quantization in ("int4", "int8"))
     if not precision:
         stored = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
         is_for_cpu = device == "cpu" and not options.get("target")

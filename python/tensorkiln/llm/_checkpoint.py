@@ -18,6 +18,7 @@ class Checkpoint(ABC):
         self.chat: dict[str, Any] = {}  # "template", "special_tokens" and "sampling"
         self.stop_tokens: set[int] = set()
         self.has_offset_norms = False  # the family's norm_offset is in their weights already
+        self.rounds_inputs = False  # its format's products take them in 8 bits
         self.unread: set[str] = set()
 
     @abstractmethod

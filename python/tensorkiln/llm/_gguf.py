@@ -38,6 +38,7 @@ _WIDE_GEMMAS = {("gemma2", 46), ("gemma3", 62)}  # by layers: these scale scores
 class File(Checkpoint):
     def __init__(self, path: Path, overrides: dict[str, Any]) -> None:
         super().__init__(path)
+        self.rounds_inputs = True
         self.files.append(path)
         try:
             reader = gguf.GGUFReader(path)
