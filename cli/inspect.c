@@ -1,6 +1,6 @@
 /* kiln inspect: an engine's inputs, outputs and kernels. */
 #include "images.h"
-#include "profile.h"
+#include "page.h"
 #include "tensors.h"
 
 #include <stdlib.h>
@@ -63,18 +63,48 @@ static void print_targets(const kiln_engine *engine, const char *list) {
     }
 }
 
+static cli_page_plan time_plan(const cli_arguments *arguments, kiln_engine *engine,
+                               cli_inputs inputs) {
+    cli_match_inputs(&inputs, engine);
+    cli_invent_inputs(&inputs, engine, arguments);
+    return (cli_page_plan){arguments->operands[0], cli_take_profile(engine, &inputs)};
+}
+
+/* `engine` is that of the first operand. The layers are those of --model or of an operand. */
+static void write_page(const cli_arguments *arguments, kiln_engine *engine, cli_inputs inputs) {
+    const char *source = cli_value(arguments, "model"), *weights = NULL;
+    for (size_t i = 0; !source && i < arguments->operand_count; i++)
+        if (!kiln_is_plan(arguments->operands[i])) {
+            source = arguments->operands[i];
+            weights = cli_value(arguments, "weights");
+        }
+    kiln_network *model = source ? cli_read_network(source, weights) : NULL;
+    cli_page_plan plans[2] = {time_plan(arguments, engine, inputs)};
+    kiln_engine *other = NULL;
+    if (arguments->operand_count == 2) {
+        cli_arguments rest = *arguments;
+        rest.operands++;
+        rest.operand_count--;
+        other = cli_open_engine(&rest);
+        plans[1] = time_plan(&rest, other, cli_read_inputs(arguments));
+    }
+    cli_write_page(cli_create(cli_value(arguments, "html")), plans, other ? 2 : 1, model, source);
+    cli_commit();
+    if (other) kiln_engine_release(other);
+    if (model) kiln_network_release(model);
+}
+
 static int run(const cli_arguments *arguments) {
-    cli_note_output("html", cli_value(arguments, "html"));
+    const char *page = cli_value(arguments, "html");
+    if (arguments->operand_count == 2 && (!page || cli_switch(arguments, "json")))
+        cli_wrong_usage(arguments->command, "only --html shows two engines, so %s is one too many",
+                        arguments->operands[1]);
+    if (cli_value(arguments, "model") && !page)
+        cli_wrong_usage(arguments->command, "--model goes with --html");
+    cli_note_output("html", page);
     cli_inputs inputs = cli_read_inputs(arguments);
     kiln_engine *engine = cli_open_engine(arguments);
-    const char *page = cli_value(arguments, "html");
-    if (page) {
-        cli_match_inputs(&inputs, engine);
-        cli_invent_inputs(&inputs, engine, arguments);
-        cli_profile profile = cli_take_profile(engine, &inputs);
-        cli_write_page(cli_create(page), cli_file_name(arguments->operands[0]), &profile);
-        cli_commit();
-    }
+    if (page) write_page(arguments, engine, inputs);
     if (cli_switch(arguments, "json")) {
         const char *json;
         CLI_CALL(kiln_engine_describe, engine, &json);
@@ -94,20 +124,22 @@ static int run(const cli_arguments *arguments) {
 
 const cli_command cli_inspect = {
     "inspect",
-    "MODEL_OR_PLAN [--json] [--html FILE] [OPTIONS]",
+    "MODEL_OR_PLAN [--json] [--html FILE [OTHER]] [OPTIONS]",
     "Shows an engine's targets, inputs, outputs and kernels.",
     "With --target, the kernels are that card's, which need not be present.",
     (const kiln_option[]){
         {"json", NULL,
          "Prints everything as JSON, with the arena's layout and the model's metadata."},
         {"html", "FILE",
-         "Times each kernel, and writes a page with the fused graph, the kernels and the arena."},
+         "Times each kernel, and writes a page with the layers, the kernels and the arena. "
+         "A second model or plan is shown beside the first."},
+        {"model", "FILE", "The model that a plan was built from, for its layers on the page."},
         CLI_INPUT_FLAG,
         CLI_IMAGE_FLAGS,
         CLI_WEIGHTS_FLAG,
         {NULL}},
     .takes_options = true,
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = 2,
     .run = run,
 };

@@ -1,7 +1,6 @@
 /* kiln inspect --html: the files in page/, around the engine's description and profile. */
 #include "page.h"
 #include "kiln/inspect.h"
-#include "profile.h"
 
 static bool has_products_in(const cli_profile *profile, kiln_dtype dtype) {
     for (size_t i = 0; i < profile->count; i++)
@@ -30,11 +29,10 @@ static void write_roofs(FILE *file, const cli_profile *profile) {
     fputc('}', file);
 }
 
-void cli_write_page(FILE *file, const char *title, const cli_profile *profile) {
+static void write_plan(FILE *file, const char *title, const cli_profile *profile) {
     const char *description;
     CLI_CALL(kiln_engine_describe, profile->engine, &description);
-    fprintf(file, "%s<script type=\"application/json\" id=\"data\">{\"title\": ",
-            cli_page_files[CLI_PAGE_MARKUP].text);
+    fputs("{\"title\": ", file);
     cli_json_string(file, title);
     fputs(", \"engine\": ", file);
     /* In JSON a '<' can only be inside a string, where this escape keeps it from ending the
@@ -45,5 +43,24 @@ void cli_write_page(FILE *file, const char *title, const cli_profile *profile) {
     cli_write_profile(file, profile);
     fputs(", \"roofs\": ", file);
     write_roofs(file, profile);
-    fprintf(file, "}</script>\n<script>\n%s</script>\n", cli_page_files[CLI_PAGE_SCRIPT].text);
+    fputc('}', file);
+}
+
+void cli_write_page(FILE *file, const cli_page_plan *plans, size_t count, kiln_network *model,
+                    const char *model_path) {
+    fprintf(file, "%s<script type=\"application/json\" id=\"data\">{\"plans\": [",
+            cli_page_files[0].text);
+    for (size_t i = 0; i < count; i++) {
+        if (i) fputs(", ", file);
+        write_plan(file, cli_file_name(plans[i].path), &plans[i].profile);
+    }
+    fputs("], \"model\": ", file);
+    if (model)
+        cli_write_model(file, model, model_path);
+    else
+        fputs("null", file);
+    fputs("}</script>\n<script>\n", file);
+    for (const cli_page_file *script = cli_page_files + 1; script->name; script++)
+        fputs(script->text, file);
+    fputs("</script>\n", file);
 }

@@ -17,6 +17,3 @@ void cli_print_profile(const cli_profile *profile);
 void cli_write_profile(FILE *file, const cli_profile *profile);
 /* For chrome://tracing and Perfetto. */
 void cli_write_trace(FILE *file, const cli_profile *profile);
-
-/* page.c: one HTML page that needs nothing else. */
-void cli_write_page(FILE *file, const char *title, const cli_profile *profile);

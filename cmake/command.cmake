@@ -4,7 +4,8 @@ add_executable(kiln_command ${command_sources})
 target_include_directories(kiln_command PRIVATE cli)
 target_link_libraries(kiln_command PRIVATE kiln m ${CMAKE_DL_LIBS})
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
-set(page_files ${PROJECT_SOURCE_DIR}/cli/page/page.html ${PROJECT_SOURCE_DIR}/cli/page/page.js)
+set(page_files page.html layout.js graph.js data.js page.js)
+list(TRANSFORM page_files PREPEND ${PROJECT_SOURCE_DIR}/cli/page/)
 add_custom_command(OUTPUT page_files.c
   COMMAND ${CMAKE_COMMAND} "-DFILES=${page_files}" -DOUTPUT=page_files.c
           -DHEADER=page.h -DTYPE=cli_page_file -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake

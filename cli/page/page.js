@@ -1,113 +1,153 @@
-// Draws the page from its data. The model's names only ever become text nodes.
-"use strict";
-const { title, engine, profile, roofs } = JSON.parse(document.getElementById("data").textContent);
+// Draws the page. The model's names only ever become text nodes.
 const $ = (selector) => document.querySelector(selector);
-const COLOURS = {
-  float32: "#3d6fd1", float16: "#17876d", bfloat16: "#8657c9", int8: "#c9651a", float8_e4m3fn: "#c43d6b",
-};
-const colourOf = (precision) => COLOURS[precision] ?? "#697386";
+const ROWS_AT_ONCE = 200;
+const views = [], tables = [];
+let picked = new Set(), found = null, hits = [], hitIndex = -1;
 
 function add(parent, tag, attributes = {}, text = "") {
-  const element = document.createElementNS(parent.namespaceURI, tag);
+  const element = document.createElementNS(tag === "svg" ? "http://www.w3.org/2000/svg" : parent.namespaceURI, tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.textContent = text;
   return parent.appendChild(element);
 }
 
-function scaled(amount, unit) {
-  const power = Math.max(0, Math.min(4, Math.floor(Math.log10(amount || 1) / 3)));
-  return `${Number((amount / 1000 ** power).toPrecision(3))} ${["", "k", "M", "G", "T"][power]}${unit}`;
-}
-const duration = (us) => (us < 1000 ? `${us.toFixed(1)} \u00b5s` : `${(us / 1000).toFixed(2)} ms`);
-const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
-
-const total = profile.reduce((sum, row) => sum + row.microseconds, 0);
-const kernels = engine.kernels.map((kernel, index) => {
-  const { microseconds, flops, bytes } = profile[index];
-  const seconds = microseconds / 1e6 || Infinity;
-  const computing = flops / (roofs?.[kernel.precision] ?? Infinity);
-  const moving = bytes / (roofs?.bytes ?? Infinity);
-  return {
-    ...kernel, index, microseconds, flopRate: flops / seconds, byteRate: bytes / seconds,
-    roofline: Math.max(computing, moving) / seconds, limit: computing > moving ? "compute" : "memory",
-    elements: [],
-  };
-});
-
-function pick(kernel) {
-  for (const element of document.querySelectorAll(".picked")) element.classList.remove("picked");
-  for (const element of [...kernel.elements, kernel.row]) element.classList.add("picked");
-  $("#rows").scrollTop = kernel.row.offsetTop - $("#rows").clientHeight / 2;
+function addButton(parent, text, action, attributes = {}) {
+  add(parent, "button", attributes, text).addEventListener("click", action);
 }
 
-function link(element, kernel, tooltip) {
-  kernel.elements.push(element);
-  element.addEventListener("click", () => pick(kernel));
-  add(element, "title", {}, tooltip);
+function addLink(parent, node, attributes = {}) {
+  const text = node.plan ? `#${node.index + 1} ${node.operations}, ${duration(node.microseconds)}` : `${node.name} (${node.type})`;
+  addButton(parent, text, () => pick(node), attributes);
 }
 
-function drawSummary() {
-  document.title = $("#title").textContent = title;
-  const ports = (list) => list.map((p) => `${p.name} ${p.dtype}[${p.dimensions.join(", ")}]`).join(", ");
-  $("#subtitle").textContent = `${engine.device} (${engine.device_name}), ${engine.precision}: ` +
-    `${ports(engine.inputs)} \u2192 ${ports(engine.outputs)}`;
-  const fused = new Set(kernels.flatMap((kernel) => kernel.layers.map((layer) => layer.name)));
-  const figures = [
+function addLinks(parent, heading, nodes, ifNone) {
+  if (nodes.length || ifNone) add(parent, "h3", {}, heading);
+  if (!nodes.length && ifNone) add(parent, "p", {}, ifNone);
+  for (const node of nodes) addLink(parent, node);
+}
+
+function addFacts(parent, heading, facts) {
+  if (!facts.length) return;
+  add(parent, "h3", {}, heading);
+  const list = add(parent, "dl", facts.some(([name]) => name.length > 20) ? { class: "stacked" } : {});
+  for (const [name, value] of facts) {
+    add(list, "dt", {}, name);
+    add(list, "dd", {}, value);
+  }
+}
+
+const factOf = ({ name, type, value }) => [name, [type, value].filter((part) => part !== undefined).join(" = ")];
+const tensorFacts = (names) => names.filter(Boolean).map((name) => factOf(tensors.get(name) ?? { name }));
+const outputsOf = (layer) => layer.outputs.map(({ name }) => name);
+
+function describeLayer(panel, layer) {
+  add(panel, "h2", {}, layer.name);
+  add(panel, "p", {}, layer.type);
+  addFacts(panel, "Attributes", layer.attributes.map(factOf));
+  addFacts(panel, "Inputs", tensorFacts(layer.inputs));
+  addFacts(panel, "Outputs", tensorFacts(outputsOf(layer)));
+  for (const plan of layer.isPort ? [] : plans)
+    addLinks(panel, `Kernels in ${plan.title}`, layer.kernels.filter((kernel) => kernel.plan === plan), "None: it was folded away, became a view, or is not in this plan.");
+}
+
+function describeKernel(panel, kernel) {
+  const { plan } = kernel;
+  add(panel, "h2", {}, `#${kernel.index + 1} ${kernel.operations}`);
+  add(panel, "p", {}, `A kernel of ${plan.title}`);
+  addFacts(panel, "Kernel", KERNEL_COLUMNS.slice(3).map((column) => [column[0], cellText(column, kernel)]));
+  addLinks(panel, "Layers", kernel.layers);
+  const read = new Set(kernel.layers.flatMap((layer) => layer.inputs)), made = new Set(kernel.layers.flatMap(outputsOf));
+  addFacts(panel, "Its layers read", tensorFacts([...read].filter((name) => !made.has(name))));
+  addFacts(panel, "Its layers make", tensorFacts([...made].filter((name) => !read.has(name))));
+  const buffers = kernel.buffers.map((id) => plan.engine.buffers[id]);
+  addFacts(panel, "Buffers", buffers.map(({ kind, name, bytes }) => [name ?? kind, scaled(bytes, "B")]));
+  for (const other of plans.filter((other) => other !== plan))
+    addLinks(panel, `In ${other.title}`, [...picked].filter((node) => node.plan === other), "No kernel has these layers.");
+}
+
+function describe(node) {
+  const panel = $("#details");
+  panel.replaceChildren();
+  if (node) (node.plan ? describeKernel : describeLayer)(panel, node);
+  else {
+    add(panel, "p", {}, "Click a layer or a kernel to see its shapes and what it became. Drag or scroll to pan; pinch, or scroll with Ctrl, to zoom.");
+    add(panel, "p", {}, "A kernel's colour is its precision, and the bar under it is its time. A grey layer needs no kernel.");
+    const legend = add(panel, "p", { class: "legend" });
+    for (const precision of unique(kernels.map((kernel) => kernel.precision)).filter(Boolean)) {
+      const entry = add(legend, "span");
+      add(entry, "i", { class: "swatch", style: `background: ${colourOf(precision)}` });
+      entry.append(precision);
+    }
+  }
+  if (!model) add(panel, "p", {}, "For the layers' graph, shapes and attributes, give kiln inspect the plan's model with --model.");
+}
+
+// Marks a node and what stands for it in every other graph. The view that was clicked stays put.
+function pick(node, clicked) {
+  const own = node?.layers ?? (node ? [node] : []);
+  picked = new Set(node ? [node, ...own, ...own.flatMap((layer) => layer.kernels).filter((kernel) => kernel.plan !== node.plan)] : []);
+  for (const { view, holds } of views) view.show([...picked].filter(holds), view === clicked);
+  for (const table of tables) table.mark();
+  describe(node);
+  if (!clicked) $("#explorer").scrollIntoView({ block: "nearest" });
+}
+
+function listHits() {
+  const list = $("#found"), first = Math.max(0, hitIndex - (hitIndex % ROWS_AT_ONCE));
+  list.replaceChildren();
+  if (!found) return;
+  add(list, "p", {}, hits.length ? `${hits.length} found. Enter goes to the next.` : "Nothing found.");
+  for (const hit of hits.slice(first, first + ROWS_AT_ONCE)) addLink(list, hit, hit === hits[hitIndex] ? { "aria-current": true } : {});
+  list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+}
+
+function search(query) {
+  const whole = query.trim().toLowerCase(), words = whole.split(/\s+/);
+  const isExact = (node) => node.name.toLowerCase() === whole;
+  hits = whole ? [...layers, ...kernels].filter((node) => words.every((word) => node.words.includes(word))) : [];
+  hits.sort((a, b) => isExact(b) - isExact(a));
+  [found, hitIndex] = [whole ? new Set(hits) : null, -1];
+  listHits();
+  for (const { view } of views) Object.assign(view, { found }).draw();
+  for (const table of tables) table.fill();
+}
+
+function drawSummary({ title, engine, profile, total }) {
+  const column = add($("#summaries"), "div");
+  const ports = (list) => list.slice(0, 4).map((p) => `${p.name} ${p.dtype}[${p.dimensions.join(", ")}]`).join(", ") + (list.length > 4 ? ` and ${list.length - 4} more` : "");
+  add(column, "p", {}, `${plans.length > 1 ? `${title} on ` : ""}${engine.device} (${engine.device_name}), ${engine.precision}: ${ports(engine.inputs)} \u2192 ${ports(engine.outputs)}`);
+  const fused = new Set(engine.kernels.flatMap((kernel) => kernel.layers.map((layer) => layer.name)));
+  const cards = add(column, "div", { class: "figures" });
+  for (const [figure, caption] of [
     [duration(total), "in kernels"],
-    [kernels.length, `kernels for ${fused.size + engine.folded_layers.length} layers`],
+    [engine.kernels.length, `kernels for ${fused.size + engine.folded_layers.length} layers`],
     [scaled(profile.reduce((sum, row) => sum + row.flops, 0), "FLOP"), "a run"],
     [scaled(engine.weight_bytes, "B"), "of weights"],
     [scaled(engine.arena_bytes, "B"), "of arena"],
-  ];
-  for (const [figure, caption] of figures) {
-    const card = add($("#figures"), "div");
+  ]) {
+    const card = add(cards, "div");
     add(card, "b", {}, figure);
     card.append(caption);
   }
-  for (const precision of new Set(kernels.map((kernel) => kernel.precision))) {
-    const entry = add($("#legend"), "span");
-    add(entry, "i", { class: "swatch", style: `background: ${colourOf(precision)}` });
-    entry.append(precision);
-  }
-  add($("#legend"), "span", {}, "In running order, read like text. The bar under a kernel is its time.");
 }
 
-// Kernels run left to right and wrap. What a kernel reads comes by a line, or by an arc if it is older.
-function drawGraph() {
-  const svg = $("#graph"), width = svg.parentNode.clientWidth;
-  const columns = Math.max(2, Math.floor(width / 142)), pitch = width / columns;
-  const box = { width: pitch - 16, height: 24 }, rowPitch = 54;
-  const slowest = kernels.reduce((most, kernel) => Math.max(most, kernel.microseconds), 1e-9);
-  const at = (index) => ({ x: (index % columns) * pitch + 8, y: Math.floor(index / columns) * rowPitch + 18 });
-  svg.setAttribute("width", width);
-  svg.setAttribute("height", Math.ceil(kernels.length / columns) * rowPitch);
-  for (const kernel of kernels)
-    for (const source of kernel.reads_from) add(svg, "path", { d: edge(at(source), at(kernel.index), kernel.index - source, box) });
-  for (const kernel of kernels) {
-    const { x, y } = at(kernel.index), node = add(svg, "g"), fill = colourOf(kernel.precision);
-    const room = Math.floor(box.width / 7), { operations } = kernel;
-    add(node, "rect", { x, y, ...box, rx: 4, fill });
-    add(node, "rect", { x, y: y + box.height + 2, width: (box.width * kernel.microseconds) / slowest, height: 3, fill });
-    add(node, "text", { x: x + box.width / 2, y: y + 16 }, operations.length > room ? `${operations.slice(0, room - 1)}\u2026` : operations);
-    link(node, kernel, `${kernel.index + 1}. ${kernel.name}\n${operations}, ${duration(kernel.microseconds)}`);
-  }
+function drawGraph(heading, nodes, holds) {
+  const pane = add($("#explorer"), "section"), bar = add(pane, "div", { class: "bar" });
+  $("#side").before(pane);
+  add(bar, "h2", {}, heading);
+  addButton(bar, "\u2212", () => view.zoom(1 / 1.5), { "aria-label": "Zoom out" });
+  addButton(bar, "+", () => view.zoom(1.5), { "aria-label": "Zoom in" });
+  addButton(bar, "Fit", () => view.fit(), { "aria-label": "Show the whole graph" });
+  const view = new GraphView(add(pane, "canvas", { tabindex: 0, role: "img", "aria-label": heading }), nodes, (node) => pick(node, view));
+  views.push({ view, holds });
 }
 
-function edge(from, to, distance, box) {
-  const middle = box.height / 2, start = from.x + box.width * 0.7, end = to.x + box.width * 0.3;
-  if (distance === 1 && from.y === to.y) return `M${from.x + box.width},${from.y + middle} H${to.x}`;
-  if (distance === 1) return `M${from.x + box.width},${from.y + middle} h8 M${to.x},${to.y + middle} h-8`;
-  const lift = Math.min(22, 10 + 2 * distance);
-  if (from.y === to.y) return `M${start},${from.y} C${start},${from.y - lift} ${end},${to.y - lift} ${end},${to.y}`;
-  const bottom = from.y + box.height;
-  return `M${start},${bottom} C${start},${bottom + 22} ${end},${to.y - 22} ${end},${to.y}`;
-}
-
-function drawArena() {
-  const svg = $("#arena"), width = svg.parentNode.clientWidth - 32, height = 150, left = 62;
+function drawArena({ title, engine, kernels }) {
+  const section = add($("#arenas"), "section"), width = 1400 / plans.length, height = 150, left = 62;
+  add(section, "h2", {}, `Arena of ${title}`);
+  add(section, "p", {}, "Each block is a tensor: across, the kernels that it lives through; upwards, its place in memory.");
+  const svg = add(section, "svg", { class: "arena", role: "img", "aria-label": "The arena's layout", viewBox: `0 0 ${width} ${height + 18}` });
   const across = (width - left) / kernels.length, up = height / (engine.arena_bytes || 1);
-  svg.setAttribute("width", width);
-  svg.setAttribute("height", height + 18);
   add(svg, "text", { x: 0, y: 10 }, scaled(engine.arena_bytes, "B"));
   add(svg, "text", { x: 0, y: height }, "0");
   add(svg, "text", { x: left, y: height + 14 }, "kernel 1");
@@ -117,57 +157,101 @@ function drawArena() {
     const block = add(svg, "rect", {
       x: left + buffer.first_kernel * across, width: (buffer.last_kernel - buffer.first_kernel + 1) * across,
       y: height - (buffer.offset + buffer.bytes) * up, height: Math.max(1, buffer.bytes * up),
-      fill: colourOf(maker.precision), "fill-opacity": buffer.first_kernel % 2 ? 0.6 : 0.85,
+      fill: maker.colour, "fill-opacity": buffer.first_kernel % 2 ? 0.6 : 0.85,
     });
-    link(block, maker, `${scaled(buffer.bytes, "B")} from ${maker.name}`);
+    block.addEventListener("click", () => pick(maker));
+    add(block, "title", {}, `${scaled(buffer.bytes, "B")} from ${maker.name}`);
   }
 }
 
 // Each column is a heading, what to sort by, and how to show it if that is a number.
-const COLUMNS = [
+const KERNEL_COLUMNS = [
   ["#", (k) => k.index + 1, String],
   ["Layers", (k) => k.name],
   ["Fused", (k) => k.operations.replaceAll("+", " + ")],
-  ["Precision", (k) => k.precision],
+  ["Precision", (k) => k.precision ?? ""],
   ["Tactic", (k) => k.tactic],
   ["Time", (k) => k.microseconds, duration],
-  ["Share", (k) => k.microseconds / (total || 1), percent],
+  ["Share", (k) => k.microseconds / (k.plan.total || 1), percent],
   ["Compute", (k) => k.flopRate, (rate) => scaled(rate, "FLOP/s")],
   ["Memory", (k) => k.byteRate, (rate) => scaled(rate, "B/s")],
-  ["Of roofline", (k) => k.roofline, (share, k) => (roofs ? `${percent(share)} ${k.limit}` : "")],
+  ["Of roofline", (k) => k.roofline, (share, k) => (k.plan.roofs ? `${percent(share)} ${k.limit}` : "")],
 ];
+const tacticsOf = (kernels) => kernels.map((k) => `#${k.index + 1} ${k.precision ?? ""} ${k.tactic}`).join("; ");
+const COMPARISON_COLUMNS = [
+  ["Layers", (pair) => unique(pair.flat().flatMap((k) => k.layers.map(({ name }) => name))).join(" + ")],
+  ["Kernels of A", ([a]) => tacticsOf(a)],
+  ["Kernels of B", ([, b]) => tacticsOf(b)],
+  ["Time of A", ([a]) => timeOf(a), duration],
+  ["Time of B", ([, b]) => timeOf(b), duration],
+  ["B \u2212 A", ([a, b]) => timeOf(b) - timeOf(a), (us) => `${us < 0 ? "\u2212" : "+"}${duration(Math.abs(us))}`],
+];
+const cellText = ([, key, show], item) => (show ? show(key(item), item) : key(item));
 
-function sortBy(heading, key, isNumber) {
-  const was = heading.getAttribute("aria-sort"), descending = was ? was === "ascending" : isNumber;
-  for (const other of heading.parentNode.children) other.removeAttribute("aria-sort");
-  heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
-  const compare = (a, b) => (isNumber ? a - b : a.localeCompare(b, "en", { numeric: true }));
-  for (const kernel of [...kernels].sort((a, b) => (descending ? -1 : 1) * compare(key(a), key(b)))) $("tbody").append(kernel.row);
+// An item is a kernel, or lists of them. The table starts sorted by its sixth column, a time.
+function drawTable(heading, note, columns, items) {
+  const section = add($("#tables"), "section"), collator = new Intl.Collator("en", { numeric: true });
+  add(section, "h2", {}, heading);
+  add(section, "p", {}, note);
+  const scroller = add(section, "div", { class: "rows" }), table = add(scroller, "table");
+  const headings = add(add(table, "thead"), "tr"), body = add(table, "tbody"), more = add(scroller, "button");
+  const kernelsOf = (item) => [item].flat(2);
+  let shown = [];
+  const mark = () => [...body.rows].forEach((row, i) => row.classList.toggle("picked", kernelsOf(shown[i]).some((k) => picked.has(k))));
+  const extend = () => {
+    for (const item of shown.slice(body.rows.length, body.rows.length + ROWS_AT_ONCE)) {
+      const row = add(body, "tr");
+      row.addEventListener("click", () => pick(kernelsOf(item)[0]));
+      for (const column of columns) add(row, "td", { class: column[2] ? "number" : "wraps" }, cellText(column, item));
+    }
+    more.hidden = body.rows.length === shown.length;
+    more.textContent = `Show more of the other ${shown.length - body.rows.length}`;
+    mark();
+  };
+  const fill = () => {
+    shown = items.filter((item) => !found || kernelsOf(item).some((k) => found.has(k) || k.layers.some((layer) => found.has(layer))));
+    body.replaceChildren();
+    extend();
+  };
+  more.addEventListener("click", extend);
+  for (const [name, key, show] of columns) {
+    const cell = add(headings, "th", { class: show ? "number" : "" }, name);
+    cell.addEventListener("click", () => {
+      const was = cell.getAttribute("aria-sort"), descending = was ? was === "ascending" : Boolean(show);
+      for (const other of headings.children) other.removeAttribute("aria-sort");
+      cell.setAttribute("aria-sort", descending ? "descending" : "ascending");
+      items.sort((a, b) => (descending ? -1 : 1) * (show ? key(a) - key(b) : collator.compare(key(a), key(b))));
+      fill();
+    });
+  }
+  headings.children[5].click();
+  tables.push({ fill, mark });
 }
 
-function drawTable() {
-  for (const kernel of kernels) {
-    kernel.row = add($("tbody"), "tr");
-    kernel.row.addEventListener("click", () => pick(kernel));
-    for (const [, key, show] of COLUMNS)
-      add(kernel.row, "td", { class: show ? "number" : key(kernel) === kernel.precision ? "" : "wraps" }, show ? show(key(kernel), kernel) : key(kernel));
-  }
-  for (const [name, key, show] of COLUMNS) {
-    const heading = add($("thead tr"), "th", { class: show ? "number" : "" }, name);
-    heading.addEventListener("click", () => sortBy(heading, key, Boolean(show)));
-    if (name === "Time") heading.click();
-  }
-  $("#filter").addEventListener("input", ({ target }) => {
-    for (const { row } of kernels) row.hidden = !row.textContent.toLowerCase().includes(target.value.toLowerCase());
-  });
-  const limits = Object.entries(roofs ?? {}).map(([name, rate]) => name === "bytes" ? scaled(rate, "B/s") : `${scaled(rate, "FLOP/s")} in ${name}`);
-  $("#method").textContent = roofs ?
-    `The roofline was measured here: ${limits.join(", ")}. A kernel can pass it if its data stays in cache, or if it saves multiplications, as Winograd's method does.` : "";
-  $("#folded summary").textContent = `${engine.folded_layers.length} layers were folded away, or became views`;
-  $("#folded p").textContent = engine.folded_layers.map(({ name, type }) => `${name} (${type})`).join(", ");
+function roofNote(roofs) {
+  const limits = Object.entries(roofs ?? {}).map(([name, rate]) => (name === "bytes" ? scaled(rate, "B/s") : `${scaled(rate, "FLOP/s")} in ${name}`));
+  return roofs ? `The roofline was measured here: ${limits.join(", ")}. A kernel can pass it if its data stays in cache, or if it saves multiplications, as Winograd's method does.` : "";
 }
 
-drawSummary();
-drawGraph();
-drawArena();
-drawTable();
+document.title = $("#title").textContent = plans.map((plan) => plan.title).join(" and ");
+plans.forEach(drawSummary);
+if (model) drawGraph(`Layers of ${model.title}`, modelNodes, (node) => node.isDrawn);
+for (const plan of plans) drawGraph(`Kernels of ${plan.title}`, plan.kernels, (node) => node.plan === plan);
+if (plans.length > 1) drawTable("Side by side", "Each row has the kernels that do the same layers in the two plans.", COMPARISON_COLUMNS, matchKernels());
+for (const plan of plans) drawTable(`Kernels of ${plan.title}`, roofNote(plan.roofs), KERNEL_COLUMNS, [...plan.kernels]);
+plans.forEach(drawArena);
+describe();
+for (const { view } of views) view.draw();
+
+$("#search").addEventListener("input", ({ target }) => search(target.value));
+$("#search").addEventListener("keydown", ({ key, shiftKey }) => {
+  if (key !== "Enter" || !hits.length) return;
+  hitIndex = shiftKey ? (Math.max(hitIndex, 0) + hits.length - 1) % hits.length : (hitIndex + 1) % hits.length;
+  pick(hits[hitIndex]);
+  listHits();
+});
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target === $("#search")) return;
+  event.preventDefault();
+  $("#search").select();
+});

@@ -1,12 +1,13 @@
 """kiln bench --profile, --trace and --nvtx, and kiln inspect --html."""
 
-import html.parser
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import onnx
 import pytest
@@ -15,6 +16,8 @@ import tensorkiln as kiln
 from graphs import Graph, random
 
 ZOO = Path(__file__).parents[2] / "bench/zoo.py"
+USER = Path(__file__).with_name("user.js")
+QUICKLY = ["--device", "cpu", "--optimization-level", 0]
 AWKWARD = '</script><script>document.body.remove()</script><!-- "&'
 
 
@@ -71,28 +74,6 @@ def test_nvtx_ranges_bear_the_layers_names(command, model, tmp_path):
     assert log.count("push ") == log.count("pop\n")
 
 
-class Page(html.parser.HTMLParser):
-    """The document as the browser left it."""
-
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.rows, self.in_cell = [], [], False
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.in_cell = tag == "td"
-        if tag == "tr":
-            self.rows.append([])
-
-    def handle_endtag(self, tag):
-        self.in_cell = False
-
-    def handle_data(self, data):
-        if self.in_cell:
-            self.rows[-1].append(data)
-
-
 def test_transformed_weights_are_counted():
     g, filters = Graph(), random(64, 64, 3, 3)
     model = g.model(y=g.Conv(g.input("x", [1, 64, 56, 56]), filters))
@@ -101,49 +82,162 @@ def test_transformed_weights_are_counted():
     assert described["weight_bytes"] > filters.nbytes
 
 
-def render(path, tmp_path):
+def browse(path, script):
+    """Opens the page with no network, and returns what `script` does, in the words of user.js."""
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if not browser:
         pytest.skip("needs Chromium")
+    used = path.with_name("used.html")
+    watched = path.read_text().replace("<style>", f"<script>{USER.read_text()}</script><style>", 1)
+    used.write_text(f"{watched}<script>report(() => {{ {script} }})</script>")
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={path.parent / 'profile'}"]
     shown = subprocess.run(
-        [browser, *flags, "--dump-dom", path.as_uri()],
+        [browser, *flags, "--window-size=1500,1000", "--dump-dom", used.as_uri()],
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=300,
         check=True,
     )
-    return Page(shown.stdout)
+    report = json.loads(unquote(re.search(r"RESULT (%\S+) END", shown.stdout)[1]))
+    assert report["errors"] == report["fetched"] == []
+    return report["result"]
 
 
-def test_the_page_shows_names_as_text_and_sorts(command, model, tmp_path):
+def test_the_page_links_layers_to_kernels_and_shows_names_as_text(command, model, tmp_path):
     path = tmp_path / "page.html"
     kernels = json.loads(
         command("inspect", model, "--device", "cpu", "--html", path, "--json").stdout
     )["kernels"]
-    with path.open("a") as file:
-        file.write('<script>const h = document.querySelector("th"); h.click(); h.click()</script>')
-    page = render(path, tmp_path)
-    assert [row[1] for row in page.rows[1:]] == [kernel["name"] for kernel in kernels]
-    assert any(AWKWARD in row[1] for row in page.rows[1:])
-    assert page.tags.count("script") == 3
-    assert page.tags.count("g") == len(kernels)
-    assert page.tags.count("path") == sum(len(kernel["reads_from"]) for kernel in kernels) > 0
+    script = """const [left, right] = graphs(), start = seen(right);
+    press("#"); press("#");
+    const rows = rowsOf(0);
+    click(left, "Conv");
+    const layer = details(), marked = seen(right).marked;
+    press("#", all("#details")[0]);
+    const kernel = details(), fused = seen(left).marked;
+    find("body.REMOVE");
+    return {start, rows, layer, marked, kernel, fused, hit: details(), filtered: rowsOf(0),
+            scripts: all("script").length};"""
+    page = browse(path, script)
+    assert [row[1] for row in page["rows"]] == [kernel["name"] for kernel in kernels]
+    assert page["start"]["edges"] == sum(len(kernel["reads_from"]) for kernel in kernels) > 0
+    assert page["layer"]["title"] == "<script>"
+    assert page["layer"]["facts"] == {
+        "x": "float32 1x16x12x12",
+        "constant0": "float32 16x16x3x3",
+        "<script>_output0": "float32 1x16x10x10",
+    }
+    holders = [k for k in kernels if "<script>" in [layer["name"] for layer in k["layers"]]]
+    assert page["marked"] == len(page["layer"]["links"]) == len(holders) > 0
+    assert page["kernel"]["links"] == [f"{x['name']} ({x['type']})" for x in holders[0]["layers"]]
+    assert page["fused"] == len(holders[0]["layers"])
+    assert page["hit"]["title"] == AWKWARD
+    assert 0 < len(page["filtered"]) < len(kernels)
+    assert page["scripts"] == 4
+
+
+def test_two_plans_side_by_side(command, tmp_path):
+    g = Graph()
+    x = g.Conv(g.input("x", [1, 16, 12, 12]), random(16, 16, 3, 3), strides=[2, 1], name="first")
+    x = g.Clip(g.LeakyRelu(x, alpha=0.25), float("-inf"), 6.0, name="__proto__")
+    source, path = tmp_path / "m.onnx", tmp_path / "page.html"
+    onnx.save(g.model(y=g.Softmax(g.Conv(x, random(16, 16, 1, 1), name="second"))), source)
+    plans = [tmp_path / f"{precision}.plan" for precision in ("fp32", "fp16")]
+    for plan in plans:
+        command("build", source, *QUICKLY, "--precision", plan.stem, "--output", plan)
+    command("inspect", *plans, "--device", "cpu", "--model", source, "--html", path)
+    script = """const rows = [0, 1, 2].map(rowsOf);
+    find("__proto__");
+    const clip = details();
+    find("first");
+    return {rows, clip, conv: details(), marked: graphs().map((graph) => seen(graph).marked)};"""
+    page = browse(path, script)
+    pairs, *tables = page["rows"]
+    for column, table in enumerate(tables, 1):
+        compared = [number for row in pairs for number in re.findall(r"#(\d+) ", row[column])]
+        assert sorted(compared) == sorted(row[0] for row in table)
+    (first,) = (row for row in pairs if "first" in row[0])
+    assert "second" not in first[0]
+    assert "float32" in first[1]
+    assert first[2]
+    assert page["conv"]["facts"]["strides"] == "2, 1"
+    assert page["clip"]["facts"]["constant1"] == "float32 scalar = -inf"
+    assert len(page["marked"]) == 3
+    assert all(page["marked"])
+
+    command("inspect", plans[0], "--device", "cpu", "--html", path)
+    layer, count = browse(path, 'find("second"); return [details(), graphs().length];')
+    assert (layer["title"], count) == ("second", 1)
+    assert layer["links"]
+
+    assert "only --html" in command("inspect", *plans, status=2).stderr
+    for spared in (plans[1], source):
+        line = ["inspect", *plans, "--device", "cpu", "--model", source, "--html", spared]
+        assert "overwrite" in command(*line, status=2).stderr
+
+
+def test_only_what_is_in_view_of_5000_nodes_is_drawn(command, tmp_path):
+    g = Graph()
+    x, weights = g.input("x", [2, 8]), g.constant(random(8, 8) / 8)
+    for block in range(1250):
+        x = g.Softmax(g.Add(g.Relu(g.MatMul(x, weights)), x), axis=1, name=f"block{block}")
+    source, path = tmp_path / "deep.onnx", tmp_path / "page.html"
+    onnx.save(g.model(y=x), source)
+    command("inspect", source, *QUICKLY, "--html", path)
+    script = """const [left] = graphs(), start = graphs().map(seen), rows = rowsOf(0).length;
+    press("Show more");
+    const more = rowsOf(0).length;
+    find("block1200");
+    const hit = details(), far = graphs().map(seen), before = placeOf(left, "Softmax").x;
+    drag(left, 30, 0);
+    const moved = placeOf(left, "Softmax").x - before;
+    left.dispatchEvent(new WheelEvent("wheel", {deltaY: 50, ctrlKey: true}));
+    const wider = seen(left);
+    press("Fit");
+    return {start, rows, more, hit, far, moved, wider, whole: seen(left)};"""
+    page = browse(path, script)
+    for view in page["start"] + page["far"]:
+        assert 0 < view["boxes"] < 60
+        assert 0 < view["edges"] < 60
+    assert (page["rows"], page["more"]) == (200, 400)
+    assert page["hit"]["title"] == "block1200"
+    assert page["hit"]["facts"]["axis"] == "1"
+    assert page["hit"]["facts"]["block1200_output0"] == "float32 2x8"
+    assert all(view["marked"] for view in page["far"])
+    assert page["moved"] == pytest.approx(30, abs=0.1)
+    assert page["far"][0]["boxes"] < page["wider"]["boxes"] < 60
+    assert page["whole"]["boxes"] > 5000
+    assert page["whole"]["texts"] == []
+
+
+def check_real_network(command, source, path):
+    engine = json.loads(command("inspect", source, *QUICKLY, "--html", path, "--json").stdout)
+    nodes = [node for node in onnx.load(source).graph.node if node.op_type != "Constant"]
+    last = [node for node in nodes if node.op_type in ("Conv", "MatMul")][-1]
+    script = f"""while (!all(".rows button")[0].hidden) press("Show more");
+    const rows = rowsOf(0);
+    press("Fit");
+    const whole = seen(graphs()[0]);
+    find({json.dumps(last.name)});
+    return {{rows, whole, hit: details(), marked: graphs().map((graph) => seen(graph).marked)}};"""
+    page = browse(path, script)
+    assert len(page["rows"]) == len(engine["kernels"])
+    assert page["whole"]["boxes"] == len(nodes) + len(engine["inputs"]) + len(engine["outputs"])
+    assert page["hit"]["title"] == last.name
+    assert page["hit"]["facts"][last.output[0]].startswith("float32 ")
+    assert set(page["hit"]["facts"]) >= {attribute.name for attribute in last.attribute}
+    assert all(page["marked"])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "needs"), [("resnet50", "torchvision"), ("bert-base", "transformers")]
+    ("name", "needs"),
+    [("yolo11n", "ultralytics"), ("resnet50", "torchvision"), ("bert-base", "transformers")],
 )
-def test_the_page_of_a_real_network(command, name, needs, tmp_path):
+def test_the_page_of_a_real_network(command, name, needs, tmp_path, monkeypatch):
+    monkeypatch.setenv("YOLO_OFFLINE", "true")
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
     pytest.importorskip(needs)
     subprocess.run([sys.executable, ZOO, tmp_path, f"{name}:1"], check=True)
-    source, path = tmp_path / f"{name}-b1.onnx", tmp_path / "page.html"
-    flags = ["--device", "cpu", "--optimization-level", 0, "--html", path, "--json"]
-    engine = json.loads(command("inspect", source, *flags).stdout)
-    page = render(path, tmp_path)
-    assert len(page.rows) - 1 == page.tags.count("g") == len(engine["kernels"])
-    shown = {layer for row in page.rows[1:] for layer in row[1].split(" + ")}
-    folded = {layer["name"] for layer in engine["folded_layers"]}
-    assert shown | folded >= {node.name for node in onnx.load(source).graph.node}
+    check_real_network(command, tmp_path / f"{name}-b1.onnx", tmp_path / "page.html")
