@@ -1,10 +1,11 @@
 // Joins the model's layers to each plan's kernels. Names are the user's, so they are keys of Maps only.
 const { plans, model } = JSON.parse(document.getElementById("data").textContent);
 const COLOURS = {
-  float32: "#3d6fd1", float16: "#17876d", bfloat16: "#8657c9", int8: "#c9651a", float8_e4m3fn: "#c43d6b",
+  float32: "#3d6fd1", float16: "#17876d", bfloat16: "#8657c9", int8: "#c9651a", uint8: "#c9651a",
+  float8_e4m3fn: "#c43d6b",
 };
 const GREY = "#697386", PORT_COLOUR = "#39424f";
-const colourOf = (precision) => COLOURS[precision] ?? GREY;
+const colourOf = (precision) => COLOURS[precision] ?? "#2b7f9e";
 
 function scaled(amount, unit) {
   const power = Math.max(0, Math.min(4, Math.floor(Math.log10(amount || 1) / 3)));
@@ -97,7 +98,7 @@ const modelNodes = model ? readModel() : [];
 plans.forEach(readPlan);
 const kernels = plans.flatMap((plan) => plan.kernels);
 for (const layer of layers) {
-  layer.colour = layer.isPort ? PORT_COLOUR : colourOf(layer.kernels[0]?.precision);
+  layer.colour = layer.isPort ? PORT_COLOUR : (layer.kernels[0]?.colour ?? GREY);
   layer.words = [layer.name, layer.type, ...layer.inputs, ...layer.outputs.flatMap(({ name, type }) => [name, type])].join("\n").toLowerCase();
 }
 for (const kernel of kernels)

@@ -120,7 +120,7 @@ class GraphView {
     let x = from.x, y = from.y + half;
     const stops = through?.map((place) => [place.x, place.y, place.y]) ?? [[this.left, from.y + ROW_PITCH, to.y - ROW_PITCH]];
     pen.moveTo(x, y);
-    for (const [nextX, enters, leaves] of [...stops, [to.x, to.y, to.y - half]]) {
+    for (const [nextX, enters, leaves] of [...stops, [to.x, to.y, to.y - BOX.height]]) {
       const middle = (y + enters - half) / 2;
       if (this.scale < LEGIBLE_SCALE) pen.lineTo(nextX, enters - half);
       else pen.bezierCurveTo(x, middle, nextX, middle, nextX, enters - half);
