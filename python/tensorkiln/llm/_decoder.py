@@ -115,7 +115,7 @@ class Decoder:
         if a.family.norms_outputs:
             y, before_mlp = self._norm(y, before_mlp, a.width), f"{layer}.pre_feedforward_layernorm"
         x = n.Add(x, y)
-        y = self._mlp(self._norm(x, before_mlp, a.width), f"{layer}.mlp")
+        y = self._mlp(self._norm(x, before_mlp, a.width), index)
         if a.family.norms_outputs:
             y = self._norm(y, f"{layer}.post_feedforward_layernorm", a.width)
         return n.Add(x, y)
@@ -188,8 +188,8 @@ class Decoder:
         )
         return n.reshape(n.Squeeze(y, ints(0)), 0, heads, size)
 
-    def _mlp(self, x: str, layer: str) -> str:
-        n, a = self.n, self._a
+    def _mlp(self, x: str, index: int) -> str:
+        n, a, layer = self.n, self._a, f"model.layers.{index}.mlp"
         if a.family.joins_projections:
             shape = 2 * a.mlp_width, a.width
             both = self._matrix(f"{layer}.gate_up_proj", shape, self._quantization)
@@ -201,7 +201,11 @@ class Decoder:
             gate = n.Swish(gate)
         else:
             gate = n.Gelu(gate, approximate="none" if a.activation == "gelu" else "tanh")
-        return self._linear(n.Mul(gate, up), f"{layer}.down_proj", (a.width, a.mlp_width))
+        # The first and last layers meet the largest activations here.
+        is_delicate = min(index, len(a.layers) - 1 - index) < len(a.layers) // 8
+        method = "int8" if is_delicate and self._quantization == "int4" else self._quantization
+        down = self._matrix(f"{layer}.down_proj", (a.width, a.mlp_width), method)
+        return self._add_bias(self._product(n.Mul(gate, up), down), f"{layer}.down_proj", a.width)
 
     def _norm(self, x: str, layer: str, size: int) -> str:
         offset = 0 if self._checkpoint.has_offset_norms else self._a.family.norm_offset
