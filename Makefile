@@ -10,7 +10,7 @@ C_FILES = $(shell find cli examples hosts include src tests -name '*.[ch]' -o -n
 TIDY_FILES = $(filter-out %/declarations.cpp tests/tensorrt_cpp/%,$(filter %.c %.cpp,$(C_FILES)))
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all configure demo test-programs test test-gpu test-llm test-slow test-tensorrt lint clean
+.PHONY: all configure demo test-programs test test-gpu test-llm test-slow test-tensorrt test-torch lint clean
 .NOTPARALLEL:
 
 all: configure
@@ -44,6 +44,10 @@ test-llm: all .venv/llm.stamp
 test-tensorrt: all .venv/test.stamp
 	$(IN_VENV) python $(PYTEST) -n $(JOBS) -m tensorrt_cpp tests/tensorrt_cpp $(PYTEST_FLAGS)
 
+# PyTorch is large, so it has an environment of its own.
+test-torch: all .venv/torch.stamp
+	.venv/torch/bin/python -m pytest -q -rfEs tests/pytorch $(PYTEST_FLAGS)
+
 # A GPU machine often has the packages already, and no network.
 test-gpu: test-programs
 	@if $(PYTHON) -c 'import onnx, onnxruntime, pytest, xdist' 2>/dev/null; then python=$(PYTHON); \
@@ -74,4 +78,9 @@ clean:
 
 .venv/llm.stamp: tests/llm/requirements.txt .venv/test.stamp
 	.venv/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+.venv/torch.stamp: tests/pytorch/requirements.txt | .venv/bin/pip
+	$(PYTHON) -m venv .venv/torch
+	.venv/torch/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
 	touch $@

@@ -69,7 +69,7 @@ class Engine:
 
     @functools.cached_property
     def _caller(self) -> Callable[..., Any]:
-        if "torch.call" not in self.describe()["metadata"]:
+        if not library.kiln_engine_metadata(self._handle, b"torch.call"):
             raise Error("this engine was not built from a PyTorch module; use its run()")
         from .torch import caller_of
 

@@ -42,6 +42,19 @@ def test_attention_with_keywords_and_nested_results(device):
     assert_same(compiled(net)(x, mask=mask), net(x, mask=mask))
 
 
+@pytest.mark.parametrize("is_norm_first", [False, True])
+def test_pytorchs_fused_transformer_layers(is_norm_first):
+    layer = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, norm_first=is_norm_first).eval()
+
+    def function(x, padding):
+        attended = layer.self_attn(x, x, x, key_padding_mask=padding)
+        plain = layer.self_attn(x, x, x, need_weights=False)
+        return layer(x), layer(x, src_key_padding_mask=padding), attended, plain
+
+    x, padding = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[5], [3]])
+    assert_same(compiled(function)(x, padding), function(x, padding))
+
+
 def test_autocast(device):
     net, x = Attention().to(device), torch.randn(2, 5, 32, device=device)
     image, vision = torch.randn(2, 3, 8, 8, device=device), convnet().to(device)

@@ -68,7 +68,7 @@ def _common_type(*operands: Any) -> Any:
     def example(x: Any) -> Any:
         if isinstance(x, Value):
             return torch.empty([1] * min(x.rank, 1), dtype=x.dtype, device="meta")
-        return 1 if is_open(x) else x
+        return (1 if x.is_integer else 1.0) if is_open(x) else x
 
     return torch.result_type(*map(example, operands))
 
@@ -106,7 +106,7 @@ def _trunc(n: Network, y: Value, x: Value) -> str:
     return n.add("Where", _compare("lt", n, y, x, 0), n.add("Ceil", x), n.add("Floor", x))
 
 
-@converts("div")
+@converts("div true_divide")
 def _divide(n: Network, y: Value, a: Any, b: Any, rounding: str | None = None) -> str:
     if rounding == "floor":
         a = y._replace(name=_binary("Sub", n, y, a, y._replace(name=_remainder(n, y, a, b))))

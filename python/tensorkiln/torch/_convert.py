@@ -63,6 +63,8 @@ def convert(network: Network, node: Any, values: Mapping[Any, Any], device: Any)
         return values[node.args[0]][node.args[1]]
     converter = converter_of(node.target)
     if converter is None:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        require(not is_random, "it draws PyTorch's random numbers")
         raise UnsupportedError("Kiln has no such operator")
 
     def read(argument: Any) -> Any:

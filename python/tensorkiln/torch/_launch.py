@@ -8,7 +8,7 @@ import torch
 from .._engine import Engine
 from .._library import MEMORY_DEVICE, MEMORY_HOST, Error
 from .._run import bind_inputs
-from ._network import DTYPES
+from ._network import DTYPES, array_of
 
 _TYPES = {code: dtype for dtype, code in DTYPES.items()}
 
@@ -17,6 +17,7 @@ class Launcher:
     """Takes tensors in the order of `names`, and gives the outputs in the engine's."""
 
     def __init__(self, engine: Engine, names: Sequence[str]) -> None:
+        self._engine = engine
         self._pool, self._gpu = engine._pool, engine._gpu
         self._device = torch.device(engine.device)
         self._memory = MEMORY_HOST if self._gpu is None else MEMORY_DEVICE
@@ -38,7 +39,7 @@ class Launcher:
             types = bind_inputs(context, located)
             for port, (dtype, shape) in zip(context.outputs, types, strict=True):
                 if -1 in shape:
-                    raise Error("the size of an output is not known before the run")
+                    return self._run_for_late_sizes(dense)
                 result = torch.empty(shape, dtype=_TYPES[dtype], device=device)
                 port.data, port.memory = result.data_ptr(), memory
                 results.append(result)
@@ -50,3 +51,16 @@ class Launcher:
         finally:
             pool.give(context)
         return results
+
+    def _run_for_late_sizes(self, tensors: Sequence[Any]) -> list[Any]:
+        """The slower way, for an output whose size the engine learns only as it runs."""
+        names = [name for name, _ in self._inputs]
+        if self._gpu is not None:
+            return list(self._engine.run(dict(zip(names, tensors, strict=True))).values())
+        arrays = self._engine.run(dict(zip(names, map(array_of, tensors), strict=True))).values()
+        return [
+            torch.from_numpy(array.reshape(-1).view("uint8"))
+            .view(getattr(torch, array.dtype.name))
+            .view(array.shape)
+            for array in arrays
+        ]

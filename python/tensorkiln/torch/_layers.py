@@ -7,12 +7,25 @@ from typing import Any
 import torch
 
 from ._convert import converts, fixed, require
+from ._movement import reshaped
 from ._network import Network, Value, is_open
+
+
+def _unflattened(n: Network, y: Value, a: Value, b: Value) -> tuple[Value, Value, Value]:
+    """PyTorch merges a product's leading axes, which would part it from the layers round it."""
+    left, right = (n.sources.get(x.name, x) for x in (a, b))
+    if a.rank == 2 and left.rank > 2 and left.shape[-1] == a.shape[-1]:
+        return y._replace(shape=(*left.shape[:-1], y.shape[-1])), left, b
+    are_same = left.shape[-2:] == a.shape[-2:] and right.shape[-2:] == b.shape[-2:]
+    if a.rank == 3 and are_same and left.shape[:-2] == right.shape[:-2]:
+        return y._replace(shape=(*left.shape[:-1], y.shape[-1])), left, right
+    return y, a, b
 
 
 @converts("mm.default bmm.default")
 def _product(n: Network, y: Value, a: Value, b: Value) -> str:
-    return n.add("MatMul", a, b)
+    whole, a, b = _unflattened(n, y, a, b)
+    return reshaped(n, y, whole._replace(name=n.add("MatMul", a, b)))
 
 
 @converts("addmm.default baddbmm.default")
@@ -20,8 +33,11 @@ def _add_product(n: Network, y: Value, c: Value, a: Value, b: Value, beta: Any, 
     def times(x: str, factor: Any) -> str:
         return x if factor == 1 else n.add("Mul", x, n.cast(factor, y.dtype))
 
-    product = times(n.add("MatMul", a, b), alpha)
-    return product if beta == 0 else n.add("Add", product, times(c.name, beta))
+    whole, a, b = _unflattened(n, y, a, b) if c.rank <= 1 else (y, a, b)
+    result = times(n.add("MatMul", a, b), alpha)
+    if beta != 0:
+        result = n.add("Add", result, times(c.name, beta))
+    return reshaped(n, y, whole._replace(name=result))
 
 
 def _each(values: Any, count: int) -> list[int]:

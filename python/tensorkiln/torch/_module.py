@@ -10,7 +10,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from .._engine import Engine
-from .._library import Error
+from .._library import Error, encode, library
 from ._backend import check_options
 from ._convert import converter_of
 from ._decompose import decompositions
@@ -282,7 +282,7 @@ def build(
 
 def caller_of(engine: Engine) -> Callable[..., Any]:
     """Calls an engine from a plan as its module was called."""
-    call = json.loads(engine.describe()["metadata"][CALL_KEY])
+    call = json.loads(library.kiln_engine_metadata(engine._handle, encode(CALL_KEY)))
     try:
         takes, gives = (pytree.treespec_loads(call[key]) for key in ("takes", "gives"))
     except NotImplementedError as failure:

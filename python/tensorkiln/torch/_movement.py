@@ -21,8 +21,13 @@ def _copy(n: Network, y: Value, _target: Value, x: Any, *_: Any) -> str:
 
 
 @converts("view.default _unsafe_view squeeze unsqueeze")
-def _reshape(n: Network, y: Value, x: Value, *_: Any) -> str:
-    return x.name if x.shape == y.shape else n.reshape(x, y.shape)
+def reshaped(n: Network, y: Value, x: Value, *_: Any) -> str:
+    x = n.sources.get(x.name, x)
+    if x.shape == y.shape:
+        return x.name
+    result = n.reshape(x, y.shape)
+    n.sources[result] = x
+    return result
 
 
 @converts("expand")

@@ -70,6 +70,10 @@ def bytes_of(tensor: Any) -> Any:
     return copy.view(-1).view(torch.uint8).numpy()
 
 
+def array_of(tensor: Any) -> Any:
+    return bytes_of(tensor).view(numpy_dtype(DTYPES[tensor.dtype])).reshape(tuple(tensor.shape))
+
+
 _SIZE_OPERATORS = {
     "Add": "Add",
     "Mul": "Mul",
@@ -78,6 +82,15 @@ _SIZE_OPERATORS = {
     "Mod": "Mod",
     "PythonMod": "Mod",
     "CleanDiv": "Div",
+}
+_ROUNDINGS = {"TruncToInt": "Identity", "FloorToInt": "Floor", "CeilToInt": "Ceil"}
+_REAL_OPERATORS = {
+    **{kind: kind for kind in ("Add", "Mul", "Max", "Min", "Pow")},
+    "ToFloat": "Identity",
+    "IntTrueDiv": "Div",
+    "FloatTrueDiv": "Div",
+    "FloatPow": "Pow",
+    "OpaqueUnaryFn_sqrt": "Sqrt",
 }
 
 
@@ -90,6 +103,7 @@ class Network:
         self.weights: dict[str, int] = {}  # the graph's arguments that are frozen, by position
         self.size_inputs: list[Any] = []  # symbols that need an empty input to show them
         self.scope = ""  # the node that is being converted
+        self.sources: dict[str, Value] = {}  # what each reshaped tensor was made from
         self._sizes: dict[Any, str] = {}
 
     def add_many(self, kind: str, count: int, *inputs: Value | str, **attributes: Any) -> list[str]:
@@ -118,8 +132,8 @@ class Network:
         if isinstance(value, Value):
             return value.name if value.dtype == dtype else self.convert(value, dtype)
         if is_open(value):
-            scalar = self.add("Squeeze", self.size(value), self.constant([0]))
-            return scalar if dtype == torch.int64 else self.convert(scalar, dtype)
+            vector = self.size(value) if getattr(value, "is_integer", False) else self._real(value)
+            return self.convert(self.add("Squeeze", vector, self.constant([0])), dtype)
         return self.constant(value, dtype)
 
     def convert(self, value: Value | str, dtype: Any) -> str:
@@ -141,6 +155,8 @@ class Network:
         """A vector of one integer."""
         if not is_open(size) or size.is_Integer:
             return self.constant([int(size)])
+        if not size.is_integer:
+            raise UnsupportedError(f"the size {size} is not made by integer arithmetic")
         if size not in self._sizes:
             self._sizes[size] = self._compute(size)
         return self._sizes[size]
@@ -151,9 +167,11 @@ class Network:
                 axis = value.shape.index(size)
                 return self.add("Shape", value, start=axis, end=axis + 1)
         kind = type(size).__name__
-        if size.is_Symbol and size.is_integer:
+        if size.is_Symbol:
             self.size_inputs.append(size)
             return self.add("Shape", f"size/{size}", end=1)
+        if kind in _ROUNDINGS:
+            return self.convert(self.add(_ROUNDINGS[kind], self._real(size.args[0])), torch.int64)
         if kind == "Pow" and size.exp.is_Integer and size.exp > 0:
             kind, operands = "Mul", [self.size(size.base)] * int(size.exp)
         elif kind == "FloorDiv" or kind in _SIZE_OPERATORS:
@@ -165,6 +183,21 @@ class Network:
         if not size.args[0].is_nonnegative or not size.args[1].is_positive:
             operands[0] = self.add("Sub", operands[0], self.add("Mod", *operands))
         return self.add("Div", *operands)
+
+    def _real(self, number: Any) -> str:
+        """A vector of one of Python's floats, made from sizes."""
+        kind = type(number).__name__
+        if getattr(number, "is_Number", False):
+            return self.constant([float(number)], torch.float64)
+        if getattr(number, "is_integer", False):
+            return self.convert(self.size(number), torch.float64)
+        if kind not in _REAL_OPERATORS:
+            raise UnsupportedError(f"Kiln cannot work out {number} from the sizes")
+        operands, add = (
+            map(self._real, number.args),
+            functools.partial(self.add, _REAL_OPERATORS[kind]),
+        )
+        return add(*operands) if len(number.args) == 1 else functools.reduce(add, operands)
 
     def text(self) -> str:
         """All that decides the engine, but for the weights' values."""
@@ -184,17 +217,13 @@ class Network:
         for name, array in self.constants.items():
             lend_constant(network, name, array)
         for name, position in self.weights.items():
-            weight = weights[position]
-            array = bytes_of(weight).view(numpy_dtype(DTYPES[weight.dtype]))
-            lend_constant(network, name, array.reshape(tuple(weight.shape)))
+            lend_constant(network, name, array_of(weights[position]))
         for layer in self.layers:
             _add_layer(network, layer)
         for name in self.outputs:
             library.kiln_network_mark_output(network, encode(name), 0)
         if call:
-            store = library.unchecked("kiln_network_set_metadata")
-            if store(network._as_parameter_, encode(CALL_KEY), encode(call), None):
-                raise MemoryError
+            library.kiln_network_set_metadata(network, encode(CALL_KEY), encode(call))
         return network
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ._convert import convert, is_number
-from ._network import Network, UnsupportedError, value_like
+from ._network import Network, UnsupportedError, plain, value_like
 
 aten = torch.ops.aten
 _STRIDED = aten.as_strided.default, aten.as_strided_scatter.default, aten.as_strided_copy.default
@@ -37,6 +37,13 @@ def _copy_views(graph: Any, node: Any, user: Any, kept: set[Any]) -> Any:
     return copy
 
 
+def _placement(node: Any) -> tuple[Any, ...]:
+    tensor = node.meta["val"]
+    shape, strides = map(plain, tensor.shape), map(plain, tensor.stride())
+    axes = [(size, size == 1 or stride) for size, stride in zip(shape, strides, strict=True)]
+    return axes, plain(tensor.storage_offset())
+
+
 def _device(graph: Any) -> Any:
     values = (node.meta.get("val") for node in graph.nodes)
     counts = collections.Counter(v.device for v in values if isinstance(v, torch.Tensor))
@@ -58,6 +65,8 @@ class Partition:
         for node in list(self.graph.nodes):
             if node.target is aten._assert_tensor_metadata.default:
                 self.graph.erase_node(node)
+            elif node.target is _STRIDED[0] and _placement(node) == _placement(node.args[0]):
+                node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
         views = self._keep_views(keeps_aliases)
         self.graph.eliminate_dead_code()
         latest = 0  # PyTorch's nodes keep their order, as some draw random numbers

@@ -36,7 +36,8 @@ def _getter(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]
 
 def _place(node: Any) -> str:
     modules = list((node.meta.get("nn_module_stack") or {}).values())
-    return f" in {modules[-1][0]}" if modules and modules[-1][0] else ""
+    path = modules[-1][0].replace("L['self']", "self") if modules else ""
+    return path and f" in {path}"
 
 
 def describe(reasons: Mapping[Any, str]) -> str:
@@ -197,8 +198,9 @@ class Compiled:
         value = node.meta.get("val")
         return (
             isinstance(value, torch.Tensor)
+            and value.dtype in DTYPES
             and not any(is_open(plain(size)) for size in value.shape)
-            and any(self.partition.stages.get(user, 0) % 2 for user in node.users)
+            and (bool(self._saved) or any(self.partition.stages.get(u, 0) % 2 for u in node.users))
         )
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
@@ -211,6 +213,12 @@ class Compiled:
                     return results
             elif program.watch.is_untouched(weights):
                 return program(arguments)
+        if self._runs_ahead and torch.cuda.is_current_stream_capturing():
+            warn(
+                "this CUDA graph holds PyTorch's kernels, as weights cannot be compared during a "
+                "capture; call the model once just before you capture it"
+            )
+            return self.partition.module(*arguments)
         return self.current(arguments)(arguments)
 
     def current(self, arguments: Sequence[Any]) -> Program:
@@ -222,8 +230,6 @@ class Compiled:
                 weights = program.weights_of(arguments)
                 if program.watch.is_untouched(weights):
                     return program
-                if self._runs_ahead and torch.cuda.is_current_stream_capturing():
-                    raise Error("the weights were touched; call the model once before capturing")
                 changed = program.watch.changed(weights)
                 if not changed:
                     return program
@@ -233,6 +239,7 @@ class Compiled:
             frozen = [p for p in self.weights if self._restless[p] < 2 and mark(arguments[p])]
             saved = self._saved if frozen == self.weights else None
             program = Program(self.partition, arguments, frozen, self._options, saved)
+            program.watch.changed(program.weights_of(arguments))  # in case reading took a mark off
             self._remember(key, program, self._weights_of(arguments))
         parts = [part for part in (describe(self.partition.reasons), *program.failures) if part]
         if parts and not self._has_warned:

@@ -12,6 +12,7 @@ from ._convert import convert, is_number
 from ._launch import Launcher
 from ._movement import inverse, transposed
 from ._network import Network, Value, is_open, plain, value_like
+from ._weights import digest
 
 
 def _hint(size: Any) -> int:
@@ -97,10 +98,16 @@ class Segment:
     ) -> None:
         """A saved engine takes every size. Any other is tuned for a range, and has a spare."""
 
-        def build(**more: Any) -> Engine:
-            return _cache.build(self.network, weights, digests, {**options, **more}, call)
+        network = self.network
 
-        self._build = build
+        def build(**more: Any) -> Engine:
+            return _cache.build(network, weights, digests, {**options, **more}, call)
+
+        def build_spare() -> Engine:
+            now = {position: digest(weights[position]) for position in network.weights.values()}
+            return _cache.build(network, weights, now, options, call)
+
+        self._build_spare = build_spare
         if call or options.get("shapes"):
             self._ranges = {}
         try:
@@ -115,7 +122,7 @@ class Segment:
         for name, (low, _, high) in self._ranges.items():
             index, axis = self._limits[name]
             if not low <= tensors[index].shape[axis] <= high:
-                self._open = self._open or Launcher(self._build(), self._names)
+                self._open = self._open or Launcher(self._build_spare(), self._names)
                 return self._open
         return self._launch
 
