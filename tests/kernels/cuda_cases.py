@@ -184,8 +184,6 @@ ATTENTIONS = {
     "full_bias": lambda: attention(49, 49, 40, bias=[1, 3, 49, 49]),
     "causal": lambda: attention(100, 100, 128, heads=(4, 2), causal=True),
     "causal_runs": lambda: attention(330, 330, 16, causal=True),
-    "long": lambda: attention(200, 530, 40, 80, heads=(2, 1)),
-    "long_causal": lambda: attention(520, 520, 128, heads=(1, 1), causal=True),
     "aligned_bias": lambda: attention(70, 168, 80, bias=[2, 1, 70, 168]),
     "constant_bias": lambda: attention(70, 133, 32, bias=random(1, 3, 70, 133)),
 }

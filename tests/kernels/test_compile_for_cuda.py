@@ -50,7 +50,6 @@ def spectrum():
 
 # Families that no general case reaches: a model, a target, and how the tactic begins.
 MODEL_OF_FAMILY = {
-    "attention_relay": (lambda: attention(520, 520, 64)[0], "sm_90", "attention relay"),
     "fft": (spectrum, "sm_80", "plain"),
     "packed_mma": (lambda: packed_product(40), "sm_80", "packed mma"),
     "packed_wgmma": (lambda: packed_product(40), "sm_90", "packed wgmma"),

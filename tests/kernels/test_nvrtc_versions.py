@@ -87,5 +87,5 @@ def test_every_kernel_compiles(compiler, sm, monkeypatch, tmp_path):
     missing = KERNELS - {"plugin.cu", *re.findall(r'#include "(\w+\.cu)"', sources)}
     # Only sm_90 has wgmma, and it needs CUDA 12.1.
     has_wgmma = sm == 90 and "#define HAS_WGMMA 1" in sources
-    by_wgmma = {name for name in KERNELS if "wgmma" in name} | {"attention_relay.cu", "batched.cu"}
+    by_wgmma = {name for name in KERNELS if "wgmma" in name} | {"batched.cu"}
     assert missing == (set() if has_wgmma else by_wgmma)

@@ -2,7 +2,7 @@
 // rows and listed the tiles, which the blocks take as they come free.
 #include "paged_scores.cuh"
 
-constexpr int QUERIES = 16 * WARPS, KEY_STEPS = VALUE_STEPS, VALUE_SIZE = HEAD_SIZE;
+constexpr int QUERIES = 16 * WARPS, KEY_STEPS = (HEAD_SIZE + 15) / 16, VALUE_SIZE = HEAD_SIZE;
 #include "attention_products.cuh"
 
 struct Item : Tile {

@@ -8,8 +8,8 @@ enum { OTHER_REGISTERS = 28, OTHER_BYTES = 256, MOST_STAGES = 3 };
 static int panel_bytes(int size) { return size > 32 ? 128 : 64; }
 
 bool kiln_relay_complete(const kiln_target *target, int key_size, int value_size, kiln_relay *r) {
-    r->key_size = key_size, r->value_size = (int)kiln_round_up(value_size, 16);
     r->key_width = panel_bytes(key_size), r->value_width = panel_bytes(value_size);
+    r->key_size = key_size, r->value_size = (int)kiln_round_up(value_size, r->value_width / 2);
     int registers = OTHER_REGISTERS + (r->keys + r->value_size) / 2 + r->overlaps * r->keys / 4;
     if ((r->warps != 8 && r->warps != 12) || r->keys % 16 ||
         registers > (r->warps == 8 ? 232 : 160))
