@@ -25,7 +25,12 @@ typedef struct {
 } kiln_cpu_maker;
 
 /* Packings of weights. To each is added the width of a panel in vectors, or of a tile in pixels. */
-enum { KILN_CPU_PANELS = 0, KILN_CPU_LEFT_PANELS = 16, KILN_CPU_TRANSFORMED = 32 };
+enum {
+    KILN_CPU_PANELS = 0,
+    KILN_CPU_LEFT_PANELS = 16,
+    KILN_CPU_TRANSFORMED = 32,
+    KILN_CPU_BFLOAT_PAIRS = 64 /* added to either kind of panel */
+};
 
 typedef struct kiln_cpu_offer {
     kiln_cpu_form form;
@@ -33,6 +38,7 @@ typedef struct kiln_cpu_offer {
     void (*make)(kiln_cpu_maker *maker, const struct kiln_cpu_offer *offer);
     int size, variant; /* the family's own */
     int packing;       /* as in kiln_offer */
+    int in_matrix_unit;
 } kiln_cpu_offer;
 
 /* Each adds its offers for the group, if it has any. Which it has never depends on the symbols. */

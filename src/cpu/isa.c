@@ -24,8 +24,10 @@
         &kiln_window_##set, &kiln_winograd_##set, &kiln_row_##set, &kiln_cell_##set,               \
         &kiln_packed_floats_##set, kiln_expand_panel_##set, &kiln_tile_float32_##set
 
-#define BYTES(set) &kiln_tile_int8_##set, &kiln_tile_uint8_##set, &kiln_packed_dots_##set
-#define WIDENED_BYTES(set) &kiln_tile_int16_##set, &kiln_tile_int16_##set
+#define BYTES(set, bfloat)                                                                         \
+    {&kiln_tile_int8_##set, &kiln_tile_uint8_##set, bfloat}, &kiln_packed_dots_##set
+#define WIDENED_BYTES(set)                                                                         \
+    { &kiln_tile_int16_##set, &kiln_tile_int16_##set }
 
 DECLARE_KERNELS(portable);
 static bool always(void) { return true; }
@@ -34,6 +36,8 @@ static bool always(void) { return true; }
 DECLARE_KERNELS(avx2);
 DECLARE_KERNELS(avx512);
 extern const kiln_tile_kernels kiln_tile_int8_amx, kiln_tile_uint8_amx, kiln_tile_bfloat16_amx;
+static const kiln_narrow_tiles amx_tiles = {&kiln_tile_int8_amx, &kiln_tile_uint8_amx,
+                                            &kiln_tile_bfloat16_amx};
 
 static bool has_avx2(void) { return kiln_processor_has(KILN_PROCESSOR_AVX2); }
 static bool has_avx2_vnni(void) { return kiln_processor_has(KILN_PROCESSOR_AVX_VNNI); }
@@ -55,17 +59,16 @@ static bool has_dot_product(void) { return kiln_processor_has(KILN_PROCESSOR_ARM
 
 const kiln_isa kiln_isas[] = {
 #ifdef KILN_HAS_X86_KERNELS
-    {"amx", has_amx, 16, KERNELS(avx512), &kiln_tile_int8_amx, &kiln_tile_uint8_amx,
-     &kiln_packed_dots_avx512, &kiln_tile_bfloat16_amx, true, never},
-    {"avx512-bf16", has_avx512_bf16, 16, KERNELS(avx512), BYTES(avx512), &kiln_tile_bfloat16_avx512,
+    {"amx", has_amx, 16, KERNELS(avx512), BYTES(avx512, NULL), &amx_tiles, never},
+    {"avx512-bf16", has_avx512_bf16, 16, KERNELS(avx512), BYTES(avx512, &kiln_tile_bfloat16_avx512),
      .is_preferred = has_fast_bf16},
-    {"avx512-vnni", has_avx512_vnni, 16, KERNELS(avx512), BYTES(avx512)},
+    {"avx512-vnni", has_avx512_vnni, 16, KERNELS(avx512), BYTES(avx512, NULL)},
     {"avx512", has_avx512, 16, KERNELS(avx512), WIDENED_BYTES(avx512), &kiln_packed_pairs_avx512},
-    {"avx2-vnni", has_avx2_vnni, 8, KERNELS(avx2), BYTES(avx2)},
+    {"avx2-vnni", has_avx2_vnni, 8, KERNELS(avx2), BYTES(avx2, NULL)},
     {"avx2", has_avx2, 8, KERNELS(avx2), WIDENED_BYTES(avx2), &kiln_packed_pairs_avx2},
 #endif
 #ifdef KILN_HAS_NEON_KERNELS
-    {"neon-dot", has_dot_product, 4, KERNELS(neon), BYTES(neon)},
+    {"neon-dot", has_dot_product, 4, KERNELS(neon), BYTES(neon, NULL)},
     {"neon", always, 4, KERNELS(neon), WIDENED_BYTES(neon)},
 #endif
     {"portable", always, 4, KERNELS(portable), WIDENED_BYTES(portable)},

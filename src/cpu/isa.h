@@ -3,6 +3,12 @@
 
 #include "cpu/kernels/packed.h"
 
+/* The tiles for operands narrower than FP32. */
+typedef struct {
+    const kiln_tile_kernels *int8, *uint8;
+    const kiln_tile_kernels *bfloat; /* NULL if there are no BF16 products */
+} kiln_narrow_tiles;
+
 typedef struct kiln_isa {
     const char *name;
     bool (*is_present)(void);
@@ -17,10 +23,10 @@ typedef struct kiln_isa {
     const kiln_cell_kernels *cell;
     const kiln_packed_kernels *packed_floats;
     kiln_expand_fn *expand_panel;
-    const kiln_tile_kernels *float_tiles, *int8_tiles, *uint8_tiles;
+    const kiln_tile_kernels *float_tiles;
+    kiln_narrow_tiles in_vectors;
     const kiln_packed_kernels *packed_bytes; /* NULL if rounding the input would gain nothing */
-    const kiln_tile_kernels *bfloat_tiles;   /* NULL if the set has no BF16 products */
-    bool has_matrix_unit;
+    const kiln_narrow_tiles *in_matrix_unit; /* NULL if there is none */
     bool (*is_preferred)(void); /* unless NULL, where it is false the set must be asked for */
 } kiln_isa;
 

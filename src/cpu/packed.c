@@ -172,8 +172,8 @@ static void choose_kernels(const kiln_isa *isa, const kiln_node *anchor, kiln_pa
     p->direct = in_bytes ? isa->packed_bytes : isa->packed_floats;
     p->most_direct = in_bytes ? INT32_MAX : 2 * p->direct->most_rows;
     p->tiles = isa->float_tiles;
-    if (isa->has_matrix_unit && (rounds_input(anchor) || anchor->in[X]->dtype == KILN_BFLOAT16)) {
-        p->tiles = isa->bfloat_tiles;
+    if (isa->in_matrix_unit && (rounds_input(anchor) || anchor->in[X]->dtype == KILN_BFLOAT16)) {
+        p->tiles = isa->in_matrix_unit->bfloat;
         p->narrow = isa->conversion->cast(KILN_BFLOAT16, KILN_FLOAT32);
         p->most_direct = in_bytes ? MATRIX_UNIT_ROWS : p->direct->most_rows;
     }

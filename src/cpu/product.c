@@ -5,6 +5,8 @@
 #include "base/numbers.h"
 #include "cpu/panels.h"
 
+#include <math.h>
+
 enum {
     DIRECT,
     STAGED, /* a convolution's input is copied, padded, so that a line of taps is one segment */
@@ -50,18 +52,21 @@ static kiln_panel_source source_of(const kiln_group *group, int variant) {
 
 /* NULL if no tiles take these operands. */
 static const kiln_tile_kernels *tiles_for(const kiln_isa *isa, const kiln_group *group, int variant,
-                                          const kiln_panel_source *source) {
+                                          bool in_matrix_unit, const kiln_panel_source *source) {
+    const kiln_narrow_tiles *narrow = in_matrix_unit ? isa->in_matrix_unit : &isa->in_vectors;
+    if (!narrow) return NULL;
     const kiln_operand *left = kiln_cpu_operand(group, 0), *right = kiln_cpu_operand(group, 1);
     kiln_dtype dtype = group->anchor->in[0]->dtype;
     if (dtype == KILN_INT8 || dtype == KILN_UINT8) {
         if (variant == SWAPPED || !source->view.constant || source->dtype != KILN_INT8) return NULL;
-        return dtype == KILN_INT8 ? isa->int8_tiles : isa->uint8_tiles;
+        return dtype == KILN_INT8 ? narrow->int8 : narrow->uint8;
     }
     if (!kiln_cpu_fits_float(dtype)) return NULL;
     bool has_bfloats = left->value->dtype == KILN_BFLOAT16 &&
                        right->value->dtype == KILN_BFLOAT16 && source->view.constant &&
                        kiln_dim_is_multiple_of(source->depth.size, 2);
-    return has_bfloats && isa->bfloat_tiles ? isa->bfloat_tiles : isa->float_tiles;
+    if (has_bfloats && narrow->bfloat) return narrow->bfloat;
+    return in_matrix_unit ? NULL : isa->float_tiles;
 }
 
 static int64_t parts_of(const kiln_tile_kernels *tiles) {
@@ -92,7 +97,7 @@ static bool reads_in_place(const making *k) {
 static making begin_making(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     making k = {m, .source = source_of(m->group, offer->variant),
                 .width = (int64_t)offer->size * m->isa->lanes};
-    k.tiles = tiles_for(m->isa, m->group, offer->variant, &k.source);
+    k.tiles = tiles_for(m->isa, m->group, offer->variant, offer->in_matrix_unit, &k.source);
     k.b_pitch = kiln_cpu_constant(m->out, k.width * WORD_BYTES);
     if (reads_in_place(&k)) {
         k.panels = (kiln_panels){kiln_cpu_view_address(&k.source.view, KILN_FLOAT32), k.b_pitch,
@@ -275,10 +280,24 @@ static double overhead_cycles(const kiln_cpu_survey *survey, int variant, double
     return rows * segments * (1 + panels) + (copies ? elements / 4 + 500 : 0);
 }
 
-static void offer_variant(kiln_cpu_survey *survey, int variant) {
+/* A step takes 16 words of 16 rows, however few there are, and waits for its tiles to load. Rows
+ * that do not lie as a tile are first copied into one, a segment at a time. */
+static double matrix_unit_cycles(const kiln_tile_kernels *tiles, int vectors, double rows,
+                                 double segments, double words, double columns) {
+    enum { SIDE = 16, PRODUCT = 24, LOAD = 32, COPY = 2, BEGIN_AND_END = 200 };
+    double all = ceil(columns / SIDE), panels = ceil(all / vectors);
+    double strips = ceil(rows / tiles->rows[vectors]), steps = ceil(segments * words / SIDE);
+    double copied =
+        segments > 1 || rows < SIDE ? segments * ceil(words / SIDE) : fmod(words, SIDE) > 0;
+    return strips * (steps * (all * PRODUCT + panels * LOAD) + panels * BEGIN_AND_END) +
+           rows * panels * copied * COPY;
+}
+
+static void offer_tiles(kiln_cpu_survey *survey, int variant, bool in_matrix_unit) {
     const kiln_node *anchor = survey->group->anchor;
     kiln_panel_source source = source_of(survey->group, variant);
-    const kiln_tile_kernels *tiles = tiles_for(survey->isa, survey->group, variant, &source);
+    const kiln_tile_kernels *tiles =
+        tiles_for(survey->isa, survey->group, variant, in_matrix_unit, &source);
     if (!tiles || !kiln_panels_fit(&source)) return;
     bool is_conv = anchor->op == KILN_OP_CONV;
     if (is_conv && variant == DIRECT &&
@@ -293,15 +312,27 @@ static void offer_variant(kiln_cpu_survey *survey, int variant) {
     int widest = (int)kiln_panel_width(survey->isa, source.columns.size) / survey->isa->lanes;
     int narrowest = widest == tiles->most_vectors ? widest - 1 : widest;
     for (int vectors = widest; vectors >= narrowest; vectors--) {
-        double cycles = kiln_cpu_product_cycles(survey->isa, tiles, vectors, rows, depth, columns);
+        double words = depth / segments / (double)parts_of(tiles);
+        double cycles =
+            in_matrix_unit
+                ? matrix_unit_cycles(tiles, vectors, rows, segments, words, columns)
+                : kiln_cpu_product_cycles(survey->isa, tiles, vectors, rows, depth, columns);
         double panels = columns / (vectors * survey->isa->lanes);
         cycles =
             matrices * cycles + overhead_cycles(survey, variant, matrices * rows, segments, panels);
         int packing = (variant == SWAPPED ? KILN_CPU_LEFT_PANELS : KILN_CPU_PANELS) + vectors;
-        kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_TILES, cycles,
-                                                    is_conv ? make_conv : make_matmul, vectors,
-                                                    variant, source.view.constant ? packing : 0});
+        if (tiles->b_type == KILN_BFLOAT16) packing += KILN_CPU_BFLOAT_PAIRS;
+        kiln_cpu_offer_add(survey,
+                           (kiln_cpu_offer){KILN_CPU_TILES, cycles,
+                                            is_conv ? make_conv : make_matmul, vectors, variant,
+                                            source.view.constant ? packing : 0, in_matrix_unit});
     }
+}
+
+/* Small layers are faster in vectors, so the matrix unit is one more candidate. */
+static void offer_variant(kiln_cpu_survey *survey, int variant) {
+    offer_tiles(survey, variant, false);
+    offer_tiles(survey, variant, true);
 }
 
 void kiln_cpu_offer_product(kiln_cpu_survey *survey) {
