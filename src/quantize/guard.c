@@ -1,16 +1,16 @@
-/* Each layer is lowered alone to see what it costs. Layers are then raised in order of error for
- * their work, as few as a bisection finds enough, and those that prove needless are lowered again.
- */
+/* A few trials share the error out among the layers. Those are then raised in order of error for
+ * their work, as few as should be enough, and those that prove needless are lowered again. */
 #include "quantize/guard.h"
 
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "quantize/blame.h"
 #include "quantize/placement.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { CASES_FOR_RANKING = 4, IDLE_DISCOUNT = 1000 };
+enum { CASES_FOR_RANKING = 4, IDLE_DISCOUNT = 1000, MOST_MISSES = 2, USUAL_SEARCH = 4 };
 
 /* Tuned kernels sum in another order, which moves a network's 8-bit error by a few percent. */
 static const double aimed_share = 0.95;
@@ -18,8 +18,11 @@ static const double aimed_share = 0.95;
 /* What is raised as one: a product or other kernel, with the small nodes that follow it. */
 typedef struct {
     KILN_LIST(const char *) names; /* of the user's layers */
+    const kiln_node *node;
     size_t place;
-    double work, error_alone, merit;
+    kiln_blame blame;
+    double work, merit;
+    bool is_needed;    /* lowering it again has failed */
     bool overflows;    /* beside the other lowered layers, if not alone */
     bool raised, idle; /* an idle layer gains nothing from 8 bits on this device */
 } layer;
@@ -70,7 +73,7 @@ static void find_half_layers(guard *g, const kiln_region *region, size_t *layer_
                 if (layer_of[node->in[i]->id] > own) own = layer_of[node->in[i]->id];
         if (!own) {
             KILN_PUSH(arena, &g->half.layers,
-                      {.place = g->half.layers.count, .work = work_of(node)});
+                      {.node = node, .place = g->half.layers.count, .work = work_of(node)});
             own = g->half.layers.count;
         }
         layer_of[node->out[0]->id] = own;
@@ -85,7 +88,8 @@ static void find_eight_bit_layers(guard *g) {
     kiln_map used = kiln_judge_eight_bit_layers(g->judge, g->config, KILN_AS_RUN_HERE);
     KILN_EACH (c, &candidates) {
         if (!can_be_raised(g, c->product)) continue;
-        layer found = {.place = g->eight.layers.count, .work = work_of(c->product)};
+        layer found = {
+            .node = c->product, .place = g->eight.layers.count, .work = work_of(c->product)};
         add_name(arena, &found, c->product);
         found.idle = !kiln_map_get(&used, found.names.items[0]);
         if (kiln_map_get(&planned, found.names.items[0])) KILN_PUSH(arena, &g->eight.layers, found);
@@ -96,13 +100,10 @@ static void pin(kiln_arena *arena, kiln_config *config, const layer *l, kiln_dty
     KILN_EACH (name, &l->names) KILN_PUSH(arena, &config->layer_precisions, {*name, dtype});
 }
 
-/* With `eight_bits` false, only `forced`, which may be NULL, is quantised. */
-static kiln_config current_config(const guard *g, kiln_arena *arena, bool eight_bits,
-                                  const layer *forced) {
+static kiln_config current_config(const guard *g, kiln_arena *arena, bool eight_bits) {
     kiln_config config = *g->config;
     config.layer_precisions = (__typeof__(config.layer_precisions)){0};
     if (!eight_bits) config.quantized_type = 0;
-    if (forced) pin(arena, &config, forced, g->eight.low);
     KILN_EACH (l, &g->eight.layers)
         if (l->raised && eight_bits) pin(arena, &config, l, g->eight.high);
     KILN_EACH (l, &g->half.layers)
@@ -111,11 +112,11 @@ static kiln_config current_config(const guard *g, kiln_arena *arena, bool eight_
     return config;
 }
 
-static kiln_verdict measure(guard *g, bool eight_bits, const layer *forced, size_t cases) {
+static kiln_verdict measure(guard *g, const step *s, size_t cases) {
     if (g->trials >= g->expected_trials) g->expected_trials = g->trials + 1;
     kiln_report_progress(g->config, "guarding accuracy", g->trials++, g->expected_trials);
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
-    kiln_config config = current_config(g, arena, eight_bits, forced);
+    kiln_config config = current_config(g, arena, s == &g->eight);
     kiln_verdict verdict = kiln_judge_config(g->judge, &config, KILN_AS_PLANNED, cases);
     /* Rounding less can, by chance, err more. */
     bool is_wider_here =
@@ -129,9 +130,48 @@ static kiln_verdict measure(guard *g, bool eight_bits, const layer *forced, size
     return verdict;
 }
 
-static kiln_verdict try_raising_first(guard *g, step *s, size_t count) {
+static kiln_verdict try_raising_first(guard *g, step *s, size_t count, size_t cases) {
     for (size_t i = 0; i < s->layers.count; i++) s->layers.items[i].raised = i < count;
-    return measure(g, s == &g->eight, NULL, SIZE_MAX);
+    return measure(g, s, cases);
+}
+
+/* Such as the same product in two blocks of a transformer. */
+static bool are_alike(const kiln_node *a, const kiln_node *b) {
+    if (a->op != b->op || a->in_count != b->in_count) return false;
+    for (size_t i = 0; i < a->in_count; i++) {
+        const kiln_node *x = a->in[i]->producer, *y = b->in[i]->producer;
+        if (!kiln_same_shape(a->in[i], b->in[i]) || (x && y && x->op != y->op)) return false;
+    }
+    return true;
+}
+
+static int by_kind(const void *first, const void *second) {
+    const layer *x = first, *y = second;
+    if (x->blame.kind != y->blame.kind) return x->blame.kind < y->blame.kind ? -1 : 1;
+    return x->place < y->place ? -1 : 1;
+}
+
+static void sort_by_kind(step *s) {
+    KILN_EACH (l, &s->layers) {
+        const layer *first = s->layers.items;
+        while (!are_alike(first->node, l->node)) first++;
+        l->blame.kind = first->place;
+    }
+    qsort(s->layers.items, s->layers.count, sizeof(layer), by_kind);
+}
+
+typedef struct {
+    guard *g;
+    step *s;
+    double floor; /* the squared error with every layer raised */
+} ranking;
+
+static double energy_of_run(void *user, size_t first, size_t end) {
+    const ranking *r = user;
+    for (size_t i = 0; i < r->s->layers.count; i++)
+        r->s->layers.items[i].raised = i < first || i >= end;
+    double error = measure(r->g, r->s, CASES_FOR_RANKING).error;
+    return fmax(0, error * error - r->floor);
 }
 
 static int by_merit(const void *first, const void *second) {
@@ -140,52 +180,81 @@ static int by_merit(const void *first, const void *second) {
     return x->place < y->place ? -1 : 1;
 }
 
-/* Every layer is raised on entry. */
-static void rank_layers(guard *g, step *s) {
-    double floor = measure(g, false, NULL, CASES_FOR_RANKING).error, mean_work = 0;
-    KILN_EACH (l, &s->layers) mean_work += l->work / (double)s->layers.count;
+static void rank_layers(guard *g, step *s, double floor) {
+    size_t count = s->layers.count;
+    double mean_work = 0;
+    kiln_blame *blames = KILN_NEW(g->judge->arena, kiln_blame, count);
+    sort_by_kind(s);
+    for (size_t i = 0; i < count; i++) {
+        blames[i] = s->layers.items[i].blame;
+        mean_work += s->layers.items[i].work / (double)count;
+    }
+    kiln_share_blame(g->judge->arena, blames, count, energy_of_run, &(ranking){g, s, floor});
     KILN_EACH (l, &s->layers) {
-        l->raised = false;
-        double error = measure(g, false, s == &g->eight ? l : NULL, CASES_FOR_RANKING).error;
-        l->raised = true;
-        l->error_alone = sqrt(fmax(0, error * error - floor * floor));
+        l->blame = blames[l - s->layers.items];
         /* However small a layer is, raising it costs conversions. */
-        l->merit = l->error_alone * l->error_alone / (l->work + mean_work / 4 + 1);
+        l->merit = l->blame.energy / (l->work + mean_work / 4 + 1);
         if (l->idle) l->merit *= IDLE_DISCOUNT;
     }
-    qsort(s->layers.items, s->layers.count, sizeof(layer), by_merit);
+    qsort(s->layers.items, count, sizeof(layer), by_merit);
 }
 
-/* `best` is the verdict with every layer of the step raised, as they are on entry. */
-static kiln_verdict lower_most(guard *g, step *s, double tolerance, kiln_verdict best) {
-    if (!s->layers.count) return best;
-    g->expected_trials += (int64_t)s->layers.count + 12;
-    rank_layers(g, s);
-    size_t enough = s->layers.count;
-    double with_one_fewer = 0;
-    for (size_t too_few = 0; too_few < enough;) {
-        size_t count = (too_few + enough) / 2;
-        kiln_verdict verdict = try_raising_first(g, s, count);
-        if (verdict.error <= tolerance) {
-            enough = count;
-            best = verdict;
-        } else {
-            too_few = count + 1;
-            with_one_fewer = verdict.error;
-        }
+/* The squared error that is expected with the first `count` layers raised. */
+static double energy_after(const step *s, size_t count, double floor) {
+    for (size_t i = count; i < s->layers.count; i++) floor += s->layers.items[i].blame.energy;
+    return floor;
+}
+
+/* Each miss corrects the estimates. Where they explain nothing, as when layers overflow only
+ * together, half of the rest are raised. */
+static kiln_verdict raise_enough(guard *g, step *s, double tolerance, double floor) {
+    size_t count = 1, all = s->layers.count;
+    double correction = 1;
+    for (int misses = 0;; misses++) {
+        while (count < all && correction * energy_after(s, count, floor) > tolerance * tolerance)
+            count++;
+        kiln_verdict verdict = try_raising_first(g, s, count, SIZE_MAX);
+        if (verdict.error <= tolerance || count == all) return verdict;
+        correction = verdict.error * verdict.error / energy_after(s, count, floor);
+        bool is_lost = misses >= MOST_MISSES || !isfinite(correction);
+        if (is_lost) correction = 0;
+        count += is_lost ? (all - count + 1) / 2 : 1;
     }
-    for (size_t i = 0; i < s->layers.count; i++) s->layers.items[i].raised = i < enough;
-    if (enough) s->layers.items[enough - 1].overflows = isinf(with_one_fewer);
-    for (size_t i = enough ? enough - 1 : 0; i-- > 0;) {
-        layer *l = &s->layers.items[i];
-        if (hypot(best.error, l->error_alone) > 1.05 * tolerance) continue;
-        l->raised = false;
-        kiln_verdict verdict = measure(g, s == &g->eight, NULL, SIZE_MAX);
-        l->raised = verdict.error > tolerance;
-        l->overflows = isinf(verdict.error);
-        if (!l->raised) best = verdict;
+}
+
+/* Lowers as many at once as seem to fit, and half as many after a failure. */
+static kiln_verdict lower_needless(guard *g, step *s, double tolerance, kiln_verdict best) {
+    layer **tried = KILN_NEW(g->judge->arena, layer *, s->layers.count);
+    size_t most = SIZE_MAX;
+    for (int near_misses = 0; near_misses < MOST_MISSES;) {
+        double room = tolerance * tolerance - best.error * best.error;
+        size_t count = 0;
+        for (size_t i = s->layers.count; i-- > 0 && count < most;) {
+            layer *l = &s->layers.items[i];
+            if (!l->raised || l->is_needed || l->blame.energy > room) continue;
+            room -= l->blame.energy;
+            l->raised = false;
+            tried[count++] = l;
+        }
+        if (!count) break;
+        kiln_verdict verdict = measure(g, s, SIZE_MAX);
+        if (verdict.error <= tolerance) {
+            best = verdict;
+            continue;
+        }
+        for (size_t i = 0; i < count; i++) tried[i]->raised = true;
+        near_misses += verdict.error < 1.1 * tolerance;
+        most = count > 1 ? count / 2 : SIZE_MAX;
+        if (count == 1) tried[0]->is_needed = true, tried[0]->overflows = isinf(verdict.error);
     }
     return best;
+}
+
+/* `floor` is the error with every layer of the step raised, on the cases for ranking. */
+static kiln_verdict lower_most(guard *g, step *s, double tolerance, double floor) {
+    g->expected_trials = g->trials + (int64_t)kiln_blame_trials(s->layers.count) + USUAL_SEARCH;
+    rank_layers(g, s, floor * floor);
+    return lower_needless(g, s, tolerance, raise_enough(g, s, tolerance, floor * floor));
 }
 
 static const char *type_name(kiln_dtype dtype) {
@@ -202,10 +271,12 @@ static void report_step(const guard *g, const step *s, kiln_text *report) {
         size_t start = report->length;
         kiln_append(report, "raised \"%s\" to %s: in %s it ", l->names.items[0], type_name(s->high),
                     type_name(s->low));
-        if (l->overflows || isinf(l->error_alone))
+        if (l->overflows || isinf(l->blame.energy))
             kiln_append(report, "overflows");
         else
-            kiln_append(report, "alone costs an error of %.2g", l->error_alone);
+            kiln_append(report, "%s %.2g",
+                        l->blame.is_alone ? "alone costs an error of" : "costs an error of about",
+                        sqrt(l->blame.energy));
         kiln_log(g->config, KILN_LOG_INFO, "%s", report->data + start);
         kiln_append(report, "\n");
     }
@@ -226,28 +297,49 @@ static void report(const guard *g, kiln_graph *graph, kiln_verdict before, kiln_
     KILN_PUSH(graph->arena, &graph->metadata, {"kiln.accuracy", text.data});
 }
 
-static kiln_verdict repair(guard *g) {
+static void require_tolerance(const kiln_config *config, kiln_verdict verdict) {
+    if (verdict.error <= config->tolerance) return;
+    kiln_raise(
+        KILN_ERROR_UNSUPPORTED,
+        "cannot meet the tolerance of %g: with every layer raised, the error on output \"%s\" is still %.3g; allow that much%s",
+        config->tolerance, verdict.output, verdict.error,
+        config->layer_precisions.count ? ", or remove a layer-precision"
+        : config->tf32                 ? ", or use fp32 rather than tf32"
+                                       : "");
+}
+
+static kiln_verdict repair_floats(guard *g, double aim) {
+    const kiln_graph *graph = g->judge->graph;
+    find_half_layers(g, &graph->body, KILN_NEW(g->judge->arena, size_t, graph->value_count));
+    kiln_verdict verdict = try_raising_first(g, &g->half, SIZE_MAX, SIZE_MAX);
+    /* Half of the squared error is kept for the 8-bit layers. */
+    double share = g->eight.layers.count ? aim * M_SQRT1_2 : aim;
+    if (verdict.error > share || !g->half.layers.count) return verdict;
+    return lower_most(g, &g->half, share, measure(g, &g->half, CASES_FOR_RANKING).error);
+}
+
+static kiln_verdict repair(guard *g, kiln_verdict before) {
     const kiln_config *config = g->config;
     double aim = aimed_share * config->tolerance;
     find_eight_bit_layers(g);
-    kiln_verdict verdict = try_raising_first(g, &g->eight, SIZE_MAX);
-    if (verdict.error > aim && config->float_type != KILN_FLOAT32) {
-        const kiln_graph *graph = g->judge->graph;
-        find_half_layers(g, &graph->body, KILN_NEW(g->judge->arena, size_t, graph->value_count));
-        verdict = try_raising_first(g, &g->half, SIZE_MAX);
-        /* Half of the squared error is kept for the 8-bit layers. */
-        double share = g->eight.layers.count ? aim * M_SQRT1_2 : aim;
-        if (verdict.error <= share) verdict = lower_most(g, &g->half, share, verdict);
-    }
-    if (verdict.error > config->tolerance)
-        kiln_raise(
-            KILN_ERROR_UNSUPPORTED,
-            "cannot meet the tolerance of %g: with every layer raised, the error on output \"%s\" is still %.3g; allow that much%s",
-            config->tolerance, verdict.output, verdict.error,
-            config->layer_precisions.count ? ", or remove a layer-precision"
-            : config->tf32                 ? ", or use fp32 rather than tf32"
-                                           : "");
-    return lower_most(g, &g->eight, aim, verdict);
+    kiln_verdict verdict = before;
+    /* With nothing else to round, a few cases show that raising every layer would do. */
+    bool rounds_more =
+        config->float_type != KILN_FLOAT32 || config->tf32 || config->layer_precisions.count;
+    if (g->eight.layers.count)
+        verdict =
+            try_raising_first(g, &g->eight, SIZE_MAX, rounds_more ? SIZE_MAX : CASES_FOR_RANKING);
+    bool repairs_floats = verdict.error > aim && config->float_type != KILN_FLOAT32;
+    if (repairs_floats) verdict = repair_floats(g, aim);
+    require_tolerance(config, verdict);
+    if (!g->eight.layers.count) return verdict;
+    /* Floats that were raised take their 8-bit layers with them, which may be all that erred. */
+    if (repairs_floats && (verdict = try_raising_first(g, &g->eight, 0, SIZE_MAX)).error <= aim)
+        return verdict;
+    if (rounds_more) verdict = try_raising_first(g, &g->eight, SIZE_MAX, CASES_FOR_RANKING);
+    verdict = lower_most(g, &g->eight, aim, verdict.error);
+    require_tolerance(config, verdict);
+    return verdict;
 }
 
 kiln_config kiln_guard_accuracy(kiln_judge *judge, kiln_graph *graph, const kiln_config *config) {
@@ -256,9 +348,10 @@ kiln_config kiln_guard_accuracy(kiln_judge *judge, kiln_graph *graph, const kiln
     if (judge->passed_over)
         kiln_log(config, KILN_LOG_INFO, "accuracy is measured on the first %zu batches",
                  judge->cases.count);
-    kiln_verdict before = measure(&g, true, NULL, SIZE_MAX);
-    kiln_verdict after = before.error <= aimed_share * config->tolerance ? before : repair(&g);
+    kiln_verdict before = measure(&g, &g.eight, SIZE_MAX);
+    kiln_verdict after =
+        before.error <= aimed_share * config->tolerance ? before : repair(&g, before);
     kiln_report_progress(config, "guarding accuracy", g.trials, g.trials);
     report(&g, graph, before, after);
-    return current_config(&g, judge->arena, true, NULL);
+    return current_config(&g, judge->arena, true);
 }

@@ -91,6 +91,38 @@ def test_the_one_layer_that_int8_spoils_is_raised(device):
     assert list(raised(report)) == ["fc3"]
 
 
+def deep(spoilt):
+    """Residual blocks. In those that are `spoilt`, one channel is too large for INT8."""
+    g = Graph()
+    x = g.input("x", [32, 32])
+    for i in range(48):
+        up, down = random(32, 48, seed=i) / 6, random(48, 32, seed=i) / 150
+        if i in spoilt:
+            up[:, 0] *= 3000
+            down[0] /= 3000
+        x = g.Add(x, g.MatMul(g.Relu(g.MatMul(x, up)), down, name=f"down{i}"))
+    return g.model(y=x)
+
+
+@pytest.mark.parametrize(("spoilt", "tolerance"), [([5, 37], 0.012), (range(48), 0.006)])
+def test_a_deep_network_takes_few_trials_and_reports_each(spoilt, tolerance):
+    steps = []
+    engine = kiln.build(
+        deep(spoilt),
+        device="cpu",
+        precision="int8",
+        calibration=[{"x": random(32, 32, seed=seed)} for seed in range(2)],
+        tolerance=tolerance,
+        optimization_level=0,
+        progress=lambda *step: steps.append(step),
+    )
+    report = engine.describe()["metadata"]["kiln.accuracy"]
+    assert set(raised(report)) == {f"down{i}" for i in spoilt}
+    done = [done for stage, done, _ in steps if stage == "guarding accuracy"]
+    assert done == list(range(len(done)))
+    assert len(done) < 40
+
+
 def test_both_steps_are_taken_where_both_are_needed(device):
     error, report = guarded(chain(overflow), device, "fp16+int8", 0.012)
     assert 0.003 < error < 0.015

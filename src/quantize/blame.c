@@ -1,0 +1,66 @@
+/* Rounding errors are nearly independent, so their squares add. The run of layers that errs most is
+ * cut in two, again and again; one part is measured, and the other has what is left. */
+#include "quantize/blame.h"
+
+#include <math.h>
+
+enum { TRIALS_FOR_A_DOUBLING = 4 };
+
+/* A smaller remainder is mostly the chance of the subtraction. */
+static const double least_remainder = 0.25;
+
+typedef struct {
+    size_t first, end;
+    double energy;
+    bool is_measured;
+} run;
+
+size_t kiln_blame_trials(size_t count) {
+    return (size_t)fmin((double)count, ceil(TRIALS_FOR_A_DOUBLING * log2((double)count + 1)));
+}
+
+/* The change of kind that is nearest the middle, or else the middle. */
+static size_t cut_of(const kiln_blame *layers, const run *r) {
+    size_t middle = (r->first + r->end) / 2;
+    for (size_t away = 0; middle + away < r->end; away++) {
+        size_t above = middle + away, below = middle - away;
+        if (layers[above].kind != layers[above - 1].kind) return above;
+        if (below > r->first && layers[below].kind != layers[below - 1].kind) return below;
+    }
+    return middle;
+}
+
+/* Knowing more of a run can at best move all of its error onto one layer. */
+static double doubt_of(const run *r) {
+    size_t count = r->end - r->first;
+    return count > 1 ? r->energy * (double)(count - 1) / (double)count : -1;
+}
+
+void kiln_share_blame(kiln_arena *arena, kiln_blame *layers, size_t count, kiln_energy_fn *measure,
+                      void *user) {
+    size_t most = kiln_blame_trials(count), trials = 0, run_count = 0;
+    run *runs = KILN_NEW(arena, run, count);
+    if (count > most) runs[run_count++] = (run){0, count, INFINITY};
+    for (size_t i = 0; count == most && i < count; i++, trials++)
+        runs[run_count++] = (run){i, i + 1, measure(user, i, i + 1), true};
+
+    while (trials + 2 <= most) {
+        run *whole = runs;
+        for (run *r = runs; r < runs + run_count; r++)
+            if (doubt_of(r) > doubt_of(whole)) whole = r;
+        size_t cut = cut_of(layers, whole);
+        run later = {cut, whole->end, measure(user, cut, whole->end), true};
+        run earlier = {whole->first, cut, whole->energy - later.energy};
+        earlier.is_measured =
+            isinf(whole->energy) || earlier.energy < least_remainder * whole->energy;
+        if (earlier.is_measured) earlier.energy = measure(user, earlier.first, cut);
+        trials += 1 + (size_t)earlier.is_measured;
+        *whole = earlier;
+        runs[run_count++] = later;
+    }
+    for (const run *r = runs; r < runs + run_count; r++)
+        for (size_t i = r->first; i < r->end; i++) {
+            layers[i].energy = r->energy / (double)(r->end - r->first);
+            layers[i].is_alone = r->is_measured && r->end - r->first == 1;
+        }
+}
