@@ -83,6 +83,7 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context, kil
     fresh->frame.buffers = fresh->buffers =
         kiln_copy(arena, engine->weights, program->buffers.count, sizeof(char *));
     fresh->late = KILN_NEW(arena, kiln_dynamic_buffer, program->buffers.count);
+    fresh->late_arenas = kiln_find_late_arenas(arena, program, engine->device);
     list_inputs(fresh, engine->plan.graph);
     list_outputs(fresh, engine->plan.graph);
     match_buffers(fresh, program);

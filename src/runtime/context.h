@@ -1,7 +1,7 @@
 /* A context: one run's shapes, addresses and memory. */
 #pragma once
 
-#include "runtime/memory.h"
+#include "runtime/late.h"
 
 typedef struct {
     const kiln_port *port;
@@ -66,6 +66,7 @@ struct kiln_context {
     kiln_dynamic_buffer own_arena, lent_arena;
     char *placed_at;           /* the arena that `buffers` points into; NULL if they are stale */
     kiln_dynamic_buffer *late; /* by buffer id */
+    kiln_late_arena **late_arenas; /* by step */
     kiln_dynamic_buffer readback;
 
     void *uploaded; /* an event: the inputs have left the staging area */

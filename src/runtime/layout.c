@@ -96,7 +96,7 @@ static block *claim(heap *memory, int64_t size) {
 }
 
 typedef struct lifetime {
-    const kiln_buffer *buffer;
+    size_t index;
     int64_t size, last;
     block *home;
     struct lifetime *next_arrival, *next_departure;
@@ -109,18 +109,16 @@ typedef struct {
 typedef KILN_LIST(moment) timeline;
 
 static timeline list_lifetimes(kiln_arena *arena, const kiln_program *program,
-                               const int64_t *symbols) {
+                               const kiln_buffer *const *buffers, const int64_t *sizes,
+                               size_t count) {
     int64_t end = (int64_t)program->launches.count;
     moment *moments = KILN_NEW(arena, moment, (size_t)end + 1);
-    for (size_t id = program->buffers.count; id--;) {
-        const kiln_buffer *buffer = program->buffers.items[id];
-        if (buffer->kind != KILN_BUFFER_ARENA) continue;
-        int64_t size = kiln_padded_size(kiln_dim_eval(buffer->bytes, symbols));
-        int64_t first = kiln_min(buffer->first_launch, end);
-        int64_t last = kiln_max(first, kiln_min(buffer->last_launch, end));
+    for (size_t i = count; i--;) {
+        int64_t first = kiln_min(buffers[i]->first_launch, end);
+        int64_t last = kiln_max(first, kiln_min(buffers[i]->last_launch, end));
         lifetime *entry = KILN_NEW(arena, lifetime, 1);
         *entry =
-            (lifetime){buffer, size, last, NULL, moments[first].arrivals, moments[last].departures};
+            (lifetime){i, sizes[i], last, NULL, moments[first].arrivals, moments[last].departures};
         moments[first].arrivals = moments[last].departures = entry;
     }
     return (timeline){moments, (size_t)end + 1};
@@ -138,22 +136,39 @@ static int64_t most_live_bytes(const timeline *run) {
     return most;
 }
 
-int64_t kiln_lay_out_arena(const kiln_program *program, const int64_t *symbols, int64_t *offsets) {
+int64_t kiln_lay_out_buffers(const kiln_program *program, const kiln_buffer *const *buffers,
+                             const int64_t *sizes, size_t count, int64_t *offsets) {
     heap memory = {kiln_arena_create(kiln_scratch())};
-    timeline run = list_lifetimes(memory.arena, program, symbols);
+    timeline run = list_lifetimes(memory.arena, program, buffers, sizes, count);
     release(&memory, claim(&memory, most_live_bytes(&run))); /* no layout needs less */
     KILN_EACH (now, &run) {
         for (lifetime *entry = now->arrivals; entry; entry = entry->next_arrival) {
-            offsets[entry->buffer->id] = 0;
+            offsets[entry->index] = 0;
             if (!entry->size) continue;
             entry->home = claim(&memory, entry->size);
             entry->home->until = entry->last;
-            offsets[entry->buffer->id] = entry->home->offset;
+            offsets[entry->index] = entry->home->offset;
         }
         for (lifetime *entry = now->departures; entry; entry = entry->next_departure)
             if (entry->home) release(&memory, entry->home);
     }
     int64_t size = memory.top->offset + memory.top->size;
     kiln_arena_destroy(memory.arena);
+    return size;
+}
+
+int64_t kiln_lay_out_arena(const kiln_program *program, const int64_t *symbols, int64_t *offsets) {
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    size_t most = program->buffers.count, count = 0;
+    const kiln_buffer **buffers = KILN_NEW(arena, const kiln_buffer *, most);
+    int64_t *sizes = KILN_NEW(arena, int64_t, most), *placed = KILN_NEW(arena, int64_t, most);
+    KILN_EACH (buffer, &program->buffers) {
+        if ((*buffer)->kind != KILN_BUFFER_ARENA) continue;
+        sizes[count] = kiln_padded_size(kiln_dim_eval((*buffer)->bytes, symbols));
+        buffers[count++] = *buffer;
+    }
+    int64_t size = kiln_lay_out_buffers(program, buffers, sizes, count, placed);
+    for (size_t i = 0; i < count; i++) offsets[buffers[i]->id] = placed[i];
+    kiln_arena_destroy(arena);
     return size;
 }

@@ -92,9 +92,11 @@ void kiln_run_steps(kiln_context *context) {
     uint64_t turns = 0;
     if (context->placement->is_skipped) return;
     for (size_t next = 0; next < program->steps.count;) {
+        kiln_late_arena *late = context->late_arenas[next];
         const kiln_step *step = &program->steps.items[next++];
         switch (step->kind) {
         case KILN_STEP_SEGMENT:
+            if (late) kiln_place_late_arena(context, late);
             run_segment(context, step->segment.first_launch, step->segment.count);
             break;
         case KILN_STEP_READ: read_symbols(context, step); break;
@@ -108,7 +110,8 @@ void kiln_run_steps(kiln_context *context) {
             next = step->jump.to_step;
             break;
         case KILN_STEP_CHECK: kiln_test_check(context, step); break;
-        case KILN_STEP_RESERVE: reserve(context, step);
+        case KILN_STEP_RESERVE:
+            if (!late) reserve(context, step);
         }
     }
 }
