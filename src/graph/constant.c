@@ -7,10 +7,10 @@
 enum {
     SMALL_BYTES = 256,
     SMALLEST_SPILL = 1 << 20,
-    RESIDENT_BYTES = 1 << 29, /* of new constants, before large ones go to disk */
-    RESIDENT_BESIDE_LOANS = 1 << 24,
-    SPREAD_ELEMENTS = 1024,  /* the most that a broadcast is written out to */
-    GROWN_ELEMENTS = 1 << 22 /* how far a result may outgrow its operands */
+    RESIDENT_BYTES = 1 << 24,      /* of new constants, before large ones go to disk */
+    RESIDENT_IN_A_CLONE = 1 << 29, /* most of which are gone after one trial */
+    SPREAD_ELEMENTS = 1024,        /* the most that a broadcast is written out to */
+    GROWN_ELEMENTS = 1 << 22       /* how far a result may outgrow its operands */
 };
 static const size_t spare_bytes = (size_t)1 << 29;
 static const double max_node_work = 0x1p28, max_graph_work = 0x1p32;
@@ -30,7 +30,7 @@ kiln_blob *kiln_blob_create(kiln_graph *graph, size_t size) {
         graph->tables->owned_bytes += size;
     }
     /* An engine keeps them beside their packed copies, which would double a large model. */
-    size_t resident = graph->has_loans ? RESIDENT_BESIDE_LOANS : RESIDENT_BYTES;
+    size_t resident = graph->is_clone ? RESIDENT_IN_A_CLONE : RESIDENT_BYTES;
     if (size >= SMALLEST_SPILL && graph->tables->owned_bytes > resident)
         blob->data = kiln_cache_pages(blob->owner, size);
     blob->mapped = blob->data != NULL;

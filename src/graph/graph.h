@@ -93,7 +93,7 @@ typedef struct kiln_graph {
     uint32_t value_count, node_count;
     int rewrite_count; /* so far, where the config limits them */
     size_t fold_limit; /* unless 0, folding makes no constant of more bytes than this */
-    bool has_loans;    /* its sources stay in memory, as those in a file need not */
+    bool is_clone;
     struct kiln_graph_tables *tables;
 } kiln_graph;
 

@@ -35,7 +35,6 @@ kiln_lowered kiln_look_up_name(kiln_scope *scope, kiln_builder *b, const char *n
             kiln_reject(b, KILN_ERROR_UNSUPPORTED, "weight \"%s\": %s", name,
                         kiln_describe_missing_dtype(lowering->arena, weight->tensor.dtype));
         if (!lowering->only_infers) kiln_loan_hold(b->graph->arena, weight->loan);
-        b->graph->has_loans |= weight->loan != NULL;
         bound->operand.tensor = kiln_borrowed_constant(b, &weight->tensor, weight->mapped);
         if (!bound->operand.tensor->name) bound->operand.tensor->name = weight->name;
     }

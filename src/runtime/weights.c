@@ -121,6 +121,40 @@ static void pack_span(const weight_block *block, size_t first, size_t end, char 
     kiln_arena_destroy(work.arena);
 }
 
+/* Weights go in waves, so that little of the file is resident at once. One has at least a buffer.
+ */
+static size_t end_of_wave(const weight_block *block, size_t first, int64_t bytes) {
+    const int64_t *offsets = block->offsets.items;
+    size_t end = first + 1;
+    while (end < block->buffers.count && offsets[end + 1] - offsets[first] <= bytes) end++;
+    return end;
+}
+
+/* The large ones go first, so that their sources are resident while the block is still empty. */
+static void fill_block(const weight_block *block, char *base, int threads) {
+    const int64_t *offsets = block->offsets.items;
+    for (int large = 1; large >= 0; large--)
+        for (size_t first = 0, end; first < block->buffers.count; first = end) {
+            end = end_of_wave(block, first, WAVE_BYTES);
+            if ((offsets[end] - offsets[first] > WAVE_BYTES) == large)
+                pack_span(block, first, end, base + offsets[first], threads);
+        }
+}
+
+static void send_block(const weight_block *block, char *base, kiln_device *device,
+                       kiln_arena *arena) {
+    const int64_t *offsets = block->offsets.items;
+    int64_t bytes = kiln_min(kiln_max(block->largest, WAVE_BYTES), offsets[block->buffers.count]);
+    char *staging = kiln_pages(arena, (size_t)bytes);
+    for (size_t first = 0, end; first < block->buffers.count; first = end) {
+        end = end_of_wave(block, first, bytes);
+        pack_span(block, first, end, staging, device->threads);
+        device->ops->copy(device, KILN_COPY_TO_DEVICE, base + offsets[first], staging,
+                          (size_t)(offsets[end] - offsets[first]), NULL);
+        device->ops->wait(device, NULL);
+    }
+}
+
 char **kiln_place_weights(kiln_arena *arena, kiln_device *device, const kiln_program *program) {
     kiln_arena *scratch = kiln_arena_create(kiln_scratch());
     weight_block block = lay_out(scratch, program);
@@ -130,19 +164,10 @@ char **kiln_place_weights(kiln_arena *arena, kiln_device *device, const kiln_pro
     char *base = device->ops->allocate(device, arena, (size_t)offsets[count]);
     for (size_t i = 0; i < count; i++) addresses[block.buffers.items[i]->id] = base + offsets[i];
 
-    /* In waves, so that little of the file is resident at once and one staging area serves. */
-    int64_t wave_bytes = kiln_min(kiln_max(block.largest, WAVE_BYTES), offsets[count]);
-    char *staging = kiln_device_has(device, KILN_HAS_OWN_MEMORY)
-                        ? kiln_pages(scratch, (size_t)wave_bytes)
-                        : NULL;
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && offsets[end + 1] - offsets[first] <= wave_bytes) end++;
-        pack_span(&block, first, end, staging ? staging : base + offsets[first], device->threads);
-        if (!staging) continue;
-        device->ops->copy(device, KILN_COPY_TO_DEVICE, base + offsets[first], staging,
-                          (size_t)(offsets[end] - offsets[first]), NULL);
-        device->ops->wait(device, NULL);
-    }
+    if (kiln_device_has(device, KILN_HAS_OWN_MEMORY))
+        send_block(&block, base, device, scratch);
+    else
+        fill_block(&block, base, device->threads);
     kiln_arena_destroy(scratch);
     return addresses;
 }
