@@ -48,6 +48,9 @@ set_target_properties(kiln_static PROPERTIES OUTPUT_NAME kiln)
 
 include(cmake/command.cmake)
 include(cmake/install.cmake)
+if(UNIX)
+  include(cmake/hosts.cmake)
+endif()
 
 add_executable(classify EXCLUDE_FROM_ALL examples/digits/classify.c)
 add_executable(generate EXCLUDE_FROM_ALL examples/generate.c)

@@ -10,7 +10,7 @@ C_FILES = $(shell find cli examples hosts include src tests -name '*.[ch]' -o -n
 TIDY_FILES = $(filter-out %/declarations.cpp tests/tensorrt_cpp/%,$(filter %.c %.cpp,$(C_FILES)))
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all configure demo test-programs test test-gpu test-llm test-slow test-tensorrt test-torch lint clean
+.PHONY: all configure demo test-programs test test-gpu test-hosts test-llm test-slow test-tensorrt test-torch test-wheel lint clean
 .NOTPARALLEL:
 
 all: configure
@@ -48,6 +48,20 @@ test-tensorrt: all .venv/test.stamp
 test-torch: all .venv/torch.stamp
 	.venv/torch/bin/python -m pytest -q -rfEs tests/pytorch $(PYTEST_FLAGS)
 
+# Triton, ONNX Runtime and Ray. Each server runs in a network namespace that has only loopback.
+TRITON := $(VENV)/triton/pytriton/tritonserver/bin/tritonserver
+HOSTS_PYTEST := env KILN_TEST_TRITON="$(TRITON)" .venv/hosts/bin/python -m pytest -q -rfE
+test-hosts: all .venv/hosts.stamp
+	$(BUILD) cuda_double cudart_double
+	tests/hosts/isolated $(HOSTS_PYTEST) -n 2 --dist loadfile --timeout 300 tests/hosts $(PYTEST_FLAGS)
+	$(HOSTS_PYTEST) -m 'slow or not slow' tests/cluster $(PYTEST_FLAGS)
+
+test-wheel: .venv/hosts.stamp
+	$(HOSTS_PYTEST) -m slow tests/hosts/test_pages.py $(PYTEST_FLAGS)
+
+# These start many interpreters, each of which would otherwise compile its large imports again.
+test-hosts test-torch test-wheel: export PYTHONDONTWRITEBYTECODE :=
+
 # A GPU machine often has the packages already, and no network.
 test-gpu: test-programs
 	@if $(PYTHON) -c 'import onnx, onnxruntime, pytest, xdist' 2>/dev/null; then python=$(PYTHON); \
@@ -83,4 +97,13 @@ clean:
 .venv/torch.stamp: tests/pytorch/requirements.txt | .venv/bin/pip
 	$(PYTHON) -m venv .venv/torch
 	.venv/torch/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
+	touch $@
+
+# Only the server of nvidia-pytriton is wanted, not its Python or the old NumPy that goes with it.
+.venv/hosts.stamp: tests/hosts/requirements.txt | .venv/bin/pip
+	$(PYTHON) -m venv .venv/hosts
+	.venv/hosts/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
+	.venv/hosts/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps \
+	    --upgrade --target .venv/triton nvidia-pytriton==0.7.0
+	chmod +x "$(TRITON)"
 	touch $@

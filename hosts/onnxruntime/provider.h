@@ -1,0 +1,56 @@
+/* What the provider's files share. A function that gives false or NULL has filled `error`. */
+#ifndef KILN_ONNXRUNTIME_PROVIDER_H
+#define KILN_ONNXRUNTIME_PROVIDER_H
+
+#include "host.h"
+
+typedef struct ep_option {
+    const char *key, *value; /* as kiln_config_set takes them */
+    const char *input;       /* the one that a shape is for */
+    struct ep_option *next;
+} ep_option;
+
+/* One session's options. */
+typedef struct {
+    host_pool pool;
+    const ort_logger *logger;
+    const char *plan_cache, *device;
+    int gpu; /* the card that runs the engines and holds their tensors, or -1 for the CPU */
+    ep_option *options;
+} ep_settings;
+
+/* `gpu` begins as that of the device that the host chose. */
+bool ep_read_settings(ep_settings *settings, const ort_options *options, kiln_error *error);
+bool ep_check_shapes(const ep_settings *settings, const ort_graph *graph, kiln_error *error);
+bool ep_option_applies(const ep_option *option, const kiln_network *network);
+kiln_config *ep_config(const ep_settings *settings, const kiln_network *network, kiln_error *error);
+
+/* Adds a node as a layer, with the inputs and constants that the network lacks, and checks it. */
+bool ep_add_node(kiln_network *network, const ort_graph *graph, const ort_node *node,
+                 kiln_error *error);
+
+/* Claims the nodes that Kiln can run, in partitions. */
+bool ep_claim(const ep_settings *settings, const ort_graph *graph, ort_claims *claims,
+              kiln_error *error);
+
+/* Builds an engine, or loads it from the plan cache. */
+kiln_engine *ep_engine(const ep_settings *settings, const kiln_network *network, kiln_error *error);
+
+/* A compiled partition, which begins with the table that ONNX Runtime runs it through. */
+typedef struct ep_partition ep_partition;
+ep_partition *ep_compile(const ep_settings *settings, const ort_graph *graph, const ort_node *fused,
+                         kiln_error *error);
+void ep_release(ep_partition *partition);
+
+/* A card's memory, which lasts as long as the library, and its allocator. */
+typedef struct ep_allocator ep_allocator;
+ort_status *ep_gpu_memory(int gpu, const ort_memory **memory);
+ep_allocator *ep_allocator_of(const ort_memory *memory);
+
+/* Gives the blocks that are not in use back to the driver. */
+void ep_trim(ep_allocator *allocator);
+
+typedef struct ep_transfer ep_transfer;
+ep_transfer *ep_copier(void);
+
+#endif
