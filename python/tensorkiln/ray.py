@@ -10,13 +10,20 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import ray
-from ray import serve
-from starlette.requests import Request
-from starlette.responses import JSONResponse
 
 from ._engine import Bytes, Engine, Path, load
 from ._library import ERROR_ARGUMENT, ERROR_DATA, Error
+
+_NEEDS = "tensorkiln.ray needs Ray 2.51 or later: pip install 'tensorkiln[ray]'"
+try:
+    import ray
+    from ray import serve
+    from starlette.requests import Request
+    from starlette.responses import JSONResponse
+except ModuleNotFoundError as missing:
+    raise ImportError(_NEEDS) from missing
+if tuple(map(int, ray.__version__.split(".")[:2])) < (2, 51):
+    raise ImportError(_NEEDS)
 
 __all__ = ["Predictor", "deployment"]
 

@@ -1,8 +1,8 @@
 """tensorkiln.ray: the predictor alone, and on real clusters."""
 
+import importlib
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,8 +18,7 @@ from graphs import Graph, random
 pytest.importorskip("ray.serve", reason="needs the ray extra")
 from tensorkiln.ray import Predictor, _Server
 
-# With a PID namespace as well, nothing that Ray starts can outlive the test.
-ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
+ISOLATED = Path(__file__).parents[1] / "hosts/isolated"
 # The second makes a node take the loopback address, rather than look for an outward one.
 ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
@@ -56,15 +55,22 @@ def test_a_row_sent_with_its_batch_axis_is_told_so():
         _Server._parse(server, {"x": [[0] * 16]})
 
 
+@pytest.mark.parametrize("is_missing", [True, False])
+def test_a_missing_or_old_ray_gives_the_install_line(is_missing, monkeypatch):
+    monkeypatch.setattr("ray.__version__", "2.50.1")
+    if is_missing:
+        monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.delitem(sys.modules, "tensorkiln.ray")
+    with pytest.raises(ImportError, match=r"pip install 'tensorkiln\[ray\]'"):
+        importlib.import_module("tensorkiln.ray")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["data", "data_example", "serve_example"])
 def test_on_a_cluster(scenario, tmp_path):
-    if not shutil.which("ip") or subprocess.run([*ISOLATED, "true"]).returncode:
-        pytest.skip("needs `ip`, and leave to make a network namespace")
     build(shapes={"x": ((1, 16), (32, 16), (64, 16))}).save(tmp_path / "model.plan")
     script = [sys.executable, Path(__file__).with_name("scenarios.py"), scenario, tmp_path]
     # Ray's sockets need a short path.
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | ON_LOOPBACK | {"RAY_TMPDIR": folder, "HOME": folder}
-        command = [*ISOLATED, "sh", "-c", 'ip link set lo up && "$@"', "sh", *script]
-        subprocess.run(command, env=environment, check=True, timeout=400)
+        subprocess.run([ISOLATED, *script], env=environment, check=True, timeout=400)
