@@ -21,13 +21,15 @@ def current_page():
     supported = {row.decode() for row in rows}
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     vendor = {name for name in supported if name.startswith(("com.microsoft.", "com.ms."))}
+    native = {name for name in supported if name.startswith("kiln.")}
     lists = {
         "Standard operators": supported & standard,
         "Standard operators that are refused by default": standard - supported,
         "ONNX Runtime's operators, in the domain com.microsoft": {
             name.removeprefix("com.microsoft.") for name in vendor
         },
-        "Retired and unofficial operators": supported - standard - vendor,
+        "Kiln's own operators": native,
+        "Retired and unofficial operators": supported - standard - vendor - native,
     }
     introduction = PAGE.read_text().partition(MARKER)[0]
     return introduction + MARKER + "".join(itertools.starmap(section, lists.items()))
