@@ -4,10 +4,12 @@ import json
 import subprocess
 import sys
 
+import openai
 import pytest
 from smollm import CONVERSATIONS, NAME, NEW_TOKENS, RECORDED
 
 import tensorkiln as kiln
+from manual import Reader, blocks
 from tensorkiln import LLM, SamplingParams
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -58,16 +60,27 @@ def test_an_answer_follows_its_schema(llm):
         llm.chat(QUESTION, SamplingParams(json_schema={"type": "city"}))
 
 
-def test_a_quantised_plan_chats(tmp_path):
-    plan = tmp_path / "smollm.plan"
-    built = run_kiln("build", "--quantization", "int8", NAME, "-o", plan, "--device", "cpu")
-    assert built.returncode == 0, built.stderr
-    assert plan.stat().st_size < 150e6
-    lines = "What is the capital of France?\nAnd of Italy?\n"
-    chat = run_kiln("chat", plan, "--temperature", 0, "--max-tokens", 12, input=lines)
-    assert chat.returncode == 0, chat.stderr
-    assert "Paris" in chat.stdout.splitlines()[0]
-    assert "Rome" in chat.stdout
+def test_the_manuals_page_from_the_wheel(tmp_path):
+    reader = Reader(tmp_path)
+    (_, commands), program = blocks("docs/language-models.md")
+    install, chat, build, serve = (line.partition("#")[0] for line in commands.splitlines())
+    reader.run("sh", install)
+    typed = "What is the capital of France?\nAnd of Italy?\n"
+    answers = reader.run("sh", f"{chat} --temperature 0 --max-tokens 12", typed)
+    assert "Paris" in answers.splitlines()[0]
+    assert "Rome" in answers
+    reader.run("sh", build)
+    assert (tmp_path / "smollm.plan").stat().st_size < 150e6
+    with reader.start("sh", f"exec {serve} --port 0") as server:
+        try:
+            address = server.stdout.readline().split()[-1]
+            answer = openai.OpenAI(base_url=address, api_key="none").chat.completions.create(
+                model="smollm.plan", messages=QUESTION, temperature=0, max_tokens=12
+            )
+        finally:
+            server.terminate()
+    assert "Paris" in answer.choices[0].message.content
+    assert "Paris" in reader.run(*program)
 
 
 def test_the_commands_explain_mistakes(tmp_path):

@@ -18,7 +18,6 @@ def python(code):
 def test_the_manuals_programs_run(tmp_path, monkeypatch):
     """With the entry point as the wheel declares it."""
     torch = pytest.importorskip("torch")
-    pytest.importorskip("onnxscript")
     if not importlib.metadata.entry_points(group="torch_dynamo_backends", name="tensorkiln"):
         project = (ROOT / "pyproject.toml").read_text()
         line = re.search(r"entry-points\.torch_dynamo_backends\]\n(.*)", project)[1]
