@@ -22,7 +22,7 @@ typedef struct {
     bool feeds_index;   /* a small change could move it to another integer or box */
     bool feeds_scores;  /* of a softmax, so that an input among its terms may be a huge mask */
     bool feeds_divisor; /* it is a sum that has yet to be normalised, as in linear attention */
-    bool in_epilogue;
+    bool is_output, in_epilogue;
     care care;
     kiln_dtype stored;
 } facts;
@@ -258,6 +258,12 @@ static kiln_dtype choose_pointwise(const analysis *a, const kiln_node *node, con
     return wide ? KILN_FLOAT32 : narrow;
 }
 
+/* An output's cast joins the kernel before such a reshape. After it, the cast would be a kernel. */
+static bool reshapes_an_output(const kiln_node *node, const facts *result) {
+    return node->op == KILN_OP_RESHAPE && result->is_output && kiln_is_sole(node->out[0]) &&
+           kiln_anchor_of(node->in[0], false);
+}
+
 /* For nodes that only pick among their operands' elements. */
 static kiln_dtype choose_movement(const kiln_node *node, const operands *o, kiln_dtype narrow,
                                   facts *result) {
@@ -273,7 +279,7 @@ static kiln_dtype choose_movement(const kiln_node *node, const operands *o, kiln
                !result->feeds_scores) {
         result->care = ORDINARY;
     }
-    if (result->care != ORDINARY) return KILN_FLOAT32;
+    if (result->care != ORDINARY || reshapes_an_output(node, result)) return KILN_FLOAT32;
     return o->narrow_stored ? o->narrow_stored : narrow;
 }
 
@@ -347,6 +353,7 @@ const kiln_dtype *kiln_choose_float_types(kiln_arena *arena, const kiln_graph *g
                                           const kiln_config *config) {
     analysis a = {config, KILN_NEW(arena, facts, graph->value_count),
                   KILN_NEW(arena, kiln_dtype, graph->node_count)};
+    KILN_EACH (output, &graph->body.results) a.of[(*output)->id].is_output = true;
     find_purposes(&a, &graph->body);
     choose_types(&a, &graph->body);
     return a.types;

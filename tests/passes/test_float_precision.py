@@ -29,6 +29,13 @@ def test_casts_stand_only_at_the_borders(precision, dtype):
     assert after.ops.count("cast") == 2
 
 
+def test_an_output_is_cast_before_its_reshape(device):
+    """So that the product's kernel writes it, as after TensorRT's fully connected layer."""
+    g = Graph()
+    y = g.Unsqueeze(g.Relu(linear(g, g.input("x", ["n", 8]))), [2, 3])
+    assert agrees(g, y, {"x": random(3, 8)}, device).ops[-3:] == ["relu", "cast", "reshape"]
+
+
 def test_a_spelt_out_layer_norm_does_not_overflow(device):
     g = Graph()
     x = linear(g, g.input("x", [1, 4, 8]), 8, 768)
