@@ -25,6 +25,26 @@ def run(*line, **options):
     return result.stdout
 
 
+def check_sdk(command, installation, folder):
+    """A TensorRT program and trtexec, each over the library of that installation."""
+    environment = os.environ | {"XDG_DATA_HOME": str(folder / "data")}
+    environment.pop("PYTHONPATH", None)
+    outside = {"cwd": folder, "env": environment}
+    sdk = Path(run(command, "sdk", **outside).strip())
+    model = f"--onnx={ROOT}/examples/digits/digits.onnx"
+    assert "PASSED" in run(sdk / "bin/trtexec", model, "--duration=0", "--warmUp=0", **outside)
+
+    (folder / "own.cpp").write_text(
+        "#include <NvInfer.h>\n#include <NvOnnxParser.h>\n#include <cstdio>\n"
+        'int main() { std::printf("%d %s", getInferLibVersion(), kiln_version()); }\n'
+    )
+    flags = f"-I{sdk}/include", f"-L{sdk}/lib", "-lnvinfer", "-lnvonnxparser"
+    run("c++", "own.cpp", *flags, "-o", "own", **outside)
+    environment["LD_LIBRARY_PATH"] = str(sdk / "lib")
+    assert run(folder / "own", **outside) == f"101601 {kiln.__version__}"
+    assert all(path.resolve().is_relative_to(installation) for path in sdk.glob("lib/lib*"))
+
+
 @pytest.fixture(scope="module")
 def prefix(build_dir, tmp_path_factory):
     """An installation that was moved afterwards."""
@@ -52,6 +72,10 @@ def test_the_library_is_small_and_needs_only_libc(build_dir, tmp_path):
 def test_the_installed_command_finds_its_library(prefix):
     assert run(prefix / "bin/kiln", "--version") == f"kiln {kiln.__version__}\n"
     assert str(prefix) in run("ldd", prefix / "bin/kiln")
+
+
+def test_the_installed_sdk(prefix, tmp_path):
+    check_sdk(prefix / "bin/kiln", prefix, tmp_path)
 
 
 def test_find_package(prefix, tmp_path):
@@ -111,3 +135,4 @@ print(outputs["probabilities"].sum().round(3))
 """
     assert run(tools / "python", "-c", program, **outside) == "1.0\n"
     assert run(tools / "python", "-m", "tensorkiln.trt", "-c", "import tensorrt", **outside) == ""
+    check_sdk(tools / "kiln", tmp_path / "venv", tmp_path)
