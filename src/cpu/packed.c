@@ -165,6 +165,19 @@ static kiln_address pack_weights(kiln_cpu_maker *m, const kiln_packed_product *p
 
 /* The launch */
 
+/* GGUF's types of five and six bits arrive as bytes. Others are told apart in their first row. */
+static bool fits_six_bits(const kiln_blob *codes, bool is_signed) {
+    enum { PIECE = 4096 };
+    const uint8_t *bytes = codes->data, lift = is_signed ? 32 : 0;
+    uint8_t seen = 0;
+    size_t at = 0;
+    for (; at + PIECE <= codes->size && seen < 64; at += PIECE)
+        for (size_t i = 0; i < PIECE; i++) seen |= (uint8_t)(bytes[at + i] + lift);
+    for (; at < codes->size && seen < 64; at++) seen |= (uint8_t)(bytes[at] + lift);
+    kiln_blob_release_pages(codes);
+    return seen < 64;
+}
+
 /* BF16 is nearer than 8 bits, so whatever allows those allows it. */
 static void choose_kernels(const kiln_isa *isa, const kiln_node *anchor, kiln_packed_product *p) {
     bool in_bytes =
@@ -201,6 +214,9 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     p->format = format_of(m->group, p->width);
     p->columns = last_size(anchor->out[0]);
     choose_kernels(m->isa, anchor, p);
+    if (p->direct->takes_six_bits && p->format.coding == KILN_BYTE_CODES &&
+        fits_six_bits(kiln_cpu_operand(m->group, CODES)->view.constant, p->format.is_signed))
+        p->format.coding = KILN_SIX_BIT_CODES;
     kiln_cpu_set_address(&launch, &p->weights, pack_weights(m, p));
     kiln_cpu_set_address(&launch, &p->x, kiln_cpu_view_address(&x, KILN_FLOAT32));
     kiln_cpu_set_size(&launch, &p->x_pitch, pitch);

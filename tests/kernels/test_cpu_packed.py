@@ -90,6 +90,28 @@ def test_extremes_do_not_saturate_and_a_nan_keeps_to_its_row(code, level):
 
 @every_set
 @pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("block", [16, 32])
+@pytest.mark.parametrize(
+    ("code", "low", "high"),
+    [("int8", -32, 31), ("uint8", 0, 63), ("int8", -33, 32), ("uint8", 0, 64)],
+)
+def test_bytes_of_six_bits_and_just_over_are_exact(code, low, high, block):
+    dice = np.random.default_rng(0)
+    codes = dice.integers(low + 1, high, (37, 192))
+    codes[-2], codes[-1] = low, high
+    scales, zeros = (dice.integers(1, 9, (37, 192 // block)).astype(np.float16) for _ in range(2))
+    g, attributes = Graph(21), {"code": code, "block": block, "accuracy_level": 4}
+    operands = g.input("x", ["n", 192]), codes.astype(np.uint8), scales, zeros
+    engine = build(g.model(y=g.PackedMatMul(*operands, domain="kiln", **attributes)))
+    weights = (codes - zeros.repeat(block, 1)) * scales.repeat(block, 1)
+    for rows in (2, 5, 11):
+        x = dice.integers(-127, 128, (rows, 192)).astype(np.float32)
+        x[:, ::16], x[0], x[1] = 127, 127, -127
+        assert relative_error(engine.run({"x": x})["y"], x @ weights.T) < 1e-6
+
+
+@every_set
+@pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize(("dtype", "element"), [(np.float16, 10), (ml_dtypes.bfloat16, 16)])
 def test_weights_of_16_bits_are_read_as_they_are(dtype, element, turned):

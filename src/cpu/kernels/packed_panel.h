@@ -25,15 +25,20 @@ INLINE void fetch_ahead(const char *word) {
         __builtin_prefetch(word + at + LOOKAHEAD_BYTES);
 }
 
+INLINE int bits_of(kiln_coding coding) {
+    return coding == KILN_NIBBLE_CODES ? 4 : coding == KILN_SIX_BIT_CODES ? 6 : 8;
+}
+
 /* Integer codes change between signed and unsigned by their top bit, which lifts them by a half of
  * their range. */
 INLINE float lift_of(const kiln_panel_format *f, bool as_signed) {
     if (f->coding > KILN_BYTE_CODES || f->is_signed == as_signed) return 0;
-    return (as_signed ? -1.0F : 1.0F) * (f->coding == KILN_NIBBLE_CODES ? 8.0F : 128.0F);
+    return (as_signed ? -1.0F : 1.0F) * (float)(1 << (bits_of(f->coding) - 1));
 }
 
 INLINE ivec flip_of(const kiln_panel_format *f, bool as_signed) {
-    uint32_t tops = f->coding == KILN_NIBBLE_CODES ? 0x88888888 : 0x80808080;
+    uint32_t tops =
+        f->coding == KILN_NIBBLE_CODES ? 0x88888888 : 0x01010101U << (bits_of(f->coding) - 1);
     return (ivec){0} + (int32_t)(f->is_signed == as_signed ? 0 : tops);
 }
 
