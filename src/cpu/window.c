@@ -1,4 +1,4 @@
-/* Depthwise convolution and pooling, channels-last and in FP32. */
+/* Depthwise convolution and pooling, channels-last and with sums in FP32. */
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "cpu/epilogue.h"
@@ -15,7 +15,9 @@ enum {
 typedef struct {
     kiln_epilogue epilogue;
     const kiln_window_kernels *kernels;
-    const float *input, *weights; /* weights are [channel block][tap][block_channels] */
+    const char *input;
+    kiln_dtype dtype;
+    const float *weights; /* [channel block][tap][block_channels] */
     kiln_geometry geometry;
     int64_t channels, block_channels, counted_before[3], counted_after[3];
     kiln_combine combine;
@@ -50,14 +52,16 @@ static void aim_at_line(const window *w, int64_t line, int64_t channel, kiln_win
         tap += first * taps;
         taps *= axis->taps;
     }
-    row->input = w->input + line * w->geometry.image_pitch + at;
+    row->input =
+        w->input + (line * w->geometry.image_pitch + at) * (w->dtype == KILN_FLOAT32 ? 4 : 1);
     row->weights = w->weights ? w->weights + channel * taps + tap * w->block_channels : NULL;
 }
 
 static void run_task(const void *parameters, int64_t task, void *scratch) {
     const window *w = parameters;
     const kiln_window_axis *x = &w->geometry.axis[2];
-    kiln_window_row row = {.width = x->in,
+    kiln_window_row row = {.dtype = w->dtype,
+                           .width = x->in,
                            .pixel_pitch = x->pitch,
                            .tap_pitch = w->block_channels,
                            .taps = x->taps,
@@ -138,17 +142,21 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     bool is_conv = anchor->op == KILN_OP_CONV;
     int order[KILN_MAX_RANK];
     kiln_cpu_order_ending(shape->rank, 1, order);
-    kiln_view input = kiln_term_resident(m, anchor->in[0], KILN_FLOAT32, order, 1);
+    bool in_bytes = is_conv && kiln_dtype_size(anchor->in[0]->dtype) == 1;
+    kiln_dtype dtype = in_bytes ? anchor->in[0]->dtype : KILN_FLOAT32;
+    kiln_view input = kiln_term_resident(m, anchor->in[0], dtype, order, 1);
     int64_t block_channels = block_channels_for(shape->dim[1]);
     kiln_address filters = is_conv ? pack_filters(m, block_channels) : (kiln_address){0};
 
     kiln_cpu_launch launch;
-    window *w = kiln_epilogue_begin(m, &launch,
-                                    &(kiln_epilogue_request){1, KILN_FLOAT32, is_conv, sizeof *w,
-                                                             BLOCK_ELEMENTS * sizeof(float)});
+    window *w = kiln_epilogue_begin(
+        m, &launch,
+        &(kiln_epilogue_request){1, in_bytes ? KILN_INT32 : KILN_FLOAT32, is_conv, sizeof *w,
+                                 BLOCK_ELEMENTS * sizeof(float)});
     w->kernels = m->isa->window;
+    w->dtype = dtype;
     w->block_channels = block_channels;
-    kiln_cpu_set_address(&launch, &w->input, kiln_cpu_view_address(&input, KILN_FLOAT32));
+    kiln_cpu_set_address(&launch, &w->input, kiln_cpu_view_address(&input, dtype));
     kiln_cpu_set_size(&launch, &w->channels, shape->dim[1]);
     kiln_geometry_set(&launch, &w->geometry, window_of(anchor), shape, &input);
     if (is_conv)

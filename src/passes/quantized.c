@@ -4,7 +4,11 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
-enum { FEWEST_CHANNELS = 8, DEEPEST_SUM = 1 << 16 /* within INT32 */ };
+enum {
+    FEWEST_CHANNELS = 8,
+    DEEPEST_SUM = 1 << 16 /* within INT32 */,
+    MOST_DEPTHWISE_TAPS = 256 /* within FP32 */
+};
 
 static int filter_axis(const kiln_node *node) {
     return node->op == KILN_OP_CONV ? 0 : node->in[1]->shape.rank - 1;
@@ -24,10 +28,16 @@ static bool suits_target(const kiln_node *node, kiln_dtype dtype, const kiln_tar
     const kiln_shape *w = &node->in[1]->shape;
     int64_t channels = kiln_dim_usual(w->dim[channel_axis(node)]);
     int64_t filters = kiln_dim_usual(w->dim[filter_axis(node)]), count = kiln_usual_count(w);
-    if (channels < FEWEST_CHANNELS || !count || count / filters > DEEPEST_SUM) return false;
-    if (node->op == KILN_OP_CONV ? node->attrs.conv.groups != 1 : count != channels * filters)
+    if (!count || count / filters > DEEPEST_SUM) return false;
+    if (node->op == KILN_OP_MATMUL && count != channels * filters) return false;
+    int64_t groups = node->op == KILN_OP_CONV ? node->attrs.conv.groups : 1;
+    bool is_depthwise = groups > 1 && filters == groups && channels == 1;
+    if (is_depthwise ? count / filters > MOST_DEPTHWISE_TAPS : channels < FEWEST_CHANNELS)
         return false;
+    if (groups > 1 && kiln_dtype_is_float(dtype)) return false;
     if (!target) return true;
+    /* Tensor cores take groups merged into wider ones, and only in floats. */
+    if (groups > 1 && kiln_target_has(target, KILN_HAS_TENSOR_CORES)) return false;
     if (channels % target->eight_bit_alignment || filters % target->eight_bit_alignment)
         return false;
     if (dtype == KILN_INT8 || dtype == KILN_UINT8) return true;

@@ -57,8 +57,7 @@ kiln_dtype kiln_eight_bit_type(const kiln_config *config, const kiln_node *produ
     if (pinned) return kiln_dtype_size(pinned) == 1 ? pinned : 0;
     const kiln_shape *w = &product->in[1]->shape;
     bool is_conv = product->op == KILN_OP_CONV;
-    if (is_conv && (product->attrs.conv.groups != 1 || config->quantized_type != KILN_INT8))
-        return 0;
+    if (is_conv && config->quantized_type != KILN_INT8) return 0;
     if (kiln_dim_usual(w->dim[is_conv ? 1 : w->rank - 2]) < FEWEST_CHANNELS ||
         kiln_dim_usual(w->dim[filter_axis(product)]) < FEWEST_FILTERS)
         return 0;

@@ -15,7 +15,7 @@ typedef KILN_LIST(kiln_eight_bit_layer) kiln_eight_bit_layers;
 kiln_eight_bit_layers kiln_find_eight_bit_layers(kiln_arena *arena, const kiln_graph *graph);
 
 /* The 8-bit type that the config asks or permits for the layer, or 0. Stems, depthwise and narrow
- * layers gain nothing on any device, so they get one only if it is asked for by name. */
+ * layers gain no speed for their error, so they get one only if it is asked for by name. */
 kiln_dtype kiln_eight_bit_type(const kiln_config *config, const kiln_node *product);
 
 /* How far below zero an element can be, as after ReLU or GELU; infinite if nothing bounds it. The

@@ -347,6 +347,15 @@ CASES = {
         for name, layer, more in [
             ("conv", ([2, 32, 9, 11], [70, 32, 3, 3], "Conv"), SAME),
             ("odd_conv", ([1, 18, 9, 11], [20, 9, 3, 3], "Conv"), {"group": 2, **SAME}),
+            *[
+                (
+                    f"depthwise_{taps}_by_{stride}",
+                    ([2, 43, 7, 41], [43, 1, taps, taps], "Conv"),
+                    {"group": 43, "strides": [stride] * 2, "pads": [1, 2, 2, 1]},
+                )
+                for taps, stride in [(3, 1), (3, 2), (5, 1), (4, 3)]
+            ],
+            ("grouped", ([1, 72, 9, 11], [57, 24, 3, 3], "Conv"), {"group": 3, **SAME}),
             ("matmul", ([3, 11, 67], [67, 45], "MatMul"), {}),
         ]
     },

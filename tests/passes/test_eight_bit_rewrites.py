@@ -42,6 +42,16 @@ def test_a_network_stays_in_eight_bits_between_its_layers():
     assert after.ops.count("dequantize") == 1  # the residual
 
 
+@pytest.mark.parametrize(("stage", "dtype"), [("cpu", "int32"), ("sm_90", "float32")])
+@pytest.mark.parametrize(("group", "pinned"), [(2, {}), (64, {"layer_precision": "Conv*=int8"})])
+def test_grouped_and_depthwise_layers_have_eight_bits_on_a_cpu(stage, dtype, group, pinned):
+    g = Graph()
+    x = g.Relu(conv(g, g.input("x", [1, 64, 7, 7]), size=1))
+    x = g.Relu(conv(g, x, group=group))
+    after = calibrated(g.model(y=conv(g, x, size=1)), stage, **pinned)
+    assert types(after, "conv")[1] == dtype
+
+
 def test_layers_that_would_not_gain_stay_in_floats():
     g = Graph()
     x = g.Relu(conv(g, g.input("x", [1, 64, 6, 6]), group=64))

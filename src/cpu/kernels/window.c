@@ -10,7 +10,18 @@ typedef enum { WEIGHTED, SUMMED, LARGEST } window_kind;
 typedef struct {
     window_kind kind;
     int taps, stride;
+    bool in_bytes;
 } window_form;
+
+INLINE int64_t element_bytes(window_form form) { return form.in_bytes ? 1 : sizeof(float); }
+
+/* A byte is put in the lowest bits of 2^23, which converts either kind by the same two steps. FP32
+ * sums their products exactly, and in fewer instructions than integers would. */
+INLINE vec load_input(const kiln_window_row *w, window_form form, const char *at, int64_t n) {
+    if (!form.in_bytes) return load_some(at, n);
+    const ivec zero = (ivec)splat(w->dtype == KILN_INT8 ? 0x1p23F + 128 : 0x1p23F);
+    return (vec)(load_bytes(at, n, false) ^ zero) - (vec)zero;
+}
 
 INLINE vec take(window_kind kind, vec sum, vec x, vec weight) {
     return kind == WEIGHTED ? multiply_add(x, weight, sum)
@@ -23,34 +34,36 @@ INLINE bool is_inside(const kiln_window_row *w, int64_t column) {
 }
 
 INLINE void take_unrolled_row(const kiln_window_row *w, window_form form, bool at_edge,
-                              const float *input, const float *weights, int64_t column, int64_t n,
+                              const char *input, const float *weights, int64_t column, int64_t n,
                               vec *sum) {
     vec weight[MOST_UNROLLED_TAPS];
     UNROLLED (int tap = 0; tap < form.taps; tap++) weight[tap] = load(weights + tap * w->tap_pitch);
-    const float *at = input + column * w->pixel_pitch;
+    const int64_t pitch = w->pixel_pitch * element_bytes(form);
+    const char *at = input + column * pitch;
     UNROLLED (int x = 0; x < (PIXELS - 1) * form.stride + form.taps; x++) {
         if (!at_edge || is_inside(w, column + x)) {
-            vec value = load_some(at, n);
+            vec value = load_input(w, form, at, n);
             UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) {
                 int tap = x - pixel * form.stride;
                 if (tap >= 0 && tap < form.taps)
                     sum[pixel] = multiply_add(value, weight[tap], sum[pixel]);
             }
         }
-        at += w->pixel_pitch;
+        at += pitch;
     }
 }
 
-INLINE void take_any_row(const kiln_window_row *w, window_kind kind, bool at_edge,
-                         const float *input, const float *weights, int64_t column, int64_t n,
+INLINE void take_any_row(const kiln_window_row *w, window_form form, bool at_edge,
+                         const char *input, const float *weights, int64_t column, int64_t n,
                          vec *sum) {
+    const int64_t pitch = w->pixel_pitch * element_bytes(form);
     for (int64_t tap = 0; tap < w->taps; tap++) {
-        vec weight = kind == WEIGHTED ? load(weights + tap * w->tap_pitch) : splat(0);
+        vec weight = form.kind == WEIGHTED ? load(weights + tap * w->tap_pitch) : splat(0);
         int64_t x = column + tap * w->dilation;
         UNROLLED (int pixel = 0; pixel < PIXELS; pixel++, x += w->stride)
             if (!at_edge || is_inside(w, x))
                 sum[pixel] =
-                    take(kind, sum[pixel], load_some(input + x * w->pixel_pitch, n), weight);
+                    take(form.kind, sum[pixel], load_input(w, form, input + x * pitch, n), weight);
     }
 }
 
@@ -93,17 +106,19 @@ INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge,
     /* An unrolled window has one plane. */
     for (int64_t z = 0; z < (form.taps ? 1 : w->outer[0].count); z++)
         for (int64_t y = 0; y < w->outer[1].count; y++) {
-            const float *input =
-                w->input + z * w->outer[0].input_pitch + y * w->outer[1].input_pitch + channel;
+            int64_t at = z * w->outer[0].input_pitch + y * w->outer[1].input_pitch + channel;
+            const char *input = w->input + at * element_bytes(form);
             int64_t tap = z * w->outer[0].weight_pitch + y * w->outer[1].weight_pitch;
             const float *weights = form.kind == WEIGHTED ? w->weights + tap + channel : NULL;
             if (form.taps)
                 take_unrolled_row(w, form, at_edge, input, weights, column, n, sum);
             else
-                take_any_row(w, form.kind, at_edge, input, weights, column, n, sum);
+                take_any_row(w, form, at_edge, input, weights, column, n, sum);
         }
     if (form.kind == SUMMED && w->combine == KILN_COMBINE_MEAN)
         UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] /= counts[pixel];
+    if (form.in_bytes)
+        UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] = (vec)to_int(sum[pixel]);
     finish_tile(w, at_edge, first, channel, n, sum);
 }
 
@@ -121,8 +136,11 @@ INLINE void slide(const kiln_window_row *given, window_form form) {
                 slide_tile(&w, form, false, first, channel, LANES, counts);
         for (; channel + LANES <= w.channels; channel += LANES)
             slide_tile(&w, form, true, first, channel, LANES, counts);
+        /* Part of a vector of bytes is too long a load to repeat for every tap. */
+        const window_form last = {form.kind, form.in_bytes ? 0 : form.taps, form.stride,
+                                  form.in_bytes};
         if (channel < w.channels)
-            slide_tile(&w, form, true, first, channel, (w.channels - channel) % LANES, counts);
+            slide_tile(&w, last, true, first, channel, (w.channels - channel) % LANES, counts);
     }
 }
 
@@ -136,21 +154,27 @@ SLIDER(weigh_5_by_1, WEIGHTED, 5, 1)
 SLIDER(weigh_5_by_2, WEIGHTED, 5, 2)
 SLIDER(weigh_7_by_1, WEIGHTED, 7, 1)
 SLIDER(weigh_any, WEIGHTED)
+SLIDER(bytes_3_by_1, WEIGHTED, 3, 1, true)
+SLIDER(bytes_3_by_2, WEIGHTED, 3, 2, true)
+SLIDER(bytes_5_by_1, WEIGHTED, 5, 1, true)
+SLIDER(bytes_any, WEIGHTED, .in_bytes = true)
 SLIDER(sum_any, SUMMED)
 SLIDER(largest_any, LARGEST)
 
 static void slide_row(const kiln_window_row *w) {
-    static void (*const unrolled[MOST_UNROLLED_TAPS + 1][3])(const kiln_window_row *) = {
-        [3] = {NULL, weigh_3_by_1, weigh_3_by_2},
-        [5] = {NULL, weigh_5_by_1, weigh_5_by_2},
-        [7] = {NULL, weigh_7_by_1}};
+    static void (*const unrolled[2][MOST_UNROLLED_TAPS + 1][3])(const kiln_window_row *) = {
+        {[3] = {NULL, weigh_3_by_1, weigh_3_by_2},
+         [5] = {NULL, weigh_5_by_1, weigh_5_by_2},
+         [7] = {NULL, weigh_7_by_1}},
+        {[3] = {NULL, bytes_3_by_1, bytes_3_by_2}, [5] = {NULL, bytes_5_by_1}}};
+    const bool in_bytes = w->dtype != KILN_FLOAT32;
     if (!w->weights)
         (w->combine == KILN_COMBINE_MAX ? largest_any : sum_any)(w);
     else if (w->outer[0].count == 1 && w->dilation == 1 && w->taps <= MOST_UNROLLED_TAPS &&
-             w->stride <= 2 && unrolled[w->taps][w->stride])
-        unrolled[w->taps][w->stride](w);
+             w->stride <= 2 && unrolled[in_bytes][w->taps][w->stride])
+        unrolled[in_bytes][w->taps][w->stride](w);
     else
-        weigh_any(w);
+        (in_bytes ? bytes_any : weigh_any)(w);
 }
 
 const kiln_window_kernels FOR_ISA(kiln_window) = {slide_row};
