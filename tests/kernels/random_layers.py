@@ -139,11 +139,11 @@ def suppression(seed):
     return g.model(y=g.NonMaxSuppression(boxes, scores, [limit], [overlap], floor)), inputs
 
 
-def image_norm(seed):
+def image_norm(seed, sides=(20, 70)):
     dice = np.random.default_rng(seed)
     groups, each = int(dice.choice([1, 2, 8, 32])), int(dice.choice([1, 2, 3, 4, 10]))
     channels = groups * each
-    shape = [int(dice.integers(1, 4)), 2, *dice.integers(20, 70, 2).tolist()]
+    shape = [int(dice.integers(1, 4)), 2, *dice.integers(*sides, 2).tolist()]
     g = Graph(21)
     x = g.input("x", ["n", 2, "h", "w"] if seed % 2 else shape)
     x = g.Conv(x, random(channels, 2, 1, 1), random(channels))

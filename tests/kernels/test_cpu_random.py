@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from random_layers import LAYERS, seeds
+from random_layers import LAYERS, image_norm, seeds
 
 from graphs import Graph, check, random
 
@@ -68,6 +68,15 @@ def test_chains_of_movements(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", [name for name in LAYERS if name != "image_norm"])
 def test_layers(layer, seed):
     check(*LAYERS[layer](seed), verify_tactics=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_image_norms(seed):
+    """Only a GPU has a kernel for large images. Open sizes would be verified at a large guess."""
+    model, inputs = image_norm(seed, sides=(5, 36))
+    shape = inputs["x"].shape
+    ranges = {"shapes": {"x": ((1, 2, 1, 1), shape, shape)}} if seed % 2 else {}
+    check(model, inputs, verify_tactics=True, **ranges)
