@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     host_pool pool;
     const ort_graph *graph;
-    const ort_logger *logger;
+    const ep_settings *settings;
     size_t count, id_count;
     entry *entries;
     node_state *states; /* by id */
@@ -79,10 +79,11 @@ static bool accepts(const survey *s, kiln_network *network, const entry *e) {
     if (!ort_ok(ort.node_provider(e->node, &owner), &reason) || (owner && *owner) ||
         !ort_ok(ort.node_name(e->node, &name), &reason))
         return false;
-    if (is_used(e, &reason) && ep_add_node(network, s->graph, e->node, &reason)) return true;
+    if (is_used(e, &reason) && ep_add_node(s->settings, network, s->graph, e->node, &reason))
+        return true;
     char message[sizeof reason.message + 256];
     snprintf(message, sizeof message, "Kiln leaves node \"%.200s\": %s", name, reason.message);
-    ort_log(s->logger, ORT_LOG_INFO, message);
+    ort_log(s->settings->logger, ORT_LOG_INFO, message);
     return false;
 }
 
@@ -121,7 +122,7 @@ static bool is_settled(const ort_graph *graph) {
 bool ep_claim(const ep_settings *settings, const ort_graph *graph, ort_claims *claims,
               kiln_error *error) {
     if (!is_settled(graph)) return true;
-    survey s = {.graph = graph, .logger = settings->logger};
+    survey s = {.graph = graph, .settings = settings};
     bool ok = begin(&s, error);
     for (size_t placed = 1; ok && placed;) ok = take_turn(&s, claims, &placed, error);
     host_free(&s.pool);

@@ -8,12 +8,12 @@ enum { PROVIDER_FAILED = 11 };
 ort_functions ort;
 
 ort_status *ort_bind(const ort_base *base) {
-    const void *const *table = base->table(ORT_VERSION);
+    const void *const *table = base->table(ORT_OLDEST);
     if (!table) {
         memcpy(&ort.new_status, base->table(1), sizeof ort.new_status);
         return ort.new_status(
             PROVIDER_FAILED,
-            "Kiln needs ONNX Runtime 1.27 or later: pip install 'tensorkiln[onnxruntime]'");
+            "Kiln needs ONNX Runtime 1.30 or later: pip install 'tensorkiln[onnxruntime]'");
     }
 #define BIND(place, result, name, ...) memcpy(&ort.name, &table[place], sizeof ort.name);
     ORT_FUNCTIONS(BIND)

@@ -7,6 +7,7 @@
 
 /* A table that we fill says which release it is laid out for. Most are as they were in 1.24. */
 enum { ORT_VERSION = 27, ORT_TABLES = 24 };
+enum { ORT_OLDEST = 30 }; /* before it, memory that Python binds as "cuda" is not a plugin's */
 enum { ORT_LOG_VERBOSE = 0, ORT_LOG_INFO = 1, ORT_LOG_WARNING = 2 };
 enum { ORT_INT = 1, ORT_INTS, ORT_FLOAT, ORT_FLOATS, ORT_STRING, ORT_STRINGS, ORT_TENSOR = 8 };
 enum { ORT_DEVICE_CPU = 0, ORT_DEVICE_GPU = 1, ORT_NVIDIA = 0x10de, ORT_TYPE_TENSOR = 1 };

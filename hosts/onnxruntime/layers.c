@@ -84,15 +84,17 @@ static bool read_opset(host_pool *pool, const ort_graph *graph, kiln_network_lay
     return layer->opset || host_fail(error, "the model does not import \"%s\"", layer->domain);
 }
 
-static bool declare(kiln_network *network, const ort_edge *edge, const char *name,
-                    kiln_error *error) {
+static bool declare(const ep_settings *settings, kiln_network *network, const ort_edge *edge,
+                    const char *name, kiln_error *error) {
     kiln_tensor tensor;
-    const ort_value *value;
+    const ort_value *value = NULL;
     bool is_constant;
     if (!edge || !kiln_network_infer(network, name, &tensor, error)) return true;
     if (!ort_ok(ort.is_constant(edge, &is_constant), error)) return false;
-    if (is_constant)
-        return ort_ok(ort.constant(edge, &value), error) && ort_tensor(value, &tensor, error) &&
+    if ((is_constant || settings->freezes_defaults) && !ort_ok(ort.constant(edge, &value), error))
+        return false;
+    if (is_constant || value)
+        return ort_tensor(value, &tensor, error) &&
                !kiln_network_set_constant(network, name, &tensor, error);
     if (!ort_signature(edge, &tensor, error)) return false;
     if (tensor.rank < 0) return host_fail(error, "the rank of \"%s\" is not known", name);
@@ -107,8 +109,8 @@ static bool check_result(kiln_network *network, const ort_edge *edge, const char
                      !kiln_network_infer(network, name, &tensor, error));
 }
 
-bool ep_add_node(kiln_network *network, const ort_graph *graph, const ort_node *node,
-                 kiln_error *error) {
+bool ep_add_node(const ep_settings *settings, kiln_network *network, const ort_graph *graph,
+                 const ort_node *node, kiln_error *error) {
     host_pool pool = NULL;
     ort_edges inputs = {0}, outputs = {0};
     kiln_network_layer layer = {0};
@@ -124,7 +126,7 @@ bool ep_add_node(kiln_network *network, const ort_graph *graph, const ort_node *
     layer.outputs = outputs.names;
     layer.output_count = outputs.count;
     for (size_t i = 0; ok && i < inputs.count; i++)
-        ok = declare(network, inputs.items[i], inputs.names[i], error);
+        ok = declare(settings, network, inputs.items[i], inputs.names[i], error);
     ok = ok && !kiln_network_add_layer(network, &layer, error);
     for (size_t i = 0; ok && i < outputs.count; i++)
         ok = check_result(network, outputs.items[i], outputs.names[i], error);

@@ -126,13 +126,13 @@ static ort_status *create_state(ep_partition *p, void *context, void **state) {
 
 static void release_state(ep_partition *p, void *state) { (void)p, (void)state; }
 
-static bool describe(ep_partition *p, const ort_graph *graph, kiln_network *network,
-                     kiln_error *error) {
+static bool describe(const ep_settings *settings, ep_partition *p, const ort_graph *graph,
+                     kiln_network *network, kiln_error *error) {
     size_t count;
     const ort_node **nodes = ort_nodes_of(&p->pool, graph, &count, error);
     if (!nodes) return false;
     for (size_t i = 0; i < count; i++)
-        if (!ep_add_node(network, graph, nodes[i], error)) return false;
+        if (!ep_add_node(settings, network, graph, nodes[i], error)) return false;
     for (size_t i = 0; i < p->outputs.count; i++) {
         kiln_tensor signature;
         if (!ort_signature(p->outputs.items[i], &signature, error) ||
@@ -163,7 +163,7 @@ ep_partition *ep_compile(const ep_settings *settings, const ort_graph *graph, co
     kiln_network *network = NULL;
     if (ort_edges_of(&p->pool, fused, ORT_INPUTS, &p->inputs, error) &&
         ort_edges_of(&p->pool, fused, ORT_OUTPUTS, &p->outputs, error) &&
-        !kiln_network_create(&network, error) && describe(p, graph, network, error))
+        !kiln_network_create(&network, error) && describe(settings, p, graph, network, error))
         p->engine = ep_engine(settings, network, error);
     kiln_network_release(network);
     if (p->engine && find_read_inputs(p, error)) return p;

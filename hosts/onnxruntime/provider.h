@@ -15,6 +15,7 @@ typedef struct {
     host_pool pool;
     const ort_logger *logger;
     const char *plan_cache, *device;
+    bool freezes_defaults;
     int gpu; /* the card that runs the engines and holds their tensors, or -1 for the CPU */
     ep_option *options;
 } ep_settings;
@@ -26,8 +27,8 @@ bool ep_option_applies(const ep_option *option, const kiln_network *network);
 kiln_config *ep_config(const ep_settings *settings, const kiln_network *network, kiln_error *error);
 
 /* Adds a node as a layer, with the inputs and constants that the network lacks, and checks it. */
-bool ep_add_node(kiln_network *network, const ort_graph *graph, const ort_node *node,
-                 kiln_error *error);
+bool ep_add_node(const ep_settings *settings, kiln_network *network, const ort_graph *graph,
+                 const ort_node *node, kiln_error *error);
 
 /* Claims the nodes that Kiln can run, in partitions. */
 bool ep_claim(const ep_settings *settings, const ort_graph *graph, ort_claims *claims,

@@ -1,6 +1,7 @@
 /* The provider's options, which ONNX Runtime keeps among the session's. */
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "provider.h"
 
@@ -47,6 +48,11 @@ static bool set(ep_settings *settings, const char *name, const char *text, kiln_
         settings->device = value;
         return true;
     }
+    if (!strcmp(name, "freeze_defaults")) {
+        settings->freezes_defaults = !strcasecmp(value, "true") || !strcmp(value, "1");
+        return settings->freezes_defaults || !strcasecmp(value, "false") || !strcmp(value, "0") ||
+               host_fail(error, "freeze_defaults: \"%s\" should be true or false", value);
+    }
     if (!strcmp(name, "plan_cache")) {
         settings->plan_cache = *value ? value : NULL;
         return true;
@@ -55,7 +61,7 @@ static bool set(ep_settings *settings, const char *name, const char *text, kiln_
         if (!strcmp(name, KEYS[i][0])) return add(settings, (ep_option){KEYS[i][1], value}, error);
     return host_fail(
         error,
-        "Kiln has no option \"%s\"; it has device, device_id, precision, shapes, plan_cache, timing_cache, optimization_level and threads",
+        "Kiln has no option \"%s\"; it has device, device_id, precision, shapes, freeze_defaults, plan_cache, timing_cache, optimization_level and threads",
         name);
 }
 

@@ -8,8 +8,8 @@ __all__ = ["PROVIDER", "register"]
 
 PROVIDER = "KilnExecutionProvider"
 
-_OLDEST = (1, 27)
-_NEEDS = "Kiln's provider needs ONNX Runtime 1.27 or later: pip install 'tensorkiln[onnxruntime]'"
+_OLDEST = (1, 30)
+_NEEDS = "Kiln's provider needs ONNX Runtime 1.30 or later: pip install 'tensorkiln[onnxruntime]'"
 _lock = threading.Lock()
 
 

@@ -30,7 +30,7 @@ MODELS = [
 ]
 
 pytestmark = pytest.mark.skipif(
-    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27), reason="an old ONNX Runtime"
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 30), reason="an old ONNX Runtime"
 )
 
 
@@ -161,6 +161,15 @@ def test_the_body_of_an_operator_that_the_host_expands():
     np.testing.assert_array_equal(np.concatenate(ys), -np.concatenate([random(2), random(3)]))
 
 
+@pytest.mark.parametrize(("freezes", "wanted"), [(False, [25, 49]), (True, [10, 21])])
+def test_an_input_with_a_default_is_an_input_unless_frozen(freezes, wanted):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 17]>
+        main (float[2] x, float[2] k) => (float[2] y) <float[2] k = {2, 3}> { y = Mul(x, k) }""")
+    session, x = open_session(model, freeze_defaults=freezes), np.array([5, 7], np.float32)
+    assert run(session, {"x": x})["y"].tolist() == [10, 21]
+    assert run(session, {"x": x, "k": x})["y"].tolist() == wanted
+
+
 def test_runs_may_overlap():
     model = dense()
     session = open_session(model)
@@ -216,6 +225,7 @@ def test_precision_reaches_the_build():
     [
         ({"precison": "fp16"}, 'no option "precison"'),
         ({"precision": "fp17"}, "fp17"),
+        ({"freeze_defaults": "maybe"}, "true or false"),
         ({"device": "cuda:1"}, "device_id"),
         ({"shapes": "w=1x16"}, 'no input "w"'),
         ({"shapes": "1x16"}, "INPUT=SHAPE"),
@@ -229,7 +239,7 @@ def test_a_wrong_option_is_named(options, message):
 
 @pytest.mark.parametrize("is_missing", [True, False])
 def test_a_missing_or_old_host_gives_the_install_line(is_missing, monkeypatch):
-    monkeypatch.setattr(onnxruntime, "__version__", "1.26.0")
+    monkeypatch.setattr(onnxruntime, "__version__", "1.29.0")
     if is_missing:
         monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ImportError, match=r"pip install 'tensorkiln\[onnxruntime\]'"):
