@@ -113,6 +113,12 @@ static bool names_every_axis(const tb_model *model, const char *side) {
     return false;
 }
 
+static bool lists_sizes(const tb_model *model, const char *side) {
+    JSON_EACH (entry, json_member(model->config, side))
+        if (dims_of(entry)) return true;
+    return false;
+}
+
 static bool settle_batch(tb_model *model, kiln_engine *engine, bool may_complete,
                          kiln_error *error) {
     int64_t given = json_integer(json_member(model->config, "max_batch_size"));
@@ -134,6 +140,17 @@ static bool settle_batch(tb_model *model, kiln_engine *engine, bool may_complete
     } else if (may_complete && !names_every_axis(model, "input") &&
                !names_every_axis(model, "output")) {
         model->max_batch = largest_batch(engine, usual);
+        if (model->max_batch > 1 && !tb_keeps_rows_apart(model, engine)) {
+            /* Sizes that were given leave out the batch axis, so it stays, with one request to a
+             * run. */
+            model->max_batch = lists_sizes(model, "input") || lists_sizes(model, "output");
+            char message[512];
+            snprintf(
+                message, sizeof message,
+                "%.300s is not batched, since a trial did not show its rows to be independent; if they are, set max_batch_size",
+                model->path);
+            triton_log(TRITON_LOG_WARNING, message);
+        }
     }
     return true;
 }

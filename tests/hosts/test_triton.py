@@ -9,7 +9,7 @@ import pytest
 from triton_server import Client, Refusal, serving
 
 from conftest import has_gpu
-from graphs import Graph, random
+from graphs import Graph, onnxruntime_outputs, random
 
 KILN = 'backend: "kiln"\n'
 # A batch starts only when it is full, so the test decides what is joined.
@@ -176,13 +176,44 @@ def test_a_model_with_no_batch_axis(server, name, batch, config):
     assert is_right(server.infer(name, inputs | {"i": inputs["i"][:, 0]}), inputs)
 
 
+MIXERS = {
+    "softmax": lambda g, x: g.Softmax(x, axis=0),
+    "faint mean": lambda g, x: g.Add(x, g.Mul(g.ReduceMean(x, axes=[0]), 1e-4)),
+    "running total": lambda g, x: g.CumSum(x, 0),
+    "place": lambda g, x: g.Add(x, g.CumSum(g.ConstantOfShape(g.Shape(x), value=ONE), 0)),
+    "count": lambda g, x: g.Div(x, g.Cast(g.Size(x), to=1)),
+    "integers": lambda g, x: g.CumSum(g.Cast(g.Mul(x, 9.0), to=7), 0, reverse=1),
+}
+ONE = onnx.numpy_helper.from_array(np.ones(1, np.float32))
+
+
+@pytest.mark.parametrize("mixer", MIXERS)
+def test_a_model_that_mixes_rows_is_not_batched_unasked(server, name, mixer):
+    g = Graph()
+    model = g.model(y=MIXERS[mixer](g, g.input("x", ["n", 4])))
+    config = server.load(name, model, KILN)
+    assert config["max_batch_size"] == 0 and "dynamic_batching" not in config
+    inputs = {"x": random(3, 4)}
+    wanted = onnxruntime_outputs(model, inputs)["y"]
+    np.testing.assert_allclose(server.infer(name, inputs).as_numpy("y"), wanted, atol=1e-5)
+    assert server.load(name, model, KILN + 'input { name: "x" dims: [4] }')["max_batch_size"] == 1
+
+
+@pytest.mark.parametrize("folder", ["ppocr-angle-cls", "super-resolution"])
+def test_published_models_are_batched(server, name, models, folder):
+    model = onnx.load(models / folder / "model.onnx")
+    options = {"shapes": {"x": ((1, 3, 48, 192), (2, 3, 48, 192), (4, 3, 48, 192))}}
+    config = server.load(name, model, KILN, **options if folder.startswith("ppocr") else {})
+    assert config["max_batch_size"] == 4
+
+
 def test_every_type_and_odd_names(server, name):
     g = Graph()
     types = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
     types += ["bool", "float16", "float32", "float64"]
     inputs = {f'{t} "\\\té': np.array([[0, 1, 1]], t) for t in types}
     values = {f"{k}!": g.input(k, ["n", 3], v.dtype) for k, v in inputs.items()}
-    server.load(name, g.model(**values), KILN)
+    assert server.load(name, g.model(**values), KILN)["max_batch_size"] == 4
     (result,) = together(name, [inputs])
     for key, array in inputs.items():
         np.testing.assert_array_equal(result.as_numpy(f"{key}!"), array, strict=True)
