@@ -1,9 +1,11 @@
 /* Attention over a paged cache on tensor cores. Its time depends on lengths, which are data, so
  * there is nothing for the tuner to time. One tactic has launches for all sizes, of which most have
- * empty grids in any one run: a decoding step             one kernel with narrow tiles, which also
- * writes the cache a few tokens a sequence     the same with wide tiles prompts narrow tiles for
- * the sequences that fit one, and for the others a kernel that writes the cache and a prefill
- * kernel Without clusters, keys that are split over blocks need a second kernel to merge them. */
+ * empty grids in any one run:
+ * - A decoding step is one kernel with narrow tiles, which also writes the cache.
+ * - A few tokens a sequence take the same with wide tiles.
+ * - Prompts that fit a narrow tile take one. For the others, a kernel writes the cache and a
+ *   prefill kernel follows.
+ * Without clusters, keys that are split over blocks need a second kernel to merge them. */
 #include "cuda/product/paged.h"
 
 #include "base/dtype.h"
