@@ -80,9 +80,10 @@ template <bool THROUGH_L1 = false> DEVICE void copy_async16(u32 to, const void *
 #endif
 }
 
-// The same for what is read once, and so should be the first to leave L2.
+// The same for what is read once, and so should be the first to leave L2. Before CUDA 13.4, ptxas
+// makes an illegal instruction of that hint wherever part of `to` lands in a uniform register.
 DEVICE void stream_async16(u32 to, const void *from, int bytes) {
-#if HAS_ASYNC_COPY
+#if HAS_ASYNC_COPY && COMPILER >= 1304
     u64 policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
