@@ -48,7 +48,7 @@ static bool complete(const kiln_target *target, const problem *p, tiling *t) {
     const kiln_linear *linear = &p->linear;
     int64_t tiles = kiln_ceil_div(linear->filters, 8),
             own_tiles = kiln_ceil_div(tiles, target->multiprocessors);
-    t->grid = (int)kiln_ceil_div(tiles, own_tiles);
+    t->grid = (int)kiln_min(tiles, target->multiprocessors);
     t->steps = kiln_ceil_div(linear->depth, unit_depth(linear));
     choose_split(t, own_tiles * p->matrices);
     int64_t padded = t->steps * unit_depth(linear);

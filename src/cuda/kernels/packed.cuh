@@ -1,5 +1,5 @@
-// Turns weights of 4 or 8 bits into pairs of 16-bit floats, in registers. A code goes into the
-// mantissa of a power of two, which is then subtracted: there is no conversion instruction.
+// Turns weights of 4 or 8 bits into pairs of 16-bit floats, in registers. No instruction converts
+// pairs of integers, so a code goes into the mantissa of a power of two, which is then subtracted.
 //
 // The stub defines CODE_BITS, CODING, BLOCK, ZEROS and ZERO. FACTORS holds each block's scale, and
 // its zero point if there are any, as [filter / 8][block][filter % 8]. With no BLOCK_FACTORS the
@@ -48,16 +48,21 @@ struct Factors {
         CODING == E4M3_CODES ? 0
         : IS_SPLIT           ? (CODING == SIGNED_CODES ? 0 : -128)
                    : (IS_BF16 ? 128 : 1024) + (CODING == SIGNED_CODES ? 1 << (CODE_BITS - 1) : 0);
-    u32 bias = both(-EXCESS - ZERO), scale = ONE, offset = 0;
+    // FP16 also has room for a code of 4 bits one place up, beside 64, which saves a shift.
+    static constexpr bool TAKES_UPPER = !IS_BF16 && CODE_BITS == 4;
+    u32 bias = both(-EXCESS - ZERO), upper_bias = both(1024 - 64 - EXCESS - ZERO);
+    u32 scale = ONE, offset = 0;
 
     Factors() = default;
-    DEVICE explicit Factors(u32 shared) {
+    DEVICE explicit Factors(const char *from) {
         if constexpr (FACTOR_BYTES == 0) return;
-        const u32 stored =
-            FACTOR_BYTES == 2 ? *shared_pointer<u16>(shared) : *shared_pointer<u32>(shared);
+        const u32 stored = FACTOR_BYTES == 2 ? *(const u16 *)from : *(const u32 *)from;
         const u32 zero = permute_bytes(stored, 0, 0x3232);
         scale = permute_bytes(stored, 0, 0x1010);
-        if (ZEROS == WHOLE_ZEROS) bias = multiply_add(zero, MINUS_ONE, bias);
+        if (ZEROS == WHOLE_ZEROS) {
+            bias = multiply_add(zero, MINUS_ONE, bias);
+            upper_bias = multiply_add(zero, MINUS_ONE, upper_bias);
+        }
         if (ZEROS == REAL_ZEROS) offset = multiply_add(zero ^ TWICE << 15, scale, 0);
     }
 
@@ -81,11 +86,42 @@ struct Factors {
         }
     }
 
-    DEVICE u32 weights(u32 codes) const {
-        if constexpr (CODING == PLAIN_WEIGHTS)
-            return codes;
-        else
-            return BLOCK_FACTORS ? multiply_add(centred(codes), scale, offset) : centred(codes);
+    DEVICE u32 centred_upper(u32 codes) const {
+        const u32 flip = TWICE * 0x5400 | (CODING == SIGNED_CODES ? TOP_BIT << 4 : 0);
+        return multiply_add(mask_and_flip(codes, TWICE * 0xF0, flip), ONE, upper_bias);
+    }
+
+    DEVICE u32 scaled(u32 exact) const {
+        return BLOCK_FACTORS ? multiply_add(exact, scale, offset) : exact;
+    }
+
+    // Of two neighbouring codes: the pair numbered `index` of the four that start at `low`.
+    DEVICE u32 neighbours(u32 low, u32 high, u32 index) const {
+        if constexpr (HAS_FP8 && CODING == E4M3_CODES && !IS_BF16) {
+            const u16 codes = permute_bytes(low, high, 0x10 + 0x22 * index);
+            u32 pair;
+            asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+            return scaled(ZEROS == WHOLE_ZEROS || ZERO ? multiply_add(pair, ONE, bias) : pair);
+        } else if constexpr (CODE_BITS == 8) {
+            return weights(permute_bytes(low, high, 0x100 + 0x202 * index));
+        } else if constexpr (TAKES_UPPER) {
+            const u32 widened = mask_and_flip(permute_bytes(low, high, 0x101 * index), 0xF0000F,
+                                              0x54006400 | (CODING == SIGNED_CODES ? 0x800008 : 0));
+            return scaled(multiply_add(widened, ONE, permute_bytes(bias, upper_bias, 0x7610)));
+        } else {
+            return weights(permute_bytes(low, 0, 0x4440 + index) * 0x1001);
+        }
+    }
+
+    // Of the code at `place` in each half of the word.
+    DEVICE u32 weights(u32 word, int place = 0) const {
+        if constexpr (CODING == PLAIN_WEIGHTS) {
+            return word;
+        } else {
+            const u32 exact = TAKES_UPPER && place % 2 ? centred_upper(word >> (place - 1) * 4)
+                                                       : centred(word >> place * CODE_BITS);
+            return scaled(exact);
+        }
     }
 };
 

@@ -30,26 +30,25 @@ struct Tile {
 // The first operands of four products: 16 filters from `first`, over one panel's 64 terms.
 DEVICE void load_weights(u32 (&a)[4][4], u32 stage, u32 first, int panel) {
     constexpr int CHUNKS = CODE_BITS / 2, CHUNK_PRODUCTS = 4 / CHUNKS;
-    const u32 part = threadIdx.x % 4;
+    const u32 part = threadIdx.x % 4, filter = threadIdx.x % 32 / 4;
+    // The swizzle repeats every eight filters, so one address gives all the others.
+    const u32 own = first * STEP_BYTES + swizzle<STEP_BYTES>(filter * STEP_BYTES);
+    const char *codes = shared_pointer<char>(stage + CODES_AT);
+    const char *own_factors =
+        shared_pointer<char>(stage + FACTORS_AT) + (first * STEP_BLOCKS + filter) * FACTOR_BYTES;
     UNROLL
     for (int i = 0; i < 2 * CHUNKS; i++) {
         const int half = i % 2, chunk = i / 2;
-        const u32 filter = first + 8 * half + threadIdx.x % 32 / 4;
-        const uint4 loaded = *shared_pointer<uint4>(
-            stage + CODES_AT +
-            swizzle<STEP_BYTES>(filter * STEP_BYTES + (panel * CHUNKS + chunk) * 16));
+        const uint4 loaded =
+            *(const uint4 *)(codes + (own ^ (panel * CHUNKS + chunk) * 16) + 8 * half * STEP_BYTES);
         const u32 words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
         UNROLL
         for (int eight = 0; eight < 2 * CHUNK_PRODUCTS; eight++) {
             const int product = chunk * CHUNK_PRODUCTS + eight / 2;
-            const u32 block = filter / 8 * STEP_BLOCKS + (panel * 64 + product * 16) / BLOCK;
-            const Factors factors(stage + FACTORS_AT + (block * 8 + filter % 8) * FACTOR_BYTES);
-            u32 codes; // the thread's two of eight, one in each half of the word
-            if constexpr (CODE_BITS == 4)
-                codes = permute_bytes(words[eight], 0, 0x4440 + part) * 0x1001;
-            else
-                codes = permute_bytes(words[2 * eight], words[2 * eight + 1], 0x100 + 0x202 * part);
-            a[product][eight % 2 * 2 + half] = factors.weights(codes);
+            const int block = half * STEP_BLOCKS + (panel * 64 + product * 16) / BLOCK;
+            const u32 *word = words + eight * CODE_BITS / 4;
+            a[product][eight % 2 * 2 + half] = Factors(own_factors + block * 8 * FACTOR_BYTES)
+                                                   .neighbours(word[0], word[CODE_BITS / 8], part);
         }
     }
 }

@@ -25,23 +25,18 @@ struct Shared {
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the family must size shared memory as it is here");
 DEVICE Shared &shared() { return *(Shared *)dynamic_shared(); }
 
+// By way of a shuffle, so that the compiler keeps what follows from it in uniform registers.
+DEVICE u32 own_warp() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }
+
 // A warp's way through its units. Tiles are dealt round the grid, and their parts round the block.
 struct Cursor {
-    u32 item = threadIdx.x / 32, turn = 0, stage = 0;
+    u32 item = own_warp(), step = item % SPLIT;
 
     DEVICE u32 tile() const { return item / PARTS * GRID + blockIdx.x; }
     DEVICE u32 matrix() const { return item / SPLIT % MATRICES; }
-    DEVICE u32 step() const { return turn * SPLIT + item % SPLIT; }
     DEVICE bool exists() const { return tile() < TILES; }
-    DEVICE u32 slot() const { return shared_address(shared().slots[threadIdx.x / 32][stage]); }
-    DEVICE bool ends_part() const { return step() + SPLIT >= STEPS; }
-    DEVICE void advance() {
-        if (ends_part())
-            turn = 0, item += WARPS;
-        else
-            turn++;
-        if (++stage == STAGES) stage = 0;
-    }
+    DEVICE bool ends_part() const { return step + SPLIT >= STEPS; }
+    DEVICE void next_part() { item += WARPS, step = item % SPLIT; }
 };
 
 // Where a filter's chunk of 16 bytes lies in a slot, so that a thread's four are free of conflicts.
@@ -49,33 +44,54 @@ DEVICE u32 place(u32 filter, u32 chunk) {
     return filter * UNIT_BYTES + (chunk ^ chunk >> 3 ^ filter % 2 * 2) * 16;
 }
 
-DEVICE void fetch(const Params &p, const Cursor &at) {
-    const u32 lane = threadIdx.x % 32, byte = at.step() * UNIT_BYTES + lane % 16 * 16;
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        const u32 own = 2 * i + lane / 16, filter = at.tile() * 8 + own;
-        const bool exists = (FILTERS % 8 == 0 || filter < FILTERS) &&
-                            (ROW_BYTES % UNIT_BYTES == 0 || byte < ROW_BYTES);
-        const u32 row = at.matrix() ? row_of_filter<OF_MATRIX(1, WEIGHT_RUN)>(filter)
-                                    : row_of_filter<WEIGHT_RUN>(filter);
-        const u64 offset = (u64)row * ROW_BYTES + byte;
-        stream_async16(at.slot() + place(own, lane % 16),
-                       OF_MATRIX(at.matrix(), WEIGHTS) + (exists ? offset : 0), exists ? 16 : 0);
+// Unpacking leaves few instructions to spare, so addresses are worked out once for each part.
+struct Fetcher : Cursor {
+    static constexpr int PER_BLOCK = FACTOR_BYTES / 2, TILE_FACTORS = BLOCKS * PER_BLOCK;
+    const u32 lane = threadIdx.x % 32;
+    const char *codes;
+    const uint4 *factors;
+    bool has_more;
+
+    DEVICE Fetcher(const Params &p) { aim(p); }
+
+    // This permutes the filter's bits, so it can be taken term by term.
+    DEVICE u64 offset_of(u32 filter) const {
+        return (u64)ROW_BYTES * (matrix() ? row_of_filter<OF_MATRIX(1, WEIGHT_RUN)>(filter)
+                                          : row_of_filter<WEIGHT_RUN>(filter));
     }
+
+    DEVICE void aim(const Params &p) {
+        has_more = exists();
+        codes = (const char *)OF_MATRIX(matrix(), WEIGHTS) + offset_of(tile() * 8 + lane / 16) +
+                lane % 16 * 16;
 #if BLOCK_FACTORS
-    constexpr int PER_BLOCK = FACTOR_BYTES / 2;
-    const u32 first = at.step() * UNIT_DEPTH / BLOCK * PER_BLOCK;
-    UNROLL
-    for (int i = 0; i < UNIT_BLOCKS * PER_BLOCK; i += 32) {
-        const bool exists = first + i + lane < BLOCKS * PER_BLOCK;
-        const u64 chunk = (u64)at.tile() * (BLOCKS * PER_BLOCK) + first + i + lane;
-        if (i + lane < UNIT_BLOCKS * PER_BLOCK)
-            stream_async16(at.slot() + 8 * UNIT_BYTES + (i + lane) * 16,
-                           (const uint4 *)OF_MATRIX(at.matrix(), FACTORS) + (exists ? chunk : 0),
-                           exists ? 16 : 0);
-    }
+        factors = (const uint4 *)OF_MATRIX(matrix(), FACTORS) + (u64)tile() * TILE_FACTORS + lane;
 #endif
-}
+    }
+
+    DEVICE static void copy(const Params &p, u32 to, const void *from, bool exists) {
+        stream_async16(to, exists ? from : WEIGHTS, exists ? 16 : 0);
+    }
+
+    DEVICE void fetch(const Params &p, u32 slot) {
+        const u32 byte = step * UNIT_BYTES, first = step * UNIT_DEPTH / BLOCK * PER_BLOCK;
+        UNROLL
+        for (int i = 0; i < 8; i += 2)
+            copy(p, slot + place(lane / 16, lane % 16) + i * UNIT_BYTES,
+                 codes + byte + offset_of(i),
+                 (FILTERS % 8 == 0 || tile() * 8 + i + lane / 16 < FILTERS) &&
+                     (ROW_BYTES % UNIT_BYTES == 0 || byte + lane % 16 * 16 < ROW_BYTES));
+        UNROLL
+        for (int i = 0; i < UNIT_BLOCKS * PER_BLOCK; i += 32)
+            if (i + lane < UNIT_BLOCKS * PER_BLOCK)
+                copy(p, slot + 8 * UNIT_BYTES + (i + lane) * 16, factors + first + i,
+                     ROW_BYTES % UNIT_BYTES == 0 || first + i + lane < TILE_FACTORS);
+        if (ends_part())
+            next_part(), aim(p);
+        else
+            step += SPLIT;
+    }
+};
 
 // Rows. Beyond MOST_ROWS, each further layer of the grid takes as many again.
 
@@ -196,25 +212,30 @@ struct Rows {
 // Products
 
 // Successive products go to different sums, so that none waits for the one before.
-constexpr int CHAINS = 4 / ROW_GROUPS;
-using Sums = float[ROW_GROUPS][CHAINS][4];
+using Sums = float[ROW_GROUPS][2][4];
 
-DEVICE void multiply(const Cursor &at, u32 rows, Sums &sums) {
+// Columns past the last row repeat it, which costs less than leaving them out.
+DEVICE void multiply(const char *slot, u32 step, u32 rows, Sums &sums) {
     const u32 lane = threadIdx.x % 32, filter = lane / 4, part = lane % 4;
-    const uint4 *slot = shared_pointer<uint4>(at.slot());
     u32 words[16];
     UNROLL
     for (int i = 0; i < 4; i++) {
-        const uint4 chunk = slot[place(filter, 4 * part + i) / 16];
+        const uint4 chunk = *(const uint4 *)(slot + place(filter, 4 * part + i));
         words[4 * i] = chunk.x, words[4 * i + 1] = chunk.y;
         words[4 * i + 2] = chunk.z, words[4 * i + 3] = chunk.w;
     }
+    const char *own_factors =
+        slot + 8 * UNIT_BYTES + (part * 16 * PER_WORD / BLOCK * 8 + filter) * FACTOR_BYTES;
     const auto pair = [&](int half, int index) {
         const int word = 8 * half + index / (PER_WORD / 2);
-        const u32 block = part * 16 * PER_WORD / BLOCK + word * PER_WORD / BLOCK;
-        const Factors factors(at.slot() + 8 * UNIT_BYTES + (block * 8 + filter) * FACTOR_BYTES);
-        return factors.weights(words[word] >> index % (PER_WORD / 2) * CODE_BITS % 32);
+        const Factors factors(own_factors + word * PER_WORD / BLOCK * 8 * FACTOR_BYTES);
+        return factors.weights(words[word], index % (PER_WORD / 2));
     };
+    const uint4 *inputs[ROW_GROUPS];
+    UNROLL
+    for (int group = 0; group < ROW_GROUPS; group++)
+        inputs[group] = shared().rows[MOST_ROWS == 1 ? 0 : min(4 * group + lane / 8, rows - 1)] +
+                        2 * part + filter % 2 + step * PER_WORD * 8;
     UNROLL
     for (int vector = 0; vector < PER_WORD; vector++) {
         u32 a[2][4];
@@ -222,12 +243,9 @@ DEVICE void multiply(const Cursor &at, u32 rows, Sums &sums) {
         for (int i = 0; i < 8; i++) a[i / 4][i % 4] = pair(i % 2, 4 * vector + i / 2);
         UNROLL
         for (int group = 0; group < ROW_GROUPS; group++) {
-            const u32 row = 4 * group + lane / 8;
-            uint4 x = {};
-            if (row < rows)
-                x = shared().rows[row][(at.step() * PER_WORD + vector) * 8 + 2 * part + filter % 2];
-            mma(sums[group][2 * vector % CHAINS], a[0], x.x, x.y, OPERAND{});
-            mma(sums[group][(2 * vector + 1) % CHAINS], a[1], x.z, x.w, OPERAND{});
+            const uint4 x = inputs[group][vector * 8];
+            mma(sums[group][0], a[0], x.x, x.y, OPERAND{});
+            mma(sums[group][1], a[1], x.z, x.w, OPERAND{});
         }
     }
 }
@@ -279,25 +297,20 @@ struct Result {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) kernel(const __grid_constant__ Params p) {
     Rows rows(p);
-    Cursor ahead, at;
-    const auto fetch_next = [&] {
-        if (ahead.exists()) fetch(p, ahead);
+    Fetcher ahead(p);
+    const char *const ring = (const char *)shared().slots[own_warp()];
+    const auto fill = [&](u32 stage) {
+        if (ahead.has_more) ahead.fetch(p, shared_address(ring) + stage * SLOT_BYTES);
         copy_async_commit();
-        ahead.advance();
     };
     NO_UNROLL
-    for (int stage = 0; stage < STAGES; stage++) fetch_next();
+    for (int stage = 0; stage < STAGES; stage++) fill(stage);
     grid_wait();
+    // Released now, the next kernel's blocks find one free place on each multiprocessor. Later,
+    // they would pile up where a block of this one had ended.
+    grid_release();
+    if (threadIdx.x == 0) prefetch_share(UPCOMING_WEIGHTS);
 
-    // The next kernel's ring should fill while this one's drains, which keeps memory busy.
-    bool has_released = threadIdx.x >= 32;
-    const auto release_if_all_fetched = [&] {
-        if (has_released || ahead.exists()) return;
-        has_released = true;
-        grid_release();
-        if (threadIdx.x == 0) prefetch_share(UPCOMING_WEIGHTS);
-    };
-    release_if_all_fetched();
     const Result first(p, threadIdx.x);
     Peak peak;
     rows.compute(p, peak);
@@ -305,15 +318,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) kernel(const __grid_con
     __syncthreads();
 
     Sums sums = {};
+    u32 stage = 0;
     NO_UNROLL
-    for (; at.exists(); at.advance()) {
-        copy_async_wait<STAGES - 1>();
-        __syncwarp();
-        multiply(at, row_count(p), sums);
-        __syncwarp();
-        fetch_next();
-        release_if_all_fetched();
-        if (at.ends_part()) store_part(at, sums);
+    for (Cursor at; at.exists(); at.next_part()) {
+        NO_UNROLL
+        for (; at.step < STEPS; at.step += SPLIT) {
+            copy_async_wait<STAGES - 1>();
+            __syncwarp();
+            multiply(ring + stage * SLOT_BYTES, at.step, row_count(p), sums);
+            __syncwarp();
+            fill(stage);
+            stage = stage + 1 == STAGES ? 0 : stage + 1;
+        }
+        store_part(at, sums);
     }
     __syncthreads();
     first.store(p);
