@@ -32,6 +32,14 @@ def test_kernels_for_few_and_many_rows_share_their_weights(nvrtc, target):
     assert saved.weight_bytes == 8 << 20
 
 
+@pytest.mark.parametrize("depth", [2048, 8192])
+def test_one_row_streams_large_weights(nvrtc, depth):
+    g = Graph()
+    model = g.model(y=g.MatMul(g.input("x", [1, depth]), random(depth, 2048)))
+    saved = saved_target(kiln.build(model, device="cpu", target="sm_90", precision="fp16"), "sm_90")
+    assert "streaming" in {tactic.split()[0] for choice in saved.choices for tactic, _, _ in choice}
+
+
 def test_a_device_holds_one_copy_for_every_count_of_rows(device):
     options = {"precision": "fp16" if device == "cuda" else "fp32", "shapes": ROWS}
     engine = check(projection(), {"x": random(1, 2048)}, device, 3e-3, **options)

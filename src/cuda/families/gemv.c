@@ -33,6 +33,8 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
     kiln_product_load load = kiln_product_load_at(target, &product, symbols);
     double chunks = ceil(load.depth * product.element_bytes / 16);
     if (load.rows > 64) return;
+    const kiln_costs *costs = &target->costs;
+    double memory = load.filters * chunks * 16 / costs->bytes_per_us;
     for (const tiling *t = tilings; t < tilings + KILN_COUNT(tilings); t++) {
         double own = ceil(chunks / t->span);
         if (t->span >= 2 * chunks || (t->span < 32 && own > 8) || t->tile_m > 2 * load.rows)
@@ -40,11 +42,12 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         double rounds =
             ceil((double)kiln_dim_eval(blocks_of(&product, t), symbols) / target->multiprocessors);
         double cycles = fmax(rounds, 2) * (40 + t->tile_m * (own * 30 + 4 * log2(t->span)));
+        double arithmetic = fmax(cycles / costs->cycles_per_us,
+                                 rounds * target->multiprocessors * costs->block_start_us);
         KILN_PUSH(arena, offers,
                   (kiln_offer){kiln_tactic_of(&form, t),
-                               target->costs.launch_us + fmax(cycles / target->costs.cycles_per_us,
-                                                              rounds * target->multiprocessors *
-                                                                  target->costs.block_start_us),
+                               costs->launch_us + fmax(memory, arithmetic) +
+                                   costs->memory_overlap * fmin(memory, arithmetic),
                                KILN_PACKED_IN_ROWS});
     }
 }
