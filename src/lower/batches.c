@@ -44,21 +44,37 @@ static size_t failed_checks(const kiln_graph *graph, const int64_t *values) {
     return count;
 }
 
+/* Whether something that a batch must match, such as a Reshape's count, stays when it is empty. */
+static bool leaves_elements(const kiln_graph *graph, const int64_t *empty, const int64_t *full) {
+    KILN_EACH (node, &graph->body.nodes) {
+        if ((*node)->op != KILN_OP_CHECK) continue;
+        const kiln_check_attrs *check = &(*node)->attrs.check;
+        if (check->relation != KILN_CHECK_EQUAL || kiln_dim_is_late(check->a) ||
+            kiln_dim_is_late(check->b))
+            continue;
+        if (!kiln_dim_eval(check->a, empty) != !kiln_dim_eval(check->b, empty) &&
+            kiln_dim_eval(check->a, full) && kiln_dim_eval(check->b, full))
+            return true;
+    }
+    return false;
+}
+
 bool kiln_empty_batches_give_nothing(const kiln_graph *graph, const kiln_graph *general) {
     kiln_symbol_list batches = kiln_assumed_batches(kiln_scratch(), graph);
     size_t count = kiln_symbol_count(graph->dims);
     int64_t *values = KILN_NEW(kiln_scratch(), int64_t, count);
     for (size_t i = 0; i < count; i++) values[i] = kiln_symbol_at(graph->dims, i)->usual;
-    KILN_EACH (batch, &batches) values[*batch] = 0;
-    if (!gives_nothing(graph, general, values)) return false;
+    int64_t *empty = kiln_copy(kiln_scratch(), values, count, sizeof *values);
+    KILN_EACH (batch, &batches) empty[*batch] = 0, values[*batch] = 2;
+    if (!gives_nothing(graph, general, empty) || leaves_elements(general, empty, values))
+        return false;
 
-    /* Then each alone, unless the model needs it to match another. The usual sizes may be a guess
-     * that fails some checks itself. */
-    KILN_EACH (batch, &batches) values[*batch] = 2;
+    /* None may be empty alone. The usual sizes may be a guess that fails some checks itself. */
     size_t failures = failed_checks(general, values);
     KILN_EACH (batch, &batches) {
         values[*batch] = 0;
-        if (!gives_nothing(graph, general, values) && failed_checks(general, values) <= failures)
+        if (memcmp(values, empty, count * sizeof *values) != 0 &&
+            failed_checks(general, values) <= failures)
             return false;
         values[*batch] = 2;
     }

@@ -100,9 +100,10 @@ static void check_profiles(const kiln_context *context) {
     kiln_raise(KILN_ERROR_ARGUMENT, "%sbuild again with a wider shape range", text.data);
 }
 
-/* A build may assume that a batch with no range is not empty, if an empty one gives nothing. */
+/* A build may assume that batches with no range are not empty, if they can only be so together and
+ * then give nothing. */
 static bool is_assumed_batch(const kiln_input *input, int axis) {
-    return !axis && !input->port->ranges.count && !input->tensor.shape[0] &&
+    return !axis && !input->port->ranges.count && symbol_of(input, 0) >= 0 &&
            kiln_dim_lowest(input->value->shape.dim[0]) == 1;
 }
 
@@ -115,8 +116,11 @@ static bool is_empty(const kiln_context *context, const kiln_output *output) {
 
 static bool may_be_skipped(const kiln_context *context) {
     bool has_empty_batch = false;
-    KILN_EACH (input, &context->inputs)
-        has_empty_batch |= input->tensor.rank && is_assumed_batch(input, 0);
+    KILN_EACH (input, &context->inputs) {
+        if (!input->tensor.rank || !is_assumed_batch(input, 0)) continue;
+        if (input->tensor.shape[0]) return false;
+        has_empty_batch = true;
+    }
     KILN_EACH (output, &context->outputs)
         if (!has_empty_batch || !is_empty(context, output)) return false;
     return has_empty_batch;

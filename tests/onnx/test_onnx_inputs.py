@@ -155,6 +155,18 @@ def test_one_of_two_batches_may_be_empty(device, joins):
     agrees(model, [{"a": random(m, 3, 5, 5), "b": random(n, 3, 5, 5)} for m, n in sizes], device)
 
 
+@pytest.mark.parametrize("rows", [2, 6, "n"])
+@pytest.mark.parametrize("columns", [3, -1])
+def test_an_empty_batch_does_not_swallow_another_tensor(rows, columns):
+    g = Graph()
+    shape = g.Concat(g.Shape(g.input("z", ["k"])), np.array([columns]), axis=0)
+    engine = kiln.build(g.model(y=g.Reshape(g.input("x", [rows, 3]), shape)), device="cpu")
+    x = random(2 if rows == "n" else rows, 3)
+    np.testing.assert_array_equal(engine.run({"x": x, "z": random(len(x))})["y"], x)
+    with pytest.raises(kiln.Error):
+        engine.run({"x": x, "z": random(0)})
+
+
 def test_batches_that_must_match_are_still_assumed_not_to_be_empty():
     g = Graph()
     a, b = (g.Conv(g.input(name, [None, 3, 5, 5]), random(4, 3, 3, 3)) for name in "ab")
