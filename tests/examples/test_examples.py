@@ -74,6 +74,7 @@ def save_detector(path):
 
 
 def test_nms_is_added_to_a_detector(tmp_path, device):
+    pytest.importorskip("onnx_graphsurgeon")
     save_detector(tmp_path / "m.onnx")
     run_example("yolo/add_nms.py", tmp_path / "m.onnx", tmp_path / "m.plan")
     found = kiln.load(tmp_path / "m.plan", device=device).run({"images": np.ones((1, 3, 32, 32))})

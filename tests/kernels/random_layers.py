@@ -114,6 +114,8 @@ def recurrence(seed):
     x = g.input("x", ["steps" if seed % 2 else steps, batch, width])
     w, r = random(ways, gates * hidden, width), random(ways, gates * hidden, hidden) / hidden**0.5
     lengths = dice.integers(1, steps + 1, batch, np.int32) if dice.random() < 0.5 else None
+    if lengths is not None and seed % 2:  # constants would refuse the guess of one step
+        inputs["lengths"], lengths = lengths, g.input("lengths", [batch], np.int32)
     rest = random(ways, 2 * gates * hidden), lengths, g.input("start", [ways, batch, hidden])
     form = {"linear_before_reset": int(dice.integers(2))} if operator == "GRU" else {}
     y, last = g.node(

@@ -102,6 +102,8 @@ WITH_KERNELS = [
     ("operator", "inputs", "settings"), WITH_KERNELS, ids=[case[0] for case in WITH_KERNELS]
 )
 def test_against_onnx_runtime(device, operator, inputs, settings):
+    if operator == "ScaledSiLU":
+        pytest.importorskip("onnxruntime", "1.32")
     call = f"com.microsoft.{operator}", *map(np.asarray, inputs)
     actual, expected = run(device, *call, **settings), in_onnxruntime(*call, **settings)
     for y, wanted in (

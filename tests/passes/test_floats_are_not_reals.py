@@ -214,7 +214,7 @@ def test_a_transposed_convolution_has_no_zero_taps(device, size, stride, dilatio
 )
 @pytest.mark.parametrize(
     ("channels", "filters", "groups", "image"),
-    [(4, 4, 16, [9, 11]), (1, 2, 20, [9, 11]), (24, 32, 2, [9, 11]), (2, 8, 6, [3, 5, 6])],
+    [(4, 4, 16, [9, 11]), (1, 2, 20, [41, 43]), (24, 32, 2, [9, 11]), (2, 8, 6, [3, 5, 6])],
 )
 def test_a_nan_stays_in_its_own_group(precision, features, channels, filters, groups, image):
     g, shape = Graph(), [2, channels * groups, *image]

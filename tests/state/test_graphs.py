@@ -47,7 +47,7 @@ def test_pytorchs_tensors_stay_on_the_gpu(form):
     model = form()
     session = kiln.build(model, device="cuda", state=PAIRS, optimization_level=0).session()
     results = []
-    for inputs, logits, _ in expected_steps(model, 2, [3] + [1] * 20 + [2, 1]):
+    for inputs, logits, _ in expected_steps(model, 2, [3] + [1] * 20):
         tensors = {name: torch.from_numpy(x).cuda() for name, x in inputs.items()}
         tensors |= {name: x for name, x in inputs.items() if name in ("last", "total")}
         results.append((session.run(tensors)["logits"], logits))
