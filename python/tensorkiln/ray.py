@@ -14,7 +14,7 @@ import numpy as np
 from ._engine import Bytes, Engine, Path, load
 from ._library import ERROR_ARGUMENT, ERROR_DATA, Error
 
-_NEEDS = "tensorkiln.ray needs Ray 2.51 or later: pip install 'tensorkiln[ray]'"
+_NEEDS = "tensorkiln.ray needs Ray 2.57 or later: pip install 'tensorkiln[ray]'"
 try:
     import ray
     from ray import serve
@@ -22,7 +22,7 @@ try:
     from starlette.responses import JSONResponse
 except ModuleNotFoundError as missing:
     raise ImportError(_NEEDS) from missing
-if tuple(map(int, ray.__version__.split(".")[:2])) < (2, 51):
+if tuple(map(int, ray.__version__.split(".")[:2])) < (2, 57):
     raise ImportError(_NEEDS)
 
 __all__ = ["Predictor", "deployment"]

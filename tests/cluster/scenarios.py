@@ -85,7 +85,7 @@ def post(body):
             return reply.status, json.load(reply), int(reply.headers["x-kiln-batch-size"])
     except urllib.error.HTTPError as refusal:
         return refusal.code, refusal.read(), 0
-    except urllib.error.URLError:
+    except (urllib.error.URLError, ConnectionError):
         return None, None, 0
 
 

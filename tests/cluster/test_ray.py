@@ -57,7 +57,7 @@ def test_a_row_sent_with_its_batch_axis_is_told_so():
 
 @pytest.mark.parametrize("is_missing", [True, False])
 def test_a_missing_or_old_ray_gives_the_install_line(is_missing, monkeypatch):
-    monkeypatch.setattr("ray.__version__", "2.50.1")
+    monkeypatch.setattr("ray.__version__", "2.56.1")
     if is_missing:
         monkeypatch.setitem(sys.modules, "ray", None)
     monkeypatch.delitem(sys.modules, "tensorkiln.ray")
