@@ -1,10 +1,11 @@
-/* Rounding errors are nearly independent, so their squares add. The run of layers that errs most is
- * cut in two, again and again; one part is measured, and the other has what is left. */
+/* Rounding errors are nearly independent, so their squares add. Each kind of layer is measured as
+ * one run. Then the run that errs most is cut in two, again and again; one part is measured, and
+ * the other has what is left. */
 #include "quantize/blame.h"
 
 #include <math.h>
 
-enum { TRIALS_FOR_A_DOUBLING = 4 };
+enum { TRIALS_FOR_A_DOUBLING = 5 };
 
 /* A smaller remainder is mostly the chance of the subtraction. */
 static const double least_remainder = 0.25;
@@ -36,15 +37,33 @@ static double doubt_of(const run *r) {
     return count > 1 ? r->energy * (double)(count - 1) / (double)count : -1;
 }
 
+/* As many runs as there are kinds, or else `most`. Subtracting from the whole network would take as
+ * few trials, but each remainder would inherit the slips of all before it. */
+static size_t cut_by_kind(const kiln_blame *layers, size_t count, size_t most, run *runs) {
+    size_t made = 1;
+    for (runs[0] = (run){0, count}; made < most; made++) {
+        run *longest = NULL;
+        for (run *r = runs; r < runs + made; r++)
+            if (layers[r->first].kind != layers[r->end - 1].kind &&
+                (!longest || r->end - r->first > longest->end - longest->first))
+                longest = r;
+        if (!longest) break;
+        runs[made] = (run){cut_of(layers, longest), longest->end};
+        longest->end = runs[made].first;
+    }
+    return made;
+}
+
 void kiln_share_blame(kiln_arena *arena, kiln_blame *layers, size_t count, kiln_energy_fn *measure,
                       void *user) {
-    size_t most = kiln_blame_trials(count), trials = 0, run_count = 0;
+    size_t most = kiln_blame_trials(count);
     run *runs = KILN_NEW(arena, run, count);
-    if (count > most) runs[run_count++] = (run){0, count, INFINITY};
-    for (size_t i = 0; count == most && i < count; i++, trials++)
-        runs[run_count++] = (run){i, i + 1, measure(user, i, i + 1), true};
+    for (size_t i = 0; i < count; i++) runs[i] = (run){i, i + 1};
+    size_t run_count = count == most ? count : cut_by_kind(layers, count, 2 * most / 3, runs);
+    for (run *r = runs; r < runs + run_count; r++)
+        *r = (run){r->first, r->end, measure(user, r->first, r->end), true};
 
-    while (trials + 2 <= most) {
+    for (size_t trials = run_count; trials + 2 <= most;) {
         run *whole = runs;
         for (run *r = runs; r < runs + run_count; r++)
             if (doubt_of(r) > doubt_of(whole)) whole = r;

@@ -10,7 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { CASES_FOR_RANKING = 4, IDLE_DISCOUNT = 1000, MOST_MISSES = 2, USUAL_SEARCH = 4 };
+enum { CASES_FOR_RANKING = 3, IDLE_DISCOUNT = 1000, MOST_MISSES = 3, USUAL_SEARCH = 8 };
 
 /* Tuned kernels sum in another order, which moves a network's 8-bit error by a few percent. */
 static const double aimed_share = 0.95;
@@ -112,26 +112,37 @@ static kiln_config current_config(const guard *g, kiln_arena *arena, bool eight_
     return config;
 }
 
-static kiln_verdict measure(guard *g, const step *s, size_t cases) {
+static kiln_verdict measure_as(guard *g, const step *s, kiln_rounding rounding, size_t cases) {
     if (g->trials >= g->expected_trials) g->expected_trials = g->trials + 1;
     kiln_report_progress(g->config, "guarding accuracy", g->trials++, g->expected_trials);
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     kiln_config config = current_config(g, arena, s == &g->eight);
-    kiln_verdict verdict = kiln_judge_config(g->judge, &config, KILN_AS_PLANNED, cases);
-    /* Rounding less can, by chance, err more. */
-    bool is_wider_here =
-        config.quantized_type || (!kiln_device_has(g->judge->device, KILN_HAS_NARROW_FLOATS) &&
-                                  config.float_type != KILN_FLOAT32);
-    if (cases == SIZE_MAX && is_wider_here && verdict.error <= config.tolerance) {
-        kiln_verdict here = kiln_judge_config(g->judge, &config, KILN_AS_RUN_HERE, cases);
-        if (here.error > verdict.error) verdict = here;
-    }
+    kiln_verdict verdict = kiln_judge_config(g->judge, &config, rounding, cases);
     kiln_arena_destroy(arena);
     return verdict;
 }
 
-static kiln_verdict try_raising_first(guard *g, step *s, size_t count, size_t cases) {
+/* A device may round less than is planned, which can, by chance, err more. */
+static kiln_verdict confirm(guard *g, const step *s, kiln_verdict planned) {
+    bool is_wider_here = (s == &g->eight && g->config->quantized_type) ||
+                         (!kiln_device_has(g->judge->device, KILN_HAS_NARROW_FLOATS) &&
+                          g->config->float_type != KILN_FLOAT32);
+    if (!is_wider_here || planned.error > g->config->tolerance) return planned;
+    kiln_verdict here = measure_as(g, s, KILN_AS_RUN_HERE, SIZE_MAX);
+    return here.error > planned.error ? here : planned;
+}
+
+static kiln_verdict measure(guard *g, const step *s, size_t cases) {
+    kiln_verdict planned = measure_as(g, s, KILN_AS_PLANNED, cases);
+    return cases == SIZE_MAX ? confirm(g, s, planned) : planned;
+}
+
+static void raise_first(step *s, size_t count) {
     for (size_t i = 0; i < s->layers.count; i++) s->layers.items[i].raised = i < count;
+}
+
+static kiln_verdict try_raising_first(guard *g, step *s, size_t count, size_t cases) {
+    raise_first(s, count);
     return measure(g, s, cases);
 }
 
@@ -213,7 +224,8 @@ static kiln_verdict raise_enough(guard *g, step *s, double tolerance, double flo
     for (int misses = 0;; misses++) {
         while (count < all && correction * energy_after(s, count, floor) > tolerance * tolerance)
             count++;
-        kiln_verdict verdict = try_raising_first(g, s, count, SIZE_MAX);
+        raise_first(s, count);
+        kiln_verdict verdict = measure_as(g, s, KILN_AS_PLANNED, SIZE_MAX);
         if (verdict.error <= tolerance || count == all) return verdict;
         correction = verdict.error * verdict.error / energy_after(s, count, floor);
         bool is_lost = misses >= MOST_MISSES || !isfinite(correction);
@@ -222,7 +234,7 @@ static kiln_verdict raise_enough(guard *g, step *s, double tolerance, double flo
     }
 }
 
-/* Lowers as many at once as seem to fit, and half as many after a failure. */
+/* Lowers at once as many as seem to fill half of the room, and half as many after a failure. */
 static kiln_verdict lower_needless(guard *g, step *s, double tolerance, kiln_verdict best) {
     layer **tried = KILN_NEW(g->judge->arena, layer *, s->layers.count);
     size_t most = SIZE_MAX;
@@ -232,12 +244,12 @@ static kiln_verdict lower_needless(guard *g, step *s, double tolerance, kiln_ver
         for (size_t i = s->layers.count; i-- > 0 && count < most;) {
             layer *l = &s->layers.items[i];
             if (!l->raised || l->is_needed || l->blame.energy > room) continue;
-            room -= l->blame.energy;
+            room -= 2 * l->blame.energy;
             l->raised = false;
             tried[count++] = l;
         }
         if (!count) break;
-        kiln_verdict verdict = measure(g, s, SIZE_MAX);
+        kiln_verdict verdict = measure_as(g, s, KILN_AS_PLANNED, SIZE_MAX);
         if (verdict.error <= tolerance) {
             best = verdict;
             continue;
@@ -254,7 +266,14 @@ static kiln_verdict lower_needless(guard *g, step *s, double tolerance, kiln_ver
 static kiln_verdict lower_most(guard *g, step *s, double tolerance, double floor) {
     g->expected_trials = g->trials + (int64_t)kiln_blame_trials(s->layers.count) + USUAL_SEARCH;
     rank_layers(g, s, floor * floor);
-    return lower_needless(g, s, tolerance, raise_enough(g, s, tolerance, floor * floor));
+    kiln_verdict verdict = raise_enough(g, s, tolerance, floor * floor);
+    verdict = confirm(g, s, lower_needless(g, s, tolerance, verdict));
+    KILN_EACH (l, &s->layers) {
+        if (l->raised || verdict.error <= tolerance) continue;
+        l->raised = true;
+        verdict = measure(g, s, SIZE_MAX);
+    }
+    return verdict;
 }
 
 static const char *type_name(kiln_dtype dtype) {
