@@ -7,10 +7,12 @@ BUILD := cmake --build build --parallel $(JOBS) --target
 PYTEST := -m pytest -q -rfE --dist worksteal
 C_FILES = $(shell find cli examples hosts include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 # declarations.cpp compiles only against the CUDA toolkit, and tests/tensorrt_cpp with `kiln sdk`.
-TIDY_FILES = $(filter-out %/declarations.cpp tests/tensorrt_cpp/%,$(filter %.c %.cpp,$(C_FILES)))
+WINDOWS_FILES = $(wildcard cli/windows/*.c src/base/windows/*.c)
+TIDY_FILES = $(filter-out $(WINDOWS_FILES) %/declarations.cpp tests/tensorrt_cpp/%,$(filter %.c %.cpp,$(C_FILES)))
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all configure demo test-programs test test-gpu test-hosts test-llm test-slow test-tensorrt test-torch test-wheel lint clean
+.PHONY: configure-windows test-windows windows
 .NOTPARALLEL:
 
 all: configure
@@ -62,6 +64,25 @@ test-wheel: .venv/hosts.stamp
 # These start many interpreters, each of which would otherwise compile its large imports again.
 test-hosts test-torch test-wheel: export PYTHONDONTWRITEBYTECODE :=
 
+# Cross-builds the zip and the wheel into dist/.
+WINDOWS := build/windows
+windows: configure-windows | .venv/bin/pip
+	cmake --build $(WINDOWS) --parallel $(JOBS) --target kiln kiln_command
+	cpack --config $(WINDOWS)/CPackConfig.cmake -B $(WINDOWS)/zip
+	mkdir -p dist && cp $(WINDOWS)/zip/*.zip dist/
+	_PYTHON_HOST_PLATFORM=win-amd64 .venv/bin/pip wheel --quiet --disable-pip-version-check \
+	    --no-deps --wheel-dir dist . --config-settings cmake.source-dir=cmake/windows/wheel \
+	    --config-settings cmake.define.BUILT=$(CURDIR)/$(WINDOWS) --config-settings build.targets=all
+
+configure-windows:
+	cmake -S . -B $(WINDOWS) --toolchain cmake/windows/toolchain.cmake --log-level=WARNING $(CMAKE_FLAGS)
+
+test-windows: all windows .venv/test.stamp $(WINDOWS)/python.stamp
+	cmake --build $(WINDOWS) --parallel $(JOBS) --target test_programs
+	@echo clang-tidy && printf '%s\n' $(WINDOWS_FILES) | xargs -P $(JOBS) -n 2 \
+	    clang-tidy --quiet -p $(WINDOWS) --extra-arg=-fno-caret-diagnostics
+	tests/windows/with-wine .venv/bin/python $(PYTEST) -rfEs -n $(JOBS) -m windows tests/windows $(PYTEST_FLAGS)
+
 # A GPU machine often has the packages already, and no network.
 test-gpu: test-programs
 	@if $(PYTHON) -c 'import onnx, onnxruntime, pytest, xdist' 2>/dev/null; then python=$(PYTHON); \
@@ -92,6 +113,16 @@ clean:
 
 .venv/llm.stamp: tests/llm/requirements.txt .venv/test.stamp
 	.venv/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+# Wine would take conda's lib for Lib, and lacks a function that _wmi calls.
+$(WINDOWS)/python.stamp: tests/windows/requirements.txt | .venv/bin/pip
+	rm -rf $(WINDOWS)/python
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(WINDOWS)/python --platform win-64 \
+	    --override-channels --channel conda-forge python=3.12
+	rm -rf $(WINDOWS)/python/lib $(WINDOWS)/python/DLLs/_wmi.pyd
+	.venv/bin/pip install --quiet --disable-pip-version-check --no-compile --only-binary :all: \
+	    --platform win_amd64 --python-version 3.12 --target $(WINDOWS)/python/Lib/site-packages -r $<
 	touch $@
 
 .venv/torch.stamp: tests/pytorch/requirements.txt | .venv/bin/pip

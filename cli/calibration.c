@@ -77,7 +77,7 @@ static void add_list(sample_files *files, char *text) {
         if (!*line) continue;
         const char *path = cli_expand_home(line);
         const char *beside = cli_format("%.*s%s", (int)(cli_file_name(list) - list), list, path);
-        if (*path != '/' && cli_stat(beside).kind != CLI_NO_FILE) path = beside;
+        if (!cli_is_absolute(path) && cli_stat(beside).kind != CLI_NO_FILE) path = beside;
         if (cli_is_image(path, "", 0))
             cli_fail("%s lists the image %s; %s", list, line, for_images);
         if (cli_stat(path).kind == CLI_NO_FILE)

@@ -11,6 +11,20 @@
 #define CLI_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define CLI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+#define CLI_LIST(type)                                                                             \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        size_t count;                                                                              \
+    }
+#define CLI_PUSH(list, ...)                                                                        \
+    ((list)->items = cli_grow((list)->items, (list)->count, sizeof *(list)->items),                \
+     (list)->items[(list)->count] = __VA_ARGS__, (list)->count++)
+#define CLI_EACH(item, list)                                                                       \
+    for (__typeof__(*(list)->items) *item = (list)->items;                                         \
+         item && item != (list)->items + (list)->count; item++)
+
+typedef CLI_LIST(const char *) cli_paths;
+
 enum { CLI_FAILED = 1, CLI_WRONG_USAGE = 2 };
 
 typedef struct cli_arguments cli_arguments;
@@ -26,6 +40,10 @@ typedef struct {
     int (*run)(const cli_arguments *arguments);
     int (*run_unparsed)(int argc, char **argv); /* instead of `run`; argv[0] is its name */
 } cli_command;
+
+/* doctor/child.c: the command that the doctor runs for each of its probes, which no help lists. */
+
+extern const cli_command cli_probe;
 
 /* language_models.c */
 
@@ -95,6 +113,14 @@ void *cli_alloc(size_t count, size_t size);
 /* Returns `items` with room for one more than `count`. Start with NULL. */
 void *cli_grow(void *items, size_t count, size_t size);
 char *cli_format(const char *format, ...) CLI_PRINTF(1);
+
+/* A copy, which outlasts changes. NULL if the variable is unset or empty. */
+const char *cli_environment(const char *name);
+/* The entries of a list such as PATH, empty ones included. */
+cli_paths cli_split_list(const char *list);
+/* With the system's own separator. */
+const char *cli_joined(const char *folder, const char *name);
+const char *cli_folder_of(const char *path);
 
 /* Writes `text` as a JSON string, quotes included, that may also stand in a page's script element.
  */

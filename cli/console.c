@@ -17,8 +17,12 @@ static struct {
     double drawn_at;
 } console;
 
+static void redraw(const char *line) {
+    fprintf(stderr, cli_system.has_escape_codes ? "\r%s\033[K" : "\r%-79s\r", line);
+}
+
 void cli_clear_progress(void) {
-    if (console.bar_is_drawn) fputs("\r\033[K", stderr);
+    if (console.bar_is_drawn) redraw("");
     console.bar_is_drawn = false;
 }
 
@@ -78,10 +82,11 @@ static int32_t draw_bar(void *user, const char *stage, int64_t done, int64_t tot
     if (done >= total) {
         cli_clear_progress();
     } else if (!console.bar_is_drawn || cli_seconds() - console.drawn_at > redraw_seconds) {
-        char bar[BAR_WIDTH + 1] = "";
+        char bar[BAR_WIDTH + 1] = "", line[128];
         memset(bar, '#', (size_t)(BAR_WIDTH * done / total));
-        fprintf(stderr, "\r%-20.30s [%-*s] %lld/%lld\033[K", stage, BAR_WIDTH, bar, (long long)done,
-                (long long)total);
+        snprintf(line, sizeof line, "%-20.30s [%-*s] %lld/%lld", stage, BAR_WIDTH, bar,
+                 (long long)done, (long long)total);
+        redraw(line);
         console.bar_is_drawn = true;
         console.drawn_at = cli_seconds();
     }

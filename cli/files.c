@@ -80,7 +80,7 @@ char *cli_read_stream(FILE *file, size_t *size) {
 }
 
 char *cli_read_file(const char *path, size_t *size) {
-    FILE *file = fopen(path, "rb");
+    FILE *file = cli_open(path, "rb");
     char *bytes = file ? cli_read_stream(file, size) : NULL;
     if (!file || ferror(file)) cli_fail("cannot read %s: %s", path, strerror(errno));
     fclose(file);
@@ -96,9 +96,12 @@ typedef struct {
 static draft *drafts;
 static size_t draft_count;
 
-__attribute__((destructor)) static void discard_drafts(void) {
-    for (size_t i = 0; i < draft_count; i++)
-        if (drafts[i].temporary) remove(drafts[i].temporary);
+static void discard_drafts(void) {
+    for (size_t i = 0; i < draft_count; i++) {
+        if (!drafts[i].temporary) continue;
+        if (drafts[i].file) fclose(drafts[i].file); /* Windows removes no open stream */
+        cli_remove_file(drafts[i].temporary);
+    }
 }
 
 static _Noreturn void cannot_write(const char *path) {
@@ -110,16 +113,21 @@ FILE *cli_create(const char *path) {
     draft next = {.path = target ? target : cli_format("%s", path)};
     if (cli_stat(path).kind <= CLI_REGULAR_FILE)
         next.temporary = cli_format("%s.%d.partial", next.path, cli_process_id());
-    next.file = fopen(next.temporary ? next.temporary : path, next.temporary ? "wbx" : "wb");
+    next.file = cli_open(next.temporary ? next.temporary : path, next.temporary ? "wbx" : "wb");
     if (!next.file) cannot_write(path);
+    if (!drafts) atexit(discard_drafts);
     drafts = cli_grow(drafts, draft_count, sizeof *drafts);
     drafts[draft_count++] = next;
     return next.file;
 }
 
 void cli_commit(void) {
-    for (size_t i = 0; i < draft_count; i++)
-        if (ferror(drafts[i].file) || fclose(drafts[i].file) != 0) cannot_write(drafts[i].path);
+    for (size_t i = 0; i < draft_count; i++) {
+        FILE *file = drafts[i].file;
+        if (ferror(file)) cannot_write(drafts[i].path);
+        drafts[i].file = NULL;
+        if (fclose(file) != 0) cannot_write(drafts[i].path);
+    }
     for (size_t i = 0; i < draft_count; i++)
         if (drafts[i].temporary && !cli_replace_file(drafts[i].temporary, drafts[i].path))
             cannot_write(drafts[i].path);

@@ -32,8 +32,8 @@ static const char *flag_or(const cli_arguments *arguments, const char *key, cons
 
 kiln_tensor cli_read_image(const cli_arguments *arguments, const char *path,
                            const kiln_tensor *form) {
-    const char *python = getenv("KILN_PYTHON");
-    if (!python || !*python) python = "python3";
+    const char *python = cli_environment("KILN_PYTHON");
+    if (!python) python = cli_system.python;
     const char *words[] = {python,
                            "-c",
                            program,

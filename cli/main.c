@@ -34,13 +34,18 @@ static int run_command(const char *name, int argc, char **argv) {
     return CLI_WRONG_USAGE;
 }
 
+static bool is_trtexec(const char *name) {
+    return cli_is_same_name(name, "trtexec") ||
+           cli_is_same_name(name, cli_format("trtexec%s", cli_system.program_suffix));
+}
+
 static int dispatch(int argc, char **argv) {
-    if (argc > 0 && strcmp(cli_file_name(argv[0]), "trtexec") == 0)
-        return run_command("exec", argc, argv);
+    if (argc > 0 && is_trtexec(cli_file_name(argv[0]))) return run_command("exec", argc, argv);
     if (argc < 2) {
         print_help(stderr);
         return CLI_WRONG_USAGE;
     }
+    if (strcmp(argv[1], cli_probe.name) == 0) return cli_probe.run_unparsed(argc - 1, argv + 1);
     bool is_help = strcmp(argv[1], "help") == 0;
     if (is_help && argc > 2) return run_command(argv[2], 2, (char *[]){argv[2], "--help", NULL});
     if (is_help || strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)
@@ -53,6 +58,7 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    cli_prepare_console();
     int status = dispatch(argc, argv);
     if (fflush(stdout) != 0) cli_fail("cannot write to standard output: %s", strerror(errno));
     return status;

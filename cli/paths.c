@@ -3,12 +3,11 @@
 #include "cli.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 const char *cli_expand_home(const char *path) {
-    const char *home = getenv("HOME");
-    if (!home || !*home || path[0] != '~' || (path[1] && path[1] != '/')) return path;
+    const char *home = cli_environment(cli_system.home_variable);
+    if (!home || path[0] != '~' || (path[1] && !cli_is_absolute(path + 1))) return path;
     return cli_format("%s%s", home, path + 1);
 }
 

@@ -11,16 +11,13 @@ enum { STEM_LIMIT = 200 };
 
 static bool is_taken(const char *stem, const char *const *stems, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (strcmp(stems[i], stem) == 0) return true;
+        if (cli_is_same_name(stems[i], stem)) return true;
     return false;
 }
 
 /* An output's name as a file's, which stays inside the folder and differs from those before it. */
 static const char *file_stem(const char *name, const char *const *earlier, size_t count) {
-    char *plain = cli_format("%.*s", STEM_LIMIT, name);
-    for (char *at = plain; *at; at++)
-        if (*at == '/' || (unsigned char)*at < ' ') *at = '_';
-    const char *stem = plain;
+    const char *plain = cli_as_file_name(cli_format("%.*s", STEM_LIMIT, name)), *stem = plain;
     for (int copy = 2; is_taken(stem, earlier, count); copy++)
         stem = cli_format("%s-%d", plain, copy);
     return stem;

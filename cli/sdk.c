@@ -34,7 +34,7 @@ static const char *draft_of(const char *path) {
 static void put_in_place(bool is_made, const char *draft, const char *path) {
     if (is_made && cli_replace_file(draft, path)) return;
     int reason = errno;
-    remove(draft);
+    cli_remove_file(draft);
     cli_fail("cannot write %s: %s", path, strerror(reason));
 }
 
@@ -43,15 +43,37 @@ static void write_text(const char *path, const char *text) {
     if (cli_stat(path).kind == CLI_REGULAR_FILE && !strcmp(cli_read_file(path, &size), text))
         return;
     const char *draft = draft_of(path);
-    FILE *file = fopen(draft, "wb");
+    FILE *file = cli_open(draft, "wb");
     bool is_written = file && fputs(text, file) >= 0;
     put_in_place(file && fclose(file) == 0 && is_written, draft, path);
 }
 
 static void write_link(const char *path, const char *target) {
-    if (cli_is_same_file(path, target)) return;
+    if (cli_stands_for(path, target)) return;
     const char *draft = draft_of(path);
     put_in_place(cli_link_file(target, draft), draft, path);
+}
+
+static void write_libraries(const char *folder, const char *library, const char *major) {
+    for (size_t i = 0; i < CLI_COUNT(libraries); i++) {
+        write_link(cli_format("%s/lib/lib%s.so", folder, libraries[i]), library);
+        write_link(cli_format("%s/lib/lib%s.so.%s", folder, libraries[i], major), library);
+    }
+}
+
+/* Every one leads to the DLL, which trtexec also needs beside it. */
+static void write_import_libraries(const char *folder, const char *library, const char *major) {
+    const char *name = cli_system.import_library, *beside = cli_folder_of(library);
+    const char *imports = cli_joined(beside, name);
+    if (cli_stat(imports).kind == CLI_NO_FILE) imports = cli_format("%s/../lib/%s", beside, name);
+    if (cli_stat(imports).kind == CLI_NO_FILE)
+        cli_fail("%s is missing from %s, and from the lib folder beside that", name, beside);
+    write_link(cli_format("%s/bin/%s", folder, cli_file_name(library)), library);
+    write_link(cli_format("%s/lib/%s", folder, name), imports);
+    for (size_t i = 0; i < CLI_COUNT(libraries); i++) {
+        write_link(cli_format("%s/lib/%s.lib", folder, libraries[i]), imports);
+        write_link(cli_format("%s/lib/%s_%s.lib", folder, libraries[i], major), imports);
+    }
 }
 
 /* Tells one installation's folders from another's. */
@@ -70,20 +92,19 @@ static int run(const cli_arguments *arguments) {
     const char *library = cli_library_file(), *command = cli_command_file(),
                *home = cli_data_folder();
     if (!library || !command) cli_fail("cannot find where Kiln is installed: %s", strerror(errno));
-    if (!home) cli_fail("there is no folder for the user's data; set XDG_DATA_HOME");
-    const char *folder = cli_format("%s/kiln/sdk/%08" PRIx32 "/%s", home, hash_of(library), wanted);
+    if (!home) cli_fail("there is no folder for the user's data; set %s", cli_system.data_variable);
+    const char *parts[] = {"kiln", "sdk", cli_format("%08" PRIx32, hash_of(library)), wanted};
+    const char *folder = home;
+    for (size_t i = 0; i < CLI_COUNT(parts); i++) folder = cli_joined(folder, parts[i]);
 
     for (const cli_sdk_file *file = cli_sdk_files; file->name; file++) {
         const char *text = replaced(file->text, "@major@", wanted);
         text = replaced(replaced(text, "@minor@", versions[v].minor), "@patch@", versions[v].patch);
         write_text(cli_format("%s/%s", folder, replaced(file->name, ".in", "")), text);
     }
-    write_link(cli_format("%s/bin/trtexec", folder), command);
+    write_link(cli_format("%s/bin/trtexec%s", folder, cli_system.program_suffix), command);
     write_link(cli_format("%s/lib/%s", folder, cli_file_name(library)), library);
-    for (size_t i = 0; i < CLI_COUNT(libraries); i++) {
-        write_link(cli_format("%s/lib/lib%s.so", folder, libraries[i]), library);
-        write_link(cli_format("%s/lib/lib%s.so.%s", folder, libraries[i], wanted), library);
-    }
+    (cli_system.import_library ? write_import_libraries : write_libraries)(folder, library, wanted);
     puts(folder);
     return 0;
 }
@@ -93,7 +114,8 @@ const cli_command cli_sdk = {
     "[7|8|10]",
     "Prints a folder that stands in for TensorRT's, to compile C++ programs with.",
     "It has include/, lib/ and bin/trtexec, and presents that version of the API: 10 by default.\n"
-    "Kiln's own headers are there too. The folder lies under XDG_DATA_HOME, or ~/.local/share.",
+    "Kiln's own headers are there too. The folder lies under XDG_DATA_HOME, or ~/.local/share;\n"
+    "on Windows, under LOCALAPPDATA.",
     .max_operands = 1,
     .run = run,
 };

@@ -1,8 +1,9 @@
-/* Memory and text. */
+/* Memory, text and the environment. */
 #include "cli.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 void *cli_allocated(void *memory) {
     if (!memory) cli_fail("out of memory");
@@ -28,6 +29,31 @@ char *cli_format(const char *format, ...) {
     vsnprintf(text, size, format, arguments);
     va_end(arguments);
     return text;
+}
+
+const char *cli_environment(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? cli_format("%s", value) : NULL;
+}
+
+cli_paths cli_split_list(const char *list) {
+    cli_paths entries = {0};
+    for (const char *at = list && *list ? list : NULL; at;) {
+        size_t length = strcspn(at, cli_system.list_separator);
+        CLI_PUSH(&entries, cli_format("%.*s", (int)length, at));
+        at = at[length] ? at + length + 1 : NULL;
+    }
+    return entries;
+}
+
+const char *cli_joined(const char *folder, const char *name) {
+    bool has_separator = *folder && folder[strlen(folder) - 1] == cli_system.separator;
+    return cli_format("%s%.*s%s", folder, !has_separator, &cli_system.separator, name);
+}
+
+const char *cli_folder_of(const char *path) {
+    int length = (int)(cli_file_name(path) - path);
+    return length ? cli_format("%.*s", length - 1, path) : ".";
 }
 
 /* Bytes in the UTF-8 character at `at`, or 0 if there is none. */

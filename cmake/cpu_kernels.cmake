@@ -3,6 +3,7 @@
 # not depend on which copy of a loop made it.
 file(GLOB cpu_kernel_files CONFIGURE_DEPENDS src/cpu/kernels/*.c)
 set(cpu_kernel_options -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
+list(TRANSFORM cpu_kernel_options PREPEND "${as_gcc}")
 set_source_files_properties(${cpu_kernel_files} PROPERTIES COMPILE_OPTIONS "${cpu_kernel_options}")
 
 function(kiln_add_instruction_set name)

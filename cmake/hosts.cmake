@@ -1,7 +1,7 @@
 # The libraries that other programs load. They see only the public headers, and lie beside libkiln.
 file(GLOB host_sources CONFIGURE_DEPENDS hosts/shared/*.c)
 add_library(host_support OBJECT ${host_sources})
-target_link_libraries(host_support PUBLIC kiln Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(host_support PUBLIC kiln ${system_libraries})
 if(SKBUILD)
   set(library_folder tensorkiln)
 else()

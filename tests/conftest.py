@@ -13,6 +13,7 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import tensorkiln as kiln
+from gpu_driver import load_driver
 from graphs import Graph
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -22,7 +23,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def has_gpu():
     """Asks the driver, not Kiln, so that a fault in Kiln cannot turn GPU tests into skips."""
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = load_driver()
     except OSError:
         return False
     count = ctypes.c_int()
@@ -37,18 +38,18 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("gpu") and not has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
-        for mark in "slow", "tensorrt_cpp":
+        for mark in "slow", "windows", "tensorrt_cpp":
             if item.get_closest_marker(mark) and mark not in config.option.markexpr:
                 item.add_marker(pytest.mark.skip(reason=f"run with -m {mark}"))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _environment(tmp_path_factory):
-    """Keeps tests out of the user's cache, and lets child processes import this checkout."""
+    """Keeps tests out of the user's cache, and lets child processes import this same package."""
     with pytest.MonkeyPatch.context() as patch:
         if "KILN_CACHE_DIR" not in os.environ:
             patch.setenv("KILN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("PYTHONPATH", str(ROOT / "python"), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", str(Path(kiln.__file__).parents[1]), prepend=os.pathsep)
         yield
 
 
@@ -58,6 +59,20 @@ def _interruptible():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session", autouse=os.name == "nt")
+def _links_or_a_skip():
+    make_link = Path.symlink_to
+
+    def checked(link, *arguments, **options):
+        make_link(link, *arguments, **options)
+        if not link.is_symlink():
+            pytest.skip("Wine only pretends to make symbolic links")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "symlink_to", checked)
+        yield
+
+
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
@@ -65,7 +80,7 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def build_dir():
-    return ROOT / "build"
+    return ROOT / ("build/windows" if os.name == "nt" else "build")
 
 
 @pytest.fixture(scope="session")

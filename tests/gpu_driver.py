@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import ctypes.util
 import functools
+import os
 from ctypes import byref, c_size_t, c_void_p
 
 import numpy as np
@@ -12,12 +14,14 @@ GLOBAL_MODE, NON_BLOCKING, PER_THREAD_STREAM = 0, 1, 2
 
 
 @functools.cache
-def _driver():
+def load_driver():
+    if os.name == "nt":  # where the double, like any DLL on the PATH, needs its full name
+        return ctypes.CDLL(ctypes.util.find_library("nvcuda") or "nvcuda.dll")
     return ctypes.CDLL("libcuda.so.1")
 
 
 def call(name, *arguments):
-    result = _driver()[name](*arguments)
+    result = load_driver()[name](*arguments)
     assert result == 0, f"{name} gave {result}"
 
 
@@ -45,14 +49,14 @@ def synchronize(stream):
 
 
 def is_double():
-    return hasattr(_driver(), "double_count")
+    return hasattr(load_driver(), "double_count")
 
 
 def double():
     """The double's own calls; a test that needs them is skipped on a real card."""
     if not is_double():
         pytest.skip("needs the CUDA double")
-    return _driver()
+    return load_driver()
 
 
 def used_bytes():

@@ -1,57 +1,51 @@
 #include "doctor/doctor.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
+#include "doctor/platform.h"
+
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-/* Answers have a descriptor of their own, as libraries print what they like. */
-enum { ANSWERS = 3, PATIENCE_SECONDS = 120 };
+enum { PATIENCE_SECONDS = 120 };
 
-static _Noreturn void be_child(int answers, void (*probe)(const void *), const void *subject) {
-    int kept = fcntl(answers, F_DUPFD, ANSWERS + 1), nothing = open("/dev/null", O_RDWR);
-    for (int stream = 0; stream < ANSWERS; stream++) dup2(nothing, stream);
-    dup2(kept, ANSWERS);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
-    setenv("CUDA_CACHE_DISABLE", "1", 1);
-    setenv("KILN_CACHE_DIR", "/dev/null", 1);
-    setenv("ORT_DISABLE_TELEMETRY", "1", 1);
-    alarm(PATIENCE_SECONDS);
-    probe(subject);
-    _exit(0);
-}
-
-cli_answers cli_ask_child(void (*probe)(const void *subject), const void *subject) {
-    int file = memfd_create("answers", 0), status;
-    fflush(NULL);
-    signal(SIGCHLD, SIG_DFL);
-    pid_t child = file < 0 ? -1 : fork();
-    if (child == 0) be_child(file, probe, subject);
-    if (child < 0 || waitpid(child, &status, 0) < 0)
-        cli_fail("cannot start a process: %s", strerror(errno));
-
+cli_answers cli_ask_program(const char *const *words) {
     cli_answers answers = {0};
-    if (WIFSIGNALED(status))
-        answers.failure = WTERMSIG(status) == SIGALRM
-                              ? cli_format("it hung for %d s", PATIENCE_SECONDS)
-                              : cli_format("it crashed (%s)", strsignal(WTERMSIG(status)));
-    else if (WEXITSTATUS(status))
-        answers.failure = cli_format("it exited with %d", WEXITSTATUS(status));
-    FILE *stream = fdopen(file, "r");
-    if (!stream || fseek(stream, 0, SEEK_SET))
-        cli_fail("cannot read a process's answer: %s", strerror(errno));
-    size_t size = 0;
-    for (char *line = NULL; getline(&line, &size, stream) > 0; line = NULL)
-        CLI_PUSH(&answers.lines, strsep(&line, "\n"));
-    fclose(stream);
+    size_t size;
+    cli_set_variable("CUDA_CACHE_DISABLE", "1");
+    cli_set_variable("KILN_CACHE_DIR", cli_system.null_device);
+    cli_set_variable("ORT_DISABLE_TELEMETRY", "1");
+    FILE *output = cli_run_apart(words, PATIENCE_SECONDS, &answers.failure);
+    if (fseek(output, 0, SEEK_SET)) cli_fail("cannot read the answer of %s", *words);
+    for (char *line = strtok(cli_read_stream(output, &size), "\r\n"); line;
+         line = strtok(NULL, "\r\n"))
+        CLI_PUSH(&answers.lines, line);
+    fclose(output);
     return answers;
 }
+
+static cli_probe_fn *const probes[] = {cli_probe_driver, cli_probe_library, cli_probe_loader,
+                                       cli_probe_device};
+
+cli_answers cli_ask_child(cli_probe_fn *probe, const char *subject) {
+    size_t index = 0;
+    while (probes[index] != probe) index++;
+    const char *command = cli_command_file();
+    if (!command) cli_fail("cannot find where Kiln is installed");
+    return cli_ask_program(
+        (const char *[]){command, cli_probe.name, cli_format("%zu", index), subject, NULL});
+}
+
+static FILE *answer_file;
+
+static int be_child(int argc, char **argv) {
+    size_t index = argc == 3 ? strtoul(argv[1], NULL, 10) : CLI_COUNT(probes);
+    if (index >= CLI_COUNT(probes)) cli_misuse("%s is for kiln doctor's own use", argv[0]);
+    answer_file = cli_take_output();
+    probes[index](argv[2]);
+    _Exit(0);
+}
+
+const cli_command cli_probe = {"doctor-probe", .run_unparsed = be_child};
 
 void cli_answer(const char *key, const char *format, ...) {
     char value[sizeof(kiln_error)];
@@ -60,7 +54,8 @@ void cli_answer(const char *key, const char *format, ...) {
     vsnprintf(value, sizeof value, format, arguments);
     va_end(arguments);
     for (char *at = value; (at = strchr(at, '\n'));) *at = ' ';
-    dprintf(ANSWERS, "%s=%s\n", key, value);
+    fprintf(answer_file, "%s=%s\n", key, value);
+    fflush(answer_file);
 }
 
 const char *cli_answer_at(const cli_answers *answers, const char *key, size_t index) {

@@ -29,15 +29,11 @@ static void list_hardware(rows *table, const cli_driver *driver) {
         CLI_PUSH(table, (row){HARDWARE, cli_format("cuda:%td", gpu - driver->gpus.items),
                               cli_format("sm_%d", gpu->sm), "", gpu->name});
     if (!driver->path) return;
-    const char *file = realpath(driver->path, NULL),
-               *release = file ? strstr(basename(file), ".so.") : NULL;
+    const char *release = cli_driver_release(driver->path);
     const char *state = driver->error
                             ? driver->error
                             : cli_format("runs CUDA up to %s", cli_version_text(driver->ceiling));
-    CLI_PUSH(table, (row){HARDWARE, "driver",
-                          release && strlen(release) > strlen(".so.1.1") ? release + strlen(".so.")
-                                                                         : "unknown",
-                          driver->path, state});
+    CLI_PUSH(table, (row){HARDWARE, "driver", release ? release : "unknown", driver->path, state});
 }
 
 static const char *library_state(const cli_library *library) {

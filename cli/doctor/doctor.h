@@ -10,7 +10,10 @@ typedef struct {
     const char *failure; /* how the process died, or NULL */
 } cli_answers;
 
-cli_answers cli_ask_child(void (*probe)(const void *subject), const void *subject);
+typedef void cli_probe_fn(const char *subject);
+cli_probe_fn cli_probe_driver, cli_probe_library, cli_probe_loader, cli_probe_device;
+cli_answers cli_ask_child(cli_probe_fn *probe, const char *subject);
+cli_answers cli_ask_program(const char *const *words);
 void cli_answer(const char *key, const char *format, ...) CLI_PRINTF(2);
 /* Value `index` of a key, or NULL. */
 const char *cli_answer_at(const cli_answers *answers, const char *key, size_t index);

@@ -1,28 +1,33 @@
 /* kiln env: prints the commands that switch a shell between installations. It works on its own
  * environment, first undoing the earlier choice, and prints what changed. */
-#include "doctor/installations.h"
+#include "doctor/platform.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define EARLIER_HOME "KILN_ENV_EARLIER_CUDA_HOME"
 #define WERE_EMPTY "KILN_ENV_WERE_EMPTY" /* the lists that were set, but to nothing */
 
 static const char *const product_names[] = {"CUDA", "TensorRT"};
-static const char *const lists[] = {"PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH"};
 
-static void assign(const char *name, const char *value) {
-    if (value ? setenv(name, value, 1) : unsetenv(name)) cli_fail("out of memory");
+enum { PROGRAMS, LIBRARIES, PACKAGES, LIST_COUNT };
+
+/* On Windows the first two are one. */
+static const char *list_name(size_t list) {
+    return list == PROGRAMS    ? "PATH"
+           : list == LIBRARIES ? cli_platform.loader_variable
+                               : "CMAKE_PREFIX_PATH";
 }
 
 static const char *copy_of(const char *name) {
     return getenv(name) ? cli_format("%s", getenv(name)) : NULL;
 }
 
-static const char *entry_for(const char *list, const char *folder) {
-    if (!strcmp(list, "PATH")) return cli_format("%s/bin", folder);
-    return strcmp(list, "LD_LIBRARY_PATH") != 0 ? folder : cli_library_folder(folder);
+/* NULL if the entry for its programs serves already. */
+static const char *entry_for(size_t list, const char *folder) {
+    const char *programs = cli_joined(folder, "bin"), *libraries = cli_library_folder(folder);
+    if (list != LIBRARIES) return list == PROGRAMS ? programs : folder;
+    return strcmp(libraries, programs) != 0 ? libraries : NULL;
 }
 
 /* Removes only the first, as a later one is the user's own. */
@@ -34,9 +39,9 @@ static bool remove_entry(const char *list, const char *unwanted) {
         if (!removed && !strcmp(*entry, unwanted))
             removed = true;
         else
-            kept = kept ? cli_format("%s:%s", kept, *entry) : *entry;
+            kept = kept ? cli_format("%s%s%s", kept, cli_system.list_separator, *entry) : *entry;
     }
-    if (removed) assign(list, kept);
+    if (removed) cli_set_variable(list, kept);
     return removed;
 }
 
@@ -44,49 +49,55 @@ static void undo(void) {
     for (cli_product product = 0; product < CLI_PRODUCT_COUNT; product++) {
         const char *folder = cli_chosen_folder(product);
         if (!folder) continue;
-        for (size_t i = 0; i < CLI_COUNT(lists); i++)
-            if (!remove_entry(lists[i], entry_for(lists[i], folder)) &&
-                !strcmp(lists[i], "LD_LIBRARY_PATH"))
-                remove_entry(lists[i], cli_format("%s/lib64", folder)); /* it may be uninstalled */
-        const char *home = getenv("CUDA_HOME");
+        for (size_t i = 0; i < LIST_COUNT; i++)
+            if (entry_for(i, folder) && !remove_entry(list_name(i), entry_for(i, folder)) &&
+                i == LIBRARIES)
+                remove_entry(list_name(i),
+                             cli_format("%s/lib64", folder)); /* it may be uninstalled */
+        const char *home = getenv(cli_platform.home_variable);
         if (product == CLI_CUDA && home && !strcmp(home, folder))
-            assign("CUDA_HOME", getenv(EARLIER_HOME));
-        assign(cli_choice_variables[product], NULL);
+            cli_set_variable(cli_platform.home_variable, getenv(EARLIER_HOME));
+        cli_set_variable(cli_choice_variables[product], NULL);
     }
     cli_paths emptied = cli_split_list(getenv(WERE_EMPTY));
-    for (size_t i = 0; i < CLI_COUNT(lists); i++)
+    for (size_t i = 0; i < LIST_COUNT; i++)
         CLI_EACH (name, &emptied)
-            if (!strcmp(*name, lists[i]) && !getenv(*name)) assign(*name, "");
-    assign(WERE_EMPTY, NULL);
-    assign(EARLIER_HOME, NULL);
+            if (!strcmp(*name, list_name(i)) && !getenv(*name)) cli_set_variable(*name, "");
+    cli_set_variable(WERE_EMPTY, NULL);
+    cli_set_variable(EARLIER_HOME, NULL);
 }
 
 static void prepend(const char *list, const char *entry) {
-    assign(list, cli_environment(list) ? cli_format("%s:%s", entry, getenv(list)) : entry);
+    cli_set_variable(list,
+                     cli_environment(list)
+                         ? cli_format("%s%s%s", entry, cli_system.list_separator, getenv(list))
+                         : entry);
 }
 
 /* Whether the shell's own settings choose this toolkit already. */
 static bool is_own_choice(const char *folder) {
-    cli_paths entries = cli_split_list(getenv("LD_LIBRARY_PATH"));
+    cli_paths entries = cli_split_list(getenv(list_name(LIBRARIES)));
     bool has_libraries = false;
     CLI_EACH (entry, &entries)
         has_libraries |= cli_is_same_file(*entry, cli_library_folder(folder));
-    return has_libraries && cli_is_same_file(getenv("CUDA_HOME"), folder) &&
+    return has_libraries && cli_is_same_file(getenv(cli_platform.home_variable), folder) &&
            cli_is_same_file(cli_toolkit_on_path().folder, folder);
 }
 
 static void apply(cli_product product, const char *folder) {
     if (product == CLI_CUDA && is_own_choice(folder)) return;
-    if (strchr(folder, ':'))
-        cli_fail("%s cannot go on a search path, as its name has a colon", folder);
-    for (size_t i = 0; i < CLI_COUNT(lists); i++) {
-        if (getenv(lists[i]) && !cli_environment(lists[i])) prepend(WERE_EMPTY, lists[i]);
-        prepend(lists[i], entry_for(lists[i], folder));
+    if (strstr(folder, cli_system.list_separator))
+        cli_fail("%s cannot go on a search path, as its name has a \"%s\"", folder,
+                 cli_system.list_separator);
+    for (size_t i = 0; i < LIST_COUNT; i++) {
+        if (getenv(list_name(i)) && !cli_environment(list_name(i)))
+            prepend(WERE_EMPTY, list_name(i));
+        if (entry_for(i, folder)) prepend(list_name(i), entry_for(i, folder));
     }
-    assign(cli_choice_variables[product], folder);
+    cli_set_variable(cli_choice_variables[product], folder);
     if (product != CLI_CUDA) return;
-    assign(EARLIER_HOME, getenv("CUDA_HOME"));
-    assign("CUDA_HOME", folder);
+    cli_set_variable(EARLIER_HOME, getenv(cli_platform.home_variable));
+    cli_set_variable(cli_platform.home_variable, folder);
 }
 
 static bool starts_with(const char *text, const char *prefix) {
@@ -103,7 +114,7 @@ static bool matches(cli_product product, cli_version version, const char *wanted
 
 static const char *choose(cli_product product, const char *wanted, const char *root) {
     const char *name = product_names[product], *installed = "";
-    if (strchr(wanted, '/')) {
+    if (cli_file_name(wanted) != wanted) {
         const char *folder = cli_installation_at(product, wanted).folder;
         if (!folder) cli_fail("%s holds no installation of %s", wanted, name);
         return folder;
@@ -118,32 +129,28 @@ static const char *choose(cli_product product, const char *wanted, const char *r
              wanted, *installed ? installed : "none");
 }
 
-static bool wants_fish(const cli_arguments *arguments) {
-    const char *shell = cli_value(arguments, "shell");
-    if (shell && strcmp(shell, "bash") != 0 && strcmp(shell, "zsh") != 0 &&
-        strcmp(shell, "fish") != 0)
-        cli_wrong_usage(arguments->command, "--shell must be bash, zsh or fish, not \"%s\"", shell);
-    if (!shell) shell = realpath(cli_format("/proc/%d/exe", getppid()), NULL);
-    return shell && !strcmp(basename(shell), "fish");
+static cli_shell wanted_shell(const cli_arguments *arguments) {
+    static const struct {
+        const char *name;
+        cli_shell shell;
+    } shells[] = {{"bash", CLI_SH},
+                  {"zsh", CLI_SH},
+                  {"fish", CLI_FISH},
+                  {"powershell", CLI_POWERSHELL},
+                  {"cmd", CLI_CMD}};
+    const char *name = cli_value(arguments, "shell");
+    if (!name) return cli_calling_shell();
+    for (size_t i = 0; i < CLI_COUNT(shells); i++)
+        if (!strcmp(name, shells[i].name)) return shells[i].shell;
+    cli_wrong_usage(arguments->command,
+                    "--shell must be bash, zsh, fish, powershell or cmd, not \"%s\"", name);
 }
 
-static void print_assignment(const char *name, const char *value, bool fish) {
-    if (!value) {
-        printf(fish ? "set -e %s;\n" : "unset %s;\n", name);
-    } else if (!fish) {
-        printf("export %s=%s;\n", name, cli_quoted(value));
-    } else {
-        printf("set -gx %s '", name);
-        for (; *value; value++) printf("%s%c", strchr("'\\", *value) ? "\\" : "", *value);
-        puts("';");
-    }
-}
-
-static void switch_to(const char *const *folders, bool fish) {
-    const char *names[] = {lists[0],
-                           lists[1],
-                           lists[2],
-                           "CUDA_HOME",
+static void switch_to(const char *const *folders, cli_shell shell) {
+    const char *names[] = {list_name(PROGRAMS),
+                           list_name(LIBRARIES),
+                           list_name(PACKAGES),
+                           cli_platform.home_variable,
                            cli_choice_variables[CLI_CUDA],
                            cli_choice_variables[CLI_TENSORRT],
                            EARLIER_HOME,
@@ -153,14 +160,17 @@ static void switch_to(const char *const *folders, bool fish) {
     undo();
     for (cli_product product = 0; product < CLI_PRODUCT_COUNT; product++)
         if (folders[product]) apply(product, folders[product]);
+    const char *script = ""; /* printed whole or not at all */
     for (size_t i = 0; i < CLI_COUNT(names); i++) {
         const char *after = getenv(names[i]);
+        if (i == LIBRARIES && !strcmp(names[i], names[PROGRAMS])) continue;
         if (before[i] && after ? strcmp(before[i], after) != 0 : before[i] != after)
-            print_assignment(names[i], after, fish);
+            script = cli_format("%s%s%s\n", script, cli_assignment(shell, names[i], after),
+                                shell == CLI_CMD ? "" : ";");
     }
-    if (isatty(STDOUT_FILENO))
-        cli_warn("nothing has changed yet; run it as %s",
-                 fish ? "kiln env ... | source" : "eval \"$(kiln env ...)\"");
+    fputs(script, stdout);
+    if (cli_is_terminal(stdout))
+        cli_warn("nothing has changed yet; run it as %s", cli_env_command(shell, "..."));
 }
 
 static void list(const char *root) {
@@ -193,14 +203,14 @@ static int run(const cli_arguments *arguments) {
     if (lists_them)
         list(root);
     else
-        switch_to(folders, wants_fish(arguments));
+        switch_to(folders, wanted_shell(arguments));
     return 0;
 }
 
 static const kiln_option flags[] = {
     {"tensorrt", "VERSION", "The TensorRT to use, by version or folder."},
-    {"shell", "bash|zsh|fish",
-     "The shell to write for. The default is the one that runs the command."},
+    {"shell", "NAME",
+     "bash, zsh, fish, powershell or cmd. The default is the one that runs the command, and on Windows PowerShell."},
     CLI_ROOT_FLAG,
     {0},
 };
@@ -210,7 +220,10 @@ const cli_command cli_env = {
     "list | use [CUDA_VERSION_OR_FOLDER] | reset",
     "Switches a shell between installed CUDA and TensorRT versions.",
     "It prints commands that set PATH, LD_LIBRARY_PATH, CUDA_HOME and CMAKE_PREFIX_PATH, and edits no\n"
-    "file. Run it as eval \"$(kiln env use 11.8)\", or in fish as kiln env use 11.8 | source.",
+    "file. Run it as eval \"$(kiln env use 11.8)\", or in fish as kiln env use 11.8 | source.\n"
+    "On Windows it sets PATH, CUDA_PATH and CMAKE_PREFIX_PATH. Run it as\n"
+    "    kiln env use 11.8 | Invoke-Expression\n"
+    "    for /f \"delims=\" %i in ('kiln env use 11.8 --shell cmd') do @set \"%i\"",
     flags,
     .min_operands = 1,
     .max_operands = 2,

@@ -1,66 +1,14 @@
 #include "doctor/installations.h"
 
-#include <glob.h>
+#include "doctor/platform.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 const char *const cli_choice_variables[CLI_PRODUCT_COUNT] = {"KILN_ENV_CUDA", "KILN_ENV_TENSORRT"};
 
-const char *cli_environment(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 const char *cli_chosen_folder(cli_product product) {
     return cli_environment(cli_choice_variables[product]);
-}
-
-cli_paths cli_split_list(const char *list) {
-    cli_paths entries = {0};
-    for (char *rest = list && *list ? cli_format("%s", list) : NULL; rest;)
-        CLI_PUSH(&entries, strsep(&rest, ":"));
-    return entries;
-}
-
-/* Puts `escape` before each of the special characters. */
-static const char *escaped(const char *text, const char *special, const char *escape) {
-    char *result = cli_alloc(strlen(text) + 1, strlen(escape) + 1), *end = result;
-    for (; *text; *end++ = *text++)
-        if (strchr(special, *text)) end = stpcpy(end, escape);
-    return result;
-}
-
-const char *cli_quoted(const char *text) {
-    bool is_plain =
-        *text &&
-        !text[strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-:")];
-    return is_plain ? text : cli_format("'%s'", escaped(text, "'", "'\\'"));
-}
-
-void cli_add_matches(cli_paths *paths, const char *folder, const char *pattern) {
-    glob_t listing;
-    if (!folder || glob(cli_format("%s/%s", escaped(folder, "*?[{,}\\", "\\"), pattern), GLOB_BRACE,
-                        NULL, &listing))
-        return;
-    for (size_t i = 0; i < listing.gl_pathc; i++)
-        CLI_PUSH(paths, cli_format("%s", listing.gl_pathv[i]));
-    globfree(&listing);
-}
-
-const char *cli_find_program(const char *name) {
-    cli_paths folders = cli_split_list(getenv("PATH"));
-    CLI_EACH (folder, &folders) {
-        const char *path = cli_format("%s/%s", *folder, name);
-        if (**folder == '/' && !access(path, X_OK)) return path;
-    }
-    return NULL;
-}
-
-const char *cli_folder_of(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? cli_format("%.*s", (int)(slash - path), path) : ".";
 }
 
 cli_version cli_parse_version(const char *text) {
@@ -84,10 +32,11 @@ const char *cli_version_text(cli_version version) {
 static const char *text_after(const char *folder, const char *file, const char *marker,
                               const char *next_marker) {
     const char *path = cli_format("%s/%s", folder, file);
-    struct stat status;
+    FILE *stream = cli_stat(path).kind == CLI_REGULAR_FILE ? cli_open(path, "rb") : NULL;
+    if (!stream) return "";
     size_t size;
-    if (stat(path, &status) || !S_ISREG(status.st_mode) || access(path, R_OK)) return "";
-    const char *at = strstr(cli_read_file(path, &size), marker);
+    const char *at = strstr(cli_read_stream(stream, &size), marker);
+    fclose(stream);
     if (at) at = strstr(at + strlen(marker), next_marker);
     return at ? at + strlen(next_marker) : "";
 }
@@ -95,7 +44,7 @@ static const char *text_after(const char *folder, const char *file, const char *
 static cli_version version_of_library(const char *folder, const char *name) {
     cli_paths files = {0};
     cli_add_matches(&files, folder, cli_format("{lib64,lib}/%s.so.*.*", name));
-    return files.count ? cli_parse_version(basename(files.items[files.count - 1])) : 0;
+    return files.count ? cli_parse_version(cli_file_name(files.items[files.count - 1])) : 0;
 }
 
 static cli_version toolkit_version(const char *folder) {
@@ -112,26 +61,18 @@ static cli_version toolkit_version(const char *folder) {
 }
 
 cli_installation cli_installation_at(cli_product product, const char *folder) {
-    static const char *const signs[] = {
-        "{bin/nvcc,version.json,version.txt,lib*/libcudart.so*,lib*/libnvrtc.so*}",
-        "lib*/libnvinfer.so*"};
     cli_paths found = {0};
-    cli_add_matches(&found, folder, signs[product]);
-    if (!found.count || !(folder = realpath(folder, NULL))) return (cli_installation){0};
+    cli_add_matches(&found, folder, cli_platform.signs[product]);
+    if (!found.count || !(folder = cli_real_path(folder))) return (cli_installation){0};
     cli_version version =
         product == CLI_CUDA ? toolkit_version(folder) : version_of_library(folder, "libnvinfer");
-    return (cli_installation){folder, version ? version : cli_parse_version(basename(folder))};
+    return (cli_installation){folder, version ? version : cli_parse_version(cli_file_name(folder))};
 }
 
 cli_installation cli_toolkit_on_path(void) {
     const char *nvcc = cli_find_program("nvcc");
-    if (nvcc) nvcc = realpath(nvcc, NULL);
+    if (nvcc) nvcc = cli_real_path(nvcc);
     return cli_installation_at(CLI_CUDA, nvcc ? cli_folder_of(cli_folder_of(nvcc)) : NULL);
-}
-
-const char *cli_library_folder(const char *installation) {
-    const char *wide = cli_format("%s/lib64", installation);
-    return access(wide, F_OK) ? cli_format("%s/lib", installation) : wide;
 }
 
 static int newest_first(const void *first, const void *second) {
@@ -141,13 +82,10 @@ static int newest_first(const void *first, const void *second) {
 }
 
 cli_installations cli_find_installations(cli_product product, const char *root) {
-    const char *name = product == CLI_CUDA ? "cuda*" : "[Tt]ensor[Rr][Tt]*";
     cli_paths folders = {0};
-    cli_add_matches(&folders, root, cli_format("{usr/local,opt,opt/nvidia}/%s", name));
-    cli_add_matches(&folders, cli_environment("HOME"), cli_format("{.,.local,opt}/%s", name));
+    cli_add_usual_folders(&folders, product, root);
     CLI_PUSH(&folders, cli_chosen_folder(product));
     if (product == CLI_CUDA) {
-        cli_add_matches(&folders, root, "opt/nvidia/hpc_sdk/*/*/cuda/[0-9]*");
         CLI_PUSH(&folders, cli_environment("CUDA_HOME"));
         CLI_PUSH(&folders, cli_environment("CUDA_PATH"));
         CLI_PUSH(&folders, cli_toolkit_on_path().folder);

@@ -1,28 +1,25 @@
 /* Findings on the libraries that the loader takes. */
-#include "doctor/compatibility.h"
 #include "doctor/findings.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 const char *cli_without_folder(const char *folder) {
-    cli_paths entries = cli_split_list(getenv("LD_LIBRARY_PATH"));
+    cli_paths entries = cli_split_list(getenv(cli_platform.loader_variable));
     const char *kept = NULL;
     bool is_listed = false;
     CLI_EACH (entry, &entries) {
         if (cli_is_same_file(*entry, folder))
             is_listed = true;
         else
-            kept = kept ? cli_format("%s:%s", kept, *entry) : *entry;
+            kept = kept ? cli_format("%s%s%s", kept, cli_system.list_separator, *entry) : *entry;
     }
     if (!is_listed) return NULL;
-    return kept ? cli_format("export LD_LIBRARY_PATH=%s", cli_quoted(kept))
-                : "unset LD_LIBRARY_PATH";
+    return cli_assignment(cli_platform.shell, cli_platform.loader_variable, kept);
 }
 
 static const char *with_folder(const char *folder) {
-    return cli_format("export LD_LIBRARY_PATH=%s${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}",
-                      cli_quoted(folder));
+    return cli_prepending(cli_platform.loader_variable, folder);
 }
 
 static bool takes_runtime(const cli_machine *machine, cli_version cuda) {
@@ -42,9 +39,9 @@ static void examine_cudnn(cli_diagnosis *d) {
         misfit = library;
     }
     if (!misfit) return;
-    const char *install =
-                   cli_format("sudo apt-get install %s", cli_release_of(d->active.version)->cudnn),
-               *unlist = cli_without_folder(misfit->folder);
+    const char *install = cli_install_cudnn(d->active.version),
+               *unlist =
+                   cli_is_stray(d->machine, misfit) ? NULL : cli_without_folder(misfit->folder);
     /* With its own CUDA beside it, it serves programs that were built for that one. */
     CLI_FIND(d, takes_runtime(d->machine, misfit->built_for) ? CLI_WARNING : CLI_FAULT,
              "cudnn-for-other-cuda", unlist ? cli_format("%s; %s", unlist, install) : install,
@@ -57,7 +54,8 @@ static bool is_within(const cli_library *library, const char *installation) {
     return installation && cli_is_same_file(library->folder, cli_library_folder(installation));
 }
 
-/* A wheel's own copy loses to LD_LIBRARY_PATH, which matters where every release adds functions. */
+/* A wheel's own copy loses to the loader's path, which matters where every release adds functions.
+ */
 static bool shadows(const cli_diagnosis *d, const cli_library *taken, const cli_library *other) {
     if (strcmp(taken->soname, other->soname) != 0 || other->version <= taken->version ||
         other->place == CLI_ELSEWHERE)
@@ -91,7 +89,7 @@ static void examine_broken(cli_diagnosis *d, const cli_library *broken) {
             fix = with_folder(other->folder);
     }
     CLI_FIND(d, CLI_FAULT, "library-broken",
-             fix ? fix : cli_format("ldd %s", cli_quoted(broken->path)),
+             fix ? fix : cli_format("%s %s", cli_platform.list_needs, cli_quoted(broken->path)),
              "The loader takes %s from %s, and it does not load: %s.",
              cli_family_names[broken->family], broken->folder, broken->error);
 }
@@ -103,7 +101,7 @@ void cli_examine_libraries(cli_diagnosis *d) {
         /* Some need the driver, which a machine with no GPU rightly lacks. */
         if (library->error && d->machine->driver.gpus.count)
             examine_broken(d, library);
-        else
+        else if (!cli_is_stray(d->machine, library))
             examine_shadow(d, library);
     }
 }

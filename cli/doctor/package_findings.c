@@ -3,7 +3,8 @@
 #include "doctor/findings.h"
 
 const char *cli_pip(const cli_machine *machine) {
-    return cli_format("%s -m pip", machine->python ? cli_quoted(machine->python) : "python3");
+    return cli_format("%s -m pip",
+                      machine->python ? cli_quoted_program(machine->python) : cli_system.python);
 }
 
 static const char *reinstall(const cli_machine *machine, cli_package package) {
@@ -18,7 +19,7 @@ static const char *reinstall(const cli_machine *machine, cli_package package) {
     const char *install =
         cli_format("%s install %s", pip,
                    cli_quoted(package == CLI_ONNXRUNTIME ? suited->onnxruntime : suited->tensorrt));
-    return *wheels ? cli_format("%s uninstall -y%s && %s", pip, wheels, install) : install;
+    return *wheels ? cli_and_then(cli_format("%s uninstall -y%s", pip, wheels), install) : install;
 }
 
 static void examine_beside_gpu(cli_diagnosis *d, cli_package package, const char *fix) {

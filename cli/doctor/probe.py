@@ -20,14 +20,25 @@ MODEL = (
 )
 
 
+# Answers have a descriptor of their own, as libraries print what they like.
+ANSWERS = os.dup(1)
+os.dup2(2, 1)
+
+
 def answer(key: str, value: object) -> None:
-    os.write(3, os.fsencode(f"{key}={value}".replace("\n", " ") + "\n"))
+    os.write(ANSWERS, os.fsencode("\n" + f"{key}={value}".replace("\n", " ") + "\n"))
 
 
 def interpreter() -> None:
     answer("version", "{}.{}".format(*sys.version_info))
     for folder in sys.path:
-        for pattern in ("nvidia/*/lib", "tensorrt*_libs", "torch/lib"):
+        for pattern in (
+            "nvidia/*/lib",
+            "nvidia/*/bin",
+            "nvidia/*/bin/x86_64",
+            "tensorrt*_libs",
+            "torch/lib",
+        ):
             for match in sorted(glob.glob(os.path.join(glob.escape(folder), pattern))):
                 answer("libraries", match)
 

@@ -1,41 +1,32 @@
 /* Finds the driver, the libraries and the Python packages. */
 #include "doctor/doctor.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-#include <link.h>
+#include "doctor/platform.h"
+#include "doctor/probe.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-extern const char cli_python_probe[];
-__asm__(
-    ".pushsection .rodata\ncli_python_probe: .incbin \"doctor/probe.py\"\n.byte 0\n.popsection");
 
 const char *const cli_family_names[] = {"CUDA runtime", "NVRTC", "cuDNN", "TensorRT"};
 const char *const cli_package_names[] = {"torch", "onnxruntime", "tensorrt"};
-static const char *const file_names[] = {"libcudart", "libnvrtc", "libcudnn", "libnvinfer"};
 
 /* Calls a function of the library, or gives -1 if it has none of that name. */
 #define CALL(library, name, type, ...)                                                             \
-    (dlsym(library, name)                                                                          \
-         ? (int64_t)(__extension__(__typeof__(type) *) dlsym(library, name))(__VA_ARGS__)          \
+    (cli_find_function(library, name)                                                              \
+         ? (int64_t)((__typeof__(type) *)cli_find_function(library, name))(__VA_ARGS__)            \
          : -1)
 
 static void *load(const char *name) {
-    void *library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
-    struct link_map *map;
-    if (!library)
-        cli_answer("error", "%s", dlerror());
-    else if (!dlinfo(library, RTLD_DI_LINKMAP, &map))
-        cli_answer("path", "%s", map->l_name);
+    const char *path = NULL, *error = NULL;
+    void *library = cli_load_library(name, &path, &error);
+    if (error) cli_answer("error", "%s", error);
+    if (path) cli_answer("path", "%s", path);
     return library;
 }
 
-static void probe_driver(const void *unused) {
+void cli_probe_driver(const char *file) {
     enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
-    (void)unused;
-    void *driver = load("libcuda.so.1");
+    void *driver = load(file);
     int version = 0, count = 0;
     if (!driver) return;
     CALL(driver, "cuDriverGetVersion", int(int *), &version);
@@ -62,29 +53,9 @@ static void probe_driver(const void *unused) {
     }
 }
 
-static long number_in(const char *folder, const char *file) {
-    char text[32] = "";
-    FILE *stream = fopen(cli_format("%s/%s", folder, file), "r");
-    if (!stream) return 0;
-    bool has_text = fgets(text, sizeof text, stream);
-    fclose(stream);
-    return has_text ? strtol(text, NULL, 16) : 0;
-}
-
-static bool has_nvidia_card(const char *root) {
-    enum { NVIDIA = 0x10DE, DISPLAY_CLASS = 3 };
-    cli_paths devices = {0};
-    cli_add_matches(&devices, root, "sys/bus/pci/devices/*");
-    CLI_EACH (device, &devices)
-        if (number_in(*device, "vendor") == NVIDIA &&
-            number_in(*device, "class") >> 16 == DISPLAY_CLASS)
-            return true;
-    return !access(cli_format("%s/dev/nvidiactl", root), F_OK);
-}
-
 static cli_driver survey_driver(const char *root) {
-    cli_answers answers = cli_ask_child(probe_driver, NULL);
-    cli_driver driver = {has_nvidia_card(root), cli_answer_at(&answers, "path", 0),
+    cli_answers answers = cli_ask_child(cli_probe_driver, cli_platform.driver);
+    cli_driver driver = {cli_has_nvidia_card(root), cli_answer_at(&answers, "path", 0),
                          cli_answered_error(&answers), (int)cli_answered_number(&answers, "status"),
                          cli_cuda_version(cli_answered_number(&answers, "ceiling"))};
     char *line;
@@ -102,19 +73,19 @@ static cli_version from_digits(int64_t number, int64_t first_long_one) {
     return number < 0 ? 0 : CLI_VERSION(number / scale, number % scale / 100, number % 100);
 }
 
-static void probe_library(const void *subject) {
-    const cli_library *wanted = subject;
-    void *library = load(wanted->path);
+/* The subject is the family's digit, and then the path. */
+void cli_probe_library(const char *subject) {
+    cli_family family = (cli_family)(*subject - '0');
+    void *library = load(*subject ? subject + 1 : subject);
     int major = 0, minor = 0;
     if (!library) return;
-    if (wanted->family == CLI_NVRTC)
-        CALL(library, "nvrtcVersion", int(int *, int *), &major, &minor);
+    if (family == CLI_NVRTC) CALL(library, "nvrtcVersion", int(int *, int *), &major, &minor);
     cli_version version = CLI_VERSION(major, minor, 0);
-    if (wanted->family == CLI_CUDART && !CALL(library, "cudaRuntimeGetVersion", int(int *), &major))
+    if (family == CLI_CUDART && !CALL(library, "cudaRuntimeGetVersion", int(int *), &major))
         version = cli_cuda_version(major);
-    if (wanted->family == CLI_NVINFER)
+    if (family == CLI_NVINFER)
         version = from_digits(CALL(library, "getInferLibVersion", int(void)), 100000);
-    if (wanted->family == CLI_CUDNN) {
+    if (family == CLI_CUDNN) {
         version = from_digits(CALL(library, "cudnnGetVersion", size_t(void)), 90000);
         cli_answer("built_for", "%lld",
                    (long long)CALL(library, "cudnnGetCudartVersion", size_t(void)));
@@ -125,16 +96,17 @@ static void probe_library(const void *subject) {
 static cli_library *add_library(cli_machine *machine, cli_library library) {
     CLI_EACH (known, &machine->libraries)
         if (cli_is_same_file(known->path, library.path)) return known;
-    const char *file = realpath(library.path, NULL);
+    const char *file = cli_real_path(library.path);
     bool is_under_root = !strncmp(library.path, machine->root, strlen(machine->root));
     if (!file || (library.place == CLI_IN_SYSTEM && !is_under_root)) return NULL;
-    cli_answers answers = cli_ask_child(probe_library, &library);
+    cli_answers answers =
+        cli_ask_child(cli_probe_library, cli_format("%d%s", library.family, library.path));
     int64_t built_for = cli_answered_number(&answers, "built_for");
     library.version = cli_answered_number(&answers, "version");
-    if (!library.version) library.version = cli_parse_version(basename(file));
+    if (!library.version) library.version = cli_parse_version(cli_file_name(file));
     library.built_for = built_for > 0 ? cli_cuda_version(built_for) : 0;
     library.error = cli_answered_error(&answers);
-    library.soname = basename(library.path);
+    library.soname = cli_file_name(library.path);
     size_t place = CLI_PUSH(&machine->libraries, library);
     return &machine->libraries.items[place];
 }
@@ -144,15 +116,15 @@ static void search_folders(cli_machine *machine, const cli_paths *folders, int p
     CLI_EACH (folder, folders) {
         for (cli_family family = 0; family < CLI_FAMILY_COUNT; family++) {
             cli_paths files = {0};
-            cli_add_matches(&files, **folder ? *folder : NULL,
-                            cli_format("%s.so.[0-9]*", file_names[family]));
+            cli_add_matches(&files, cli_is_searched(*folder) ? *folder : NULL,
+                            cli_platform.family_files[family]);
             CLI_EACH (file, &files)
                 add_library(machine, (cli_library){family, *file, NULL, place, *folder});
         }
     }
 }
 
-static void probe_loader(const void *soname) { load(soname); }
+void cli_probe_loader(const char *soname) { load(soname); }
 
 /* Asks the loader itself, which also knows folders that are listed nowhere else. */
 static void find_taken(cli_machine *machine) {
@@ -162,7 +134,7 @@ static void find_taken(cli_machine *machine) {
         for (size_t j = 0; j < i; j++)
             was_asked |= !strcmp(machine->libraries.items[j].soname, library.soname);
         if (was_asked) continue;
-        cli_answers answers = cli_ask_child(probe_loader, library.soname);
+        cli_answers answers = cli_ask_child(cli_probe_loader, library.soname);
         const char *path = cli_answer_at(&answers, "path", 0);
         if (!path && library.place == CLI_ON_LIBRARY_PATH)
             path = library.path; /* taken, and broken */
@@ -174,30 +146,17 @@ static void find_taken(cli_machine *machine) {
     }
 }
 
-static void add_loader_folders(cli_paths *folders, const char *root) {
-    cli_paths files = {0};
-    cli_add_matches(&files, root, "etc/ld.so.conf.d/*.conf");
-    CLI_EACH (file, &files) {
-        size_t size;
-        for (char *rest = access(*file, R_OK) ? NULL : cli_read_file(*file, &size); rest;) {
-            const char *line = strsep(&rest, "\n");
-            if (*line == '/') CLI_PUSH(folders, cli_format("%s%s", root, line));
-        }
-    }
-    cli_add_matches(folders, root, "usr/{lib/*-linux-gnu,lib64,lib}");
-}
-
 static void survey_libraries(cli_machine *machine) {
-    cli_paths listed = cli_split_list(getenv("LD_LIBRARY_PATH")), system = {0}, wheels = {0},
-              others = {0};
+    cli_paths listed = cli_split_list(getenv(cli_platform.loader_variable)), system = {0},
+              wheels = {0}, others = {0};
     cli_installations tensorrts = cli_find_installations(CLI_TENSORRT, machine->root);
-    add_loader_folders(&system, machine->root);
+    cli_add_loader_folders(&system, machine->root);
     for (const char *folder;
          (folder = cli_answer_at(&machine->interpreter, "libraries", wheels.count));)
         CLI_PUSH(&wheels, folder);
     CLI_EACH (each, &machine->toolkits) CLI_PUSH(&others, cli_library_folder(each->folder));
     CLI_EACH (each, &tensorrts) CLI_PUSH(&others, cli_library_folder(each->folder));
-    cli_add_matches(&others, cli_environment("CONDA_PREFIX"), "lib");
+    cli_add_other_folders(&others, machine->root);
     search_folders(machine, &listed, CLI_ON_LIBRARY_PATH);
     search_folders(machine, &system, CLI_IN_SYSTEM);
     search_folders(machine, &wheels, CLI_IN_WHEEL);
@@ -205,28 +164,22 @@ static void survey_libraries(cli_machine *machine) {
     find_taken(machine);
 }
 
-static void run_program(const void *arguments) {
-    char *const *words = arguments;
-    execv(words[0], words);
-    cli_answer("error", "%s", strerror(errno));
-}
-
 static cli_answers ask_python(const cli_machine *machine, const char *subject) {
     const char *words[] = {machine->python,
                            "-B",
                            "-c",
-                           cli_python_probe,
+                           cli_probe_files->text,
                            subject,
                            machine->driver.gpus.count ? "gpu" : "none",
                            NULL};
-    return cli_ask_child(run_program, words);
+    return cli_ask_program(words);
 }
 
 void cli_survey(cli_machine *machine) {
     machine->driver = survey_driver(machine->root);
     machine->toolkits = cli_find_installations(CLI_CUDA, machine->root);
     machine->python = cli_environment("KILN_PYTHON");
-    if (!machine->python) machine->python = cli_find_program("python3");
+    if (!machine->python) machine->python = cli_find_program(cli_system.python);
     if (!machine->python) machine->python = cli_find_program("python");
     if (machine->python) {
         machine->interpreter = ask_python(machine, "python");

@@ -1,15 +1,15 @@
 /* Builds and runs relu(x w) on a device, and compares the result with the plain sums. */
 #include "doctor/doctor.h"
 
+#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { SIDE = 32 };
 
 static void report(bool is_failure, const char *message) {
     if (!is_failure) return;
     cli_answer("error", "%s", message);
-    _exit(0);
+    _Exit(0);
 }
 
 static void note_nvrtc(void *user, kiln_log_level level, const char *message) {
@@ -49,7 +49,7 @@ static kiln_engine *build(const char *device, const kiln_tensor *matrix) {
     return engine;
 }
 
-static void probe(const void *device) {
+void cli_probe_device(const char *device) {
     float x[SIDE][SIDE], y[SIDE][SIDE];
     for (int i = 0; i < SIDE * SIDE; i++) x[i / SIDE][i % SIDE] = (float)(i % 7 - 3);
     kiln_tensor matrix = {KILN_FLOAT32, 2, {SIDE, SIDE}, x};
@@ -67,6 +67,6 @@ static void probe(const void *device) {
 }
 
 cli_trial cli_try_device(const char *device) {
-    cli_answers answers = cli_ask_child(probe, device);
+    cli_answers answers = cli_ask_child(cli_probe_device, device);
     return (cli_trial){device, cli_answer_at(&answers, "nvrtc", 0), cli_answered_error(&answers)};
 }

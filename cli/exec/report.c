@@ -150,8 +150,7 @@ void exec_write_raw(const char *name, const char *role, const kiln_tensor *tenso
     char *path = cli_format("%s.%s", name, role);
     for (int axis = 0; axis < tensor->rank; axis++)
         path = cli_format("%s.%" PRId64, path, tensor->shape[axis]);
-    for (char *slash; (slash = strchr(path, '/'));) *slash = '_';
-    path = cli_format("%s.%s.raw", path, kiln_dtype_name(tensor->dtype));
+    path = cli_format("%s.%s.raw", cli_as_file_name(path), kiln_dtype_name(tensor->dtype));
     if (cli_is_same_file(path, source)) return; /* an earlier run's dump, which holds it already */
     cli_note_output("dumpRawBindingsToFile", path);
     FILE *file = cli_create(path);

@@ -12,6 +12,15 @@
 #include <time.h>
 #include <unistd.h>
 
+const cli_system_names cli_system = {.separator = '/',
+                                     .list_separator = ":",
+                                     .program_suffix = "",
+                                     .python = "python3",
+                                     .home_variable = "HOME",
+                                     .data_variable = "XDG_DATA_HOME",
+                                     .null_device = "/dev/null",
+                                     .has_escape_codes = true};
+
 cli_file_status cli_stat(const char *path) {
     struct stat file;
     if (stat(path, &file) != 0) return (cli_file_status){CLI_NO_FILE};
@@ -21,11 +30,24 @@ cli_file_status cli_stat(const char *path) {
                              file.st_dev, file.st_ino, file.st_size};
 }
 
+FILE *cli_open(const char *path, const char *mode) { return fopen(path, mode); }
+bool cli_remove_file(const char *path) { return remove(path) == 0; }
+
 const char *cli_real_path(const char *path) { return realpath(path, NULL); }
 
 const char *cli_file_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+bool cli_is_same_name(const char *name, const char *other) { return !strcmp(name, other); }
+bool cli_is_absolute(const char *path) { return *path == '/'; }
+
+char *cli_as_file_name(const char *text) {
+    char *name = cli_format("%s", text);
+    for (char *at = name; *at; at++)
+        if (*at == '/' || (unsigned char)*at < ' ') *at = '_';
+    return name;
 }
 
 char **cli_list_folder(const char *path) {
@@ -52,6 +74,7 @@ bool cli_make_folders(const char *path) {
 
 bool cli_replace_file(const char *from, const char *to) { return rename(from, to) == 0; }
 bool cli_link_file(const char *target, const char *path) { return symlink(target, path) == 0; }
+bool cli_stands_for(const char *path, const char *target) { return cli_is_same_file(path, target); }
 
 const char *cli_library_file(void) {
     Dl_info found;
@@ -64,6 +87,19 @@ const char *cli_data_folder(void) {
     const char *chosen = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
     if (chosen && *chosen == '/') return chosen;
     return home && *home ? cli_format("%s/.local/share", home) : NULL;
+}
+
+void cli_set_variable(const char *name, const char *value) {
+    if (value ? setenv(name, value, 1) : unsetenv(name)) cli_fail("out of memory");
+}
+
+const char *cli_find_program(const char *name) {
+    cli_paths folders = cli_split_list(getenv("PATH"));
+    CLI_EACH (folder, &folders) {
+        const char *path = cli_format("%s/%s", *folder, name);
+        if (**folder == '/' && !access(path, X_OK)) return path;
+    }
+    return NULL;
 }
 
 char *cli_output_of(const char *const *words, size_t *size, bool *succeeded) {
@@ -84,6 +120,7 @@ char *cli_output_of(const char *const *words, size_t *size, bool *succeeded) {
     return output;
 }
 
+void cli_prepare_console(void) {}
 bool cli_is_terminal(FILE *file) { return isatty(fileno(file)); }
 int cli_process_id(void) { return getpid(); }
 

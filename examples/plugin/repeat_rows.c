@@ -2,9 +2,18 @@
  *
  * On the GPU it only queues copies, so it builds without the CUDA toolkit. A plugin that is
  * compiled by nvcc would launch its kernels on call->stream in the same place. */
-#include <dlfcn.h>
 #include <kiln/plugin.h>
 #include <string.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#define open_driver() LoadLibraryExW(L"nvcuda.dll", NULL, LOAD_LIBRARY_SEARCH_SYSTEM32)
+#define dlsym (void *)GetProcAddress
+#define dlclose FreeLibrary
+#else
+#include <dlfcn.h>
+#define open_driver() dlopen("libcuda.so.1", RTLD_NOW)
+#endif
 
 typedef struct {
     int64_t times;
@@ -64,7 +73,7 @@ static const char *run_cuda(const kiln_plugin_call *call) {
 static const char *create(const void *saved, size_t size, void **state) {
     (void)saved;
     if (size != sizeof(fields)) return "the plan was built with another version of this plugin";
-    *state = dlopen("libcuda.so.1", RTLD_NOW);
+    *state = open_driver();
     return NULL;
 }
 

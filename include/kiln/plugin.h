@@ -94,7 +94,7 @@ typedef struct {
 } kiln_plugin;
 
 /* What a plugin library defines: its plugin `index`, or NULL past the last. */
-KILN_API const kiln_plugin *kiln_plugin_at(size_t index);
+KILN_EXPORT const kiln_plugin *kiln_plugin_at(size_t index);
 
 /* Offers a plugin of the program's own to builds and loads. Its functions and names must outlive
  * the engines that use it. Libraries and CUDA source files go through the option "plugin". */

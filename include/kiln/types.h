@@ -6,9 +6,21 @@
 #include <stdint.h>
 
 #ifdef __cplusplus
-#define KILN_API extern "C" __attribute__((visibility("default")))
+#define KILN_EXTERN_C extern "C"
 #else
-#define KILN_API __attribute__((visibility("default")))
+#define KILN_EXTERN_C
+#endif
+
+#ifdef _WIN32
+#define KILN_EXPORT KILN_EXTERN_C __declspec(dllexport)
+#else
+#define KILN_EXPORT KILN_EXTERN_C __attribute__((visibility("default")))
+#endif
+
+#if defined(_WIN32) && !defined(KILN_BUILDING_LIBRARY)
+#define KILN_API KILN_EXTERN_C
+#else
+#define KILN_API KILN_EXPORT
 #endif
 
 typedef int32_t kiln_status;

@@ -2,11 +2,11 @@
 
 import os
 import re
-import signal
 import sys
 
 from ._config import _options
-from ._library import find_built
+from ._library import COMMAND_FILE, find_built
+from ._programs import become
 
 
 def _names_a_checkpoint(arguments: list[str]) -> bool:
@@ -31,10 +31,8 @@ def main() -> None:
         from .llm import _commands
 
         sys.exit(_commands.main(command, arguments))
-    # Python ignores SIGPIPE, and the command would inherit that.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.environ.setdefault("KILN_PYTHON", sys.executable)
-    os.execv(find_built("kiln"), sys.argv)
+    become(str(find_built(COMMAND_FILE)), sys.argv)
 
 
 if __name__ == "__main__":

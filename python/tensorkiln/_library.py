@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64, c_void_p
@@ -275,6 +276,11 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 }
 
 
+LIBRARY_FILE, COMMAND_FILE = (
+    ("kiln.dll", "kiln.exe") if sys.platform == "win32" else ("libkiln.so", "kiln")
+)
+
+
 def find_built(name: str) -> Path:
     """A compiled file: the wheel's copy, or else the one that `make` left in a checkout."""
     package = Path(__file__).resolve().parent
@@ -297,7 +303,7 @@ class _Library:
     """Binds each function when it is first used."""
 
     def __init__(self) -> None:
-        self._shared = ctypes.CDLL(str(find_built("libkiln.so")))
+        self._shared = ctypes.CDLL(str(find_built(LIBRARY_FILE)))
 
     def unchecked(self, name: str) -> Callable[..., int]:
         """A function that returns its status, and whose arguments must be ctypes' objects."""

@@ -21,7 +21,9 @@ def _terminal(state: tuple[str, int, int] | None) -> None:
     if state:
         stage, done, total = state
         line = f"{stage:20} [{'#' * (_WIDTH * done // total):{_WIDTH}}] {done}/{total}"
-    print(f"\r{line}\033[K", end="", file=sys.stderr, flush=True)
+    # A Windows console may print escape codes rather than obey them.
+    text = f"\r{line:79}\r" if sys.platform == "win32" else f"\r{line}\033[K"
+    print(text, end="", file=sys.stderr, flush=True)
 
 
 def _notebook() -> _Screen | None:

@@ -1,5 +1,6 @@
 """Kiln as an execution provider of ONNX Runtime."""
 
+import sys
 import threading
 
 from ._library import find_built
@@ -15,6 +16,8 @@ _lock = threading.Lock()
 
 def register() -> str:
     """Makes the provider known to ONNX Runtime, if it is not yet, and returns its name."""
+    if sys.platform == "win32":
+        raise ImportError("Kiln's provider for ONNX Runtime is for Linux only")
     try:
         import onnxruntime
     except ModuleNotFoundError:

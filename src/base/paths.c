@@ -12,20 +12,23 @@ bool kiln_path_leaves_folder(const char *path) {
     for (const char *part = path; *part; part += strspn(part, "/\\")) {
         size_t length = strcspn(part, "/\\");
         if (length == 2 && !strncmp(part, "..", 2)) return true;
+        if (kiln_name_is_special(part, length)) return true;
         part += length;
     }
     return false;
 }
 
 const char *kiln_file_name(const char *path) {
+    path += kiln_drive_length(path);
     for (const char *separator; (separator = strpbrk(path, kiln_path_separators));)
         path = separator + 1;
     return path;
 }
 
 const char *kiln_folder_of(kiln_arena *arena, const char *path) {
-    size_t length = (size_t)(kiln_file_name(path) - path);
-    return length ? kiln_string(arena, path, length > 1 ? length - 1 : length) : ".";
+    size_t length = (size_t)(kiln_file_name(path) - path), drive = kiln_drive_length(path);
+    if (length == drive) return kiln_format(arena, "%.*s.", (int)drive, path);
+    return kiln_string(arena, path, length > drive + 1 ? length - 1 : length);
 }
 
 static int alphabetically(const void *a, const void *b) {

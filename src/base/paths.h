@@ -11,6 +11,11 @@ extern const char kiln_path_list_separator; /* as in PATH */
 /* Whether it starts from a root, a drive or a server, rather than from the working folder. */
 bool kiln_path_is_absolute(const char *path);
 
+/* The length of a leading "C:", on a system that has drives. */
+size_t kiln_drive_length(const char *path);
+/* Whether the system takes this part of a path for something other than a file in its folder. */
+bool kiln_name_is_special(const char *name, size_t length);
+
 /* Whether a relative path, whichever system it was written on, may lead out of its folder by its
  * spelling alone. */
 bool kiln_path_leaves_folder(const char *path);

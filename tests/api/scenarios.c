@@ -1,8 +1,8 @@
 /* Uses of the C API, each run in a process of its own: api_scenarios NAME MODEL DEVICE [COUNT] */
 #include "base/arena.h"
+#include "base/threads.h"
 #include "subject.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -172,26 +172,27 @@ static void any_allocation_may_fail(kiln_engine *engine, kiln_context *context) 
     fail_each_allocation(whole_life, repeats);
 }
 
-static void *run_many(void *engine) {
+static void run_many(void *engine) {
     kiln_context *context = new_context(engine);
     const char *json;
     OK(kiln_engine_describe(engine, &json, &error));
     for (int turn = 0; turn < repeats; turn++) OK(run_and_check(context, turn % 5 * 16, turn));
     kiln_context_release(context);
-    return NULL;
 }
 
-static void *build_and_run(void *unused) {
+static void build_and_run(void *unused) {
+    (void)unused;
     OK(whole_life());
-    return unused;
 }
 
 static void threads_share_an_engine(kiln_engine *engine, kiln_context *context) {
     (void)context;
-    pthread_t threads[10];
-    for (size_t i = 0; i < KILN_COUNT(threads); i++)
-        CHECK(!pthread_create(&threads[i], NULL, i < 8 ? run_many : build_and_run, engine));
-    for (size_t i = 0; i < KILN_COUNT(threads); i++) pthread_join(threads[i], NULL);
+    kiln_thread threads[10];
+    for (size_t i = 0; i < KILN_COUNT(threads); i++) {
+        threads[i] = (kiln_thread){i < 8 ? run_many : build_and_run, engine};
+        CHECK(kiln_thread_start(&threads[i]));
+    }
+    for (size_t i = 0; i < KILN_COUNT(threads); i++) kiln_thread_join(&threads[i]);
 }
 
 static void churn(kiln_context *context, const void *plan, size_t size, int runs) {

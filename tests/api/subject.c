@@ -2,14 +2,23 @@
 
 #include "base/arena.h"
 
-#include <dlfcn.h>
 #include <malloc.h>
 #include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#define malloc_usable_size(memory) ((memory) ? _msize(memory) : 0)
+#define loaded_driver() GetModuleHandleW(L"nvcuda.dll")
+#define dlsym (void *)GetProcAddress
+#else
+#include <dlfcn.h>
 #include <unistd.h>
+#define loaded_driver() dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD)
+#endif
 
 const char *model_path, *device_name;
 _Thread_local kiln_error error;
@@ -132,6 +141,22 @@ void fail_each_allocation(kiln_status (*life)(void), int stride) {
     CHECK(nth > 100 && (device || host_bytes() < heap + HEAP_NOISE));
 }
 
+#ifdef _WIN32
+size_t mapped_bytes(void) {
+    MEMORY_BASIC_INFORMATION region;
+    size_t bytes = 0;
+    for (char *at = NULL; VirtualQuery(at, &region, sizeof region); at += region.RegionSize)
+        if (region.State != MEM_FREE) bytes += region.RegionSize;
+    return bytes;
+}
+
+size_t host_bytes(void) {
+    size_t bytes = 0;
+    for (_HEAPINFO block = {0}; _heapwalk(&block) == _HEAPOK;)
+        if (block._useflag == _USEDENTRY) bytes += block._size;
+    return bytes;
+}
+#else
 size_t mapped_bytes(void) {
     char pages[32];
     FILE *file = fopen("/proc/self/statm", "r");
@@ -143,9 +168,10 @@ size_t host_bytes(void) {
     struct mallinfo2 heap = mallinfo2();
     return heap.uordblks + heap.hblkhd;
 }
+#endif
 
 size_t device_bytes(void) {
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), *context = NULL;
+    void *driver = loaded_driver(), *context = NULL;
     if (!driver) return 0;
     size_t unused = 0, total = 0;
     CHECK(!((int (*)(void **, int))dlsym(driver, "cuDevicePrimaryCtxRetain"))(&context, 0));

@@ -1,7 +1,6 @@
 """Plans that move between devices, and are refreshed, refitted and saved under duress."""
 
 import logging
-import resource
 import signal
 import subprocess
 
@@ -80,6 +79,8 @@ def test_a_refit_refuses_another_network():
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_an_interrupted_save_leaves_the_old_plan(build_dir, cpu_plan, tmp_path, killed):
+    resource = pytest.importorskip("resource")
+
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))

@@ -1,7 +1,5 @@
 import json
 import os
-import pty
-import resource
 import signal
 import subprocess
 
@@ -144,6 +142,8 @@ def test_a_failure_gives_one_message_and_no_output(command, files, tmp_path, lin
     "line", ["build m.onnx -o OUT/y.npy", "run m.plan --input x.npy --output-dir OUT"]
 )
 def test_a_full_disk_leaves_the_old_file(command, files, tmp_path, line):
+    resource = pytest.importorskip("resource")
+
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
@@ -218,7 +218,7 @@ def test_inspect_lists_targets_that_are_not_present(command, files, tmp_path, nv
 def test_only_a_terminal_gets_a_progress_bar(command, build_dir, files, tmp_path):
     line = ["build", files / "m.onnx", "--device=cpu", "-o", tmp_path / "m.plan"]
     assert not command(*line).stderr
-    screen, terminal = pty.openpty()
+    screen, terminal = pytest.importorskip("pty").openpty()
     subprocess.run([build_dir / "kiln", *line], stderr=terminal, check=True)
     os.close(terminal)
     drawn = os.read(screen, 1 << 16)

@@ -12,9 +12,13 @@
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
+#ifdef _WIN32
+#define HOST_EXPORT extern "C" __declspec(dllexport)
+#else
 #define HOST_EXPORT extern "C" __attribute__((visibility("default")))
+#endif
 
-typedef unsigned long size_t;
+typedef __SIZE_TYPE__ size_t;
 
 static HostMachine *host_machine;
 #define threadIdx host_machine->thread

@@ -20,7 +20,7 @@ struct HostMachine {
     unsigned (*vote)(unsigned mask, bool value);
     // How many of the block's threads passed true.
     int (*sync_block)(bool value);
-    void *(*static_shared)(const void *key, unsigned long size, unsigned long alignment);
+    void *(*static_shared)(const void *key, unsigned long long size, unsigned long long alignment);
     char *shared_window;
 };
 
@@ -29,6 +29,6 @@ enum { HOST_DYNAMIC_SHARED_START = 1024 };
 // What stands in for a cubin: this, and then a shared library.
 struct HostImage {
     char magic[8];
-    unsigned long size;
+    unsigned long long size;
 };
 #define HOST_IMAGE_MAGIC "hostcode"

@@ -1,21 +1,23 @@
 // NVRTC's double. It preprocesses a kernel, rewrites its inline PTX and shared variables into calls
 // to the driver's double, and compiles the result into a shared library for the host.
 #include "interface.h"
+#include "system.h"
 
 #include <cstring>
-#include <fcntl.h>
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <spawn.h>
 #include <sstream>
 #include <string>
-#include <sys/wait.h>
-#include <unistd.h>
 #include <utility>
 #include <vector>
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
+#ifdef _WIN32
+#define LINK_OPTIONS                                                                               \
+    "-Wl,--entry=0", "-lucrtbase", "-lmingwex", "-lucrtbase", "-lmingw32", "-lmsvcrt", "-lgcc"
+#else
+#define LINK_OPTIONS "-l:libm.so.6"
+#endif
 
 namespace {
 
@@ -43,21 +45,18 @@ string setting(const char *name, const char *otherwise) {
 
 string read_file(const fs::path &path) {
     std::ostringstream text;
-    text << std::ifstream(path).rdbuf();
+    text << std::ifstream(path, std::ios::binary).rdbuf();
     return text.str();
 }
 
-bool run(const Strings &command, const fs::path &log) {
+string on_host(const fs::path &path) { return path.generic_string().substr(strlen(HOST_ROOT)); }
+
+bool run(Strings command, const fs::path &log) {
+    command.insert(command.begin(), {"/bin/sh", "-c", R"(exec "$@" 2>>"$0")", on_host(log)});
     std::vector<char *> arguments;
-    for (const string &word : command) arguments.push_back(const_cast<char *>(word.c_str()));
+    for (string &word : command) arguments.push_back(word.data());
     arguments.push_back(nullptr);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, 2, log.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
-    pid_t child;
-    int status = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return !status && waitpid(child, &status, 0) == child && !status;
+    return run_on_host(arguments.data());
 }
 
 bool is_word(char c) { return isalnum(c) || c == '_'; }
@@ -130,19 +129,21 @@ string rewrite(const string &text) {
 }
 
 bool compile(Program &program, const fs::path &folder, const string &architecture) {
-    for (const auto &[name, text] : program.files) std::ofstream(folder / name) << text;
+    for (const auto &[name, text] : program.files)
+        std::ofstream(folder / name, std::ios::binary) << text;
     int sm = stoi(architecture);
     if (!run({HOST_COMPILER, "-E", "-P", "-xc++", "-std=c++17", "-nostdinc", "-include",
-              fs::path(INCLUDE_FOLDER) / "builtins.h", "-D__CUDA_ARCH__=" + std::to_string(10 * sm),
-              "-D__CUDACC_VER_MAJOR__=13", "-D__CUDACC_VER_MINOR__=0", folder / "stub", "-o",
-              folder / "plain"},
+              string(INCLUDE_FOLDER) + "/builtins.h", "-D__CUDA_ARCH__=" + std::to_string(10 * sm),
+              "-D__CUDACC_VER_MAJOR__=13", "-D__CUDACC_VER_MINOR__=0", on_host(folder / "stub"),
+              "-o", on_host(folder / "plain")},
              folder / "log"))
         return false;
     string source = rewrite(read_file(folder / "plain"));
     string level = "-O" + setting("KILN_DOUBLE_OPTIMIZE", "0");
-    fs::path cached = fs::path(CACHE_FOLDER) / std::to_string(std::hash<string>()(level + source));
+    fs::path cached =
+        fs::path(HOST_ROOT CACHE_FOLDER) / std::to_string(std::hash<string>()(level + source));
     if (!fs::exists(cached)) {
-        std::ofstream(folder / "kernel.ii") << source;
+        std::ofstream(folder / "kernel.ii", std::ios::binary) << source;
         if (!run({HOST_COMPILER,
                   level,
                   "-std=c++17",
@@ -159,13 +160,13 @@ bool compile(Program &program, const fs::path &folder, const string &architectur
                   "-fno-asynchronous-unwind-tables",
                   "-fsanitize=alignment,bounds",
                   "-fsanitize-undefined-trap-on-error",
-                  folder / "kernel.ii",
+                  on_host(folder / "kernel.ii"),
                   "-o",
-                  folder / "library",
-                  "-l:libm.so.6"},
+                  on_host(folder / "library.image"),
+                  LINK_OPTIONS},
                  folder / "log"))
             return false;
-        fs::rename(folder / "library", cached);
+        fs::rename(folder / "library.image", cached);
     }
     string library = read_file(cached);
     HostImage header{{}, library.size()};
@@ -212,10 +213,9 @@ EXPORT int nvrtcCompileProgram(Program *program, int count, const char *const *o
     string architecture = "90";
     for (int i = 0; i < count; i++)
         if (const char *name = strstr(options[i], "=sm_")) architecture = name + 4;
-    fs::create_directories(CACHE_FOLDER);
-    string folder = CACHE_FOLDER "/work-XXXXXX";
-    bool compiled = mkdtemp(folder.data()) && compile(*program, folder, architecture);
-    program->log = read_file(fs::path(folder) / "log");
+    fs::path folder = make_own_folder(HOST_ROOT CACHE_FOLDER);
+    bool compiled = compile(*program, folder, architecture);
+    program->log = read_file(folder / "log");
     fs::remove_all(folder);
     return compiled ? 0 : COMPILATION_ERROR;
 }

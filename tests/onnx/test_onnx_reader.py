@@ -38,13 +38,13 @@ def save_with_weights_at(path, location):
 def test_every_unsupported_node_is_in_one_message():
     g = Graph(18)
     x = g.node("Warp", g.input("x", [4]), name="first", domain="acme")
-    x = g.node("Warp", g.RandomUniformLike(g.Relu(x), name="noise"), name="second", domain="acme")
+    x = g.node("Warp", g.StringNormalizer(g.Relu(x), name="words"), name="second", domain="acme")
     g.node("Unused", x, domain="acme")
     with pytest.raises(kiln.Error) as raised:
         kiln.build(g.model(y=x), device="cpu")
     message = str(raised.value)
     assert 'acme.Warp (opset 1): "first", "second"' in message
-    assert 'RandomUniformLike (opset 18): "noise"' in message
+    assert 'StringNormalizer (opset 18): "words"' in message
     assert "plugin" in message
     assert "Unused" not in message
 

@@ -6,6 +6,7 @@
  * standard input and outputs written to standard output, each as ten int64s (type, rank, sizes) and
  * its elements. Those inputs are also the one batch of calibration data, if the options want any.
  */
+#include "base/ascii.h"
 #include "base/dtype.h"
 #include "lower/lower.h"
 #include "passes/passes.h"
@@ -92,7 +93,7 @@ int main(int argc, char **argv) {
     kiln_status status = kiln_config_create(&config, &error);
     if (!status) kiln_config_set_logger(config, print_message, NULL);
     for (int i = 3; i < argc - runs && !status; i++) {
-        const char *key = strsep(&argv[i], "=");
+        const char *key = kiln_split(&argv[i], "=");
         status = kiln_config_set(config, key, argv[i], &error);
     }
     if (!status) status = kiln_network_read(argv[1], NULL, &network, &error);

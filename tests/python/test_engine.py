@@ -2,9 +2,7 @@ import ctypes
 import gc
 import logging
 import mmap
-import os
 import pickle
-import resource
 import signal
 import subprocess
 import sys
@@ -290,7 +288,7 @@ def test_progress_may_cancel_a_build():
 def test_control_c_cancels_a_build():
     with pytest.raises(KeyboardInterrupt):
         kiln.build(
-            dense_model(), device="cpu", progress=lambda *_: os.kill(os.getpid(), signal.SIGINT)
+            dense_model(), device="cpu", progress=lambda *_: signal.raise_signal(signal.SIGINT)
         )
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
@@ -308,6 +306,7 @@ def test_importing_brings_in_no_framework():
 
 
 def test_an_input_above_an_output_of_unknown_capacity_is_read_in_place():
+    resource = pytest.importorskip("resource")
     if kiln.build(dense_model()).device != "cpu":
         pytest.skip("needs TensorRT's API to run on the CPU")
     g, count = Graph(), 1 << 24

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +15,7 @@ BUILD = (
 
 
 def in_a_terminal(code):
-    screen, terminal = pty.openpty()
+    screen, terminal = pytest.importorskip("pty").openpty()
     drawn = b""
     with subprocess.Popen([sys.executable, "-c", code], stderr=terminal) as child:
         os.close(terminal)

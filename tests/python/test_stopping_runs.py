@@ -28,7 +28,27 @@ def loop(device):
 
 
 @contextlib.contextmanager
-def alarm(handler, seconds=0.05):
+def from_another_thread(handler, seconds=0.05):
+    """As Windows delivers Ctrl-C."""
+
+    def interrupt(delay):
+        while not is_over.wait(delay):
+            signal.raise_signal(signal.SIGINT)
+            delay = 0.3
+
+    earlier, is_over = signal.signal(signal.SIGINT, handler), threading.Event()
+    thread = threading.Thread(target=interrupt, args=[seconds])
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
+        signal.signal(signal.SIGINT, earlier)
+
+
+@contextlib.contextmanager
+def from_a_timer(handler, seconds=0.05):
     earlier = signal.signal(signal.SIGALRM, handler)
     signal.setitimer(signal.ITIMER_REAL, seconds, 0.3)
     try:
@@ -36,6 +56,9 @@ def alarm(handler, seconds=0.05):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)
+
+
+alarm = from_another_thread if sys.platform == "win32" else from_a_timer
 
 
 def assert_works_on(loop):
@@ -99,6 +122,8 @@ def test_control_c_stops_the_command(loop, device, tmp_path):
     np.save(tmp_path / "n.npy", FOREVER)
     np.save(tmp_path / "a.npy", X)
     arguments = f"run loop.plan --device {device} --input n=n.npy --input a=a.npy".split()
+    if sys.platform == "win32":
+        pytest.skip("Ctrl-C comes from a console, which tests/windows gives the command")
     with subprocess.Popen([sys.executable, "-m", "tensorkiln", *arguments], cwd=tmp_path) as child:
         with pytest.raises(subprocess.TimeoutExpired):
             child.wait(1)

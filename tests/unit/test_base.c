@@ -2,9 +2,7 @@
 #include "base/os.h"
 #include "base/text.h"
 #include "expect.h"
-
-#include <stdlib.h>
-#include <utime.h>
+#include "portable.h"
 
 static int cleanups;
 static void count_cleanup(void *step) { cleanups += *(int *)step; }
@@ -31,21 +29,21 @@ static void a_map_keeps_every_key_as_it_grows(void) {
 }
 
 static void trimming_a_cache_drops_the_stalest_files(void) {
-    char folder[] = "/tmp/kiln-cache-XXXXXX";
+    char folder[64];
     const char *paths[3];
-    EXPECT(mkdtemp(folder));
+    EXPECT(make_own_folder(folder, sizeof folder));
     for (int i = 0; i < 3; i++) {
         paths[i] = kiln_format(kiln_scratch(), "%s/%016x", folder, i);
         EXPECT(kiln_cache_write(paths[i], &(kiln_bytes){"0123456789", 10}, 1));
-        EXPECT(!utime(paths[i], &(struct utimbuf){i ? 0 : 9, i}));
+        EXPECT(!utime(paths[i], &(struct utimbuf){i ? 1 : 9, i + 1}));
     }
     const char *foreign = kiln_format(kiln_scratch(), "%s/face.plan", folder);
     EXPECT(kiln_cache_write(foreign, &(kiln_bytes){"0123456789", 10}, 1));
-    EXPECT(!utime(foreign, &(struct utimbuf){0, 0}));
+    EXPECT(!utime(foreign, &(struct utimbuf){1, 1}));
     kiln_cache_trim(folder, 25);
     EXPECT(!remove(foreign));
     EXPECT(!kiln_cache_read(kiln_scratch(), paths[1]).data);
-    EXPECT(!remove(paths[0]) && !remove(paths[2]) && !remove(folder));
+    EXPECT(!remove(paths[0]) && !remove(paths[2]) && !rmdir(folder));
 }
 
 static void a_rewound_arena_is_zeroed_and_allocates_nothing(void) {

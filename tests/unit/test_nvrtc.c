@@ -1,11 +1,9 @@
 #include "cuda/driver/nvrtc.h"
 #include "cuda/kernel.h"
 #include "expect.h"
+#include "portable.h"
 
-#include <glob.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define SOUND "extern \"C\" __global__ void kernel(float *x) { x[threadIdx.x] *= 2; }"
 #define CROWDED                                                                                    \
@@ -14,7 +12,18 @@
     "  _Pragma(\"unroll\") for (int i = 0; i < 96; i++) kept[i] = x[i];"                           \
     "  _Pragma(\"unroll\") for (int i = 0; i < 96; i++) x[i] = kept[95 - i]; }"
 
-static char cache[] = "/tmp/kiln-nvrtc-XXXXXX";
+static char cache[64];
+
+static void make_cache(void) {
+    EXPECT(make_own_folder(cache, sizeof cache));
+    set_variable("KILN_CACHE_DIR", cache);
+}
+
+static void remove_cache(void) {
+    kiln_paths files = kiln_paths_matching(kiln_scratch(), cache, "*/*");
+    KILN_EACH (file, &files) EXPECT(kiln_file_remove(*file));
+    EXPECT(!rmdir(kiln_format(kiln_scratch(), "%s/cubins-1", cache)) && !rmdir(cache));
+}
 
 static kiln_module compiled(const char *source) {
     kiln_module module = {source};
@@ -22,15 +31,6 @@ static kiln_module compiled(const char *source) {
                       (kiln_module *[]){&module}, 1, NULL, NULL);
     return module;
 }
-
-static void each_cached_file(int (*action)(const char *path)) {
-    glob_t files;
-    EXPECT(!glob(kiln_format(kiln_scratch(), "%s/*/*", cache), 0, NULL, &files));
-    for (size_t i = 0; i < files.gl_pathc; i++) action(files.gl_pathv[i]);
-    globfree(&files);
-}
-
-static int cut_short(const char *path) { return truncate(path, 999); }
 
 static void modules_get_code_or_a_reason(void) {
     kiln_module sound = compiled(SOUND), broken = compiled("undeclared x;");
@@ -41,12 +41,16 @@ static void modules_get_code_or_a_reason(void) {
 
 static void a_damaged_cache_is_replaced(void) {
     kiln_bytes first = compiled(SOUND).code;
-    each_cached_file(cut_short);
+    kiln_paths files = kiln_paths_matching(kiln_scratch(), cache, "*/*");
+    EXPECT(files.count);
+    KILN_EACH (file, &files) {
+        kiln_bytes whole = kiln_file_read(kiln_scratch(), *file);
+        kiln_file_write(*file, &(kiln_bytes){whole.data, whole.size / 2}, 1, false);
+    }
     for (int turn = 0; turn < 2; turn++) {
         kiln_bytes again = compiled(SOUND).code;
         EXPECT(again.size == first.size && !memcmp(again.data, first.data, first.size));
     }
-    each_cached_file(remove);
 }
 
 static void find_for_hopper(void) {
@@ -55,20 +59,17 @@ static void find_for_hopper(void) {
 
 static void a_wrong_setting_is_named(void) {
     kiln_error error;
-    setenv("KILN_NVRTC", "/nowhere", 1);
+    set_variable("KILN_NVRTC", "/nowhere");
     EXPECT(attempt(find_for_hopper, &error) == KILN_ERROR_DEVICE);
     EXPECT(strstr(error.message, "KILN_NVRTC=/nowhere"));
 }
 
 int main(void) {
     int failures = 0;
-    if (attempt(find_for_hopper, NULL) == KILN_OK && mkdtemp(cache)) {
-        setenv("KILN_CACHE_DIR", cache, 1);
-        failures = RUN(modules_get_code_or_a_reason) + RUN(a_damaged_cache_is_replaced);
-        char folder[sizeof cache + 16];
-        snprintf(folder, sizeof folder, "%s/cubins-1", cache);
-        rmdir(folder);
-        rmdir(cache);
+    if (attempt(find_for_hopper, NULL) == KILN_OK) {
+        failures += RUN(make_cache);
+        failures += RUN(modules_get_code_or_a_reason) + RUN(a_damaged_cache_is_replaced);
+        failures += RUN(remove_cache);
     } else {
         puts("skipped compiling: no NVRTC");
     }

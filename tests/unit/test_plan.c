@@ -133,7 +133,9 @@ static void later_formats_are_skipped_or_named(void) {
     KILN_PUSH(kiln_scratch(), &sections, (kiln_section){{'N', 'E', 'W', 'S'}, 1});
     kiln_plan *read = read_back(joined(kiln_container_write(kiln_scratch(), &sections)));
     EXPECT(read->programs.count == 1 && read->unreadable_targets == 1);
-    memcpy(memmem(file.data, file.length, "concat", 6), "fourie", 6);
+    char *name = file.data;
+    while (memcmp(name, "concat", 6) != 0) EXPECT(++name + 6 <= file.data + file.length);
+    memcpy(name, "fourie", 6);
     kiln_error error;
     EXPECT(try_read(joined(kiln_container_write(kiln_scratch(), &sections)), &error) ==
            KILN_ERROR_UNSUPPORTED);

@@ -1,11 +1,9 @@
 #include "base/os.h"
 #include "cpu/pool.h"
 #include "expect.h"
+#include "portable.h"
 
 #include <stdatomic.h>
-#include <sys/wait.h>
-#include <time.h>
-#include <unistd.h>
 
 enum { THREADS = 4, TASKS = 61 };
 
@@ -30,7 +28,7 @@ static bool runs_each_once(kiln_pool_threads *pool, int count) {
 /* Ends only once every thread has come. */
 static void meet_task(const void *user, int64_t index, int thread) {
     count_task(user, index, thread);
-    while (((const tally *)user)->threads_seen != (1 << THREADS) - 1) usleep(100);
+    while (((const tally *)user)->threads_seen != (1 << THREADS) - 1) sleep_ms(1);
 }
 
 static void every_task_runs_once(void) {
@@ -50,12 +48,15 @@ static void callers_may_overlap(void) {
 static void idle_threads_sleep_and_wake(void) {
     kiln_pool_threads *pool = kiln_pool_create(kiln_scratch(), THREADS);
     kiln_pool_run(pool, THREADS, meet_task, &(tally){0});
-    usleep(50000);
-    clock_t before = clock();
-    usleep(100000);
-    EXPECT(clock() - before < CLOCKS_PER_SEC / 100);
+    sleep_ms(50);
+    double before = processor_seconds();
+    sleep_ms(100);
+    EXPECT(processor_seconds() - before < 0.01);
     kiln_pool_run(pool, THREADS, meet_task, &(tally){0});
 }
+
+#ifndef _WIN32
+#include <sys/wait.h>
 
 static void a_forked_child_has_threads_again(void) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
@@ -74,9 +75,14 @@ static void a_forked_child_has_threads_again(void) {
     }
     EXPECT(runs_each_once(pool, TASKS));
 }
+#endif
 
 int main(void) {
+    int failures = 0;
+#ifndef _WIN32
     alarm(120);
-    return RUN(every_task_runs_once) + RUN(callers_may_overlap) + RUN(idle_threads_sleep_and_wake) +
-           RUN(a_forked_child_has_threads_again);
+    failures = RUN(a_forked_child_has_threads_again);
+#endif
+    return failures + RUN(every_task_runs_once) + RUN(callers_may_overlap) +
+           RUN(idle_threads_sleep_and_wake);
 }

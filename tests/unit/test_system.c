@@ -21,6 +21,40 @@ static void paths_are_taken_apart(void) {
     EXPECT(!kiln_path_leaves_folder("a/..b/c.."));
 }
 
+#ifdef _WIN32
+enum { ON_WINDOWS = 1 };
+#else
+enum { ON_WINDOWS = 0 };
+#endif
+
+/* Elsewhere these are ordinary names, and exporters do put colons in theirs. */
+static void drives_streams_and_devices_are_known_to_windows(void) {
+    static const char *const special[] = {
+        "C:w",          "c:/w",           "C:\\w",    "\\w",      "\\\\server\\share\\w",
+        "\\\\?\\C:\\w", "\\\\.\\pipe\\w", "w:stream", "a/.. /w",  ".../w",
+        "NUL",          "a/con",          "Aux.bin",  "nul .bin", "COM1",
+        "a\\lpt9.x/w",  "COM\xC2\xB9",    "CONIN$"};
+    static const char *const plain[] = {"./w",   "null",  "console.bin", "com",
+                                        "com10", "a.con", ".w"};
+    for (size_t i = 0; i < KILN_COUNT(special); i++)
+        EXPECT(kiln_path_leaves_folder(special[i]) == ON_WINDOWS);
+    for (size_t i = 0; i < KILN_COUNT(plain); i++) EXPECT(!kiln_path_leaves_folder(plain[i]));
+    if (!ON_WINDOWS) return;
+    kiln_arena *arena = kiln_scratch();
+    EXPECT(is(kiln_folder_of(arena, "C:\\w"), "C:\\") && is(kiln_folder_of(arena, "C:w"), "C:."));
+    EXPECT(is(kiln_file_name("C:w"), "w") && is(kiln_file_name("a\\b/c\\w"), "w"));
+    EXPECT(kiln_path_is_absolute("C:\\w") && !kiln_path_is_absolute("C:w"));
+    const char *remote = kiln_format(arena, "//server/share/%0200d/%0200d", 1, 2);
+    EXPECT(is(kiln_absolute_path(arena, remote), remote));
+}
+
+static void numbers_print_and_parse_as_c_says(void) {
+    const char *text =
+        kiln_format(kiln_scratch(), "%zu %g %.0f %.17g", (size_t)1 << 40, 1e-7, 2.5, 0.1);
+    EXPECT(is(text, "1099511627776 1e-07 2 0.10000000000000001"));
+    EXPECT(kiln_parse_real("0x1.8p1", NULL) == 3);
+}
+
 static void text_is_split_at_each_separator(void) {
     char text[] = "a,;b", *rest = text;
     EXPECT(is(kiln_split(&rest, ",;"), "a") && is(kiln_split(&rest, ",;"), ""));
@@ -80,6 +114,16 @@ static void a_mapping_outlives_its_files_name(void) {
     EXPECT(bytes.size == 3 && !memcmp(bytes.data, "old", 3));
 }
 
+static void a_path_may_be_long(void) {
+    const char *name = kiln_format(kiln_scratch(), "long/%0150d/\u6a21 \u578b/%0150d/x", 1, 2);
+    put(name, "old");
+    put(name, "new");
+    EXPECT(is(found_at("long/*/*/*/x"), "new"));
+    const char *real =
+        kiln_real_path(kiln_scratch(), kiln_format(kiln_scratch(), "%s/%s", folder, name));
+    EXPECT(real && is(strstr(real, "long/0"), name) && kiln_file_remove(real));
+}
+
 static void a_missing_library_is_named(void) {
     kiln_error why_not;
     EXPECT(!kiln_library_open("kiln-absent", &why_not) && strstr(why_not.message, "kiln-absent"));
@@ -126,5 +170,6 @@ int main(int argc, char **argv) {
     return RUN(paths_are_taken_apart) + RUN(text_is_split_at_each_separator) +
            RUN(patterns_find_files_in_order) + RUN(a_draft_takes_its_place_only_when_committed) +
            RUN(a_mapping_outlives_its_files_name) + RUN(a_missing_library_is_named) +
-           RUN(threads_meet);
+           RUN(threads_meet) + RUN(a_path_may_be_long) + RUN(numbers_print_and_parse_as_c_says) +
+           RUN(drives_streams_and_devices_are_known_to_windows);
 }

@@ -66,7 +66,8 @@ def _lines() -> Iterator[str]:
     if sys.stdin.isatty():
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401
-        print("/clear starts again, Ctrl-C stops an answer, and Ctrl-D leaves.")
+        end = "Ctrl-Z" if os.name == "nt" else "Ctrl-D"
+        print(f"/clear starts again, Ctrl-C stops an answer, and {end} leaves.")
     with contextlib.suppress(EOFError):
         while True:
             if line := input("> " if sys.stdin.isatty() else "").strip():

@@ -13,7 +13,7 @@ import torch
 
 from .._config import Config
 from .._engine import Engine, load
-from .._library import Error, find_built, library
+from .._library import LIBRARY_FILE, Error, find_built, library
 from ._network import Network
 
 _LIMIT = 8 << 30
@@ -25,14 +25,15 @@ _UNCACHED = {"calibration", "calibration_cache", "timing_cache", "plugin", "plug
 def _folder() -> Path:
     if named := os.environ.get("KILN_CACHE_DIR"):
         return Path(named, "torch")
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    variable = "LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME"
+    home = os.environ.get(variable) or os.path.expanduser("~/.cache")
     return Path(home, "tensorkiln", "torch")
 
 
 def _path(text: str, options: Mapping[str, Any]) -> Path | None:
     if _UNCACHED & options.keys():
         return None
-    built = find_built("libkiln.so").stat()
+    built = find_built(LIBRARY_FILE).stat()
     device = options["device"]
     card = "" if device == "cpu" else torch.cuda.get_device_name(device)
     try:

@@ -8,6 +8,8 @@ import os
 import sys
 from pathlib import Path
 
+from .._programs import become
+
 
 def main() -> None:
     arguments = sys.argv[1:]
@@ -19,7 +21,7 @@ def main() -> None:
         sys.exit(0 if arguments else 2)
     folders = [str(Path(__file__).with_name(f"alias-{version}")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    os.execv(sys.executable, [sys.executable, *arguments])
+    become(sys.executable, [sys.executable, *arguments])
 
 
 if __name__ == "__main__":

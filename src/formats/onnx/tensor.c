@@ -40,7 +40,7 @@ kiln_metadata kiln_read_onnx_entry(kiln_arena *arena, kiln_bytes message) {
 /* What follows the first `length` characters of `folder` and a slash in `path`; NULL if it lies
  * elsewhere. */
 static const char *below(const char *path, const char *folder, size_t length) {
-    if (length == 1) length = 0; /* the root, whose name is its slash */
+    if (length && folder[length - 1] == '/') length--; /* a root, whose name ends in its slash */
     return !strncmp(path, folder, length) && path[length] == '/' ? path + length + 1 : NULL;
 }
 

@@ -3,10 +3,9 @@
 #pragma once
 
 #include "machine.h"
+#include "system.h"
 
 #include <mutex>
-
-#define EXPORT extern "C" __attribute__((visibility("default")))
 
 enum {
     INVALID_VALUE = 1,
@@ -35,6 +34,7 @@ const Card &card();
 
 struct Module {
     void *library;
+    std::filesystem::path folder; // of its file, where a loaded one cannot be removed
     void (*enter)(const void *);
     size_t parameter_bytes;
     u64 number;

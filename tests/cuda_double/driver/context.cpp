@@ -3,11 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <dlfcn.h>
-#include <filesystem>
 #include <set>
-#include <sys/mman.h>
-#include <unistd.h>
 
 std::recursive_mutex driver_lock;
 bool is_spoilt;
@@ -117,10 +113,10 @@ EXPORT int cuMemAlloc_v2(char **pointer, size_t size) {
     REQUIRE(size > 0);
     if (size > card_bytes() - allocated_bytes) return refuse(OUT_OF_MEMORY, "out of memory");
     size_t usable = round_up(size, PAGE);
-    void *mapping = mmap(nullptr, usable + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    char *start = static_cast<char *>(mapping);
-    if (mapping == MAP_FAILED || mprotect(start + PAGE, usable, PROT_READ | PROT_WRITE))
-        return refuse(OUT_OF_MEMORY, "out of memory");
+    char *start = map_pages(usable + 2 * PAGE);
+    if (!start) return refuse(OUT_OF_MEMORY, "out of memory");
+    protect_pages(start, PAGE, false);
+    protect_pages(start + PAGE + usable, PAGE, false);
     memset(start + PAGE, POISON, usable);
     *pointer = start + lead_of(size);
     allocations[*pointer] = size;
@@ -141,7 +137,7 @@ EXPORT int cuMemFree_v2(char *pointer) {
     }
     allocations.erase(pointer);
     allocated_bytes -= size;
-    return munmap(start, usable + 2 * PAGE);
+    return unmap_pages(start, usable + 2 * PAGE), 0;
 }
 
 EXPORT int cuMemGetInfo_v2(size_t *unused, size_t *total) {
@@ -165,16 +161,17 @@ EXPORT int cuModuleLoadData(Module **module, const HostImage *image) {
     ENTER();
     if (memcmp(image->magic, HOST_IMAGE_MAGIC, sizeof image->magic) != 0)
         return refuse(INVALID_IMAGE, "the double runs only what NVRTC's double compiled");
-    std::string path = std::filesystem::temp_directory_path() / "kernel-XXXXXX";
-    int file = mkstemp(path.data());
-    bool written = write(file, image + 1, image->size) == (ssize_t)image->size;
-    close(file);
-    void *library = written ? dlopen(path.c_str(), RTLD_NOW) : nullptr;
-    unlink(path.c_str());
-    if (!library) return refuse(INVALID_IMAGE, written ? dlerror() : "no room for the module");
-    auto attach = reinterpret_cast<size_t (*)(HostMachine *)>(dlsym(library, "host_attach"));
-    auto enter = reinterpret_cast<void (*)(const void *)>(dlsym(library, "host_enter"));
-    *module = new Module{library, enter, attach(&machine), ++module_count};
+    auto folder = make_own_folder(std::filesystem::temp_directory_path());
+    auto path = folder / ("kernel-" + std::to_string(++module_count) + ".image");
+    std::ofstream(path, std::ios::binary)
+        .write(reinterpret_cast<const char *>(image + 1), std::streamsize(image->size));
+    void *library = open_library(path);
+    std::error_code is_in_use;
+    std::filesystem::remove_all(folder, is_in_use);
+    if (!library) return refuse(INVALID_IMAGE, "the module's library does not load");
+    auto attach = reinterpret_cast<size_t (*)(HostMachine *)>(find_symbol(library, "host_attach"));
+    auto enter = reinterpret_cast<void (*)(const void *)>(find_symbol(library, "host_enter"));
+    *module = new Module{library, is_in_use ? folder : "", enter, attach(&machine), module_count};
     loaded_modules.insert(module_count);
     return 0;
 }
@@ -183,7 +180,8 @@ EXPORT int cuModuleUnload(Module *module) {
     ENTER();
     UNSAFE();
     loaded_modules.erase(module->number);
-    dlclose(module->library);
+    close_library(module->library);
+    if (!module->folder.empty()) std::filesystem::remove_all(module->folder);
     delete module;
     return 0;
 }

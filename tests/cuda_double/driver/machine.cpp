@@ -1,13 +1,14 @@
 #include "machine.h"
 
+#include "system.h"
+
 #include <csignal>
 #include <cstdarg>
 #include <cstring>
-#include <sys/mman.h>
 
 // Saves the registers that a call preserves on this stack, and takes them from another.
-extern "C" void switch_stacks(void **from, void *to);
-asm(".text\n.local switch_stacks\nswitch_stacks:\n"
+extern "C" __attribute__((sysv_abi)) void switch_stacks(void **from, void *to);
+asm(".text\nswitch_stacks:\n"
     "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
     "mov %rsp, (%rdi); mov %rsi, %rsp\n"
     "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret\n");
@@ -38,13 +39,8 @@ struct Grid {
 
 struct Stop {};
 
-char *reserve(size_t bytes) {
-    return static_cast<char *>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-}
-
 char *window_of(u32 rank) {
-    static char *windows = reserve(MOST_BLOCKS * WINDOW_BYTES);
+    static char *windows = map_pages(MOST_BLOCKS * WINDOW_BYTES);
     return windows + rank * WINDOW_BYTES;
 }
 
@@ -53,7 +49,7 @@ void release_if_complete(Barrier &barrier, int count) {
     barrier = {0, 0, barrier.votes, barrier.generation + 1};
 }
 
-[[noreturn]] void thread_main() {
+[[noreturn]] __attribute__((sysv_abi)) void thread_main() {
     grid->launch.enter(grid->parameters);
     if (!self->stores.open.empty() || !self->stores.groups.empty())
         fault("the thread ended before its bulk stores had read shared memory");
@@ -67,7 +63,7 @@ void release_if_complete(Barrier &barrier, int count) {
 }
 
 void *new_stack(size_t slot) {
-    static char *stacks = reserve(MOST_BLOCKS * 1024 * STACK_BYTES);
+    static char *stacks = map_pages(MOST_BLOCKS * 1024 * STACK_BYTES);
     void **top = reinterpret_cast<void **>(stacks + (slot + 1) * STACK_BYTES);
     top[-2] = reinterpret_cast<void *>(thread_main);
     return top - 8;
@@ -158,6 +154,7 @@ void run_cluster(bool reversed) {
                   block.index.x);
 }
 
+#ifndef _WIN32
 void on_signal(int number, siginfo_t *info, void *) {
     if (number == SIGSEGV) fault("illegal address %p", info->si_addr);
     fault(number == SIGFPE ? "division by zero"
@@ -180,16 +177,17 @@ class SignalTrap {
         for (int i = 0; i < 3; i++) sigaction(numbers[i], &saved[i], nullptr);
     }
 };
+#endif
 
 void protect_windows(const Launch &launch) {
     size_t end = (HOST_DYNAMIC_SHARED_START + launch.shared_bytes + PAGE - 1) / PAGE * PAGE;
     for (u32 rank = 0; rank < launch.cluster; rank++) {
-        mprotect(window_of(rank), end, PROT_READ | PROT_WRITE);
-        mprotect(window_of(rank) + end, STATIC_START - end, PROT_NONE);
+        protect_pages(window_of(rank), end, true);
+        protect_pages(window_of(rank) + end, STATIC_START - end, false);
     }
 }
 
-void *static_shared(const void *key, unsigned long size, unsigned long alignment) {
+void *static_shared(const void *key, unsigned long long size, unsigned long long alignment) {
     auto [entry, is_new] = grid->static_offsets.try_emplace(key);
     if (is_new) {
         entry->second = (grid->static_bytes + alignment - 1) / alignment * alignment;
@@ -254,7 +252,9 @@ std::string run_grid(const Launch &launch) {
     machine.block_size = {launch.block, 1, 1};
     machine.grid_size = launch.grid;
     protect_windows(launch);
+#ifndef _WIN32 // where a kernel's crash is the process's
     SignalTrap trap;
+#endif
     try {
         bool reversed = false;
         for (u32 z = 0; z < launch.grid.z; z++)
