@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { TRIALS_FOR_A_DOUBLING = 5 };
+enum { TRIALS_FOR_A_DOUBLING = 7 };
 
 /* A smaller remainder is mostly the chance of the subtraction. */
 static const double least_remainder = 0.25;

@@ -120,7 +120,7 @@ def test_a_deep_network_takes_few_trials_and_reports_each(spoilt, tolerance):
     assert set(raised(report)) == {f"down{i}" for i in spoilt}
     done = [done for stage, done, _ in steps if stage == "guarding accuracy"]
     assert done == list(range(len(done)))
-    assert len(done) < 55
+    assert len(done) < 65
 
 
 def test_both_steps_are_taken_where_both_are_needed(device):
