@@ -204,6 +204,7 @@ def test_progress_is_reported_for_each_batch():
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_only_a_terminal_gets_a_bar(capsys, monkeypatch, is_terminal):
     monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    monkeypatch.setattr("tensorkiln._progress._REDRAW_SECONDS", -1)
     with pytest.raises(kiln.Error, match="batch 5"):
         build(calibration=[*SAMPLES, {"x": random(7)}])
     drawn = capsys.readouterr().err
