@@ -65,7 +65,7 @@ def _links_or_a_skip():
 
     def checked(link, *arguments, **options):
         make_link(link, *arguments, **options)
-        if not link.is_symlink():
+        if not link.is_symlink() and not link.name.endswith("current"):  # pytest's own
             pytest.skip("Wine only pretends to make symbolic links")
 
     with pytest.MonkeyPatch.context() as patch:

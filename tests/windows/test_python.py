@@ -40,7 +40,8 @@ def test_the_package_is_the_installed_one(python):
 
 @pytest.mark.parametrize("group", ON_THE_CPU)
 def test_on_the_cpu(passes, group):
-    passes(ON_THE_CPU[group], "not gpu and not slow")
+    printed = passes(ON_THE_CPU[group], "not gpu and not slow")
+    assert group == "files" or "symbolic links" not in printed
 
 
 def test_on_the_drivers_double(passes):

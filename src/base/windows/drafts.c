@@ -27,7 +27,7 @@ static bool rename_file(const char *from, const char *to, DWORD flags) {
     if (info && file != INVALID_HANDLE_VALUE) {
         memcpy(info, &flags, sizeof flags);
         info->FileNameLength = (DWORD)bytes;
-        memcpy((char *)info + offsetof(FILE_RENAME_INFO, FileName), name, bytes);
+        memcpy((char *)info + offsetof(FILE_RENAME_INFO, FileName), name, bytes + sizeof *name);
         is_renamed = SetFileInformationByHandle(
             file, flags & AS_POSIX ? (FILE_INFO_BY_HANDLE_CLASS)RENAME_INFO_EX : FileRenameInfo,
             info, (DWORD)(sizeof *info + bytes));

@@ -63,7 +63,8 @@ wchar_t *kiln_system_path(const char *path) {
     size_t dropped = begins(full, L"\\\\") ? 2 : 0;
     const wchar_t *prefix = dropped ? long_server : long_drive;
     wmemmove(full + wcslen(prefix), full + dropped, length + 1 - dropped);
-    return wmemcpy(full, prefix, wcslen(prefix));
+    for (size_t i = 0; prefix[i]; i++) full[i] = prefix[i];
+    return full;
 }
 
 const char *kiln_plain_path(kiln_arena *arena, const wchar_t *path) {
