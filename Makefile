@@ -59,7 +59,7 @@ test-hosts: all .venv/hosts.stamp
 	$(HOSTS_PYTEST) -m 'slow or not slow' tests/cluster $(PYTEST_FLAGS)
 
 test-wheel: .venv/hosts.stamp
-	$(HOSTS_PYTEST) -m slow tests/hosts/test_pages.py $(PYTEST_FLAGS)
+	$(HOSTS_PYTEST) -m slow tests/hosts/test_host_pages.py $(PYTEST_FLAGS)
 
 # These start many interpreters, each of which would otherwise compile its large imports again.
 test-hosts test-torch test-wheel: export PYTHONDONTWRITEBYTECODE :=
