@@ -26,13 +26,13 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def operator_table():
-    """The operators that docs/operators.md lists as supported."""
+    """The operators that docs/operators.md lists as supported, but for Kiln's own."""
     names = set()
     page = (ROOT / "docs/operators.md").read_text()
     for title, listed in re.findall(r"^## (.*) \(\d+\)\n\n([^#]*)", page, re.MULTILINE):
         prefix = "com.microsoft." if "com.microsoft" in title else ""
-        if "refused" not in title:
-            names |= {prefix + name for name in re.findall(r"\w+", listed)}
+        if "refused" not in title and "Kiln" not in title:  # nothing else runs ours
+            names |= {prefix + name for name in re.findall(r"[\w.]+", listed)}
     return names
 
 

@@ -9,6 +9,7 @@ import movement_recipes  # noqa: F401
 import numpy as np
 import onnx
 import pointwise_recipes
+import vendor_recipes  # noqa: F401
 from growth import Grower, all_nodes
 from onnx import helper
 from oracle import Session, make_model

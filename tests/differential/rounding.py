@@ -34,7 +34,7 @@ ABSOLUTE = words("""
 
 # Transforms, interpolation and sums of scaled integers err in proportion to the largest element.
 NORMWISE = words("""
-    Conv DFT DeformConv Det DynamicQuantizeMatMul FusedConv GridSample MatMulIntegerToFloat
+    Conv CropAndResize DFT DeformConv Det DynamicQuantizeMatMul FusedConv GridSample MatMulIntegerToFloat
     QGemm Resize RoiAlign STFT Upsample""")
 
 # The other operands are parameters, such as scales that decide a shape.
@@ -55,11 +55,13 @@ class NoisyInterpreter(Interpreter):
         super().__init__(opset)
         self.random = np.random.default_rng(0)
         self.keeps_ties = False
+        self.first_orders, self.comparisons = {}, 0
 
     def trials(self, graph, feed):
         """Yields the graph's values again and again, or the UnspecifiedError that stopped a run."""
         for trial in range(TRIALS):
             self.keeps_ties = trial % 2  # a kernel usually rounds equal numbers alike
+            self.comparisons = 0
             try:
                 yield self.values(graph, feed)
             except UnspecifiedError as reason:
@@ -80,8 +82,21 @@ class NoisyInterpreter(Interpreter):
         moved = np.where(exact, wide, wide + noise * size)
         return np.where(moved == 0, 0 * noise, moved).astype(x.dtype)  # a zero has either sign
 
+    def as_at_first(self, order):
+        """What this comparison gave in the first trial."""
+        self.comparisons += 1
+        return self.first_orders.setdefault((self.comparisons, order.shape), order)
+
     def compute(self, node, arguments):
         operator = node.op_type
+        # Noise seldom lands on equality, but numbers that it swaps could have met.
+        if operator == "Equal" and _is_float(arguments[0]):
+            a, b = arguments
+            order = np.sign(a.astype(np.float64) - b)
+            return [np.asarray((a == b) | (order * self.as_at_first(order) < 0))]
+        if operator == "Unique" and _is_float(arguments[0]):
+            order = np.argsort(arguments[0], None, "stable")
+            demand(np.array_equal(order, self.as_at_first(order)), "a shape changes")
         if operator in EXACT:
             return super().compute(node, arguments)
         count = 1 if operator in ONLY_FIRST_OPERAND else len(arguments)
