@@ -34,8 +34,8 @@ ABSOLUTE = words("""
 
 # Transforms, interpolation and sums of scaled integers err in proportion to the largest element.
 NORMWISE = words("""
-    Conv CropAndResize DFT DeformConv Det DynamicQuantizeMatMul FusedConv GridSample MatMulIntegerToFloat
-    QGemm Resize RoiAlign STFT Upsample""")
+    Conv CropAndResize DFT DeformConv Det DynamicQuantizeMatMul FusedConv GridSample
+    MatMulIntegerToFloat QGemm Resize RoiAlign STFT Upsample""")
 
 # The other operands are parameters, such as scales that decide a shape.
 ONLY_FIRST_OPERAND = words("Pow Resize Upsample")
