@@ -7,6 +7,8 @@ set(CMAKE_C_COMPILER clang)
 set(CMAKE_C_COMPILER_TARGET ${triple})
 set(CMAKE_C_FLAGS_INIT -D_UCRT)
 set(CMAKE_C_STANDARD_LIBRARIES -lucrt CACHE STRING "")
+find_program(CMAKE_AR ${triple}-ar REQUIRED)
+find_program(CMAKE_RANLIB ${triple}-ranlib REQUIRED)
 set(CMAKE_DLLTOOL ${triple}-dlltool)
 set(CMAKE_RC_COMPILER ${triple}-windres)
 # Only the tests have C++, and Debian's C++ library is built for GCC and the older C library.
