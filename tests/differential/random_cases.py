@@ -5,6 +5,7 @@ import functools
 import json
 
 import layer_recipes  # noqa: F401
+import low_bit_recipes  # noqa: F401
 import movement_recipes  # noqa: F401
 import numpy as np
 import onnx
