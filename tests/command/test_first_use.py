@@ -500,8 +500,7 @@ def test_the_wheels_command_hands_on_its_python(monkeypatch):
     from tensorkiln import __main__
 
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(__main__.signal, "signal", lambda *_: None)
-    monkeypatch.setattr(os, "execv", lambda *_: None)
+    monkeypatch.setattr(__main__, "become", lambda *_: None)
     __main__.main()
     assert os.environ["KILN_PYTHON"] == sys.executable
 
