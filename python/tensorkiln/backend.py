@@ -37,14 +37,8 @@ class Prepared(base.BackendRep):
     def run(self, inputs: Any, **_options: Any) -> tuple[Any, ...]:
         """Takes arrays in the model's order or by name. The result is indexed in both ways too."""
         arrays = self._by_name(inputs)
-        while True:
-            try:
-                outputs = self._engine_for(arrays).run(arrays)
-            except Error as error:
-                if not self._follow_remedy(str(error), arrays):
-                    raise
-            else:
-                return base.namedtupledict("Outputs", list(outputs))(*outputs.values())
+        outputs = self._engine_for(arrays).run(arrays)
+        return base.namedtupledict("Outputs", list(outputs))(*outputs.values())
 
     def _by_name(self, inputs: Any) -> Arrays:
         if not isinstance(inputs, Mapping):
@@ -58,20 +52,25 @@ class Prepared(base.BackendRep):
         }
 
     def _engine_for(self, arrays: Arrays) -> Engine:
-        options: dict[str, Any] = {
-            "fix_input": {name: arrays[name].ravel().tolist() for name in self.fixed_inputs}
-        }
-        if self._fixes_shapes:
-            options["shapes"] = {name: _shape_of(x) for name, x in arrays.items() if x is not None}
-        key = repr(options)
-        if key not in self._engines:
-            self._engines[key] = self._build(**options)
-        return self._engines[key]
+        while True:
+            options: dict[str, Any] = {
+                "fix_input": {name: arrays[name].ravel().tolist() for name in self.fixed_inputs}
+            }
+            if self._fixes_shapes:
+                options["shapes"] = {
+                    name: _shape_of(x) for name, x in arrays.items() if x is not None
+                }
+            key = repr(options)
+            try:
+                if key not in self._engines:
+                    self._engines[key] = self._build(**options)
+                return self._engines[key]
+            except Error as error:
+                if not self._follow_remedy(str(error), arrays):
+                    raise
 
     def _follow_remedy(self, message: str, arrays: Arrays) -> bool:
         named = [name for name in arrays if f"--fix-input {name}=" in message]
-        if "another rank" in message:  # a run cannot tell which input decided it
-            named = [name for name, x in arrays.items() if _may_hold_sizes(x)]
         if new := [name for name in named if name not in self.fixed_inputs]:
             self.fixed_inputs += new
             return True
@@ -79,10 +78,6 @@ class Prepared(base.BackendRep):
             self._fixes_shapes = True
             return True
         return False
-
-
-def _may_hold_sizes(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "bi" and value.ndim <= 1
 
 
 def _shape_of(value: Any) -> Any:

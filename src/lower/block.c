@@ -121,7 +121,7 @@ void kiln_lower_subgraph(kiln_call *c, kiln_builder *b, const kiln_block *block,
 void kiln_lower_branch(kiln_call *c, kiln_builder *b, const kiln_block *block, kiln_dim condition,
                        bool truth, kiln_lowered *out) {
     kiln_scope scope = inner_scope(c, c);
-    if (condition) kiln_suppose(&scope, condition, truth);
+    if (condition) kiln_suppose(&scope, (kiln_question){condition}, truth);
     kiln_lower_block(&scope, b, block, NULL, out);
 }
 
@@ -177,6 +177,7 @@ kiln_question kiln_lower_layer(kiln_scope *scope, kiln_builder b, const kiln_net
                    .opset = layer->opset ? layer->opset : KILN_NEWEST_OPSET,
                    .in_count = layer->input_count,
                    .out_count = layer->output_count};
+    c.place = kiln_hash(&layer, sizeof(void *), scope->asker ? scope->asker->place : 0);
     if (++scope->lowering->layers_lowered > KILN_MAX_LAYERS)
         kiln_unsupported(&c,
                          "with its loops unrolled, the model has more than the limit of %d nodes",

@@ -24,6 +24,7 @@ typedef struct {
     kiln_dim condition; /* 1 or 0; NULL if there is no question */
     bool usual;
     kiln_origin origin;
+    uint64_t place; /* names a late condition, which is a new symbol each time that it is lowered */
 } kiln_question;
 
 typedef struct {
@@ -35,6 +36,7 @@ typedef struct {
     kiln_lowered *in, *out; /* `out` has room for an operator's optional outputs */
     kiln_scope *scope;
     kiln_question question;
+    uint64_t place; /* a hash of the layer, those that own its block, and what it has asked */
 } kiln_call;
 
 enum { KILN_MOST_OPTIONAL_OUTPUTS = 8 };

@@ -58,6 +58,7 @@ typedef struct kiln_turns {
 typedef struct kiln_assumption {
     kiln_dim condition;
     bool truth;
+    uint64_t place; /* of the question that it answers, or 0 */
     const struct kiln_assumption *outer;
 } kiln_assumption;
 
@@ -136,7 +137,7 @@ bool kiln_walk(kiln_scope *scope, kiln_builder *b, const kiln_block *block);
 
 /* Binds the layer's outputs, unless it has a question. */
 kiln_question kiln_lower_layer(kiln_scope *scope, kiln_builder b, const kiln_network_layer *layer);
-void kiln_suppose(kiln_scope *scope, kiln_dim condition, bool truth);
+void kiln_suppose(kiln_scope *scope, kiln_question question, bool truth);
 
 void kiln_bind(kiln_scope *scope, const char *name, kiln_lowered operand);
 kiln_lowered kiln_look_up_name(kiln_scope *scope, kiln_builder *b, const char *name);

@@ -27,12 +27,17 @@ int kiln_assumed(const kiln_call *c, kiln_dim condition) {
 
 int kiln_ask(kiln_call *c, kiln_dim condition, bool usual) {
     int truth = kiln_assumed(c, condition);
-    if (truth < 0) c->question = (kiln_question){condition, usual, c->b->origin};
+    uint64_t place = 0;
+    if (kiln_dim_is_late(condition)) place = c->place = kiln_hash("?", 1, c->place);
+    for (const kiln_assumption *each = c->scope->assumed; place && truth < 0 && each;
+         each = each->outer)
+        if (each->place == place) truth = each->truth;
+    if (truth < 0) c->question = (kiln_question){condition, usual, c->b->origin, place};
     return truth;
 }
 
-void kiln_suppose(kiln_scope *scope, kiln_dim condition, bool truth) {
-    kiln_assumption made = {condition, truth, scope->assumed};
+void kiln_suppose(kiln_scope *scope, kiln_question question, bool truth) {
+    kiln_assumption made = {question.condition, truth, question.place, scope->assumed};
     scope->assumed = kiln_copy(scope->lowering->arena, &made, 1, sizeof made);
 }
 
@@ -40,7 +45,7 @@ void kiln_suppose(kiln_scope *scope, kiln_dim condition, bool truth) {
 static void settle(kiln_path *way, kiln_question question, bool truth, const char *why) {
     kiln_builder b = {way->b.graph, way->b.region, question.origin};
     kiln_require_equal(&b, question.condition, kiln_size(&b, truth), why);
-    kiln_suppose(way->scope, question.condition, truth);
+    kiln_suppose(way->scope, question, truth);
 }
 
 static void settle_as_usual(kiln_path *way, kiln_question question) {
@@ -125,7 +130,7 @@ static kiln_status try_join(kiln_fork *fork, kiln_error *error) {
     return kiln_guard_leave();
 }
 
-static walker side_of(const walk *w, const walker *self, kiln_dim condition, bool truth) {
+static walker side_of(const walk *w, const walker *self, kiln_question question, bool truth) {
     kiln_scope *outer = self->way.scope;
     kiln_lowering *lowering = outer->lowering;
     kiln_scope *scope = kiln_copy(lowering->arena, outer, 1, sizeof *outer);
@@ -133,16 +138,18 @@ static walker side_of(const walk *w, const walker *self, kiln_dim condition, boo
     scope->outer = outer;
     if (!scope->forks_until)
         scope->forks_until = lowering->layers_lowered + 2 * w->order.count + SPARE_LAYERS;
-    kiln_suppose(scope, condition, truth);
+    kiln_suppose(scope, question, truth);
     walker side = {{scope, self->way.b}, self->at, true};
     side.way.b.region = kiln_region_create(&side.way.b);
     return side;
 }
 
-/* The block ends with results that are not alike, so the layer that it belongs to must fork. */
+/* The block ends with results that are not alike, so the layer that it belongs to must fork. It
+ * can do so on a late condition only if that was read in its own region. */
 static void pass_on(kiln_path *way, kiln_question question) {
-    if (way->scope->asker && !kiln_dim_is_late(question.condition))
-        way->scope->asker->question = question;
+    kiln_call *asker = way->scope->asker;
+    if (asker && (!kiln_dim_is_late(question.condition) || asker->b->region == way->b.region))
+        asker->question = question;
     else
         settle_as_usual(way, question);
 }
@@ -151,7 +158,7 @@ static void follow_both(walk *w, walker *self, kiln_question question, kiln_aren
     kiln_fork fork = kiln_fork_at(arena, &self->way, question);
     walker sides[2];
     for (int truth = 0; truth < 2; truth++) {
-        sides[truth] = side_of(w, self, question.condition, truth);
+        sides[truth] = side_of(w, self, question, truth);
         fork.sides[truth] = &sides[truth].way;
     }
     kiln_error *error = KILN_NEW(arena, kiln_error, 1);

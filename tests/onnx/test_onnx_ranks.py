@@ -122,6 +122,22 @@ def test_a_rank_that_comes_out_of_a_branch_or_a_function(device):
     agrees(model, runs, device)
 
 
+def test_a_rank_that_data_decides_comes_out_of_functions_and_settled_branches(device):
+    model = parsed(
+        """g (float[4] x, float[4] w) => (float[] y, float[] z) {
+          always = Equal(one, one)
+          y, z = If(always) <
+            then_branch = a () => (float[] p, float[] q) { p = local.Hits(x) q = local.Hits(w) },
+            else_branch = b () => (float[] r, float[] s) { r = Neg(x) s = Neg(w) }>
+        }
+        <domain: "local", opset_import: ["": 18]>
+        Hits (a) => (b) { n = NonZero(a) s = Squeeze(n) b = Cast<to = 1>(s) }""",
+        one=[1],
+    )
+    values = np.float32([[0, 0, 5, 0], [1, 0, 2, 3], [0, 0, 0, 0]])
+    agrees(model, [{"x": x, "w": w} for x in values for w in values], device)
+
+
 def test_a_squeeze_inside_a_loop(device):
     model = parsed(
         """g (float[n,4] x) => (float[] y) {
