@@ -5,6 +5,7 @@ import pytest
 
 import tensorkiln as kiln
 from graphs import Graph
+from runs import agrees, parsed
 
 
 @pytest.mark.parametrize("opset", [11, 17])
@@ -25,3 +26,16 @@ def test_the_average_of_a_window_that_holds_only_padding_is_zero(device, axis):
     x = np.float32([1, 2, 3]).reshape(1, 1, 3, 1).swapaxes(2, axis).copy()
     y = kiln.build(model, device=device, optimization_level=0).run({"x": x})["y"]
     np.testing.assert_array_equal(y, np.zeros_like(x), strict=True)
+
+
+def test_a_loop_stacks_a_size_that_its_body_reads_and_lessens(device):
+    model = parsed(
+        """g (int64 turns, float[6] x) => (float[] y) {
+          y = Loop(turns, "") <body = f (int64 i, bool on) => (bool o, float[] b) {
+            o = Identity(on) c = Cast<to = 1>(i) s = Mul(x, c) t = Add(s, x)
+            n = NonZero(t) h = Cast<to = 1>(n) b = Pad(h, crop) }>
+        }""",
+        crop=[0, -1, 0, -1],
+    )
+    rows = np.float32([[1, 0, 2, 3, 0, 4], [1, 2, 3, 4, 5, 0]])
+    agrees(model, [{"turns": np.array(2), "x": x} for x in rows], device)

@@ -106,8 +106,9 @@ void kiln_add_control(kiln_builder *b, const kiln_node *draft, const kiln_type *
     KILN_DEMAND(b, draft->in_count, "the condition is missing");
     demand_condition(b, draft->in[0]);
     (draft->op == KILN_OP_IF ? validate_if : validate_loop)(b, draft, types);
-    for (size_t i = 0; i < draft->out_count; i++) kiln_demand_type(b, &types[i]);
     kiln_append_node(b, draft, types, out);
+    /* Afterwards, since a size may be one that the node's regions read. */
+    for (size_t i = 0; i < draft->out_count; i++) kiln_demand_type(b, &types[i]);
 }
 
 void kiln_if(kiln_builder *b, kiln_value *condition, kiln_region *then_region,
