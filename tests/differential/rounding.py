@@ -30,7 +30,8 @@ ARITHMETIC = words("""
 ABSOLUTE = words("""
     AffineGrid Attention BiasGelu BlackmanWindow Celu Elu FastGelu GRU Gelu GroupQueryAttention
     HammingWindow HannWindow LSTM LogSoftmax Mish MultiHeadAttention ParametricSoftplus
-    QuickGelu RNN ReduceLogSumExp Selu Sigmoid SoftmaxCrossEntropyLoss Softplus SwiGLU Swish""")
+    QuickGelu RNN ReduceLogSumExp Selu Sigmoid SoftmaxCrossEntropyLoss Softplus SwiGLU Swish
+    CausalConvWithState GatedRMSNorm ScaledSiLU""")
 
 # Transforms, interpolation and sums of scaled integers err in proportion to the largest element.
 NORMWISE = words("""
@@ -110,6 +111,8 @@ class NoisyInterpreter(Interpreter):
             least = np.abs(y).max() if operator in NORMWISE else operator in ABSOLUTE
             # The error of a long sum grows as a random walk; 16-bit sums are kept in 32 bits.
             terms = np.size(arguments[0]) / y.size if arguments and y.itemsize > 2 else 1
+            if operator == "CumSum" and y.itemsize > 2:
+                terms = y.shape[arguments[1].item()]
             results[i] = self.disturb(y, operator, float(least), max(1, terms**0.5 / 8))
         return results
 
