@@ -22,7 +22,7 @@ add_library(triton_objects OBJECT ${triton_sources})
 target_link_libraries(triton_objects PRIVATE kiln)
 foreach(name kiln tensorrt)
   add_library(triton_${name} MODULE)
-  target_link_libraries(triton_${name} PRIVATE triton_objects host_support m)
+  target_link_libraries(triton_${name} PRIVATE triton_objects host_support)
   set_target_properties(triton_${name} PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY kiln-backends/${name} INSTALL_RPATH $ORIGIN/../..)
   install(TARGETS triton_${name} DESTINATION ${library_folder}/kiln-backends/${name})

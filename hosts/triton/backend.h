@@ -37,9 +37,6 @@ void tb_close_model(tb_model *model);
 /* Finds the ports and the largest batch, holds the configuration to them, and completes it. */
 bool tb_configure(tb_model *model, kiln_engine *engine, kiln_error *error);
 
-/* Runs a few invented batches. It is false too if they cannot be run. */
-bool tb_keeps_rows_apart(const tb_model *model, kiln_engine *engine);
-
 typedef struct {
     void *data;
     size_t size;

@@ -113,12 +113,6 @@ static bool names_every_axis(const tb_model *model, const char *side) {
     return false;
 }
 
-static bool lists_sizes(const tb_model *model, const char *side) {
-    JSON_EACH (entry, json_member(model->config, side))
-        if (dims_of(entry)) return true;
-    return false;
-}
-
 static bool settle_batch(tb_model *model, kiln_engine *engine, bool may_complete,
                          kiln_error *error) {
     int64_t given = json_integer(json_member(model->config, "max_batch_size"));
@@ -140,17 +134,9 @@ static bool settle_batch(tb_model *model, kiln_engine *engine, bool may_complete
     } else if (may_complete && !names_every_axis(model, "input") &&
                !names_every_axis(model, "output")) {
         model->max_batch = largest_batch(engine, usual);
-        if (model->max_batch > 1 && !tb_keeps_rows_apart(model, engine)) {
-            /* Sizes that were given leave out the batch axis, so it stays, with one request to a
-             * run. */
-            model->max_batch = lists_sizes(model, "input") || lists_sizes(model, "output");
-            char message[512];
-            snprintf(
-                message, sizeof message,
-                "%.300s is not batched, since a trial did not show its rows to be independent; if they are, set max_batch_size",
-                model->path);
-            triton_log(TRITON_LOG_WARNING, message);
-        }
+        /* This scheduler would fill the batch with other clients' sequences. */
+        if (model->max_batch && json_member(model->config, "sequence_batching"))
+            model->max_batch = 1;
     }
     return true;
 }
@@ -256,6 +242,13 @@ static void write_side(FILE *out, const tb_model *model, const char *side) {
     fputc(']', out);
 }
 
+/* Only the model's owner knows that its rows do not affect each other, as they would in a softmax
+ * over the first axis. With no scheduler, the server gives each request a run of its own. */
+static bool asks_for_batching(const tb_model *model) {
+    return json_integer(json_member(model->config, "max_batch_size")) > 1 ||
+           json_member(model->config, "dynamic_batching");
+}
+
 /* The server takes only these members, and keeps the settings of a scheduler that it has. */
 static bool complete(const tb_model *model, kiln_error *error) {
     char *text = NULL;
@@ -267,7 +260,7 @@ static bool complete(const tb_model *model, kiln_error *error) {
     write_side(out, model, "output");
     if (json_member(model->config, "sequence_batching"))
         fputs(",\"sequence_batching\":{}", out);
-    else if (model->max_batch > 1 || json_member(model->config, "dynamic_batching"))
+    else if (asks_for_batching(model))
         fputs(",\"dynamic_batching\":{}", out);
     fputc('}', out);
     triton_message *message = NULL;

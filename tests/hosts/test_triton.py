@@ -67,7 +67,6 @@ def name(request):
 def test_a_plan_needs_no_configuration(server, name):
     config = server.load(name, lookup(), shapes=RANGE)
     assert config["max_batch_size"] == 16
-    assert "dynamic_batching" in config
     assert ports(config, "input") == {"x": ("TYPE_FP32", [256]), "i": ("TYPE_INT64", [1])}
     assert ports(config, "output") == {"y": ("TYPE_FP32", [8]), "total": ("TYPE_FP32", [1])}
     assert is_right(server.infer(name, request(16)), request(16))
@@ -176,31 +175,24 @@ def test_a_model_with_no_batch_axis(server, name, batch, config):
     assert is_right(server.infer(name, inputs | {"i": inputs["i"][:, 0]}), inputs)
 
 
-MIXERS = {
-    "softmax": lambda g, x: g.Softmax(x, axis=0),
-    "faint mean": lambda g, x: g.Add(x, g.Mul(g.ReduceMean(x, axes=[0]), 1e-4)),
-    "running total": lambda g, x: g.CumSum(x, 0),
-    "place": lambda g, x: g.Add(x, g.CumSum(g.ConstantOfShape(g.Shape(x), value=ONE), 0)),
-    "count": lambda g, x: g.Div(x, g.Cast(g.Size(x), to=1)),
-    "integers": lambda g, x: g.CumSum(g.Cast(g.Mul(x, 9.0), to=7), 0, reverse=1),
-}
-ONE = onnx.numpy_helper.from_array(np.ones(1, np.float32))
-
-
-@pytest.mark.parametrize("mixer", MIXERS)
-def test_a_model_that_mixes_rows_is_not_batched_unasked(server, name, mixer):
+def test_requests_share_a_run_only_if_that_is_asked_for(server, name):
+    """These rows affect each other only where they are large, which no trial would find."""
     g = Graph()
-    model = g.model(y=MIXERS[mixer](g, g.input("x", ["n", 4])))
-    config = server.load(name, model, KILN)
-    assert config["max_batch_size"] == 0 and "dynamic_batching" not in config
-    inputs = {"x": random(3, 4)}
-    wanted = onnxruntime_outputs(model, inputs)["y"]
-    np.testing.assert_allclose(server.infer(name, inputs).as_numpy("y"), wanted, atol=1e-5)
-    assert server.load(name, model, KILN + 'input { name: "x" dims: [4] }')["max_batch_size"] == 1
+    x = g.input("x", ["n", 4])
+    model = g.model(y=g.Add(x, g.Relu(g.Sub(g.ReduceMax(x, axes=[0]), 1000.0))))
+    assert "dynamic_batching" not in server.load(name, model, KILN)
+    requests = [{"x": random(1, 4, seed=seed) + 1000 * seed} for seed in range(32)]
+    for result, inputs in zip(together(name, requests), requests, strict=True):
+        np.testing.assert_allclose(result.as_numpy("y"), onnxruntime_outputs(model, inputs)["y"])
+    assert server.statistics(name)["execution_count"] == 32
+    assert server.load(name, model, KILN + "sequence_batching {}")["max_batch_size"] == 1
+    for asks in "max_batch_size: 4", "dynamic_batching {}":
+        config = server.load(name, model, KILN + asks)
+        assert config["max_batch_size"] == 4 and "dynamic_batching" in config
 
 
 @pytest.mark.parametrize("folder", ["ppocr-angle-cls", "super-resolution"])
-def test_published_models_are_batched(server, name, models, folder):
+def test_published_models_have_a_batch_axis(server, name, models, folder):
     model = onnx.load(models / folder / "model.onnx")
     options = {"shapes": {"x": ((1, 3, 48, 192), (2, 3, 48, 192), (4, 3, 48, 192))}}
     config = server.load(name, model, KILN, **options if folder.startswith("ppocr") else {})
