@@ -126,6 +126,20 @@ KILN_API kiln_status kiln_allocation_create(kiln_engine *engine, size_t size,
                                             kiln_error *error);
 KILN_API void kiln_allocation_release(kiln_allocation *allocation);
 
+/* A hash of the caller's memory on the config's device, which tells whether weights that were built
+ * into an engine have been written since. It serves one thread at a time, and on a GPU needs NVRTC.
+ * `start` reads the memory after the work on `stream`. `finish` waits for that, and gives a value
+ * to compare with those that the same object gave before. */
+typedef struct kiln_fingerprint kiln_fingerprint;
+KILN_API kiln_status kiln_fingerprint_create(const kiln_config *config, const void *const *data,
+                                             const size_t *sizes, size_t count,
+                                             kiln_fingerprint **fingerprint, kiln_error *error);
+KILN_API kiln_status kiln_fingerprint_start(kiln_fingerprint *fingerprint, void *stream,
+                                            kiln_error *error);
+KILN_API kiln_status kiln_fingerprint_finish(kiln_fingerprint *fingerprint, uint64_t *value,
+                                             kiln_error *error);
+KILN_API void kiln_fingerprint_release(kiln_fingerprint *fingerprint);
+
 /* The N of the "cuda:N" whose memory holds `data`, or -1 if the driver knows no such address. */
 KILN_API kiln_status kiln_gpu_of(const void *data, int32_t *ordinal, kiln_error *error);
 

@@ -201,6 +201,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_engine_input_range": (c_int32, c_void_p, c_size_t, c_size_t, *[POINTER(c_int64)] * 3),
     "kiln_engine_kernel": (POINTER(CKernelInfo), c_void_p, c_size_t),
     "kiln_engine_copy": (Error, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
+    "kiln_fingerprint_create": (Error, c_void_p, c_void_p, c_void_p, c_size_t, _OUT),
+    "kiln_fingerprint_release": (None, c_void_p),
     "kiln_is_plan": (c_int32, c_char_p),
     "kiln_rebuild": (Error, c_char_p, c_void_p, _OUT),
     "kiln_refit": (Error, c_void_p, c_void_p, c_void_p, _OUT),

@@ -106,6 +106,7 @@ inline int __dp4a(int a, int b, int sum) {
 
 // Threads take turns only where they wait, so plain accesses are atomic.
 template <class T> inline T __ldg(const T *from) { return *from; }
+template <class T> inline T __ldcs(const T *from) { return *from; }
 template <class T> inline T __ldcg(const T *from) { return *from; }
 template <class T, class U> inline T atomicAdd(T *to, U x) { return (*to += x) - x; }
 inline void __threadfence() {}

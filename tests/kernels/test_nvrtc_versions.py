@@ -84,7 +84,11 @@ def test_every_kernel_compiles(compiler, sm, monkeypatch, tmp_path):
                 pytest.skip(f"{compiler} does not know sm_{sm}")
             raise
     sources = "".join(path.read_text() for path in tmp_path.glob("*.cu"))
-    missing = KERNELS - {"plugin.cu", *re.findall(r'#include "(\w+\.cu)"', sources)}
+    missing = KERNELS - {
+        "plugin.cu",
+        "fingerprint.cu",
+        *re.findall(r'#include "(\w+\.cu)"', sources),
+    }
     # Only sm_90 has wgmma, and it needs CUDA 12.1.
     has_wgmma = sm == 90 and "#define HAS_WGMMA 1" in sources
     by_wgmma = {name for name in KERNELS if "wgmma" in name} | {"batched.cu"}

@@ -131,6 +131,35 @@ def test_weights_that_numpy_shares():
     assert_same(fast(x), net(x))
 
 
+def test_one_element_written_through_an_old_address(device):
+    net, x = nn.Embedding(3000, 7).to(device), torch.tensor([0, 2999], device=device)
+    alias = torch.from_dlpack(net.weight.detach())
+    fast = compiled(net)
+    for place in (2999, 6), (0, 0):
+        fast(x)
+        alias[place] += 1
+        assert_same(fast(x), net(x))
+
+
+@pytest.mark.gpu
+def test_weights_that_a_cuda_graph_writes():
+    net, x = nn.Linear(4, 3).cuda(), torch.randn(2, 4, device="cuda")
+    fast, step = compiled(net), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(step):
+        net.weight.mul_(2)
+    fast(x)
+    step.replay()
+    assert_same(fast(x), net(x))
+
+
+def test_frozen_weights_are_not_read_again():
+    nets, x = [nn.Linear(4, 3), nn.Linear(4, 3)], torch.randn(2, 4)
+    wanted = [net(x) for net in nets]
+    for net, y in zip(nets * 2, wanted * 2, strict=True):
+        assert_same(compiled(net, options={"freeze_weights": True})(x), y)
+        net.weight.zero_()
+
+
 def test_restless_weights_stop_causing_builds(builds):
     net, x = nn.Linear(5, 3), torch.randn(2, 5)
     fast = compiled(net)
@@ -156,6 +185,29 @@ def test_builds_are_cached_and_damage_is_repaired(builds, tmp_path, monkeypatch)
             next(tmp_path.glob("torch/*.plan")).write_bytes(b"damaged")
         assert_same(compiled(copy.deepcopy(net))(x), net(x))
         assert builds() == count
+
+
+def test_traces_are_cached_by_all_that_decides_them(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path))
+    net, x = Attention().to(device), torch.randn(2, 5, 32, device=device)
+    counts = torch._dynamo.utils.counters["aot_autograd"]
+
+    def traces(x, scale=2):
+        def function(x):
+            return net(x * scale)["sum"].mT + torch.tensor([1, -torch.inf, 3, 4, 5], device=device)
+
+        torch._dynamo.reset()
+        before = counts["total"]
+        assert_same(compiled(function)(x), function(x), 2e-2)
+        return counts["total"] - before
+
+    assert (traces(x), traces(x + 1)) == (1, 0)
+    (path,) = tmp_path.glob("torch/*.json")
+    path.write_text(path.read_text().replace("aten.add", "aten.sub"))
+    assert (traces(x), traces(x)) == (1, 0)
+    assert traces(x, 3) == traces(x.mT.contiguous().mT) == 1
+    with torch.autocast(device):
+        assert traces(x) == 1
 
 
 def test_what_kiln_lacks_stays_with_one_message(builds):
@@ -185,12 +237,16 @@ def test_a_wrong_option_is_an_error():
 
 
 @pytest.mark.gpu
-def test_capture_in_a_cuda_graph():
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_capture_in_a_cuda_graph(is_frozen):
     net, x = convnet().cuda(), torch.randn(2, 3, 8, 8, device="cuda")
-    fast, graph = compiled(net, options={"precision": "fp16"}), torch.cuda.CUDAGraph()
+    fast = compiled(net, options={"precision": "fp16", "freeze_weights": is_frozen})
+    graph = torch.cuda.CUDAGraph()
     fast(x)
     with torch.cuda.graph(graph):
         y = fast(x)
     x.normal_()
+    if not is_frozen:
+        net[0].weight.normal_()
     graph.replay()
     assert_same(y, net(x), 1e-2)

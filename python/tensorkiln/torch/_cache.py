@@ -30,6 +30,14 @@ def _folder() -> Path:
     return Path(home, "tensorkiln", "torch")
 
 
+def name_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def path_of(key: str, suffix: str) -> Path:
+    return _folder() / f"{name_of(key)}.{suffix}"
+
+
 def _path(text: str, options: Mapping[str, Any]) -> Path | None:
     if _UNCACHED & options.keys():
         return None
@@ -40,13 +48,13 @@ def _path(text: str, options: Mapping[str, Any]) -> Path | None:
         key = json.dumps([text, sorted(options.items()), card, built.st_size, built.st_mtime_ns])
     except TypeError:
         return None
-    return _folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.plan"
+    return path_of(key, "plan")
 
 
 def _trim(folder: Path) -> None:
-    plans = sorted(((p.stat(), p) for p in folder.glob("*.plan")), key=lambda p: -p[0].st_mtime)
+    files = [(path.stat(), path) for kind in ("*.plan", "*.json") for path in folder.glob(kind)]
     total = 0
-    for status, path in plans:
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         total += status.st_size
         if total > _LIMIT:
             path.unlink()

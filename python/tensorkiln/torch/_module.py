@@ -18,7 +18,7 @@ from ._launch import Launcher
 from ._network import CALL_KEY, is_open, plain
 from ._partition import Partition
 from ._program import Compiled, Program, describe
-from ._weights import digest
+from ._weights import digests
 
 _WRITTEN = OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION
 
@@ -162,13 +162,9 @@ class ModuleEngine(Engine):
             self._given, self._convention.flatten(args, kwargs), strict=True
         ):
             arguments[position] = value
-        if self._obstacle:
-            with torch.no_grad(), torch._C._DisableAutocast():
-                results = self._compiled(arguments)
-                for position, value in zip(self._written, results, strict=False):
-                    arguments[position].copy_(value)
-        else:
-            results = self._compiled(arguments)
+        results = self._compiled(arguments)
+        for position, value in zip(self._written, results, strict=False):
+            arguments[position].detach().copy_(value)
         return self._convention.gives.unflatten(results[len(self._written) :])
 
     def __repr__(self) -> str:
@@ -194,11 +190,11 @@ class ModuleEngine(Engine):
         program = compiled.current(self._arguments)
         if program.frozen == compiled.weights:
             return program.segments[0].engine
-        digests = [digest(self._arguments[position]) for position in compiled.weights]
-        if self._copy is None or self._copy[0] != digests:
+        now = digests([self._arguments[position] for position in compiled.weights])
+        if self._copy is None or self._copy[0] != now:
             settings = compiled.weights, self._options, self._saved
             program = Program(compiled.partition, self._arguments, *settings)
-            self._copy = digests, program.segments[0].engine
+            self._copy = now, program.segments[0].engine
         return self._copy[1]
 
 

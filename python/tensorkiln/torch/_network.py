@@ -65,7 +65,7 @@ def value_like(name: str, tensor: Any) -> Value:
 
 
 def bytes_of(tensor: Any) -> Any:
-    """A copy on the host, which leaves the tensor's own memory marked as unwritten."""
+    """A copy on the host."""
     copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
     return copy.view(-1).view(torch.uint8).numpy()
 

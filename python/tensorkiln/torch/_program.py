@@ -14,7 +14,9 @@ from .._library import Error
 from ._network import DTYPES, UnsupportedError, is_open, plain
 from ._partition import Partition
 from ._segment import Segment
-from ._weights import Watch, digest, mark
+from ._weights import Watch, digests
+
+FREEZE = "freeze_weights"  # the option by which a caller promises not to change them
 
 # Weights that change this soon after a build, twice, are cheaper to read at each call.
 _RESTLESS_CALLS = 16
@@ -51,32 +53,40 @@ def describe(reasons: Mapping[Any, str]) -> str:
 
 
 class Program:
-    """The graph with one set of values for the arguments at the positions `frozen`."""
+    """The graph with one set of values for the arguments at the positions `frozen`.
+
+    With None for those it reads no tensor as it is made, not even the graph's own constants.
+    """
 
     def __init__(
         self,
         partition: Partition,
         arguments: Sequence[Any],
-        frozen: Sequence[int],
+        frozen: Sequence[int] | None,
         options: Mapping[str, Any],
         saved: "tuple[Sequence[str], str] | None" = None,
     ) -> None:
-        self.frozen, self.weights_of = frozen, _getter(frozen)
-        self.watch = Watch(self.weights_of(arguments))
+        options = {**options, "device": str(partition.device)}
+        constants = [] if frozen is None else partition.graph.find_nodes(op="get_attr")
+        frozen = self.frozen = frozen or []
+        self.weights_of = _getter(frozen)
+        is_trusting = bool(options.pop(FREEZE, False))
+        weights = self.weights_of(arguments)
+        self.watch = Watch(weights, partition.device, options, is_trusting=is_trusting)
         self.calls = 0
+        self._runs_ahead = partition.device.type == "cuda"
         self.failures: list[str] = []
         self.segments: list[Segment] = []
-        self._partition, self._saved = partition, saved
-        self._options = {**options, "device": str(partition.device)}
+        self._partition, self._saved, self._options = partition, saved, options
         self._inputs = partition.graph.find_nodes(op="placeholder")
         self._frozen = {self._inputs[position]: position for position in frozen}
         self._digests = dict(zip(frozen, self.watch.digests, strict=True))
         self._weights: Any = weakref.WeakValueDictionary({p: arguments[p] for p in frozen})
-        for node in partition.graph.find_nodes(op="get_attr"):
+        for node in constants:
             value = operator.attrgetter(node.target)(partition.module)
             if isinstance(value, torch.Tensor) and value.dtype in DTYPES:
                 position = self._frozen[node] = -1 - len(self._frozen)
-                self._weights[position], self._digests[position] = value, digest(value)
+                self._weights[position], self._digests[position] = value, digests([value])[0]
         self._assemble()
 
     def _assemble(self) -> None:
@@ -160,7 +170,19 @@ class Program:
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         self.calls += 1
-        return self._forward(*self._live(arguments))
+        if self.is_pure:
+            return self._forward(*self._live(arguments))
+        with torch.no_grad(), torch._C._DisableAutocast():
+            return self._forward(*self._live(arguments))
+
+    def run_if_current(self, arguments: Sequence[Any]) -> Any:
+        """Gives None if the weights are not those that it was built with."""
+        weights = self.weights_of(arguments)
+        if not (self.is_pure and self._runs_ahead):
+            return self(arguments) if self.watch.is_unchanged(weights) else None
+        results = []  # the GPU gets its work before the hash is awaited
+        is_current = self.watch.is_unchanged(weights, lambda: results.append(self(arguments)))
+        return results[0] if is_current else None
 
 
 def _operator(segment: Segment) -> Callable[..., list[Any]]:
@@ -192,68 +214,76 @@ class Compiled:
         self._restless: collections.Counter[int] = collections.Counter()
         self._lock = threading.Lock()
         self._has_warned = False
-        self._runs_ahead = partition.device.type == "cuda"
+        self._latest: Program | None = None
+        self._for_captures: Program | None = None
+        self._may_be_captured = partition.device.type == "cuda"
 
     def _can_freeze(self, node: Any) -> bool:
         value = node.meta.get("val")
         return (
             isinstance(value, torch.Tensor)
             and value.dtype in DTYPES
+            and value.device == self.partition.device
             and not any(is_open(plain(size)) for size in value.shape)
             and (bool(self._saved) or any(self.partition.stages.get(u, 0) % 2 for u in node.users))
         )
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
-        program = self._programs.get(tuple(map(id, self._weights_of(arguments))))
-        if program is not None:
-            weights = program.weights_of(arguments)
-            if self._runs_ahead and program.is_pure:
-                results = program(arguments)  # the GPU works while the weights are checked
-                if program.watch.is_untouched(weights):
-                    return results
-            elif program.watch.is_untouched(weights):
-                return program(arguments)
-        if self._runs_ahead and torch.cuda.is_current_stream_capturing():
-            warn(
-                "this CUDA graph holds PyTorch's kernels, as weights cannot be compared during a "
-                "capture; call the model once just before you capture it"
-            )
-            return self.partition.module(*arguments)
-        return self.current(arguments)(arguments)
+        if self._may_be_captured and torch._C._cuda_isCurrentStreamCapturing():
+            return self._capture(arguments)
+        latest = self._latest
+        results = latest.run_if_current(arguments) if latest else None
+        return self.current(arguments)(arguments) if results is None else results
+
+    def _key(self, arguments: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(map(id, self._weights_of(arguments)))
+
+    def _capture(self, arguments: Sequence[Any]) -> Any:
+        """No replay can notice a change, so the weights are its inputs unless they are frozen."""
+        program = self._programs.get(self._key(arguments)) if self._options.get(FREEZE) else None
+        if program is None:
+            with self._lock:
+                if self._for_captures is None:
+                    self._for_captures = Program(self.partition, arguments, None, self._options)
+            program = self._for_captures
+            self._report(program)
+        return program(arguments)
 
     def current(self, arguments: Sequence[Any]) -> Program:
         """The program for these weights as they now are, which is built if it must be."""
-        key = tuple(map(id, self._weights_of(arguments)))
+        key = self._key(arguments)
         with self._lock:
+            self._latest = None
             program = self._programs.get(key)
             if program is not None:
-                weights = program.weights_of(arguments)
-                if program.watch.is_untouched(weights):
-                    return program
-                changed = program.watch.changed(weights)
-                if not changed:
+                weights, watch = program.weights_of(arguments), program.watch
+                if watch.is_unchanged(weights) or not (changed := watch.changed(weights)):
+                    self._latest = program
                     return program
                 if program.calls <= _RESTLESS_CALLS:
                     self._restless.update({program.frozen[index] for index in changed})
                 del self._programs[key], program
-            frozen = [p for p in self.weights if self._restless[p] < 2 and mark(arguments[p])]
+            frozen = [p for p in self.weights if self._restless[p] < 2]
             saved = self._saved if frozen == self.weights else None
             program = Program(self.partition, arguments, frozen, self._options, saved)
-            program.watch.changed(program.weights_of(arguments))  # in case reading took a mark off
             self._remember(key, program, self._weights_of(arguments))
+        self._report(program)
+        return program
+
+    def _report(self, program: Program) -> None:
         parts = [part for part in (describe(self.partition.reasons), *program.failures) if part]
         if parts and not self._has_warned:
             self._has_warned = True
             warn(f"these parts stay in PyTorch: {'; '.join(parts)}")
-        return program
 
     def _remember(self, key: tuple[int, ...], program: Program, weights: Sequence[Any]) -> None:
         owner = weakref.ref(self)
 
         def forget(_: object) -> None:
             if (compiled := owner()) is not None:
+                compiled._latest = None
                 compiled._programs.pop(key, None)
                 compiled._references.pop(key, None)
 
         self._references[key] = [weakref.ref(weight, forget) for weight in weights]
-        self._programs[key] = program
+        self._programs[key] = self._latest = program

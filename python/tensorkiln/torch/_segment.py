@@ -12,7 +12,7 @@ from ._convert import convert, is_number
 from ._launch import Launcher
 from ._movement import inverse, transposed
 from ._network import Network, Value, is_open, plain, value_like
-from ._weights import digest
+from ._weights import digests as digests_of
 
 
 def _hint(size: Any) -> int:
@@ -104,8 +104,10 @@ class Segment:
             return _cache.build(network, weights, digests, {**options, **more}, call)
 
         def build_spare() -> Engine:
-            now = {position: digest(weights[position]) for position in network.weights.values()}
-            return _cache.build(network, weights, now, options, call)
+            positions = list(network.weights.values())
+            now = digests_of([weights[position] for position in positions])
+            named = dict(zip(positions, now, strict=True))
+            return _cache.build(network, weights, named, options, call)
 
         self._build_spare = build_spare
         if call or options.get("shapes"):

@@ -1,82 +1,87 @@
 """Noticing that weights have changed, however they were written.
 
-A tensor's version misses writes through `.data`, and tensors made in inference mode have none.
-So the memory is marked copy-on-write instead, with no second owner: PyTorch then clears the mark,
-and copies nothing, when anything asks to write there.
+PyTorch knows nothing of a write through an address that was taken earlier, as by a CUDA graph's
+replay, NumPy or another process. Only the bytes can tell, so every call hashes them where they lie.
 """
 
 import hashlib
-import weakref
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
+from .._fingerprint import Fingerprint
 from ._network import bytes_of
 
-_is_marked = torch._C._is_cow_tensor
-_address = torch._C._data_address
-_offset = torch.Tensor.storage_offset
-
-_watches: "weakref.WeakSet[Watch]" = weakref.WeakSet()
+_address = torch.Tensor.data_ptr
 
 
-def digest(tensor: Any) -> bytes:
-    found = hashlib.sha256(repr((tensor.dtype, tuple(tensor.shape))).encode())
-    found.update(bytes_of(tensor))
-    return found.digest()
+def _digest(data: Any) -> bytes:
+    return hashlib.sha256(data).digest()
 
 
-def mark(tensor: Any) -> bool:
-    """False for memory that is not PyTorch's alone, such as a NumPy array's or a mapped file's."""
-    if _is_marked(tensor):
-        return True
-    if not tensor.is_cuda and not tensor.untyped_storage().resizable():
-        return False
-    try:
-        torch._lazy_clone(tensor.detach())
-    except RuntimeError:
-        return False
-    address = _address(tensor)
-    for watch in list(_watches):  # which can no longer see that the mark was gone
-        if address in watch.addresses:
-            watch.doubted.add(address)
-    return bool(_is_marked(tensor))
+def digests(tensors: Sequence[Any]) -> list[bytes]:
+    """These name the values in any process and on any device, as a fingerprint does not."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        found = pool.map(_digest, map(bytes_of, tensors))
+        return [
+            repr((tensor.dtype, tuple(tensor.shape))).encode() + digest
+            for tensor, digest in zip(tensors, found, strict=True)
+        ]
 
 
-def _places(tensors: Sequence[Any]) -> tuple[list[int], list[int]]:
-    return list(map(_address, tensors)), list(map(_offset, tensors))
+def _extent(tensor: Any) -> int:
+    """The bytes from its first element to the end of its last."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = sum((size - 1) * stride for size, stride in steps)
+    return int((last + 1) * tensor.element_size()) if tensor.numel() else 0
 
 
 class Watch:
-    """The values that some marked tensors had. It does not keep them alive."""
+    """The values that some tensors had. It does not keep them alive."""
 
-    def __init__(self, tensors: Sequence[Any]) -> None:
-        self.digests = list(map(digest, tensors))
-        self._settle(tensors)
-        _watches.add(self)
+    def __init__(
+        self, tensors: Sequence[Any], device: Any, options: Mapping[str, Any], *, is_trusting: bool
+    ) -> None:
+        self._gpu = device.index
+        self._options = {"device": str(device), "threads": options.get("threads")}
+        self._is_trusting = is_trusting or not tensors
+        self._lock = threading.Lock()
+        self._settled = self._survey(tensors)  # first, so that no write falls between the two
+        self.digests = digests(tensors)
 
-    def _settle(self, tensors: Sequence[Any]) -> None:
-        self._places = _places(tensors)
-        self.addresses = set(self._places[0])
-        self.doubted: set[int] = set()
+    def _stream(self) -> int:
+        return 0 if self._gpu is None else int(torch._C._cuda_getCurrentRawStream(self._gpu))
 
-    def is_untouched(self, tensors: Sequence[Any]) -> bool:
-        return (
-            all(map(_is_marked, tensors)) and _places(tensors) == self._places and not self.doubted
-        )
+    def _survey(self, tensors: Sequence[Any]) -> tuple[list[int], Fingerprint | None, int]:
+        addresses = list(map(_address, tensors))
+        if self._is_trusting:
+            return addresses, None, 0
+        fingerprint = Fingerprint(addresses, list(map(_extent, tensors)), self._options)
+        fingerprint.start(self._stream())
+        return addresses, fingerprint, fingerprint.finish()
+
+    def is_unchanged(
+        self, tensors: Sequence[Any], meanwhile: Callable[[], object] | None = None
+    ) -> bool:
+        """`meanwhile` has been called if it is true, and may have been if it is not."""
+        addresses, fingerprint, value = self._settled
+        if list(map(_address, tensors)) != addresses:
+            return False
+        with self._lock:
+            if fingerprint:
+                fingerprint.start(self._stream())
+            if meanwhile:
+                meanwhile()
+            return not fingerprint or fingerprint.finish() == value
 
     def changed(self, tensors: Sequence[Any]) -> list[int]:
-        """Compares the values of those that were touched, and watches on if all are the same."""
-        touched = [
-            index
-            for index, (tensor, *place) in enumerate(zip(tensors, *self._places, strict=True))
-            if not _is_marked(tensor)
-            or place != [_address(tensor), _offset(tensor)]
-            or place[0] in self.doubted
-        ]
-        changed = [i for i in touched if digest(tensors[i]) != self.digests[i]]
-        changed += [i for i in touched if not mark(tensors[i])]
+        """Compares each one's values, and watches on if they have only moved."""
+        survey = self._survey(tensors)
+        pairs = zip(digests(tensors), self.digests, strict=True)
+        changed = [index for index, (now, then) in enumerate(pairs) if now != then]
         if not changed:
-            self._settle(tensors)
+            self._settled = survey
         return changed
