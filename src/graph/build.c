@@ -69,6 +69,10 @@ kiln_value *kiln_cast(kiln_builder *b, kiln_value *x, kiln_dtype dtype) {
     return add(b, KILN_OP_CAST, &(kiln_attrs){.cast = {dtype}}, &x, 1);
 }
 
+kiln_value *kiln_bitcast(kiln_builder *b, kiln_value *x, kiln_dtype dtype) {
+    return add(b, KILN_OP_BITCAST, &(kiln_attrs){.bitcast = {dtype}}, &x, 1);
+}
+
 kiln_value *kiln_quantize(kiln_builder *b, kiln_value *x, kiln_value *scale, kiln_value *zero) {
     return add(b, KILN_OP_QUANTIZE, NULL, (kiln_value *[]){x, scale, zero}, 3);
 }

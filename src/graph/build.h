@@ -48,6 +48,7 @@ kiln_value *kiln_binary_scalar(kiln_builder *b, kiln_binary_function function, k
                                double y);
 kiln_value *kiln_select(kiln_builder *b, kiln_value *condition, kiln_value *x, kiln_value *y);
 kiln_value *kiln_cast(kiln_builder *b, kiln_value *x, kiln_dtype dtype);
+kiln_value *kiln_bitcast(kiln_builder *b, kiln_value *x, kiln_dtype dtype);
 kiln_value *kiln_quantize(kiln_builder *b, kiln_value *x, kiln_value *scale, kiln_value *zero);
 kiln_value *kiln_dequantize(kiln_builder *b, kiln_value *q, kiln_value *scale, kiln_value *zero,
                             kiln_dtype dtype);

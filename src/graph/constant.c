@@ -116,10 +116,19 @@ bool kiln_has_constant_attrs(const kiln_node *node) {
     return true;
 }
 
+static bool holds_nan(const kiln_blob *blob, kiln_dtype dtype) {
+    int64_t count = blob && kiln_dtype_is_float(dtype) ? blob->size / kiln_dtype_size(dtype) : 0;
+    for (int64_t i = 0; i < count; i++)
+        if (isnan(kiln_load_float(dtype, blob->data, i))) return true;
+    return false;
+}
+
 /* Quantised weights stay visible, for the passes to multiply in eight bits. A validation that was
- * not dropped as needless has a failure to report. */
+ * not dropped as needless has a failure to report. A NaN's bits are safe only in an integer. */
 static bool must_stay(const kiln_node *node) {
     if (node->op == KILN_OP_VALIDATE) return true;
+    if (node->op == KILN_OP_BITCAST)
+        return holds_nan(node->in[0]->constant, node->attrs.bitcast.dtype);
     if (node->op == KILN_OP_QUANTIZE) return node->attrs.quantize.optional;
     return node->op == KILN_OP_DEQUANTIZE && kiln_dtype_size(node->in[0]->dtype) == 1 &&
            node->in[0]->shape.rank >= 2;

@@ -37,6 +37,7 @@
     X(RECURRENT, recurrent)   /* see kiln_recurrent_attrs */                                       \
     X(NONZERO, nonzero)       /* (bool x[N]) -> int64 positions[N], padded with 0; int64 count */  \
     X(NMS, nms)               /* see kiln_nms_attrs */                                             \
+    X(BITCAST, bitcast)       /* (x): a float's bits as an integer of its width, or the reverse */ \
     X(READ_SIZES, read_sizes) /* (int64 x) -> nothing; gives its elements to late symbols */       \
     X(CHECK, check)           /* () -> nothing; fails the run unless a relation holds */           \
     X(PACKED_MATMUL, packed_matmul)     /* see kiln_packed_attrs */                                \
@@ -249,7 +250,7 @@ typedef union {
     } binary;
     struct {
         kiln_dtype dtype;
-    } cast, dequantize;
+    } cast, bitcast, dequantize;
     struct {
         kiln_validity rule;
     } validate;

@@ -64,7 +64,7 @@ static bool is_product(const kiln_node *node) {
 static bool makes_index(const kiln_node *node) {
     if (node->op == KILN_OP_CAST)
         return !kiln_dtype_is_float(node->out[0]->dtype) && node->out[0]->dtype != KILN_BOOL;
-    if (node->op != KILN_OP_UNARY) return node->op == KILN_OP_NMS;
+    if (node->op != KILN_OP_UNARY) return node->op == KILN_OP_NMS || node->op == KILN_OP_BITCAST;
     kiln_unary_function function = node->attrs.unary.function;
     return function == KILN_FLOOR || function == KILN_CEIL || function == KILN_ROUND;
 }
@@ -312,6 +312,7 @@ static kiln_dtype choose(const analysis *a, const kiln_node *node, kiln_dtype na
     case KILN_OP_REDUCE:
         return choose_reduction(node->attrs.reduce.combine, node, &o, narrow, result);
     case KILN_OP_POOL: return choose_reduction(node->attrs.pool.combine, node, &o, narrow, result);
+    case KILN_OP_BITCAST: result->care = STRONG_PRECISE; return KILN_FLOAT32;
     case KILN_OP_NORM:
         result->in_epilogue = true;
         return o.most == ORDINARY ? narrow : KILN_FLOAT32;
@@ -326,7 +327,7 @@ static kiln_dtype choose(const analysis *a, const kiln_node *node, kiln_dtype na
 
 static bool can_be_pinned(const kiln_node *node) {
     return !node->regions[0] && node->op != KILN_OP_PLUGIN && node->op != KILN_OP_IOTA &&
-           node->op != KILN_OP_NMS && node->op != KILN_OP_CAST;
+           node->op != KILN_OP_NMS && node->op != KILN_OP_CAST && node->op != KILN_OP_BITCAST;
 }
 
 static void choose_types(analysis *a, const kiln_region *region) {

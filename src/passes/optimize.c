@@ -3,8 +3,8 @@
 #include "passes/rule.h"
 
 #define SIMPLIFYING_RULES                                                                          \
-    kiln_view_rules, kiln_broadcast_rules, kiln_algebra_rules, kiln_cast_rules, kiln_index_rules,  \
-        kiln_window_rules
+    kiln_bit_rules, kiln_view_rules, kiln_broadcast_rules, kiln_algebra_rules, kiln_cast_rules,    \
+        kiln_index_rules, kiln_window_rules
 #define RECOGNISING_RULES                                                                          \
     kiln_activation_rules, kiln_norm_rules, kiln_attention_rules, kiln_mask_rules
 

@@ -131,7 +131,7 @@ static bool is_bf16_layer(const kiln_node *node) {
 static bool widen_node(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
                        kiln_value **out) {
     const retyping *r = user;
-    if (node->regions[0] || node->op == KILN_OP_PLUGIN ||
+    if (node->regions[0] || node->op == KILN_OP_PLUGIN || node->op == KILN_OP_BITCAST ||
         (node->op == KILN_OP_GATHER && in[0]->constant))
         return false;
     if (node->op == KILN_OP_PAGED_ATTENTION) return false; /* its cache is updated in place */

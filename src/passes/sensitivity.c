@@ -117,6 +117,7 @@ static kiln_sensitivity demand(const kiln_node *node, size_t operand) {
     case KILN_OP_CAST:
         return kiln_dtype_is_float(node->out[0]->dtype) ? KILN_SMOOTH : KILN_DECISIVE;
     case KILN_OP_QUANTIZE: return delicate_if(quantizes_to_the_bit(node));
+    case KILN_OP_BITCAST:
     case KILN_OP_ARG_REDUCE:
     case KILN_OP_TOP_K:
     case KILN_OP_NMS: return KILN_DECISIVE;

@@ -104,8 +104,9 @@ static void describe_loose(scheduler *s, const kiln_node *node, value_facts *fac
 /* The job runs at its own time if all else that the node reads is ready by then. If nothing has
  * read the job yet, it can be put off until the node's time instead. */
 static bool join(scheduler *s, job *anchor, kiln_node *node) {
-    if (anchor->kind != JOB_ANCHOR || anchor->block != s->search->block ||
-        anchor->node->out_count != 1 || anchor->draft.nodes.count > LONGEST_EPILOGUE ||
+    if (anchor->kind != JOB_ANCHOR || anchor->node->op == KILN_OP_BITCAST ||
+        anchor->block != s->search->block || anchor->node->out_count != 1 ||
+        anchor->draft.nodes.count > LONGEST_EPILOGUE ||
         !kiln_shape_equal(&anchor->node->out[0]->shape, &node->out[0]->shape))
         return false;
     bool ready = true;

@@ -1,4 +1,5 @@
 /* The third pass: turns a job into a group, with copies before it where a need is not met. */
+#include "base/dtype.h"
 #include "base/numbers.h"
 #include "schedule/emission.h"
 #include "schedule/program_builder.h"
@@ -283,12 +284,28 @@ static void copy_updated_operands(scheduler *s, kiln_group *group, kiln_value **
     }
 }
 
+/* A copy of integers, which no back end needs to know for anything else. */
+static void emit_bitcast(scheduler *s, const job *work) {
+    const kiln_value *x = work->node->in[0], *y = work->node->out[0];
+    kiln_layout any = kiln_row_major(KILN_LAYOUT_ANY);
+    kiln_operand from = {twin(s, kiln_dtype_is_float(x->dtype) ? y : x),
+                         kiln_view_for(s, x, &any, work->origin)};
+    kiln_view to = output_view(s, work, &(kiln_group){0}, y);
+    state_of(s, y)->view = to;
+    state_of(s, y)->is_written = true;
+    kiln_emit_move(s, &from, &to, work->origin);
+}
+
 void kiln_emit_job(scheduler *s, const job *work) {
     if (work->kind == JOB_COPY) {
         kiln_emit_copy(s, work->outputs.items[0], &work->destination, work->origin);
         return;
     }
     if (!work->outputs.count) return;
+    if (work->kind == JOB_ANCHOR && work->node->op == KILN_OP_BITCAST) {
+        emit_bitcast(s, work);
+        return;
+    }
     kiln_group *group = KILN_NEW(s->arena, kiln_group, 1);
     bool has_anchor = work->kind == JOB_ANCHOR;
     size_t count = has_anchor ? work->node->in_count : 0;

@@ -16,6 +16,7 @@ FROZEN = Path(__file__).parent / "version-1"
 ERRORS = {"primitives": 1e-5, "classifier": 1e-2}
 
 NEWER_PRIMITIVES = [
+    "bitcast",
     "fft",
     "packed_matmul",
     "paged_attention",

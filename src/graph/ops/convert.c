@@ -1,7 +1,8 @@
-/* Cast, quantize and dequantize. */
+/* Cast, bitcast, quantize and dequantize. */
 #include "graph/ops/elements.h"
 
 #include <math.h>
+#include <string.h>
 
 static void infer_cast(kiln_builder *b, kiln_node *node, kiln_type *out) {
     (void)b;
@@ -20,6 +21,29 @@ const kiln_primitive kiln_primitive_cast = {
     infer_cast,
     evaluate_cast,
     kiln_identity_if_same_type};
+
+static void infer_bitcast(kiln_builder *b, kiln_node *node, kiln_type *out) {
+    kiln_dtype from = out->dtype, to = out->dtype = node->attrs.bitcast.dtype;
+    kiln_dtype integer = kiln_dtype_is_float(to) ? from : to;
+    KILN_DEMAND(b,
+                kiln_dtype_is_float(from) != kiln_dtype_is_float(to) &&
+                    kiln_dtype_size(from) == kiln_dtype_size(to) &&
+                    kiln_dtype_highest(integer) >= INT8_MAX,
+                "a bitcast is between a float and an integer of its width");
+}
+
+static void evaluate_bitcast(const kiln_evaluation *e) {
+    size_t count = (size_t)kiln_tensor_count(e->out);
+    memcpy(e->out->data, e->in->data, count * kiln_dtype_size(e->out->dtype));
+}
+
+const kiln_primitive kiln_primitive_bitcast = {
+    1,
+    1,
+    1,
+    KILN_FIELDS(KILN_FIELD("dtype", bitcast.dtype, DTYPE, SINGLE)),
+    infer_bitcast,
+    evaluate_bitcast};
 
 static kiln_shape align_scale_and_zero(kiln_builder *b, kiln_node *node) {
     kiln_dtype quantized = node->in[2]->dtype;
