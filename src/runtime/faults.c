@@ -1,5 +1,7 @@
 #include "runtime/faults.h"
 
+#include "runtime/session.h"
+
 #include <inttypes.h>
 
 static size_t record_bytes(const kiln_context *context) {
@@ -53,6 +55,7 @@ void kiln_raise_any_fault(kiln_context *context, bool is_earlier) {
     kiln_fault_record record =
         context->frame.faults[fault - context->engine->program->faults.items];
     kiln_forget_faults(context);
+    if (context->session) kiln_spoil_session(context);
     kiln_arena *arena = kiln_scratch();
     kiln_raise(KILN_ERROR_DATA, "%s%s: %s", is_earlier ? "an earlier run failed: " : "",
                kiln_origin_describe(arena, fault->origin), explain(arena, fault, record));

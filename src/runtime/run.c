@@ -49,6 +49,7 @@ static kiln_status run_guarded(kiln_context *context, void *stream, kiln_error *
     }
     kiln_begin_run(context);
     kiln_draw_seed(context);
+    if (context->session) context->session->is_changing = !capture;
     kiln_run_steps(context);
     /* A device without events has finished already. */
     if (kiln_fetch_outputs(context) || context->waits || !context->ended) {
@@ -95,7 +96,10 @@ static kiln_status run_on(kiln_context *context, void *stream, bool waits, kiln_
         if (error) *error = cause;
     }
     context->waits = context->frame.is_captured = false;
-    if (context->session) context->session->is_running = false;
+    if (context->session) {
+        if (context->session->is_changing) kiln_spoil_session(context);
+        context->session->is_running = context->session->is_changing = false;
+    }
     if (ops->pop) ops->pop(before);
     return status;
 }

@@ -73,11 +73,32 @@ static void place(kiln_context *context, kiln_held_state *state) {
     state->output->capacity = state->memory.capacity;
 }
 
+static int64_t length_with(const kiln_held_state *state, int64_t replayed) {
+    int64_t length = state->has_value ? state->value.shape[state->pair->axis] : 0;
+    return replayed ? kiln_min(length + replayed, state->room) : length;
+}
+
+static void take_in_replays(kiln_context *context) {
+    KILN_EACH (state, &context->session->states) {
+        if (!state->replayed) continue;
+        state->value.shape[state->pair->axis] =
+            length_with(state, atomic_exchange(&state->replayed, 0));
+        state->has_value = true;
+        context->placement = NULL;
+    }
+}
+
 void kiln_prepare_session(kiln_context *context, bool is_captured) {
     struct kiln_session *session = context->session;
     if (context->has_late_sizes) context->placement = NULL;
+    take_in_replays(context);
     KILN_EACH (state, &session->states) {
         kiln_state_kind kind = state->pair->kind;
+        if (state->is_spoilt)
+            kiln_raise(KILN_ERROR_ARGUMENT,
+                       "a run that failed has changed the state \"%s\"; reset the session, or give "
+                       "that state a value",
+                       state->input->port->name);
         if (is_captured && (kind == KILN_STATE_APPENDED || kind == KILN_STATE_REPLACED))
             kiln_raise(
                 KILN_ERROR_UNSUPPORTED,
@@ -102,7 +123,46 @@ static bool is_placeholder(const kiln_held_state *state) {
            !state->output->tensor.shape[0];
 }
 
+typedef struct {
+    struct kiln_session *session;
+    int64_t added[]; /* by state */
+} replay;
+
+static void count_replay(void *user) {
+    const replay *step = user;
+    for (size_t i = 0; i < step->session->states.count; i++)
+        step->session->states.items[i].replayed += step->added[i];
+}
+
+static void advance_in_graph(kiln_context *context) {
+    size_t count = context->session->states.count;
+    replay *step = kiln_alloc(context->arena, 1, sizeof *step + count * sizeof(int64_t));
+    step->session = context->session;
+    bool fills = false;
+    for (size_t i = 0; i < count; i++) {
+        const kiln_state *pair = context->session->states.items[i].pair;
+        if (pair->kind != KILN_STATE_FILLED) continue;
+        step->added[i] = kiln_dim_eval(pair->added, context->symbols);
+        fills = true;
+    }
+    if (fills)
+        context->device->ops->call_in_graph(context->device, context->frame.stream, count_replay,
+                                            step);
+}
+
+void kiln_spoil_session(kiln_context *context) {
+    struct kiln_session *session = context->session;
+    KILN_EACH (state, &session->states)
+        state->is_spoilt |= state->pair->kind == KILN_STATE_UPDATED ||
+                            (state->pair->kind == KILN_STATE_REPLACED && !session->is_changing);
+}
+
 void kiln_advance_session(kiln_context *context) {
+    context->session->is_changing = false;
+    if (context->frame.is_captured) {
+        advance_in_graph(context);
+        return;
+    }
     KILN_EACH (state, &context->session->states) {
         const kiln_state *pair = state->pair;
         if (pair->kind == KILN_STATE_FILLED)
@@ -170,13 +230,14 @@ static void demand_session(const kiln_context *context, const char *function) {
 static void take_over(kiln_context *context) {
     context->device->ops->enter(context->device, kiln_scratch());
     kiln_await_queued_run(context);
+    take_in_replays(context);
     context->placement = NULL;
 }
 
 /* A graph of the caller's may be replayed with no run to clear the memory first. */
 static void forget(kiln_context *context, kiln_held_state *state) {
     if (context->graphs && state->has_value) start(context, state, state->room);
-    state->has_value = false;
+    state->has_value = state->is_spoilt = false;
 }
 
 kiln_status kiln_session_reset(kiln_context *session, kiln_error *error) {
@@ -235,6 +296,7 @@ kiln_status kiln_session_set_state(kiln_context *session, const char *input,
         memcpy(state->value.shape, tensor->shape, sizeof tensor->shape);
         state->room = is_cache ? tensor->shape[axis] : 0;
         state->has_value = true;
+        state->is_spoilt = false;
     } else {
         set_capacity(session, state, tensor);
     }
@@ -251,6 +313,7 @@ kiln_status kiln_session_get_state(kiln_context *session, const char *input, kil
     const kiln_held_state *state = find_state(session, input);
     session->device->ops->enter(session->device, kiln_scratch());
     kiln_await_queued_run(session);
+    take_in_replays(session);
     kiln_tensor value = state->has_value ? state->value : kiln_signature(state->input->value);
     for (int axis = 0; !state->has_value && axis < value.rank; axis++)
         if (value.shape[axis] < 0 || (kiln_state_grows(state->pair) && axis == state->pair->axis))
@@ -271,7 +334,7 @@ kiln_status kiln_session_get_state(kiln_context *session, const char *input, kil
 }
 
 static int64_t length_of(const kiln_held_state *state) {
-    return state->has_value ? state->value.shape[state->pair->axis] : 0;
+    return length_with(state, state->replayed);
 }
 
 int64_t kiln_session_length(const kiln_context *session) {
@@ -284,6 +347,7 @@ int64_t kiln_session_length(const kiln_context *session) {
 kiln_status kiln_session_truncate(kiln_context *session, int64_t length, kiln_error *error) {
     KILN_GUARD(error);
     demand_session(session, __func__);
+    take_in_replays(session);
     KILN_EACH (state, &session->session->states) {
         if (!kiln_state_grows(state->pair))
             kiln_raise(KILN_ERROR_UNSUPPORTED,

@@ -41,6 +41,27 @@ def test_each_replay_of_the_callers_graph_is_a_step():
         graph.destroy()
 
 
+def test_replays_add_to_a_caches_length():
+    model = group_query()
+    session = kiln.build(model, device="cuda", state=PAIRS, optimization_level=0).session()
+    (prompt, _, _), (inputs, logits, present) = expected_steps(model, 1, [3, 1])
+    session.run(prompt)
+    with cuda.primary_context():
+        arrays, y = {name: cuda.Array(x) for name, x in inputs.items()}, cuda.Array(0 * logits)
+        with cuda.CudaGraph() as graph:
+            session.run(arrays, {"logits": y}, stream=graph.stream)
+        assert session.length == 3
+        graph.replay()
+        assert relative_error(y.read(), logits) < 1e-5
+        assert session.length == 4
+        assert relative_error(session.get_state()["past.1.v"], present["past.1.v"]) < 1e-5
+        session.reset()
+        graph.replay()
+        y.read()
+        assert session.length == 1
+        graph.destroy()
+
+
 @pytest.mark.parametrize("form", [group_query, concatenating])
 def test_pytorchs_tensors_stay_on_the_gpu(form):
     torch = pytest.importorskip("torch")

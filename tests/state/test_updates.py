@@ -54,6 +54,22 @@ def test_an_old_value_outlives_its_readers(device, body):
     assert kinds(streams(model, {"*": "*2"}, state, steps, device)) == ["updated"] * 2
 
 
+def test_no_run_builds_on_what_a_failed_one_left(device):
+    model = parsed(
+        "g (float[2] x, int64 i, float h) => (float y, float h2)"
+        "{ picked = Gather(x, i) h2 = Add(h, picked) y = Neg(h2) }"
+    )
+    session = kiln.build(model, device=device, state={"h": "h2"}, optimization_level=0).session()
+    good, bad = ({"x": np.float32([1, 2]), "i": np.array(i)} for i in (1, 2))
+    for mend in session.reset, lambda: session.set_state({"h": np.zeros((), np.float32)}):
+        with pytest.raises(kiln.Error, match="out of range"):
+            session.run(bad)
+        with pytest.raises(kiln.Error, match=r'changed the state "h"; reset'):
+            session.run(good)
+        mend()
+        assert session.run(good)["y"] == -2
+
+
 def test_a_window_that_fills_up_and_then_slides(device):
     model = parsed(
         """g (float[n,s] x, float[n,p] old) => (float[n,1] y, float[n,q] new) {
