@@ -187,18 +187,20 @@ def _as_json(row: Any) -> Any:
 def deployment(
     plan: Engine | Path | Bytes,
     *,
-    max_batch_size: int = 32,
+    max_batch_size: int = 1,
     batch_wait_timeout_s: float = 0.005,
     load_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Any:
-    """An application for `serve.run` that batches requests; `options` go to `serve.deployment`.
+    """An application for `serve.run`; `options` go to `serve.deployment`.
 
     A request is a JSON object with one row of each input, without the batch axis, and so is its
-    answer. A malformed request gets a 400.
+    answer. A malformed request gets a 400. Raise `max_batch_size` to have requests share a run,
+    if the model's rows do not affect each other.
     """
     source = plan.to_bytes() if isinstance(plan, Engine) else plan
-    options = {"name": "tensorkiln", "max_ongoing_requests": 2 * max_batch_size, **options}
+    ongoing = max(2 * max_batch_size, 64)
+    options = {"name": "tensorkiln", "max_ongoing_requests": ongoing, **options}
     return serve.deployment(**options)(_Server).bind(
         source, max_batch_size, batch_wait_timeout_s, dict(load_options or {})
     )
