@@ -68,7 +68,7 @@ class NoisyInterpreter(Interpreter):
             except UnspecifiedError as reason:
                 yield reason
 
-    def disturb(self, x, operator, least=0.0, growth=1.0):
+    def disturb(self, x, operator, least=0.0, growth=1.0, is_unrounded=True):
         if not _is_float(x):
             return x
         wide = x.astype(np.float64)
@@ -79,9 +79,19 @@ class NoisyInterpreter(Interpreter):
         size += _underflow(x.dtype) * (wide != 0)
         exact = ~np.isfinite(wide)
         if operator in ARITHMETIC:
-            exact |= np.frexp(wide)[0] * 256 % 1 == 0
+            exact |= (np.frexp(wide)[0] * 256 % 1 == 0) & is_unrounded
         moved = np.where(exact, wide, wide + noise * size)
         return np.where(moved == 0, 0 * noise, moved).astype(x.dtype)  # a zero has either sign
+
+    def unrounded(self, node, arguments, index, y):
+        """Where a result is what FP32 gives too. One in eight has few bits by FP16's rounding."""
+        halves = [getattr(x, "dtype", None) == np.float16 for x in arguments]
+        if node.op_type not in ARITHMETIC or y.dtype != np.float16 or not halves[0]:
+            return True
+        wide = [
+            x.astype(np.float32) if half else x for x, half in zip(arguments, halves, strict=True)
+        ]
+        return super().compute(node, wide)[index] == y
 
     def as_at_first(self, order):
         """What this comparison gave in the first trial."""
@@ -104,7 +114,8 @@ class NoisyInterpreter(Interpreter):
         # These may add a zero point of up to 256 steps before they round to a step.
         growth = 256 if operator.startswith("QLinear") else 1
         operands = [self.disturb(x, operator, growth=growth) for x in arguments[:count]]
-        results = super().compute(node, operands + arguments[count:])
+        operands += arguments[count:]
+        results = super().compute(node, operands)
         for i, y in enumerate(results):
             if not _is_float(y):
                 continue
@@ -113,7 +124,8 @@ class NoisyInterpreter(Interpreter):
             terms = np.size(arguments[0]) / y.size if arguments and y.itemsize > 2 else 1
             if operator == "CumSum" and y.itemsize > 2:
                 terms = y.shape[arguments[1].item()]
-            results[i] = self.disturb(y, operator, float(least), max(1, terms**0.5 / 8))
+            growth, is_unrounded = max(1, terms**0.5 / 8), self.unrounded(node, operands, i, y)
+            results[i] = self.disturb(y, operator, float(least), growth, is_unrounded)
         return results
 
 

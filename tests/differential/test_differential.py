@@ -64,6 +64,13 @@ def test_another_order_of_summing_is_rounding_but_a_small_error_is_not():
     assert "differ" in judged(g, y, {"x": x}, lambda y: y * np.float32(1.0001))
 
 
+def test_an_fp16_sum_must_be_exact_only_if_it_was_not_rounded():
+    g, feed = Graph(), {"x": np.float16([0.015495, 0.015625])}
+    y = g.Cast(g.Add(g.input("x", [2], np.float16), np.float16(0.5)), to=1)
+    assert judged(g, y, feed, lambda _: np.float32([0.515495, 0.515625])) is None
+    assert "y[1]" in judged(g, y, feed, lambda _: np.float32([0.515495, 0.515495]))
+
+
 def test_only_a_tie_that_rounding_reaches_is_excused():
     g, feed = Graph(), {"x": np.float32([np.log(3), 1])}
     y = g.Floor(g.Exp(g.input("x", [2])))

@@ -39,3 +39,11 @@ def test_a_loop_stacks_a_size_that_its_body_reads_and_lessens(device):
     )
     rows = np.float32([[1, 0, 2, 3, 0, 4], [1, 2, 3, 4, 5, 0]])
     agrees(model, [{"turns": np.array(2), "x": x} for x in rows], device)
+
+
+def test_a_blackman_window_has_a_square_root(device):
+    g = Graph()
+    model = g.model(y=g.Sqrt(g.BlackmanWindow(g.input("size", [], np.int64), periodic=0)))
+    y = kiln.build(model, device=device).run({"size": np.array(9)})["y"]
+    np.testing.assert_allclose(y[1:-1] ** 2, np.blackman(9)[1:-1], 1e-6)
+    assert y[0] == y[-1] == 0

@@ -194,7 +194,7 @@ static kiln_value *lower_window(kiln_call *c) {
     kiln_value *angle =
         kiln_with_size(b, KILN_DIV, mul_k(b, kiln_iota(b, KILN_FLOAT64, size), 2 * M_PI), period);
     kiln_value *window = kiln_scalar(b, KILN_FLOAT64, terms[c->variant][0]);
-    for (int k = 1; k < 3; k++)
+    for (int k = 2; k > 0; k--) /* in this order Blackman's ends are 0, not just below it */
         window = add(b, window,
                      mul_k(b, kiln_unary(b, KILN_COS, mul_k(b, angle, k)), terms[c->variant][k]));
     return kiln_cast(b, window, kiln_dtype_attribute(c, "output_datatype", KILN_FLOAT32));
