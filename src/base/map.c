@@ -15,13 +15,17 @@ static uint64_t absorb(uint64_t state, uint64_t word) {
 }
 
 uint64_t kiln_hash(const void *data, size_t size, uint64_t seed) {
-    enum { LANES = 4 };
+    enum { LANES = 4, READ_AHEAD = 2048 };
     const char *bytes = data;
     uint64_t lanes[LANES] = {1, 2, 3, 4}, words[LANES];
     size_t done = 0;
     for (; done + sizeof words <= size; done += sizeof words) {
-        memcpy(words, bytes + done, sizeof words);
-        for (int i = 0; i < LANES; i++) lanes[i] = absorb(lanes[i], words[i]);
+        if (done + READ_AHEAD < size) __builtin_prefetch(bytes + done + READ_AHEAD);
+#pragma GCC unroll 4 /* or else it is vectorised, through memory and with no 64-bit product */
+        for (int i = 0; i < LANES; i++) {
+            memcpy(&words[i], bytes + done + i * sizeof *words, sizeof *words);
+            lanes[i] = absorb(lanes[i], words[i]);
+        }
     }
     memset(words, 0, sizeof words);
     if (done < size) memcpy(words, bytes + done, size - done);
