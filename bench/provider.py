@@ -21,9 +21,8 @@ def measure(folder: Path, device: str, runs: int) -> list[float]:
     model, inputs = str(folder / "model.onnx"), dict(np.load(folder / "inputs.npz"))
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
-    # Kiln's own reader builds in the weights that a model lists as inputs.
-    options = {"device": device, "threads": 1, "freeze_defaults": True}
-    provider = tensorkiln.onnxruntime.register(), options
+    settings.log_severity_level = 3
+    provider = tensorkiln.onnxruntime.register(), {"device": device, "threads": 1}
     session = onnxruntime.InferenceSession(model, settings, [provider], enable_fallback=False)
     engine = kiln.build(model, device=device, threads=1)
     clock = time.thread_time if device == "cpu" else time.perf_counter

@@ -37,6 +37,27 @@ bool ep_claim(const ep_settings *settings, const ort_graph *graph, ort_claims *c
 /* Builds an engine, or loads it from the plan cache. */
 kiln_engine *ep_engine(const ep_settings *settings, const kiln_network *network, kiln_error *error);
 
+/* Inputs of a partition whose defaults are built into its usual engine. */
+typedef struct {
+    size_t count;
+    size_t *places, *sizes; /* among the inputs; in bytes */
+    const void **values;
+} ep_defaults;
+
+/* Where one context's last run had them. It starts as zeros, with room for the addresses. */
+typedef struct {
+    const void **addresses;
+    bool is_sound; /* they held the defaults, whose fingerprint there has this value */
+    kiln_fingerprint *fingerprint;
+    uint64_t value;
+} ep_watch;
+
+/* Finds none unless they are most of the weights of `network`, in which they are inputs. */
+bool ep_find_defaults(host_pool *pool, const ort_graph *graph, const ort_edges *inputs,
+                      const kiln_network *network, ep_defaults *defaults, kiln_error *error);
+bool ep_has_defaults(const ep_settings *settings, const ep_defaults *defaults, ep_watch *watch,
+                     ort_call *call, bool *has_them, kiln_error *error);
+
 /* A compiled partition, which begins with the table that ONNX Runtime runs it through. */
 typedef struct ep_partition ep_partition;
 ep_partition *ep_compile(const ep_settings *settings, const ort_graph *graph, const ort_node *fused,

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 
+import tensorkiln as kiln
 import tensorkiln.onnxruntime
 from graphs import Graph, onnxruntime_outputs, random, relative_error
 from tensorkiln.onnxruntime import PROVIDER
@@ -168,6 +169,20 @@ def test_an_input_with_a_default_is_an_input_unless_frozen(freezes, wanted):
     session, x = open_session(model, freeze_defaults=freezes), np.array([5, 7], np.float32)
     assert run(session, {"x": x})["y"].tolist() == [10, 21]
     assert run(session, {"x": x, "k": x})["y"].tolist() == wanted
+
+
+def test_weights_listed_as_inputs_are_built_in_and_may_be_replaced(device, tmp_path):
+    g, x, w = Graph(), random(2, 8), random(8, 8)
+    name = g.input(g.constant(w), w.shape)
+    model = g.model(y=g.MatMul(g.input("x", x.shape), name))
+    session = open_session(model, device=device, plan_cache=str(tmp_path))
+    (plan,) = tmp_path.iterdir()
+    assert list(kiln.load(plan, device=device).inputs) == ["x"]
+    given = w.copy()
+    for change in None, None, 0, 0, 1, 0, None, -1, 1, None:
+        given[7, 7] = w[7, 7] + (change or 0)
+        feed = {"x": x} if change is None else {"x": x, name: given}
+        np.testing.assert_allclose(run(session, feed)["y"], x @ given, atol=1e-5)
 
 
 def test_runs_may_overlap():
