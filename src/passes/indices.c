@@ -68,6 +68,27 @@ static kiln_value *gather_as_slice(kiln_builder *b, const kiln_node *node) {
     return kiln_reshape(b, run, &shape);
 }
 
+/* This is how PyTorch spells out upsampling by a whole factor. */
+static kiln_value *gather_as_repeat(kiln_builder *b, const kiln_node *node) {
+    kiln_value *x = node->in[0];
+    const kiln_value *indices = node->in[1];
+    int axis = node->attrs.gather.axis;
+    kiln_dim size = x->shape.dim[axis];
+    if (!indices->constant || indices->shape.rank != 1 || x->shape.rank == KILN_MAX_RANK ||
+        !kiln_dim_is_constant(size) || !kiln_dim_usual(size))
+        return NULL;
+    int64_t count = kiln_usual_count(&indices->shape), times = count / kiln_dim_usual(size);
+    if (times < 2 || count % kiln_dim_usual(size)) return NULL;
+    for (int64_t i = 0; i < count; i++)
+        if (kiln_load_int(indices->dtype, indices->constant->data, i) != i / times) return NULL;
+    kiln_shape shape = {x->shape.rank + 1};
+    for (int i = 0; i < shape.rank; i++)
+        shape.dim[i] = i == axis + 1 ? kiln_size(b, 1) : x->shape.dim[i - (i > axis)];
+    x = kiln_reshape(b, x, &shape);
+    shape.dim[axis + 1] = kiln_size(b, times);
+    return kiln_reshape(b, kiln_broadcast(b, x, &shape), &node->out[0]->shape);
+}
+
 /* Whether the indices are `run` neighbours from `first` on, in every `pitch` of the rows. */
 static bool is_band(const kiln_value *indices, int64_t rows, int64_t *first, int64_t *run,
                     int64_t *pitch) {
@@ -106,4 +127,5 @@ const kiln_rule kiln_index_rules[] = {
     {"provable-comparison", KILN_OP_BINARY, provable_comparison},
     {"provable-validation", KILN_OP_VALIDATE, provable_validation},
     {"gather-as-slice", KILN_OP_GATHER, gather_as_slice},
+    {"gather-as-repeat", KILN_OP_GATHER, gather_as_repeat},
     {0}};

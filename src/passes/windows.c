@@ -86,7 +86,7 @@ static kiln_value *pool_of_whole_axes(kiln_builder *b, const kiln_node *node) {
 static kiln_value *single_filter_as_sum(kiln_builder *b, const kiln_node *node) {
     kiln_value *x = node->in[0], *weights = node->in[1];
     const kiln_window *window = &node->attrs.conv.window;
-    if (x->dtype != KILN_FLOAT32 || !kiln_dim_is(weights->shape.dim[0], 1) ||
+    if (!kiln_is_real(x->dtype) || !kiln_dim_is(weights->shape.dim[0], 1) ||
         kiln_dim_highest(weights->shape.dim[1]) > MOST_CHANNELS_SUMMED ||
         weights->shape.dim[1] != x->shape.dim[1])
         return NULL;

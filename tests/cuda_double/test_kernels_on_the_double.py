@@ -42,7 +42,10 @@ def test_failures_and_wild_indices_do_no_damage(on_the_double, monkeypatch):
 
 def test_streams_captures_and_stopping(on_the_double):
     files = ["driver/test_streams_and_captures.py", "python/test_stopping_runs.py"]
-    files += ["python/test_fingerprint.py"]
+    files += [
+        "python/test_fingerprint.py",
+        "state/test_graphs.py::test_replays_add_to_a_caches_length",
+    ]
     result = on_the_double("-m", "pytest", "-q", "-m", "gpu", *(HERE.parent / f for f in files))
     assert result.returncode == 0, result.stdout
     assert "skipped" not in result.stdout

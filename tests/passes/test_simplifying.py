@@ -148,6 +148,12 @@ def test_evenly_spaced_indices_are_a_slice(indices, work):
     assert optimized(g, g.Gather(x, indices, axis=1)).work == work
 
 
+@pytest.mark.parametrize(("indices", "work"), [([0, 0, 1, 1], []), ([0, 1, 1, 1], ["gather"])])
+def test_each_index_in_turn_repeated_is_a_broadcast(indices, work):
+    g, x = start("n", 2, 3)
+    assert optimized(g, g.Gather(x, indices, axis=1)).work == work
+
+
 def test_a_gather_by_a_range_of_open_length_is_a_view():
     g, x = start("n", 6)
     assert optimized(g, g.Gather(x, g.Range(0, size_of(g, x, 0), 1))).work == []
@@ -191,6 +197,9 @@ def test_a_pool_of_the_whole_image_is_a_reduction(height, op):
 
 @pytest.mark.parametrize(("filters", "work"), [(1, ["mul", "reduce"]), (2, ["conv"])])
 def test_one_pointwise_filter_is_a_weighted_sum(filters, work):
+    g = Graph()
+    x, weights = g.input("x", [1, 16, 4, 5], np.float16), random(filters, 16, 1, 1)
+    assert optimized(g, g.Conv(x, weights.astype(np.float16)), error=2e-3).work == work
     g, x = start(1, 16, 4, 5)
     assert optimized(g, g.Conv(x, random(filters, 16, 1, 1))).work == work
 
