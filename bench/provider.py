@@ -4,17 +4,35 @@
 
 Each folder there holds model.onnx and inputs.npz. The two take turns, on one thread, and each
 figure is the median time of a call from Python: on the CPU, that thread's processor time.
+An empty session has the same inputs and outputs and no nodes, so no provider can take less.
 """
 
 import argparse
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnx import helper, numpy_helper
 
 import tensorkiln as kiln
 import tensorkiln.onnxruntime
+
+
+def empty_model(inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> bytes:
+    given, made = (
+        [numpy_helper.from_array(array, name) for name, array in side.items()]
+        for side in (inputs, outputs)
+    )
+    ports = (
+        [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in side]
+        for side in (given, made)
+    )
+    graph = helper.make_graph([], "empty", next(ports), next(ports), made)
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
+    return bytes(model.SerializeToString())
 
 
 def measure(folder: Path, device: str, runs: int) -> list[float]:
@@ -25,14 +43,20 @@ def measure(folder: Path, device: str, runs: int) -> list[float]:
     provider = tensorkiln.onnxruntime.register(), {"device": device, "threads": 1}
     session = onnxruntime.InferenceSession(model, settings, [provider], enable_fallback=False)
     engine = kiln.build(model, device=device, threads=1)
+    empty = onnxruntime.InferenceSession(empty_model(inputs, engine.run(inputs)), settings)
+    calls = (
+        lambda: engine.run(inputs),
+        lambda: session.run(None, inputs),
+        lambda: empty.run(None, inputs),
+    )
     clock = time.thread_time if device == "cpu" else time.perf_counter
-    times = np.empty((runs, 2))
+    times = np.empty((runs, len(calls)))
     for row in times:
-        started = clock()
-        engine.run(inputs)
-        between = clock()
-        session.run(None, inputs)
-        row[:] = between - started, clock() - between
+        for column, call in enumerate(calls):
+            call()  # brings back into the caches what the others pushed out
+            started = clock()
+            call()
+            row[column] = clock() - started
     return list(1e3 * np.median(times, axis=0))
 
 
@@ -42,10 +66,11 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--runs", type=int, default=30)
     options = parser.parse_args()
-    print("| Model | Kiln, ms | Provider, ms | Ratio |\n|---|---|---|---|")
+    print("| Model | Kiln, ms | Provider, ms | Ratio | Empty session, ms |\n|---|---|---|---|---|")
     for path in sorted(options.models.glob("*/model.onnx")):
-        own, hosted = measure(path.parent, options.device, options.runs)
-        print(f"| {path.parent.name} | {own:.3f} | {hosted:.3f} | {hosted / own:.2f} |", flush=True)
+        own, hosted, empty = measure(path.parent, options.device, options.runs)
+        figures = f"{own:.3f} | {hosted:.3f} | {hosted / own:.2f} | {empty:.3f}"
+        print(f"| {path.parent.name} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
