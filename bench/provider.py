@@ -9,7 +9,7 @@ An empty session has the same inputs and outputs and no nodes, so no provider ca
 
 import argparse
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,7 @@ def measure(folder: Path, device: str, runs: int) -> list[float]:
     session = onnxruntime.InferenceSession(model, settings, [provider], enable_fallback=False)
     engine = kiln.build(model, device=device, threads=1)
     empty = onnxruntime.InferenceSession(empty_model(inputs, engine.run(inputs)), settings)
-    calls = (
+    calls: tuple[Callable[[], object], ...] = (
         lambda: engine.run(inputs),
         lambda: session.run(None, inputs),
         lambda: empty.run(None, inputs),
