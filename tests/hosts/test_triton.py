@@ -248,7 +248,7 @@ def test_sequences_keep_their_state(server, name):
         ('input { name: "x" dims: [255] }', 'dims of input "x"'),
         ('max_batch_size: 2 input { name: "x" allow_ragged_batch: true }', "allow_ragged_batch"),
         ('default_model_filename: "other.plan"', "has no other.plan"),
-        ('parameters { key: "threads" value { string_value: "many" } }', "many"),
+        ('parameters { key: "threads" value { string_value: "many" } }', "give 1 to 1024"),
         ('parameters { key: "device" value { string_value: "cpu" } }', "instance_group"),
         ("instance_group { kind: KIND_MODEL }", "KIND_GPU or KIND_CPU"),
     ],
