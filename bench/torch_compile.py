@@ -4,7 +4,8 @@
 
 A call is timed from Python until its result is ready. Each figure comes from a process of its own,
 one at a time. Kiln starts twice, with an empty cache and then with what that left. A start is the
-time from `torch.compile` to the first result.
+time from `torch.compile` to the first result. Most of the second is Dynamo's, before and round any
+back end, so Kiln's own part of each follows in brackets.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
@@ -27,8 +29,19 @@ CASES = [f"{name}:{batch}" for name in NETWORKS for batch in (1, 32)]
 
 class Timing(NamedTuple):
     start_s: float
+    own_s: float
     ms: float
     error: float
+
+
+def median_ms(call: Callable[[], object], wait: Callable[[], object], runs: int) -> float:
+    times = []
+    for _ in range(runs + runs // 4):
+        started = time.perf_counter()
+        call()
+        wait()
+        times.append(time.perf_counter() - started)
+    return 1e3 * statistics.median(times[-runs:])
 
 
 def measure(case: str, is_kiln: bool, cache: str, device: str, runs: int) -> Timing:
@@ -44,18 +57,23 @@ def measure(case: str, is_kiln: bool, cache: str, device: str, runs: int) -> Tim
     wait = torch.get_device_module(device).synchronize
     wait()
 
+    own: list[float] = []
+
+    def timed_backend(module: torch.fx.GraphModule, examples: list[torch.Tensor]) -> object:
+        """The engine is built or loaded by the first call, so that is made here."""
+        started = time.perf_counter()
+        run = backend(module, examples)
+        run(*examples)
+        own.append(time.perf_counter() - started)
+        return run
+
     started = time.perf_counter()
-    fast = torch.compile(net, **{"backend": backend} if is_kiln else {"mode": "reduce-overhead"})
+    fast = torch.compile(
+        net, **{"backend": timed_backend} if is_kiln else {"mode": "reduce-overhead"}
+    )
     error = zoo.error(fast(*args), reference)
     start_s = time.perf_counter() - started
-
-    times = []
-    for _ in range(runs + runs // 4):
-        started = time.perf_counter()
-        fast(*args)
-        wait()
-        times.append(time.perf_counter() - started)
-    return Timing(start_s, 1e3 * statistics.median(times[-runs:]), error)
+    return Timing(start_s, sum(own), median_ms(lambda: fast(*args), wait, runs), error)
 
 
 def main() -> None:
@@ -80,7 +98,8 @@ def main() -> None:
         print(
             f"| {case} | {first.ms:.3f} | {peer.ms:.3f} | {speed_ups[-1]:.2f}"
             f" | {first.error:.4f}, {peer.error:.4f}"
-            f" | {first.start_s:.1f} | {second.start_s:.1f} |",
+            f" | {first.start_s:.1f} ({first.own_s:.1f})"
+            f" | {second.start_s:.1f} ({second.own_s:.1f}) |",
             flush=True,
         )
     print(
