@@ -118,8 +118,8 @@ void kiln_sketch_walk(kiln_emitter *e, const kiln_value *value, const kiln_walk 
 
 /* overflow.c */
 /* Reports if any of these lanes of the value overflows, where its group asks for that. */
-void kiln_emit_overflow_check(kiln_emitter *e, const kiln_value *value, const char *const *lanes,
-                              int count);
+void kiln_emit_overflow_check(kiln_emitter *e, const kiln_value *value, const kiln_position *at,
+                              const char *const *lanes, int count);
 /* Whether the value has been rounded, and so checked, by the cast that makes it. */
 bool kiln_is_rounded_early(const kiln_group *group, const kiln_value *value);
 

@@ -67,7 +67,7 @@ static void pointwise(const request *r) {
         return;
     }
     if (r->node->op == KILN_OP_CAST && r->node->in[0]->dtype != r->node->out[0]->dtype)
-        kiln_emit_overflow_check(e, r->node->out[0], in[0], r->lanes);
+        kiln_emit_overflow_check(e, r->node->out[0], r->at, in[0], r->lanes);
     bool fast = e->may_approximate && kiln_node_is_coarse(e->kernel->group, r->node);
     for (int l = 0; l < r->lanes; l++) {
         const char *operands[3] = {0};

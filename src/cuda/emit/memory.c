@@ -115,5 +115,5 @@ void kiln_emit_stores(kiln_emitter *e, const kiln_operand *output, const kiln_po
     }
     /* After the stores, which need not wait for it. */
     if (!kiln_is_rounded_early(e->kernel->group, output->value))
-        kiln_emit_overflow_check(e, output->value, values, lanes);
+        kiln_emit_overflow_check(e, output->value, at, values, lanes);
 }

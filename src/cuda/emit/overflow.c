@@ -36,9 +36,18 @@ void kiln_define_overflow(kiln_kernel *kernel, const char *name, const kiln_valu
                      how ? kiln_overflow_fault(kernel, value) : "nullptr");
 }
 
-void kiln_emit_overflow_check(kiln_emitter *e, const kiln_value *value, const char *const *lanes,
-                              int count) {
+void kiln_emit_overflow_check(kiln_emitter *e, const kiln_value *value, const kiln_position *at,
+                              const char *const *lanes, int count) {
     int how = kiln_overflow_check(e->kernel->group, value);
+    const kiln_node *node = value->producer;
+    /* Rounding does a ReLU for nothing, unless the check needs its result. */
+    const char *operands[KILN_MAX_LANES];
+    if ((how & ABOVE) && !kiln_group_input(e->kernel->group, value) && node->op == KILN_OP_UNARY &&
+        node->attrs.unary.function == KILN_RELU) {
+        kiln_evaluate(e, node->in[0], at, count, operands);
+        lanes = operands;
+        how &= ~BELOW;
+    }
     if (!how) return;
     kiln_text seen = {.arena = e->arena};
     for (int l = 0; l < count; l++) kiln_append(&seen, "peak.see<%d>(%s); ", how, lanes[l]);

@@ -46,7 +46,7 @@ struct Peak {
     DEVICE void merge(Peak other) { see<ABOVE | AMID_INFINITIES>(other.size); }
     DEVICE bool is_large() const { return size >= 65520; }
     DEVICE void check(Fault *fault) const {
-        if (is_large() & (size < INFINITY) & (fault != nullptr))
+        if (__builtin_expect(is_large(), 0) && size < INFINITY && fault)
             fault->mark = __float_as_uint(size);
     }
 };

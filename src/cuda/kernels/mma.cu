@@ -112,7 +112,12 @@ struct Results {
         }
     }
 
+    // The next kernel waits for every cycle of this, so the usual case leaves early.
     DEVICE void check(const Params &p) const {
+        bool is_large = false;
+        UNROLL
+        for (const Peak of_row : peaks) is_large |= of_row.is_large();
+        if (__builtin_expect(!is_large, 1)) return;
         Peak peak;
         UNROLL
         for (const Peak of_row : peaks) peak.merge(of_row);
