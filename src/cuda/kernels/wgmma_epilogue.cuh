@@ -19,6 +19,7 @@ DEVICE void add_bits(i32 &sum, u32 bits) { sum += (i32)bits; }
 struct Epilogue {
     int warp, lane;
     u32 staging;
+    AllFinite finite[2]; // the tile's results, in the thread's upper and lower rows
 
     // With split K, slabs are dealt round the cluster, and their owners add up the parts.
     DEVICE u32 deal(int slab) const { return slab * CONSUMER_WARPS + warp; }
@@ -109,12 +110,14 @@ struct Epilogue {
             store_slab(p, tile, slab, sums_of(sums, slab));
         }
 #if STAGED && RESULT_CHECK
-        check_overflow(p, block, tile, sums);
+        if (__builtin_expect(!finite[0].holds() | !finite[1].holds(), 0))
+            check_overflow(p, block, tile, sums);
+        finite[0] = finite[1] = {};
 #endif
     }
 
 #if STAGED && RESULT_CHECK
-    // While the stores are under way. TMA drops what lies past the end, whatever was made of it.
+    // Tells an overflow from an infinity that came in, and from what TMA drops past the end.
     DEVICE void check_overflow(const Params &p, const Block &block, const Tile &tile,
                                Sums &sums) const {
         Peak rows[ROW_BLOCKS][2], peak;
@@ -202,7 +205,7 @@ struct Epilogue {
 
     // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab. Results that are
     // to be checked replace their sums, which takes no more registers.
-    DEVICE void stage_unit(u32 at, int slab, int first_place, SUM *s) const {
+    DEVICE void stage_unit(u32 at, int slab, int first_place, SUM *s) {
         u32 words[4] = {};
         if (HAS_RESIDUAL) load_matrices(words, at);
         UNROLL
@@ -227,6 +230,8 @@ struct Epilogue {
             for (int half = 0; half < 2; half++) words[chunk * 2 + half] = pack(values[half]);
             if constexpr (RESULT_CHECK != 0) {
                 UNROLL
+                for (int half = 0; half < 2; half++) finite[half].see(words[chunk * 2 + half]);
+                UNROLL
                 for (int i = 0; i < 4; i++)
                     keep(s[2 * first_place + 4 * chunk + i], values[i / 2][i % 2]);
             }
@@ -234,7 +239,7 @@ struct Epilogue {
         store_matrices(at, words);
     }
 
-    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, SUM *s) const {
+    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, SUM *s) {
         if (!HAS_RESIDUAL && SPLIT == 1) {
             if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
             __syncwarp();
