@@ -1,33 +1,40 @@
 #include "cpu/pool.h"
 
+#include "base/numbers.h"
 #include "base/os.h"
 
+#include <math.h>
 #include <stdatomic.h>
 
 /* Long enough to bridge the small layers that the caller runs alone. */
 static const double SPIN_SECONDS = 300e-6;
-enum { SPINS_BETWEEN_YIELDS = 128 };
+enum { SPINS_BEFORE_YIELDS = 512, SPINS_BETWEEN_YIELDS = 128 };
 
-/* The state word holds a job's number, whether it may still be joined, and how many have joined.
- * The caller thus never waits for a thread that is slow to wake. */
-enum { JOINED_MASK = 0xffff, OPEN = 0x10000, JOB_SHIFT = 17 };
+/* A word holds a job's number above a count of its shares, each of which is one task unless there
+ * are too many for that. */
+enum { JOB_SHIFT = 16, MOST_SHARES = (1 << JOB_SHIFT) - 1 };
 
+/* Moving a cache line between cores takes as long as a small task, so the caller starts a job by
+ * writing one line, and a thread that needs no help writes only its own. */
 typedef struct {
-    _Atomic int64_t next;
-    int64_t end;
+    _Atomic uint64_t taken; /* of its stretch, in the last job that any was taken of */
+    char taken_apart[120];
+    _Atomic uint64_t finished; /* shares, over all jobs */
     kiln_pool_threads *pool;
     kiln_thread thread;
-    char own_cache_lines[72];
+    char finished_apart[120];
 } member;
 
 struct kiln_pool_threads {
-    _Atomic uint64_t state;
+    _Atomic uint64_t job;
     kiln_pool_task *task;
     const void *user;
+    int64_t count;
     member *members;
     int size, started;
     atomic_bool stopping;
     char own_cache_lines[128];
+    uint64_t issued;                 /* shares, over all jobs */
     atomic_uint held_in, started_in; /* a process's generation; 0 for none */
     atomic_int sleepers;
     kiln_mutex lock;
@@ -35,7 +42,7 @@ struct kiln_pool_threads {
 };
 
 static void relax(unsigned spins) {
-    if (spins % SPINS_BETWEEN_YIELDS == 0) kiln_thread_yield();
+    if (spins >= SPINS_BEFORE_YIELDS && spins % SPINS_BETWEEN_YIELDS == 0) kiln_thread_yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -43,24 +50,50 @@ static void relax(unsigned spins) {
 #endif
 }
 
-static void work(kiln_pool_threads *pool, int thread) {
-    for (int turn = 0; turn < pool->size; turn++) {
-        member *owner = &pool->members[(thread + turn) % pool->size];
-        while (atomic_load_explicit(&owner->next, memory_order_relaxed) < owner->end) {
-            int64_t index = atomic_fetch_add_explicit(&owner->next, 1, memory_order_relaxed);
-            if (index < owner->end) pool->task(pool->user, index, thread);
-        }
+/* Returns the place of the next share in the owner's stretch, or -1. A thread that comes late finds
+ * that all are taken or that a later job has begun, so the caller need not wait for it. */
+static int64_t take(member *owner, uint64_t job, int64_t length) {
+    const uint64_t none = job & ~(uint64_t)MOST_SHARES;
+    for (uint64_t seen = owner->taken;;) {
+        uint64_t next = seen > none ? seen : none;
+        if (next >= none + (uint64_t)length) return -1;
+        if (atomic_compare_exchange_weak(&owner->taken, &seen, next + 1))
+            return (int64_t)(next - none);
     }
 }
 
+static void work(kiln_pool_threads *pool, uint64_t job, int thread) {
+    const int shares = (int)(job & MOST_SHARES), owners = (int)kiln_min(shares, pool->size);
+    member *self = &pool->members[thread];
+    for (int turn = 0, owner = thread; turn < owners && thread < owners; turn++) {
+        const int first = shares * owner / owners, length = shares * (owner + 1) / owners - first;
+        uint64_t finished = 0;
+        for (int64_t at; (at = take(&pool->members[owner], job, length)) >= 0; finished++) {
+            const int64_t count = pool->count, end = count * (first + at + 1) / shares;
+            for (int64_t index = count * (first + at) / shares; index < end; index++)
+                pool->task(pool->user, index, thread);
+        }
+        if (finished)
+            atomic_store_explicit(&self->finished, self->finished + finished, memory_order_release);
+        if (++owner == owners) owner = 0;
+    }
+}
+
+static bool is_finished(const kiln_pool_threads *pool) {
+    uint64_t finished = 0;
+    for (int i = 0; i < pool->size; i++) finished += pool->members[i].finished;
+    return finished == pool->issued;
+}
+
 static bool has_news(kiln_pool_threads *pool, uint64_t last_job) {
-    return pool->state >> JOB_SHIFT != last_job || pool->stopping;
+    return pool->job != last_job || pool->stopping;
 }
 
 static void await_news(kiln_pool_threads *pool, uint64_t last_job) {
-    double deadline = kiln_seconds() + SPIN_SECONDS;
+    double deadline = INFINITY;
     for (unsigned spins = 1; spins % SPINS_BETWEEN_YIELDS || kiln_seconds() < deadline; spins++) {
         if (has_news(pool, last_job)) return;
+        if (spins == SPINS_BETWEEN_YIELDS) deadline = kiln_seconds() + SPIN_SECONDS;
         relax(spins);
     }
     kiln_mutex_lock(&pool->lock);
@@ -73,15 +106,10 @@ static void await_news(kiln_pool_threads *pool, uint64_t last_job) {
 static void serve(void *argument) {
     member *self = argument;
     kiln_pool_threads *pool = self->pool;
-    for (uint64_t last_job = 0; !pool->stopping;) {
-        await_news(pool, last_job);
-        uint64_t state = pool->state;
-        while (state & OPEN && !atomic_compare_exchange_weak(&pool->state, &state, state + 1)) {
-        }
-        last_job = state >> JOB_SHIFT;
-        if (!(state & OPEN)) continue;
-        work(pool, (int)(self - pool->members));
-        pool->state--;
+    for (uint64_t job = 0; !pool->stopping;) {
+        await_news(pool, job);
+        job = pool->job;
+        work(pool, job, (int)(self - pool->members));
     }
 }
 
@@ -93,7 +121,8 @@ static void wake_all(kiln_pool_threads *pool) {
 
 /* Where the system refuses a thread, the others take its share. */
 static void start(kiln_pool_threads *pool) {
-    pool->state = 0;
+    pool->job = pool->issued = 0;
+    for (int i = 0; i < pool->size; i++) pool->members[i].taken = pool->members[i].finished = 0;
     pool->sleepers = 0;
     pool->lock = (kiln_mutex){0};
     pool->wake = (kiln_condition){0};
@@ -131,14 +160,13 @@ void kiln_pool_run(kiln_pool_threads *pool, int64_t count, kiln_pool_task *task,
     if (pool->started_in != now) start(pool);
     pool->task = task;
     pool->user = user;
-    for (int i = 0; i < pool->size; i++) {
-        atomic_store_explicit(&pool->members[i].next, count * i / pool->size, memory_order_relaxed);
-        pool->members[i].end = count * (i + 1) / pool->size;
-    }
-    pool->state += (1U << JOB_SHIFT) + OPEN;
+    pool->count = count;
+    const uint64_t shares = (uint64_t)kiln_min(count, MOST_SHARES);
+    const uint64_t job = (pool->job | MOST_SHARES) + 1 + shares;
+    pool->issued += shares;
+    pool->job = job;
     if (pool->sleepers) wake_all(pool);
-    work(pool, 0);
-    pool->state -= OPEN;
-    for (unsigned spins = 1; pool->state & JOINED_MASK; spins++) relax(spins);
-    pool->held_in = 0;
+    work(pool, job, 0);
+    for (unsigned spins = 1; !is_finished(pool); spins++) relax(spins);
+    atomic_store_explicit(&pool->held_in, 0, memory_order_release);
 }
