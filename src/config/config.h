@@ -70,6 +70,7 @@ struct kiln_config {
     kiln_dtype float_type;     /* KILN_FLOAT32, KILN_FLOAT16 or KILN_BFLOAT16 */
     kiln_dtype quantized_type; /* 0, KILN_INT8 or KILN_FLOAT8_E4M3 */
     bool float_type_is_open;   /* plain "int8" or "fp8": FP16 suits a GPU, and FP32 the CPU */
+    bool has_wide_norms;       /* BF16 for the CPU, where rounding their gains would save nothing */
     bool tf32;
     KILN_LIST(kiln_layer_precision) layer_precisions;
 

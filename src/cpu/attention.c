@@ -2,7 +2,7 @@
  * of both products. Keys and values then need no panels, and the softmax sums across no lanes.
  * Too few queries to fill a vector, as in a decoder's step, are taken one by one instead. */
 #include "base/numbers.h"
-#include "cpu/term.h"
+#include "cpu/matrix.h"
 
 #include <math.h>
 
@@ -347,4 +347,5 @@ void kiln_cpu_offer_attention(kiln_cpu_survey *survey) {
     double scores = kiln_cpu_count_of(survey, node->in[0]) / depth * kiln_cpu_size_of(survey, v[2]);
     double cycles = cycles_for(survey->isa, scores, depth + kiln_cpu_size_of(survey, v[3]));
     kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_ATTENTION, cycles, make});
+    kiln_cpu_offer_matrix_attention(survey);
 }

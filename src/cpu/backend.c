@@ -1,5 +1,5 @@
 #include "base/dtype.h"
-#include "cpu/family.h"
+#include "cpu/matrix.h"
 #include "cpu/plain.h"
 
 #include <math.h>
@@ -38,7 +38,7 @@ static bool is_product(const kiln_node *node) {
 /* Packing widens narrow weights, and BF16 may be multiplied as it is. */
 static bool takes_prologue(const kiln_target *target, const kiln_node *anchor, int operand,
                            const kiln_node *producer) {
-    (void)target;
+    if (!operand && kiln_matrix_takes_cast(target->isa, anchor, producer)) return true;
     if (!is_product(anchor) && anchor->op != KILN_OP_RECURRENT) return false;
     if (producer->op != KILN_OP_CAST || producer->out[0]->dtype != KILN_FLOAT32) return false;
     const kiln_value *narrow = producer->in[0];

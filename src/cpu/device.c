@@ -157,7 +157,7 @@ kiln_device *kiln_cpu_open(kiln_arena *arena, int threads) {
     state->isa = kiln_choose_isa();
     state->pool = kiln_pool_create(arena, threads);
     const char *name = kiln_format(arena, "%s (%s)", kiln_processor_name(arena), state->isa->name);
-    bool has_bf16 = state->isa->in_vectors.bfloat || state->isa->in_matrix_unit;
+    bool has_bf16 = state->isa->in_vectors.bfloat || state->isa->matrix;
     kiln_device device = {.ops = &operations,
                           .id = "cpu",
                           .target = kiln_cpu_target(arena, name, state->isa, has_bf16, threads),

@@ -103,11 +103,12 @@ void *kiln_epilogue_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
                   .low = -INFINITY,
                   .high = INFINITY};
     kiln_cpu_order_ending(bare.rank, request->column_axis, bare.order);
-    bool is_float = sums->dtype == KILN_FLOAT32;
+    bool is_float = sums->dtype == KILN_FLOAT32 && !request->needs_nest;
     chain c = is_float ? follow(bare, false) : bare;
     const kiln_operand *output = &m->group->outputs.items[0];
-    bool is_direct = m->group->outputs.count == 1 && output->value == c.result &&
-                     sums->dtype == request->sum_type && forms_rows(&c, output, NULL);
+    bool is_direct = !request->needs_nest && m->group->outputs.count == 1 &&
+                     output->value == c.result && sums->dtype == request->sum_type &&
+                     forms_rows(&c, output, NULL);
     kiln_nest_code code = {0};
     if (!is_direct) {
         c = is_float ? follow(bare, true) : bare;

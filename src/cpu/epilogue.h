@@ -23,6 +23,7 @@ typedef struct {
     kiln_dtype sum_type; /* FP32 or INT32 */
     bool takes_bias;
     size_t parameter_bytes, scratch_bytes; /* the kernel's own */
+    bool needs_nest;                       /* since it applies no kiln_finish */
 } kiln_epilogue_request;
 
 /* Begins the anchor's launch, and returns its parameters with their epilogue set. */

@@ -29,6 +29,7 @@ enum {
     KILN_CPU_PANELS = 0,
     KILN_CPU_LEFT_PANELS = 16,
     KILN_CPU_TRANSFORMED = 32,
+    KILN_CPU_MATRIX_PANELS = 48,
     KILN_CPU_BFLOAT_PAIRS = 64 /* added to either kind of panel */
 };
 
@@ -38,7 +39,6 @@ typedef struct kiln_cpu_offer {
     void (*make)(kiln_cpu_maker *maker, const struct kiln_cpu_offer *offer);
     int size, variant; /* the family's own */
     int packing;       /* as in kiln_offer */
-    int in_matrix_unit;
 } kiln_cpu_offer;
 
 /* Each adds its offers for the group, if it has any. Which it has never depends on the symbols. */

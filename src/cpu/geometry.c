@@ -45,3 +45,23 @@ void kiln_cpu_set_zeros(kiln_cpu_launch *launch, void *field, int64_t bytes) {
     kiln_buffer *zeros = kiln_add_weights(launch->out, bytes, NULL, 0);
     kiln_cpu_set_address(launch, field, (kiln_address){zeros, kiln_cpu_constant(launch->out, 0)});
 }
+
+static bool is_pointwise(const kiln_window_axis *axis) {
+    return axis->taps == 1 && axis->stride == 1 && !axis->pad && axis->out <= axis->in;
+}
+
+bool kiln_geometry_join_lines(kiln_geometry *g) {
+    kiln_window_axis line = g->axis[2];
+    const kiln_window_axis images = {g->images, g->images, 0, g->image_pitch, 1, 1, 1};
+    if (!is_pointwise(&line)) return false;
+    for (int i = 1; i >= -1; i--) {
+        const kiln_window_axis *axis = i < 0 ? &images : &g->axis[i];
+        if (line.out == 1) line.pitch = axis->pitch;
+        if (!is_pointwise(axis) || (axis->out > 1 && axis->pitch != line.out * line.pitch))
+            return false;
+        line.in = line.out *= axis->out;
+    }
+    const kiln_window_axis one = {1, 1, 0, 0, 1, 1, 1};
+    *g = (kiln_geometry){1, 0, {one, one, line}};
+    return true;
+}

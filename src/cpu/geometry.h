@@ -27,3 +27,6 @@ int64_t kiln_window_taps(const kiln_window *window);
 
 /* Room for a row of zeros that stands for the padding. */
 void kiln_cpu_set_zeros(kiln_cpu_launch *launch, void *field, int64_t bytes);
+
+/* Where every pixel is a row and they lie evenly, they become one line. Returns whether they do. */
+bool kiln_geometry_join_lines(kiln_geometry *g);

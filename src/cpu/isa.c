@@ -35,9 +35,8 @@ static bool always(void) { return true; }
 #ifdef KILN_HAS_X86_KERNELS
 DECLARE_KERNELS(avx2);
 DECLARE_KERNELS(avx512);
-extern const kiln_tile_kernels kiln_tile_int8_amx, kiln_tile_uint8_amx, kiln_tile_bfloat16_amx;
-static const kiln_narrow_tiles amx_tiles = {&kiln_tile_int8_amx, &kiln_tile_uint8_amx,
-                                            &kiln_tile_bfloat16_amx};
+extern const kiln_matrix_kernels kiln_matrix_amx;
+extern kiln_chain_fn kiln_run_chain_avx512;
 
 static bool has_avx2(void) { return kiln_processor_has(KILN_PROCESSOR_AVX2); }
 static bool has_avx2_vnni(void) { return kiln_processor_has(KILN_PROCESSOR_AVX_VNNI); }
@@ -48,8 +47,6 @@ static bool has_amx(void) { return has_avx512_bf16() && kiln_claim_matrix_unit()
 
 /* Intel's vectors multiply BF16 more slowly than FP32. */
 static bool has_fast_bf16(void) { return !__builtin_cpu_is("intel"); }
-/* AMX's kernels have run only in emulation. */
-static bool never(void) { return false; }
 #endif
 
 #ifdef KILN_HAS_NEON_KERNELS
@@ -59,9 +56,10 @@ static bool has_dot_product(void) { return kiln_processor_has(KILN_PROCESSOR_ARM
 
 const kiln_isa kiln_isas[] = {
 #ifdef KILN_HAS_X86_KERNELS
-    {"amx", has_amx, 16, KERNELS(avx512), BYTES(avx512, NULL), &amx_tiles, never},
+    {"amx", has_amx, 16, KERNELS(avx512), BYTES(avx512, NULL), &kiln_matrix_amx,
+     kiln_run_chain_avx512},
     {"avx512-bf16", has_avx512_bf16, 16, KERNELS(avx512), BYTES(avx512, &kiln_tile_bfloat16_avx512),
-     .is_preferred = has_fast_bf16},
+     .run_chain = kiln_run_chain_avx512, .is_preferred = has_fast_bf16},
     {"avx512-vnni", has_avx512_vnni, 16, KERNELS(avx512), BYTES(avx512, NULL)},
     {"avx512", has_avx512, 16, KERNELS(avx512), WIDENED_BYTES(avx512), &kiln_packed_pairs_avx512},
     {"avx2-vnni", has_avx2_vnni, 8, KERNELS(avx2), BYTES(avx2, NULL)},

@@ -1,6 +1,8 @@
 /* The instruction sets that the library holds kernels for, and the choice among them. */
 #pragma once
 
+#include "cpu/kernels/chain.h"
+#include "cpu/kernels/matrix.h"
 #include "cpu/kernels/packed.h"
 
 /* The tiles for operands narrower than FP32. */
@@ -26,7 +28,8 @@ typedef struct kiln_isa {
     const kiln_tile_kernels *float_tiles;
     kiln_narrow_tiles in_vectors;
     const kiln_packed_kernels *packed_bytes; /* NULL if rounding the input would gain nothing */
-    const kiln_narrow_tiles *in_matrix_unit; /* NULL if there is none */
+    const kiln_matrix_kernels *matrix;       /* NULL if there is no matrix unit */
+    kiln_chain_fn *run_chain;                /* NULL where nests do all pointwise work */
     bool (*is_preferred)(void); /* unless NULL, where it is false the set must be asked for */
 } kiln_isa;
 

@@ -40,6 +40,13 @@ static void set_least_pitch(kiln_nest *nest) {
             nest->least_pitch = KILN_MOST_LANES;
 }
 
+static void choose_chain(kiln_nest *nest) {
+    nest->is_chained = nest->link_count > 0;
+    for (const kiln_link *link = nest->links; link < nest->links + nest->link_count; link++)
+        if (link->place >= 0 && nest->places[link->place].stride[0] != link->element_bytes)
+            nest->is_chained = false;
+}
+
 void kiln_nest_merge_axes(kiln_nest *nest, int first) {
     int rank = first;
     for (int axis = first; axis < nest->rank; axis++) {
@@ -54,6 +61,7 @@ void kiln_nest_merge_axes(kiln_nest *nest, int first) {
         for (int p = 0; p < nest->place_count; p++) nest->places[p].stride[rank] = 0;
     }
     nest->rank = rank;
+    choose_chain(nest);
     set_least_pitch(nest);
 }
 
@@ -112,6 +120,7 @@ static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     nest->arena = workers->arena;
     kiln_nest_merge_axes(nest, 0);
     choose_block(nest);
+    choose_chain(nest);
     set_least_pitch(nest);
     nest->rows = nest->size[0] > 0;
     for (int axis = 1; axis < nest->rank; axis++) nest->rows *= kiln_max(nest->size[axis], 0);

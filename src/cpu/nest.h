@@ -47,6 +47,10 @@ typedef struct {
     const kiln_nest_instruction *instructions;
     int instruction_count, place_count, register_count, rank;
     int64_t register_bytes;
+    kiln_chain_fn *run_chain;
+    const kiln_link *links; /* the same work as a chain, for when the strides allow it */
+    int link_count;
+    bool is_chained;
     bool is_serial; /* an instruction needs the caller's guard, and the queue's arena */
     kiln_arena *arena;
     int64_t size[KILN_MAX_RANK];
@@ -87,3 +91,13 @@ typedef struct {
     int64_t source_pitch;
 } kiln_nest_area;
 void kiln_nest_run(const kiln_nest *nest, kiln_nest_area area, void *scratch);
+
+/* For a caller that runs the chain itself, if the nest is chained and has two axes. */
+void kiln_nest_bind_chain(const kiln_nest *nest, kiln_bound_chain *chain);
+
+/* Says where the first link finds that row and column. The pitch is in elements. */
+static inline void kiln_chain_set_source(kiln_bound_chain *chain, const float *source,
+                                         int64_t pitch, int64_t row, int64_t column) {
+    uintptr_t origin = (uintptr_t)source - (uintptr_t)(row * pitch + column) * sizeof *source;
+    chain->memory[0] = (kiln_link_rows){(char *)origin, pitch * (int64_t)sizeof *source};
+}

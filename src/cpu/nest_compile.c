@@ -1,5 +1,6 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
+#include "cpu/chain.h"
 #include "cpu/nest.h"
 #include "cpu/peephole.h"
 #include "cpu/plain.h"
@@ -20,6 +21,7 @@ typedef struct kiln_nest_compiler {
     kiln_map emitted; /* from a term to its instruction's number */
     KILN_LIST(kiln_nest_instruction) instructions;
     KILN_LIST(place) places;
+    kiln_chain chain;
     int register_count;
     int64_t register_bytes;
     bool is_serial;
@@ -62,9 +64,18 @@ static void choose_function(compiler *c, const kiln_term *term, kiln_nest_instru
     c->is_serial = true;
 }
 
+static void place_link(compiler *c, const kiln_term *term, int at) {
+    for (int i = 0; i < c->chain.count; i++)
+        if (c->chain.terms[i] == term && c->chain.links[i].place == KILN_LINK_NO_PLACE) {
+            c->chain.links[i].place = at;
+            if (term->kind != KILN_TERM_LOAD) return;
+        }
+}
+
 static void describe_load(compiler *c, const kiln_term *term, kiln_nest_instruction *step) {
     step->kind = term->lookup_count ? KILN_NEST_GATHER : KILN_NEST_LOAD;
     step->from = add_place(c, (place){&term->view, term->dtype});
+    place_link(c, term, step->from);
     step->lookup_count = term->lookup_count;
     for (const kiln_lookup *l = term->lookups; l < term->lookups + term->lookup_count; l++)
         add_place(c, (place){&l->indices, KILN_INT64, l->size,
@@ -121,7 +132,8 @@ static int emit(compiler *c, const kiln_term *term) {
     return number;
 }
 
-static void emit_output(compiler *c, const kiln_nest_output *output) {
+/* Returns the output's place. */
+static int emit_output(compiler *c, const kiln_nest_output *output) {
     const kiln_term *term = output->term;
     kiln_nest_instruction step = instruction_for(term->dtype);
     step.to = add_place(c, (place){&output->view, term->dtype});
@@ -132,12 +144,13 @@ static void emit_output(compiler *c, const kiln_nest_output *output) {
         int number = emit(c, term);
         if (c->instructions.items[number].to < 0) {
             c->instructions.items[number].to = step.to;
-            return;
+            return step.to;
         }
         step.kind = KILN_NEST_STORE;
         step.arguments[step.argument_count++] = number;
     }
     KILN_PUSH(c->m->arena, &c->instructions, step);
+    return step.to;
 }
 
 /* A result never shares a register with its arguments, whose elements may be narrower. */
@@ -166,7 +179,8 @@ static void give_registers(compiler *c) {
 kiln_nest_code kiln_nest_compile(kiln_cpu_maker *m, const kiln_nest_output *outputs, size_t count) {
     compiler *c = KILN_NEW(m->arena, compiler, 1);
     *c = (compiler){m, kiln_program_of(m->out)->arena, {.arena = m->arena}};
-    for (size_t i = 0; i < count; i++) emit_output(c, &outputs[i]);
+    c->chain = kiln_find_chain(m, outputs, count);
+    for (size_t i = 0; i < count; i++) place_link(c, outputs[i].term, emit_output(c, &outputs[i]));
     give_registers(c);
     size_t each = (size_t)c->register_bytes + sizeof(kiln_block_operand);
     return (kiln_nest_code){sizeof(kiln_nest) + c->places.count * sizeof(kiln_nest_place),
@@ -185,6 +199,10 @@ void kiln_nest_install(const kiln_nest_code *code, kiln_cpu_launch *launch, kiln
                     .register_count = c->register_count,
                     .rank = shape->rank,
                     .register_bytes = c->register_bytes,
+                    .run_chain = c->m->isa->run_chain,
+                    .links = kiln_copy(launch->arena, c->chain.links, (size_t)c->chain.count,
+                                       sizeof *nest->links),
+                    .link_count = c->chain.count,
                     .is_serial = c->is_serial,
                     .block_columns = KILN_NEST_BLOCK};
     for (int i = 0; i < shape->rank; i++)

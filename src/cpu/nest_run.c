@@ -202,8 +202,41 @@ static void locate_row(const kiln_nest *nest, int64_t row, int64_t *at) {
     at[nest->rank - 1] = row;
 }
 
+void kiln_nest_bind_chain(const kiln_nest *nest, kiln_bound_chain *chain) {
+    chain->links = nest->links;
+    chain->count = nest->link_count;
+    for (int i = 0; i < chain->count; i++) {
+        if (nest->links[i].place < 0) continue;
+        const kiln_nest_place *place = &nest->places[nest->links[i].place];
+        chain->memory[i] = (kiln_link_rows){place->data, place->stride[1]};
+    }
+}
+
+static void run_chain(const kiln_nest *nest, const kiln_nest_area *area) {
+    int64_t at[KILN_MAX_RANK];
+    for (int64_t row = 0, rows; row < area->rows; row += rows) {
+        locate_row(nest, area->row + row, at);
+        rows = kiln_min(area->rows - row, nest->size[1] - at[1]);
+        kiln_bound_chain chain;
+        kiln_nest_bind_chain(nest, &chain);
+        for (int axis = 2; axis < nest->rank; axis++)
+            for (int i = 0; i < chain.count; i++)
+                if (chain.links[i].place >= 0)
+                    chain.memory[i].data +=
+                        at[axis] * nest->places[chain.links[i].place].stride[axis];
+        if (chain.links->place == KILN_LINK_SOURCE)
+            kiln_chain_set_source(&chain, (const float *)area->source + row * area->source_pitch,
+                                  area->source_pitch, at[1], area->column);
+        nest->run_chain(&chain, at[1], rows, area->column, area->columns);
+    }
+}
+
 void kiln_nest_run(const kiln_nest *nest, kiln_nest_area area, void *scratch) {
     if (area.columns <= 0) return;
+    if (nest->is_chained) {
+        run_chain(nest, &area);
+        return;
+    }
     block b;
     b.nest = nest;
     b.memory = scratch;

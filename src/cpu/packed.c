@@ -11,7 +11,7 @@ enum {
     LARGE_WEIGHTS = 1 << 16,
     FEW_ROWS = 32,
     /* From here on, a matrix unit repays expanding the weights to BF16. */
-    MATRIX_UNIT_ROWS = 24
+    MATRIX_UNIT_ROWS = 31
 };
 
 static kiln_dim rows_of(const kiln_node *anchor) {
@@ -185,8 +185,9 @@ static void choose_kernels(const kiln_isa *isa, const kiln_node *anchor, kiln_pa
     p->direct = in_bytes ? isa->packed_bytes : isa->packed_floats;
     p->most_direct = in_bytes ? INT32_MAX : 2 * p->direct->most_rows;
     p->tiles = isa->float_tiles;
-    if (isa->in_matrix_unit && (rounds_input(anchor) || anchor->in[X]->dtype == KILN_BFLOAT16)) {
-        p->tiles = isa->in_matrix_unit->bfloat;
+    if (isa->matrix && rounds_input(anchor)) {
+        p->matrix = isa->matrix;
+        p->run_chain = isa->run_chain;
         p->narrow = isa->conversion->cast(KILN_BFLOAT16, KILN_FLOAT32);
         p->most_direct = in_bytes ? MATRIX_UNIT_ROWS : p->direct->most_rows;
     }
@@ -245,7 +246,10 @@ void kiln_cpu_offer_packed(kiln_cpu_survey *survey) {
         const kiln_operand *operand = kiln_cpu_operand(survey->group, i);
         if (!operand || !operand->view.constant) return;
     }
-    if (anchor->op == KILN_OP_MATMUL && !suits_narrow_matrix(survey->group)) return;
+    /* A matrix unit reads BF16 weights at the speed of memory, however few the rows. */
+    bool suits_matrix_unit = survey->isa->matrix && anchor->in[X]->dtype == KILN_BFLOAT16;
+    if (anchor->op == KILN_OP_MATMUL && (suits_matrix_unit || !suits_narrow_matrix(survey->group)))
+        return;
     double cycles = kiln_cpu_product_cycles(
         survey->isa, survey->isa->float_tiles, KILN_PANEL_VECTORS,
         kiln_cpu_size_of(survey, rows_of(anchor)), (double)last_size(anchor->in[X]),

@@ -10,7 +10,10 @@ typedef struct {
     const kiln_packed_kernels *direct;
     const kiln_tile_kernels *tiles; /* for more rows than `most_direct` */
     kiln_expand_fn *expand;
-    kiln_block_fn *narrow; /* to the tiles' type, unless that is FP32 */
+    /* Where a matrix unit takes the tiles' place; else NULL. */
+    const kiln_matrix_kernels *matrix;
+    kiln_chain_fn *run_chain;
+    kiln_block_fn *narrow;
     const float *x;
     const char *weights;
     char *staged;

@@ -15,6 +15,29 @@ kiln_run kiln_run_of(const kiln_shape *shape, const kiln_view *view, int axis) {
     return (kiln_run){shape->dim[axis], view->stride[axis]};
 }
 
+kiln_panel_source kiln_panel_source_of(const kiln_group *group, bool swapped) {
+    const kiln_operand *b = kiln_cpu_operand(group, !swapped);
+    const kiln_shape *shape = &b->value->shape;
+    const kiln_view *view = &b->view;
+    kiln_panel_source source = {*view, b->value->dtype};
+    if (group->anchor->op == KILN_OP_MATMUL) {
+        for (; source.matrix_rank < shape->rank - 2; source.matrix_rank++)
+            source.matrices[source.matrix_rank] = kiln_run_of(shape, view, source.matrix_rank);
+        source.depth = kiln_run_of(shape, view, shape->rank - 2 + swapped);
+        source.columns = kiln_run_of(shape, view, shape->rank - 1 - swapped);
+        return source;
+    }
+    int64_t groups = group->anchor->attrs.conv.groups;
+    source.depth = kiln_run_of(shape, view, 1);
+    source.columns = (kiln_run){kiln_dim_floor_div(shape->dim[0], groups), view->stride[0]};
+    source.matrices[source.matrix_rank++] =
+        (kiln_run){kiln_dim_constant(kiln_dims_of(view->offset), groups),
+                   kiln_dim_mul(source.columns.size, view->stride[0])};
+    for (int axis = 2; axis < shape->rank; axis++)
+        source.segments[source.segment_rank++] = kiln_run_of(shape, view, axis);
+    return source;
+}
+
 bool kiln_panels_fit(const kiln_panel_source *source) {
     int rank = INNER_AXES + source->segment_rank;
     for (int i = 0; i < source->matrix_rank; i++) rank += !kiln_dim_is(source->matrices[i].size, 1);
@@ -75,7 +98,9 @@ kiln_panels kiln_panels_pack(kiln_cpu_maker *m, const kiln_panel_source *source,
     int64_t size = (int64_t)kiln_dtype_size(dtype), parts = WORD_BYTES / size;
     kiln_dim word = kiln_cpu_constant(m->out, width * parts);
     piece outer = {.from = source->view, .to.offset = kiln_cpu_constant(m->out, 0)};
-    kiln_dim segment = kiln_dim_mul(word, kiln_dim_ceil_div(source->depth.size, parts));
+    kiln_dim segment = source->words
+                           ? kiln_dim_times(word, source->words)
+                           : kiln_dim_mul(word, kiln_dim_ceil_div(source->depth.size, parts));
     kiln_dim panel = add_outer_axes(&outer, source->segments, source->segment_rank, segment);
     kiln_dim matrix = kiln_dim_mul(panel, kiln_dim_ceil_div(source->columns.size, width));
     kiln_dim bytes =

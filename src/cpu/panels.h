@@ -13,6 +13,7 @@ typedef struct {
     kiln_dtype dtype;
     int matrix_rank, segment_rank;
     kiln_run matrices[KILN_MAX_RANK], segments[3], depth, columns;
+    int64_t words; /* to which a constant's segments are filled with zeros; or 0 */
 } kiln_panel_source;
 
 typedef struct {
@@ -21,6 +22,9 @@ typedef struct {
 } kiln_panels;
 
 kiln_run kiln_run_of(const kiln_shape *shape, const kiln_view *view, int axis);
+
+/* Of a convolution's filters, or of a matmul's right operand, or its left if `swapped`. */
+kiln_panel_source kiln_panel_source_of(const kiln_group *group, bool swapped);
 
 /* Whether the packing has few enough axes. */
 bool kiln_panels_fit(const kiln_panel_source *source);

@@ -18,8 +18,7 @@ static bool is_relu(const kiln_term *term) {
            term->node->attrs.unary.function == KILN_RELU;
 }
 
-/* NaN if it is no number. */
-static float number_of(const kiln_term *term) {
+float kiln_term_as_number(const kiln_term *term) {
     return term->kind == KILN_TERM_NUMBER ? (float)kiln_load_float(term->dtype, term->number, 0)
                                           : NAN;
 }
@@ -32,8 +31,8 @@ static bool peel(const kiln_term **term, kiln_binary_function function, float *n
         return true;
     }
     for (int side = 0; side < 2 && is_binary(*term, function); side++) {
-        if (isnan(number_of((*term)->arguments[side]))) continue;
-        *number = number_of((*term)->arguments[side]);
+        if (isnan(kiln_term_as_number((*term)->arguments[side]))) continue;
+        *number = kiln_term_as_number((*term)->arguments[side]);
         *term = (*term)->arguments[!side];
         return true;
     }
@@ -69,8 +68,8 @@ static const kiln_term *as_gate(kiln_cpu_maker *m, const kiln_term *product) {
     const kiln_pointwise_kernels *kernels = m->isa->pointwise;
     kiln_term term = {.dtype = KILN_FLOAT32, .function = kernels->gate};
     float factor = 1;
-    if (is_binary(product, KILN_DIV) && !isnan(number_of(product->arguments[1]))) {
-        factor = number_of(product->arguments[1]);
+    if (is_binary(product, KILN_DIV) && !isnan(kiln_term_as_number(product->arguments[1]))) {
+        factor = kiln_term_as_number(product->arguments[1]);
         product = product->arguments[0];
         term.function = kernels->divided_gate;
     } else {
@@ -92,7 +91,7 @@ static const kiln_term *as_leaky(kiln_cpu_maker *m, const kiln_term *select) {
     const kiln_term *x = select->arguments[2];
     if (!is_binary(scaled, KILN_MUL) || !is_node(test, KILN_OP_BINARY) ||
         test->node->attrs.binary.function != KILN_LESS || test->arguments[0] != x ||
-        number_of(test->arguments[1]) != 0)
+        kiln_term_as_number(test->arguments[1]) != 0)
         return NULL;
     int side = scaled->arguments[1] == x;
     if (scaled->arguments[side] != x) return NULL;
@@ -152,13 +151,12 @@ static const kiln_term *as_rectified_affine(kiln_cpu_maker *m, const kiln_term *
     return fits ? fused(m, term) : NULL;
 }
 
-/* Whether it is that primitive between FP32 and bytes, with one scale and one zero, and those. */
-static bool is_uniform(const kiln_term *term, kiln_op op, float *scale, float *zero) {
+bool kiln_term_is_uniform(const kiln_term *term, kiln_op op, float *scale, float *zero) {
     if (!is_node(term, op)) return false;
     kiln_dtype bytes = term->arguments[2]->dtype;
     kiln_dtype real = op == KILN_OP_QUANTIZE ? term->arguments[0]->dtype : term->dtype;
-    *scale = number_of(term->arguments[1]);
-    *zero = number_of(term->arguments[2]);
+    *scale = kiln_term_as_number(term->arguments[1]);
+    *zero = kiln_term_as_number(term->arguments[2]);
     return real == KILN_FLOAT32 && (bytes == KILN_INT8 || bytes == KILN_UINT8) && !isnan(*scale) &&
            !isnan(*zero);
 }
@@ -170,7 +168,7 @@ static bool is_scaled_sums(const kiln_term *term, const kiln_term **parts) {
 static const kiln_term *as_requantization(kiln_cpu_maker *m, const kiln_term *quantize) {
     kiln_term term = {.dtype = quantize->dtype};
     kiln_requantization *r = &term.constants.requantization;
-    if (!is_uniform(quantize, KILN_OP_QUANTIZE, &r->scale, &r->zero)) return NULL;
+    if (!kiln_term_is_uniform(quantize, KILN_OP_QUANTIZE, &r->scale, &r->zero)) return NULL;
     r->lowest = (float)kiln_dtype_lowest(term.dtype);
     r->highest = (float)kiln_dtype_highest(term.dtype);
     r->floor = -INFINITY;
@@ -179,7 +177,8 @@ static const kiln_term *as_requantization(kiln_cpu_maker *m, const kiln_term *qu
     for (int side = 0; side < 2 && !residual && is_binary(x, KILN_ADD); side++)
         if (is_scaled_sums(x->arguments[side], term.arguments)) residual = x->arguments[!side];
     if (!residual && !is_scaled_sums(x, term.arguments)) return NULL;
-    if (residual && is_uniform(residual, KILN_OP_DEQUANTIZE, &r->residual_scale, &r->residual_zero))
+    if (residual &&
+        kiln_term_is_uniform(residual, KILN_OP_DEQUANTIZE, &r->residual_scale, &r->residual_zero))
         residual = residual->arguments[0];
     term.arguments[3] = residual;
     term.function = m->isa->conversion->requantize(residual ? residual->dtype : 0);

@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/numbers.h"
+#include "cpu/matrix.h"
 #include "cpu/panels.h"
 
 #include <math.h>
@@ -27,34 +28,10 @@ static roles roles_of(const kiln_group *group, int variant) {
                    rank - 2 + swapped, rank - 1 - swapped};
 }
 
-static kiln_panel_source source_of(const kiln_group *group, int variant) {
-    roles r = roles_of(group, variant);
-    const kiln_shape *shape = &r.b->value->shape;
-    const kiln_view *view = &r.b->view;
-    kiln_panel_source source = {*view, r.b->value->dtype};
-    if (group->anchor->op == KILN_OP_MATMUL) {
-        for (; source.matrix_rank < shape->rank - 2; source.matrix_rank++)
-            source.matrices[source.matrix_rank] = kiln_run_of(shape, view, source.matrix_rank);
-        source.depth = kiln_run_of(shape, view, r.row_axis);
-        source.columns = kiln_run_of(shape, view, r.column_axis);
-        return source;
-    }
-    int64_t groups = group->anchor->attrs.conv.groups;
-    source.depth = kiln_run_of(shape, view, 1);
-    source.columns = (kiln_run){kiln_dim_floor_div(shape->dim[0], groups), view->stride[0]};
-    source.matrices[source.matrix_rank++] =
-        (kiln_run){kiln_dim_constant(kiln_dims_of(view->offset), groups),
-                   kiln_dim_mul(source.columns.size, view->stride[0])};
-    for (int axis = 2; axis < shape->rank; axis++)
-        source.segments[source.segment_rank++] = kiln_run_of(shape, view, axis);
-    return source;
-}
-
 /* NULL if no tiles take these operands. */
 static const kiln_tile_kernels *tiles_for(const kiln_isa *isa, const kiln_group *group, int variant,
-                                          bool in_matrix_unit, const kiln_panel_source *source) {
-    const kiln_narrow_tiles *narrow = in_matrix_unit ? isa->in_matrix_unit : &isa->in_vectors;
-    if (!narrow) return NULL;
+                                          const kiln_panel_source *source) {
+    const kiln_narrow_tiles *narrow = &isa->in_vectors;
     const kiln_operand *left = kiln_cpu_operand(group, 0), *right = kiln_cpu_operand(group, 1);
     kiln_dtype dtype = group->anchor->in[0]->dtype;
     if (dtype == KILN_INT8 || dtype == KILN_UINT8) {
@@ -66,7 +43,7 @@ static const kiln_tile_kernels *tiles_for(const kiln_isa *isa, const kiln_group 
                        right->value->dtype == KILN_BFLOAT16 && source->view.constant &&
                        kiln_dim_is_multiple_of(source->depth.size, 2);
     if (has_bfloats && narrow->bfloat) return narrow->bfloat;
-    return in_matrix_unit ? NULL : isa->float_tiles;
+    return isa->float_tiles;
 }
 
 static int64_t parts_of(const kiln_tile_kernels *tiles) {
@@ -95,9 +72,9 @@ static bool reads_in_place(const making *k) {
 }
 
 static making begin_making(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
-    making k = {m, .source = source_of(m->group, offer->variant),
+    making k = {m, .source = kiln_panel_source_of(m->group, offer->variant == SWAPPED),
                 .width = (int64_t)offer->size * m->isa->lanes};
-    k.tiles = tiles_for(m->isa, m->group, offer->variant, offer->in_matrix_unit, &k.source);
+    k.tiles = tiles_for(m->isa, m->group, offer->variant, &k.source);
     k.b_pitch = kiln_cpu_constant(m->out, k.width * WORD_BYTES);
     if (reads_in_place(&k)) {
         k.panels = (kiln_panels){kiln_cpu_view_address(&k.source.view, KILN_FLOAT32), k.b_pitch,
@@ -280,24 +257,10 @@ static double overhead_cycles(const kiln_cpu_survey *survey, int variant, double
     return rows * segments * (1 + panels) + (copies ? elements / 4 + 500 : 0);
 }
 
-/* A step takes 16 words of 16 rows, however few there are, and waits for its tiles to load. Rows
- * that do not lie as a tile are first copied into one, a segment at a time. */
-static double matrix_unit_cycles(const kiln_tile_kernels *tiles, int vectors, double rows,
-                                 double segments, double words, double columns) {
-    enum { SIDE = 16, PRODUCT = 24, LOAD = 32, COPY = 2, BEGIN_AND_END = 200 };
-    double all = ceil(columns / SIDE), panels = ceil(all / vectors);
-    double strips = ceil(rows / tiles->rows[vectors]), steps = ceil(segments * words / SIDE);
-    double copied =
-        segments > 1 || rows < SIDE ? segments * ceil(words / SIDE) : fmod(words, SIDE) > 0;
-    return strips * (steps * (all * PRODUCT + panels * LOAD) + panels * BEGIN_AND_END) +
-           rows * panels * copied * COPY;
-}
-
-static void offer_tiles(kiln_cpu_survey *survey, int variant, bool in_matrix_unit) {
+static void offer_tiles(kiln_cpu_survey *survey, int variant) {
     const kiln_node *anchor = survey->group->anchor;
-    kiln_panel_source source = source_of(survey->group, variant);
-    const kiln_tile_kernels *tiles =
-        tiles_for(survey->isa, survey->group, variant, in_matrix_unit, &source);
+    kiln_panel_source source = kiln_panel_source_of(survey->group, variant == SWAPPED);
+    const kiln_tile_kernels *tiles = tiles_for(survey->isa, survey->group, variant, &source);
     if (!tiles || !kiln_panels_fit(&source)) return;
     bool is_conv = anchor->op == KILN_OP_CONV;
     if (is_conv && variant == DIRECT &&
@@ -312,27 +275,16 @@ static void offer_tiles(kiln_cpu_survey *survey, int variant, bool in_matrix_uni
     int widest = (int)kiln_panel_width(survey->isa, source.columns.size) / survey->isa->lanes;
     int narrowest = widest == tiles->most_vectors ? widest - 1 : widest;
     for (int vectors = widest; vectors >= narrowest; vectors--) {
-        double words = depth / segments / (double)parts_of(tiles);
-        double cycles =
-            in_matrix_unit
-                ? matrix_unit_cycles(tiles, vectors, rows, segments, words, columns)
-                : kiln_cpu_product_cycles(survey->isa, tiles, vectors, rows, depth, columns);
+        double cycles = kiln_cpu_product_cycles(survey->isa, tiles, vectors, rows, depth, columns);
         double panels = columns / (vectors * survey->isa->lanes);
         cycles =
             matrices * cycles + overhead_cycles(survey, variant, matrices * rows, segments, panels);
         int packing = (variant == SWAPPED ? KILN_CPU_LEFT_PANELS : KILN_CPU_PANELS) + vectors;
         if (tiles->b_type == KILN_BFLOAT16) packing += KILN_CPU_BFLOAT_PAIRS;
-        kiln_cpu_offer_add(survey,
-                           (kiln_cpu_offer){KILN_CPU_TILES, cycles,
-                                            is_conv ? make_conv : make_matmul, vectors, variant,
-                                            source.view.constant ? packing : 0, in_matrix_unit});
+        kiln_cpu_offer_add(survey, (kiln_cpu_offer){KILN_CPU_TILES, cycles,
+                                                    is_conv ? make_conv : make_matmul, vectors,
+                                                    variant, source.view.constant ? packing : 0});
     }
-}
-
-/* Small layers are faster in vectors, so the matrix unit is one more candidate. */
-static void offer_variant(kiln_cpu_survey *survey, int variant) {
-    offer_tiles(survey, variant, false);
-    offer_tiles(survey, variant, true);
 }
 
 void kiln_cpu_offer_product(kiln_cpu_survey *survey) {
@@ -340,18 +292,18 @@ void kiln_cpu_offer_product(kiln_cpu_survey *survey) {
     if (!anchor || (anchor->op != KILN_OP_MATMUL && anchor->op != KILN_OP_CONV)) return;
     const kiln_operand *x = kiln_cpu_operand(survey->group, 0),
                        *w = kiln_cpu_operand(survey->group, 1);
-    if (!x || !w) return;
+    if (!x || !w || kiln_cpu_offer_matrix(survey)) return;
     if (anchor->op == KILN_OP_MATMUL) {
         const kiln_shape *shape = &w->value->shape;
-        offer_variant(survey, DIRECT);
+        offer_tiles(survey, DIRECT);
         bool is_narrow = kiln_dim_highest(shape->dim[shape->rank - 1]) < survey->isa->lanes;
-        if (!w->view.constant || is_narrow) offer_variant(survey, SWAPPED);
+        if (!w->view.constant || is_narrow) offer_tiles(survey, SWAPPED);
     } else if (kiln_shape_is_constant(&w->value->shape) &&
                !kiln_dim_is(w->value->shape.dim[1], 0)) {
         int64_t channels = kiln_dim_usual(w->value->shape.dim[1]);
-        offer_variant(survey, DIRECT);
+        offer_tiles(survey, DIRECT);
         bool has_few = channels <= FEW_CHANNELS && kiln_window_taps(&anchor->attrs.conv.window) > 1;
         if (has_few || channels % WORD_BYTES || !kiln_cpu_is_unit(&x->value->shape, &x->view, 1))
-            offer_variant(survey, STAGED);
+            offer_tiles(survey, STAGED);
     }
 }

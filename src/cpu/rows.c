@@ -2,11 +2,12 @@
  * kernel, with its gain and bias. For any other the kernel finds only the statistics, and a loop
  * nest applies them along with whatever follows. */
 #include "base/numbers.h"
-#include "cpu/nest.h"
+#include "cpu/epilogue.h"
 
 #include <math.h>
 
 enum { COLUMN_PIECE = 256, SHORT_RUN = 12, LONGEST_SOFTMAX_ACROSS = 256 };
+enum { NARROWED_BLOCK = 3072, LONGEST_NARROWED = 1 << 16 };
 
 typedef struct {
     const kiln_row_kernels *kernels;
@@ -285,6 +286,72 @@ static bool added_whole_norm(kiln_cpu_maker *m, const walk *w) {
     return true;
 }
 
+/* A norm whose result is narrowed: a few rows at a time go through the scratch to an epilogue. */
+typedef struct {
+    kiln_epilogue epilogue;
+    const kiln_row_kernels *kernels;
+    kiln_row_norm norm;
+    const float *x;
+    int64_t rows, pitch, tasks;
+} narrowed_norm;
+
+static void run_narrowed_task(const void *parameters, int64_t task, void *scratch) {
+    const narrowed_norm *n = parameters;
+    int64_t count = n->norm.count, most = kiln_max(1, NARROWED_BLOCK / count);
+    int64_t end = n->rows * (task + 1) / n->tasks;
+    for (int64_t row = n->rows * task / n->tasks; row < end; row += most) {
+        kiln_nest_area area = {row, kiln_min(most, end - row), 0, count, scratch, count};
+        for (int64_t i = 0; i < area.rows; i++)
+            n->kernels->normalize(&n->norm, (float *)scratch + i * count,
+                                  n->x + (row + i) * n->pitch);
+        kiln_epilogue_flush(&n->epilogue, area, scratch);
+    }
+}
+
+static void run_narrowed(const void *parameters, const kiln_cpu_workers *workers) {
+    const narrowed_norm *n = parameters;
+    if (n->rows > 0) kiln_cpu_spread(workers, n->tasks, run_narrowed_task, n);
+}
+
+static void prepare_narrowed(void *parameters, const kiln_cpu_workers *workers) {
+    narrowed_norm *n = parameters;
+    int threads = kiln_epilogue_prepare(&n->epilogue, workers);
+    n->tasks =
+        kiln_min(kiln_cpu_task_count((double)n->rows * (double)n->norm.count, threads), n->rows);
+}
+
+static bool added_narrowed_norm(kiln_cpu_maker *m, const walk *w) {
+    const kiln_node *node = m->group->anchor;
+    const kiln_shape *shape = &node->in[0]->shape;
+    int axis = w->order[shape->rank - 1], order[KILN_MAX_RANK];
+    bool narrows = false;
+    KILN_EACH (output, &m->group->outputs) narrows |= output->value->dtype != KILN_FLOAT32;
+    kiln_cpu_order_ending(shape->rank, axis, order);
+    kiln_dim pitch;
+    if (!narrows || w->across || shape->rank < 2 || w->others != shape->rank - 1 ||
+        !kiln_dim_is_constant(w->count) || kiln_dim_is(w->count, 0) ||
+        kiln_dim_usual(w->count) > LONGEST_NARROWED ||
+        !kiln_view_merges(&(kiln_operand){node->in[0], w->view}, order, w->others, &pitch))
+        return false;
+    int64_t count = kiln_dim_usual(w->count);
+    kiln_cpu_launch launch;
+    narrowed_norm *n = kiln_epilogue_begin(
+        m, &launch,
+        &(kiln_epilogue_request){axis, KILN_FLOAT32, false, sizeof *n,
+                                 (size_t)kiln_max(count, NARROWED_BLOCK) * sizeof(float), true});
+    n->kernels = m->isa->row;
+    n->norm = (kiln_row_norm){.count = count,
+                              .epsilon = (float)node->attrs.norm.epsilon,
+                              .centered = node->attrs.norm.centered};
+    set_floats(&launch, &n->x, &w->view);
+    kiln_dim all = kiln_shape_product(kiln_dims_of(pitch), shape, 0, shape->rank);
+    kiln_cpu_set_size(&launch, &n->rows, kiln_dim_floor_div(all, count));
+    kiln_cpu_set_size(&launch, &n->pitch, pitch);
+    launch.kernel->prepare = prepare_narrowed;
+    kiln_cpu_finish(&launch, run_narrowed);
+    return true;
+}
+
 static void add_norm(kiln_cpu_maker *m, const walk *w) {
     const kiln_node *node = m->group->anchor;
     kiln_shape shape = node->in[0]->shape;
@@ -306,6 +373,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     const kiln_node *node = m->group->anchor;
     walk w = choose_walk(m);
     if (node->op == KILN_OP_NORM) {
+        if (added_narrowed_norm(m, &w)) return;
         if (!added_whole_norm(m, &w)) add_norm(m, &w);
     } else {
         int rank = node->out[0]->shape.rank, dense_axes = node->op == KILN_OP_SOFTMAX ? 1 : rank;

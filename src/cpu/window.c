@@ -53,7 +53,7 @@ static void aim_at_line(const window *w, int64_t line, int64_t channel, kiln_win
         taps *= axis->taps;
     }
     row->input =
-        w->input + (line * w->geometry.image_pitch + at) * (w->dtype == KILN_FLOAT32 ? 4 : 1);
+        w->input + (line * w->geometry.image_pitch + at) * (int64_t)kiln_dtype_size(w->dtype);
     row->weights = w->weights ? w->weights + channel * taps + tap * w->block_channels : NULL;
 }
 
@@ -142,8 +142,9 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     bool is_conv = anchor->op == KILN_OP_CONV;
     int order[KILN_MAX_RANK];
     kiln_cpu_order_ending(shape->rank, 1, order);
-    bool in_bytes = is_conv && kiln_dtype_size(anchor->in[0]->dtype) == 1;
-    kiln_dtype dtype = in_bytes ? anchor->in[0]->dtype : KILN_FLOAT32;
+    bool in_bytes = kiln_dtype_size(anchor->in[0]->dtype) == 1;
+    kiln_dtype dtype = anchor->in[0]->dtype;
+    if (!in_bytes && dtype != KILN_BFLOAT16) dtype = KILN_FLOAT32;
     kiln_view input = kiln_term_resident(m, anchor->in[0], dtype, order, 1);
     int64_t block_channels = block_channels_for(shape->dim[1]);
     kiln_address filters = is_conv ? pack_filters(m, block_channels) : (kiln_address){0};

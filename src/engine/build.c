@@ -17,9 +17,10 @@ static kiln_engine *compile(const kiln_network *network, kiln_config config,
     const kiln_plan *earlier_plan = earlier ? &earlier->plan : NULL;
     engine->device = kiln_open_device(engine->arena, &config, !earlier);
     plan->precision = kiln_config_precision(engine->arena, &config);
-    if (config.float_type_is_open &&
-        (kiln_device_has(engine->device, KILN_HAS_NARROW_FLOATS) || config.targets.count))
-        config.float_type = KILN_FLOAT16;
+    bool is_for_gpu =
+        kiln_device_has(engine->device, KILN_HAS_NARROW_FLOATS) || config.targets.count;
+    if (config.float_type_is_open && is_for_gpu) config.float_type = KILN_FLOAT16;
+    config.has_wide_norms = config.float_type == KILN_BFLOAT16 && !is_for_gpu;
     kiln_report_progress(&config, "optimising", 0, 2);
     plan->graph = kiln_lower(engine->arena, network, &config);
     plan->files = network->files;

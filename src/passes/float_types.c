@@ -315,7 +315,8 @@ static kiln_dtype choose(const analysis *a, const kiln_node *node, kiln_dtype na
     case KILN_OP_BITCAST: result->care = STRONG_PRECISE; return KILN_FLOAT32;
     case KILN_OP_NORM:
         result->in_epilogue = true;
-        return o.most == ORDINARY ? narrow : KILN_FLOAT32;
+        if (a->config->has_wide_norms) result->care = WEAK_GIVEN;
+        return o.most == ORDINARY && result->care == ORDINARY ? narrow : KILN_FLOAT32;
     case KILN_OP_SOFTMAX:
         if (result->feeds_product && !result->feeds_index)
             return o.most == ORDINARY ? narrow : KILN_FLOAT32;

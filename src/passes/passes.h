@@ -43,7 +43,7 @@ void kiln_merge_siblings(kiln_graph *graph, const kiln_config *config);
 /* Moves FP16 and BF16 arithmetic to FP32. */
 typedef enum {
     KILN_WIDEN_ALL,
-    KILN_WIDEN_BUT_BF16_LAYERS, /* dense layers with constant weights stay as they are */
+    KILN_WIDEN_BUT_BF16_LAYERS, /* layers with constant weights, pools and attention stay */
     KILN_WIDEN_AND_ROUND        /* each result to its old type: the worst that a device may do */
 } kiln_widening;
 void kiln_widen(kiln_graph *graph, kiln_widening how);

@@ -32,11 +32,16 @@ static void check_patterns(const kiln_graph *graph, const kiln_config *config) {
                        pin->pattern);
 }
 
+/* How a value is read by the layers that stay in BF16. An image is too large to store twice, so its
+ * other readers take it rounded too; a transformer's residual keeps its bits. */
+enum { AS_ROWS = 1, AS_IMAGE = 2 };
+
 typedef struct {
     kiln_arena *arena;
     const kiln_config *config;
     const kiln_dtype *types; /* by node, when narrowing */
     kiln_value **retyped;    /* by old value: its equal in the type that its node now has */
+    uint8_t *narrow_uses;    /* by old value, where BF16 layers stay; or NULL */
     kiln_widening how;
 } retyping;
 
@@ -58,8 +63,9 @@ static void add_retyped(const retyping *r, kiln_builder *b, const kiln_node *nod
     for (size_t i = 0; i < node->out_count; i++) {
         if (out[i]->dtype == node->out[i]->dtype) continue;
         if (!out[i]->name) out[i]->name = node->out[i]->name;
-        if (r->how != KILN_WIDEN_AND_ROUND || node->op == KILN_OP_DEQUANTIZE)
-            r->retyped[node->out[i]->id] = out[i];
+        bool is_rounded = r->how == KILN_WIDEN_AND_ROUND ||
+                          (r->narrow_uses && r->narrow_uses[node->out[i]->id] & AS_IMAGE);
+        if (!is_rounded || node->op == KILN_OP_DEQUANTIZE) r->retyped[node->out[i]->id] = out[i];
         out[i] = kiln_cast(b, out[i], node->out[i]->dtype);
     }
 }
@@ -122,10 +128,30 @@ void kiln_lower_precision(kiln_graph *graph, const kiln_config *config) {
 
 static bool is_half(kiln_dtype dtype) { return dtype == KILN_FLOAT16 || dtype == KILN_BFLOAT16; }
 
-static bool is_bf16_layer(const kiln_node *node) {
-    bool is_dense = node->op == KILN_OP_MATMUL ||
-                    (node->op == KILN_OP_CONV && !kiln_dim_is(node->in[1]->shape.dim[1], 1));
-    return is_dense && node->in[1]->constant && node->in[1]->dtype == KILN_BFLOAT16;
+static bool stays_in_bf16(const retyping *r, const kiln_node *node) {
+    if (!node->out_count || node->out[0]->dtype != KILN_BFLOAT16) return false;
+    if (node->op == KILN_OP_MATMUL || node->op == KILN_OP_CONV) return node->in[1]->constant;
+    return node->op == KILN_OP_POOL || node->op == KILN_OP_ATTENTION ||
+           (kiln_op_is_movement(node->op) && r->narrow_uses[node->out[0]->id]);
+}
+
+static void find_narrow_values(const retyping *r, const kiln_region *region) {
+    for (size_t n = region->nodes.count; n-- > 0;) {
+        const kiln_node *node = region->nodes.items[n];
+        for (int i = 0; i < 2 && node->regions[i]; i++) find_narrow_values(r, node->regions[i]);
+        if (!stays_in_bf16(r, node)) continue;
+        uint8_t use = node->op == KILN_OP_CONV || node->op == KILN_OP_POOL ? AS_IMAGE : AS_ROWS;
+        if (kiln_op_is_movement(node->op)) use = r->narrow_uses[node->out[0]->id];
+        for (size_t i = 0; i < node->in_count; i++) r->narrow_uses[node->in[i]->id] |= use;
+    }
+}
+
+static bool rounds_integer_sums(const kiln_node *node) {
+    if (node->op != KILN_OP_CAST || node->in[0]->dtype != KILN_FLOAT32 ||
+        node->out[0]->dtype != KILN_BFLOAT16)
+        return false;
+    const kiln_node *anchor = kiln_anchor_before(node);
+    return anchor && anchor->in_count && kiln_dtype_size(anchor->in[0]->dtype) == 1;
 }
 
 static bool widen_node(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
@@ -135,7 +161,10 @@ static bool widen_node(void *user, kiln_builder *b, const kiln_node *node, kiln_
         (node->op == KILN_OP_GATHER && in[0]->constant))
         return false;
     if (node->op == KILN_OP_PAGED_ATTENTION) return false; /* its cache is updated in place */
-    if (r->how == KILN_WIDEN_BUT_BF16_LAYERS && is_bf16_layer(node)) return false;
+    if (r->narrow_uses && stays_in_bf16(r, node)) return false;
+    if (r->narrow_uses && rounds_integer_sums(node) &&
+        !(r->narrow_uses[node->out[0]->id] & AS_IMAGE))
+        r->retyped[node->out[0]->id] = in[0];
     kiln_attrs attrs = node->attrs;
     bool changed = false;
     if (node->op == KILN_OP_DEQUANTIZE && (changed = is_half(attrs.dequantize.dtype)))
@@ -153,5 +182,9 @@ static bool widen_node(void *user, kiln_builder *b, const kiln_node *node, kiln_
 void kiln_widen(kiln_graph *graph, kiln_widening how) {
     retyping r = begin(graph);
     r.how = how;
+    if (how == KILN_WIDEN_BUT_BF16_LAYERS) {
+        r.narrow_uses = KILN_NEW(r.arena, uint8_t, graph->value_count);
+        find_narrow_values(&r, &graph->body);
+    }
     retype(graph, widen_node, &r);
 }

@@ -54,13 +54,14 @@ static bool is_continuous(const kiln_node *select) {
     return false;
 }
 
-/* After an 8-bit layer or a norm, no two runtimes agree on a quantisation's ties. */
+/* After a norm, or a layer in 8 bits or BF16, no two runtimes agree on a quantisation's ties. */
 static bool quantizes_to_the_bit(const kiln_node *quantize) {
     if (quantize->attrs.quantize.optional) return false;
     const kiln_node *anchor = kiln_anchor_before(quantize->in[0]->producer);
-    return !anchor || (anchor->op != KILN_OP_NORM && anchor->in_count &&
-                       kiln_dtype_size(anchor->in[0]->dtype) > 1 &&
-                       !kiln_made_by(anchor->in[0], KILN_OP_DEQUANTIZE));
+    return !anchor ||
+           (anchor->op != KILN_OP_NORM && anchor->in_count &&
+            kiln_dtype_size(anchor->in[0]->dtype) > 1 && anchor->in[0]->dtype != KILN_BFLOAT16 &&
+            !kiln_made_by(anchor->in[0], KILN_OP_DEQUANTIZE));
 }
 
 static kiln_sensitivity delicate_if(bool condition) {

@@ -45,6 +45,23 @@ def group_norm(groups, span):
     return case(g, y=g.Conv(g.Tanh(y), random(4, channels, 1, 1) / 9))
 
 
+def bottleneck():
+    """A value that a convolution, a sum, a pool and a concat all read."""
+    g = Graph(20)
+    x = g.Relu(g.Conv(g.input("x", [1, 32, 14, 11]), random(64, 32, 1, 1) / 6, strides=[2, 2]))
+    y = g.Relu(g.Conv(x, random(13, 64, 1, 1) / 8, random(13)))
+    y = g.Add(g.Conv(y, random(64, 13, 3, 3) / 11, **SAME), x)
+    joined = g.Concat(x, y, g.MaxPool(x, kernel_shape=[3, 3], **SAME), axis=1)
+    return case(g, y=g.Sigmoid(g.Conv(joined, random(21, 192, 1, 1) / 14)))
+
+
+def perceptron():
+    g = Graph(20)
+    x = g.LayerNormalization(g.input("x", [3, 25, 160]), random(160), random(160, seed=1))
+    y = g.Gelu(g.Add(g.MatMul(x, random(160, 75) / 13), random(75)))
+    return case(g, y=g.Add(g.MatMul(y, random(75, 160) / 9), x))
+
+
 def packed(bits, rows, level=0):
     """Neither the input nor the scales lose anything by being rounded."""
     g, rng = Graph(), np.random.default_rng(0)
@@ -130,6 +147,13 @@ def quantised_block(dtype):
     x = rounded(g.input("x", [1, 40, 7, 9]), 1 / 32, dtype(0))
     y = rounded(g.Relu(layer(x, 1)), 1 / 32, np.uint8(0))
     return case(g, y=rounded(g.Relu(g.Add(layer(y, 2), x)), 1 / 16, dtype(3)))
+
+
+def quantised_pool(dtype):
+    g, zero = Graph(20), np.zeros((), dtype)
+    x = g.QuantizeLinear(g.input("x", [2, 21, 9, 19]), 1 / 64, zero)
+    y = g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], **SAME)
+    return case(g, y=g.DequantizeLinear(y, 1 / 64, zero))
 
 
 def indices():
@@ -251,7 +275,12 @@ CASES = {
     "grouped_3x3": lambda: conv([2, 57, 13, 18], 57, [3, 3], residual=True, group=3, **SAME),
     "wide_groups": lambda: conv([1, 16, 13, 18], 140, [3, 3], "SiLU", group=2, **SAME),
     "window_5x5": lambda: conv([1, 11, 12, 15], 29, [5, 5], "SiLU", pads=[2, 1, 2, 2]),
+    "narrow_conv": lambda: conv([2, 11, 9, 13], 13, [3, 2]),
     "stem": lambda: conv([2, 3, 31, 38], 24, [7, 7], strides=[2, 2], pads=[3, 3, 3, 3]),
+    "bottleneck": bottleneck,
+    "strided": lambda: conv([3, 64, 9, 14], 37, [3, 3], "SiLU", strides=[2, 2], **SAME),
+    "perceptron": perceptron,
+    "wide_attention": lambda: attention(270, 290, 70, 35, heads=(1, 1), causal=True),
     "conv_1d": lambda: single("Conv", [2, 1, 700], random(18, 1, 256), strides=[64]),
     "conv_3d": lambda: single("Conv", [1, 5, 4, 6, 7], random(7, 5, 2, 3, 3), pads=[1] * 6),
     "variable_filters": variable_filters,
@@ -276,6 +305,8 @@ CASES = {
         "AveragePool", [1, 5, 4, 5, 6], kernel_shape=[2, 3, 2], pads=[1] * 6, count_include_pad=1
     ),
     "global_pool": lambda: after_conv("GlobalAveragePool", [2, 115, 17, 18]),
+    "column_maxima": lambda: single("ReduceMax", [2, 3, 131, 37], [2]),
+    "wide_column_sums": lambda: single("ReduceSum", [131, 2051], [0]),
     "row_maxima": lambda: single("ReduceMax", [5, 7, 211], [2]),
     "scattered_sums": lambda: single("ReduceSum", [5, 7, 9, 11], [0, 2]),
     "column_products": lambda: single("ReduceProd", [3, 4, 50], [1]),
@@ -331,6 +362,7 @@ CASES = {
     "largest_few": lambda: best_few(7, largest=1),
     "smallest_all": lambda: best_few(301, largest=0),
     "smallest_one": lambda: best_few(1, largest=0),
+    **{f"{t.__name__}_pooled": functools.partial(quantised_pool, t) for t in (np.int8, np.uint8)},
     "uint8_dynamic": dynamic_product,
     **{
         f"packed_{bits}_{rows}": functools.partial(packed, bits, rows)
@@ -360,7 +392,20 @@ CASES = {
         ]
     },
 }
-BFLOAT_CASES = ["one_row", "long_depth", "pointwise_conv", "deep_3x3", "grouped", "stem"]
+BFLOAT_CASES = [
+    *(
+        "one_row",
+        "long_depth",
+        "many_rows",
+        "two_outputs",
+        "pointwise_conv",
+        "deep_3x3",
+        "wide_3x3",
+    ),
+    *("dilated_gated_3x3", "uneven_window", "grouped", "stem", "conv_1d", "conv_3d", "open_sizes"),
+    *("depthwise_3_by_2", "depthwise_5_by_1", "nearest", "bottleneck", "strided", "perceptron"),
+    *("attention", "long_attention", "masked_attention", "causal_attention", "wide_attention"),
+]
 
 
 def cases_for(isa):

@@ -197,19 +197,31 @@ SHARED = {
     "linear": lambda: linear([2, 150], 328, 328, residual=True),
     "conv": lambda: conv([1, 48, 37, 41], 144, [3, 3], "SiLU", **SAME),
     "depthwise": lambda: conv([2, 96, 37, 41], 96, [3, 3], group=96, **SAME),
+    "few_lines": lambda: conv([1, 700, 3, 30], 700, [5, 5], group=700, pads=[2] * 4),
+    "global_pool": CASES["global_pool"],
     "attention": lambda: attention(130, 530, 32),
     "decoder_step": lambda: attention(1, 700, 64),
     "thin_product": lambda: batched([1, 1, 2, 300], [1, 1, 555, 300], swap=True),
 }
 
 
+@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-5), ("bf16", 1e-2)])
 @pytest.mark.parametrize("name", SHARED)
-def test_bits_do_not_depend_on_the_thread_count(name):
+def test_bits_do_not_depend_on_the_thread_count(name, precision, error):
     model, inputs = SHARED[name]()
-    engine = check(model, inputs, threads=1)
+    engine = check(model, inputs, error=error, precision=precision, threads=1)
     for threads in (2, 3, 16):
         shared = kiln.load(engine.to_bytes(), device="cpu", threads=threads)
         np.testing.assert_array_equal(shared.run(inputs)["y"], engine.run(inputs)["y"])
+
+
+@pytest.mark.parametrize("isa", ["amx"], indirect=True)
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("name", ["perceptron", "bottleneck", "wide_attention", "int8_conv"])
+def test_the_matrix_unit_takes_narrow_products(name):
+    options = {"device": "cpu", "precision": "bf16", "optimization_level": 0}
+    kernels = kiln.build(case_named(name)[0], **options).describe()["kernels"]
+    assert any(kernel["tactic"].startswith("amx") for kernel in kernels)
 
 
 def test_one_engine_serves_every_size():

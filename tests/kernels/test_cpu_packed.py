@@ -26,9 +26,9 @@ def product(code, block, zeros, level, filters=75, depth=384, scale=np.float16, 
     return g.model(y=after(g, y) if after else y), weights.T
 
 
-def build(model, **options):
+def build(model, tactics=("packed",), **options):
     engine = kiln.build(model, device="cpu", **options)
-    assert "packed" in [kernel["tactic"] for kernel in engine.describe()["kernels"]]
+    assert any(kernel["tactic"].startswith(tactics) for kernel in engine.describe()["kernels"])
     return engine
 
 
@@ -118,7 +118,7 @@ def test_weights_of_16_bits_are_read_as_they_are(dtype, element, turned):
     g, w = Graph(21), (random(608, 450) * np.logspace(-7, 0, 450)).astype(dtype)
     x = g.Cast(g.input("x", ["n", 608]), to=element)
     y = g.Gemm(x, w.T.copy(), transB=1) if turned else g.MatMul(x, w)
-    engine = build(g.model(y=g.Cast(y, to=1)))
+    engine = build(g.model(y=g.Cast(y, to=1)), ("packed", "amx"))
     assert engine.describe()["weight_bytes"] < 1.3 * w.nbytes
     for rows in ROWS:
         x = random(rows, 608).astype(dtype).astype(np.float32)

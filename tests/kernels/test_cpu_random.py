@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from random_layers import LAYERS, image_norm, seeds
+from test_cpu_kernels import isa  # noqa: F401
 
 from graphs import Graph, check, random
 
@@ -71,6 +72,14 @@ def test_chains_of_movements(seed):
 @pytest.mark.parametrize("layer", [name for name in LAYERS if name != "image_norm"])
 def test_layers(layer, seed):
     check(*LAYERS[layer](seed), verify_tactics=True)
+
+
+@pytest.mark.parametrize("isa", ["amx"], indirect=True)
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("layer", ["convolution", "lopsided_convolution", "matmul", "attention"])
+def test_layers_in_bfloat(layer, seed):
+    check(*LAYERS[layer](seed), error=2e-2, precision="bf16", verify_tactics=True)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

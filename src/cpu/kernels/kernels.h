@@ -147,7 +147,7 @@ typedef struct {
 /* Part of one output row. Distances are in elements. */
 typedef struct {
     const char *input;    /* column 0 of the first row that is read */
-    kiln_dtype dtype;     /* FP32; or bytes, for a convolution whose sums are written as INT32 */
+    kiln_dtype dtype;     /* FP32 or BF16; or bytes, whose results are written as INT32 */
     const float *weights; /* that row's first tap; NULL for a pool */
     kiln_tap_range outer[2];
     int64_t width, pixel_pitch, tap_pitch;

@@ -95,6 +95,18 @@ INLINE void transpose(vec *v) {
 }
 #endif
 
+INLINE vec load_bfloats(const void *from, int64_t n) {
+#ifdef KILN_AVX512
+    __m256i halves =
+        is_whole(n) ? _mm256_loadu_si256(from) : _mm256_maskz_loadu_epi16(first_lanes(n), from);
+    return (vec)((uvec)_mm512_cvtepu16_epi32(halves) << 16);
+#else
+    uint16_t __attribute__((vector_size(LANES * 2))) halves = {0};
+    memcpy(&halves, from, (size_t)kiln_min(n, LANES) * 2);
+    return (vec)(__builtin_convertvector(halves, uvec) << 16);
+#endif
+}
+
 /* These pass on a NaN from either side. */
 INLINE vec maximum(vec a, vec b) { return (vec)((ivec)at_least(a, b) | (b != b)); } // NOLINT
 INLINE vec minimum(vec a, vec b) { return (vec)((ivec)at_most(a, b) | (b != b)); }  // NOLINT

@@ -10,23 +10,27 @@ typedef enum { WEIGHTED, SUMMED, LARGEST } window_kind;
 typedef struct {
     window_kind kind;
     int taps, stride;
-    bool in_bytes;
+    bool in_bytes, in_bfloats;
 } window_form;
 
-INLINE int64_t element_bytes(window_form form) { return form.in_bytes ? 1 : sizeof(float); }
+INLINE int64_t element_bytes(window_form form) {
+    return form.in_bytes ? 1 : form.in_bfloats ? 2 : 4;
+}
 
 /* A byte is put in the lowest bits of 2^23, which converts either kind by the same two steps. FP32
  * sums their products exactly, and in fewer instructions than integers would. */
 INLINE vec load_input(const kiln_window_row *w, window_form form, const char *at, int64_t n) {
+    if (form.in_bfloats) return load_bfloats(at, n);
     if (!form.in_bytes) return load_some(at, n);
     const ivec zero = (ivec)splat(w->dtype == KILN_INT8 ? 0x1p23F + 128 : 0x1p23F);
     return (vec)(load_bytes(at, n, false) ^ zero) - (vec)zero;
 }
 
-INLINE vec take(window_kind kind, vec sum, vec x, vec weight) {
-    return kind == WEIGHTED ? multiply_add(x, weight, sum)
-           : kind == SUMMED ? sum + x
-                            : maximum(sum, x);
+INLINE vec take(window_form form, vec sum, vec x, vec weight) {
+    return form.kind == WEIGHTED ? multiply_add(x, weight, sum)
+           : form.kind == SUMMED ? sum + x
+           : form.in_bytes       ? at_least(sum, x)
+                                 : maximum(sum, x);
 }
 
 INLINE bool is_inside(const kiln_window_row *w, int64_t column) {
@@ -63,7 +67,7 @@ INLINE void take_any_row(const kiln_window_row *w, window_form form, bool at_edg
         UNROLLED (int pixel = 0; pixel < PIXELS; pixel++, x += w->stride)
             if (!at_edge || is_inside(w, x))
                 sum[pixel] =
-                    take(form.kind, sum[pixel], load_input(w, form, input + x * pitch, n), weight);
+                    take(form, sum[pixel], load_input(w, form, input + x * pitch, n), weight);
     }
 }
 
@@ -101,7 +105,8 @@ INLINE void slide_tile(const kiln_window_row *w, window_form form, bool at_edge,
                        int64_t channel, int64_t n, const float *counts) {
     int64_t column = w->first_column + first * w->stride;
     vec sum[PIXELS];
-    vec start = form.kind == LARGEST ? splat(-INFINITY) : load_bias(&w->finish, channel, n);
+    const float lowest = !form.in_bytes ? -INFINITY : w->dtype == KILN_INT8 ? -128 : 0;
+    vec start = form.kind == LARGEST ? splat(lowest) : load_bias(&w->finish, channel, n);
     UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) sum[pixel] = start;
     /* An unrolled window has one plane. */
     for (int64_t z = 0; z < (form.taps ? 1 : w->outer[0].count); z++)
@@ -137,8 +142,8 @@ INLINE void slide(const kiln_window_row *given, window_form form) {
         for (; channel + LANES <= w.channels; channel += LANES)
             slide_tile(&w, form, true, first, channel, LANES, counts);
         /* Part of a vector of bytes is too long a load to repeat for every tap. */
-        const window_form last = {form.kind, form.in_bytes ? 0 : form.taps, form.stride,
-                                  form.in_bytes};
+        const window_form last = {form.kind, element_bytes(form) < 4 ? 0 : form.taps, form.stride,
+                                  form.in_bytes, form.in_bfloats};
         if (channel < w.channels)
             slide_tile(&w, last, true, first, channel, (w.channels - channel) % LANES, counts);
     }
@@ -158,23 +163,52 @@ SLIDER(bytes_3_by_1, WEIGHTED, 3, 1, true)
 SLIDER(bytes_3_by_2, WEIGHTED, 3, 2, true)
 SLIDER(bytes_5_by_1, WEIGHTED, 5, 1, true)
 SLIDER(bytes_any, WEIGHTED, .in_bytes = true)
+#ifdef KILN_AVX512
+SLIDER(bfloats_3_by_1, WEIGHTED, 3, 1, false, true)
+SLIDER(bfloats_3_by_2, WEIGHTED, 3, 2, false, true)
+SLIDER(bfloats_5_by_1, WEIGHTED, 5, 1, false, true)
+SLIDER(bfloats_5_by_2, WEIGHTED, 5, 2, false, true)
+SLIDER(bfloats_7_by_1, WEIGHTED, 7, 1, false, true)
+#endif
+SLIDER(bfloats_any, WEIGHTED, .in_bfloats = true)
+SLIDER(sum_bfloats, SUMMED, .in_bfloats = true)
+SLIDER(largest_bfloats, LARGEST, .in_bfloats = true)
+SLIDER(largest_bytes, LARGEST, .in_bytes = true)
 SLIDER(sum_any, SUMMED)
 SLIDER(largest_any, LARGEST)
 
 static void slide_row(const kiln_window_row *w) {
-    static void (*const unrolled[2][MOST_UNROLLED_TAPS + 1][3])(const kiln_window_row *) = {
-        {[3] = {NULL, weigh_3_by_1, weigh_3_by_2},
-         [5] = {NULL, weigh_5_by_1, weigh_5_by_2},
-         [7] = {NULL, weigh_7_by_1}},
-        {[3] = {NULL, bytes_3_by_1, bytes_3_by_2}, [5] = {NULL, bytes_5_by_1}}};
-    const bool in_bytes = w->dtype != KILN_FLOAT32;
+    typedef void slider(const kiln_window_row *);
+    static const struct {
+        slider *sum, *largest, *any, *unrolled[MOST_UNROLLED_TAPS + 1][3];
+    } by_size[] =
+        {[1] = {.largest = largest_bytes,
+                .any = bytes_any,
+                .unrolled = {[3] = {NULL, bytes_3_by_1, bytes_3_by_2}, [5] = {NULL, bytes_5_by_1}}},
+         [2] = {sum_bfloats,
+                largest_bfloats,
+                bfloats_any,
+#ifdef KILN_AVX512
+                {[3] = {NULL, bfloats_3_by_1, bfloats_3_by_2},
+                 [5] = {NULL, bfloats_5_by_1, bfloats_5_by_2},
+                 [7] = {NULL, bfloats_7_by_1}}
+#endif
+         },
+         [4] = {sum_any,
+                largest_any,
+                weigh_any,
+                {[3] = {NULL, weigh_3_by_1, weigh_3_by_2},
+                 [5] = {NULL, weigh_5_by_1, weigh_5_by_2},
+                 [7] = {NULL, weigh_7_by_1}}}},
+      *own;
+    own = &by_size[w->dtype == KILN_FLOAT32 ? 4 : w->dtype == KILN_BFLOAT16 ? 2 : 1];
     if (!w->weights)
-        (w->combine == KILN_COMBINE_MAX ? largest_any : sum_any)(w);
+        (w->combine == KILN_COMBINE_MAX ? own->largest : own->sum)(w);
     else if (w->outer[0].count == 1 && w->dilation == 1 && w->taps <= MOST_UNROLLED_TAPS &&
-             w->stride <= 2 && unrolled[in_bytes][w->taps][w->stride])
-        unrolled[in_bytes][w->taps][w->stride](w);
+             w->stride <= 2 && own->unrolled[w->taps][w->stride])
+        own->unrolled[w->taps][w->stride](w);
     else
-        (in_bytes ? bytes_any : weigh_any)(w);
+        own->any(w);
 }
 
 const kiln_window_kernels FOR_ISA(kiln_window) = {slide_row};
