@@ -7,6 +7,7 @@
 #include <math.h>
 
 enum { COLUMN_PIECE = 256, SHORT_RUN = 12, LONGEST_SOFTMAX_ACROSS = 256 };
+enum { MOST_PARTS = 16, SHORTEST_PART = 8, MOST_PARTED_RESULTS = 2048 };
 enum { NARROWED_BLOCK = 3072, LONGEST_NARROWED = 1 << 16 };
 
 typedef struct {
@@ -15,13 +16,14 @@ typedef struct {
     float *out, *mean; /* a norm's `out` is its scale; it has a mean if it is centered */
     kiln_op op;
     kiln_combine combine;
-    bool logarithm, across, normalizes;
+    bool logarithm, across, normalizes, may_part;
     kiln_row_norm norm;
     int64_t count, pitch, out_pitch; /* of the elements that are combined */
     int64_t span;                    /* neighbouring columns that share a norm's statistics */
     int rank;                        /* of the other axes, innermost first */
     int64_t size[KILN_MAX_RANK], x_stride[KILN_MAX_RANK], out_stride[KILN_MAX_RANK];
-    int64_t pieces, items, tasks;
+    float *partials; /* [other axes][part][column], where long columns are reduced in parts */
+    int64_t outer, parts, pieces, items, tasks;
 } rows;
 
 /* Combines for `columns` neighbours along the innermost other axis. */
@@ -72,25 +74,54 @@ static int64_t piece_columns(const rows *r) {
                      : kiln_max(1, kiln_min(COLUMN_PIECE, 4096 / kiln_max(r->count, 1)));
 }
 
+static int64_t offset_of(const rows *r, const int64_t *strides, int64_t outer, int64_t column) {
+    int64_t at = column * strides[0];
+    for (int axis = 1; axis < r->rank; outer /= r->size[axis++])
+        at += outer % r->size[axis] * strides[axis];
+    return at;
+}
+
 static void run_task(const void *parameters, int64_t task, void *scratch) {
     (void)scratch;
     const rows *r = parameters;
     int64_t width = piece_columns(r), end = r->items * (task + 1) / r->tasks;
     for (int64_t item = r->items * task / r->tasks; item < end; item++) {
-        int64_t column = item % r->pieces * width, rest = item / r->pieces;
-        int64_t from = column * r->x_stride[0], to = column * r->out_stride[0];
-        for (int axis = 1; axis < r->rank; axis++) {
-            from += rest % r->size[axis] * r->x_stride[axis];
-            to += rest % r->size[axis] * r->out_stride[axis];
-            rest /= r->size[axis];
-        }
-        run_piece(r, r->x + from, to, kiln_min(width, r->size[0] - column));
+        int64_t column = item % r->pieces * width, outer = item / r->pieces;
+        run_piece(r, r->x + offset_of(r, r->x_stride, outer, column),
+                  offset_of(r, r->out_stride, outer, column), kiln_min(width, r->size[0] - column));
+    }
+}
+
+/* A thread then reads the rows that it has just written, as when an image is averaged. The parts
+ * depend on the shape alone, and so the bits do too. */
+static void reduce_parts(const void *parameters, int64_t task, void *scratch) {
+    (void)scratch;
+    const rows *r = parameters;
+    int64_t items = r->outer * r->parts, end = items * (task + 1) / r->tasks;
+    for (int64_t item = items * task / r->tasks; item < end; item++) {
+        int64_t part = item % r->parts, first = r->count * part / r->parts;
+        const float *x = r->x + offset_of(r, r->x_stride, item / r->parts, 0) + first * r->pitch;
+        r->kernels->across(r->combine, x, r->count * (part + 1) / r->parts - first, r->pitch,
+                           r->size[0], NULL, r->partials + item * r->size[0]);
+    }
+}
+
+static void merge_parts(const rows *r) {
+    const int64_t columns = r->size[0];
+    for (int64_t outer = 0; outer < r->outer; outer++) {
+        float *out = r->out + offset_of(r, r->out_stride, outer, 0);
+        r->kernels->across(r->combine, r->partials + outer * r->parts * columns, r->parts, columns,
+                           columns, NULL, out);
+        for (int64_t i = 0; r->combine == KILN_COMBINE_MEAN && i < columns; i++)
+            out[i] /= (float)r->count;
     }
 }
 
 static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const rows *r = parameters;
-    if (r->items > 0) kiln_cpu_spread(workers, r->tasks, run_task, r);
+    if (r->items <= 0) return;
+    kiln_cpu_spread(workers, r->tasks, r->parts > 1 ? reduce_parts : run_task, r);
+    if (r->parts > 1) merge_parts(r);
 }
 
 static void prepare(void *parameters, const kiln_cpu_workers *workers) {
@@ -102,7 +133,14 @@ static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     r->items = r->pieces * outer;
     double cycles = (double)(outer * r->size[0]) * (double)(r->count + (r->across ? 0 : 64)) /
                     (r->op == KILN_OP_SOFTMAX || r->normalizes ? 2 : 6);
-    r->tasks = kiln_min(kiln_cpu_task_count(cycles, workers->threads), r->items);
+    r->outer = outer;
+    r->parts = r->may_part && outer * r->size[0] <= MOST_PARTED_RESULTS
+                   ? kiln_min(MOST_PARTS, r->count / SHORTEST_PART)
+                   : 1;
+    /* Each part is worth a task, since its rows are in another core's cache. */
+    if (r->parts > 1) cycles *= 8;
+    r->tasks = kiln_min(kiln_cpu_task_count(cycles, workers->threads),
+                        r->parts > 1 ? outer * r->parts : r->items);
 }
 
 /* How the operand is walked. */
@@ -226,6 +264,16 @@ static void set_floats(kiln_cpu_launch *launch, void *field, const kiln_view *vi
     if (view) kiln_cpu_set_address(launch, field, kiln_cpu_view_address(view, KILN_FLOAT32));
 }
 
+static void add_partials(kiln_cpu_launch *launch, rows *r, const kiln_shape *result) {
+    kiln_dim most = kiln_cpu_constant(launch->out, MOST_PARTED_RESULTS);
+    kiln_dim results =
+        kiln_dim_min(kiln_shape_product(kiln_dims_of(most), result, 0, result->rank), most);
+    kiln_buffer *partials =
+        kiln_add_workspace(launch->out, kiln_dim_times(results, MOST_PARTS * sizeof(float)));
+    kiln_cpu_set_address(launch, &r->partials,
+                         (kiln_address){partials, kiln_cpu_constant(launch->out, 0)});
+}
+
 static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out, norm_parts parts) {
     const kiln_node *node = m->group->anchor;
     kiln_cpu_launch launch;
@@ -248,6 +296,9 @@ static void add_launch(kiln_cpu_maker *m, const walk *w, const kiln_view *out, n
     if (node->op == KILN_OP_SOFTMAX)
         kiln_cpu_set_size(&launch, &r->out_pitch, out->stride[node->attrs.softmax.axis]);
     set_other_axes(&launch, r, &node->in[0]->shape, w, out);
+    r->may_part = node->op == KILN_OP_REDUCE && w->across &&
+                  kiln_dim_highest(w->count) >= (int64_t)MOST_PARTS * SHORTEST_PART;
+    if (r->may_part) add_partials(&launch, r, &node->out[0]->shape);
     launch.kernel->prepare = prepare;
     kiln_cpu_finish(&launch, run);
 }

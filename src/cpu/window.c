@@ -22,6 +22,7 @@ typedef struct {
     int64_t channels, block_channels, counted_before[3], counted_after[3];
     kiln_combine combine;
     int64_t lines, pieces, piece_pixels, items, tasks;
+    int64_t blocks, ranges; /* of channels; few lines are too few to share out by themselves */
 } window;
 
 /* The first of an axis's taps that lies from `low` up to `high`, and how many do. */
@@ -70,8 +71,11 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
                            .combine = w->combine,
                            .counted_from = -w->counted_before[2],
                            .counted_to = x->in + w->counted_after[2]};
-    int64_t first = w->items * task / w->tasks, end = w->items * (task + 1) / w->tasks;
-    for (int64_t channel = 0; channel < w->channels; channel += w->block_channels)
+    int64_t share = task / w->ranges, range = task % w->ranges;
+    int64_t first = w->items * share / w->tasks, end = w->items * (share + 1) / w->tasks;
+    int64_t end_channel = w->blocks * (range + 1) / w->ranges * w->block_channels;
+    for (int64_t channel = w->blocks * range / w->ranges * w->block_channels; channel < end_channel;
+         channel += w->block_channels)
         for (int64_t item = first; item < end; item++) {
             int64_t line = item / w->pieces, pixel = item % w->pieces * w->piece_pixels;
             aim_at_line(w, line, channel, &row);
@@ -88,7 +92,7 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
 
 static void run(const void *parameters, const kiln_cpu_workers *workers) {
     const window *w = parameters;
-    if (w->items > 0) kiln_cpu_spread(workers, w->tasks, run_task, w);
+    if (w->items > 0) kiln_cpu_spread(workers, w->tasks * w->ranges, run_task, w);
 }
 
 static void prepare(void *parameters, const kiln_cpu_workers *workers) {
@@ -101,7 +105,10 @@ static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     w->items = w->lines * w->pieces;
     double vectors = (double)(w->lines * axes[2].out * kiln_ceil_div(w->channels, workers->lanes));
     double cycles = vectors * (double)(axes[0].taps * axes[1].taps * axes[2].taps + 4);
-    w->tasks = kiln_min(kiln_cpu_task_count(cycles, threads), w->items);
+    int64_t wanted = kiln_cpu_task_count(cycles, threads);
+    w->blocks = kiln_ceil_div(w->channels, w->block_channels);
+    w->tasks = kiln_min(wanted, w->items);
+    w->ranges = kiln_max(1, kiln_min(w->blocks, kiln_min(wanted, threads) / kiln_max(w->tasks, 1)));
 }
 
 static int64_t block_channels_for(kiln_dim channels) {
