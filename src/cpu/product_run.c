@@ -219,6 +219,7 @@ static void choose_streaming(kiln_cpu_product *p) {
 static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     kiln_cpu_product *p = parameters;
     int threads = kiln_epilogue_prepare(&p->epilogue, workers);
+    kiln_geometry_join_lines(&p->geometry);
     p->rows = p->geometry.images;
     p->segments = p->batches = 1;
     for (int i = 0; i < 3; i++) {

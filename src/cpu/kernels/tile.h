@@ -6,6 +6,8 @@
 enum {
     MOST_VECTORS = REGISTERS == 32 ? 4 : 3,
     MOST_ROWS = 8,
+    WORD_BYTES = 4,
+    SHORTEST_PAIRED = 8,
     ROWS_BY_2 = REGISTERS == 32 ? 8 : 6 - SPARE_REGISTERS,
     ROWS_BY_3 = REGISTERS == 32 ? 8 : 4 - SPARE_REGISTERS,
     ROWS_BY_4 = REGISTERS == 32 ? 6 : 0,
@@ -49,6 +51,40 @@ INLINE void add_products(const kiln_panel_product *p, int64_t first, lookahead *
     }
 }
 
+#ifdef TAKES_WORDS_IN_PAIRS
+/* With one vector of columns, every product waits for a load of its own. So two words of A are
+ * spread at once, and meet the two halves of the columns. */
+INLINE void add_paired_products(const kiln_panel_product *p, int64_t first, int rows,
+                                sums sum[MOST_ROWS][MOST_VECTORS]) {
+    const char *b = p->b;
+    const int64_t b_pitch = p->b_pitch, end = p->a_offset + p->depth * WORD_BYTES;
+    vec low[MOST_ROWS], high[MOST_ROWS];
+    UNROLLED (int r = 0; r < rows; r++) low[r] = high[r] = splat(-0.0F);
+    for (int64_t segment = 0; segment < p->segments; segment++) {
+        const char *a[MOST_ROWS];
+        UNROLLED (int r = 0; r < rows; r++) a[r] = p->a[segment * p->a_pitch + first + r];
+        int64_t at = p->a_offset;
+        for (; at + WORD_BYTES < end; at += (int64_t)2 * WORD_BYTES, b += 2 * b_pitch) {
+            const vec even = load(b), odd = load(b + b_pitch);
+            const vec lows = _mm512_unpacklo_ps(even, odd), highs = _mm512_unpackhi_ps(even, odd);
+            UNROLLED (int r = 0; r < rows; r++) {
+                double words;
+                memcpy(&words, a[r] + at, sizeof words);
+                low[r] = multiply_add((vec)_mm512_set1_pd(words), lows, low[r]);
+                high[r] = multiply_add((vec)_mm512_set1_pd(words), highs, high[r]);
+            }
+        }
+        if (at == end) continue;
+        UNROLLED (int r = 0; r < rows; r++)
+            sum[r][0] = accumulate(sum[r][0], spread_word(a[r] + at), load(b));
+        b += b_pitch;
+    }
+    UNROLLED (int r = 0; r < rows; r++)
+        sum[r][0] += (vec)_mm512_shuffle_ps(low[r], high[r], 0x88) +
+                     (vec)_mm512_shuffle_ps(low[r], high[r], 0xDD);
+}
+#endif
+
 INLINE void multiply_tile(const kiln_panel_product *p, int64_t first, lookahead *ahead, int rows,
                           int vectors, int64_t last_lanes) {
     static const float no_bias[MOST_VECTORS * LANES];
@@ -58,7 +94,12 @@ INLINE void multiply_tile(const kiln_panel_product *p, int64_t first, lookahead 
     if (!start) start = no_bias;
     EACH_SUM(start, start_pitch, sum[r][v] = (sums)load_some(at, n));
 
-    add_products(p, first, ahead, rows, vectors, sum);
+#ifdef TAKES_WORDS_IN_PAIRS
+    if (vectors == 1 && p->a_step == WORD_BYTES && p->depth >= SHORTEST_PAIRED)
+        add_paired_products(p, first, rows, sum);
+    else
+#endif
+        add_products(p, first, ahead, rows, vectors, sum);
 
     const kiln_finish *f = &p->finish;
     if (SUMS_ARE_FLOATS && f->residual) {

@@ -95,6 +95,18 @@ INLINE void transpose(vec *v) {
 }
 #endif
 
+/* Or the compiler loads it again for each use, as an operand in memory. */
+INLINE vec in_register(vec x) {
+#if defined(KILN_AVX512) || defined(KILN_AVX2)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
+/* Keeps the compiler from working out every address of an unrolled loop ahead, and spilling them.
+ */
+#define STEP_POINTER(pointer, step) __asm__("" : "=r"(pointer) : "0"((pointer) + (step)))
+
 INLINE vec load_bfloats(const void *from, int64_t n) {
 #ifdef KILN_AVX512
     __m256i halves =

@@ -46,14 +46,14 @@ INLINE void take_unrolled_row(const kiln_window_row *w, window_form form, bool a
     const char *at = input + column * pitch;
     UNROLLED (int x = 0; x < (PIXELS - 1) * form.stride + form.taps; x++) {
         if (!at_edge || is_inside(w, column + x)) {
-            vec value = load_input(w, form, at, n);
+            vec value = in_register(load_input(w, form, at, n));
             UNROLLED (int pixel = 0; pixel < PIXELS; pixel++) {
                 int tap = x - pixel * form.stride;
                 if (tap >= 0 && tap < form.taps)
                     sum[pixel] = multiply_add(value, weight[tap], sum[pixel]);
             }
         }
-        at += pitch;
+        STEP_POINTER(at, pitch);
     }
 }
 
@@ -97,6 +97,8 @@ INLINE void finish_tile(const kiln_window_row *w, bool at_edge, int64_t first, i
     const vec low = splat(f->low), high = splat(f->high);
     if (!f->clamps)
         EACH_PIXEL(at, f->out_pitch, store_some(at, n, sum[pixel]))
+    else if (f->high == INFINITY)
+        EACH_PIXEL(at, f->out_pitch, store_some(at, n, at_least(sum[pixel], low)))
     else
         EACH_PIXEL(at, f->out_pitch, store_some(at, n, at_most(at_least(sum[pixel], low), high)))
 }
