@@ -55,7 +55,9 @@ class Engine:
         self._ports = Ports(handle, self.inputs, self.outputs) or None
         self._rebuilder: Rebuilder[Engine] | None = None
         self._pool = ContextPool(handle, len(self._all_inputs), len(self.outputs))
-        self._small_runs = SmallRuns(self._pool, self._all_inputs, self.outputs)
+        self._small_runs = SmallRuns(
+            self._pool, self._all_inputs, self.outputs, is_on_cpu=self._gpu is None
+        )
 
     def __repr__(self) -> str:
         return f"<Engine on {self.device}: {list(self.inputs)} -> {list(self.outputs)}>"
@@ -115,7 +117,9 @@ class Engine:
         A sequence is a list, and an optional that is absent is None.
         """
         if not (outputs or self._ports) and stream is None and self._small_runs.suits(inputs):
-            return self._small_runs.run(inputs)
+            small = self._small_runs.run(inputs)
+            if small is not None:
+                return small
         if (
             self._rebuilder
             and isinstance(inputs, Mapping)

@@ -1,6 +1,10 @@
-"""A short cut for small NumPy arrays, which cost less to copy than to bind anew for each run."""
+"""A short cut for small NumPy arrays, which cost less to copy than to bind anew for each run.
+
+A large input is read where it lies, so a model that makes small outputs of an image takes it too.
+"""
 
 import ctypes
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,31 +29,51 @@ class _Stage:
     """Arrays that a context stays bound to, and views of the outputs that it keeps."""
 
     def __init__(self, context: Context, inputs: Mapping[str, NDArray[Any]]) -> None:
-        self.inputs = {name: np.array(array, order="C") for name, array in inputs.items()}
+        self.inputs: dict[str, NDArray[Any]] = {}
+        self.lent: list[tuple[str, tuple[int, ...], CTensor]] = []
         self.outputs: list[tuple[str, NDArray[Any]]] = []
         self.viewed = b""
-        context.accept([array_form(name, array) for name, array in self.inputs.items()])
-        for tensor, array in zip(context.inputs, self.inputs.values(), strict=True):
-            tensor.data = array.ctypes.data
+        for tensor, (name, array) in zip(context.inputs, inputs.items(), strict=True):
+            if array.nbytes > _LIMIT:
+                self.lent.append((name, array.shape, tensor))
+            else:
+                self.inputs[name] = np.array(array, order="C")
+            tensor.data = self.inputs.get(name, array).ctypes.data
+        types = context.accept([array_form(name, array) for name, array in inputs.items()])
+        self.has_small_outputs = all(dtype and -1 not in shape for dtype, shape in types) and (
+            sum(math.prod(shape) * numpy_dtype(dtype).itemsize for dtype, shape in types) <= _LIMIT
+        )
         for tensor in context.outputs:
             tensor.data, tensor.memory = None, MEMORY_HOST
         context.bind()
 
-    def take(self, inputs: Mapping[str, NDArray[Any]]) -> bool:
+    def take(self, context: Context, inputs: Mapping[str, NDArray[Any]]) -> bool:
         """False if a shape differs."""
         for name, staged in self.inputs.items():
             array = inputs[name]
             if array.shape != staged.shape:
                 return False
             staged[...] = array
+        for name, shape, tensor in self.lent:
+            if inputs[name].shape != shape:
+                return False
+            tensor.data = inputs[name].ctypes.data
+        if self.lent:
+            context.bind()
         return True
 
 
 class SmallRuns:
     def __init__(
-        self, pool: ContextPool, inputs: Mapping[str, Signature], outputs: Mapping[str, Signature]
+        self,
+        pool: ContextPool,
+        inputs: Mapping[str, Signature],
+        outputs: Mapping[str, Signature],
+        *,
+        is_on_cpu: bool,
     ) -> None:
         self._pool = pool
+        self._takes_large_inputs = is_on_cpu
         self._types = {name: signature.dtype for name, signature in inputs.items()}
         self._outputs = outputs
         self._is_worthwhile = "int4" not in map(dtype_name, self._types.values())
@@ -62,17 +86,25 @@ class SmallRuns:
             array = inputs.get(name)
             if type(array) is not np.ndarray or array.dtype != dtype:
                 return False
-            size += array.nbytes
+            if array.nbytes <= _LIMIT:
+                size += array.nbytes
+            elif not (self._takes_large_inputs and array.flags.carray):
+                return False
         return size <= _LIMIT
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any] | None:
+        """None, without running, if the inputs and the outputs are both large."""
         context = self._pool.take()
         try:
             stage = context.stage
-            if stage is None or not stage.take(inputs):
+            if stage is None or not stage.take(context, inputs):
                 context.stage = None
                 ordered = {name: inputs[name] for name in self._types}
-                stage = context.stage = _Stage(context, ordered)
+                stage = _Stage(context, ordered)
+                if stage.lent and not stage.has_small_outputs:
+                    self._takes_large_inputs = False
+                    return None
+                context.stage = stage
             context.run()
             context.describe_outputs()
             if bytes(context.described) != stage.viewed:

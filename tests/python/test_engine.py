@@ -170,6 +170,18 @@ def test_outputs_survive_later_runs(device, form):
     assert results[0]["negated"].tolist() == [0, -1, 0, -2]
 
 
+@pytest.mark.parametrize("kept", [4, 2**15])
+def test_large_inputs_are_read_anew_on_every_run(device, kept):
+    g = Graph()
+    x = g.Add(g.input("x", ["n", 2**15]), g.input("shift", [1]))
+    engine = kiln.build(g.model(y=g.Slice(x, [0], [kept], [1])), device=device)
+    images = [random(rows, 2**15, seed=seed) for seed, rows in enumerate([2, 2, 3, 1, 2])]
+    images += [images[0][::-1], images[1]]
+    results = [engine.run({"x": x, "shift": np.float32([i])})["y"] for i, x in enumerate(images)]
+    for i, (x, y) in enumerate(zip(images, results, strict=True)):
+        np.testing.assert_array_equal(y, x[:, :kept] + i)
+
+
 def test_values_that_decide_a_shape_are_read_on_every_run(device):
     g = Graph()
     model = g.model(y=g.Expand(g.input("x", [1]), g.input("shape", [2], np.int64)))
