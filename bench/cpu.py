@@ -3,7 +3,8 @@
     python bench/cpu.py --zoo ZOO_DIR [--models DIR] [--only NAME ...] [--tables TABLE ...]
 
 The zoo's networks are exported to ZOO_DIR if they are not there. Each folder under --models holds a
-model.onnx and an inputs.npz. OpenVINO is timed if it is installed.
+model.onnx and an inputs.npz. OpenVINO is timed if it is installed; the table "narrow", of BF16 and
+INT8 beside both peers, needs it.
 """
 
 import argparse
@@ -16,13 +17,15 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 ZOO = ["resnet50", "efficientnet-b0", "yolo11n", "vit-b16", "bert-base"]
+TRANSFORMERS = ["vit-b16", "bert-base", "swin-tiny"]
 OTHER_FAMILIES = ["convnext-tiny", "mobilenet-v3", "regnet-y", "swin-tiny", "densenet121"]
-TABLES = ["footprint", "time", "int8"]
+TABLES = ["footprint", "time", "int8", "narrow"]
 ROUNDS = 7
 # Lets the last engine's threads stop spinning before the next one's turn.
 PAUSE_SECONDS = 0.05
@@ -56,18 +59,20 @@ def onnxruntime_runner(model: Path, inputs: Inputs, threads: int) -> Runner:
     return lambda: session.run(None, inputs)
 
 
-def openvino_runner(model: Path, inputs: Inputs, threads: int) -> Runner:
+def openvino_runner(model: Path, inputs: Inputs, threads: int, floats: str = "f32") -> Runner:
     # Without its converter, the package does not start its usage reporting.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": floats,
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,  # the engines share the calling thread
     }
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer(inputs)
+    return lambda: list(request.infer(inputs, share_inputs=True, share_outputs=True).values())
 
 
 def zoo_inputs(name: str, seed: int = 0) -> Inputs:
@@ -190,6 +195,63 @@ def print_int8_times(cases: list[Case], thread_counts: list[int]) -> None:
             print_row(case.name, threads, wide, narrow, f"{wide / narrow:.2f}", *errors)
 
 
+def quantize_for_peers(case: Case, path: Path) -> None:
+    """By ONNX Runtime's tool, on the same sample as Kiln. Sums and pools are in 8 bits where every
+    activation is a ReLU, which both peers then fuse; elsewhere only the products' inputs are."""
+    from onnxruntime import quantization
+
+    samples = iter([zoo_inputs(case.name, seed=1)])
+    kinds = ["MatMul", "Gemm"] if case.name in TRANSFORMERS else ["Conv", "Gemm"]
+    is_rectified = case.name == "resnet50"
+    quantization.quantize_static(
+        case.model,
+        path,
+        SimpleNamespace(get_next=lambda: next(samples, None)),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        op_types_to_quantize=kinds + is_rectified * ["Add", "Relu", "MaxPool", "GlobalAveragePool"],
+        extra_options={
+            "MatMulConstBOnly": True,
+            "OpTypesToExcludeOutputQuantization": [] if is_rectified else kinds,
+        },
+    )
+
+
+def prepare_narrow(case: Case) -> None:
+    build(case.model, case.plan.with_suffix(".bf16"), precision="bf16")
+    samples = [zoo_inputs(case.name, seed=1)]
+    build(case.model, case.plan.with_suffix(".mixed"), precision="bf16+int8", calibration=samples)
+    quantize_for_peers(case, case.plan.with_suffix(".onnx"))
+
+
+def narrow_runners(case: Case, threads: int) -> dict[str, list[Runner]]:
+    """Kiln's, OpenVINO's and ONNX Runtime's, which has no BF16 on x86-64 and stays in FP32."""
+    files = {"BF16": (".bf16", case.model), "INT8": (".mixed", case.plan.with_suffix(".onnx"))}
+    return {
+        precision: [
+            kiln_runner(case.plan.with_suffix(suffix), case.inputs, threads),
+            openvino_runner(model, case.inputs, threads, "bf16"),
+            onnxruntime_runner(model, case.inputs, threads),
+        ]
+        for precision, (suffix, model) in files.items()
+    }
+
+
+def print_narrow_times(cases: list[Case], thread_counts: list[int]) -> None:
+    from gpu_case import error
+
+    engines = "Kiln", "OpenVINO", "ONNX Runtime"
+    print_head("Network", "Type", "Threads", *engines, "Ratio", *(f"{e}'s error" for e in engines))
+    for case in cases:
+        prepare_narrow(case)
+        reference = onnxruntime_runner(case.model, case.inputs, 1)()[0]
+        for threads in thread_counts:
+            for precision, runners in narrow_runners(case, threads).items():
+                errors = [error(runner()[0], reference) for runner in runners]
+                times = interleaved_ms(runners, 0.15)
+                print_row(case.name, precision, threads, *times, times[0] / min(times[1:]), *errors)
+
+
 def zoo_cases(zoo: Path, names: list[str], folder: Path) -> list[Case]:
     cases = [Case(n, zoo / f"{n}-b1.onnx", zoo_inputs(n), folder / f"{n}.plan") for n in names]
     missing = [f"{case.name}:1" for case in cases if not case.model.exists()]
@@ -214,6 +276,8 @@ def report(cases: list[Case], tables: list[str], thread_counts: list[int], is_zo
             print_times(cases, threads, is_zoo)
     if is_zoo and "int8" in tables:
         print_int8_times(cases, thread_counts)
+    if is_zoo and "narrow" in tables:
+        print_narrow_times(cases, thread_counts)
 
 
 def main() -> None:
@@ -223,7 +287,7 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", metavar="NAME", help="the networks to time, any of zoo.py's among them"
     )
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES[:3])
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, cores()}))
     arguments = parser.parse_args()
     wanted = (arguments.only or ZOO) if arguments.zoo else []

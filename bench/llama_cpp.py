@@ -1,10 +1,10 @@
 """Decodes and prefills from GGUF files on the CPU, beside llama.cpp, and prints a Markdown table.
 
-    python bench/llama_cpp.py FOLDER [MODEL-F16.gguf | 1b] ... [--text book.txt]
+    python bench/llama_cpp.py FOLDER [MODEL-F16.gguf | 1b | 135m] ... [--text book.txt]
 
-llama-quantize writes each model's Q4_0, Q4_K_M and Q8_0 to FOLDER, unless they are there. 1b has
-Llama-3.2-1B's shape and seeded weights. llama.cpp's programs must be on the PATH, and built for
-this processor: a build for any x86-64 is several times slower.
+llama-quantize writes each model's Q4_0, Q4_K_M and Q8_0 to FOLDER, unless they are there. 1b and
+135m are seeded weights in the shapes of Llama-3.2-1B and SmolLM2-135M. llama.cpp's programs must be
+on the PATH, and built for this processor: a build for any x86-64 is several times slower.
 """
 
 import argparse
@@ -24,18 +24,20 @@ import numpy as np
 from tensorkiln import LLM, SamplingParams
 
 FORMS = ["Q4_0", "Q4_K_M", "Q8_0"]
-PROMPT, STEPS, WINDOWS = 512, 64, 4
+PROMPT, STEPS, WINDOWS, HEAD = 512, 64, 4, 64
+# Layers; the widths of the model, its perceptron and its keys; and the vocabulary.
+SEEDED = {"1b": (16, 2048, 8192, 512, 128256), "135m": (30, 576, 1536, 192, 49152)}
 
 
-def write_seeded(path: Path) -> None:
-    layers, width, inner, shared, vocabulary = 16, 2048, 8192, 512, 128256
+def write_seeded(path: Path, model: str) -> None:
+    layers, width, inner, shared, vocabulary = SEEDED[model]
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(layers)
     writer.add_context_length(8192)
     writer.add_embedding_length(width)
     writer.add_feed_forward_length(inner)
-    writer.add_head_count(32)
-    writer.add_head_count_kv(8)
+    writer.add_head_count(width // HEAD)
+    writer.add_head_count_kv(shared // HEAD)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_rope_freq_base(5e5)
     writer.add_vocab_size(vocabulary)
@@ -64,11 +66,11 @@ def output_of(*command: object) -> str:
 
 
 def quantized(folder: Path, model: str, form: str) -> Path:
-    source = folder / "1b-F16.gguf" if model == "1b" else Path(model)
+    source = folder / f"{model}-F16.gguf" if model in SEEDED else Path(model)
     path = folder / f"{source.stem.removesuffix('-F16')}-{form}.gguf"
     if not path.exists():
-        if model == "1b" and not source.exists():
-            write_seeded(source)
+        if model in SEEDED and not source.exists():
+            write_seeded(source, model)
         output_of("llama-quantize", source, path.with_suffix(".part"), form)
         path.with_suffix(".part").rename(path)
     return path
@@ -159,7 +161,7 @@ def main() -> None:
         for form in arguments.forms:
             path = quantized(arguments.folder, model, form)
             for threads in arguments.threads:
-                is_scored = model != "1b" and threads == arguments.threads[0]
+                is_scored = model not in SEEDED and threads == arguments.threads[0]
                 compare(path, threads, arguments, arguments.text if is_scored else None)
 
 
