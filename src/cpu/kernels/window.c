@@ -179,31 +179,35 @@ SLIDER(largest_bytes, LARGEST, .in_bytes = true)
 SLIDER(sum_any, SUMMED)
 SLIDER(largest_any, LARGEST)
 
-static void slide_row(const kiln_window_row *w) {
-    typedef void slider(const kiln_window_row *);
-    static const struct {
-        slider *sum, *largest, *any, *unrolled[MOST_UNROLLED_TAPS + 1][3];
-    } by_size[] =
-        {[1] = {.largest = largest_bytes,
-                .any = bytes_any,
-                .unrolled = {[3] = {NULL, bytes_3_by_1, bytes_3_by_2}, [5] = {NULL, bytes_5_by_1}}},
-         [2] = {sum_bfloats,
-                largest_bfloats,
-                bfloats_any,
+typedef void slider(const kiln_window_row *w);
+
+/* For one type of input. Unrolled windows are listed by their taps and stride. */
+typedef struct {
+    slider *sum, *largest, *any, *unrolled[MOST_UNROLLED_TAPS + 1][3];
+} sliders;
+
+// clang-format off
+static const sliders of_floats = {sum_any, largest_any, weigh_any, {
+    [3] = {NULL, weigh_3_by_1, weigh_3_by_2},
+    [5] = {NULL, weigh_5_by_1, weigh_5_by_2},
+    [7] = {NULL, weigh_7_by_1}}};
+static const sliders of_bytes = {NULL, largest_bytes, bytes_any, {
+    [3] = {NULL, bytes_3_by_1, bytes_3_by_2},
+    [5] = {NULL, bytes_5_by_1}}};
 #ifdef KILN_AVX512
-                {[3] = {NULL, bfloats_3_by_1, bfloats_3_by_2},
-                 [5] = {NULL, bfloats_5_by_1, bfloats_5_by_2},
-                 [7] = {NULL, bfloats_7_by_1}}
+static const sliders of_bfloats = {sum_bfloats, largest_bfloats, bfloats_any, {
+    [3] = {NULL, bfloats_3_by_1, bfloats_3_by_2},
+    [5] = {NULL, bfloats_5_by_1, bfloats_5_by_2},
+    [7] = {NULL, bfloats_7_by_1}}};
+#else
+static const sliders of_bfloats = {sum_bfloats, largest_bfloats, bfloats_any};
 #endif
-         },
-         [4] = {sum_any,
-                largest_any,
-                weigh_any,
-                {[3] = {NULL, weigh_3_by_1, weigh_3_by_2},
-                 [5] = {NULL, weigh_5_by_1, weigh_5_by_2},
-                 [7] = {NULL, weigh_7_by_1}}}},
-      *own;
-    own = &by_size[w->dtype == KILN_FLOAT32 ? 4 : w->dtype == KILN_BFLOAT16 ? 2 : 1];
+// clang-format on
+
+static void slide_row(const kiln_window_row *w) {
+    const sliders *own = w->dtype == KILN_FLOAT32    ? &of_floats
+                         : w->dtype == KILN_BFLOAT16 ? &of_bfloats
+                                                     : &of_bytes;
     if (!w->weights)
         (w->combine == KILN_COMBINE_MAX ? own->largest : own->sum)(w);
     else if (w->outer[0].count == 1 && w->dilation == 1 && w->taps <= MOST_UNROLLED_TAPS &&
