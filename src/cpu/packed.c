@@ -10,6 +10,7 @@ enum { X, CODES, SCALES, ZEROS };
 enum {
     LARGE_WEIGHTS = 1 << 16,
     FEW_ROWS = 32,
+    SQUEEZED_TERMS = 16,
     /* From here on, a matrix unit repays expanding the weights to BF16. */
     MATRIX_UNIT_ROWS = 31
 };
@@ -57,6 +58,11 @@ static void narrow_factors(const kiln_group *group, kiln_panel_format *f) {
         f->zero_type = KILN_FLOAT16;
 }
 
+static void set_code_bits(kiln_panel_format *f, int64_t width, int bits) {
+    f->block_bytes = f->codes_at + width * f->block * bits / 8;
+    f->panel_bytes = f->depth / f->block * f->block_bytes;
+}
+
 static kiln_panel_format format_of(const kiln_group *group, int64_t width) {
     const kiln_node *anchor = group->anchor;
     kiln_dtype code = kiln_cpu_operand(group, CODES)->value->dtype;
@@ -79,8 +85,7 @@ static kiln_panel_format format_of(const kiln_group *group, int64_t width) {
     f.step = kiln_min(f.block, KILN_LONGEST_STEP);
     f.zeros_at = width * (int64_t)kiln_dtype_size(f.scale_type);
     f.codes_at = f.zeros_at + width * (int64_t)kiln_dtype_size(f.zero_type);
-    f.block_bytes = f.codes_at + width * f.block * bits / 8;
-    f.panel_bytes = f.depth / f.block * f.block_bytes;
+    set_code_bits(&f, width, bits);
     return f;
 }
 
@@ -138,6 +143,13 @@ static void add_codes(packing *k, const kiln_panel_format *f, const kiln_operand
         pack.from_offset /= parts, pack.to_offset /= parts, across /= parts;
         size = 4, parts = 1;
     }
+    if (f->coding == KILN_SIX_BIT_CODES) {
+        pack.squeezed_stride = k->width;
+        add_axis(&pack, f->depth / f->block, f->block / 4, f->block_bytes / size);
+        add_axis(&pack, f->block / SQUEEZED_TERMS, 4, 3 * k->width);
+        add_filters(k, &pack, across, 1);
+        return;
+    }
     int64_t words = (f->block_bytes - f->codes_at) / (k->width * parts * size);
     add_axis(&pack, f->depth / f->block, words * parts * down, f->block_bytes / size);
     add_axis(&pack, words, parts * down, k->width * parts);
@@ -178,6 +190,18 @@ static bool fits_six_bits(const kiln_blob *codes, bool is_signed) {
     return seen < 64;
 }
 
+/* Decoding goes at the speed of memory, so it gains the quarter that is saved. */
+static void squeeze_six_bits(const kiln_operand *codes, kiln_packed_product *p) {
+    kiln_panel_format *f = &p->format;
+    bool lies_in_words = stride_of(codes, 1) == 1 && stride_of(codes, 0) % 4 == 0 &&
+                         kiln_dim_usual(codes->view.offset) % 4 == 0;
+    if (f->coding != KILN_BYTE_CODES || f->block % SQUEEZED_TERMS || !lies_in_words ||
+        !fits_six_bits(codes->view.constant, f->is_signed))
+        return;
+    f->coding = KILN_SIX_BIT_CODES;
+    set_code_bits(f, p->width, 6);
+}
+
 /* BF16 is nearer than 8 bits, so whatever allows those allows it. */
 static void choose_kernels(const kiln_isa *isa, const kiln_node *anchor, kiln_packed_product *p) {
     bool in_bytes =
@@ -215,9 +239,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     p->format = format_of(m->group, p->width);
     p->columns = last_size(anchor->out[0]);
     choose_kernels(m->isa, anchor, p);
-    if (p->direct->takes_six_bits && p->format.coding == KILN_BYTE_CODES &&
-        fits_six_bits(kiln_cpu_operand(m->group, CODES)->view.constant, p->format.is_signed))
-        p->format.coding = KILN_SIX_BIT_CODES;
+    if (p->direct == m->isa->packed_bytes) squeeze_six_bits(kiln_cpu_operand(m->group, CODES), p);
     kiln_cpu_set_address(&launch, &p->weights, pack_weights(m, p));
     kiln_cpu_set_address(&launch, &p->x, kiln_cpu_view_address(&x, KILN_FLOAT32));
     kiln_cpu_set_size(&launch, &p->x_pitch, pitch);

@@ -14,6 +14,9 @@ typedef struct {
     int rank;
     int64_t from_offset, to_offset;
     int64_t size[KILN_MAX_RANK], from_stride[KILN_MAX_RANK], to_stride[KILN_MAX_RANK];
+    /* Unless 0, an element begins four words of six-bit codes, which are squeezed into three words
+     * this far apart: the last lends two bits to each. Only the CPU asks, so no plan holds it. */
+    int64_t squeezed_stride;
 } kiln_pack;
 
 typedef enum {

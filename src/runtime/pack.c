@@ -112,7 +112,25 @@ static void round_to_tf32(char *data, int64_t count) {
     }
 }
 
+static void squeeze_plane(plane to, plane from, int64_t rows, int64_t columns, int64_t stride) {
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = 0; column < columns; column++) {
+            uint32_t words[4];
+            memcpy(words, from.data + row * from.row_stride + column * from.column_stride,
+                   sizeof words);
+            char *at = to.data + row * to.row_stride + column * to.column_stride;
+            for (int i = 0; i < 3; i++, at += stride * 4) {
+                uint32_t word = (words[i] & 0x3F3F3F3F) | (words[3] << (6 - 2 * i) & 0xC0C0C0C0);
+                memcpy(at, &word, sizeof word);
+            }
+        }
+}
+
 static void pack_tile(const kiln_pack *pack, plane to, plane from, int64_t rows, int64_t columns) {
+    if (pack->squeezed_stride) {
+        squeeze_plane(to, from, rows, columns, pack->squeezed_stride);
+        return;
+    }
     int64_t from_size = (int64_t)kiln_dtype_size(pack->from_type);
     int64_t to_size = (int64_t)kiln_dtype_size(pack->to_type);
     bool rounds = pack->round_to_tf32 && pack->to_type == KILN_FLOAT32;

@@ -62,10 +62,10 @@ def perceptron():
     return case(g, y=g.Add(g.MatMul(y, random(75, 160) / 9), x))
 
 
-def packed(bits, rows, level=0):
+def packed(bits, rows, level=0, top=256):
     """Neither the input nor the scales lose anything by being rounded."""
     g, rng = Graph(), np.random.default_rng(0)
-    codes, scales = rng.integers(0, 256, (21, 3, 4 * bits), np.uint8), rng.integers(1, 99, (21, 3))
+    codes, scales = rng.integers(0, top, (21, 3, 4 * bits), np.uint8), rng.integers(1, 99, (21, 3))
     x = rng.integers(-127, 128, (rows, 96)).astype(np.float32)
     x[:, ::32] = 127
     sizes = {"K": 96, "N": 21, "bits": bits, "block_size": 32, "accuracy_level": level}
@@ -370,6 +370,7 @@ CASES = {
         for rows in (3, 19)
     },
     **{f"packed_{bits}_by_int8": functools.partial(packed, bits, 11, 4) for bits in (4, 8)},
+    "packed_6_by_int8": functools.partial(packed, 8, 11, 4, top=64),
     "row_log_softmax": lambda: single("LogSoftmax", [37, 11]),
     **{
         f"{np.dtype(dtype)}_{name}": lambda dtype=dtype, layer=layer, more=more: quantised(

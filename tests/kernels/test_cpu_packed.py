@@ -110,6 +110,23 @@ def test_bytes_of_six_bits_and_just_over_are_exact(code, low, high, block):
         assert relative_error(engine.run({"x": x})["y"], x @ weights.T) < 1e-6
 
 
+@pytest.mark.parametrize("isa", sorted(set(SETS) - {"neon", "portable"}), indirect=True)
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize(("code", "low", "block"), [("int8", -32, 16), ("uint8", 0, 128)])
+def test_bytes_of_six_bits_are_held_in_six(code, low, block):
+    dice = np.random.default_rng(0)
+    codes = dice.integers(low, low + 64, (253, 1152))
+    scales = dice.uniform(0.5, 2, (253, 1152 // block)).astype(np.float16)
+    g, attributes = Graph(21), {"code": code, "block": block, "accuracy_level": 4}
+    operands = g.input("x", ["n", 1152]), codes.astype(np.uint8), scales
+    engine = build(g.model(y=g.PackedMatMul(*operands, domain="kiln", **attributes)))
+    assert engine.describe()["weight_bytes"] < 0.78 * codes.size + scales.nbytes
+    for rows in (1, 9, 45):
+        x = random(rows, 1152)
+        expected = x @ (codes * scales.repeat(block, 1).astype(np.float64)).T
+        assert relative_error(engine.run({"x": x})["y"], expected) < ERRORS[4]
+
+
 @every_set
 @pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("turned", [False, True])

@@ -5,7 +5,7 @@
 
 typedef enum {
     KILN_NIBBLE_CODES,
-    KILN_SIX_BIT_CODES, /* bytes that are known to need no more */
+    KILN_SIX_BIT_CODES, /* bytes that are known to need no more, as kiln_pack squeezes them */
     KILN_BYTE_CODES,
     KILN_E4M3_CODES,
     KILN_HALF_CODES,
@@ -43,7 +43,6 @@ typedef struct {
     void (*stage)(const kiln_panel_format *format, const float *row, char *records, int64_t pitch);
     void (*multiply)(const kiln_packed_tile *tile);
     int most_rows, record_bytes;
-    bool takes_six_bits;
 } kiln_packed_kernels;
 
 /* Some of a panel's terms, in whole steps, written as a dense product's weights. */

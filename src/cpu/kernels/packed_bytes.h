@@ -8,11 +8,7 @@
 
 enum { MOST_ROWS = REGISTERS / 4 };
 
-#if HAS_DOT
-#define CODINGS(X) X(KILN_NIBBLE_CODES) X(KILN_BYTE_CODES)
-#else
 #define CODINGS(X) X(KILN_NIBBLE_CODES) X(KILN_SIX_BIT_CODES) X(KILN_BYTE_CODES)
-#endif
 
 /* For nibbles, each eight terms have the even ones first, as a word's low nibbles are. */
 typedef struct {
@@ -47,6 +43,11 @@ INLINE ivec accumulate(kiln_coding coding, ivec sum, ivec codes, ivec terms) {
 
 INLINE ivec whole_sum(kiln_coding coding, ivec sum) { return (void)coding, sum; }
 
+INLINE ivec add_six_bit_words(ivec sum, ivec first, ivec second, const int8_t *terms) {
+    sum = accumulate(KILN_SIX_BIT_CODES, sum, first, load_word(terms));
+    return accumulate(KILN_SIX_BIT_CODES, sum, second, load_word(terms + 4));
+}
+
 #else
 
 /* A step of nibbles sums within 16 bits. Pairs of bytes do only if their codes are signed, and the
@@ -74,22 +75,12 @@ INLINE ivec whole_sum(kiln_coding coding, ivec sum) {
 }
 
 /* Four products of six bits sum within 16, so two words share one widening. */
-INLINE void add_six_bit_run(int rows, const char *codes, const record *x, int first, ivec flip,
-                            ivec (*whole)[VECTORS]) {
-    UNROLLED (int k = first; k < first + RUN; k += 8) {
-        const char *words = codes + k / 4 * WORD_PITCH;
-        fetch_ahead(words), fetch_ahead(words + WORD_PITCH);
-        ivec weights[2 * VECTORS];
-        UNROLLED (int i = 0; i < 2 * VECTORS; i++)
-            weights[i] = ((ivec)load(words + i * sizeof(vec)) ^ flip) & 0x3F3F3F3F;
-        EACH_SUM({
-            ivec pairs = X86(maddubs_epi16, (native)weights[v], (native)load_word(x[r].terms + k));
-            pairs = accumulate(KILN_NIBBLE_CODES, pairs, weights[VECTORS + v],
-                               load_word(x[r].terms + k + 4));
-            whole[r][v] = add_pair_products(whole[r][v], pairs, (ivec){0} + 0x10001);
-            __asm__("" : "+v"(whole[r][v]));
-        });
-    }
+INLINE ivec add_six_bit_words(ivec sum, ivec first, ivec second, const int8_t *terms) {
+    ivec pairs = X86(maddubs_epi16, (native)first, (native)load_word(terms));
+    pairs = accumulate(KILN_NIBBLE_CODES, pairs, second, load_word(terms + 4));
+    sum = add_pair_products(sum, pairs, (ivec){0} + 0x10001);
+    __asm__("" : "+v"(sum));
+    return sum;
 }
 
 #endif
@@ -104,12 +95,14 @@ INLINE vec scaled(vec sum, const record *x, vec offset) {
 
 INLINE void add_run(int rows, kiln_coding coding, const char *codes, const record *x, int first,
                     ivec flip, ivec (*whole)[VECTORS]) {
-#if !HAS_DOT
     if (coding == KILN_SIX_BIT_CODES) {
-        add_six_bit_run(rows, codes, x, first, flip, whole);
+        ivec words[4][VECTORS];
+        unpack_six_bits(codes + code_bytes(coding, first), flip, words);
+        UNROLLED (int i = 0; i < 4; i += 2)
+            EACH_SUM(whole[r][v] = add_six_bit_words(whole[r][v], words[i][v], words[i + 1][v],
+                                                     x[r].terms + first + (int64_t)4 * i));
         return;
     }
-#endif
     const int each = terms_in_word(coding);
     UNROLLED (int k = first; k < first + RUN; k += 4) {
         const char *word = codes + k / each * WORD_PITCH;
@@ -177,4 +170,4 @@ static void stage(const kiln_panel_format *f, const float *row, char *records, i
 }
 
 #define BYTE_KERNELS                                                                               \
-    { stage, multiply, MOST_ROWS, sizeof(record), !HAS_DOT }
+    { stage, multiply, MOST_ROWS, sizeof(record) }

@@ -78,9 +78,31 @@ INLINE void expand_word(kiln_coding coding, bool in_pairs, const char *word, int
     }
 }
 
+/* Terms that are expanded together: those of a word, or a run of six-bit codes. */
+INLINE int terms_in_piece(kiln_coding coding) {
+    return coding == KILN_SIX_BIT_CODES ? RUN : terms_in_word(coding);
+}
+
+INLINE void expand_piece(kiln_coding coding, bool in_pairs, const char *piece, ivec flip,
+                         const vec *scale, const vec *zero, char *to, int64_t pitch) {
+    if (coding != KILN_SIX_BIT_CODES) {
+        fetch_ahead(piece);
+        UNROLLED (int v = 0; v < VECTORS; v++)
+            expand_word(coding, in_pairs, piece, v, flip, scale[v], zero[v], to + v * sizeof(vec),
+                        pitch);
+        return;
+    }
+    ivec words[4][VECTORS];
+    unpack_six_bits(piece, flip, words);
+    UNROLLED (int i = 0; i < 4; i++, to += (4 >> in_pairs) * pitch)
+        UNROLLED (int v = 0; v < VECTORS; v++)
+            expand_word(KILN_BYTE_CODES, in_pairs, (const char *)words[i], v, (ivec){0}, scale[v],
+                        zero[v], to + v * sizeof(vec), pitch);
+}
+
 INLINE void expand_as(const kiln_panel_expansion *e, kiln_coding coding, bool in_pairs) {
     const kiln_panel_format f = *e->format;
-    const int each = terms_in_word(coding);
+    const int each = terms_in_piece(coding);
     const ivec flip = flip_of(&f, false);
     const int64_t pitch = e->pitch, end = e->first + e->terms;
     const char *block = e->panel + e->first / f.block * f.block_bytes;
@@ -90,13 +112,10 @@ INLINE void expand_as(const kiln_panel_expansion *e, kiln_coding coding, bool in
         if (coding < KILN_HALF_CODES) load_factors(block, f.scale_type, scale);
         if (f.zero_type) load_factors(block + f.zeros_at, f.zero_type, zero);
         UNROLLED (int v = 0; v < VECTORS; v++) zero[v] += lift_of(&f, false);
-        const char *word = block + f.codes_at + start / each * WORD_PITCH;
+        const char *piece = block + f.codes_at + code_bytes(coding, start);
         for (int64_t last = kiln_min(end, k + f.block - start); k < last; k += each) {
-            fetch_ahead(word);
-            UNROLLED (int v = 0; v < VECTORS; v++)
-                expand_word(coding, in_pairs, word, v, flip, scale[v], zero[v],
-                            to + v * sizeof(vec), pitch);
-            word += WORD_PITCH;
+            expand_piece(coding, in_pairs, piece, flip, scale, zero, to, pitch);
+            piece += code_bytes(coding, each);
             to += (each >> in_pairs) * pitch;
         }
     }
@@ -110,4 +129,5 @@ void FOR_ISA(kiln_expand_panel)(const kiln_panel_expansion *e) {
     if (e->format->coding == (each) && e->dtype != KILN_FLOAT32 && LANES == 16)                    \
         expand_as(e, each, true);
     CODINGS(EXPAND)
+    EXPAND(KILN_SIX_BIT_CODES)
 }

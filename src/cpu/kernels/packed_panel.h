@@ -20,6 +20,12 @@ INLINE int terms_in_word(kiln_coding coding) {
     return coding == KILN_NIBBLE_CODES ? 8 : coding < KILN_HALF_CODES ? 4 : 2;
 }
 
+/* Of whole words, or whole runs of six-bit codes. */
+INLINE int64_t code_bytes(kiln_coding coding, int64_t terms) {
+    return (coding == KILN_SIX_BIT_CODES ? terms / RUN * 3 : terms / terms_in_word(coding)) *
+           WORD_PITCH;
+}
+
 INLINE void fetch_ahead(const char *word) {
     UNROLLED (int at = 0; at < WORD_PITCH; at += 64)
         __builtin_prefetch(word + at + LOOKAHEAD_BYTES);
@@ -40,6 +46,19 @@ INLINE ivec flip_of(const kiln_panel_format *f, bool as_signed) {
     uint32_t tops =
         f->coding == KILN_NIBBLE_CODES ? 0x88888888 : 0x01010101U << (bits_of(f->coding) - 1);
     return (ivec){0} + (int32_t)(f->is_signed == as_signed ? 0 : tops);
+}
+
+/* The four words of a run of six-bit codes, as bytes. */
+INLINE void unpack_six_bits(const char *run, ivec flip, ivec (*words)[VECTORS]) {
+    UNROLLED (int v = 0; v < VECTORS; v++) words[3][v] = flip;
+    UNROLLED (int i = 0; i < 3; i++, run += WORD_PITCH) {
+        fetch_ahead(run);
+        UNROLLED (int v = 0; v < VECTORS; v++) {
+            const uvec word = (uvec)in_register(load(run + v * sizeof(vec)));
+            words[i][v] = ((ivec)word ^ flip) & 0x3F3F3F3F;
+            words[3][v] ^= (ivec)(word >> (6 - 2 * i) & 0x03030303U << 2 * i);
+        }
+    }
 }
 
 typedef uint16_t halves __attribute__((vector_size(LANES * 2)));

@@ -29,7 +29,7 @@ INLINE void multiply_rows(const kiln_packed_tile *t, int rows, kiln_coding codin
     const bool is_scaled = coding < KILN_HALF_CODES;
     const ivec flip = flip_of(&f, takes_signed(coding));
     const float lift = lift_of(&f, takes_signed(coding));
-    const int64_t step_bytes = f.step / terms_in_word(coding) * WORD_PITCH;
+    const int64_t step_bytes = code_bytes(coding, f.step);
     const record *x = (const record *)t->records;
     vec total[MOST_ROWS][VECTORS];
     EACH_SUM(total[r][v] = splat(0));
