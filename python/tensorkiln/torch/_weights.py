@@ -64,18 +64,19 @@ class Watch:
         return addresses, fingerprint, fingerprint.finish()
 
     def is_unchanged(
-        self, tensors: Sequence[Any], meanwhile: Callable[[], object] | None = None
+        self, tensors: Sequence[Any], meanwhile: Callable[[], object] = lambda: None
     ) -> bool:
         """`meanwhile` has been called if it is true, and may have been if it is not."""
         addresses, fingerprint, value = self._settled
+        if fingerprint is None:
+            meanwhile()
+            return list(map(_address, tensors)) == addresses
         if list(map(_address, tensors)) != addresses:
-            return False
+            return False  # and the old memory may be gone
         with self._lock:
-            if fingerprint:
-                fingerprint.start(self._stream())
-            if meanwhile:
-                meanwhile()
-            return not fingerprint or fingerprint.finish() == value
+            fingerprint.start(self._stream())
+            meanwhile()
+            return fingerprint.finish() == value
 
     def changed(self, tensors: Sequence[Any]) -> list[int]:
         """Compares each one's values, and watches on if they have only moved."""
