@@ -44,6 +44,7 @@ def test_streams_captures_and_stopping(on_the_double):
     files = ["driver/test_streams_and_captures.py", "python/test_stopping_runs.py"]
     files += [
         "python/test_fingerprint.py",
+        "state/test_graphs.py::test_addresses_that_come_back_get_a_graph_of_their_own",
         "state/test_graphs.py::test_replays_add_to_a_caches_length",
     ]
     result = on_the_double("-m", "pytest", "-q", "-m", "gpu", *(HERE.parent / f for f in files))

@@ -6,7 +6,7 @@ from decoders import PAIRS, concatenating, expected_steps, group_query
 
 import gpu_driver as cuda
 import tensorkiln as kiln
-from graphs import random, relative_error
+from graphs import Graph, onnxruntime_outputs, random, relative_error
 from runs import parsed
 
 pytestmark = pytest.mark.gpu
@@ -22,6 +22,30 @@ def test_one_graph_serves_every_token(form):
             before = count(b"cuGraphLaunch"), count(b"cuGraphInstantiateWithFlags")
         assert relative_error(session.run(inputs)["logits"], logits) < 1e-5
     assert (count(b"cuGraphLaunch") - 8, count(b"cuGraphInstantiateWithFlags")) == before
+
+
+@pytest.mark.parametrize(("places", "graphs"), [(2, 2), (3, 3), (4, 4), (24, 1)])
+def test_addresses_that_come_back_get_a_graph_of_their_own(places, graphs):
+    g = Graph()
+    y = g.input("x", [4, 4])
+    for axis in 0, 1, 0, 1:
+        y = g.Softmax(g.Add(y, y), axis=axis)
+    model = g.model(y=g.Add(y, "x"))
+    engine = kiln.build(model, device="cuda", optimization_level=0)
+    calls = b"cuGraphInstantiateWithFlags", b"cuGraphExecKernelNodeSetParams"
+    wanted, counts = random(4, 4), []
+    with cuda.primary_context():
+        arrays = [cuda.Array(wanted) for _ in range(places)]
+        for step in range(20):
+            if cuda.is_double():
+                counts.append([cuda.double().double_count(call) for call in calls])
+            x, y = arrays[step % places], arrays[(step + 1) % places]
+            engine.run({"x": x}, {"y": y})
+            wanted = onnxruntime_outputs(model, {"x": wanted})["y"]
+            assert relative_error(y.read(), wanted) < 1e-4
+    if counts:
+        assert counts[-1][0] - counts[0][0] == graphs
+        assert (counts[-1] == counts[12]) == (places == graphs)
 
 
 def test_each_replay_of_the_callers_graph_is_a_step():

@@ -9,6 +9,7 @@
 enum {
     STREAMS = 4,
     CACHED_SHAPES = 32,   /* for each segment */
+    MOST_TWINS = 4,       /* graphs of one shape, at different addresses */
     SHORTEST_GRAPH = 3,   /* fewer launches are as quick without one */
     STEADY_RISES = 2,     /* after which sizes are taken to keep rising */
     GRAPH_OVERLAP = 12030 /* the first driver whose graphs keep dependent launch */
@@ -24,6 +25,7 @@ typedef struct {
     void **nodes;     /* by launch; NULL for one that was skipped, or else perhaps `unknown_node` */
     char **addresses; /* of the segment's movable buffers, as the graph has them */
     int64_t *patched; /* its patched symbols, likewise */
+    bool is_twin;     /* of another entry with its key, so it is the first to give way */
 } replay;
 
 static char unknown_node;
@@ -33,7 +35,9 @@ typedef struct segment {
     uint32_t first, count;
     kiln_footprint uses;
     replay replays[CACHED_SHAPES], *latest;
-    int rises; /* runs in a row whose key was new, and above the last */
+    int rises;                 /* runs in a row whose key was new, and above the last */
+    uint64_t left[MOST_TWINS]; /* hashes of the last sets of addresses that updates replaced */
+    unsigned moves;
 } segment;
 
 struct kiln_queue {
@@ -248,6 +252,21 @@ static bool has_risen(kiln_queue *queue, const segment *part, const int64_t *sym
     return 4 * stale <= 3 * part->count;
 }
 
+static replay *use(kiln_queue *queue, segment *part, replay *entry) {
+    entry->last_use = ++queue->clock;
+    return part->latest = entry;
+}
+
+static replay *reuse(kiln_queue *queue, segment *part, replay *entry, const int64_t *symbols) {
+    forget_graph(entry);
+    if (!entry->key) entry->key = KILN_NEW(queue->arena, int64_t, part->uses.key.count);
+    take_key(part, entry, symbols);
+    entry->is_twin = false;
+    return use(queue, part, entry);
+}
+
+static uint64_t worth(const replay *entry) { return entry->is_twin ? 1 : 2 * entry->last_use; }
+
 /* NULL for a key not seen lately, which then takes the place of the stalest. Sizes that keep
  * rising, as a decoder's past does, will not come again, so the last run's graph goes on with them.
  */
@@ -255,23 +274,58 @@ static replay *find_replay(kiln_queue *queue, segment *part, const int64_t *symb
     replay *stalest = part->replays;
     for (replay *entry = part->replays; entry < part->replays + CACHED_SHAPES; entry++) {
         if (entry->last_use && has_key(part, entry, symbols)) {
-            entry->last_use = ++queue->clock;
             part->rises = 0;
-            return part->latest = entry;
+            return use(queue, part, entry);
         }
-        if (entry->last_use < stalest->last_use) stalest = entry;
+        if (worth(entry) < worth(stalest)) stalest = entry;
     }
     part->rises = part->latest && has_risen(queue, part, symbols) ? part->rises + 1 : 0;
     if (part->rises >= STEADY_RISES) {
         part->rises = STEADY_RISES;
         return part->latest;
     }
-    forget_graph(stalest);
-    if (!stalest->key) stalest->key = KILN_NEW(queue->arena, int64_t, part->uses.key.count);
-    take_key(part, stalest, symbols);
-    part->latest = stalest;
-    stalest->last_use = ++queue->clock;
+    reuse(queue, part, stalest, symbols);
     return NULL;
+}
+
+static bool has_addresses(const segment *part, const replay *entry, const kiln_frame *frame) {
+    for (size_t i = 0; i < part->uses.movable.count; i++)
+        if (entry->addresses[i] != frame->buffers[part->uses.movable.items[i]]) return false;
+    return true;
+}
+
+static uint64_t add_address(uint64_t hash, const char *address) {
+    return (hash ^ (uintptr_t)address) * 0x9E3779B97F4A7C15u + 1;
+}
+
+/* Whether a graph lately left the frame's addresses. If not, the entry's are about to be left. */
+static bool comes_back(segment *part, const replay *entry, const kiln_frame *frame) {
+    uint64_t wanted = 0, had = 0;
+    for (size_t i = 0; i < part->uses.movable.count; i++) {
+        wanted = add_address(wanted, frame->buffers[part->uses.movable.items[i]]);
+        had = add_address(had, entry->addresses[i]);
+    }
+    for (size_t i = 0; i < MOST_TWINS; i++)
+        if (part->left[i] == wanted) return true;
+    part->left[part->moves++ % MOST_TWINS] = had;
+    return false;
+}
+
+/* A graph with one new address is uploaded again whole. Callers mostly go round a few buffers, as a
+ * caching allocator does, so addresses that come back get a graph of their own. */
+static replay *find_twin(kiln_queue *queue, segment *part, replay *entry, const kiln_frame *frame) {
+    if (!entry->graph || part->rises || has_addresses(part, entry, frame)) return entry;
+    replay *vacant = NULL;
+    int count = 0;
+    for (replay *other = part->replays; other < part->replays + CACHED_SHAPES; other++) {
+        if (!other->last_use) vacant = vacant ? vacant : other;
+        if (!other->last_use || !has_key(part, other, frame->symbols)) continue;
+        if (other->graph && has_addresses(part, other, frame)) return use(queue, part, other);
+        count++;
+    }
+    if (!vacant || count == MOST_TWINS || !comes_back(part, entry, frame)) return entry;
+    reuse(queue, part, vacant, frame->symbols)->is_twin = true;
+    return vacant;
 }
 
 static void build_replay(kiln_queue *queue, const segment *part, replay *entry,
@@ -348,6 +402,7 @@ void kiln_cuda_run(kiln_queue *queue, const kiln_frame *frame, uint32_t first, u
         launch_in_order(queue, frame, first, count);
         return;
     }
+    entry = find_twin(queue, part, entry, frame);
     if (entry->graph) update_replay(queue, part, entry, frame);
     if (!entry->graph) build_replay(queue, part, entry, frame);
     KILN_CU(cuGraphLaunch, entry->graph, frame->stream);

@@ -198,7 +198,7 @@ int check_unsafe(const char *call) {
 // For tests. While the streams are busy, an event is pending until something waits for it.
 EXPORT void double_set_busy(int is_busy) { pretends_to_be_busy = is_busy; }
 
-// For tests: how often cuLaunchKernelEx, cuGraphLaunch or cuStreamWaitEvent was called.
+// For tests: the calls so far that launch, wait for an event, or instantiate or update a graph.
 EXPORT int double_count(const char *call) {
     std::lock_guard held(driver_lock);
     return counts[call];
@@ -385,6 +385,7 @@ EXPORT int cuLaunchKernelEx(const kiln_cu_launch_config *config, Module *functio
 
 EXPORT int cuGraphInstantiateWithFlags(Graph **executable, Graph *graph, unsigned long long) {
     ENTER();
+    counts[__func__]++;
     return *executable = new Graph(*graph), 0;
 }
 
@@ -394,6 +395,7 @@ EXPORT int cuGraphExecDestroy(Graph *executable) { return delete executable, 0; 
 EXPORT int cuGraphExecKernelNodeSetParams(Graph *executable, Node *node,
                                           const kiln_cu_kernel_node *kernel) {
     ENTER();
+    counts[__func__]++;
     REQUIRE(node->place < executable->nodes.size());
     return describe(static_cast<Module *>(kernel->function), kernel->grid, kernel->block,
                     kernel->shared_bytes, kernel->parameters,
