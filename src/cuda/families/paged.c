@@ -163,7 +163,6 @@ static kiln_kernel *begin_mma(const problem *p, const tiling *t) {
 }
 
 static void finish_mma(const problem *p, kiln_kernel *kernel, const tiling *t, kiln_dim blocks) {
-    kiln_define_upcoming_weights(kernel);
     kernel->launch.grid[0] = blocks;
     kernel->launch.block = 32 * t->teams * t->team_warps;
     kernel->launch.shared_bytes = shared_bytes(p, t);

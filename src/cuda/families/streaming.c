@@ -153,7 +153,6 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     const kiln_value *result = p.linear.anchor->out[0];
     kiln_walk walk = kiln_rows_walk(result, 1);
     kiln_emit_preloaded_writer(kernel, "write_result", result, &walk, KILN_PRELOAD_ALL);
-    kiln_define_upcoming_weights(kernel);
     kernel->launch.grid[0] = kiln_dim_constant(kiln_dims_of(p.linear.rows), t.grid);
     kernel->launch.grid[1] = kiln_dim_ceil_div(p.linear.rows, t.rows);
     kernel->launch.block = 32 * t.warps;

@@ -406,7 +406,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     grid_wait();
     grid_release();
     const Tile tile = find_tile(p, item);
-    if (threadIdx.x == THREADS / 2) prefetch_share(UPCOMING_WEIGHTS);
     if (tile.rows > 0 && part < parts_of(p, tile)) attend(p, tile, part, parts_of(p, tile));
     if (WRITES_CACHE) clear_padding(p);
 }

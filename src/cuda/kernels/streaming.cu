@@ -309,7 +309,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) kernel(const __grid_con
     // Released now, the next kernel's blocks find one free place on each multiprocessor. Later,
     // they would pile up where a block of this one had ended.
     grid_release();
-    if (threadIdx.x == 0) prefetch_share(UPCOMING_WEIGHTS);
 
     const Result first(p, threadIdx.x);
     Peak peak;
