@@ -18,7 +18,7 @@ static size_t count_eligible(const kiln_selection *selection) {
     return count;
 }
 
-static size_t weight_bytes(const kiln_group *group) {
+size_t kiln_weight_bytes(const kiln_group *group) {
     size_t bytes = 0;
     KILN_EACH (input, &group->inputs)
         if (input->view.constant) bytes += input->view.constant->size;
@@ -35,7 +35,7 @@ static bool worth_timing(const kiln_tuner *tuner, const kiln_problem *problem,
         return false;
     /* Each candidate packs a copy of the weights, and the host must hold them all. */
     if (!kiln_target_has(tuner->target, KILN_HAS_OWN_MEMORY) &&
-        weight_bytes(problem->group) > 256 << 20)
+        kiln_weight_bytes(problem->group) > 256 << 20)
         return false;
     if (selection == problem->selections.items) return true;
     /* The far end of a range can be too large to try. */

@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/numbers.h"
+#include "runtime/layout.h"
 #include "runtime/weights.h"
 
 #include <math.h>
@@ -10,7 +11,8 @@ enum {
     TYPE_COUNT = KILN_INT4 + 1,
     ALIGNMENT = 256,
     PATTERN_ELEMENTS = 65521, /* a prime, so that no stride lines up with it */
-    SAMPLES = 16384
+    SAMPLES = 16384,
+    MOST_COPIES = 16
 };
 
 typedef struct {
@@ -22,18 +24,22 @@ typedef struct {
 struct kiln_stopwatch {
     kiln_arena *arena;
     kiln_device *device;
-    pool random[TYPE_COUNT], scratch, host;
+    bool has_cold_weights;
+    pool random[TYPE_COUNT], scratch, host, copies;
 
     kiln_trial *trial;
     kiln_arena *loaded; /* the trial's weights and code */
     char **buffers;
     const int64_t *symbols;
+    kiln_frame frames[MOST_COPIES];
 };
 
-kiln_stopwatch *kiln_stopwatch_create(kiln_arena *arena, kiln_device *device) {
+kiln_stopwatch *kiln_stopwatch_create(kiln_arena *arena, kiln_device *device,
+                                      bool has_cold_weights) {
     kiln_stopwatch *watch = KILN_NEW(arena, kiln_stopwatch, 1);
     watch->arena = arena;
     watch->device = device;
+    watch->has_cold_weights = has_cold_weights;
     return watch;
 }
 
@@ -114,6 +120,37 @@ static void place_activations(kiln_stopwatch *watch) {
         if (slots[i].pool) watch->buffers[i] = slots[i].pool->data + slots[i].offset;
 }
 
+/* Repeats would find in L2 the weights that a run reads from memory, so they take turns with
+ * copies. Small weights need none, as the kernel before prefetches them. */
+static void link_frames(kiln_stopwatch *watch) {
+    const kiln_program *program = watch->trial->builder->program;
+    kiln_device *device = watch->device;
+    int64_t size = 0, cycle = 2 * device->target->l2_bytes;
+    KILN_EACH (buffer, &program->buffers)
+        if ((*buffer)->kind == KILN_BUFFER_WEIGHT)
+            size += kiln_padded_size(size_of(watch, *buffer));
+    int64_t count =
+        watch->has_cold_weights && size * MOST_COPIES >= cycle ? kiln_ceil_div(cycle, size) : 1;
+    reserve(watch, &watch->copies, (count - 1) * size);
+    watch->frames[0] = (kiln_frame){watch->symbols, watch->buffers};
+    char *to = watch->copies.data;
+    for (int64_t i = 1; i < count; i++) {
+        char **buffers = kiln_copy(watch->loaded, (const void *)watch->buffers,
+                                   program->buffers.count, sizeof *buffers);
+        KILN_EACH (at, &program->buffers) {
+            const kiln_buffer *buffer = *at;
+            if (buffer->kind != KILN_BUFFER_WEIGHT) continue;
+            device->ops->copy(device, KILN_COPY_ON_DEVICE, to, buffers[buffer->id],
+                              (size_t)size_of(watch, buffer), NULL);
+            buffers[buffer->id] = to;
+            to += kiln_padded_size(size_of(watch, buffer));
+        }
+        watch->frames[i - 1].next = &watch->frames[i];
+        watch->frames[i] = (kiln_frame){watch->symbols, buffers, .next = watch->frames};
+    }
+    device->ops->wait(device, NULL);
+}
+
 void kiln_stopwatch_prepare(kiln_stopwatch *watch, kiln_trial *trial, const int64_t *symbols) {
     if (trial != watch->trial) {
         if (watch->trial) kiln_trial_unload(watch->trial);
@@ -125,11 +162,11 @@ void kiln_stopwatch_prepare(kiln_stopwatch *watch, kiln_trial *trial, const int6
     }
     watch->symbols = symbols;
     place_activations(watch);
+    link_frames(watch);
 }
 
 static double run(kiln_stopwatch *watch, kiln_instance *instance, int repeats) {
-    return kiln_instance_run(watch->trial, instance, watch->loaded, watch->symbols, watch->buffers,
-                             repeats);
+    return kiln_instance_run(watch->trial, instance, watch->loaded, watch->frames, repeats);
 }
 
 double kiln_stopwatch_time(kiln_stopwatch *watch, kiln_instance *instance, double expected_us,

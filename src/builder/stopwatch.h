@@ -8,8 +8,9 @@ typedef struct kiln_stopwatch kiln_stopwatch;
 /* Fills device memory with plausible elements. */
 void kiln_upload_random(kiln_device *device, kiln_dtype dtype, char *to, int64_t size);
 
-/* The device must be entered. */
-kiln_stopwatch *kiln_stopwatch_create(kiln_arena *arena, kiln_device *device);
+/* The device must be entered. Weights are cold if the network's are too many for a GPU's L2. */
+kiln_stopwatch *kiln_stopwatch_create(kiln_arena *arena, kiln_device *device,
+                                      bool has_cold_weights);
 
 /* Places the trial's weights and activations for these shapes, until the next call. */
 void kiln_stopwatch_prepare(kiln_stopwatch *watch, kiln_trial *trial, const int64_t *symbols);

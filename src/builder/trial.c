@@ -86,17 +86,16 @@ static bool device_survives(kiln_device *device, void *stream) {
 }
 
 double kiln_instance_run(kiln_trial *trial, kiln_instance *instance, kiln_arena *arena,
-                         const int64_t *symbols, char *const *buffers, int repeats) {
+                         const kiln_frame *frame, int repeats) {
     kiln_error error;
     double microseconds = 0;
-    if (attempt(trial, instance, arena, (kiln_frame){symbols, buffers}, repeats, &microseconds,
-                &error) == KILN_OK)
+    if (attempt(trial, instance, arena, *frame, repeats, &microseconds, &error) == KILN_OK)
         return microseconds;
     if (error.code == KILN_ERROR_MEMORY) kiln_raise(error.code, "%s", error.message);
     if (!device_survives(trial->device, instance->stream))
         kiln_raise(error.code, "%s: the kernel \"%s\" for %s failed: %s",
                    kiln_origin_describe(arena, instance->program.layers.items[0].origin),
-                   instance->name, kiln_group_describe(arena, &trial->group, symbols),
+                   instance->name, kiln_group_describe(arena, &trial->group, frame->symbols),
                    error.message);
     instance->failure = kiln_format(instance->program.arena, "%s", error.message);
     return 0;

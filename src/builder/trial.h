@@ -36,7 +36,7 @@ const char *kiln_instance_failure(const kiln_instance *instance);
 /* Runs the instance once and waits, or with `repeats` times it, loading it into `arena` the first
  * time. A failure that the device survives is kept in the instance, and the result is then 0. */
 double kiln_instance_run(kiln_trial *trial, kiln_instance *instance, kiln_arena *arena,
-                         const int64_t *symbols, char *const *buffers, int repeats);
+                         const kiln_frame *frame, int repeats);
 
 /* Forgets the loaded code, before its arena dies. */
 void kiln_trial_unload(kiln_trial *trial);

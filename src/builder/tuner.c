@@ -172,10 +172,18 @@ static void benchmark_problem(void *user) {
     kiln_benchmark_problem(t->tuner, t->watch, t->problem);
 }
 
+static bool has_cold_weights(const kiln_tuner *tuner) {
+    size_t bytes = 0;
+    KILN_EACH (problem, &tuner->problems)
+        bytes += kiln_weight_bytes((*problem)->group) * (*problem)->group_count;
+    return kiln_target_has(tuner->target, KILN_HAS_OWN_MEMORY) &&
+           bytes > 2 * (size_t)tuner->target->l2_bytes;
+}
+
 static void new_stopwatch(timing *t) {
     kiln_arena_destroy(t->arena);
     t->arena = kiln_arena_create(t->parent);
-    t->watch = kiln_stopwatch_create(t->arena, t->tuner->device);
+    t->watch = kiln_stopwatch_create(t->arena, t->tuner->device, has_cold_weights(t->tuner));
 }
 
 static void time_problem(timing *t, kiln_problem *problem) {

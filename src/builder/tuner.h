@@ -103,6 +103,7 @@ kiln_dim kiln_variant_condition(kiln_dims *dims, const kiln_group *group,
 
 /* shortlist.c */
 kiln_candidate *kiln_find_candidate(const kiln_candidates *candidates, kiln_tactic tactic);
+size_t kiln_weight_bytes(const kiln_group *group);
 /* For all its groups together, at the usual shapes. */
 double kiln_problem_estimate(const kiln_problem *problem);
 /* Settles the selection from the timing cache, or says how many candidates are to be timed. */

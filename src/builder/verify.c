@@ -186,7 +186,7 @@ static const char *check_instance(bench *b, kiln_instance *instance) {
                 image_of(b, buffer, 0xFF)->is_workspace = true;
         }
     exchange(b, instance, true);
-    kiln_instance_run(b->trial, instance, b->arena, b->symbols, b->buffers, 0);
+    kiln_instance_run(b->trial, instance, b->arena, &(kiln_frame){b->symbols, b->buffers}, 0);
     if (instance->failure) return instance->failure;
     exchange(b, instance, false);
     const char *fault = NULL;

@@ -9,12 +9,13 @@ typedef struct kiln_executable kiln_executable; /* a program's loaded code; shar
 typedef struct kiln_queue kiln_queue;           /* one context's stream and cached CUDA graphs */
 
 /* What a launch needs to know of a run. */
-typedef struct {
+typedef struct kiln_frame {
     const int64_t *symbols;
     char *const *buffers; /* by buffer id */
     void *stream;
-    kiln_fault_record *faults; /* NULL while kernels are only timed */
-    bool is_captured;          /* the stream is being captured into a graph of the caller's */
+    kiln_fault_record *faults;     /* NULL while kernels are only timed */
+    bool is_captured;              /* the stream is being captured into a graph of the caller's */
+    const struct kiln_frame *next; /* in a timing, that of the next repeat, if it differs */
 } kiln_frame;
 
 static inline kiln_fault_record *kiln_record_of(const kiln_frame *frame,

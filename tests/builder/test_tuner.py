@@ -39,6 +39,17 @@ def test_equal_layers_are_timed_once_and_a_cache_repeats_the_plan(build):
     assert build() == (first, [])
 
 
+@pytest.mark.gpu
+def test_a_layer_too_large_for_l2_is_timed_on_copies_of_its_weights(caplog):
+    g = Graph()
+    x, weights = random(2, 4096).astype("float16"), random(4096, 16384, seed=1) / 64
+    model = g.model(y=g.MatMul(g.input("x", [2, 4096], x.dtype), weights.astype(x.dtype)))
+    with caplog.at_level(logging.DEBUG, "tensorkiln"):
+        engine = kiln.build(model, device="cuda", timing_cache="none")
+    assert sum(", timed " in line for line in caplog.messages) > 1
+    assert abs(engine.run({"x": x})["y"] - x @ weights).max() < 0.01
+
+
 def test_level_zero_times_nothing(build):
     assert build(optimization_level=0)[1] == []
 

@@ -194,7 +194,10 @@ static void *make_graph(kiln_arena *arena, capture request, int passes) {
     KILN_CU(cuStreamBeginCapture_v2, private_stream(queue, 0),
             KILN_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     pass->is_open = true;
-    for (int i = 0; i < passes; i++) capture_pass(pass);
+    for (int i = 0; i < passes; i++) {
+        capture_pass(pass);
+        if (pass->frame->next) pass->frame = pass->frame->next;
+    }
     pass->is_open = false;
     KILN_CU(cuStreamEndCapture, queue->streams[0], template);
     KILN_CU(cuGraphInstantiateWithFlags, graph, *template, 0);
