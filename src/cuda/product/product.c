@@ -181,8 +181,10 @@ kiln_product_load kiln_product_load_at(const kiln_target *target, const kiln_pro
                  (double)(product->merged * product->taps),
         .epilogue_cycles = 0.03,
     };
+    /* Weights wait in L2, unless the kernels before have too few rows to fetch them meanwhile. */
     KILN_EACH (input, &product->group->inputs)
-        if (!input->view.constant) load.memory_us += stored_bytes(input, symbols) / bytes_per_us;
+        if (!input->view.constant || load.rows <= 16)
+            load.memory_us += stored_bytes(input, symbols) / bytes_per_us;
     KILN_EACH (output, &product->group->outputs)
         load.memory_us += stored_bytes(output, symbols) / bytes_per_us;
     KILN_EACH (node, &product->group->nodes) {
