@@ -74,6 +74,14 @@ def test_every_format(code, block, zeros, precision):
     assert "streaming" in families and families & {"packed wgmma", "packed mma"}
 
 
+@pytest.mark.parametrize("rows", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("code", "block", "zeros"), [*FORMATS[:5], ("int4", 64, None), FORMATS[-2]]
+)
+def test_the_fewest_rows(code, block, zeros, rows):
+    assert "streaming" in verify_packed(code, block, zeros, "fp16", rows, optimization_level=0)
+
+
 @pytest.mark.parametrize(("code", "block", "zeros"), FORMATS[1::3])
 @pytest.mark.parametrize("features", ["sm_75", "sm_80"])
 def test_older_cards(code, block, zeros, features):

@@ -7,6 +7,7 @@
 #include <math.h>
 
 enum { UNIT_BYTES = 256, LEAST_DEPTH = 256, MOST_HELD = 8, MOST_PARTS_BYTES = 16 << 10 };
+enum { MOST_STAGES = 4 }; /* more loads in flight only lengthen the queues */
 enum { MOST_COMPOUND_ROWS = 4, MOST_COMPOUND_BYTES = 32 << 10 };
 
 typedef struct {
@@ -58,7 +59,7 @@ static bool complete(const kiln_target *target, const problem *p, tiling *t) {
         t->rows * (2 * padded + 32 * own_tiles * p->matrices * t->split + 8 * t->warps) + 16;
     int64_t stages = ((target->shared_bytes_per_block - 1024) / 2 - rest) / stage;
     if (stages < 2) stages = (target->shared_bytes_per_block - rest) / stage;
-    t->stages = (int)kiln_min(stages, t->units);
+    t->stages = (int)kiln_min(kiln_min(stages, MOST_STAGES), t->units);
     t->shared_bytes = (int)(rest + t->stages * stage);
     return stages >= 2;
 }

@@ -11,6 +11,7 @@ enum { UNSIGNED_CODES, SIGNED_CODES, E4M3_CODES, PLAIN_WEIGHTS };
 enum { SAME_ZERO, WHOLE_ZEROS, REAL_ZEROS };
 
 constexpr bool IS_BF16 = is_same<OPERAND, bf16>;
+constexpr bool CONVERTS_PAIRS = HAS_FP8 && CODING == E4M3_CODES && !IS_BF16;
 constexpr int ROW_BYTES = DEPTH * CODE_BITS / 8, BLOCKS = (DEPTH + BLOCK - 1) / BLOCK;
 constexpr int FACTOR_BYTES = !BLOCK_FACTORS ? 0 : ZEROS == SAME_ZERO ? 2 : 4;
 
@@ -95,13 +96,16 @@ struct Factors {
         return BLOCK_FACTORS ? multiply_add(exact, scale, offset) : exact;
     }
 
+    DEVICE u32 converted(u16 codes) const {
+        u32 pair;
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+        return scaled(ZEROS == WHOLE_ZEROS || ZERO ? multiply_add(pair, ONE, bias) : pair);
+    }
+
     // Of two neighbouring codes: the pair numbered `index` of the four that start at `low`.
     DEVICE u32 neighbours(u32 low, u32 high, u32 index) const {
-        if constexpr (HAS_FP8 && CODING == E4M3_CODES && !IS_BF16) {
-            const u16 codes = permute_bytes(low, high, 0x10 + 0x22 * index);
-            u32 pair;
-            asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
-            return scaled(ZEROS == WHOLE_ZEROS || ZERO ? multiply_add(pair, ONE, bias) : pair);
+        if constexpr (CONVERTS_PAIRS) {
+            return converted(permute_bytes(low, high, 0x10 + 0x22 * index));
         } else if constexpr (CODE_BITS == 8) {
             return weights(permute_bytes(low, high, 0x100 + 0x202 * index));
         } else if constexpr (TAKES_UPPER) {

@@ -1,10 +1,8 @@
 // A product of at most eight rows, at the speed of memory.
 //
 // The rows sit in shared memory, computed once through the prologue and any norm. Each warp streams
-// units of 8 filters by 256 bytes through a ring of its own, which fills before the previous kernel
-// has ended. The two halves of a unit take the upper and lower rows of an mma, and each input row
-// two of its columns, so that a thread ends with both halves of one filter and row. The order of
-// terms within a unit is free, since both operands share it.
+// units of 8 filters by 256 bytes through a ring of its own, which starts before the previous
+// kernel has ended.
 #include "packed.cuh"
 
 constexpr int THREADS = 32 * WARPS, UNIT_BYTES = 256, UNIT_DEPTH = UNIT_BYTES * 8 / CODE_BITS;
@@ -15,6 +13,10 @@ constexpr int PER_WORD = 32 / CODE_BITS, ROW_GROUPS = (MOST_ROWS + 3) / 4;
 constexpr int UNIT_BLOCKS = (UNIT_DEPTH + BLOCK - 1) / BLOCK;
 constexpr int SLOT_BYTES = 8 * (UNIT_BYTES + UNIT_BLOCKS * FACTOR_BYTES);
 constexpr int VECTORS = STEPS * UNIT_DEPTH / 8; // of 8 elements, in a padded row
+
+// These fill before the previous kernel has ended. More would only take memory's time from it.
+constexpr int EARLY_STAGES = STAGES < 2 ? STAGES : 2;
+constexpr bool SCALES_SUMS = CODE_BITS == 4 && BLOCK % 32 == 0 && !IS_BF16 && MOST_ROWS <= 4;
 
 struct Shared {
     uint4 slots[WARPS][STAGES][SLOT_BYTES / 16];
@@ -39,9 +41,10 @@ struct Cursor {
     DEVICE void next_part() { item += WARPS, step = item % SPLIT; }
 };
 
-// Where a filter's chunk of 16 bytes lies in a slot, so that a thread's four are free of conflicts.
+// Where a filter's chunk of 16 bytes lies in a slot, so that reading it is free of conflicts.
 DEVICE u32 place(u32 filter, u32 chunk) {
-    return filter * UNIT_BYTES + (chunk ^ chunk >> 3 ^ filter % 2 * 2) * 16;
+    return filter * UNIT_BYTES +
+           (chunk ^ (SCALES_SUMS ? filter : chunk >> 3 ^ filter % 2 * 2)) * 16;
 }
 
 // Unpacking leaves few instructions to spare, so addresses are worked out once for each part.
@@ -77,7 +80,8 @@ struct Fetcher : Cursor {
         const u32 byte = step * UNIT_BYTES, first = step * UNIT_DEPTH / BLOCK * PER_BLOCK;
         UNROLL
         for (int i = 0; i < 8; i += 2)
-            copy(p, slot + place(lane / 16, lane % 16) + i * UNIT_BYTES,
+            copy(p,
+                 slot + (place(lane / 16, lane % 16) ^ (SCALES_SUMS ? 16 * i : 0)) + i * UNIT_BYTES,
                  codes + byte + offset_of(i),
                  (FILTERS % 8 == 0 || tile() * 8 + i + lane / 16 < FILTERS) &&
                      (ROW_BYTES % UNIT_BYTES == 0 || byte + lane % 16 * 16 < ROW_BYTES));
@@ -101,17 +105,18 @@ DEVICE int clamped_row(const Params &p, int row) {
     return first_row() + min(row, row_count(p) - 1);
 }
 
-// A word's codes come out as pairs that lie half a word apart, so the row is ordered likewise.
+// The row is ordered as a word's codes come out: in pairs that mostly lie half a word apart.
 DEVICE void store_vector(int row, u32 vector, const float (&v)[8]) {
+    constexpr int APART = CONVERTS_PAIRS ? 1 : PER_WORD / 2;
     u32 pairs[4];
     UNROLL
     for (int i = 0; i < 4; i++) {
-        const int first = i / (PER_WORD / 2) * PER_WORD + i % (PER_WORD / 2);
-        pairs[i] = pack2<OPERAND>(v[first], v[first + PER_WORD / 2]);
+        const int first = SCALES_SUMS ? i % 2 * 2 + i / 2 : i / APART * 2 * APART + i % APART;
+        pairs[i] = pack2<OPERAND>(v[first], v[first + APART]);
     }
     const u32 within = vector % (8 * PER_WORD);
-    shared().rows[row][vector - within + within % PER_WORD * 8 + within / PER_WORD] =
-        make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
+    if (!SCALES_SUMS) vector += within % PER_WORD * 8 + within / PER_WORD - within;
+    shared().rows[row][vector] = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
 }
 
 constexpr int HELD = (VECTORS + THREADS - 1) / THREADS;
@@ -209,62 +214,7 @@ struct Rows {
 };
 #endif
 
-// Products
-
-// Successive products go to different sums, so that none waits for the one before.
-using Sums = float[ROW_GROUPS][2][4];
-
-// Columns past the last row repeat it, which costs less than leaving them out.
-DEVICE void multiply(const char *slot, u32 step, u32 rows, Sums &sums) {
-    const u32 lane = threadIdx.x % 32, filter = lane / 4, part = lane % 4;
-    u32 words[16];
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        const uint4 chunk = *(const uint4 *)(slot + place(filter, 4 * part + i));
-        words[4 * i] = chunk.x, words[4 * i + 1] = chunk.y;
-        words[4 * i + 2] = chunk.z, words[4 * i + 3] = chunk.w;
-    }
-    const char *own_factors =
-        slot + 8 * UNIT_BYTES + (part * 16 * PER_WORD / BLOCK * 8 + filter) * FACTOR_BYTES;
-    const auto pair = [&](int half, int index) {
-        const int word = 8 * half + index / (PER_WORD / 2);
-        const Factors factors(own_factors + word * PER_WORD / BLOCK * 8 * FACTOR_BYTES);
-        return factors.weights(words[word], index % (PER_WORD / 2));
-    };
-    const uint4 *inputs[ROW_GROUPS];
-    UNROLL
-    for (int group = 0; group < ROW_GROUPS; group++)
-        inputs[group] = shared().rows[MOST_ROWS == 1 ? 0 : min(4 * group + lane / 8, rows - 1)] +
-                        2 * part + filter % 2 + step * PER_WORD * 8;
-    UNROLL
-    for (int vector = 0; vector < PER_WORD; vector++) {
-        u32 a[2][4];
-        UNROLL
-        for (int i = 0; i < 8; i++) a[i / 4][i % 4] = pair(i % 2, 4 * vector + i / 2);
-        UNROLL
-        for (int group = 0; group < ROW_GROUPS; group++) {
-            const uint4 x = inputs[group][vector * 8];
-            mma(sums[group][0], a[0], x.x, x.y, OPERAND{});
-            mma(sums[group][1], a[1], x.z, x.w, OPERAND{});
-        }
-    }
-}
-
-DEVICE void store_part(const Cursor &at, Sums &sums) {
-    const u32 lane = threadIdx.x % 32;
-    UNROLL
-    for (int group = 0; group < ROW_GROUPS; group++) {
-        float sum = 0;
-        UNROLL
-        for (float(&chain)[4] : sums[group]) {
-            sum += chain[0] + chain[3];
-            chain[0] = chain[1] = chain[2] = chain[3] = 0;
-        }
-        const u32 row = 4 * group + lane % 4;
-        if (row < MOST_ROWS)
-            shared().parts[at.item % PARTS][row][at.item / PARTS * 8 + lane / 4] = sum;
-    }
-}
+#include "streaming_products.cuh"
 
 // One of the block's results. Its operands load before the products, if it is a thread's first.
 struct Result {
@@ -304,7 +254,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) kernel(const __grid_con
         copy_async_commit();
     };
     NO_UNROLL
-    for (int stage = 0; stage < STAGES; stage++) fill(stage);
+    for (int stage = 0; stage < EARLY_STAGES; stage++) fill(stage);
     grid_wait();
     // Released now, the next kernel's blocks find one free place on each multiprocessor. Later,
     // they would pile up where a block of this one had ended.
@@ -313,10 +263,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) kernel(const __grid_con
     const Result first(p, threadIdx.x);
     Peak peak;
     rows.compute(p, peak);
+    NO_UNROLL
+    for (int stage = EARLY_STAGES; stage < STAGES; stage++) fill(stage);
     peak.check(INPUT_FAULT);
     __syncthreads();
 
-    Sums sums = {};
+    Products<SCALES_SUMS> products;
     u32 stage = 0;
     NO_UNROLL
     for (Cursor at; at.exists(); at.next_part()) {
@@ -324,12 +276,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) kernel(const __grid_con
         for (; at.step < STEPS; at.step += SPLIT) {
             copy_async_wait<STAGES - 1>();
             __syncwarp();
-            multiply(ring + stage * SLOT_BYTES, at.step, row_count(p), sums);
+            products.add(ring + stage * SLOT_BYTES, at.step, row_count(p));
             __syncwarp();
             fill(stage);
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
-        store_part(at, sums);
+        products.store(at);
     }
     __syncthreads();
     first.store(p);
