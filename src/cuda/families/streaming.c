@@ -44,7 +44,14 @@ static void choose_split(tiling *t, int64_t own_tiles) {
     }
 }
 
-/* Half a multiprocessor's shared memory if that will do, so that the next kernel fits beside it. */
+/* Launched while another kernel runs, blocks crowd two or three onto some multiprocessors and leave
+ * others idle. A long kernel prevents that by taking over half of the shared memory. A short one
+ * gains more by starting early, beside the kernel ahead. */
+static bool runs_alone(const kiln_target *target, const problem *p, const tiling *t) {
+    return kiln_target_has(target, KILN_HAS_DEPENDENT_LAUNCH) &&
+           t->units > (p->linear.bits == 16 ? 8 : 2);
+}
+
 static bool complete(const kiln_target *target, const problem *p, tiling *t) {
     const kiln_linear *linear = &p->linear;
     int64_t tiles = kiln_ceil_div(linear->filters, 8),
@@ -57,10 +64,11 @@ static bool complete(const kiln_target *target, const problem *p, tiling *t) {
     int64_t stage = 8 * kiln_linear_bytes(linear, unit_depth(linear)) * t->warps;
     int64_t rest =
         t->rows * (2 * padded + 32 * own_tiles * p->matrices * t->split + 8 * t->warps) + 16;
-    int64_t stages = ((target->shared_bytes_per_block - 1024) / 2 - rest) / stage;
-    if (stages < 2) stages = (target->shared_bytes_per_block - rest) / stage;
+    int64_t half = target->shared_bytes_per_block / 2, stages = (half - 512 - rest) / stage;
+    bool is_alone = runs_alone(target, p, t);
+    if (stages < 2 || is_alone) stages = (target->shared_bytes_per_block - rest) / stage;
     t->stages = (int)kiln_min(kiln_min(stages, MOST_STAGES), t->units);
-    t->shared_bytes = (int)(rest + t->stages * stage);
+    t->shared_bytes = (int)kiln_max(rest + t->stages * stage, is_alone ? half + 1024 : 0);
     return stages >= 2;
 }
 

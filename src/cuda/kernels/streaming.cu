@@ -256,8 +256,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) kernel(const __grid_con
     NO_UNROLL
     for (int stage = 0; stage < EARLY_STAGES; stage++) fill(stage);
     grid_wait();
-    // Released now, the next kernel's blocks find one free place on each multiprocessor. Later,
-    // they would pile up where a block of this one had ended.
     grid_release();
 
     const Result first(p, threadIdx.x);
