@@ -12,9 +12,11 @@ enum {
     MOST_EXACT_TAPS = 256 /* of 8-bit products that FP32 sums exactly */
 };
 
+enum { IN_TILES, WALKING };
+
 typedef struct {
     kiln_epilogue epilogue;
-    const kiln_window_kernels *kernels;
+    void (*run_row)(const kiln_window_row *row);
     const char *input;
     kiln_dtype dtype;
     const float *weights; /* [channel block][tap][block_channels] */
@@ -85,7 +87,7 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
             kiln_nest_area area = {line * x->out + pixel, row.pixels, channel,
                                    row.channels,          scratch,    row.channels};
             row.finish = kiln_epilogue_at(&w->epilogue, area.row, channel, scratch, row.channels);
-            w->kernels->row(&row);
+            w->run_row(&row);
             kiln_epilogue_flush(&w->epilogue, area, scratch);
         }
 }
@@ -143,7 +145,6 @@ static const kiln_window *window_of(const kiln_node *node) {
 }
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
-    (void)offer;
     const kiln_node *anchor = m->group->anchor;
     const kiln_shape *shape = &anchor->in[0]->shape;
     bool is_conv = anchor->op == KILN_OP_CONV;
@@ -161,7 +162,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
         m, &launch,
         &(kiln_epilogue_request){1, in_bytes ? KILN_INT32 : KILN_FLOAT32, is_conv, sizeof *w,
                                  BLOCK_ELEMENTS * sizeof(float)});
-    w->kernels = m->isa->window;
+    w->run_row = offer->variant == WALKING ? m->isa->window->walk : m->isa->window->row;
     w->dtype = dtype;
     w->block_channels = block_channels;
     kiln_cpu_set_address(&launch, &w->input, kiln_cpu_view_address(&input, dtype));
@@ -182,6 +183,22 @@ static bool is_depthwise(const kiln_group *group) {
            kiln_dim_is(filters->dim[1], 1) && kiln_cpu_operand(group, 1);
 }
 
+/* Walking takes fewer instructions, but its strides are slower once the image has left the cache.
+ */
+static void offer_walking(kiln_cpu_survey *survey, double tiled_cycles) {
+    enum { CACHED_ELEMENTS = 200000 };
+    const kiln_node *conv = survey->group->anchor;
+    const kiln_window *w = window_of(conv);
+    if (conv->in[0]->dtype != KILN_FLOAT32 || w->rank != 2 || w->size[0] != KILN_WALKED_TAPS ||
+        w->size[1] != KILN_WALKED_TAPS || w->stride[1] != 1 || w->dilation[1] != 1 ||
+        conv->attrs.conv.groups % survey->isa->lanes)
+        return;
+    bool is_cached = kiln_cpu_count_of(survey, conv->out[0]) <= CACHED_ELEMENTS;
+    kiln_cpu_offer_add(survey,
+                       (kiln_cpu_offer){KILN_CPU_DEPTHWISE, tiled_cycles * (is_cached ? 0.7 : 1.05),
+                                        make, .variant = WALKING});
+}
+
 void kiln_cpu_offer_window(kiln_cpu_survey *survey) {
     const kiln_node *anchor = survey->group->anchor;
     if (!anchor || (anchor->op != KILN_OP_POOL && anchor->op != KILN_OP_CONV)) return;
@@ -194,6 +211,8 @@ void kiln_cpu_offer_window(kiln_cpu_survey *survey) {
     bool is_byte = dtype == KILN_INT8 || dtype == KILN_UINT8;
     if (is_byte ? !bytes_are_exact : !kiln_cpu_fits_float(dtype)) return;
     double vectors = kiln_cpu_count_of(survey, anchor->out[0]) / survey->isa->lanes;
-    kiln_cpu_offer_add(survey, (kiln_cpu_offer){is_conv ? KILN_CPU_DEPTHWISE : KILN_CPU_POOL,
-                                                vectors * (double)(taps + 4), make});
+    double cycles = vectors * (double)(taps + 4);
+    kiln_cpu_offer_add(
+        survey, (kiln_cpu_offer){is_conv ? KILN_CPU_DEPTHWISE : KILN_CPU_POOL, cycles, make});
+    if (is_conv) offer_walking(survey, cycles);
 }

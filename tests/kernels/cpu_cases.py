@@ -297,6 +297,11 @@ CASES = {
         )
         for taps, stride in [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (4, 3)]
     },
+    "depthwise_walked": lambda: conv([2, 48, 7, 91], 48, [3, 3], group=48, pads=[2, 0, 1, 3]),
+    "depthwise_walked_gated": lambda: conv(
+        [1, 272, 9, 5], 272, [3, 3], "SiLU", group=272, strides=[2, 1], dilations=[2, 1], **SAME
+    ),
+    "depthwise_walked_column": lambda: conv([1, 16, 6, 1], 16, [3, 3], group=16, **SAME),
     "depthwise_deep": lambda: conv([1, 300, 5, 19], 300, [3, 3], residual=True, group=300, **SAME),
     "average_pool": lambda: single(
         "AveragePool", [2, 19, 11, 30], kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, **SAME

@@ -158,8 +158,13 @@ typedef struct {
     kiln_finish finish;
 } kiln_window_row;
 
+enum { KILN_WALKED_TAPS = 3 };
+
 typedef struct {
     void (*row)(const kiln_window_row *row);
+    /* Only for filters of KILN_WALKED_TAPS neighbours along the row, at a stride of 1, on whole
+     * vectors of FP32. */
+    void (*walk)(const kiln_window_row *row);
 } kiln_window_kernels;
 
 /* Winograd's F(m x m, r x r), as F(2, 3), F(4, 3) or F(2, 5). A tile's side is m + r - 1, and its
