@@ -169,6 +169,7 @@ static double node_tolerance(const kiln_node *node) {
 
 /* Whether the least change in a computed float can move the node's result a long way. */
 static bool is_abrupt(const kiln_group *group, const kiln_node *node) {
+    if (node->op == KILN_OP_STATISTIC) return true;
     bool reads_computed_float = false;
     for (size_t i = 0; i < node->in_count; i++)
         reads_computed_float |=

@@ -46,6 +46,11 @@
     X(IF, if)         /* see kiln_control_attrs */                                                 \
     X(LOOP, loop)
 
+/* These stand for a norm in the graph for one target. No plan holds them. */
+#define KILN_TARGET_OPS(X)                                                                         \
+    X(MOMENTS, moments)     /* (x) -> FP32 [kept axes..., 2]: the sums of x and of its square */   \
+    X(STATISTIC, statistic) /* (moments[...,P,2]) -> [...,1]; see kiln_statistic_attrs */
+
 /* Operands of the pointwise primitives, and attention's bias and mask, have the result's rank, and
  * each of their sizes is the result's or the constant 1. A negative index counts from the end. An
  * index still out of range is clamped by gather and skipped by scatter, so a run stays inside its
@@ -68,7 +73,7 @@ static inline bool kiln_is_valid(kiln_validity rule, int64_t x, int64_t bound) {
 enum { KILN_SEED_WORDS = 4 };
 
 #define KILN_OP_ENUM(NAME, name) KILN_OP_##NAME,
-typedef enum { KILN_OPS(KILN_OP_ENUM) KILN_OP_COUNT } kiln_op;
+typedef enum { KILN_OPS(KILN_OP_ENUM) KILN_TARGET_OPS(KILN_OP_ENUM) KILN_OP_COUNT } kiln_op;
 
 /* ROUND goes to even. IS_NAN and IS_INF give bool. NOT is logical on bool, bitwise on integers. */
 // clang-format off
@@ -191,6 +196,16 @@ enum {
     KILN_PAGED_OPERANDS
 };
 
+/* What a norm subtracts or else multiplies by, from the moments of P parts that have `count`
+ * elements in all. A sum of squares counts by its magnitude, so that the random numbers on which
+ * kernels are compared give a variance too. */
+typedef struct {
+    kiln_dtype dtype;
+    int64_t count;
+    double epsilon;
+    bool centered, is_scale;
+} kiln_statistic_attrs;
+
 /* One forward direction, with ONNX's gate order and default activations:
  * (gates[T,B,G*H], r[G*H,H], extra[3,H], h[B,H], c[B,H], int32 lengths[B]) -> y[T,B,H], h, c.
  * `gates` is the input's projection plus the biases. `extra` holds an LSTM's peepholes, or in its
@@ -308,6 +323,10 @@ typedef union {
         double epsilon;
         bool centered;
     } norm; /* not centered: RMS norm */
+    struct {
+        uint32_t axes;
+    } moments;
+    kiln_statistic_attrs statistic;
     kiln_attention_attrs attention;
     kiln_packed_attrs packed_matmul;
     kiln_paged_attrs paged_attention;

@@ -9,12 +9,13 @@
 const char *const kiln_combine_names[] = {"sum", "mean", "product", "min", "max", "replace", NULL};
 
 const kiln_primitive *kiln_primitive_of(kiln_op op) {
-    static const kiln_primitive *const primitives[] = {KILN_OPS(ADDRESS_OF)};
+    static const kiln_primitive *const primitives[] = {KILN_OPS(ADDRESS_OF)
+                                                           KILN_TARGET_OPS(ADDRESS_OF)};
     return primitives[op];
 }
 
 const char *kiln_op_name(kiln_op op) {
-    static const char *const names[] = {KILN_OPS(NAME_OF)};
+    static const char *const names[] = {KILN_OPS(NAME_OF) KILN_TARGET_OPS(NAME_OF)};
     return names[op];
 }
 

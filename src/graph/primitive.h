@@ -84,6 +84,7 @@ typedef struct {
 
 #define KILN_DECLARE_PRIMITIVE(NAME, name) extern const kiln_primitive kiln_primitive_##name;
 KILN_OPS(KILN_DECLARE_PRIMITIVE)
+KILN_TARGET_OPS(KILN_DECLARE_PRIMITIVE)
 
 const kiln_primitive *kiln_primitive_of(kiln_op op);
 

@@ -100,7 +100,7 @@ static void read_attrs(kiln_codec *c, kiln_node *node) {
 
 static kiln_op code_op(kiln_codec *c, kiln_op op) {
     const char *name = kiln_code_string(c, kiln_op_name(op));
-    for (op = 0; op < KILN_OP_COUNT; op++)
+    for (op = 0; op < KILN_OP_MOMENTS; op++)
         if (!strcmp(kiln_op_name(op), name)) return op;
     kiln_raise(KILN_ERROR_UNSUPPORTED, "it uses the primitive \"%s\"", name);
 }

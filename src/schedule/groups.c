@@ -70,7 +70,7 @@ static void gather(scheduler *s, kiln_group *group, uint32_t visit, const kiln_v
         return;
     }
     KILN_ASSERT(node && is_computed(s, node));
-    if (in_epilogue && !kiln_op_is_pointwise(node->op)) {
+    if (in_epilogue && !kiln_op_is_pointwise(node->op) && node->op != KILN_OP_STATISTIC) {
         kiln_layout any = kiln_row_major(KILN_LAYOUT_ANY);
         KILN_PUSH(s->arena, &group->inputs, {value, kiln_view_for(s, value, &any, node->origin)});
         return;

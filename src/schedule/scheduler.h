@@ -109,6 +109,7 @@ static inline bool is_known_to_host(const scheduler *s, const kiln_value *value)
 /* Whether nests and prologues can hold the node. */
 static inline bool is_computed(const scheduler *s, const kiln_node *node) {
     return kiln_op_is_pointwise(node->op) || kiln_op_is_movement(node->op) ||
+           node->op == KILN_OP_STATISTIC ||
            (node->op == KILN_OP_SOFTMAX && facts_of(s, node->out[0])->is_inline);
 }
 

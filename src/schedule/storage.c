@@ -153,6 +153,7 @@ static void leave_to_readers(scheduler *s, const kiln_node *node) {
 
 static void visit_loose(scheduler *s, const kiln_node *node) {
     if (is_packed(s, node->out[0]) ||
+        (node->op == KILN_OP_STATISTIC && !storage_of(s, node->out[0])->demands.count) ||
         (all_can_compute(s, node) && cheaper_to_recompute(s, node->out[0])))
         leave_to_readers(s, node);
     else

@@ -304,6 +304,32 @@ static void softmax(const request *r) {
     }
 }
 
+static void statistic(const request *r) {
+    kiln_emitter *e = r->e;
+    const kiln_statistic_attrs *attrs = &r->node->attrs.statistic;
+    const kiln_value *moments = r->node->in[0];
+    int last = moments->shape.rank - 1;
+    const char *share = kiln_cuda_number(e->arena, KILN_FLOAT32, 1 / (double)attrs->count);
+    for (int l = 0; l < r->lanes; l++) {
+        const char *sum = "0.0f", *squares = "0.0f", *part[2];
+        for (int64_t i = 0; i < kiln_dim_usual(moments->shape.dim[last - 1]); i++) {
+            kiln_position at[] = {r->at[l], r->at[l]};
+            at[0].axis[last - 1] = at[1].axis[last - 1] = (kiln_index){NULL, i};
+            at[1].axis[last].constant = 1;
+            kiln_evaluate(e, moments, at, 2, part);
+            sum = kiln_format(e->arena, "%s + %s", sum, part[0]);
+            squares = kiln_format(e->arena, "%s + fabsf(%s)", squares, part[1]);
+        }
+        r->values[l] = kiln_let(e, "float", kiln_format(e->arena, "(%s) * %s", sum, share));
+        if (!attrs->is_scale) continue;
+        r->values[l] =
+            kiln_let(e, "float",
+                     kiln_format(e->arena, "norm_scale(%s, (%s) * %s, %s)",
+                                 attrs->centered ? r->values[l] : "0", squares, share,
+                                 kiln_cuda_number(e->arena, KILN_FLOAT32, attrs->epsilon)));
+    }
+}
+
 static void compute(const request *r, const kiln_value *value) {
     const kiln_operand *input = kiln_group_input(r->e->kernel->group, value);
     const char *literal = kiln_cuda_literal(r->e->arena, value);
@@ -315,6 +341,8 @@ static void compute(const request *r, const kiln_value *value) {
         pointwise(r);
     } else if (r->node->op == KILN_OP_SOFTMAX) {
         softmax(r);
+    } else if (r->node->op == KILN_OP_STATISTIC) {
+        statistic(r);
     } else {
         KILN_ASSERT(kiln_op_is_movement(r->node->op));
         switch (r->node->op) {

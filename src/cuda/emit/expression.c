@@ -137,6 +137,7 @@ static bool is_precise(const kiln_group *group, const kiln_value *output) {
     const kiln_node *cast =
         kiln_group_input(group, output) ? NULL : kiln_made_by(output, KILN_OP_CAST);
     if (cast && is_narrow_float(cast->in[0]->dtype)) return false;
+    if (kiln_made_by(output, KILN_OP_MOMENTS)) return false;
     return kiln_dtype_is_float(output->dtype) && !is_narrow_float(output->dtype);
 }
 
@@ -165,7 +166,8 @@ bool kiln_rounding_is_idle(const kiln_group *group, const kiln_node *node) {
         (to != KILN_FLOAT16 && to != KILN_BFLOAT16))
         return false;
     KILN_EACH (other, &group->nodes)
-        if ((*other)->in_count && (*other)->in[0]->dtype == to && (*other)->out[0]->dtype != to)
+        if ((*other)->op != KILN_OP_MOMENTS && (*other)->in_count && (*other)->in[0]->dtype == to &&
+            (*other)->out[0]->dtype != to)
             return false;
     return true;
 }

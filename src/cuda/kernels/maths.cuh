@@ -175,3 +175,8 @@ DEVICE float gelu_tanh(float x) {
 }
 
 } // namespace fast
+
+// What a norm multiplies by, from the means of the elements and of their squares.
+DEVICE float norm_scale(float mean, float square, float epsilon) {
+    return rsqrtf(greatest(fmaf(-mean, mean, square), 0.0f) + epsilon);
+}

@@ -188,3 +188,66 @@ const kiln_primitive kiln_primitive_norm = {
                 KILN_FIELD("centered", norm.centered, BOOL, SINGLE)),
     infer_norm,
     evaluate_norm};
+
+static void infer_moments(kiln_builder *b, kiln_node *node, kiln_type *out) {
+    const kiln_shape *shape = &node->in[0]->shape;
+    KILN_ASSERT(node->attrs.moments.axes);
+    *out = (kiln_type){KILN_FLOAT32};
+    for (int i = 0; i < shape->rank; i++)
+        if (!(node->attrs.moments.axes >> i & 1)) out->shape.dim[out->shape.rank++] = shape->dim[i];
+    out->shape.dim[out->shape.rank++] = kiln_size(b, 2);
+}
+
+static void evaluate_moments(const kiln_evaluation *e) {
+    kiln_rows rows = kiln_rows_along(e->arena, e->in, e->attrs->moments.axes);
+    for (int64_t r = 0; r < rows.count; r++) {
+        double sum = 0, squares = 0;
+        for (int64_t i = 0; i < rows.length; i++) {
+            double x = kiln_number_load(e->in, rows.starts[r] + rows.steps[i]).real;
+            sum += x, squares += x * x;
+        }
+        kiln_number_store(e->out, 2 * r, (kiln_number){sum});
+        kiln_number_store(e->out, 2 * r + 1, (kiln_number){squares});
+    }
+}
+
+const kiln_primitive kiln_primitive_moments = {
+    1,
+    1,
+    1,
+    KILN_FIELDS(KILN_FIELD("axes", moments.axes, INT, SINGLE)),
+    infer_moments,
+    evaluate_moments};
+
+static void infer_statistic(kiln_builder *b, kiln_node *node, kiln_type *out) {
+    out->dtype = node->attrs.statistic.dtype;
+    out->shape.rank--;
+    out->shape.dim[out->shape.rank - 1] = kiln_size(b, 1);
+}
+
+static void evaluate_statistic(const kiln_evaluation *e) {
+    const kiln_statistic_attrs *attrs = &e->attrs->statistic;
+    int64_t parts = e->in->shape[e->in->rank - 2];
+    for (int64_t r = 0; r < kiln_tensor_count(e->out); r++) {
+        double mean = 0, square = 0;
+        for (int64_t i = r * parts; i < (r + 1) * parts; i++) {
+            mean += kiln_number_load(e->in, 2 * i).real / (double)attrs->count;
+            square += fabs(kiln_number_load(e->in, 2 * i + 1).real) / (double)attrs->count;
+        }
+        double variance = attrs->centered ? square - mean * mean : square;
+        double scale = 1 / sqrt((variance < 0 ? 0 : variance) + attrs->epsilon);
+        kiln_number_store(e->out, r, (kiln_number){attrs->is_scale ? scale : mean});
+    }
+}
+
+const kiln_primitive kiln_primitive_statistic = {
+    1,
+    1,
+    1,
+    KILN_FIELDS(KILN_FIELD("dtype", statistic.dtype, DTYPE, SINGLE),
+                KILN_FIELD("count", statistic.count, INT64, SINGLE),
+                KILN_FIELD("epsilon", statistic.epsilon, REAL, SINGLE),
+                KILN_FIELD("centered", statistic.centered, BOOL, SINGLE),
+                KILN_FIELD("is_scale", statistic.is_scale, BOOL, SINGLE)),
+    infer_statistic,
+    evaluate_statistic};
