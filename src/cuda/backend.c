@@ -1,10 +1,17 @@
 /* The CUDA back end's wishes for layout and fusion, and the way to its families of kernels. */
 #include "cuda/emit/family.h"
 #include "cuda/product/attention.h"
+#include "cuda/product/depthwise.h"
+#include "cuda/product/excitation.h"
 #include "cuda/product/scaling.h"
 #include "cuda/product/streaming.h"
+#include "cuda/product/wgmma_tiling.h"
 #include "schedule/compounds.h"
+#include "schedule/joins.h"
 #include "schedule/view.h"
+
+extern const kiln_cuda_family kiln_cuda_wgmma, kiln_cuda_depthwise, kiln_cuda_excite,
+    kiln_cuda_expansion;
 
 enum { SMALL_RESULT = 1 << 16, MANY_ROWS = 256, LARGE_PRODUCT = 1 << 30 };
 
@@ -50,6 +57,15 @@ static kiln_layout second_operand_layout(const kiln_target *target, const kiln_n
     return layout;
 }
 
+/* Such a result is stored as quickly whatever lies between its lines. */
+static bool has_lines_of_slabs(const kiln_node *anchor) {
+    const kiln_shape *shape = &anchor->out[0]->shape;
+    if (anchor->op == KILN_OP_PACKED_MATMUL || !anchor->in[1]->constant || shape->rank > 4)
+        return false;
+    int line = shape->rank - (anchor->op == KILN_OP_CONV ? 1 : 2);
+    return kiln_dim_is_multiple_of(shape->dim[line], KILN_SLAB_ROWS);
+}
+
 /* A small result goes straight where it is wanted, since a second kernel costs more than scattered
  * stores do. */
 static kiln_layout product_layout(const kiln_node *anchor, int operand) {
@@ -60,6 +76,17 @@ static kiln_layout product_layout(const kiln_node *anchor, int operand) {
     const kiln_value *value = operand < 0 ? anchor->out[0] : anchor->in[0];
     kiln_layout layout = is_conv ? channels_last(value) : row_major(value);
     if (operand == 0 || usual_count(value) > SMALL_RESULT) layout.need = KILN_LAYOUT_ROWS;
+    if (operand < 0 && layout.need && has_lines_of_slabs(anchor)) layout.need = KILN_LAYOUT_INNER;
+    return layout;
+}
+
+/* A product stores one run's moments for neighbouring rows at a time. */
+static kiln_layout moments_layout(const kiln_node *anchor) {
+    kiln_layout layout = row_major(anchor->out[0]);
+    int runs = anchor->out[0]->shape.rank - 2;
+    layout.align = 0;
+    if (anchor->in[0]->shape.rank != runs + 2) return layout;
+    for (int i = 0; i <= runs; i++) layout.order[i] = i ? i - 1 : runs;
     return layout;
 }
 
@@ -83,6 +110,7 @@ static kiln_layout layout(const kiln_target *target, const kiln_node *anchor, in
     case KILN_OP_PAGED_ATTENTION:
         return operand < 0 || operand > KILN_PAGED_VALUE ? (kiln_layout){0}
                                                          : row_major(anchor->in[operand]);
+    case KILN_OP_MOMENTS: return operand < 0 ? moments_layout(anchor) : (kiln_layout){0};
     case KILN_OP_POOL: return channels_last(anchor->in[0]);
     default: return (kiln_layout){0};
     }
@@ -120,8 +148,36 @@ static bool takes_epilogue(const kiln_target *target, const kiln_group *group,
     }
 }
 
+/* Other kernels would add up a row's moments again for each few results. */
+static bool multiplies_with_statistics(const kiln_group *group) {
+    KILN_EACH (node, &group->nodes)
+        if ((*node)->op == KILN_OP_STATISTIC) return kiln_group_is(group, KILN_OP_MATMUL);
+    return false;
+}
+
+static bool runs_quickly(const kiln_target *target, const kiln_group *group) {
+    if (group->is_expansion) return kiln_expansion_fits(target, group);
+    if (!group->is_excitation) return kiln_wgmma_stages(target, group);
+    return (group->parts.count == 2 ? kiln_excitation_fits : kiln_depthwise_squeezes)(target,
+                                                                                      group);
+}
+
+/* The family for a group that only one runs quickly, or NULL. */
+static const kiln_cuda_family *sole_family(const kiln_group *group) {
+    if (group->is_expansion) return &kiln_cuda_expansion;
+    if (group->is_excitation)
+        return group->parts.count == 2 ? &kiln_cuda_excite : &kiln_cuda_depthwise;
+    return group->is_pair || multiplies_with_statistics(group) ? &kiln_cuda_wgmma : NULL;
+}
+
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_offers *offers) {
+    if (sole_family(group)) {
+        sole_family(group)->list(target, group, symbols, arena, offers);
+        kiln_offer_plain(target, group, symbols, 2, 200 * offers->items->estimate_us, arena,
+                         offers);
+        return;
+    }
     if (group->parts.count) {
         kiln_cuda_streaming.list(target, group, symbols, arena, offers);
         kiln_offer_plain(target, group, symbols, 2, 20 * offers->items->estimate_us, arena, offers);
@@ -133,6 +189,10 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
 
 static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
+    if (group->is_pair || group->is_excitation || group->is_expansion)
+        return kiln_is_plain(tactic)
+                   ? kiln_make_plain_joined(target, &kiln_cuda_backend, group, out)
+                   : sole_family(group)->make(target, group, tactic, out);
     if (group->parts.count)
         return kiln_is_plain(tactic) ? kiln_make_plain_parts(target, &kiln_cuda_backend, group, out)
                                      : kiln_cuda_streaming.make(target, group, tactic, out);
@@ -150,6 +210,7 @@ const kiln_backend kiln_cuda_backend = {.runs_whole = kiln_attention_is_fused,
                                         .takes_prologue = takes_prologue,
                                         .takes_scaling = kiln_scaling_pays,
                                         .takes_epilogue = takes_epilogue,
+                                        .runs_quickly = runs_quickly,
                                         .compound_rows = kiln_streaming_compound_rows,
                                         .list = list,
                                         .make = make,

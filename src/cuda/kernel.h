@@ -115,7 +115,8 @@ void kiln_emit_writer_over(kiln_kernel *kernel, const char *name, const kiln_val
 typedef enum { KILN_PRELOAD_WEIGHTS, KILN_PRELOAD_ALL } kiln_preload;
 void kiln_emit_preloaded_writer(kiln_kernel *kernel, const char *name, const kiln_value *value,
                                 const kiln_walk *walk, kiln_preload which);
-/* As that with preloaded weights, but it turns `from` into `to` in `v`, and stores nothing. */
+/* As that with preloaded weights, but it turns `from` into `to` in `v`, and stores only if that is
+ * an output. */
 void kiln_emit_preloaded_map(kiln_kernel *kernel, const char *name, const kiln_value *from,
                              const kiln_value *to, const kiln_walk *walk);
 /* void NAME(const Params &p, int i0, ...) computes and stores the outputs of a group with no

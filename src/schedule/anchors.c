@@ -101,12 +101,20 @@ static void describe_loose(scheduler *s, const kiln_node *node, value_facts *fac
     }
 }
 
+/* A normalised value that is stored anyway is better scaled where that is added, than stored twice.
+ */
+static bool scales_a_residual(const kiln_node *node) {
+    return node->op == KILN_OP_BINARY && node->attrs.binary.function == KILN_MUL &&
+           kiln_made_by(node->in[0], KILN_OP_NORM) && node->in[0]->uses > 1 &&
+           node->in[1]->constant && node->out[0]->uses == 1;
+}
+
 /* The job runs at its own time if all else that the node reads is ready by then. If nothing has
  * read the job yet, it can be put off until the node's time instead. */
 static bool join(scheduler *s, job *anchor, kiln_node *node) {
     if (anchor->kind != JOB_ANCHOR || anchor->node->op == KILN_OP_BITCAST ||
         anchor->block != s->search->block || anchor->node->out_count != 1 ||
-        anchor->draft.nodes.count > LONGEST_EPILOGUE ||
+        anchor->draft.nodes.count > LONGEST_EPILOGUE || scales_a_residual(node) ||
         !kiln_shape_equal(&anchor->node->out[0]->shape, &node->out[0]->shape))
         return false;
     bool ready = true;

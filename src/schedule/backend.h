@@ -31,12 +31,17 @@ typedef struct {
                            const kiln_node *producer);
 
     /* Whether a convolution's prologue may be arithmetic on one stored value, with vectors that
-     * vary only by channel and image. Asked where takes_prologue says no; may be NULL. */
-    bool (*takes_scaling)(const kiln_target *target, const kiln_node *anchor);
+     * vary only by channel and image. It `is_widened` if that has a cast to FP32 and back.
+     * Asked where takes_prologue says no; may be NULL. */
+    bool (*takes_scaling)(const kiln_target *target, const kiln_node *anchor, bool is_widened);
 
     /* Whether a pointwise node should join the epilogue. `group` has its nodes but no views yet. */
     bool (*takes_epilogue)(const kiln_target *target, const kiln_group *group,
                            const kiln_node *node);
+
+    /* Whether a pair, an excitation, an expansion or a product with a norm's statistics has a quick
+     * kernel. May be NULL. */
+    bool (*runs_quickly)(const kiln_target *target, const kiln_group *group);
 
     /* Up to how many rows a compound should run in place of its parts; 0 for none. May be NULL. */
     int64_t (*compound_rows)(const kiln_target *target, const kiln_group *compound);

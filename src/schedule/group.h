@@ -27,7 +27,7 @@ typedef struct {
  * shape. With one, pointwise and movement nodes may feed the anchor (the prologue), and pointwise
  * nodes of its result's shape may follow it (the epilogue). Outputs never overlap inputs,
  * unless the group is in place. On CUDA, a softmax over at most 32 elements may stand where a
- * movement node may. */
+ * movement node may, and a statistic wherever a pointwise one may. */
 typedef struct kiln_group {
     const kiln_node *anchor;
     KILN_LIST(const kiln_node *) nodes; /* in order, the anchor among them */
@@ -42,6 +42,17 @@ typedef struct kiln_group {
      * `sibling`: a product of the same rows that only the anchor's epilogue reads, as a gate is. */
     KILN_LIST(const struct kiln_group *) parts;
     const kiln_node *sibling;
+
+    /* A pair is a compound of two, for any count of rows: a product and its sibling, or a product
+     * and the `moments` of a value of its epilogue, which are then its second output. */
+    bool is_pair;
+    const kiln_node *moments;
+    /* So is an excitation: two convolutions of one pixel, the first its anchor. Or else its anchor
+     * is a convolution before them, whose result it also stores, and they read the mean of that. */
+    bool is_excitation;
+    /* And an expansion: a convolution whose result only the anchor reads, with any excitation of
+     * that. */
+    bool is_expansion;
     kiln_dim when; /* it runs only if this is non-zero; NULL for always */
 } kiln_group;
 

@@ -6,7 +6,7 @@
 
 #include <stddef.h>
 
-enum { KILN_MOST_SETTINGS = 10, KILN_MOST_WORDS = 3 };
+enum { KILN_MOST_SETTINGS = 10, KILN_MOST_WORDS = 4 };
 
 /* An int in a family's own struct. It is spelt as its label, and then its number or its word. */
 typedef struct {

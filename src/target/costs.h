@@ -24,6 +24,8 @@
     X(wgmma_split, 500)           /* adding up a cluster's parts */                                \
     X(wgmma_split_wave, 2500)                                                                      \
     X(wgmma_weight_reread_us, 0.01)                                                                \
+    X(wgmma_scaled_byte, 0.2)   /* of a patch, in one warp */                                      \
+    X(wgmma_patch_by_tap, 0.97) /* less traffic leaves the tensor cores more power */              \
     X(wgmma_late_start_us, 0.7)                                                                    \
     X(mma_streamed_rate, 4200) /* bytes of depth times results, in a cycle */                      \
     X(mma_staged_rate, 1700)                                                                       \

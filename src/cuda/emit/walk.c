@@ -32,7 +32,7 @@ typedef struct function {
     kiln_emitter *e;
     const kiln_walk *walk;
     const kiln_value *value;
-    const kiln_value *mapped; /* what a map gives back, where a writer stores */
+    const kiln_value *mapped; /* what a map gives back */
     void (*cover)(const struct function *f, const kiln_position *at, int first, int lanes);
     const kiln_value *sibling; /* a compound's other product, which follows in a writer's `v` */
     kiln_map results;          /* the anchor's result, and the values that depend on it */
@@ -153,6 +153,12 @@ static bool takes_result(const function *f, const kiln_node *node) {
     return false;
 }
 
+static bool stores(const function *f) {
+    KILN_EACH (output, &f->e->kernel->group->outputs)
+        if (output->value == f->mapped) return true;
+    return !f->mapped;
+}
+
 /* Every load comes before the first store, which the compiler could not move them past. */
 static void cover_outputs(const function *f, const kiln_position *at, int first, int lanes) {
     kiln_emitter *e = f->e;
@@ -166,17 +172,14 @@ static void cover_outputs(const function *f, const kiln_position *at, int first,
             kiln_assume(e, f->preloaded.items[i], &at[l],
                         kiln_format(e->arena, "w.w%zu[%d]", i, first + l));
     }
-    if (f->mapped) {
-        evaluate_into(f, f->mapped, "v", at, first, lanes);
-        return;
-    }
     const char *values[KILN_MAX_LANES];
-    for (int storing = 0; storing < 2; storing++)
+    for (int storing = 0; storing < 2 && stores(f); storing++)
         KILN_EACH (output, &group->outputs) {
             if (f->value && !is_result(f, output->value)) continue;
             kiln_evaluate(e, output->value, at, lanes, values);
             if (storing) kiln_emit_stores(e, output, at, lanes, values);
         }
+    if (f->mapped) evaluate_into(f, f->mapped, "v", at, first, lanes);
 }
 
 static void begin_writer(function *f, kiln_kernel *kernel, const kiln_value *value,
@@ -189,12 +192,13 @@ static void begin_writer(function *f, kiln_kernel *kernel, const kiln_value *val
         add_result(f, f->sibling);
     }
     KILN_EACH (node, &kernel->group->nodes)
-        if (takes_result(f, *node)) add_result(f, (*node)->out[0]);
+        if (!(mapped && is_result(f, mapped)) && takes_result(f, *node))
+            add_result(f, (*node)->out[0]);
 }
 
 static void emit_writer(function *f, const char *name, const char *parameters) {
     kiln_emitter *e = f->e;
-    if (!e->kernel->defers_overflow || f->mapped) {
+    if (!e->kernel->defers_overflow || !stores(f)) {
         emit_function(f, name, parameters, NULL);
         return;
     }

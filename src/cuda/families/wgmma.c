@@ -1,4 +1,6 @@
 /* Matmul and convolution on sm_90's warpgroup products and TMA. */
+#include "cuda/emit/family.h"
+#include "cuda/product/moments.h"
 #include "cuda/product/wgmma_tiling.h"
 
 /* A map over an operand as rows, or as pixels, of channels. The caller completes the box. */
@@ -47,9 +49,9 @@ static void define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
 }
 
 /* As [channel block][tap][filter][step], so that a tile of one step is contiguous. */
-static void define_weights_in_steps(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
-                                    const kiln_wgmma_tiling *t) {
-    const kiln_product *product = &problem->product;
+static void define_weights_in_steps(kiln_kernel *kernel, const char *name,
+                                    const kiln_wgmma_problem *problem, const kiln_product *product,
+                                    int box_filters) {
     int64_t block = problem->step_bytes / product->element_bytes;
     int64_t filters = kiln_dim_usual(product->filters);
     int64_t rows = problem->channel_blocks * product->taps * filters;
@@ -67,17 +69,17 @@ static void define_weights_in_steps(kiln_kernel *kernel, const kiln_wgmma_proble
         .swizzle_bytes = problem->step_bytes,
         .size = {kiln_dim_constant(dims, block), kiln_dim_constant(dims, rows)},
         .stride_bytes = {NULL, kiln_dim_constant(dims, problem->step_bytes)},
-        .box = {(int)block, t->paired ? t->tile_n / 2 : t->tile_n},
+        .box = {(int)block, box_filters},
         .element_stride = {1, 1},
     };
-    kiln_define_map(kernel, "WEIGHT_MAP", (kiln_address){view.buffer, view.offset}, &map);
+    kiln_define_map(kernel, name, (kiln_address){view.buffer, view.offset}, &map);
 }
 
 /* As [filter][tap][channel]. TMA gives zeros past the end of a tap. */
-static void define_weights_in_rows(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
-                                   const kiln_wgmma_tiling *t) {
-    const kiln_product *product = &problem->product;
-    kiln_weight_layout rows = kiln_product_shared_rows(problem->target, product);
+static void define_weights_in_rows(kiln_kernel *kernel, const char *name,
+                                   const kiln_wgmma_problem *problem, const kiln_product *product,
+                                   int box_filters) {
+    kiln_weight_layout rows = kiln_product_shared_rows(problem->target, &problem->product);
     kiln_view view = kiln_product_pack(kernel, product, &rows);
     kiln_dims *dims = kiln_dims_of(product->rows);
     kiln_tensor_map map = {
@@ -88,19 +90,61 @@ static void define_weights_in_rows(kiln_kernel *kernel, const kiln_wgmma_problem
                  product->filters},
         .stride_bytes = {NULL, kiln_dim_constant(dims, rows.tap_stride * product->element_bytes),
                          kiln_dim_constant(dims, rows.filter_stride * product->element_bytes)},
-        .box = {problem->step_bytes / product->element_bytes, 1,
-                t->paired ? t->tile_n / 2 : t->tile_n},
+        .box = {problem->step_bytes / product->element_bytes, 1, box_filters},
         .element_stride = {1, 1, 1},
     };
-    kiln_define_map(kernel, "WEIGHT_MAP", (kiln_address){view.buffer, view.offset}, &map);
+    kiln_define_map(kernel, name, (kiln_address){view.buffer, view.offset}, &map);
+}
+
+static void define_weights(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                           const kiln_wgmma_tiling *t) {
+    const kiln_group *group = kernel->group;
+    int box_filters = t->paired || group->sibling ? t->sum_columns / 2 : t->tile_n;
+    kiln_define(kernel, "WEIGHTS_IN_ROWS", group->shares_weights);
+    kiln_define(kernel, "GATED", group->sibling != NULL);
+    (group->shares_weights ? define_weights_in_rows : define_weights_in_steps)(
+        kernel, "WEIGHT_MAP", problem, &problem->product, box_filters);
+    if (group->sibling)
+        (group->shares_weights ? define_weights_in_rows : define_weights_in_steps)(
+            kernel, "GATE_MAP", problem, &problem->gate, box_filters);
+    else
+        kiln_define_text(kernel, "GATE_MAP", "WEIGHT_MAP");
+}
+
+/* Over the columns and three axes of rows, each with a stride of its own. */
+static kiln_tensor_map strided_map(const kiln_product *product, const kiln_operand *operand,
+                                   int box_bytes) {
+    int element_bytes = (int)kiln_dtype_size(operand->value->dtype);
+    kiln_dim one = product->batches;
+    kiln_tensor_map map = {.dtype = operand->value->dtype,
+                           .rank = 4,
+                           .swizzle_bytes = box_bytes,
+                           .size = {product->filters},
+                           .box = {box_bytes / element_bytes, 1, 1, 1},
+                           .element_stride = {1, 1, 1, 1}};
+    for (int i = 1; i < map.rank; i++) {
+        int axis = i <= product->row_rank ? product->row_axes[product->row_rank - i] : -1;
+        map.size[i] = axis < 0 ? one : operand->value->shape.dim[axis];
+        map.stride_bytes[i] = kiln_dim_is(map.size[i], 1)
+                                  ? kiln_dim_times(one, 16)
+                                  : kiln_dim_times(operand->view.stride[axis], element_bytes);
+    }
+    return map;
 }
 
 static void define_slab_map(kiln_kernel *kernel, const char *name, const kiln_product *product,
                             const kiln_wgmma_tiling *t, const kiln_operand *operand) {
-    kiln_tensor_map map = map_over(product, operand, t->patch, t->slab_bytes);
-    if (t->patch) map.rank = 4, map.size[3] = product->images;
-    map.box[1] = t->patch == KILN_PATCH_BOX ? 8 : 16;
-    map.box[2] = t->patch == KILN_PATCH_LINE ? 1 : 2;
+    kiln_tensor_map map;
+    if (kiln_product_pitch(product, operand)) {
+        map = map_over(product, operand, t->patch, t->slab_bytes);
+        if (t->patch) map.rank = 4, map.size[3] = product->images;
+    } else {
+        map = strided_map(product, operand, t->slab_bytes);
+        kiln_define_size(kernel, "RESULT_X", map.size[1]);
+        kiln_define_size(kernel, "RESULT_Y", map.size[2]);
+    }
+    map.box[1] = t->patch && t->tile_x < KILN_SLAB_ROWS ? t->tile_x : KILN_SLAB_ROWS;
+    map.box[2] = KILN_SLAB_ROWS / map.box[1];
     kiln_define_map(kernel, name, kiln_operand_address(kernel, operand), &map);
 }
 
@@ -109,6 +153,11 @@ static void define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *probl
     const kiln_staged_epilogue *staged = &problem->staged;
     kiln_define(kernel, "STAGED", problem->is_staged);
     kiln_define(kernel, "HAS_RESIDUAL", staged->residual != NULL);
+    kiln_define(kernel, "STRIDED_RESULT", staged->is_strided);
+    if (!staged->is_strided) kiln_append(&kernel->code, "enum { RESULT_X = 1, RESULT_Y = 1 };\n");
+    if (!staged->statistic) kiln_define(kernel, "STATISTIC_RUNS", 0);
+    kiln_define(kernel, "MEASURES", staged->measures);
+    kiln_define(kernel, "MOMENT_COLUMNS", staged->moment_columns ? staged->moment_columns : 8);
     if (!problem->is_staged) {
         kiln_walk walk = kiln_product_result_walk(&problem->product, 2);
         kiln_emit_writer_over(kernel, "write", problem->product.anchor->out[0], &walk);
@@ -132,11 +181,14 @@ static void define_tiling(kiln_kernel *kernel, const kiln_wgmma_tiling *t) {
         {"BLOCKS_PER_SM", t->blocks_per_sm},
         {"THREADS", t->threads},
         {"CONSUMER_REGISTERS", t->consumer_registers},
+        {"SPARE_REGISTERS", t->spare_registers},
         {"SPLIT", t->split},
         {"PAIRED", t->paired},
         {"RESIDENT", t->resident},
         {"STEPS", t->steps},
         {"STAGES", t->stages},
+        {"TAP_STAGES", t->tap_stages},
+        {"SCALERS", t->scalers},
         {"TILE_X", t->tile_x},
         {"PATCH_X", t->patch_x},
         {"INPUT_BOX_BYTES", t->input_box_bytes},
@@ -164,19 +216,24 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kiln_define(kernel, "STEP_BYTES", problem.step_bytes);
     kiln_define(kernel, "VOLUME", problem.product.is_volume);
     define_tiling(kernel, &t);
-    kiln_define_wgmma(kernel, problem.product.input_type, t.tile_n);
+    kiln_define(kernel, "REPEATS_ROWS",
+                !t.patch && problem.staged.measures != KILN_MEASURES_COLUMNS);
+    kiln_define_wgmma(kernel, problem.product.input_type, t.sum_columns);
     define_input(kernel, &problem, &t);
-    kiln_define(kernel, "WEIGHTS_IN_ROWS", group->shares_weights);
-    if (group->shares_weights)
-        define_weights_in_rows(kernel, &problem, &t);
-    else
-        define_weights_in_steps(kernel, &problem, &t);
+    define_weights(kernel, &problem, &t);
     kiln_product_define_own_group(kernel, &problem.product,
                                   problem.channel_blocks * problem.step_bytes /
                                       problem.product.element_bytes);
     define_epilogue(kernel, &problem, &t);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);
+    kiln_dim row_tiles = kiln_wgmma_row_tiles(&problem, &t);
+    kiln_view of_tiles = {0};
+    if (problem.staged.measures == KILN_MEASURES_COLUMNS) {
+        of_tiles = kiln_workspace_view(
+            out, kiln_dim_times(kiln_dim_mul(row_tiles, problem.product.filters), sizeof(float)));
+        kiln_define_pointer(kernel, "MOMENTS", &of_tiles, KILN_FLOAT32);
+    }
 
     kiln_dim tiles = kiln_wgmma_tiles(&problem, &t);
     kiln_dim limit = kiln_dim_constant(kiln_dims_of(tiles), kiln_wgmma_cluster_limit(&problem, &t));
@@ -185,6 +242,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kernel->launch.block = t.threads;
     kernel->launch.shared_bytes = t.shared_bytes;
     kiln_kernel_finish(kernel, "wgmma.cu");
+    if (of_tiles.buffer) kiln_join_moments_of_tiles(target, group, &of_tiles, row_tiles, out);
     return true;
 }
 

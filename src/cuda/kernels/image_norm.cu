@@ -1,7 +1,7 @@
 // A group or instance norm over IMAGES x PIXELS x CHANNELS, whose GROUPS lie side by side in
 // memory. Blocks read whole pixels, where a kernel for each group would use a few bytes of every
 // line. Three launches: MEASURES each of PARTS runs of pixels, JOINS the parts, and APPLIES the
-// result.
+// result. Where only the moments are wanted, there is no third.
 #include "combine.cuh"
 
 constexpr int VECTORS = CHANNELS / LANES, DEPTH = BLOCK / VECTORS, WIDTH = CHANNELS / GROUPS;
@@ -98,9 +98,14 @@ DEVICE void run(const Params &p) {
     if (row >= IMAGES * GROUPS) return;
     const Moments all = join_all<32>(
         PARTS, [&](int i) { return ((const Moments *)OF_PARTS)[(i64)row * PARTS + i]; });
+    if (threadIdx.x % 32) return;
+#ifdef OF_GROUPS
     const float square = all.spread / all.count + (CENTERED ? 0 : all.mean * all.mean);
-    if (threadIdx.x % 32 == 0)
-        ((float2 *)OF_GROUPS)[row] = make_float2(CENTERED ? all.mean : 0, rsqrtf(square + EPSILON));
+    ((float2 *)OF_GROUPS)[row] = make_float2(CENTERED ? all.mean : 0, rsqrtf(square + EPSILON));
+#else
+    float moments[] = {all.count * all.mean, all.spread + all.count * all.mean * all.mean};
+    write(p, row, 0, moments);
+#endif
 }
 #else
 // Backwards, to start on the pixels that are still in L2.

@@ -12,12 +12,17 @@ constexpr int TILE_Y = TILE_M / TILE_X; // of a patch, which is 8 pixels wide or
 constexpr int TILES_N = (FILTERS + TILE_N - 1) / TILE_N;
 constexpr int STEP_CHANNELS = STEP_BYTES / sizeof(OPERAND);
 constexpr int STEP_TAPS = FEED == FEED_PATCH ? WINDOW_Y * WINDOW_X : 1;
-constexpr int WEIGHT_TILE_BYTES = TILE_N * STEP_BYTES;
-constexpr int WEIGHT_STEP_BYTES = STEP_TAPS * WEIGHT_TILE_BYTES;
+// The sums of a GATED tile go on with as many columns of a second product.
+constexpr int SUM_COLUMNS = GATED ? 2 * TILE_N : TILE_N;
+constexpr int WEIGHT_TILE_BYTES = SUM_COLUMNS * STEP_BYTES;
+// With TAP_STAGES, weights have a ring of their own, with one tap of a patch in each stage.
+constexpr int STAGE_TAPS = TAP_STAGES ? 1 : STEP_TAPS;
+constexpr int WEIGHT_STAGE_BYTES = STAGE_TAPS * WEIGHT_TILE_BYTES;
+constexpr int WEIGHT_STAGES = TAP_STAGES ? TAP_STAGES : STAGES;
 // A cluster either shares weights between two tiles (PAIRED), or splits one tile's K (SPLIT).
 constexpr int CLUSTER = PAIRED ? 2 : SPLIT;
 
-using Sums = SUM[ROW_BLOCKS][TILE_N / 2];
+using Sums = SUM[ROW_BLOCKS][SUM_COLUMNS / 2];
 
 DEVICE int tiles_m(const Params &p) {
     if (FEED != FEED_PATCH) return ceil_div(ROWS, TILE_M);
@@ -39,7 +44,7 @@ struct Block {
     }
 
     DEVICE u32 activations(u32 stage) const { return memory + stage * INPUT_STAGE_BYTES; }
-    DEVICE u32 weights(u32 slot) const { return memory + WEIGHTS_AT + slot * WEIGHT_STEP_BYTES; }
+    DEVICE u32 weights(u32 slot) const { return memory + WEIGHTS_AT + slot * WEIGHT_STAGE_BYTES; }
 
     DEVICE u32 full(u32 stage) const { return memory + BARRIERS_AT + 8 * stage; }
     DEVICE u32 empty(u32 stage) const { return full(STAGES + stage); }
@@ -47,6 +52,9 @@ struct Block {
     DEVICE u32 partial(u32 warp) const { return residual(CONSUMER_WARPS + warp); }
     DEVICE u32 turn(u32 consumer) const { return partial(CONSUMER_WARPS + consumer); }
     DEVICE u32 resident() const { return turn(CONSUMERS); }
+    DEVICE u32 tap_full(u32 stage) const { return resident() + 8 + 8 * stage; }
+    DEVICE u32 tap_empty(u32 stage) const { return tap_full(TAP_STAGES + stage); }
+    DEVICE u32 scaled(u32 stage) const { return tap_empty(TAP_STAGES + stage); }
 };
 
 // A tile's first row, as a number and as an output pixel, and its first column.
@@ -59,6 +67,8 @@ DEVICE Tile find_tile(const Params &p, const Block &block, u32 index) {
     const u32 m = PAIRED ? index / TILES_N * 2 + block.rank : index / TILES_N;
     Tile tile;
     tile.row = m * TILE_M;
+    // TMA is slow past the end of a tensor, so the last tile repeats some rows, to the same bits.
+    if (REPEATS_ROWS) tile.row = max(min(tile.row, ROWS - TILE_M), 0);
     tile.column = index % TILES_N * TILE_N;
     if (FEED == FEED_PATCH) {
         const u32 across = ceil_div(OUT_X, TILE_X), down = ceil_div(OUT_Y, TILE_Y);

@@ -5,7 +5,7 @@
 // Otherwise the stub's write() writes pairs of columns, whatever the epilogue and layout.
 #pragma once
 #include "merged_groups.cuh"
-#include "wgmma_block.cuh"
+#include "wgmma_moments.cuh"
 
 constexpr int SLABS_ACROSS = TILE_N / SLAB_COLUMNS, SLABS = ROW_BLOCKS * SLABS_ACROSS;
 constexpr int SLAB_SUMS = SLAB_COLUMNS / 2;
@@ -13,6 +13,9 @@ static_assert(SLABS % STAGING_SLOTS == 0, "a slot would be refilled while its st
 
 DEVICE u32 to_bits(float x) { return __float_as_uint(x); }
 DEVICE u32 to_bits(i32 x) { return x; }
+DEVICE uint4 bits_of(const SUM *s) {
+    return make_uint4(to_bits(s[0]), to_bits(s[1]), to_bits(s[2]), to_bits(s[3]));
+}
 DEVICE void add_bits(float &sum, u32 bits) { sum += __uint_as_float(bits); }
 DEVICE void add_bits(i32 &sum, u32 bits) { sum += (i32)bits; }
 
@@ -32,8 +35,9 @@ struct Epilogue {
         for (int slab = 0; slab < SLABS; slab++) count += owns(block, slab);
         return count;
     }
-    DEVICE u32 part(const Block &block, int slab, u32 rank) const {
-        const u32 slot = deal(slab) / SPLIT * SPLIT + rank;
+    // The owner keeps its own part in registers.
+    DEVICE u32 part(const Block &block, int slab, u32 rank, u32 owner) const {
+        const u32 slot = deal(slab) / SPLIT * (SPLIT - 1) + rank - (rank > owner);
         return block.memory + PARTS_AT + slot * SLAB_SUMS * 128 + lane * 16;
     }
     DEVICE int first_row(int slab) const {
@@ -47,15 +51,22 @@ struct Epilogue {
         const int x = tile.x + offset % TILE_X, y = tile.y + offset / TILE_X;
         return x < OUT_X && y < OUT_Y ? (tile.image * OUT_Y + y) * OUT_X + x : ROWS;
     }
+    DEVICE bool has_row(const Params &p, const Tile &tile, int slab, int half) const {
+        const bool is_whole =
+            FEED == FEED_PATCH ? OUT_X % TILE_X == 0 && OUT_Y % TILE_Y == 0 : ROWS % TILE_M == 0;
+        return (is_whole && (!PAIRED || tiles_m(p) % 2 == 0)) || row_of(p, tile, slab, half) < ROWS;
+    }
     static DEVICE SUM *sums_of(Sums &sums, int slab) {
         return &sums[slab / SLABS_ACROSS][slab % SLABS_ACROSS * SLAB_SUMS];
     }
 
     DEVICE Epilogue(const Params &p, const Block &block, int warp) : warp(warp) {
         lane = threadIdx.x % 32;
-        staging = block.memory + STAGING_AT + warp * STAGING_SLOTS * 16 * SLAB_BYTES;
+        staging =
+            block.memory + STAGING_AT + (SPLIT > 1 ? 0 : warp * STAGING_SLOTS * 16 * SLAB_BYTES);
         if (SPLIT > 1 && lane == 0)
-            barrier_arrive_expecting(block.partial(warp), owned(block) * SPLIT * SLAB_SUMS * 128);
+            barrier_arrive_expecting(block.partial(warp),
+                                     owned(block) * (SPLIT - 1) * SLAB_SUMS * 128);
 #if STAGED
         if (warp == 0 && elect_one()) {
             prefetch_map(RESULT_MAP);
@@ -68,26 +79,28 @@ struct Epilogue {
         UNROLL
         for (int slab = 0; slab < SLABS; slab++) {
             const u32 owner = deal(slab) % SPLIT;
-            const u32 to = peer_address(part(block, slab, block.rank), owner);
+            if (owner == block.rank) continue;
+            const u32 to = peer_address(part(block, slab, block.rank, owner), owner);
             const u32 barrier = peer_address(block.partial(warp), owner);
             const SUM *s = sums_of(sums, slab);
             UNROLL
             for (int i = 0; i < SLAB_SUMS; i += 4)
-                send_to_peer(to + i * 128, barrier,
-                             make_uint4(to_bits(s[i]), to_bits(s[i + 1]), to_bits(s[i + 2]),
-                                        to_bits(s[i + 3])));
+                send_to_peer(to + i * 128, barrier, bits_of(s + i));
         }
         barrier_wait(block.partial(warp), 0);
     }
 
-    // In the order of the ranks, so that every run gives the same bits.
+    // In the order of the ranks, so that a row has the same bits whichever block owns it.
     DEVICE void add_parts(const Block &block, int slab, SUM *s) const {
         UNROLL
         for (int i = 0; i < SLAB_SUMS; i += 4) {
+            const uint4 own = bits_of(s + i);
             s[i] = s[i + 1] = s[i + 2] = s[i + 3] = 0;
             UNROLL
-            for (int rank = 0; rank < SPLIT; rank++) {
-                const uint4 v = load_shared16(part(block, slab, rank) + i * 128);
+            for (u32 rank = 0; rank < SPLIT; rank++) {
+                uint4 v = own;
+                if (rank != block.rank)
+                    v = load_shared16(part(block, slab, rank, block.rank) + i * 128);
                 add_bits(s[i], v.x), add_bits(s[i + 1], v.y);
                 add_bits(s[i + 2], v.z), add_bits(s[i + 3], v.w);
             }
@@ -98,6 +111,9 @@ struct Epilogue {
                        u32 turn) {
         if (SPLIT > 1) exchange_parts(block, sums);
         if (HAS_RESIDUAL) barrier_wait(block.residual(warp), turn);
+#if MEASURES == 2
+        SlabMoments::sync_tile(warp);
+#endif
         UNROLL
         for (int slab = 0; slab < SLABS; slab++) {
             if (!owns(block, slab)) continue;
@@ -107,8 +123,11 @@ struct Epilogue {
                 return Place{row_of(p, tile, slab, sum / 2 % 2),
                              first + sum / 4 * 8 + lane % 4 * 2 + sum % 2};
             });
-            store_slab(p, tile, slab, sums_of(sums, slab));
+            store_slab(p, block, tile, slab, sums_of(sums, slab));
         }
+#if MEASURES == 2
+        SlabMoments::join_warps(p, block, tile, warp);
+#endif
 #if STAGED && RESULT_CHECK
         if (__builtin_expect(!finite[0].holds() | !finite[1].holds(), 0))
             check_overflow(p, block, tile, sums);
@@ -133,9 +152,7 @@ struct Epilogue {
         }
         UNROLL
         for (int i = 0; i < 2 * ROW_BLOCKS; i++)
-            if ((FEED != FEED_PATCH && ROWS % TILE_M == 0 && !PAIRED) ||
-                row_of(p, tile, i / 2 * SLABS_ACROSS, i % 2) < ROWS)
-                peak.merge(rows[i / 2][i % 2]);
+            if (has_row(p, tile, i / 2 * SLABS_ACROSS, i % 2)) peak.merge(rows[i / 2][i % 2]);
         peak.check(RESULT_FAULT);
     }
 #endif
@@ -148,19 +165,47 @@ struct Epilogue {
     // A thread's sums in one row are numbered by `place`.
     float columns[COLUMN_VECTORS + 1][HELD];
 
-    DEVICE void load_columns(const Params &p, const Tile &tile) {
+    // The first CONSTANT_VECTORS need not wait for the kernel ahead. The others may vary by image,
+    // and a warp's rows then lie in one.
+    template <bool COMPUTED> DEVICE void load_columns(const Params &p, const Tile &tile) {
         UNROLL
         for (int i = 0; i < HELD; i++) {
             const int place = i / 2 * 16 + lane / 4 * 2 + i % 2;
-            const int column = (place / PER_WORD * 4 + lane % 4) * PER_WORD + place % PER_WORD;
+            const int column =
+                min(tile.column + (place / PER_WORD * 4 + lane % 4) * PER_WORD + place % PER_WORD,
+                    FILTERS - 1);
+            const int row =
+                FEED == FEED_PATCH ? tile.image * OUT_Y * OUT_X : tile.row + first_row(0);
             UNROLL
-            for (int v = 0; v < COLUMN_VECTORS; v++)
-                columns[v][i] =
-                    __ldg(COLUMNS + v * FILTERS + min(tile.column + column, FILTERS - 1));
+            for (int v = 0; v < COLUMN_VECTORS; v++) {
+                if (!COMPUTED && v < CONSTANT_VECTORS)
+                    columns[v][i] = __ldg(COLUMNS + v * FILTERS + column);
+                if (COMPUTED && v >= CONSTANT_VECTORS)
+                    columns[v][i] = read_column(p, v, min(row, ROWS - 1), column);
+            }
         }
     }
 
-    DEVICE u32 slot(int slab) const { return staging + slab % STAGING_SLOTS * 16 * SLAB_BYTES; }
+    RowStatistics statistics[ROW_BLOCKS];
+
+    DEVICE void load_rows(const Params &p, const Block &block, const Tile &tile) {
+        load_residual(p, block, tile);
+        if (STATISTIC_RUNS) __syncwarp();
+        UNROLL
+        for (int m = 0; m < ROW_BLOCKS; m++)
+            statistics[m].load(p, tile.row + first_row(m * SLABS_ACROSS));
+    }
+
+    // While the last products are under way.
+    DEVICE void finish_rows() {
+        UNROLL
+        for (int m = 0; m < ROW_BLOCKS; m++)
+            if (RowStatistics::IS_PUT_OFF) statistics[m].finish();
+    }
+
+    DEVICE u32 slot(int slab) const {
+        return staging + (SPLIT > 1 ? deal(slab) / SPLIT : slab % STAGING_SLOTS) * 16 * SLAB_BYTES;
+    }
 
     DEVICE void load_residual(const Params &p, const Block &block, const Tile &tile) const {
         if (!HAS_RESIDUAL || !elect_one()) return;
@@ -205,7 +250,8 @@ struct Epilogue {
 
     // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab. Results that are
     // to be checked replace their sums, which takes no more registers.
-    DEVICE void stage_unit(u32 at, int slab, int first_place, SUM *s) {
+    DEVICE void stage_unit(u32 at, int slab, int first_place, SUM *s, const float2 (&of_row)[2],
+                           const bool (&counts)[2], SlabMoments &moments) {
         u32 words[4] = {};
         if (HAS_RESIDUAL) load_matrices(words, at);
         UNROLL
@@ -221,10 +267,14 @@ struct Epilogue {
                     column[v] = __shfl_sync(~0u, columns[v][place / 16 * 2 + place % 2],
                                             place / 2 % 8 * 4 + lane % 4);
                 UNROLL
-                for (int half = 0; half < 2; half++)
-                    values[half][i] =
-                        apply_epilogue(s[in_slab / 2 * 4 + half * 2 + in_slab % 2], column,
-                                       residual_at(words[chunk * 2 + half], i));
+                for (int half = 0; half < 2; half++) {
+                    const int sum = in_slab / 2 * 4 + half * 2 + in_slab % 2;
+                    float measured = 0;
+                    values[half][i] = apply_epilogue(
+                        s[sum], s[GATED ? sum + TILE_N / 2 : sum], column, of_row[half],
+                        residual_at(words[chunk * 2 + half], i), measured);
+                    moments.add(in_slab / 2, half, counts[half] ? measured : 0);
+                }
             }
             UNROLL
             for (int half = 0; half < 2; half++) words[chunk * 2 + half] = pack(values[half]);
@@ -239,38 +289,66 @@ struct Epilogue {
         store_matrices(at, words);
     }
 
-    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, SUM *s) {
+    DEVICE void send_slab(const Params &p, const Tile &tile, int slab, int column) const {
+        fence_async_proxy();
+        __syncwarp();
+        if (elect_one()) {
+            const u32 row = tile.row + first_row(slab);
+            if (FEED == FEED_PATCH)
+                tma_store(RESULT_MAP, slot(slab), column, tile.x + first_row(slab) % TILE_X,
+                          tile.y + first_row(slab) / TILE_X, tile.image);
+            else if (STRIDED_RESULT)
+                tma_store(RESULT_MAP, slot(slab), column, row % RESULT_X, row / RESULT_X % RESULT_Y,
+                          row / RESULT_X / RESULT_Y);
+            else
+                tma_store(RESULT_MAP, slot(slab), column, row);
+            tma_store_commit();
+        }
+    }
+
+    DEVICE void store_slab(const Params &p, const Block &block, const Tile &tile, int slab,
+                           SUM *s) {
         if (!HAS_RESIDUAL && SPLIT == 1) {
             if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
             __syncwarp();
         }
         const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
+        float2 of_row[2] = {};
+        bool counts[2];
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            counts[half] = MEASURES != MEASURES_COLUMNS || has_row(p, tile, slab, half);
+            if (!STATISTIC_RUNS) continue;
+            const float2 own = statistics[slab / SLABS_ACROSS].finished;
+            of_row[half].x = __shfl_sync(ALL_LANES, own.x, half * 8 + lane / 4);
+            of_row[half].y = __shfl_sync(ALL_LANES, own.y, half * 8 + lane / 4);
+        }
+        SlabMoments moments;
         UNROLL
         for (int unit = 0; unit < SLAB_BYTES / 32; unit++) {
             const u32 at = slot(slab) + lane % 16 * SLAB_BYTES + unit * 32 + lane / 16 * 16;
-            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s);
+            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s, of_row, counts,
+                       moments);
         }
-        fence_async_proxy();
-        __syncwarp();
-        if (elect_one()) {
-            if (FEED == FEED_PATCH)
-                tma_store(RESULT_MAP, slot(slab), column, tile.x + first_row(slab) % TILE_X,
-                          tile.y + first_row(slab) / TILE_X, tile.image);
-            else
-                tma_store(RESULT_MAP, slot(slab), column, tile.row + first_row(slab));
-            tma_store_commit();
-        }
+        send_slab(p, tile, slab, column);
+#if MEASURES == 1
+        moments.store(p, row_of(p, tile, slab, lane / 2 % 2), column);
+#elif MEASURES == 2
+        moments.store(block, warp, column - tile.column, slab < SLABS_ACROSS);
+#endif
     }
 
     DEVICE void drain() const {
         if (elect_one()) tma_store_wait<0>();
     }
 #else
-    DEVICE void load_columns(const Params &, const Tile &) {}
-    DEVICE void load_residual(const Params &, const Block &, const Tile &) const {}
+    template <bool> DEVICE void load_columns(const Params &, const Tile &) {}
+    DEVICE void load_rows(const Params &, const Block &, const Tile &) {}
+    DEVICE void finish_rows() {}
     DEVICE void drain() const {}
 
-    DEVICE void store_slab(const Params &p, const Tile &tile, int slab, SUM *s) const {
+    DEVICE void store_slab(const Params &p, const Block &block, const Tile &tile, int slab,
+                           SUM *s) const {
         UNROLL
         for (int half = 0; half < 2; half++) {
             const int row = row_of(p, tile, slab, half);

@@ -10,7 +10,7 @@ typedef struct {
 } kiln_scaling;
 
 /* Whether a convolution is one whose time such a prologue hardly adds to. */
-bool kiln_scaling_pays(const kiln_target *target, const kiln_node *anchor);
+bool kiln_scaling_pays(const kiln_target *target, const kiln_node *anchor, bool is_widened);
 
 /* False if the product's prologue is of another kind. */
 bool kiln_scaling_of(const kiln_product *product, kiln_scaling *scaling);

@@ -5,17 +5,17 @@
 #include <stdlib.h>
 
 enum { SHARED_PER_SM = 233472, RESERVED_PER_BLOCK = 1024, BARRIER_BYTES = 512, MAX_STAGES = 12 };
-enum { MOST_PATCH_TAPS = 81, LARGEST_BOX = 256 };
+enum { MOST_PATCH_TAPS = 81, LARGEST_BOX = 256, MOST_TAP_STAGES = 8 };
 
 const kiln_tactic_form kiln_wgmma_form = {
     "wgmma",
     {KILN_NUMBER(" ", kiln_wgmma_tiling, tile_m, 64, 256),
      KILN_NUMBER("x", kiln_wgmma_tiling, tile_n, 16, 256),
-     KILN_NUMBER(" g", kiln_wgmma_tiling, warpgroups, 1, 2),
+     KILN_NUMBER(" g", kiln_wgmma_tiling, warpgroups, 1, 3),
      KILN_NUMBER(" t", kiln_wgmma_tiling, consumers, 1, 2),
      KILN_NUMBER(" b", kiln_wgmma_tiling, blocks_per_sm, 1, 4),
      KILN_NUMBER(" k", kiln_wgmma_tiling, split, 1, 8),
-     KILN_WORD(kiln_wgmma_tiling, patch, "", " patch", " line"),
+     KILN_WORD(kiln_wgmma_tiling, patch, "", " patch", " line", " taps"),
      KILN_WORD(kiln_wgmma_tiling, paired, "", " paired"),
      KILN_WORD(kiln_wgmma_tiling, resident, "", " resident")}};
 
@@ -45,6 +45,14 @@ static int choose_step_bytes(const kiln_product *product) {
                                                                                              : 128;
 }
 
+static bool find_gate(kiln_wgmma_problem *problem) {
+    const kiln_product *product = &problem->product;
+    kiln_product *gate = &problem->gate;
+    return problem->staged.result_bytes == 2 &&
+           kiln_product_of(product->group->parts.items[0], gate) && gate->packs_weights &&
+           gate->type == product->type && gate->tf32 == product->tf32;
+}
+
 bool kiln_wgmma_problem_of(const kiln_target *target, const kiln_group *group,
                            kiln_wgmma_problem *problem) {
     kiln_product *product = &problem->product;
@@ -61,6 +69,8 @@ bool kiln_wgmma_problem_of(const kiln_target *target, const kiln_group *group,
     if (!product->input && !kiln_scaling_of(product, &problem->scaling)) return false;
     problem->is_staged = kiln_staged_epilogue_of(product, &problem->staged);
     if (!problem->is_staged) problem->staged = (kiln_staged_epilogue){.result_bytes = 2};
+    if (group->is_pair && !problem->is_staged) return false;
+    if (group->sibling && !find_gate(problem)) return false;
     problem->step_bytes = choose_step_bytes(product);
     problem->channel_blocks =
         kiln_ceil_div(kiln_product_width(product) * product->element_bytes, problem->step_bytes);
@@ -77,6 +87,7 @@ static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) 
     if (t->patch && (plane_taps == 1 || plane_taps > MOST_PATCH_TAPS || window->stride[0] != 1 ||
                      window->stride[1] != 1))
         return false;
+    if (t->scalers && !t->patch) return false;
     t->step_taps = t->patch ? (int)plane_taps : 1;
     t->steps = problem->channel_blocks * product->taps / t->step_taps;
     t->block_steps = kiln_ceil_div(t->steps, t->split);
@@ -88,20 +99,50 @@ static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) 
     int64_t vector_bytes = kiln_round_up(
         (int64_t)kiln_scaling_images(product, &problem->scaling, t->tile_m) * problem->step_bytes,
         128);
-    t->input_stage_bytes =
-        (int)kiln_round_up(t->input_box_bytes + problem->scaling.vector_count * vector_bytes, 1024);
-    t->weight_step_bytes = t->step_taps * t->tile_n * problem->step_bytes;
+    int64_t vectors = t->scalers ? 0 : problem->scaling.vector_count;
+    t->input_stage_bytes = (int)kiln_round_up(t->input_box_bytes + vectors * vector_bytes, 1024);
+    t->weight_step_bytes = t->step_taps * t->sum_columns * problem->step_bytes;
     return t->split <= t->steps && t->patch_x <= LARGEST_BOX;
 }
 
-/* Each quarter of a multiprocessor has 512 registers for each lane of its warps. */
+/* Beside its sums, a consumer holds two vectors' columns for nothing. */
+static int other_registers(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t) {
+    int vectors = (int)kiln_max(problem->staged.column_count - 2, 0);
+    return (problem->scaling.vector_count && !t->scalers ? 56 : 40) +
+           vectors * (int)kiln_ceil_div(t->tile_n, 64) * 2;
+}
+
+/* Each quarter of a multiprocessor has 512 registers for each lane of its warps. Consumers that
+ * need more than their share take them from a last warpgroup, which holds all the other warps. */
 static bool fit_registers(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
-    int sums = t->row_blocks * t->tile_n / 2, groups = t->consumers * t->warpgroups;
-    t->consumer_registers = groups == 2 && t->blocks_per_sm == 1 && sums > 96 ? 232 : 0;
-    t->threads = groups * 128 + (t->consumer_registers ? 128 : 96);
+    int sums = t->row_blocks * t->sum_columns / 2, groups = t->consumers * t->warpgroups;
+    bool borrows = t->blocks_per_sm == 1 && groups > 1 && sums > (groups == 2 ? 96 : 80);
+    if (borrows && t->scalers) t->scalers = 2;
+    t->consumer_registers = borrows ? (512 - (t->scalers ? 56 : 40)) / groups / 8 * 8 : 0;
+    t->threads = groups * 128 + (borrows ? 128 : 64 + 32 * (int)kiln_max(t->scalers, 1));
     int64_t warps = kiln_ceil_div((int64_t)t->threads / 32 * t->blocks_per_sm, 4);
-    int64_t registers = t->consumer_registers ? t->consumer_registers : 512 / warps / 8 * 8;
-    return sums + (problem->scaling.vector_count ? 56 : 40) <= kiln_min(registers, 255);
+    int64_t registers = borrows ? t->consumer_registers : 512 / warps / 8 * 8;
+    t->spare_registers = (int)kiln_min(registers, 255) - sums - other_registers(problem, t);
+    return t->spare_registers >= 0;
+}
+
+/* A patch lasts for many taps, so two or three do, and the weights get the rest. */
+static bool share_among_rings(kiln_wgmma_tiling *t, int64_t available, int64_t *ring_bytes) {
+    int64_t tap = t->weight_step_bytes / t->step_taps;
+    t->stages = available >= 3 * t->input_stage_bytes + (t->scalers ? 4 : 6) * tap ? 3 : 2;
+    int64_t patches = (int64_t)t->stages * t->input_stage_bytes;
+    t->tap_stages = (int)kiln_min((available - patches) / tap, MOST_TAP_STAGES);
+    *ring_bytes = patches + t->tap_stages * tap;
+    return t->tap_stages >= 3;
+}
+
+static bool fill_ring(kiln_wgmma_tiling *t, int64_t available, int64_t *ring_bytes) {
+    int64_t resident = t->resident ? t->block_steps * t->weight_step_bytes : 0;
+    int64_t stage = t->input_stage_bytes + (t->resident ? 0 : t->weight_step_bytes);
+    int64_t wanted = t->split > 1 ? t->block_steps : MAX_STAGES;
+    t->stages = (int)kiln_min(kiln_min((available - resident) / stage, wanted), MAX_STAGES);
+    *ring_bytes = t->stages * stage + resident;
+    return t->stages >= kiln_min(t->patch || t->block_steps == 1 ? 2 : 3, wanted);
 }
 
 static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t, int slots) {
@@ -111,30 +152,47 @@ static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tili
     t->staging_slots =
         problem->staged.residual || t->split > 1 ? slabs : (int)kiln_min(slabs, slots);
     while (slabs % t->staging_slots) t->staging_slots++;
-    int64_t staging = problem->is_staged ? warps * t->staging_slots * 16 * t->slab_bytes : 0;
-    int64_t parts =
-        t->split > 1 ? kiln_round_up((int64_t)warps * slabs, t->split) * t->slab_columns * 64 : 0;
-    int64_t resident = t->resident ? t->block_steps * t->weight_step_bytes : 0;
-    int64_t stage = t->input_stage_bytes + (t->resident ? 0 : t->weight_step_bytes);
-    int64_t available = SHARED_PER_SM / t->blocks_per_sm - RESERVED_PER_BLOCK - BARRIER_BYTES -
-                        1024 - staging - parts - resident;
-    int64_t wanted = t->split > 1 ? t->block_steps : MAX_STAGES;
-    t->stages = (int)kiln_min(kiln_min(available / stage, wanted), MAX_STAGES);
-    if (t->stages < kiln_min(t->patch || t->block_steps == 1 ? 2 : 3, wanted)) return false;
+    int64_t owned = kiln_ceil_div((int64_t)warps * t->staging_slots, t->split);
+    int64_t staging = problem->is_staged ? owned * 16 * t->slab_bytes : 0;
+    int64_t parts = owned * (t->split - 1) * t->slab_columns * 64;
+    if (problem->staged.measures == KILN_MEASURES_COLUMNS) parts = 4LL * warps * t->tile_n;
+    int64_t ring_bytes, available = SHARED_PER_SM / t->blocks_per_sm - RESERVED_PER_BLOCK -
+                                    BARRIER_BYTES - 1024 - staging - parts;
+    if (!(t->patch == KILN_PATCH_BY_TAP ? share_among_rings : fill_ring)(t, available, &ring_bytes))
+        return false;
     t->weights_at = t->stages * t->input_stage_bytes;
-    t->staging_at = (int)kiln_round_up(t->stages * stage + resident, 1024);
+    t->staging_at = (int)kiln_round_up(ring_bytes, 1024);
     t->parts_at = t->staging_at + (int)staging;
     t->barriers_at = t->parts_at + (int)parts;
     t->shared_bytes = t->barriers_at + BARRIER_BYTES;
     return true;
 }
 
+/* The columns of a slab that the epilogue needs together. */
+static int narrowest_slab(const kiln_staged_epilogue *staged) {
+    return staged->measures == KILN_MEASURES_COLUMNS ? 32 : staged->moment_columns;
+}
+
+static bool suits_epilogue(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t) {
+    const kiln_staged_epilogue *staged = &problem->staged;
+    bool by_tile = staged->measures == KILN_MEASURES_COLUMNS;
+    if (t->slab_columns < narrowest_slab(staged) ||
+        (t->split > 1 && (by_tile || problem->product.group->sibling)))
+        return false;
+    /* These rows must lie in one image, as those of a patch do. */
+    int rows = by_tile ? t->tile_m : staged->varies_by_image ? 64 * t->row_blocks : 1;
+    return t->patch || kiln_dim_is_multiple_of(kiln_rows_of_image(&problem->product), rows);
+}
+
 bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
     const kiln_product *product = &problem->product;
-    if (t->consumers + t->warpgroups > 3 || t->tile_m % (64 * t->warpgroups) || t->tile_n % 16)
+    t->sum_columns = product->group->sibling ? 2 * t->tile_n : t->tile_n;
+    t->scalers = problem->scaling.vector_count && !product->is_pointwise ? 4 : 0;
+    if (t->consumers * t->warpgroups > 3 || t->tile_m % (64 * t->warpgroups) || t->tile_n % 16 ||
+        t->sum_columns > 256)
         return false;
     if ((t->split > 1 && (t->consumers > 1 || t->paired || t->resident)) ||
-        (t->paired && t->resident))
+        (t->resident && (t->paired || t->patch == KILN_PATCH_BY_TAP)))
         return false;
     if (product->groups > product->merged && kiln_product_group_filters(product) % t->tile_n)
         return false;
@@ -143,29 +201,47 @@ bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t
 
     /* Narrower slabs give every block of a split some share of the sums. */
     int result_bytes = problem->staged.result_bytes, row_bytes = t->tile_n * result_bytes;
+    int64_t narrowest = kiln_max(32, (int64_t)narrowest_slab(&problem->staged) * result_bytes);
     t->slab_bytes = 128;
     while (row_bytes % t->slab_bytes ||
-           (t->slab_bytes > 32 && t->tile_m / 16 * row_bytes / t->slab_bytes < 2 * t->split))
+           (t->slab_bytes > narrowest && t->tile_m / 16 * row_bytes / t->slab_bytes < 2 * t->split))
         t->slab_bytes /= 2;
     t->slab_columns = t->slab_bytes / result_bytes;
     if (t->slab_bytes < 32 || !size_steps(problem, t) || !fit_registers(problem, t)) return false;
-    if (kiln_wgmma_cluster_limit(problem, t) == 0) return false;
+    if (!suits_epilogue(problem, t) || kiln_wgmma_cluster_limit(problem, t) == 0) return false;
 
     /* A stage is worth more than staging. */
     if (!fit_shared_memory(problem, t, 2)) return false;
     kiln_wgmma_tiling deeper = *t;
-    if (fit_shared_memory(problem, &deeper, 4) && deeper.stages >= kiln_min(t->stages, 6))
+    if (fit_shared_memory(problem, &deeper, 4) && deeper.stages >= kiln_min(t->stages, 6) &&
+        deeper.tap_stages >= kiln_min(t->tap_stages, 6))
         *t = deeper;
     return true;
 }
 
-kiln_dim kiln_wgmma_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t) {
+bool kiln_wgmma_stages(const kiln_target *target, const kiln_group *group) {
+    kiln_wgmma_problem problem;
+    if (!kiln_wgmma_problem_of(target, group, &problem) || !problem.is_staged) return false;
+    /* These are listed whenever they fit. */
+    int tile_n = kiln_product_group_filters(&problem.product) > 16 ? 32 : 16;
+    for (int patch = KILN_PATCH_NONE; patch <= KILN_PATCH_BOX; patch++)
+        if (kiln_wgmma_complete(&problem, &(kiln_wgmma_tiling){patch, 64, tile_n, 1, 1, 1, 1}))
+            return true;
+    return false;
+}
+
+kiln_dim kiln_wgmma_row_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t) {
     const kiln_product *product = &problem->product;
     kiln_dim down = kiln_dim_ceil_div(product->rows, t->tile_m);
     if (t->patch)
         down = kiln_dim_mul(
             kiln_dim_mul(product->images, kiln_dim_ceil_div(product->window.out[1], t->tile_x)),
             kiln_dim_ceil_div(product->window.out[0], t->tile_m / t->tile_x));
+    return down;
+}
+
+kiln_dim kiln_wgmma_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t) {
+    kiln_dim down = kiln_wgmma_row_tiles(problem, t);
     return kiln_dim_times(kiln_dim_ceil_div(down, t->paired ? 2 : 1), t->tiles_n);
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     bool is_staged;
     kiln_staged_epilogue staged;
     kiln_scaling scaling;   /* without a prologue, just the input */
+    kiln_product gate;      /* a pair's sibling, if it has one */
     int step_bytes;         /* of K in one row of a stage */
     int64_t channel_blocks; /* steps that cover the channels of one tap */
 } kiln_wgmma_problem;
@@ -24,8 +25,9 @@ static inline int kiln_wgmma_run(const kiln_wgmma_problem *problem) {
 }
 
 typedef enum { KILN_FEED_ROWS, KILN_FEED_IM2COL, KILN_FEED_PATCH } kiln_wgmma_feed;
-/* A patch is 8 pixels wide, or as a line one pixel high. */
-enum { KILN_PATCH_NONE, KILN_PATCH_BOX, KILN_PATCH_LINE };
+/* A patch is 8 pixels wide, or as a line one pixel high. All its taps' weights come with it, unless
+ * they come tap by tap, which leaves room for a wide tile. */
+enum { KILN_PATCH_NONE, KILN_PATCH_BOX, KILN_PATCH_LINE, KILN_PATCH_BY_TAP };
 
 typedef struct {
     /* Chosen */
@@ -37,9 +39,9 @@ typedef struct {
 
     /* Derived by kiln_wgmma_complete */
     kiln_wgmma_feed feed;
-    int row_blocks, threads, consumer_registers;
+    int row_blocks, sum_columns, scalers, threads, consumer_registers, spare_registers;
     int64_t steps, block_steps, tiles_n;
-    int stages, step_taps, tile_x, patch_y, patch_x, input_box_bytes, input_stage_bytes,
+    int stages, tap_stages, step_taps, tile_x, patch_y, patch_x, input_box_bytes, input_stage_bytes,
         weight_step_bytes;
     int slab_columns, slab_bytes, staging_slots;
     int weights_at, staging_at, parts_at, barriers_at, shared_bytes;
@@ -48,6 +50,7 @@ typedef struct {
 /* False if the choices do not fit the problem, the registers or the shared memory. */
 bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *tiling);
 
+kiln_dim kiln_wgmma_row_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *tiling);
 /* Tiles, or pairs of them, and the clusters that share them out. */
 kiln_dim kiln_wgmma_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *tiling);
 int64_t kiln_wgmma_cluster_limit(const kiln_wgmma_problem *problem,
@@ -58,3 +61,6 @@ extern const kiln_tactic_form kiln_wgmma_form;
 /* The promising tilings, with estimates. */
 void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                      kiln_arena *arena, kiln_offers *offers);
+
+/* Whether some tiling runs the group with a staged epilogue. */
+bool kiln_wgmma_stages(const kiln_target *target, const kiln_group *group);
