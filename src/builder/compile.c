@@ -4,6 +4,7 @@
 #include "builder/streams.h"
 #include "passes/passes.h"
 #include "schedule/compounds.h"
+#include "schedule/joins.h"
 #include "schedule/overflow.h"
 
 static int streams_of(const kiln_program *program) {
@@ -13,6 +14,45 @@ static int streams_of(const kiln_program *program) {
     return (int)last + 1;
 }
 
+/* Whether the node stands for a norm of rows, and its group is not one that does that quickly. */
+static bool is_stranded(const kiln_target *target, const kiln_backend *backend,
+                        const kiln_group *group, const kiln_node *node) {
+    if (node->op == KILN_OP_MOMENTS)
+        return !group->is_pair && node->out[0]->shape.rank == node->in[0]->shape.rank;
+    return node->op == KILN_OP_STATISTIC && node->out[0]->dtype != KILN_FLOAT32 &&
+           !backend->runs_quickly(target, group);
+}
+
+/* Only a schedule shows whether a norm's neighbours can do its work. Where they cannot, it is kept,
+ * and all is done again, in the end with every norm. */
+static kiln_schedule *make_schedule(kiln_arena *arena, const kiln_graph *graph,
+                                    const kiln_target *target, const kiln_backend *backend,
+                                    const kiln_config *config, kiln_graph **specialized) {
+    int tries = kiln_target_has(target, KILN_HAS_WGMMA) ? 3 : 0;
+    for (kiln_sources kept = {0};; tries--) {
+        kiln_arena *attempt = kiln_arena_create(arena);
+        kiln_graph *own = *specialized = kiln_graph_clone(attempt, graph);
+        kiln_spell_out_attention(own, target, backend->runs_whole);
+        kiln_specialize(own, target, config);
+        kiln_graph_prune(own);
+        if (tries > 0) kiln_dissolve_row_norms(own, config, &kept);
+        kiln_schedule *schedule = kiln_schedule_graph(attempt, own, target, backend);
+        if (kiln_target_has(target, KILN_HAS_NARROW_FLOATS))
+            kiln_find_overflows(attempt, own, schedule);
+        kiln_add_compounds(attempt, target, backend, schedule);
+        kiln_join_groups(attempt, target, backend, schedule);
+        size_t known = kept.count;
+        KILN_EACH (task, &schedule->tasks)
+            for (size_t i = 0; task->group && i < task->group->nodes.count; i++) {
+                const kiln_node *node = task->group->nodes.items[i];
+                if (is_stranded(target, backend, task->group, node))
+                    KILN_PUSH(arena, &kept, node->origin.items[0]);
+            }
+        if (kept.count == known) return schedule;
+        kiln_arena_destroy(attempt);
+    }
+}
+
 static kiln_program *compile(kiln_arena *arena, const kiln_graph *graph, const kiln_target *target,
                              kiln_device *device, const kiln_config *config,
                              const kiln_program *earlier) {
@@ -20,14 +60,8 @@ static kiln_program *compile(kiln_arena *arena, const kiln_graph *graph, const k
     const kiln_backend *backend =
         target->backend == KILN_BACKEND_CUDA ? &kiln_cuda_backend : &kiln_cpu_backend;
     kiln_report_progress(config, "scheduling", 0, 1);
-    kiln_graph *specialized = kiln_graph_clone(arena, graph);
-    kiln_spell_out_attention(specialized, target, backend->runs_whole);
-    kiln_specialize(specialized, target, config);
-    kiln_graph_prune(specialized);
-    kiln_schedule *schedule = kiln_schedule_graph(arena, specialized, target, backend);
-    if (kiln_target_has(target, KILN_HAS_NARROW_FLOATS))
-        kiln_find_overflows(arena, specialized, schedule);
-    kiln_add_compounds(arena, target, backend, schedule);
+    kiln_graph *specialized;
+    kiln_schedule *schedule = make_schedule(arena, graph, target, backend, config, &specialized);
     kiln_tuner tuner = {kiln_arena_create(kiln_scratch()),
                         target,
                         device,

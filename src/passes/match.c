@@ -249,3 +249,35 @@ kiln_value *kiln_unbroadcast(kiln_builder *b, kiln_value *x) {
         if (kiln_dim_is(source->shape.dim[axis], 1)) needed.dim[axis] = source->shape.dim[axis];
     return kiln_shape_equal(&needed, &x->shape) ? x : kiln_broadcast(b, source, &needed);
 }
+
+bool kiln_is_dense_layer(const kiln_node *node) {
+    enum { STREAMED_ROWS = 8, TILE_ROWS = 64 };
+    if (node->op != KILN_OP_MATMUL || !node->in[1]->constant || !kiln_is_real(node->in[1]->dtype) ||
+        node->in[1]->dtype == KILN_FLOAT64 || !node->in[1]->constant->size)
+        return false;
+    const kiln_shape *result = &node->out[0]->shape;
+    kiln_dims *dims = kiln_dims_of(result->dim[0]);
+    kiln_dim rows = kiln_shape_product(dims, result, 0, result->rank - 1);
+    return kiln_dim_is(kiln_shape_product(dims, &node->in[1]->shape, 0, result->rank - 2), 1) &&
+           kiln_dim_lowest(rows) > STREAMED_ROWS && kiln_dim_usual(rows) >= TILE_ROWS;
+}
+
+kiln_value *kiln_moments(kiln_builder *b, kiln_value *x, uint32_t axes) {
+    kiln_value *moments;
+    kiln_add_node(b, KILN_OP_MOMENTS, &(kiln_attrs){.moments.axes = axes}, &x, 1, &moments);
+    return moments;
+}
+
+void kiln_statistics(kiln_builder *b, const kiln_node *norm, kiln_value *moments, kiln_dtype dtype,
+                     kiln_value **mean, kiln_value **scale) {
+    kiln_attrs attrs = {
+        .statistic = {dtype, 1, norm->attrs.norm.epsilon, norm->attrs.norm.centered}};
+    const kiln_shape *shape = &norm->in[0]->shape;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (norm->attrs.norm.axes >> axis & 1)
+            attrs.statistic.count *= kiln_dim_usual(shape->dim[axis]);
+    *mean = NULL;
+    if (attrs.statistic.centered) kiln_add_node(b, KILN_OP_STATISTIC, &attrs, &moments, 1, mean);
+    attrs.statistic.is_scale = true;
+    kiln_add_node(b, KILN_OP_STATISTIC, &attrs, &moments, 1, scale);
+}

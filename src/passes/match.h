@@ -25,6 +25,10 @@ static inline bool kiln_window_passes_through(const kiln_window *window, int i, 
            window->out[i] == size;
 }
 
+/* A matmul by one constant matrix of floats, of rows that fill tiles. A language model's may be
+ * one. */
+bool kiln_is_dense_layer(const kiln_node *node);
+
 /* The value's producer if it applies that function, else NULL. */
 const kiln_node *kiln_made_by_unary(const kiln_value *value, kiln_unary_function function);
 const kiln_node *kiln_made_by_binary(const kiln_value *value, kiln_binary_function function);
@@ -77,3 +81,8 @@ kiln_value *kiln_reshape_operand(kiln_builder *b, kiln_value *x, const kiln_shap
 
 /* The smallest value at hand that broadcasts to x: a broadcast's source, or part of a constant. */
 kiln_value *kiln_unbroadcast(kiln_builder *b, kiln_value *x);
+
+kiln_value *kiln_moments(kiln_builder *b, kiln_value *x, uint32_t axes);
+/* What the norm subtracts, or NULL if it is not centred, and what it then multiplies by. */
+void kiln_statistics(kiln_builder *b, const kiln_node *norm, kiln_value *moments, kiln_dtype dtype,
+                     kiln_value **mean, kiln_value **scale);

@@ -21,7 +21,20 @@ void kiln_simplify(kiln_graph *graph, const kiln_config *config) {
     kiln_merge_siblings(graph, config);
 }
 
+static bool has_narrow_layers(const kiln_graph *graph, const kiln_config *config) {
+    KILN_EACH (node, &graph->body.nodes)
+        if ((*node)->op == KILN_OP_MATMUL && kiln_dtype_size((*node)->in[1]->dtype) == 2)
+            return true;
+    return config->float_type != KILN_FLOAT32;
+}
+
 void kiln_optimize(kiln_graph *graph, const kiln_config *config) {
     kiln_simplify(graph, config);
+    /* For tensor cores, but here so that a plan holds each weight once. Pins keep layers apart. */
+    if (has_narrow_layers(graph, config) && !config->layer_precisions.count) {
+        kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_gate_rules, kiln_token_rules, NULL},
+                         config);
+        kiln_fold_norm_weights(graph, config);
+    }
     kiln_lower_precision(graph, config);
 }

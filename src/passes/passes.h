@@ -40,6 +40,15 @@ void kiln_settle_states(kiln_graph *graph);
 /* Makes one matmul or convolution of those that read one value, followed by slices. */
 void kiln_merge_siblings(kiln_graph *graph, const kiln_config *config);
 
+/* Moves a norm's gamma and beta into the matmuls that alone read it. */
+void kiln_fold_norm_weights(kiln_graph *graph, const kiln_config *config);
+
+/* Leaves a norm's work to the epilogues of the matmuls around it, unless its layer is to be kept.
+ */
+typedef KILN_LIST(const kiln_source *) kiln_sources;
+void kiln_dissolve_row_norms(kiln_graph *graph, const kiln_config *config,
+                             const kiln_sources *kept);
+
 /* Moves FP16 and BF16 arithmetic to FP32. */
 typedef enum {
     KILN_WIDEN_ALL,
@@ -49,7 +58,8 @@ typedef enum {
 void kiln_widen(kiln_graph *graph, kiln_widening how);
 
 /* Rewrites a clone of the portable graph for one device. Its only large new constants are weights
- * that go to or from 8 bits. It leaves the values' sensitivity for the back end to read. */
+ * that go to or from 8 bits, and those of a convolution that follows upsampling. It leaves the
+ * values' sensitivity for the back end to read. */
 void kiln_specialize(kiln_graph *graph, const kiln_target *target, const kiln_config *config);
 
 /* Makes a portable graph round what the device would hold in 8 bits, but compute all in FP32. */

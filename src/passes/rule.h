@@ -27,7 +27,9 @@ typedef struct {
 extern const kiln_rule kiln_view_rules[], kiln_broadcast_rules[], kiln_algebra_rules[],
     kiln_cast_rules[], kiln_index_rules[], kiln_window_rules[], kiln_activation_rules[],
     kiln_norm_rules[], kiln_attention_rules[], kiln_mask_rules[], kiln_scale_rules[],
-    kiln_hoist_rules[], kiln_slice_rules[], kiln_shortcut_rules[], kiln_bit_rules[];
+    kiln_hoist_rules[], kiln_slice_rules[], kiln_shortcut_rules[], kiln_bit_rules[],
+    kiln_gate_rules[], kiln_token_rules[], kiln_modulation_rules[], kiln_concat_rules[],
+    kiln_upsampling_rules[], kiln_image_norm_rules[];
 
 /* Applies rules until none fires, or warns that some still do. `tables` ends with NULL, and the
  * first rule that applies to a node wins. `config` has each rule's count of hits logged, and may

@@ -75,8 +75,13 @@ static const kiln_rule tensor_core_rules[] = {
     {0}};
 
 void kiln_specialize(kiln_graph *graph, const kiln_target *target, const kiln_config *config) {
-    static const kiln_rule *const for_tensor_cores[] = {tensor_core_rules, kiln_shortcut_rules,
-                                                        kiln_view_rules, kiln_hoist_rules, NULL};
+    static const kiln_rule *const for_tensor_cores[] = {tensor_core_rules,
+                                                        kiln_shortcut_rules,
+                                                        kiln_view_rules,
+                                                        kiln_hoist_rules,
+                                                        kiln_concat_rules,
+                                                        kiln_upsampling_rules,
+                                                        NULL};
     static const kiln_rule *const for_vectors[] = {vector_rules, NULL};
     kiln_graph_prune(graph);
     kiln_use_eight_bits(graph, target, config);
@@ -84,6 +89,11 @@ void kiln_specialize(kiln_graph *graph, const kiln_target *target, const kiln_co
     kiln_apply_rules(
         graph, kiln_target_has(target, KILN_HAS_TENSOR_CORES) ? for_tensor_cores : for_vectors,
         config);
+    /* Hoisting would undo these. */
+    if (kiln_target_has(target, KILN_HAS_WGMMA))
+        kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_image_norm_rules, NULL}, config);
+    if (kiln_target_has(target, KILN_HAS_GENERATED_KERNELS))
+        kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_modulation_rules, NULL}, config);
     if (!kiln_target_has(target, KILN_HAS_NARROW_FLOATS))
         kiln_widen(graph, kiln_target_has(target, KILN_HAS_BF16) ? KILN_WIDEN_BUT_BF16_LAYERS
                                                                  : KILN_WIDEN_ALL);

@@ -88,6 +88,29 @@ def test_convolutions_check_their_input_and_their_result(channels, size, groups,
         engine.run({"x": x})
 
 
+@pytest.mark.parametrize(("pixel", "is_excited"), [(6e4, False), (1e4, False), (1e4, True)])
+def test_each_layer_of_a_mobile_block_is_checked(pixel, is_excited):
+    """The larger pixel overflows in the first layer, and the other in the second."""
+    g = Graph()
+    x = g.Conv(
+        g.input("x", [2, 8, 13, 12]), np.eye(8, dtype=np.float32)[..., None, None], pads=[1] * 4
+    )
+    x = g.Relu(g.Conv(x, np.full((16, 8, 1, 1), 2, np.float32)))
+    taps = np.full((16, 1, 3, 3), 4 if pixel < 3e4 else 2**-6, np.float32)
+    y = g.Relu(g.Conv(x, taps, group=16, pads=[1] * 4))
+    if is_excited:
+        hidden = g.Relu(g.Conv(g.GlobalAveragePool(y), SMALL[:4, :16, None, None]))
+        y = g.Mul(y, g.Sigmoid(g.Conv(hidden, SMALL[:16, :4, None, None])))
+    model = g.model(y=g.Conv(y, SMALL[:8, :16, None, None]))
+    engine = build(model, optimization_level=0)
+    assert any(kernel["tactic"].startswith("expansion") for kernel in engine.describe()["kernels"])
+    x = random(2, 8, 13, 12)
+    assert_right(engine, model, {"x": x})
+    x[1, -1, -1, -1] = pixel
+    with pytest.raises(kiln.Error, match="overflows FP16"):
+        engine.run({"x": x})
+
+
 def test_an_infinity_that_comes_in_goes_through():
     model = two_products(lambda g, x: g.Relu(x))
     y = build(model, optimization_level=0).run({"x": one_large((70, 64), np.inf)})["y"]

@@ -44,6 +44,38 @@ def gated(shape, filters):
     return case(g, y=g.MaxPool(y, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
 
 
+def excited(shape, hidden, window=3, depthwise=True, depth=4, **attributes):
+    """A mobile network's block, whose gate has two layers. A `depth` of 8 or more is expanded."""
+    g, (images, channels, *_) = Graph(), shape
+    x = g.Relu(convolve(g, g.input("x", [images, depth, *shape[2:]]), depth, channels, 1))
+    if depthwise:
+        weights, pads = random(channels, 1, window, window) / window, [window // 2] * 4
+        x = g.Relu(g.Conv(x, weights, random(channels), group=channels, pads=pads, **attributes))
+    if not hidden:
+        return case(g, y=convolve(g, x, channels, 24, 1, 6))
+    squeezed = g.Relu(convolve(g, g.GlobalAveragePool(x), channels, hidden, 1, 2))
+    gate = g.Sigmoid(convolve(g, squeezed, hidden, channels, 1, 4))
+    return case(g, y=convolve(g, g.Mul(gate, x), channels, 24, 1, 6))
+
+
+def block_with_shortcut(place):
+    """A mobile network's block, of which the layer at that place adds its own input."""
+    g = Graph()
+    depth = 16 if place == 0 else 8
+    x = convolve(g, g.input("x", [2, 4, 9, 9]), 4, depth, 1)
+    layers = [
+        lambda x: convolve(g, x, depth, 16, 1, 2),
+        lambda x: g.Conv(x, random(16, 1, 3, 3) / 3, random(16), group=16, pads=[1] * 4),
+        lambda x: convolve(g, x, 16, 16, 1, 4),
+        lambda x: convolve(g, x, 16, 16, 1, 6),
+    ]
+    for i, layer in enumerate(layers):
+        if i == 2:
+            image, x = x, g.GlobalAveragePool(x)
+        x = g.Tanh(g.Add(layer(x), x) if i == place else layer(x))
+    return case(g, y=convolve(g, g.Mul(x, image), 16, 24, 1, 8))
+
+
 def dense_layer(shape, filters):
     """A batch norm and ReLU after a concat join the convolution that follows."""
     g, channels = Graph(), 2 * shape[1]
@@ -60,6 +92,90 @@ def linear(rows, depth, filters, residual=False, last=False):
     y = g.Add(g.MatMul(x, random(depth, filters) / np.float32(depth**0.5)), random(filters))
     y = g.Add(y, x) if residual else g.Gelu(y)
     return case(g, y=y if last else g.LayerNormalization(y, random(filters)))
+
+
+def dense(g, x, depth, filters, seed=0):
+    weights = random(depth, filters, seed=seed) / np.float32(depth**0.5)
+    return g.Add(g.MatMul(x, weights), random(filters, seed=seed + 1))
+
+
+def layer_norm(g, x, width, seed):
+    return g.LayerNormalization(x, 1 + random(width, seed=seed) / 4, random(width, seed=seed + 1))
+
+
+def normed_layers(rows, width, after, shows_hidden=False):
+    """A norm between products: on the branch, or after the sum, where it is a residual too."""
+    g = Graph(20)
+    x = dense(g, g.input("x", [*rows, 40]), 40, width)
+    if after:
+        x = y = layer_norm(g, x, width, 2)
+    else:
+        y = layer_norm(g, x, width, 2)
+    hidden = dense(g, y, width, 136, 4)
+    y = dense(g, g.Gelu(hidden), 136, width, 6)
+    y = dense(g, layer_norm(g, g.Add(y, x), width, 8), width, 72, 10)
+    return case(g, y=y, **({"hidden": hidden} if shows_hidden else {}))
+
+
+def gated_layer(rows, width, hidden):
+    """GEGLU, after an RMS norm."""
+    g = Graph(23)
+    x = g.RMSNormalization(dense(g, g.input("x", [*rows, 40]), 40, width), 1 + random(width) / 4)
+    value, gate = g.Split(dense(g, x, width, 2 * hidden, 2), [hidden, hidden], axis=-1, outputs=2)
+    return case(g, y=dense(g, g.Mul(value, g.Gelu(gate)), hidden, 24, 4))
+
+
+def modulated(images, tokens):
+    """A diffusion transformer's two streams, with vectors for each image and joint attention."""
+    g = Graph(23)
+    vectors = dense(g, g.input("time", [images, 1, 16]), 16, 192)
+    scale, shift, gate = g.Split(vectors, [64] * 3, axis=2, outputs=3)
+    x = dense(g, g.input("x", [images, tokens, 40]), 40, 64)
+    y = g.Add(g.Mul(g.LayerNormalization(x, np.ones(64, np.float32)), g.Add(scale, 1.0)), shift)
+    streams = [y, g.input("text", [images, 35, 64])]
+
+    def heads(stream, seed):
+        split = g.Reshape(dense(g, stream, 64, 64, seed), [images, -1, 2, 32])
+        return g.Transpose(split, perm=[0, 2, 1, 3])
+
+    y = g.Attention(
+        *(
+            g.Concat(*(heads(s, 2 * i + 7 * j) for j, s in enumerate(streams)), axis=2)
+            for i in range(3)
+        )
+    )
+    y = g.Reshape(g.Transpose(y, perm=[0, 2, 1, 3]), [images, -1, 64])
+    y = dense(g, g.Slice(y, [0], [tokens], [1]), 64, 64, 20)
+    return case(g, y=g.LayerNormalization(g.Add(g.Mul(y, gate), x), random(64)))
+
+
+def convolve(g, x, channels, filters, size=3, seed=0):
+    weights = random(filters, channels, size, size, seed=seed) / np.float32(size * channels**0.5)
+    return g.Conv(x, weights, random(filters, seed=seed + 1), pads=[size // 2] * 4)
+
+
+def group_normed(shape, filters, groups):
+    """A diffusion model's residual block, with a vector for each image between its convolutions."""
+    g, (images, channels, *_) = Graph(21), shape
+
+    def activated(x, width, seed):
+        gamma, beta = 1 + random(width, seed=seed) / 4, random(width, seed=seed + 1)
+        y = g.GroupNormalization(x, gamma, beta, num_groups=groups)
+        return g.Mul(y, g.Sigmoid(y))
+
+    x = convolve(g, g.input("x", [images, 8, *shape[2:]]), 8, channels, 1)
+    y = convolve(g, activated(x, channels, 0), channels, filters)
+    y = g.Add(y, convolve(g, g.input("time", [images, 8, 1, 1]), 8, filters, 1))
+    y = g.Add(convolve(g, activated(y, filters, 2), filters, channels, seed=2), x)
+    return case(g, y=g.MaxPool(y, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
+
+
+def upsampled(shape, filters):
+    g = Graph()
+    x = convolve(g, g.input("x", [shape[0], 8, *shape[2:]]), 8, shape[1], 1)
+    x = g.Resize(x, None, np.float32([1, 1, 2, 2]), mode="nearest")
+    y = g.Relu(convolve(g, x, shape[1], filters))
+    return case(g, y=g.MaxPool(y, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
 
 
 def bottlenecks():
@@ -134,6 +250,17 @@ PRODUCTS = {
     "long_depth": lambda: linear([3, 23], 1480, 72),
     "residual": lambda: linear([2, 75], 328, 328, residual=True),
     "many_tiles": lambda: linear([2, 4801], 264, 264, residual=True),
+    "norm_on_branch": lambda: normed_layers([2, 75], 96, after=False),
+    "norm_after_sum": lambda: normed_layers([3, 3003], 352, after=True),
+    "gated_layer": lambda: gated_layer([2, 2203], 288, 200),
+    "modulated": lambda: modulated(2, 576),
+    "group_normed": lambda: group_normed([3, 72, 104, 120], 96, 4),
+    "upsampled": lambda: upsampled([2, 136, 37, 48], 264),
+    "excited": lambda: excited([3, 72, 29, 31], 6, strides=[2, 2]),
+    "excited_wide": lambda: excited([2, 1152, 7, 7], 44, window=5),
+    "excited_alone": lambda: excited([3, 264, 9, 9], 66, depthwise=False),
+    "expanded": lambda: excited([3, 120, 45, 37], 0, window=5, depth=24, strides=[2, 2]),
+    "expanded_and_excited": lambda: excited([2, 480, 14, 13], 20, depth=80),
     "odd_filters": lambda: linear([333], 77, 131, last=True),
     "batched": lambda: batched([2, 3, 45, 70], [2, 1, 70, 51]),
     "batched_swapped": lambda: batched([2, 3, 45, 72], [2, 3, 67, 72], swap=True),

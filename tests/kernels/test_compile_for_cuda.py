@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import make
-from cuda_cases import attention, beyond_l2, conv
+from cuda_cases import PRODUCTS, attention, beyond_l2, conv
 from paged_cases import Layer
 from tactics import build_verified
 
@@ -50,7 +50,10 @@ def spectrum():
 
 # Families that no general case reaches: a model, a target, and how the tactic begins.
 MODEL_OF_FAMILY = {
+    "excite": (lambda: PRODUCTS["excited_alone"]()[0], "sm_90", "excite"),
+    "expansion": (lambda: PRODUCTS["expanded"]()[0], "sm_75", "expansion"),
     "fft": (spectrum, "sm_80", "plain"),
+    "moments": (lambda: PRODUCTS["norm_on_branch"]()[0], "sm_90", "plain"),
     "packed_mma": (lambda: packed_product(40), "sm_80", "packed mma"),
     "packed_wgmma": (lambda: packed_product(40), "sm_90", "packed wgmma"),
     "paged": (Layer(fp8=True, window=100).model, "sm_75", "paged"),

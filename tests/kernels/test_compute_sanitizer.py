@@ -17,7 +17,7 @@ from graphs import Graph
 
 OF_FAMILIES = sorted({case for case, _ in CASE_OF_FAMILY.values()})
 # The prologue in which wgmma scales by channel, clusters of recurrent blocks, a bias that comes by
-# TMA, and patches of one line.
+# TMA, patches of one line, and what joins products: moments, gates and excitations.
 RARER_PATHS = [
     "gated",
     "gated_narrow",
@@ -25,6 +25,13 @@ RARER_PATHS = [
     "wide_recurrence",
     "attention_with_a_computed_bias",
     "sound",
+    "norm_on_branch",
+    "gated_layer",
+    "group_normed",
+    "excited",
+    "excited_wide",
+    "expanded",
+    "expanded_and_excited",
 ]
 # Sorts with a floor, and FFMA's recurrent weights beyond the chip.
 IN_FP32 = ["sparse_suppression", "wide_recurrence"]

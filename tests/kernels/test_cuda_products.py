@@ -1,13 +1,28 @@
 """Every candidate of the matmul and convolution families, against the reference evaluation."""
 
+import numpy as np
 import pytest
-from cuda_cases import PRODUCTS, batched, beyond_l2, bottlenecks, perceptron
+from cuda_cases import (
+    PRODUCTS,
+    batched,
+    beyond_l2,
+    block_with_shortcut,
+    bottlenecks,
+    case,
+    dense,
+    excited,
+    layer_norm,
+    normed_layers,
+    perceptron,
+)
 
 import tensorkiln as kiln
-from graphs import check, onnxruntime_outputs, relative_error
+from graphs import Graph, check, onnxruntime_outputs, relative_error
 
 ERRORS = {"fp32": 2e-6, "tf32": 2e-3, "fp16": 3e-3, "bf16": 3e-2}
 SAMPLE = ["residual", "batched", "uneven_window"]
+
+LONG = ["norm_after_sum", "modulated", "group_normed", "upsampled"]
 
 
 def verify(name, precision, **options):
@@ -24,9 +39,18 @@ def verify(name, precision, **options):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.slow if name in LONG else ()) for name in PRODUCTS],
+)
 def test_every_fp16_tactic(name):
     verify(name, "fp16")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", LONG)
+def test_the_likeliest_tactics_of_many_products(name):
+    verify(name, "fp16", optimization_level=2)
 
 
 def open_batch(model, inputs):
@@ -51,6 +75,9 @@ def open_batch(model, inputs):
             "dilated",
             "uneven_volume",
             "short_last_group",
+            "norm_after_sum",
+            "gated_layer",
+            "excited",
         )
     ]
     + [("few_rows", "tf32"), ("dilated", "tf32")],
@@ -91,6 +118,72 @@ def test_scaling_by_channel_joins_the_convolution(name, fused):
     built = kiln.build(model, device="cuda", precision="fp16", optimization_level=0).describe()
     is_fused = fused in [kernel["operations"] for kernel in built["kernels"]]
     assert is_fused == (built["target"] == "sm_90")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        ("norm_on_branch", 5),
+        ("norm_after_sum", 5),
+        ("gated_layer", 4),
+        ("modulated", 12),
+        ("group_normed", 9),
+        ("upsampled", 7),
+        ("excited", 3),
+        ("expanded", 3),
+        ("expanded_and_excited", 3),
+    ],
+)
+def test_work_between_products_joins_their_kernels(name, kernels):
+    model, _ = PRODUCTS[name]()
+    built = kiln.build(model, device="cuda", precision="fp16", optimization_level=0).describe()
+    if built["target"] != "sm_90":
+        pytest.skip("needs wgmma")
+    operations = [kernel["operations"] for kernel in built["kernels"]]
+    assert len(operations) == kernels, operations
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("place", range(4))
+def test_a_layer_of_a_block_may_add_its_own_input(place):
+    options = {"precision": "fp16", "optimization_level": 0}
+    check(*block_with_shortcut(place), "cuda", ERRORS["fp16"], **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("place", [1, 3])
+def test_the_layers_of_a_block_may_differ_in_type(place):
+    model, inputs = block_with_shortcut(None)
+    pinned = [node.name for node in model.graph.node if node.op_type == "Conv"][place]
+    options = {"precision": "fp16", "layer_precision": f"{pinned}=bf16", "optimization_level": 0}
+    check(model, inputs, "cuda", ERRORS["bf16"], **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("depth", [96, 3072])
+def test_equal_rows_get_equal_bits_wherever_they_lie(depth):
+    """Else the rows that two tiles share would vary from run to run."""
+    g = Graph(20)
+    x = dense(g, g.input("x", [197, depth]), depth, 384)
+    model, inputs = case(g, y=g.Softmax(g.Gelu(dense(g, layer_norm(g, x, 384, 2), 384, 200, 4))))
+    engine = kiln.build(model, device="cuda", precision="fp16", optimization_level=0)
+    y = engine.run({"x": np.repeat(inputs["x"][:1], 197, axis=0)})["y"]
+    np.testing.assert_array_equal(y, np.repeat(y[:1], 197, axis=0))
+
+
+@pytest.mark.gpu
+def test_a_large_and_deep_expansion_keeps_its_own_kernel():
+    model, _ = excited([32, 672, 14, 14], 0, depth=112)
+    built = kiln.build(model, device="cuda", precision="fp16", optimization_level=0).describe()
+    assert not any(kernel["tactic"].startswith("expansion") for kernel in built["kernels"])
+
+
+@pytest.mark.gpu
+def test_a_norm_stays_where_its_neighbour_has_two_results():
+    model, inputs = normed_layers([2, 75], 96, after=False, shows_hidden=True)
+    engine = check(model, inputs, "cuda", ERRORS["fp16"], precision="fp16", optimization_level=0)
+    assert sum("norm" in kernel["operations"] for kernel in engine.describe()["kernels"]) >= 1
 
 
 @pytest.mark.gpu

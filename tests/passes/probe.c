@@ -62,6 +62,7 @@ static void advance(kiln_graph *graph, const char *stage, const kiln_config *con
     if (strncmp(stage, "sm_", 3) == 0)
         kiln_specialize(graph, kiln_typical_target(graph->arena, (int)strtol(stage + 3, NULL, 10)),
                         config);
+    if (strcmp(stage, "sm_90") == 0) kiln_dissolve_row_norms(graph, config, &(kiln_sources){0});
 }
 
 static kiln_status probe(const kiln_network *network, const char *stage, kiln_config *config,
