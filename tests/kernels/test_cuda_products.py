@@ -17,7 +17,7 @@ from cuda_cases import (
 )
 
 import tensorkiln as kiln
-from graphs import Graph, check, onnxruntime_outputs, relative_error
+from graphs import Graph, check, onnxruntime_outputs, random, relative_error
 
 ERRORS = {"fp32": 2e-6, "tf32": 2e-3, "fp16": 3e-3, "bf16": 3e-2}
 SAMPLE = ["residual", "batched", "uneven_window"]
@@ -170,6 +170,18 @@ def test_equal_rows_get_equal_bits_wherever_they_lie(depth):
     engine = kiln.build(model, device="cuda", precision="fp16", optimization_level=0)
     y = engine.run({"x": np.repeat(inputs["x"][:1], 197, axis=0)})["y"]
     np.testing.assert_array_equal(y, np.repeat(y[:1], 197, axis=0))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("epsilon", [1e-5, 1e-12])
+def test_a_row_of_equal_numbers_normalises_to_beta(epsilon):
+    g = Graph(20)
+    x = g.Add(g.MatMul(g.input("x", [70, 64]), random(64, 768)), np.full(768, 3.1, np.float32))
+    beta, weights = random(768, seed=1), random(768, 64) / 28
+    y = g.MatMul(g.LayerNormalization(x, 1 + random(768) / 4, beta, epsilon=epsilon), weights)
+    engine = kiln.build(g.model(y=y), device="cuda", precision="fp16", optimization_level=0)
+    y = engine.run({"x": np.zeros((70, 64), np.float32)})["y"]
+    assert abs(y - beta @ weights).max() < 4e-3
 
 
 @pytest.mark.gpu

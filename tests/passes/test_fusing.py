@@ -82,6 +82,16 @@ def test_a_mean_far_from_zero_costs_little_more_than_its_rounding(g, stream):
     assert "norm" not in optimized(g, y, stage="sm_90", precision="fp16", error=1e-2).ops
 
 
+@pytest.mark.parametrize("epsilon", [1e-5, 1e-12])
+def test_a_row_of_equal_numbers_normalises_to_beta(g, epsilon):
+    x = g.Add(g.MatMul(g.input("x", [70, 32]), random(32, 32)), np.full(32, 3.1, np.float32))
+    beta, weights = random(32, seed=6), random(32, 32, seed=7)
+    y = g.MatMul(g.LayerNormalization(x, 1 + random(32) / 4, beta, epsilon=epsilon), weights)
+    after = probe(g.model(y=y), "sm_90", {"x": np.zeros((70, 32), np.float32)}, precision="fp16")
+    assert "norm" not in after.ops
+    assert abs(after.outputs["y"] - beta @ weights).max() < 0.02
+
+
 def test_weights_that_one_row_may_read_are_not_copied(g):
     y = dense(g, norm(g, dense(g, g.input("x", ["tokens", 32]))), seed=2)
     assert "mul" in probe(g.model(y=y), precision="fp16").ops

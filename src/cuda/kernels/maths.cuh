@@ -176,7 +176,9 @@ DEVICE float gelu_tanh(float x) {
 
 } // namespace fast
 
-// What a norm multiplies by, from the means of the elements and of their squares.
+// What a norm multiplies by, from the means of the elements and of their squares. As in
+// graph/ops/reduce.c, elements that are all alike get zero.
 DEVICE float norm_scale(float mean, float square, float epsilon) {
-    return rsqrtf(greatest(fmaf(-mean, mean, square), 0.0f) + epsilon);
+    const float variance = fmaf(-mean, mean, square);
+    return variance <= mean * mean * 0x1p-20f ? 0.0f : rsqrtf(variance + epsilon);
 }

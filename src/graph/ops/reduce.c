@@ -235,7 +235,10 @@ static void evaluate_statistic(const kiln_evaluation *e) {
             square += fabs(kiln_number_load(e->in, 2 * i + 1).real) / (double)attrs->count;
         }
         double variance = attrs->centered ? square - mean * mean : square;
-        double scale = 1 / sqrt((variance < 0 ? 0 : variance) + attrs->epsilon);
+        /* Elements within FP16's last place of each other normalise to zero. A scale would only
+         * magnify what rounding leaves of their mean. */
+        bool are_alike = variance <= (attrs->centered ? mean * mean * 0x1p-20 : 0);
+        double scale = are_alike ? 0 : 1 / sqrt(variance + attrs->epsilon);
         kiln_number_store(e->out, r, (kiln_number){attrs->is_scale ? scale : mean});
     }
 }
