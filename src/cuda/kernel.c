@@ -39,7 +39,8 @@ void kiln_kernel_finish(kiln_kernel *kernel, const char *family_file) {
                                      kiln_text_string(&kernel->code), family_file);
     kiln_launch launch = kernel->launch;
     launch.module = kiln_add_module(kernel->out, source);
-    launch.overlaps = kiln_target_has(kernel->target, KILN_HAS_DEPENDENT_LAUNCH);
+    launch.overlaps =
+        !launch.is_cooperative && kiln_target_has(kernel->target, KILN_HAS_DEPENDENT_LAUNCH);
     launch.arguments.capacity = launch.arguments.count;
     launch.arguments.items = kiln_copy(program->arena, launch.arguments.items,
                                        launch.arguments.count, sizeof(kiln_argument));

@@ -77,7 +77,7 @@ static const char *misfit(const kiln_plan *plan, kiln_device *device, const kiln
         return kiln_format(kiln_scratch(), "its code is for CUDA %d, and the driver for CUDA %d",
                            program->cuda_version / 1000, device->target->driver_version / 1000);
     if (kiln_device_has(device, KILN_HAS_GENERATED_KERNELS) &&
-        !kiln_cuda_runs_clusters(device, program))
+        !kiln_cuda_has_room_for(device, program))
         return "its code is for a card with more multiprocessors";
     return NULL;
 }

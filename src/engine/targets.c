@@ -102,7 +102,7 @@ void kiln_add_program(kiln_engine *engine, const kiln_config *config, const kiln
     device->ops->enter(device, visit);
     kiln_program *program =
         kiln_compile(engine->arena, engine->plan.graph, device, config, earlier);
-    if (!kiln_cuda_runs_clusters(device, program)) {
+    if (!kiln_cuda_has_room_for(device, program)) {
         device->target = kiln_target_with_portable_clusters(engine->arena, device->target);
         program = kiln_compile(engine->arena, engine->plan.graph, device, config, earlier);
     }

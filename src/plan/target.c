@@ -175,7 +175,9 @@ static void code_kernel(coder *p, kiln_launch *launch) {
     KILN_CODE(c, below, launch->block, INT32_MAX);
     KILN_CODE(c, below, launch->cluster, INT32_MAX);
     KILN_CODE(c, below, launch->shared_bytes, INT32_MAX);
-    KILN_CODE(c, bool, launch->overlaps);
+    int start = launch->is_cooperative ? 2 : launch->overlaps;
+    KILN_CODE(c, below, start, 3);
+    if (c->reading) launch->overlaps = start == 1, launch->is_cooperative = start == 2;
 }
 
 static void code_launch(coder *p, kiln_launch *launch) {

@@ -109,6 +109,7 @@ typedef struct {
     kiln_dim grid[3];
     int block, cluster, shared_bytes;
     bool overlaps; /* it calls grid_wait() before it touches activations, so it may start early */
+    bool is_cooperative; /* its blocks wait for each other, so they must all be resident at once */
 
     /* CPU. Its kernels are in the library, so its programs are made again at load, not saved. */
     const void *closure;

@@ -93,6 +93,7 @@ kiln_device *kiln_cpu_open(kiln_arena *arena, int threads);
 /* Raises an error that says why the GPU cannot be used, and the remedy. A negative ordinal means
  * the card of the caller's current context, else the first. */
 kiln_device *kiln_cuda_open(kiln_arena *arena, int ordinal);
-/* Asks the driver about clusters above the portable size, which depend on how the card's
- * multiprocessors are grouped and on how many of them this context has. */
-bool kiln_cuda_runs_clusters(kiln_device *device, const kiln_program *program);
+/* For its cooperative grids, and its clusters above the portable size. The driver is asked about
+ * those, which depend on how the card's multiprocessors are grouped and on how many this context
+ * has. */
+bool kiln_cuda_has_room_for(kiln_device *device, const kiln_program *program);

@@ -56,6 +56,7 @@
     X(recurrent_step, 550)                                                                         \
     X(recurrent_product, 6.3)                                                                      \
     X(recurrent_shared_bytes_per_cycle, 136)                                                       \
+    X(recurrent_spread_step, 2500) /* with an exchange through L2 */                               \
     X(recurrent_cell, 143)                                                                         \
     X(recurrent_part, 3.1)      /* adding one part of a gate's split sum */                        \
     X(recurrent_exchange, 0.34) /* sending one unit of the state to one block */

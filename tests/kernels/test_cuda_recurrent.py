@@ -1,5 +1,7 @@
 """Wide recurrent layers on tensor cores."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from tactics import verify
@@ -61,6 +63,34 @@ def test_every_tactic(name):
 def test_without_clusters(name, precision, features):
     options = {"max_features": features, "optimization_level": 1}
     assert uses_tensor_cores(verify(*LAYERS[name](), "cuda", precision, **options))
+
+
+def spread_engine(model, **options):
+    engine = kiln.build(model, device="cuda", precision="fp16", optimization_level=0, **options)
+    assert any(kernel["tactic"].endswith("spread") for kernel in engine.describe()["kernels"])
+    return engine
+
+
+@pytest.mark.parametrize("features", ["sm_75", "sm_90"])
+@pytest.mark.parametrize(("cell", "hidden", "batch"), [("LSTM", 1024, 70), ("GRU", 1210, 3)])
+def test_weights_spread_over_the_card(cell, hidden, batch, features, tmp_path):
+    """The first has more rows than are resident at once. The second exchanges twice in a step."""
+    model, inputs = layer(cell, hidden, batch, steps=9)
+    engine = spread_engine(model, max_features=features)
+    actual, expected = engine.run(inputs), kiln.build(model, device="cpu").run(inputs)
+    assert all(relative_error(actual[name], expected[name]) < 2e-3 for name in expected)
+    engine.save(tmp_path / "model.plan")
+    loaded = kiln.load(tmp_path / "model.plan", device="cuda", no_rebuild=True)
+    np.testing.assert_array_equal(loaded.run(inputs)["y"], actual["y"])
+
+
+def test_layers_that_each_want_the_whole_card_run_on_several_streams():
+    model, inputs = layer("LSTM", 1024, 32, steps=20)
+    engine = spread_engine(model)
+    alone = engine.run(inputs)["y"]
+    with ThreadPoolExecutor(4) as pool:
+        for outputs in pool.map(engine.run, [inputs] * 24):
+            np.testing.assert_array_equal(outputs["y"], alone)
 
 
 def test_rounding_does_not_build_up_over_the_steps():

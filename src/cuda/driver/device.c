@@ -146,9 +146,11 @@ static bool runs_cluster(kiln_device *device, kiln_arena *arena, const kiln_laun
            !kiln_cu.cuOccupancyMaxActiveClusters(&count, function, &config) && count > 0;
 }
 
-bool kiln_cuda_runs_clusters(kiln_device *device, const kiln_program *program) {
+bool kiln_cuda_has_room_for(kiln_device *device, const kiln_program *program) {
     bool runs = true;
     KILN_EACH (launch, &program->launches) {
+        if (launch->is_cooperative)
+            runs &= kiln_dim_highest(launch->grid[0]) <= device->target->multiprocessors;
         if (!runs || launch->cluster <= KILN_PORTABLE_CLUSTER || !launch->module) continue;
         kiln_arena *arena = kiln_arena_create(kiln_scratch());
         enter(device, arena);

@@ -98,7 +98,7 @@ static bool launch_one(kiln_queue *queue, const kiln_frame *frame, uint32_t inde
     kiln_cu_kernel_node kernel;
     if (!kiln_cuda_prepare(queue->executable, index, frame, &queue->parameters, &kernel))
         return false;
-    kiln_cu_launch_attribute attributes[2];
+    kiln_cu_launch_attribute attributes[3];
     kiln_cu_launch_config config = {
         .shared_bytes = kernel.shared_bytes, .stream = stream, .attributes = attributes};
     memcpy(config.grid, kernel.grid, sizeof config.grid);
@@ -106,6 +106,9 @@ static bool launch_one(kiln_queue *queue, const kiln_frame *frame, uint32_t inde
     if (launch->cluster > 1)
         attributes[config.attribute_count++] = (kiln_cu_launch_attribute){
             KILN_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {{(unsigned)launch->cluster, 1, 1}}};
+    if (launch->is_cooperative)
+        attributes[config.attribute_count++] =
+            (kiln_cu_launch_attribute){KILN_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {{1}}};
     if (may_overlap && launch->overlaps && kiln_cu.version >= GRAPH_OVERLAP)
         attributes[config.attribute_count++] = (kiln_cu_launch_attribute){
             KILN_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {{1}}};

@@ -189,8 +189,6 @@ DEVICE void prefetch_to_l2(const void *from, u32 bytes) {
 #endif
 }
 
-#if HAS_CLUSTERS
-
 // Before CUDA 12.4, ptxas serialises wgmma around a trap; later, around one without the wait.
 DEVICE void fail() {
     if constexpr (!HAS_WGMMA || COMPILER < 1204)
@@ -198,6 +196,35 @@ DEVICE void fail() {
     else
         asm volatile("wgmma.wait_group.sync.aligned 0; trap;");
 }
+
+DEVICE u64 nanoseconds() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+// Until `is_done()`, or for about 20 s, after which the launch fails.
+template <class Test> DEVICE void poll(Test is_done) {
+    if (is_done()) return;
+    const u32 start = nanoseconds() >> 32;
+    while (!is_done())
+        if ((u32)(nanoseconds() >> 32) - start > 4) fail();
+}
+
+// For words that blocks pass to each other while they run. Each word is read or written whole.
+DEVICE void store_fresh(u32 *to, u32 word) {
+    asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
+}
+DEVICE uint4 load_fresh16(const u32 *from) {
+    uint4 v;
+    asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(from)
+                 : "memory");
+    return v;
+}
+
+#if HAS_CLUSTERS
 
 DEVICE void store_matrices(u32 row, const u32 (&r)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
@@ -246,12 +273,6 @@ DEVICE bool barrier_try(u32 barrier, u32 parity) {
                  : "r"(barrier), "r"(parity)
                  : "memory");
     return done;
-}
-
-DEVICE u64 nanoseconds() {
-    u64 now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
 }
 
 // Bounded, so that a fault is an error and not a hang. The limit, of about 20 s, leaves room for a

@@ -17,7 +17,7 @@ Thread *self;
 
 namespace {
 
-constexpr size_t STACK_BYTES = (256 << 10) + 320, MOST_BLOCKS = 16, PAGE = 4096;
+constexpr size_t STACK_BYTES = (256 << 10) + 320, PAGE = 4096;
 constexpr size_t WINDOW_BYTES = 512 << 10, STATIC_START = 256 << 10, MOST_STATIC = 48 << 10;
 constexpr int POISON = 0xFF; // NaN in every float type
 
@@ -39,10 +39,14 @@ struct Grid {
 
 struct Stop {};
 
-char *window_of(u32 rank) {
-    static char *windows = map_pages(MOST_BLOCKS * WINDOW_BYTES);
-    return windows + rank * WINDOW_BYTES;
+// Pieces of one size, mapped 16 at a time as they are first wanted.
+template <size_t BYTES> char *piece_at(size_t index) {
+    static std::vector<char *> maps;
+    while (maps.size() <= index / 16) maps.push_back(map_pages(16 * BYTES));
+    return maps[index / 16] + index % 16 * BYTES;
 }
+
+char *window_of(u32 rank) { return piece_at<WINDOW_BYTES>(rank); }
 
 void release_if_complete(Barrier &barrier, int count) {
     if (!barrier.arrived || barrier.arrived < count) return;
@@ -63,8 +67,8 @@ void release_if_complete(Barrier &barrier, int count) {
 }
 
 void *new_stack(size_t slot) {
-    static char *stacks = map_pages(MOST_BLOCKS * 1024 * STACK_BYTES);
-    void **top = reinterpret_cast<void **>(stacks + (slot + 1) * STACK_BYTES);
+    char *stacks = piece_at<64 * STACK_BYTES>(slot / 64);
+    void **top = reinterpret_cast<void **>(stacks + (slot % 64 + 1) * STACK_BYTES);
     top[-2] = reinterpret_cast<void *>(thread_main);
     return top - 8;
 }
@@ -72,12 +76,12 @@ void *new_stack(size_t slot) {
 void start_cluster(HostIndex first) {
     const Launch &launch = grid->launch;
     size_t warps = (launch.block + 31) / 32;
-    grid->blocks.assign(launch.cluster, {});
-    grid->warps.resize(launch.cluster * warps);
-    grid->threads.resize(launch.cluster * launch.block);
+    grid->blocks.assign(launch.blocks_at_once(), {});
+    grid->warps.resize(launch.blocks_at_once() * warps);
+    grid->threads.resize(launch.blocks_at_once() * launch.block);
     grid->alive = grid->threads.size();
     grid->cluster_barrier = {};
-    for (u32 rank = 0; rank < launch.cluster; rank++) {
+    for (u32 rank = 0; rank < launch.blocks_at_once(); rank++) {
         Block &block = grid->blocks[rank];
         block = {{first.x + rank, first.y, first.z}, rank, (int)launch.block, window_of(rank)};
         memset(block.window + HOST_DYNAMIC_SHARED_START, POISON, launch.shared_bytes);
@@ -110,11 +114,13 @@ void resume(Thread &thread) {
 // False if none of its threads could do anything.
 bool run_warp(Thread *first, size_t count) {
     u64 start = grid->progress, before;
+    // A warp that polls memory always seems to get on.
+    u64 rounds_left = grid->launch.is_cooperative ? 16 : UINT64_MAX;
     do {
         before = grid->progress;
         for (Thread *thread = first; thread < first + count; thread++)
             if (!thread->done) resume(*thread);
-    } while (grid->progress != before && first->warp->alive);
+    } while (grid->progress != before && first->warp->alive && --rounds_left);
     return grid->progress != start;
 }
 
@@ -181,7 +187,7 @@ class SignalTrap {
 
 void protect_windows(const Launch &launch) {
     size_t end = (HOST_DYNAMIC_SHARED_START + launch.shared_bytes + PAGE - 1) / PAGE * PAGE;
-    for (u32 rank = 0; rank < launch.cluster; rank++) {
+    for (u32 rank = 0; rank < launch.blocks_at_once(); rank++) {
         protect_pages(window_of(rank), end, true);
         protect_pages(window_of(rank) + end, STATIC_START - end, false);
     }
@@ -259,7 +265,8 @@ std::string run_grid(const Launch &launch) {
         bool reversed = false;
         for (u32 z = 0; z < launch.grid.z; z++)
             for (u32 y = 0; y < launch.grid.y; y++)
-                for (u32 x = 0; x < launch.grid.x; x += launch.cluster, reversed = !reversed) {
+                for (u32 x = 0; x < launch.grid.x;
+                     x += launch.blocks_at_once(), reversed = !reversed) {
                     start_cluster({x, y, z});
                     run_cluster(reversed);
                 }

@@ -1,6 +1,7 @@
-// The GPU's threads as fibers. One cluster runs at a time, and a warp runs until it must wait, so
-// warps drift as far apart as their barriers allow. Asynchronous copies and products happen as late
-// as they may. A missing wait thus gives wrong numbers, and a wrong one a reported deadlock.
+// The GPU's threads as fibers. One cluster, or one cooperative grid, runs at a time, and a warp
+// runs until it must wait, so warps drift as far apart as their barriers allow. Asynchronous copies
+// and products happen as late as they may. A missing wait thus gives wrong numbers, and a wrong one
+// a reported deadlock.
 #pragma once
 
 #include "interface.h"
@@ -73,7 +74,9 @@ struct Launch {
     std::vector<char> parameters;
     HostIndex grid;
     u32 block, cluster, shared_bytes;
-    bool overlaps;
+    bool overlaps, is_cooperative;
+
+    u32 blocks_at_once() const { return is_cooperative ? grid.x : cluster; }
 };
 
 extern HostMachine machine;

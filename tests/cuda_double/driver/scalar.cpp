@@ -228,6 +228,7 @@ const std::vector<Handler> scalar_handlers = {
     {"ld.", load},
     {"st.shared", store},
     {"st.global", store},
+    {"st.relaxed", store},
     {"mapa.", map_address},
     {"elect.", elect},
     {"barrier.cluster.arrive", [](const Step &) { cluster_arrive(); }},

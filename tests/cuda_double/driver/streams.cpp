@@ -144,7 +144,9 @@ int describe(Module *function, const unsigned *grid, const unsigned *block, unsi
               block[0],
               launch.cluster,
               shared_bytes,
-              launch.overlaps};
+              launch.overlaps,
+              launch.is_cooperative};
+    REQUIRE(!launch.is_cooperative || (int)(grid[0] * grid[1] * grid[2]) <= card().multiprocessors);
     return 0;
 }
 
@@ -365,7 +367,8 @@ EXPORT int cuLaunchKernelEx(const kiln_cu_launch_config *config, Module *functio
     launch.cluster = 1;
     for (const auto *a = config->attributes; a < config->attributes + config->attribute_count;
          a++) {
-        REQUIRE(card().sm >= 90);
+        launch.is_cooperative |= a->id == KILN_CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        REQUIRE(card().sm >= 90 || a->id == KILN_CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
         if (a->id == KILN_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
             launch.cluster = a->value.numbers[0];
         launch.overlaps |= a->id == KILN_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
