@@ -55,6 +55,7 @@ def matmul(batch: int, rows: int, depth: int, columns: int) -> Layer:
 
 LAYERS: dict[str, Callable[[], Layer]] = {
     "Attention, 4x6x1500x64": lambda: attention(4, 6, 1500, 64),
+    "Attention, 4x16x4096x64": lambda: attention(4, 16, 4096, 64),
     "Attention, 4x8x4096x128": lambda: attention(4, 8, 4096, 128),
     "Causal attention, 4x12x1024x64": lambda: attention(4, 12, 1024, 64, causal=True),
     "Attention with a bias, 8x8x512x64": lambda: attention(8, 8, 512, 64, biased=True),

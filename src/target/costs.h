@@ -43,6 +43,7 @@
     X(mma_memory_overlap, 0.2)                                                                     \
     X(unpacked_per_cycle, 50) /* weights of 4 or 8 bits */                                         \
     X(attention_key, 4.1)     /* a warpgroup's softmax, for each key */                            \
+    X(attention_lazy_key, 3.4)                                                                     \
     X(attention_biased_key, 8.8)                                                                   \
     X(attention_uncached_key, 20.7) /* with a bias that does not stay in L1 */                     \
     X(attention_overlap, 0.72)      /* the share of the products that the softmax does not hide */ \
@@ -51,12 +52,13 @@
     X(attention_crowded_item, 730)                                                                 \
     X(attention_longer_pipe, 0.65) /* the weights of tensor cores and softmax, on a full card */   \
     X(attention_shorter_pipe, 1.1)                                                                 \
+    X(attention_long_item, 700) /* with no second block on the multiprocessor to hide it */        \
     X(rows_memory_slowdown, 1.2)                                                                   \
     X(rows_round_us, 0.4) /* waiting for one round of loads */                                     \
     X(recurrent_step, 550)                                                                         \
+    X(recurrent_spread_step, 2500) /* with an exchange through L2 */                               \
     X(recurrent_product, 6.3)                                                                      \
     X(recurrent_shared_bytes_per_cycle, 136)                                                       \
-    X(recurrent_spread_step, 2500) /* with an exchange through L2 */                               \
     X(recurrent_cell, 143)                                                                         \
     X(recurrent_part, 3.1)      /* adding one part of a gate's split sum */                        \
     X(recurrent_exchange, 0.34) /* sending one unit of the state to one block */

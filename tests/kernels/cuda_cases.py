@@ -307,6 +307,10 @@ PRODUCTS = {
 
 ATTENTIONS = {
     "plain": lambda: attention(77, 197, 64),
+    "long": lambda: attention(420, 530, 64, heads=(2, 1)),
+    "long_and_causal": lambda: attention(290, 290, 32, heads=(1, 1), causal=True),
+    "long_and_odd": lambda: attention(200, 300, 72, 40),
+    "long_and_wide": lambda: attention(150, 260, 160, 200, heads=(1, 1)),
     "key_bias": lambda: attention(50, 130, 32, 64, bias=[2, 1, 1, 130]),
     "full_bias": lambda: attention(49, 49, 40, bias=[1, 3, 49, 49]),
     "causal": lambda: attention(100, 100, 128, heads=(4, 2), causal=True),

@@ -9,6 +9,7 @@ from cases import make
 from cuda_cases import PRODUCTS, attention, beyond_l2, conv
 from paged_cases import Layer
 from tactics import build_verified
+from test_cuda_recurrent import layer
 
 import tensorkiln as kiln
 from graphs import Graph
@@ -50,6 +51,7 @@ def spectrum():
 
 # Families that no general case reaches: a model, a target, and how the tactic begins.
 MODEL_OF_FAMILY = {
+    "attention_long": (lambda: attention(70, 3000, 64, heads=(1, 1))[0], "sm_90", "attention long"),
     "excite": (lambda: PRODUCTS["excited_alone"]()[0], "sm_90", "excite"),
     "expansion": (lambda: PRODUCTS["expanded"]()[0], "sm_75", "expansion"),
     "fft": (spectrum, "sm_80", "plain"),
@@ -59,6 +61,7 @@ MODEL_OF_FAMILY = {
     "paged": (Layer(fp8=True, window=100).model, "sm_75", "paged"),
     "plain_packed": (lambda: packed_product(1), "sm_86", "plain"),
     "plain_paged": (Layer(size=7).model, "sm_86", "plain"),
+    "recurrent_mma": (lambda: layer("LSTM", 1024, 2)[0], "sm_75", "recurrent mma cluster=32"),
     "streaming": (lambda: packed_product(1), "sm_90", "streaming"),
 }
 

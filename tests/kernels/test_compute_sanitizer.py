@@ -47,6 +47,12 @@ RUNS = [
     *((case, "sm_90", "fp32") for case in IN_FP32),
     *((case, features, "fp16") for case in FOR_OLDER_CARDS for features in ("sm_75", "sm_80")),
 ]
+# Kernels that only large shapes or a cache reach, as the tests that run them.
+OTHER_TESTS = {
+    "test_paged_attention.py": "grouped or nonsense",
+    "test_cuda_attention.py": "among_many_keys or more_items",
+    "test_cuda_recurrent.py": "spread_over_the_card and sm_90",
+}
 KNOWN_FINDING = ("racecheck", "wide_recurrence", "fp16")
 
 
@@ -69,11 +75,12 @@ def test_the_sanitizer_finds_nothing(tool, case, features, precision, monkeypatc
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("file", OTHER_TESTS)
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
-def test_the_sanitizer_finds_nothing_in_paged_attention(tool):
-    tests = [Path(__file__).with_name("test_paged_attention.py"), "-m", "gpu"]
+def test_the_sanitizer_finds_nothing_in_other_tests(tool, file):
+    tests = [Path(__file__).with_name(file), "-m", "gpu"]
     sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-    command = [*sanitizer, sys.executable, "-m", "pytest", *tests, "-k", "grouped or nonsense"]
+    command = [*sanitizer, sys.executable, "-m", "pytest", *tests, "-k", OTHER_TESTS[file]]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout[:5000] + result.stderr[-5000:]
     assert re.search("SUMMARY: 0 (errors|hazards)", result.stdout)

@@ -5,7 +5,7 @@ import pytest
 from cuda_cases import ATTENTIONS, attention
 
 import tensorkiln as kiln
-from graphs import random, relative_error
+from graphs import Graph, random, relative_error
 
 pytestmark = pytest.mark.gpu
 
@@ -44,6 +44,60 @@ def test_causal_heads_whose_keys_outgrow_l2(features):
     model, inputs = attention(850, 850, 128, heads=(33, 33), causal=True)
     options = {"max_features": features, "optimization_level": 0}
     compare_with_cpu(model, inputs, 2e-3, precision="fp16", **options)
+
+
+def long_engine(model, **options):
+    engine = kiln.build(model, device="cuda", optimization_level=0, **options)
+    built = engine.describe()
+    assert any(" long " in k["tactic"] for k in built["kernels"]) == (built["target"] == "sm_90")
+    return engine
+
+
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize(
+    "levels", [(0, 150), (150, 0), (-150, -20), (-20, -150), (-30, 30)], ids=str
+)
+def test_scores_that_drift_far_over_many_keys(levels, size):
+    """A peak is raised only when it must be, by a test that treats negative scores apart."""
+    model, inputs = attention(200, 4000, size, heads=(2, 2))
+    inputs["q"][..., 0] = size**0.5
+    inputs["keys"][..., 0] = np.linspace(*levels, 4000)
+    inputs = {name: value.astype(np.float16).astype(np.float32) for name, value in inputs.items()}
+    expected = kiln.build(model, device="cpu").run(inputs)["y"]
+    assert relative_error(long_engine(model, precision="fp16").run(inputs)["y"], expected) < 2e-3
+
+
+def test_special_values_among_many_keys():
+    model, inputs = attention(200, 4000, 64, heads=(4, 4))
+    inputs["q"][..., 0] = 1
+    inputs["q"][0, 0, 7, 1] = inputs["keys"][0, 1, 3000, 0] = np.nan
+    inputs["keys"][0, 2, 2500, 0] = np.inf
+    inputs["keys"][0, 3, :3000, 0] = inputs["keys"][1, 0, 100:, 0] = -np.inf
+    actual = long_engine(model, precision="bf16").run(inputs)["y"]
+    expected = kiln.build(model, device="cpu").run(inputs)["y"]
+    np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
+    assert relative_error(np.nan_to_num(actual), np.nan_to_num(expected)) < 2e-2
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_more_items_than_blocks(causal):
+    model, inputs = attention(380, 380, 256, heads=(24, 12), causal=causal)
+    expected = kiln.build(model, device="cpu").run(inputs)["y"]
+    assert relative_error(long_engine(model, precision="fp16").run(inputs)["y"], expected) < 2e-3
+
+
+def test_long_attention_of_open_sizes():
+    """Each shape leaves another remainder of items to split."""
+    g, shape = Graph(23), [1, 5, "tokens", 64]
+    model = g.model(y=g.Attention(*(g.input(name, shape) for name in "qkv")))
+    ranges = {name: [(1, 5, tokens, 64) for tokens in (1, 5500, 6000)] for name in "qkv"}
+    engine, cpu = (
+        long_engine(model, precision="fp16", shapes=ranges),
+        kiln.build(model, device="cpu"),
+    )
+    for tokens in (1, 130, 3001, 5500):
+        inputs = {name: random(1, 5, tokens, 64, seed=i) for i, name in enumerate("qkv")}
+        assert relative_error(engine.run(inputs)["y"], cpu.run(inputs)["y"]) < 2e-3
 
 
 def test_a_repacked_bias_survives_saving(tmp_path):

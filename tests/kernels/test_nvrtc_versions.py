@@ -91,5 +91,6 @@ def test_every_kernel_compiles(compiler, sm, monkeypatch, tmp_path):
     }
     # Only sm_90 has wgmma, and it needs CUDA 12.1.
     has_wgmma = sm == 90 and "#define HAS_WGMMA 1" in sources
-    by_wgmma = {name for name in KERNELS if "wgmma" in name} | {"batched.cu"}
+    by_wgmma = {name for name in KERNELS if "wgmma" in name}
+    by_wgmma |= {"attention_long.cu", "attention_merge.cu", "batched.cu"}
     assert missing == (set() if has_wgmma else by_wgmma)

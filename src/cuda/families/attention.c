@@ -90,7 +90,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
         !complete(target, group->anchor, &t))
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
-    kiln_attention_define(kernel, &t);
+    kiln_attention_define(kernel, &t, 8);
     kiln_define_strided_operand(kernel, "Q", 0);
     kiln_define_strided_operand(kernel, "K", 1);
     kiln_define_strided_operand(kernel, "V", 2);

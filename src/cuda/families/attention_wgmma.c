@@ -4,8 +4,6 @@
 #include "cuda/product/product.h"
 #include "schedule/view.h"
 
-#include <math.h>
-
 enum { BIAS_WIDTH = 128 };
 
 /* kernels/attention_wgmma.cu explains these. */
@@ -79,7 +77,7 @@ static bool complete(const kiln_target *target, const kiln_group *group, tiling 
     bool one_pass = kiln_attention_is_one_pass(anchor, &t->of);
     if ((one_pass && t->overlap) || (t->of.stages_bias && !can_stage_bias(group))) return false;
     t->of.blocks_m = 1;
-    t->of.padded_value_size = row_bytes(anchor, 2) / 2;
+    t->of.padded_value_size = (int)kiln_round_up(head_size(anchor, 2), 16);
     int64_t most = fit_registers(anchor, t);
     int64_t with_one = kiln_min(most, fit_shared_memory(target, anchor, t, 1));
     int64_t blocks = kiln_min(most, fit_shared_memory(target, anchor, t, 2));
@@ -97,29 +95,16 @@ static double softmax_cycles(const kiln_costs *costs, const kiln_group *group, c
                : costs->attention_biased_key;
 }
 
-/* The slower of one warpgroup's latency and a multiprocessor's throughput. */
 static double estimate_us(const kiln_target *target, const kiln_group *group, const tiling *t,
                           const int64_t *symbols) {
     const kiln_node *anchor = group->anchor;
     const kiln_costs *costs = &target->costs;
     double rounds = (double)kiln_dim_eval(kiln_attention_items(anchor, &t->of), symbols) /
                     target->multiprocessors;
-    double waves = rounds / t->of.blocks_per_sm,
-           passes = kiln_attention_passes(anchor, &t->of, symbols);
-    if (anchor->attrs.attention.causal) /* small items fill the gaps */
-        rounds = fmax(rounds, 1), waves = fmax(waves, 1);
-    else
-        rounds = ceil(rounds), waves = ceil(waves);
-    double tensor = t->of.keys * (row_bytes(anchor, 1) + row_bytes(anchor, 2)) / 64.0;
-    double softmax = t->of.keys * softmax_cycles(costs, group, t);
-    double alone = waves * (passes * (tensor * (t->overlap ? costs->attention_overlap : 1) +
-                                      softmax + costs->attention_pass) +
-                            costs->attention_item);
-    double crowded = rounds * t->of.warps / 4 *
-                     (passes * (costs->attention_longer_pipe * fmax(tensor, softmax) +
-                                costs->attention_shorter_pipe * fmin(tensor, softmax)) +
-                      costs->attention_crowded_item);
-    return costs->launch_us + cbrt(pow(alone, 3) + pow(crowded, 3)) / costs->cycles_per_us;
+    double cycles =
+        kiln_attention_cycles(target, anchor, &t->of, softmax_cycles(costs, group, t), t->overlap,
+                              rounds, kiln_attention_passes(anchor, &t->of, symbols));
+    return costs->launch_us + cycles / costs->cycles_per_us;
 }
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
@@ -192,7 +177,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
         !complete(target, group, &t))
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
-    kiln_attention_define(kernel, &t.of);
+    kiln_attention_define(kernel, &t.of, 8);
     kernel->launch.block = 32 * t.of.warps + (t.consumer_registers ? 128 : 32);
     const kiln_constant_macro macros[] = {
         {"KEY_WIDTH", panel_bytes(anchor, 1)},
@@ -210,8 +195,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
                    i ? t.of.keys : 16 * t.of.warps);
     if (t.of.stages_bias) define_bias_map(kernel, 16 * t.of.warps);
     kiln_define_wgmma(kernel, anchor->in[0]->dtype, t.of.keys);
-    kiln_define_wgmma_from_registers(kernel, anchor->in[0]->dtype, panel_bytes(anchor, 2) / 2,
-                                     true);
+    kiln_define_wgmma_from_registers(kernel, anchor->in[0]->dtype, t.of.padded_value_size, true);
     kiln_dim items = kiln_attention_items(anchor, &t.of);
     int64_t resident = (int64_t)target->multiprocessors * t.of.blocks_per_sm;
     kernel->launch.grid[0] = kiln_dim_min(items, kiln_dim_constant(kiln_dims_of(items), resident));

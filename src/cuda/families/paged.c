@@ -247,7 +247,11 @@ static int box_rows(const problem *p, int keys) {
 
 static bool plan_relay(const problem *p, kiln_relay *relay) {
     int size = (int)p->of.head_size;
-    *relay = (kiln_relay){size <= 64 ? 12 : 8, size <= 128 ? 128 : size <= 192 ? 96 : 64, 1, 1, 1};
+    *relay = (kiln_relay){size <= 64 ? 12 : 8,
+                          size <= 128   ? 128
+                          : size <= 192 ? 96
+                                        : 64,
+                          .overlaps = true};
     return kiln_target_has(p->target, KILN_HAS_WGMMA) && p->of.cache == p->of.operand &&
            box_rows(p, relay->keys) && kiln_relay_complete(p->target, size, size, relay);
 }
@@ -257,7 +261,7 @@ static void define_relay(const problem *p, kiln_kernel *kernel, const kiln_relay
     const kiln_constant_macro macros[] = {{"WARPS", relay->warps},
                                           {"BLOCKS_M", 1},
                                           {"KEYS", relay->keys},
-                                          {"VALUE_STEPS", relay->value_size / 16},
+                                          {"VALUE_STEPS", kiln_ceil_div(relay->value_size, 16)},
                                           {"BOX_ROWS", box_rows(p, relay->keys)}};
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
     kiln_relay_define(kernel, relay);

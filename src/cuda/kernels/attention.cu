@@ -1,6 +1,6 @@
 // Fused attention by mma.sync. A warp owns BLOCKS_M x 16 queries, and meets the keys KEYS at a time
 // under a running softmax, so the scores never leave its registers.
-#include "attention.cuh"
+#include "attention_store.cuh"
 
 constexpr int THREADS = 32 * WARPS, BUFFERS = ONE_PASS ? 1 : 2;
 // An odd count of 16-byte chunks spreads a column over the banks.

@@ -15,16 +15,16 @@ template <int SIZE> struct Barriers {
     DEVICE u32 full(Ring<SIZE> at) const { return shared_address(&of_full[at.stage]); }
     DEVICE u32 empty(Ring<SIZE> at) const { return shared_address(&of_empty[at.stage]); }
 
-    DEVICE void init(int arrivals) const {
+    DEVICE void init(int fillers, int readers = WARPS) const {
         if (threadIdx.x >= SIZE) return;
-        barrier_init(full({threadIdx.x}), arrivals);
-        barrier_init(empty({threadIdx.x}), WARPS);
+        barrier_init(full({threadIdx.x}), fillers);
+        barrier_init(empty({threadIdx.x}), readers);
     }
     DEVICE void wait_until_full(Ring<SIZE> at) const { barrier_wait(full(at), at.phase); }
     DEVICE void wait_until_empty(Ring<SIZE> at) const { barrier_wait(empty(at), at.phase ^ 1); }
     DEVICE void release(Ring<SIZE> &at) const {
         __syncwarp();
-        if (threadIdx.x % 32 == 0) barrier_arrive(empty(at));
+        if (elect_one()) barrier_arrive(empty(at));
         at.advance();
     }
 };
@@ -43,16 +43,34 @@ DEVICE void load_panels(char *to, const TensorMap *map, u32 full, int column, in
                  column + i * WIDTH / ELEMENT_BYTES, row, head, batch);
 }
 
-// For a warpgroup's 64 of the queries.
-DEVICE void start_scoring(Scores &scores, const char *query_tile, int group, const char *key_tile) {
-    const u64 queries = describe<KEY_WIDTH>(shared_address(query_tile) + group * 64 * KEY_WIDTH);
-    const u64 keys = describe<KEY_WIDTH>(shared_address(key_tile));
+// A descriptor's upper half is constant, and sums that stay out of it take fewer instructions.
+DEVICE u64 moved(u64 descriptor, u32 sixteens) {
+    return descriptor >> 32 << 32 | ((u32)descriptor + sixteens);
+}
+template <int WIDTH, int STAGE_COUNT, int BYTES>
+DEVICE u64 describe_stage(const char (&tiles)[STAGE_COUNT][BYTES], u32 stage, u32 panel = 16) {
+    return moved(describe<WIDTH>(shared_address(tiles), 8 * WIDTH, panel), stage * (BYTES / 16));
+}
+
+// The tiles at the rings' places, and of the queries a warpgroup's 64.
+template <class Shared> DEVICE u64 queries_at(const Shared &shared, const Rings &at, int group) {
+    return moved(describe_stage<KEY_WIDTH>(shared.queries, at.queries.stage),
+                 group * 4 * KEY_WIDTH);
+}
+template <class Shared> DEVICE u64 keys_at(const Shared &shared, const Rings &at) {
+    return describe_stage<KEY_WIDTH>(shared.keys, at.keys.stage);
+}
+template <class Shared> DEVICE u64 values_at(const Shared &shared, const Rings &at) {
+    return describe_stage<VALUE_WIDTH>(shared.values, at.values.stage, KEYS * VALUE_WIDTH);
+}
+
+DEVICE void start_scoring(Scores &scores, u64 queries, u64 keys) {
     wgmma_fence();
     UNROLL
     for (int k = 0; k < 32 * KEY_STEPS; k += 32)
         wgmma((float(&)[KEYS / 2]) scores,
-              queries + (k / KEY_WIDTH * QUERIES * KEY_WIDTH + k % KEY_WIDTH) / 16,
-              keys + (k / KEY_WIDTH * KEYS * KEY_WIDTH + k % KEY_WIDTH) / 16, k > 0);
+              moved(queries, (k / KEY_WIDTH * QUERIES * KEY_WIDTH + k % KEY_WIDTH) / 16),
+              moved(keys, (k / KEY_WIDTH * KEYS * KEY_WIDTH + k % KEY_WIDTH) / 16), k > 0);
     wgmma_commit();
 }
 
@@ -64,19 +82,10 @@ DEVICE void pack(Weights &weights, const Scores &scores) {
     pin(weights);
 }
 
-// One instruction covers COLUMNS of the values: a panel, or all of them.
-template <int COLUMNS>
-DEVICE void start_weighing(Result &result, Weights &weights, const char *tile) {
-    auto &sums = (float(&)[8 * VALUE_STEPS]) result;
-    const u64 values = describe<VALUE_WIDTH>(shared_address(tile), 8 * VALUE_WIDTH,
-                                             2 * COLUMNS > VALUE_WIDTH ? KEYS * VALUE_WIDTH : 16);
+DEVICE void start_weighing(Result &result, Weights &weights, u64 values) {
     wgmma_fence();
     UNROLL
-    for (int k = 0; k < KEYS / 16; k++) {
-        UNROLL
-        for (int panel = 0; panel < 16 * VALUE_STEPS / COLUMNS; panel++)
-            wgmma((float(&)[COLUMNS / 2]) sums[panel * COLUMNS / 2], weights[k],
-                  values + (panel * KEYS + 16 * k) * VALUE_WIDTH / 16);
-    }
+    for (int k = 0; k < KEYS / 16; k++)
+        wgmma((float(&)[RESULT_COLUMNS / 2]) result, weights[k], moved(values, k * VALUE_WIDTH));
     wgmma_commit();
 }

@@ -1,16 +1,18 @@
 // Long attention on sm_90. One warp fetches ahead by TMA, even into the next item. Each warpgroup
-// takes 64 queries, and weighs one block's values during the softmax of the next. The warpgroups
-// start their products in turn, so that the tensor cores pass from one to the next without a gap.
+// takes 64 queries. They start their products in turn, so that one's softmax runs under the others'
+// products. With OVERLAPS, it also runs under the warpgroup's own product for the block before.
 //
 // The including file says what an `Item` is:
-//     exists(), key_begin(), key_end()
+//     rows, exists(), key_begin(), key_end()
 //     load_queries(p, to, full)              by one thread, as is the next
 //     load(p, is_value, first_key, to, full)
 //     clear_values(tile, first_key)          by a warpgroup; true if it wrote
 //     mask(p, scores, first_row, first_key)
+//     end_row(p, row, peak, total)           gives the factor for scaled(sum, factor)
 //     write(p, row, column, run)             of four elements
 #pragma once
 #include "attention_products.cuh"
+#include "lazy_softmax.cuh"
 
 struct Shared {
     char queries[QUERY_STAGES][QUERY_BYTES], keys[STAGES][KEY_BYTES], values[STAGES][VALUE_BYTES];
@@ -28,7 +30,7 @@ template <class Next> DEVICE void produce(const Params &p, Shared &shared, Next 
     for (u32 round = 0;; round++) {
         const Item item = next(round);
         const auto load = [&](bool is_value, int first) {
-            const Barriers<STAGES> &barriers = is_value ? shared.of_values : shared.of_keys;
+            const auto &barriers = is_value ? shared.of_values : shared.of_keys;
             Ring<STAGES> &ring = is_value ? at.values : at.keys;
             barriers.wait_until_empty(ring);
             if (elect_one()) {
@@ -58,26 +60,21 @@ template <class Next> DEVICE void produce(const Params &p, Shared &shared, Next 
 }
 
 struct Consumer {
-    using Softmax = RunningSoftmax<IS_LAZY_RESCALE>;
+    using Softmax = LazySoftmax;
     static constexpr int FIRST_TURN = 1 + GROUPS; // among the named barriers
 
     Shared &shared;
     const int warp;
     Rings at;
 
-    DEVICE void take_turn() const {
-        if (TAKES_TURNS) sync_threads<256>(FIRST_TURN + warp / 4);
-    }
-    DEVICE void pass_turn() const {
-        if (TAKES_TURNS) arrive_at_barrier<256>(FIRST_TURN + (warp / 4 + 1) % GROUPS);
-    }
+    DEVICE void take_turn() const { sync_threads<256>(FIRST_TURN + warp / 4); }
+    DEVICE void pass_turn() const { arrive_at_barrier<256>(FIRST_TURN + (warp / 4 + 1) % GROUPS); }
 
     DEVICE void start_scoring(Scores &scores) const {
-        ::start_scoring(scores, shared.queries[at.queries.stage], warp / 4,
-                        shared.keys[at.keys.stage]);
+        ::start_scoring(scores, queries_at(shared, at, warp / 4), keys_at(shared, at));
     }
     DEVICE void start_weighing(Result &result, Weights &weights) const {
-        ::start_weighing<16 * VALUE_STEPS>(result, weights, shared.values[at.values.stage]);
+        ::start_weighing(result, weights, values_at(shared, at));
     }
     DEVICE void wait_for_values(const Item &item, int first_key) const {
         shared.of_values.wait_until_full(at.values);
@@ -95,9 +92,10 @@ struct Consumer {
                        int first_key, bool is_last) {
         pin(scores);
         shared.of_keys.release(at.keys);
-        if (is_last) shared.of_queries.release(at.queries);
+        if (is_last) barrier_arrive(shared.of_queries.empty(at.queries)), at.queries.advance();
         item.mask(p, scores, 16 * warp, first_key);
-        if (16 * warp < item.rows) softmax.absorb(scores);
+        softmax.follow(scores);
+        if (!OVERLAPS || 16 * warp < item.rows) softmax.weigh(scores);
     }
 
     // Neighbouring lanes swap pairs, so that a row's four store 32 bytes together.
@@ -107,15 +105,17 @@ struct Consumer {
         const bool is_odd = lane % 2;
         UNROLL
         for (int r = 0; r < 2; r++) {
-            const float factor = item.factor(softmax.row_total(r));
             const int row = 16 * warp + 8 * r + lane / 4;
+            const float factor = item.end_row(p, row, softmax.peak[r], softmax.row_total(r));
             UNROLL
             for (int n = 0; n < VALUE_STEPS; n++) {
                 float run[4];
                 UNROLL
                 for (int i = 0; i < 2; i++) {
                     const float first = item.scaled(result[0][2 * n][2 * r + i], factor),
-                                second = item.scaled(result[0][2 * n + 1][2 * r + i], factor);
+                                second = item.scaled(
+                                    result[0][min(2 * n + 1, RESULT_COLUMNS / 8 - 1)][2 * r + i],
+                                    factor);
                     const float got = __shfl_xor_sync(ALL_LANES, is_odd ? first : second, 1);
                     run[i] = is_odd ? got : first, run[2 + i] = is_odd ? second : got;
                 }
@@ -183,7 +183,8 @@ template <class Next> DEVICE void run_relay(const Params &p, Next next) {
     Shared &shared = *(Shared *)dynamic_shared();
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
     if (warp == 0) {
-        shared.of_queries.init(1), shared.of_keys.init(1), shared.of_values.init(1);
+        // Every thread reads an item, so every thread gives it back.
+        shared.of_queries.init(1, 32 * WARPS), shared.of_keys.init(1), shared.of_values.init(1);
         barrier_init_fence();
     }
     if (warp == WARPS && elect_one()) prefetch_map(Q_MAP), prefetch_map(K_MAP), prefetch_map(V_MAP);
@@ -191,7 +192,7 @@ template <class Next> DEVICE void run_relay(const Params &p, Next next) {
     grid_wait();
     grid_release();
     if (warp < WARPS) {
-        grow_registers<GROUPS == 2 ? 232 : 160>();
+        grow_registers<GROUPS == 2 ? 232 : GROUPS == 3 ? 160 : 112>();
         Consumer{shared, warp}.run(p);
     } else {
         shrink_registers<GROUPS == 2 ? 40 : 32>();

@@ -1,6 +1,6 @@
 // Fused attention on sm_90. A block works through items of QUERIES queries of one head. Its last
 // warp fetches ahead by TMA, even into the next item, and each warpgroup takes 64 of the queries.
-#include "attention.cuh"
+#include "attention_store.cuh"
 
 constexpr int STAGES = 2;
 #include "attention_products.cuh"
@@ -120,11 +120,10 @@ struct Consumer {
     }
 
     DEVICE void start_scoring(Scores &scores) const {
-        ::start_scoring(scores, shared.queries[at.queries.stage], warp / 4,
-                        shared.keys[at.keys.stage]);
+        ::start_scoring(scores, queries_at(shared, at, warp / 4), keys_at(shared, at));
     }
     DEVICE void start_weighing(Result &result, Weights &weights) const {
-        ::start_weighing<VALUE_WIDTH / 2>(result, weights, shared.values[at.values.stage]);
+        ::start_weighing(result, weights, values_at(shared, at));
     }
 
     DEVICE void finish_weighing(Result &result) {

@@ -42,7 +42,9 @@ struct Item : Tile {
     DEVICE void mask(const Params &, Scores &scores, int first_row, int first_key) const {
         ::mask(*this, scores, first_row, first_key);
     }
-    static DEVICE float factor(float total) { return approximate_reciprocal(total); }
+    static DEVICE float end_row(const Params &, int, float, float total) {
+        return approximate_reciprocal(total);
+    }
     static DEVICE float scaled(float sum, float factor) { return sum * factor; }
     DEVICE void write(const Params &p, int row, int column, float (&run)[4]) const {
         write_result(p, token(row), query_head(row), column, run);

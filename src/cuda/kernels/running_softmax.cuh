@@ -4,7 +4,11 @@
 #include "product.cuh"
 
 using Scores = float[BLOCKS_M][KEYS / 8][4];
-using Result = float[BLOCKS_M][2 * VALUE_STEPS][4];
+// Only wgmma can leave out the last half of a step.
+#ifndef RESULT_COLUMNS
+#define RESULT_COLUMNS (16 * VALUE_STEPS)
+#endif
+using Result = float[BLOCKS_M][RESULT_COLUMNS / 8][4];
 
 // A thread's view of its rows' running maxima and sums. With IS_LAZY a peak stays until a score
 // passes it by 8 bits, which spares most rescaling. With IS_BIASED scores may be huge.
@@ -52,9 +56,9 @@ template <bool IS_LAZY, bool IS_BIASED = false, bool IS_ONE_PASS = false> struct
         for (int r = 0; r < 2 * BLOCKS_M; r++) has_moved |= decay[r] != 1;
         if (IS_LAZY && !__any_sync(ALL_LANES, has_moved)) return;
         UNROLL
-        for (int i = 0; i < BLOCKS_M * 8 * VALUE_STEPS; i++) {
-            const int m = i / (8 * VALUE_STEPS);
-            result[m][i / 4 % (2 * VALUE_STEPS)][i % 4] *= decay[2 * m + i % 4 / 2];
+        for (int i = 0; i < BLOCKS_M * RESULT_COLUMNS / 2; i++) {
+            const int m = i / (RESULT_COLUMNS / 2);
+            result[m][i / 4 % (RESULT_COLUMNS / 8)][i % 4] *= decay[2 * m + i % 4 / 2];
         }
     }
 

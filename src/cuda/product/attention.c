@@ -76,6 +76,29 @@ kiln_dim kiln_attention_items(const kiln_node *anchor, const kiln_attention_tili
                         kiln_dim_ceil_div(q[2], (int64_t)16 * t->blocks_m * t->warps));
 }
 
+/* The slower of one warpgroup's latency and a multiprocessor's throughput. */
+double kiln_attention_cycles(const kiln_target *target, const kiln_node *anchor,
+                             const kiln_attention_tiling *t, double key_cycles, bool overlaps,
+                             double rounds, double passes) {
+    const kiln_costs *costs = &target->costs;
+    double waves = rounds / t->blocks_per_sm;
+    if (anchor->attrs.attention.causal) /* small items fill the gaps */
+        rounds = fmax(rounds, 1), waves = fmax(waves, 1);
+    else
+        rounds = ceil(rounds), waves = ceil(waves);
+    int64_t key_size = kiln_round_up(kiln_dim_usual(anchor->in[1]->shape.dim[3]), 16);
+    double tensor = t->keys * (double)(key_size + t->padded_value_size) / 32;
+    double softmax = t->keys * key_cycles;
+    double alone = waves * (passes * (tensor * (overlaps ? costs->attention_overlap : 1) + softmax +
+                                      costs->attention_pass) +
+                            costs->attention_item);
+    double crowded = rounds * t->warps / 4 *
+                     (passes * (costs->attention_longer_pipe * fmax(tensor, softmax) +
+                                costs->attention_shorter_pipe * fmin(tensor, softmax)) +
+                      costs->attention_crowded_item);
+    return cbrt(pow(alone, 3) + pow(crowded, 3));
+}
+
 int kiln_even_share(int64_t total, int most) {
     total = kiln_max(total, 1);
     return (int)kiln_ceil_div(total, kiln_ceil_div(total, most));
@@ -127,9 +150,9 @@ static void define_problem(kiln_kernel *kernel, const kiln_node *anchor) {
     kiln_define(kernel, "BAND", keys_fit_in_l2(kernel->target, anchor) ? 1 : 4);
 }
 
-void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *t) {
+void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *t, int lanes) {
     const kiln_node *anchor = kernel->group->anchor;
-    kiln_emit_writer(kernel, "write_result", anchor->out[0], 3, 8);
+    kiln_emit_writer(kernel, "write_result", anchor->out[0], 3, lanes);
     const kiln_constant_macro macros[] = {
         {"WARPS", t->warps},
         {"BLOCKS_M", t->blocks_m},

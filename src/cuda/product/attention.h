@@ -27,8 +27,13 @@ double kiln_attention_passes(const kiln_node *anchor, const kiln_attention_tilin
                              const int64_t *symbols);
 /* Runs of queries of one head. */
 kiln_dim kiln_attention_items(const kiln_node *anchor, const kiln_attention_tiling *tiling);
+/* On sm_90, for so many items on each multiprocessor, of so many passes each. `key_cycles` are a
+ * warpgroup's softmax for each key. */
+double kiln_attention_cycles(const kiln_target *target, const kiln_node *anchor,
+                             const kiln_attention_tiling *tiling, double key_cycles, bool overlaps,
+                             double rounds, double passes);
 /* The size of equal shares of `total` when no share may exceed `most`. */
 int kiln_even_share(int64_t total, int most);
 
-/* Everything that kernels/attention.cuh needs. */
-void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *tiling);
+/* Everything that kernels/attention.cuh needs, with a writer that takes so many lanes. */
+void kiln_attention_define(kiln_kernel *kernel, const kiln_attention_tiling *tiling, int lanes);
