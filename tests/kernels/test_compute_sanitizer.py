@@ -49,7 +49,7 @@ RUNS = [
 ]
 # Kernels that only large shapes or a cache reach, as the tests that run them.
 OTHER_TESTS = {
-    "test_paged_attention.py": "grouped or nonsense",
+    "test_paged_attention.py": "grouped or nonsense or one_long",
     "test_cuda_attention.py": "among_many_keys or more_items",
     "test_cuda_recurrent.py": "spread_over_the_card and sm_90",
 }

@@ -102,6 +102,17 @@ def test_many_sequences_of_fixed_shape(sequences, device):
     compare(layer, build(layer, device, inputs=layer.case(step)[0]), step)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "layer",
+    [Layer(32, 8, 128, rotates=True), Layer(16, 8), Layer(8, 8, 256, fp8=True)],
+    ids=["128", "64", "fp8 256"],
+)
+def test_one_long_sequence(layer):
+    step = [(12400, 1)]
+    compare(layer, build(layer, "cuda", inputs=layer.case(step)[0]), step)
+
+
 def test_an_answer_does_not_depend_on_its_neighbours(device):
     layer = Layer()
     engine = build(layer, device)

@@ -14,7 +14,7 @@
 #include "cuda/product/relay.h"
 
 enum { LARGEST_HEAD = 256, MOST_SPLIT = 64, TILE_BYTES = 32, LIST_HEADER_BYTES = 16 };
-enum { MERGING_BLOCK = 128, DEEP_RING_SPLIT = 4 };
+enum { MERGING_BLOCK = 128, DEEP_RING_SPLIT = 4, LONG_CACHE = 12288 };
 /* For each multiprocessor: the blocks that splitting aims at, the items in a section of the heads,
  * and the rows from which a prefill kernel pays, since it does not split keys. */
 enum { SPLIT_BLOCKS = 4, SECTION_ITEMS = 4, PREFILL_ROWS = 32 };
@@ -123,6 +123,13 @@ static tiling narrow_tiling(const problem *p, bool is_deep) {
     return fitted(p, t, is_deep ? half_of_memory(p) : half_of_memory(p) * 3 / 4);
 }
 
+/* Two deep blocks in one. */
+static tiling doubled_tiling(const problem *p) {
+    tiling t = narrow_tiling(p, true);
+    t.teams *= 2;
+    return fitted(p, t, p->target->shared_bytes_per_block);
+}
+
 static tiling wide_tiling(const problem *p) {
     tiling t = {1, 4, 1, 64, .stages = 2, .least_turns = 1, .has_inbox = p->has_clusters};
     return fitted(p, t, half_of_memory(p));
@@ -172,8 +179,15 @@ static void finish_mma(const problem *p, kiln_kernel *kernel, const tiling *t, k
 /* A launch that finds its own tiles, as paged_parts.cuh does. */
 typedef struct {
     tiling shallow, deep; /* of the same rows */
-    kiln_dim when, only_short, items;
+    kiln_dim when, only_short;
+    bool may_double;
+    kiln_dim items;
 } step;
+
+static kiln_dim most_keys(const problem *p) {
+    int64_t window = p->of.attrs->window;
+    return window ? kiln_dim_min(p->of.capacity, number(p, window)) : p->of.capacity;
+}
 
 /* Whether each tile gets at least that many blocks. */
 static kiln_dim splits_into(const problem *p, const step *s, int split) {
@@ -181,24 +195,38 @@ static kiln_dim splits_into(const problem *p, const step *s, int split) {
     int most = p->has_clusters ? p->target->largest_cluster : MOST_SPLIT;
     if (split == 1 || split > most) return number(p, split == 1);
     if (split >= DEEP_RING_SPLIT) blocks /= 2;
-    kiln_dim keys = p->of.capacity;
-    if (p->of.attrs->window) keys = kiln_dim_min(keys, number(p, p->of.attrs->window));
+    /* Large clusters leave gaps, and one that finds no room waits for the others to end. */
+    if (p->has_clusters && split >= KILN_PORTABLE_CLUSTER) blocks = blocks * 3 / 4;
     const tiling *t = &s->shallow;
     return both(negated(exceeds(p, s->items, blocks / split)),
-                exceeds(p, keys, (int64_t)split / 2 * t->teams * t->keys));
+                exceeds(p, most_keys(p), (int64_t)split / 2 * t->teams * t->keys));
 }
 
+static void add_cluster_launch(const problem *p, const step *s, const tiling *t, int split,
+                               kiln_dim when) {
+    if (is_never(when)) return;
+    kiln_kernel *kernel = begin_mma(p, t);
+    kiln_define_argument(kernel, "SPLIT", split);
+    kiln_define_size(kernel, "ONLY_SHORT", s->only_short);
+    kernel->launch.cluster = split;
+    finish_mma(p, kernel, t, kiln_dim_mul(when, kiln_dim_times(s->items, split)));
+}
+
+/* The largest clusters cannot spread evenly over a whole card, so the slowest holds up a long
+ * cache. Half as many blocks of twice the size can. */
 static void add_clustered(const problem *p, const step *s) {
     for (int split = 1; split <= p->target->largest_cluster; split *= 2) {
         kiln_dim when =
             both(s->when, both(splits_into(p, s, split), negated(splits_into(p, s, 2 * split))));
-        if (is_never(when)) continue;
-        const tiling *t = split >= DEEP_RING_SPLIT ? &s->deep : &s->shallow;
-        kiln_kernel *kernel = begin_mma(p, t);
-        kiln_define_argument(kernel, "SPLIT", split);
-        kiln_define_size(kernel, "ONLY_SHORT", s->only_short);
-        kernel->launch.cluster = split;
-        finish_mma(p, kernel, t, kiln_dim_mul(when, kiln_dim_times(s->items, split)));
+        if (s->may_double && split > KILN_PORTABLE_CLUSTER) {
+            tiling doubled = doubled_tiling(p);
+            kiln_dim doubles =
+                both(exceeds(p, most_keys(p), LONG_CACHE),
+                     exceeds(p, s->items, p->target->multiprocessors * 3 / 4 / split));
+            add_cluster_launch(p, s, &doubled, split / 2, both(when, doubles));
+            when = both(when, negated(doubles));
+        }
+        add_cluster_launch(p, s, split >= DEEP_RING_SPLIT ? &s->deep : &s->shallow, split, when);
     }
 }
 
@@ -354,7 +382,7 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kiln_dim is_wide =
         both(both(negated(is_step), negated(has_prompts)),
              kiln_dim_less(kiln_dim_times(p.of.sequences, tile_rows(&narrow)), p.rows));
-    add_step(&p, (step){narrow, deep, negated(is_wide), has_prompts});
+    add_step(&p, (step){narrow, deep, negated(is_wide), has_prompts, .may_double = true});
     add_step(&p, (step){wide, wide, is_wide, number(&p, 0)});
     add_prefill(&p, has_prompts, tile_rows(&narrow));
     return true;
