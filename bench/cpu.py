@@ -215,6 +215,9 @@ def quantize_for_peers(case: Case, path: Path) -> None:
             "OpTypesToExcludeOutputQuantization": [] if is_rectified else kinds,
         },
     )
+    if case.name in TRANSFORMERS:
+        dynamic = path.with_suffix(".dynamic.onnx")
+        quantization.quantize_dynamic(case.model, dynamic, kinds, per_channel=True)
 
 
 def prepare_narrow(case: Case) -> None:
@@ -226,14 +229,17 @@ def prepare_narrow(case: Case) -> None:
 
 def narrow_runners(case: Case, threads: int) -> dict[str, list[Runner]]:
     """Kiln's, OpenVINO's and ONNX Runtime's, which has no BF16 on x86-64 and stays in FP32."""
-    files = {"BF16": (".bf16", case.model), "INT8": (".mixed", case.plan.with_suffix(".onnx"))}
+    static = case.plan.with_suffix(".onnx")
+    # ONNX Runtime's transformers are faster when it quantises their inputs during the run.
+    dynamic = case.plan.with_suffix(".dynamic.onnx") if case.name in TRANSFORMERS else static
+    files = {"BF16": (".bf16", case.model, case.model), "INT8": (".mixed", static, dynamic)}
     return {
         precision: [
             kiln_runner(case.plan.with_suffix(suffix), case.inputs, threads),
-            openvino_runner(model, case.inputs, threads, "bf16"),
-            onnxruntime_runner(model, case.inputs, threads),
+            openvino_runner(for_openvino, case.inputs, threads, "bf16"),
+            onnxruntime_runner(for_onnxruntime, case.inputs, threads),
         ]
-        for precision, (suffix, model) in files.items()
+        for precision, (suffix, for_openvino, for_onnxruntime) in files.items()
     }
 
 
