@@ -36,6 +36,18 @@ static void every_task_runs_once(void) {
     for (int turn = 0; turn < 2000; turn++) EXPECT(runs_each_once(pool, turn % (TASKS + 1)));
 }
 
+static void mark_task(const void *user, int64_t index, int thread) {
+    (void)thread;
+    ((char *)user)[index]++;
+}
+
+static void a_job_may_have_more_tasks_than_its_word_counts(void) {
+    enum { MANY = 200003 };
+    char *runs = KILN_NEW(kiln_scratch(), char, MANY + 1);
+    kiln_pool_run(kiln_pool_create(kiln_scratch(), THREADS), MANY, mark_task, runs);
+    for (int i = 0; i <= MANY; i++) EXPECT(runs[i] == (i < MANY));
+}
+
 static void call_often(void *pool, size_t index) {
     (void)index;
     for (int turn = 0; turn < 500; turn++) EXPECT(runs_each_once(pool, TASKS));
@@ -84,5 +96,5 @@ int main(void) {
     failures = RUN(a_forked_child_has_threads_again);
 #endif
     return failures + RUN(every_task_runs_once) + RUN(callers_may_overlap) +
-           RUN(idle_threads_sleep_and_wake);
+           RUN(a_job_may_have_more_tasks_than_its_word_counts) + RUN(idle_threads_sleep_and_wake);
 }
