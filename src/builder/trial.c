@@ -159,6 +159,7 @@ static double node_tolerance(const kiln_node *node) {
     /* Tensor cores may add FP8 products with 13 bits of mantissa, whatever the result's type. */
     if (node->op == KILN_OP_MATMUL && node->in[0]->dtype == KILN_FLOAT8_E4M3)
         return fmax(tolerance_of(KILN_BFLOAT16), tolerance_of(node->out[0]->dtype));
+    if (kiln_may_round_to_fp8(node)) return tolerance_of(KILN_FLOAT8_E4M3);
     if (node->op == KILN_OP_PACKED_MATMUL && node->attrs.packed_matmul.rounds_input)
         return tolerance_of(KILN_BFLOAT16);
     bool tf32 = (node->op == KILN_OP_MATMUL && node->attrs.matmul.tf32) ||
@@ -169,6 +170,7 @@ static double node_tolerance(const kiln_node *node) {
 
 /* Whether the least change in a computed float can move the node's result a long way. */
 static bool is_abrupt(const kiln_group *group, const kiln_node *node) {
+    if (kiln_may_round_to_fp8(node)) return true;
     if (node->op == KILN_OP_STATISTIC) return true;
     bool reads_computed_float = false;
     for (size_t i = 0; i < node->in_count; i++)

@@ -119,6 +119,11 @@ static inline kiln_node *kiln_made_by(const kiln_value *value, kiln_op op) {
     return value->producer && value->producer->op == op ? value->producer : NULL;
 }
 
+static inline bool kiln_may_round_to_fp8(const kiln_node *node) {
+    return node->op == KILN_OP_PACKED_MATMUL && node->attrs.packed_matmul.rounds_input &&
+           node->attrs.packed_matmul.code == KILN_FLOAT8_E4M3;
+}
+
 /* Whether the value is a constant whose elements are all one number, and that number. */
 bool kiln_value_is_uniform(const kiln_value *value, double *number);
 /* The largest finite magnitude among a constant's elements. */

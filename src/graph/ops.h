@@ -160,7 +160,9 @@ typedef struct {
 typedef struct {
     kiln_dtype code;
     int64_t block;
-    bool rounds_input; /* x may be rounded to 8 bits, with a scale for every 32 or fewer */
+    /* x may be rounded to 8 bits: beside E4M3 codes to E4M3, with a scale for each row, and else to
+     * integers, with a scale for every 32 or fewer. */
+    bool rounds_input;
 } kiln_packed_attrs;
 
 static inline int kiln_code_bits(kiln_dtype code) {

@@ -74,9 +74,11 @@ static void add_retyped(const retyping *r, kiln_builder *b, const kiln_node *nod
  * with a tolerance they are left as the model has them. */
 static bool may_round_input(const kiln_config *config, const kiln_node *packed) {
     kiln_dtype pinned = kiln_pinned_precision(config, packed->origin);
-    if (pinned) return pinned == KILN_INT8;
+    kiln_dtype rounded =
+        packed->attrs.packed_matmul.code == KILN_FLOAT8_E4M3 ? KILN_FLOAT8_E4M3 : KILN_INT8;
+    if (pinned) return pinned == rounded;
     return packed->attrs.packed_matmul.rounds_input ||
-           (config->quantized_type == KILN_INT8 && !config->tolerance);
+           (config->quantized_type == rounded && !config->tolerance);
 }
 
 static bool narrow_node(void *user, kiln_builder *b, const kiln_node *node, kiln_value *const *in,
@@ -118,7 +120,7 @@ static void retype(kiln_graph *graph, kiln_rule_fn *rule, retyping *r) {
 void kiln_lower_precision(kiln_graph *graph, const kiln_config *config) {
     check_patterns(graph, config);
     if (config->float_type == KILN_FLOAT32 && !config->tf32 && !config->layer_precisions.count &&
-        config->quantized_type != KILN_INT8)
+        !config->quantized_type)
         return;
     retyping r = begin(graph);
     r.config = config;
