@@ -41,8 +41,10 @@
     X(mma_slice_sum, 0.26) /* for each result of each further slice */                             \
     X(mma_memory_slowdown, 1.15)                                                                   \
     X(mma_memory_overlap, 0.2)                                                                     \
-    X(unpacked_per_cycle, 50) /* weights of 4 or 8 bits */                                         \
-    X(attention_key, 4.1)     /* a warpgroup's softmax, for each key */                            \
+    X(unpacked_per_cycle, 50)     /* weights of 4 or 8 bits */                                     \
+    X(unpacked_by_warpgroup, 6.3) /* in a cycle, as it waits for its own products */               \
+    X(pipelined_piling, 1.15)     /* times slower, where blocks crowd some multiprocessors */      \
+    X(attention_key, 4.1)         /* a warpgroup's softmax, for each key */                        \
     X(attention_lazy_key, 3.4)                                                                     \
     X(attention_biased_key, 8.8)                                                                   \
     X(attention_uncached_key, 20.7) /* with a bias that does not stay in L1 */                     \

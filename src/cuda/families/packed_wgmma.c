@@ -48,8 +48,8 @@ static double estimate_us(const kiln_target *target, const kiln_linear *linear, 
     double feed =
         kiln_packed_stage_bytes(linear, t->rows, t->filters) / costs->tile_bytes_per_cycle;
     double step = fmax(fmax(products, unpacking), feed) * (t->stages < 3 ? 1.3 : 1);
-    double turns = ceil(blocks / target->multiprocessors);
-    double lone_step = 64.0 * KILN_PACKED_STEP / costs->unpacked_per_cycle * 2.5;
+    double turns = ceil(blocks / kiln_usable_multiprocessors(target, t->split, t->blocks_per_sm));
+    double lone_step = 64.0 * KILN_PACKED_STEP / costs->unpacked_by_warpgroup;
     double waves = ceil(turns / t->blocks_per_sm);
     double cycles = t->steps * fmax(turns * step, waves * lone_step) +
                     waves * (costs->tile_latency + (t->split > 1) * costs->wgmma_split) +
@@ -84,39 +84,17 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
             }
 }
 
-static void define_map(kiln_kernel *kernel, const char *name, kiln_address address,
-                       kiln_tensor_map map) {
-    map.rank = 2;
-    map.element_stride[0] = map.element_stride[1] = 1;
-    kiln_define_map(kernel, name, address, &map);
-}
-
 static void define_maps(kiln_kernel *kernel, const kiln_linear *linear, const tiling *t,
                         const kiln_linear_weights *weights) {
     kiln_dims *dims = kiln_dims_of(linear->rows);
     const kiln_operand *x = kiln_group_input(linear->group, linear->anchor->in[0]);
-    define_map(
+    kiln_define_map(
         kernel, "INPUT_MAP", kiln_operand_address(kernel, x),
-        (kiln_tensor_map){linear->type, .swizzle_bytes = 128,
-                          .size = {kiln_dim_constant(dims, linear->depth), linear->rows},
-                          .stride_bytes = {NULL, kiln_dim_times(kiln_linear_pitch(linear), 2)},
-                          .box = {64, t->rows}});
-    kiln_dim pitch = kiln_dim_constant(dims, linear->depth * linear->bits / 8);
-    int width = KILN_PACKED_STEP * linear->bits / 8;
-    define_map(kernel, "CODE_MAP", (kiln_address){weights->codes.buffer, weights->codes.offset},
-               (kiln_tensor_map){KILN_UINT8, .swizzle_bytes = width,
-                                 .size = {pitch, kiln_dim_constant(dims, linear->filters)},
-                                 .stride_bytes = {NULL, pitch}, .box = {width, t->filters}});
-    if (!linear->factor_bytes) return;
-    int each = 4 * linear->factor_bytes; /* elements, for a block of eight filters */
-    kiln_dim length = kiln_dim_constant(dims, kiln_ceil_div(linear->depth, linear->block) * each);
-    define_map(
-        kernel, "FACTOR_MAP", (kiln_address){weights->factors.buffer, weights->factors.offset},
-        (kiln_tensor_map){
-            linear->type,
-            .size = {length, kiln_dim_constant(dims, kiln_ceil_div(linear->filters, 8))},
-            .stride_bytes = {NULL, kiln_dim_times(length, 2)},
-            .box = {(int)kiln_ceil_div(KILN_PACKED_STEP, linear->block) * each, t->filters / 8}});
+        &(kiln_tensor_map){linear->type, .rank = 2, .swizzle_bytes = 128,
+                           .size = {kiln_dim_constant(dims, linear->depth), linear->rows},
+                           .stride_bytes = {NULL, kiln_dim_times(kiln_linear_pitch(linear), 2)},
+                           .box = {64, t->rows}, .element_stride = {1, 1}});
+    kiln_linear_define_maps(kernel, "", linear, weights, KILN_PACKED_STEP, t->filters);
 }
 
 static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,

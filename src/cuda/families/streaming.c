@@ -10,11 +10,7 @@ enum { UNIT_BYTES = 256, LEAST_DEPTH = 256, MOST_HELD = 8, MOST_PARTS_BYTES = 16
 enum { MOST_STAGES = 4 }; /* more loads in flight only lengthen the queues */
 enum { MOST_COMPOUND_ROWS = 4, MOST_COMPOUND_BYTES = 32 << 10 };
 
-typedef struct {
-    kiln_linear linear, sibling;
-    int matrices; /* 2 with a sibling */
-    const kiln_node *norm;
-} problem;
+typedef kiln_compound problem;
 
 typedef struct {
     int rows, warps;
@@ -72,24 +68,9 @@ static bool complete(const kiln_target *target, const problem *p, tiling *t) {
     return stages >= 2;
 }
 
-static bool is_row_norm(const kiln_node *node) {
-    return node->op == KILN_OP_NORM &&
-           node->attrs.norm.axes == 1u << (node->in[0]->shape.rank - 1) &&
-           node->in[0]->dtype != KILN_FLOAT64;
-}
-
-/* A compound's weights are described by its parts, whose packing it shares. */
 static bool applies(const kiln_target *target, const kiln_group *group, problem *p) {
-    const kiln_group *const *parts = group->parts.count ? group->parts.items : &group;
-    size_t count = group->parts.count ? group->parts.count : 1;
-    *p = (problem){.matrices = group->sibling ? 2 : 1};
-    if (count > (size_t)p->matrices) p->norm = parts[0]->anchor;
-    if (!kiln_linear_of(target, parts[count - 1], &p->linear) || !p->linear.filters ||
-        (p->linear.bits == 16 && p->linear.depth < LEAST_DEPTH) ||
-        (p->norm && !is_row_norm(p->norm)))
-        return false;
-    return !group->sibling || (kiln_linear_of(target, parts[count - 2], &p->sibling) &&
-                               kiln_linears_are_alike(&p->linear, &p->sibling));
+    return kiln_compound_of(target, group, p) &&
+           (p->linear.bits < 16 || p->linear.depth >= LEAST_DEPTH);
 }
 
 int64_t kiln_streaming_compound_rows(const kiln_target *target, const kiln_group *compound) {
@@ -133,17 +114,6 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
                                p.linear.bits == 16 ? KILN_PACKED_IN_ROWS : 0});
 }
 
-static void emit_input(kiln_kernel *kernel, const kiln_node *norm) {
-    const kiln_value *x = kernel->group->anchor->in[0];
-    kiln_walk walk = kiln_rows_walk(x, 8);
-    kiln_define_overflow(kernel, "INPUT", x);
-    kiln_emit_reader_over(kernel, "read_row", norm ? norm->in[0] : x, &walk);
-    if (!norm) return;
-    kiln_define_number(kernel, "NORM_EPSILON", KILN_FLOAT32, norm->attrs.norm.epsilon);
-    kiln_define(kernel, "NORM_IS_CENTERED", norm->attrs.norm.centered);
-    kiln_emit_preloaded_map(kernel, "after_norm", norm->out[0], x, &walk);
-}
-
 static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     problem p;
@@ -158,7 +128,8 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
     kiln_linear_define(kernel, &p.linear);
     if (group->sibling) kiln_linear_define_sibling(kernel, &p.sibling);
-    emit_input(kernel, p.norm);
+    kiln_define_overflow(kernel, "INPUT", p.linear.anchor->in[0]);
+    kiln_emit_compound_input(kernel, &p);
     const kiln_value *result = p.linear.anchor->out[0];
     kiln_walk walk = kiln_rows_walk(result, 1);
     kiln_emit_preloaded_writer(kernel, "write_result", result, &walk, KILN_PRELOAD_ALL);

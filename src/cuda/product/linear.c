@@ -60,6 +60,10 @@ bool kiln_linear_of(const kiln_target *target, const kiln_group *group, kiln_lin
     return kiln_product_of(group, &product) && product.packs_weights && linear->depth % 8 == 0;
 }
 
+bool kiln_linear_takes_fp8(const kiln_linear *linear) {
+    return kiln_may_round_to_fp8(linear->anchor) && !linear->factor_bytes && !linear->zero;
+}
+
 int64_t kiln_linear_bytes(const kiln_linear *linear, int64_t terms) {
     return terms * linear->bits / 8 + kiln_ceil_div(terms, linear->block) * linear->factor_bytes;
 }
@@ -201,11 +205,43 @@ bool kiln_linears_are_alike(const kiln_linear *a, const kiln_linear *b) {
            !strcmp(coding_of(a), coding_of(b));
 }
 
-void kiln_linear_define_sibling(kiln_kernel *kernel, const kiln_linear *sibling) {
-    define_weights(kernel, sibling, "SIBLING_");
+kiln_linear_weights kiln_linear_define_sibling(kiln_kernel *kernel, const kiln_linear *sibling) {
+    return define_weights(kernel, sibling, "SIBLING_");
 }
 
 /* Tiles */
+
+void kiln_define_byte_map(kiln_kernel *kernel, const char *name, const kiln_byte_rows *rows,
+                          int width, int height) {
+    kiln_dim length = kiln_dim_constant(kiln_dims_of(rows->count), rows->length);
+    kiln_define_map(kernel, name, rows->address,
+                    &(kiln_tensor_map){KILN_UINT8, .rank = 2, .swizzle_bytes = width,
+                                       .size = {length, rows->count},
+                                       .stride_bytes = {NULL, rows->pitch ? rows->pitch : length},
+                                       .box = {width, height}, .element_stride = {1, 1}});
+}
+
+void kiln_linear_define_maps(kiln_kernel *kernel, const char *prefix, const kiln_linear *linear,
+                             const kiln_linear_weights *weights, int terms, int filters) {
+    kiln_dims *dims = kiln_dims_of(linear->rows);
+    kiln_byte_rows codes = {{weights->codes.buffer, weights->codes.offset},
+                            kiln_dim_constant(dims, linear->filters),
+                            linear->depth * linear->bits / 8};
+    kiln_define_byte_map(kernel, kiln_format(kernel->arena, "%sCODE_MAP", prefix), &codes,
+                         terms * linear->bits / 8, filters);
+    if (!linear->factor_bytes) return;
+    int each = 4 * linear->factor_bytes; /* elements, for a block of eight filters */
+    kiln_dim length = kiln_dim_constant(dims, kiln_ceil_div(linear->depth, linear->block) * each);
+    kiln_define_map(
+        kernel, kiln_format(kernel->arena, "%sFACTOR_MAP", prefix),
+        (kiln_address){weights->factors.buffer, weights->factors.offset},
+        &(kiln_tensor_map){
+            linear->type, .rank = 2,
+            .size = {length, kiln_dim_constant(dims, kiln_ceil_div(linear->filters, 8))},
+            .stride_bytes = {NULL, kiln_dim_times(length, 2)},
+            .box = {(int)kiln_ceil_div(terms, linear->block) * each, filters / 8},
+            .element_stride = {1, 1}});
+}
 
 int kiln_packed_stage_bytes(const kiln_linear *linear, int tile_rows, int tile_filters) {
     return (int)kiln_round_up(2 * KILN_PACKED_STEP * tile_rows +

@@ -182,9 +182,11 @@ kiln_product_load kiln_product_load_at(const kiln_target *target, const kiln_pro
         .epilogue_cycles = 0.03,
     };
     /* Weights wait in L2, unless the kernels before have too few rows to fetch them meanwhile. */
-    KILN_EACH (input, &product->group->inputs)
-        if (!input->view.constant || load.rows <= 16)
-            load.memory_us += stored_bytes(input, symbols) / bytes_per_us;
+    KILN_EACH (input, &product->group->inputs) {
+        double bytes = stored_bytes(input, symbols);
+        if (!input->view.constant || load.rows <= (bytes > 16 << 20 ? 64 : 16))
+            load.memory_us += bytes / bytes_per_us;
+    }
     KILN_EACH (output, &product->group->outputs)
         load.memory_us += stored_bytes(output, symbols) / bytes_per_us;
     KILN_EACH (node, &product->group->nodes) {

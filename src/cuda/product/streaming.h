@@ -1,7 +1,7 @@
-/* The one family that runs compounds. */
+/* The family that runs compounds of a few rows. */
 #pragma once
 
-#include "cuda/product/linear.h"
+#include "cuda/product/compound.h"
 
 extern const kiln_cuda_family kiln_cuda_streaming;
 
