@@ -57,6 +57,11 @@ kiln_dim kiln_rows_on_rungs(const kiln_group *group) {
     return kiln_dim_is_constant(rows) || kiln_dim_is_late(rows) ? NULL : rows;
 }
 
+/* A serving step has any count of rows, and FP8 products are too quick to hide a poor tile. */
+int64_t kiln_last_tight_rung(const kiln_group *group) {
+    return kiln_may_round_to_fp8(group->anchor) ? 512 : 64;
+}
+
 /* Brings the rows as near to `most` as they come from below, by the symbols that count them. */
 static void add_rung(kiln_arena *arena, kiln_dim rows, int64_t most, kiln_points *points) {
     const kiln_dims *dims = kiln_dims_of(rows);
@@ -80,15 +85,19 @@ static void add_rung(kiln_arena *arena, kiln_dim rows, int64_t most, kiln_points
     if (reached > most / 2 && reached <= most) add_if_new(points, symbols, count);
 }
 
-/* With no range, the last two stand for long prompts. */
+/* With no range, two more stand for long prompts. */
 static void add_rungs(kiln_arena *arena, const kiln_schedule *schedule, kiln_points *points) {
-    static const int64_t rungs[] = {1, 2, 4, 8, 16, 32, 64, 256, 2048};
-    kiln_dim rows = NULL;
-    KILN_EACH (task, &schedule->tasks)
-        if (!rows) rows = kiln_rows_on_rungs(task->group);
-    for (size_t i = 0; rows && i < KILN_COUNT(rungs); i++)
-        if (rungs[i] <= KILN_LAST_TIGHT_RUNG || kiln_dim_highest(rows) >= INT32_MAX)
-            add_rung(arena, rows, rungs[i], points);
+    static const int64_t rungs[] = {1, 2, 4, 8, 16, 32, 64, 128, 192, 256, 384, 512, 2048};
+    KILN_EACH (task, &schedule->tasks) {
+        kiln_dim rows = kiln_rows_on_rungs(task->group);
+        if (!rows) continue;
+        bool is_unbounded = kiln_dim_highest(rows) >= INT32_MAX;
+        for (const int64_t *rung = rungs; rung < rungs + KILN_COUNT(rungs); rung++)
+            if (*rung <= kiln_last_tight_rung(task->group) ||
+                (is_unbounded && (*rung == 256 || *rung == 2048)))
+                add_rung(arena, rows, *rung, points);
+        return;
+    }
 }
 
 kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph,

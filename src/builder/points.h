@@ -4,9 +4,6 @@
 #include "schedule/schedule.h"
 
 enum { KILN_MOST_POINTS = KILN_MOST_VARIANTS };
-enum {
-    KILN_LAST_TIGHT_RUNG = 64
-}; /* up to these rows, a winner runs at no more than it was chosen for */
 
 typedef struct {
     int count; /* the usual shapes come first */
@@ -24,6 +21,9 @@ kiln_points kiln_tuning_points(kiln_arena *arena, const kiln_graph *graph,
  * are few, reading the weights takes all the time, and a tile that is too short reads them twice.
  */
 kiln_dim kiln_rows_on_rungs(const kiln_group *group);
+
+/* Up to these rows, such a group's winner runs at no more than it was chosen for. */
+int64_t kiln_last_tight_rung(const kiln_group *group);
 
 /* For each task, a bit for each point at which every check that guards the task holds. */
 uint32_t *kiln_valid_points(kiln_arena *arena, const kiln_schedule *schedule,

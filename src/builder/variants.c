@@ -151,7 +151,7 @@ void kiln_add_selections(kiln_tuner *tuner, kiln_problem *problem) {
                              selection.sizes[KILN_SIZE_WORK] > 0 &&
                              (!when || kiln_dim_eval(when, selection.symbols));
         selection.is_ceiling =
-            rows && kiln_dim_eval(rows, selection.symbols) <= KILN_LAST_TIGHT_RUNG;
+            rows && kiln_dim_eval(rows, selection.symbols) <= kiln_last_tight_rung(problem->group);
         bool is_new = !i || selection.runnable;
         KILN_EACH (other, &problem->selections)
             is_new &= selection.is_ceiling

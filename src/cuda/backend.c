@@ -1,8 +1,10 @@
 /* The CUDA back end's wishes for layout and fusion, and the way to its families of kernels. */
+#include "base/numbers.h"
 #include "cuda/emit/family.h"
 #include "cuda/product/attention.h"
 #include "cuda/product/depthwise.h"
 #include "cuda/product/excitation.h"
+#include "cuda/product/pipelined.h"
 #include "cuda/product/scaling.h"
 #include "cuda/product/streaming.h"
 #include "cuda/product/wgmma_tiling.h"
@@ -170,6 +172,12 @@ static const kiln_cuda_family *sole_family(const kiln_group *group) {
     return group->is_pair || multiplies_with_statistics(group) ? &kiln_cuda_wgmma : NULL;
 }
 
+static int64_t compound_rows(const kiln_target *target, const kiln_group *compound) {
+    if (multiplies_with_statistics(compound)) return 0;
+    return kiln_max(kiln_pipelined_rows(target, compound),
+                    kiln_streaming_compound_rows(target, compound));
+}
+
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_offers *offers) {
     if (sole_family(group)) {
@@ -179,7 +187,8 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         return;
     }
     if (group->parts.count) {
-        kiln_cuda_streaming.list(target, group, symbols, arena, offers);
+        kiln_cuda_pipelined.list(target, group, symbols, arena, offers);
+        if (!offers->count) kiln_cuda_streaming.list(target, group, symbols, arena, offers);
         kiln_offer_plain(target, group, symbols, 2, 20 * offers->items->estimate_us, arena, offers);
         return;
     }
@@ -193,9 +202,11 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
         return kiln_is_plain(tactic)
                    ? kiln_make_plain_joined(target, &kiln_cuda_backend, group, out)
                    : sole_family(group)->make(target, group, tactic, out);
+    if (group->parts.count && kiln_is_plain(tactic))
+        return kiln_make_plain_parts(target, &kiln_cuda_backend, group, out);
     if (group->parts.count)
-        return kiln_is_plain(tactic) ? kiln_make_plain_parts(target, &kiln_cuda_backend, group, out)
-                                     : kiln_cuda_streaming.make(target, group, tactic, out);
+        return kiln_cuda_streaming.make(target, group, tactic, out) ||
+               kiln_cuda_pipelined.make(target, group, tactic, out);
     for (const kiln_cuda_family *const *family = kiln_cuda_families; *family; family++)
         if ((*family)->make(target, group, tactic, out)) return true;
     return false;
@@ -211,7 +222,7 @@ const kiln_backend kiln_cuda_backend = {.runs_whole = kiln_attention_is_fused,
                                         .takes_scaling = kiln_scaling_pays,
                                         .takes_epilogue = takes_epilogue,
                                         .runs_quickly = runs_quickly,
-                                        .compound_rows = kiln_streaming_compound_rows,
+                                        .compound_rows = compound_rows,
                                         .list = list,
                                         .make = make,
                                         .form = form,

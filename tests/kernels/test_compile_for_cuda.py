@@ -44,6 +44,14 @@ def packed_product(rows):
     return g.model(y=y)
 
 
+def fp8_product():
+    g = Graph(23)
+    x = g.RMSNormalization(g.input("x", [200, 256], np.float16), np.ones(256, np.float16))
+    codes, scales = np.full((64, 256), 56, np.uint8), np.full((64, 1), 0.1, np.float16)
+    form = {"code": "e4m3", "block": 256, "accuracy_level": 4}
+    return g.model(y=g.PackedMatMul(x, codes, scales, domain="kiln", **form))
+
+
 def spectrum():
     g = Graph(17)
     return g.model(y=g.DFT(g.input("x", [2, 512, 1])))
@@ -59,6 +67,7 @@ MODEL_OF_FAMILY = {
     "packed_mma": (lambda: packed_product(40), "sm_80", "packed mma"),
     "packed_wgmma": (lambda: packed_product(40), "sm_90", "packed wgmma"),
     "paged": (Layer(fp8=True, window=100).model, "sm_75", "paged"),
+    "pipelined": (fp8_product, "sm_90", "pipelined fp8"),
     "plain_packed": (lambda: packed_product(1), "sm_86", "plain"),
     "plain_paged": (Layer(size=7).model, "sm_86", "plain"),
     "recurrent_mma": (lambda: layer("LSTM", 1024, 2)[0], "sm_75", "recurrent mma cluster=32"),

@@ -232,6 +232,13 @@ DEVICE void store_matrices(u32 row, const u32 (&r)[4]) {
                  : "memory");
 }
 
+DEVICE void store_matrices_transposed(u32 row, const u32 (&r)[4]) {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+        "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
+        : "memory");
+}
+
 // True in the same single lane of a converged warp every time.
 DEVICE bool elect_one() {
     u32 elected;
