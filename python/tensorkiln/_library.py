@@ -277,6 +277,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "kiln_trt_strides": (None, POINTER(CLayout), _TENSOR, POINTER(c_int64)),
 }
 
+# These keep the GIL: winning it back from a busy server takes far longer than they do.
+_BRIEF = {"kiln_generator_submit", "kiln_generator_cancel", "kiln_generator_query"}
 
 LIBRARY_FILE, COMMAND_FILE = (
     ("kiln.dll", "kiln.exe") if sys.platform == "win32" else ("libkiln.so", "kiln")
@@ -306,6 +308,7 @@ class _Library:
 
     def __init__(self) -> None:
         self._shared = ctypes.CDLL(str(find_built(LIBRARY_FILE)))
+        self._holding = ctypes.PyDLL(self._shared._name)
 
     def unchecked(self, name: str) -> Callable[..., int]:
         """A function that returns its status, and whose arguments must be ctypes' objects."""
@@ -315,7 +318,7 @@ class _Library:
         if name not in _PROTOTYPES:
             raise AttributeError(name)
         result, *arguments = _PROTOTYPES[name]
-        function = self._shared[name]
+        function = (self._holding if name in _BRIEF else self._shared)[name]
         function.restype = c_int32 if result is Error else result
         function.argtypes = [*arguments, POINTER(CError)] if result is Error else arguments
         bound = _raising(function) if result is Error else function

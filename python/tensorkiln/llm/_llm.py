@@ -233,7 +233,6 @@ class LLM:
         inbox: queue.SimpleQueue[News] = queue.SimpleQueue()
         job, left = self._submit(answers, inbox.put), len(answers)
         try:
-            job.accepted.result()
             while left:
                 for _, item in inbox.get():
                     if isinstance(item, BaseException):

@@ -79,6 +79,10 @@ class Request(_Strict):
     def answer_count(self) -> int:
         return self.n or 1
 
+    @property
+    def has_grammar(self) -> bool:
+        return self.response_format is not None or self.regex is not None
+
     @abstractmethod
     def prepare(self, llm: LLM) -> tuple[list[Any], SamplingParams]: ...
 

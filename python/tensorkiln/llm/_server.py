@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import gc
 import hmac
 import ipaddress
 import json
 import socket
+import sys
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -30,6 +32,11 @@ from ._requests import Delta, RequestOutput
 from ._worker import Job, News
 
 _CLIENT_LEFT = 499
+# For all streams together. A chunk costs many times what a token does, on the thread that must also
+# admit new requests, so a busy server sends several tokens in each.
+_CHUNKS_A_SECOND = 3000
+# Such a request is prepared at once. By way of a thread it would wait for all that came with it.
+_BRIEF_BODY = 4096
 _KINDS = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
 
 
@@ -97,10 +104,11 @@ class Exchange:
         self._unsent: dict[int, Delta] = {}
         self._failure: BaseException | None = None
         self._has_news = asyncio.Event()
+        self._is_resting = False  # then only the end is news
         self._generated, self._cached = 0, [0] * len(prompts)
 
     def hear(self, item: Delta | BaseException) -> None:
-        """Deltas are joined while the client is slower than the model."""
+        """Deltas are joined until they can be sent."""
         if isinstance(item, BaseException):
             self._failure = self._failure or item
         else:
@@ -111,7 +119,13 @@ class Exchange:
             self._generated += len(item.token_ids)
             if item.index == 0:
                 self._cached[item.prompt_index] = item.num_cached_tokens
-        self._has_news.set()
+        if not self._is_resting or not self._left or self._failure:
+            self._has_news.set()
+
+    def _end_rest(self) -> None:
+        self._is_resting = False
+        if self._unsent:
+            self._has_news.set()
 
     async def _wait(self) -> None:
         await self._has_news.wait()
@@ -150,6 +164,7 @@ class Exchange:
         }
 
     async def whole(self) -> Json:
+        self._is_resting = True
         while self._left:
             await self._wait()
         return {**self._envelope, "choices": self._take_choices(), "usage": self._usage()}
@@ -161,6 +176,9 @@ class Exchange:
                 yield {**self._envelope, "choices": [choice]}
             if is_last:
                 break
+            if not self._is_resting:
+                self._is_resting = True
+                asyncio.get_running_loop().call_later(self._server.pause, self._end_rest)
             await self._wait()
         options = self._request.stream_options
         if options and options.include_usage:
@@ -198,6 +216,11 @@ class Server:
                 self._refuse,
             ),
         )
+
+    @property
+    def pause(self) -> float:
+        """The least time between a stream's chunks."""
+        return self._in_flight / _CHUNKS_A_SECOND
 
     async def _refuse(self, _http: HttpRequest, failure: Exception) -> Response:
         refusal = _as_refusal(failure)
@@ -266,7 +289,8 @@ class Server:
     async def answer(self, kind: type[Request], http: HttpRequest, send: Send) -> None:
         start, self._loop = time.monotonic(), asyncio.get_running_loop()
         self._authorize(http)
-        request = kind.model_validate_json((await self._body(http)).removeprefix(b"\xef\xbb\xbf"))
+        body = await self._body(http)
+        request = kind.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
         self._check_model(request.model)
         count = request.answer_count
         if count > self._max_queue:
@@ -276,13 +300,15 @@ class Server:
         with contextlib.ExitStack() as undo:
             self._in_flight += count
             undo.callback(lambda: setattr(self, "_in_flight", self._in_flight - count))
-            prompts, answers = await asyncio.to_thread(self._prepare, request)
+            if len(body) <= _BRIEF_BODY and count == 1 and not request.has_grammar:
+                prompts, answers = self._prepare(request)
+            else:
+                prompts, answers = await asyncio.to_thread(self._prepare, request)
             job = self.llm._submit(answers, self._deliver)
             undo.callback(self.llm._worker.cancel, job)
             exchange = self._exchanges[job] = Exchange(request, prompts, self)
             undo.callback(self._exchanges.pop, job)
             undo.callback(asyncio.create_task(_watch(http.receive, exchange)).cancel)
-            await asyncio.wrap_future(job.accepted)
             await exchange.begin()
             self._metrics.first_token.observe(time.monotonic() - start)
             if request.stream:
@@ -341,6 +367,11 @@ def reserve(host: str, port: int) -> socket.socket:
 
 
 def run(server: Server, listener: socket.socket) -> None:
+    # A step makes thousands of objects that die young. By default each step would set off several
+    # collections, which take a third of the process's time.
+    gc.set_threshold(50_000)
+    # The model's thread needs the GIL between steps, and the usual wait for it is longer than one.
+    sys.setswitchinterval(0.0005)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     options: dict[str, Any] = {"log_level": "warning", "timeout_graceful_shutdown": 10}
     uvicorn.Server(uvicorn.Config(server.app, lifespan="off", **options)).run([listener])

@@ -7,7 +7,6 @@ import queue
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future
 
 from .._library import Error, Handle, library
 from ._answer import Answer
@@ -26,8 +25,6 @@ class Job:
     def __init__(self, answers: list[Answer], deliver: Callable[[News], object]) -> None:
         self.answers, self.deliver = answers, deliver
         self.requests: list[int] = []
-        self.accepted: Future[None] = Future()
-        self.accepted.set_running_or_notify_cancel()
 
 
 class Worker:
@@ -74,9 +71,7 @@ class Worker:
                 self._active[request.value] = job, answer
         except Error as failure:
             self._drop(job)
-            job.accepted.set_exception(failure)
-        else:
-            job.accepted.set_result(None)
+            self._deliver([(job, failure)])
 
     def _end(self, request: int) -> None:
         if self._active.pop(request, None):
