@@ -6,6 +6,7 @@ import pytest
 from checkpoints import EVEN, prompt_logprobs, seeded, write
 
 from tensorkiln import LLM
+from tensorkiln.llm._build import _rounding_codes, open_checkpoint
 from tensorkiln.llm._matrices import quantize
 
 SMALL = {"pages": 16, "optimization_level": 0}
@@ -125,3 +126,41 @@ def test_the_cpu_rounds_activations_unless_a_precision_is_given(tmp_path):
         for p in ("fp32", None)
     )
     assert 1e-3 < np.abs(rounded - exact).mean() < 0.05
+
+
+def compressed(activations):
+    group = {"weights": {"type": "float"}, "input_activations": activations}
+    return {**FORMATS["fp8-rows"][1], "config_groups": {"group_0": group}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "quantization", "precision", "is_rounded"),
+    [
+        (None, "fp8", None, False),
+        (None, "fp8_dynamic", "fp16", True),
+        ({"quant_method": "fp8"}, None, None, True),
+        ({"quant_method": "fp8"}, None, "bf16", False),
+        (compressed({"type": "float", "dynamic": True}), None, None, True),
+        (compressed(None), None, None, False),
+    ],
+)
+def test_activations_are_fp8_only_if_the_checkpoint_or_the_user_says(
+    settings, quantization, precision, is_rounded, tmp_path
+):
+    config, weights = seeded("qwen2")
+    folder = write(tmp_path, {**config, "quantization_config": settings}, weights)
+    checkpoint = open_checkpoint(str(folder), {}, None)
+    on_gpu, on_cpu = (_rounding_codes(checkpoint, quantization, precision, x) for x in (0, 1))
+    assert (on_gpu, on_cpu) == (["e4m3"] * is_rounded, [])
+
+
+@pytest.mark.gpu
+def test_fp8_activations_cost_about_what_fp8_weights_do(tmp_path):
+    folder = write(tmp_path, *seeded("qwen3", **EVEN))
+    exact, weights_only = (
+        prompt_logprobs(LLM(folder, device="cpu", quantization=q, **SMALL)) for q in (None, "fp8")
+    )
+    llm = LLM(folder, device="cuda", quantization="fp8_dynamic", **SMALL)
+    assert np.abs(prompt_logprobs(llm) - exact).mean() < 2 * np.abs(weights_only - exact).mean()
+    description = llm.engine.describe()
+    assert ("pipelined fp8" in str(description)) == ("sm_90" in description["target"])

@@ -93,6 +93,15 @@ def _choice(name: str, value: Any, allowed: Mapping[str, Any]) -> None:
         raise Error(f"{name} is {value!r}, but must be one of {', '.join(allowed)}")
 
 
+def _rounding_codes(
+    checkpoint: Checkpoint, quantization: str | None, precision: str | None, is_for_cpu: bool
+) -> list[str]:
+    """Beside weights of which codes a product may round its input to 8 bits."""
+    to_integers = not precision and (checkpoint.rounds_inputs or quantization in ("int4", "int8"))
+    to_fp8 = quantization == "fp8_dynamic" or (not precision and checkpoint.rounds_to_fp8)
+    return ["uint4", "uint8", "int8"] * to_integers + ["e4m3"] * (to_fp8 and not is_for_cpu)
+
+
 def build_checkpoint(
     checkpoint: Checkpoint,
     *,
@@ -111,10 +120,10 @@ def build_checkpoint(
         raise Error(f"block_size is {block_size}, but must be a power of two from 16 to 256")
     a = read_architecture(str(checkpoint.source), checkpoint.config, max_model_len)
     device = _device_for(device)
-    rounds_inputs = not precision and (checkpoint.rounds_inputs or quantization in ("int4", "int8"))
+    is_for_cpu = device == "cpu" and not options.get("target")
+    rounding_codes = _rounding_codes(checkpoint, quantization, precision, is_for_cpu)
     if not precision:
         stored = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
-        is_for_cpu = device == "cpu" and not options.get("target")
         precision = "fp32" if is_for_cpu else "fp16" if stored == "float16" else "bf16"
     table = -(-a.context // block_size)
     sizes = {
@@ -128,7 +137,7 @@ def build_checkpoint(
     }
     with progress_or_bar(progress) as report:
         decoder = Decoder(
-            checkpoint, a, np.dtype(_DTYPES[precision]), quantization, rounds_inputs, block_size
+            checkpoint, a, np.dtype(_DTYPES[precision]), quantization, rounding_codes, block_size
         )
         network = decoder.describe(report or (lambda *_: None))
         stops = set(checkpoint.stop_tokens)

@@ -18,7 +18,8 @@ class Checkpoint(ABC):
         self.chat: dict[str, Any] = {}  # "template", "special_tokens" and "sampling"
         self.stop_tokens: set[int] = set()
         self.has_offset_norms = False  # the family's norm_offset is in their weights already
-        self.rounds_inputs = False  # its format's products take them in 8 bits
+        self.rounds_inputs = False  # its format's products take them as 8-bit integers
+        self.rounds_to_fp8 = False  # it was made for FP8 activations
         self.unread: set[str] = set()
 
     @abstractmethod

@@ -14,6 +14,7 @@ from .._config import _options
 from .._library import Error
 from ._build import extra, open_model
 from ._llm import LLM
+from ._matrices import QUANTIZERS
 
 _SAMPLING = {"temperature": float, "top_p": float, "top_k": int, "seed": int, "max_tokens": int}
 _BUILD_OPTIONS = ("threads", "optimization_level", "timing_cache", "target")
@@ -29,7 +30,11 @@ def _parser(command: str, summary: str) -> argparse.ArgumentParser:
     add("model", metavar="MODEL", help="a checkpoint's folder or hub name, a GGUF file, or a plan")
     add("--device", default="auto", metavar="auto|cpu|cuda[:N]")
     add("--precision", metavar="fp32|fp16|bf16", help="16 bits on a GPU, else fp32")
-    add("--quantization", choices=["int4", "int8", "fp8"], help="rounds the weights")
+    add(
+        "--quantization",
+        choices=list(QUANTIZERS),
+        help="rounds the weights; the last, activations too",
+    )
     add("--max-model-len", type=int, metavar="N", help="tokens in a prompt and its answer")
     add("--block-size", type=int, metavar="N", help="tokens in a page of the cache: 64")
     add("--hf-overrides", type=_overrides, metavar="JSON", help="changes to the model's config")

@@ -1,7 +1,7 @@
 """A decoder as a network: one step over the tokens of many sequences, laid end to end."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,12 @@ class Decoder:
         architecture: Architecture,
         dtype: np.dtype[Any],
         quantization: str | None,
-        rounds_inputs: bool,
+        rounding_codes: Collection[str],
         page_tokens: int,
     ) -> None:
         self.n, self._checkpoint, self._a, self._dtype = Network(), checkpoint, architecture, dtype
         self._quantization, self._page_tokens = quantization, page_tokens
-        self._accuracy_level = 4 if rounds_inputs else 0  # as MatMulNBits has it
+        self._rounding_codes = rounding_codes  # beside which an input may be rounded to 8 bits
         self._tables = functools.cache(self._rotation_tables)
 
     def describe(self, progress: Callable[[str, int, int], object]) -> Network:
@@ -230,7 +230,8 @@ class Decoder:
             return n.Gemm(x, *operands, transB=1)
         if w.order is not None:
             x = n.Gather(x, w.order, axis=1)
-        form = {"code": w.code, "block": w.block, "accuracy_level": self._accuracy_level}
+        level = 4 if w.code in self._rounding_codes else 0  # as MatMulNBits has it
+        form = {"code": w.code, "block": w.block, "accuracy_level": level}
         return n.layer("kiln.PackedMatMul", [x, *operands], 1, **form)[0]
 
     def _check_shape(self, name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:

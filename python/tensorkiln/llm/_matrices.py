@@ -102,9 +102,18 @@ def _int8(w: Array) -> tuple[Array, ...]:
     return np.rint(codes).astype(np.int8).view(np.uint8).reshape(w.shape), scales
 
 
+def _fp8_error(x: Array) -> Array:
+    """Each row's squared error with three bits of mantissa. A real cast takes far longer."""
+    error = ((x.view(np.uint32) + np.uint32(1 << 19)) & np.uint32(0xFFF00000)).view(np.float32) - x
+    return np.asarray(np.einsum("ij,ij->i", error, error))
+
+
 def _fp8(w: Array) -> tuple[Array, ...]:
-    codes, scales = _symmetric(w[:, None], 448)
-    return codes.astype(ml_dtypes.float8_e4m3fn).view(np.uint8).reshape(w.shape), scales
+    """The grid repeats in every octave, so each row tries a few places in one."""
+    codes, scales = _symmetric(w, 448)
+    stretches = 2 ** (np.arange(8, dtype=np.float32) / 8)
+    best = stretches[np.argmin([_fp8_error(codes / s) * s * s for s in stretches], axis=0), None]
+    return (codes / best).astype(ml_dtypes.float8_e4m3fn).view(np.uint8), scales[:, None] * best
 
 
 def _int4(w: Array) -> tuple[Array, ...]:
@@ -130,6 +139,7 @@ QUANTIZERS: dict[str, tuple[str, Callable[[Array], tuple[Array, ...]]]] = {
     "int4": ("uint4", _int4),
     "int8": ("int8", _int8),
     "fp8": ("e4m3", _fp8),
+    "fp8_dynamic": ("e4m3", _fp8),
 }
 
 

@@ -75,6 +75,16 @@ def _scaled(block: list[int] | None, checkpoint: Checkpoint, layer: str) -> Matr
     return Packed("int8" if w.dtype == np.int8 else "e4m3", w.view(np.uint8), scales)
 
 
+def has_fp8_activations(config: Settings) -> bool:
+    """A static scale counts too: each token gets a scale of its own, which is finer."""
+    given = config.table("quantization_config")
+    if given.get("quant_method") != "compressed-tensors":
+        return given.get("quant_method") in ("fp8", "fbgemm_fp8")
+    groups = Settings(config.source, given).table("config_groups").values()
+    inputs = [Settings(config.source, group).table("input_activations") for group in groups]
+    return bool(inputs) and all(table.get("type") == "float" for table in inputs)
+
+
 def matrix_reader(config: Settings) -> Reader:
     """Any tensor that a reader does not understand is left unread, and so refused."""
     given = config.table("quantization_config")

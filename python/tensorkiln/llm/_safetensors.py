@@ -12,7 +12,7 @@ import safetensors
 from .._library import Error
 from ._checkpoint import Checkpoint
 from ._matrices import Array, Matrix
-from ._quantized import matrix_reader
+from ._quantized import has_fp8_activations, matrix_reader
 from ._settings import ERROR_FILE, ERROR_UNSUPPORTED, Settings
 
 FILE_PATTERNS = ("*config.json", "tokenizer.json", "special_tokens_map.json", "chat_template.*")
@@ -37,7 +37,9 @@ class Folder(Checkpoint):
         config = self._json("config.json")
         self.config = {**self._text_config(config), **overrides}
         self._tensors: dict[str, Array] = {}
-        self._read_matrix = matrix_reader(Settings(str(path / "config.json"), config))
+        settings = Settings(str(path / "config.json"), config)
+        self._read_matrix = matrix_reader(settings)
+        self.rounds_to_fp8 = has_fp8_activations(settings)
         self._read_text_parts(config)
 
     def _text(self, name: str) -> str | None:
