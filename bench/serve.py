@@ -9,12 +9,14 @@ Prompts are random tokens, so no prefix is shared. Seeded weights come with no t
 
 import argparse
 import asyncio
+import functools
 import json
 import multiprocessing
 import queue
 import statistics
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -30,6 +32,7 @@ from tensorkiln.llm._worker import Job, News
 WIDTH, MLP_WIDTH, KEY_WIDTH, VOCABULARY = 4096, 14336, 1024, 128256
 Prompts = list[list[int]]
 Result = tuple[float, list[float]]  # seconds for all, and to each one's first token
+Way = Callable[[Prompts, int, int], Result]
 
 
 class SeededLlama(Checkpoint):
@@ -47,6 +50,7 @@ class SeededLlama(Checkpoint):
             "num_key_value_heads": 8,
             "max_position_embeddings": 8192,
         }
+        self.rounds_to_fp8 = True  # as the published FP8 checkpoints do
         noise = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
         self._codes = np.tile((noise * 64).astype(ml_dtypes.float8_e4m3fn).view(np.uint8), 60)
         self._floats = np.tile((noise / 64).astype(ml_dtypes.bfloat16), 527)
@@ -144,28 +148,28 @@ def main() -> None:
     (given, new), start = arguments.tokens, time.monotonic()
     options = {"optimization_level": arguments.optimization_level}
     model = arguments.model or build_checkpoint(SeededLlama(arguments.layers), **options)
-    llm = LLM(
-        model, quantization=arguments.quantization, max_num_seqs=max(arguments.requests), **options
-    )
+    limits = {"max_num_seqs": max(arguments.requests), "max_model_len": given + new}
+    llm = LLM(model, quantization=arguments.quantization, **limits, **options)
     print(f"built for {llm.engine.device} in {time.monotonic() - start:.0f} s", flush=True)
     port, random = arguments.http and start_server(llm), np.random.default_rng(0)
 
     def prompts(count: int) -> Prompts:
         return list(random.integers(0, llm.status["vocabulary"], (count, given)).tolist())
 
-    print("requests  through   tokens/s   first token: median ms, slowest ms")
+    print("requests  through   tokens/s   of LLM's   first token: median ms, slowest ms")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as clients:
+        ways: dict[str, Way] = {"LLM": functools.partial(directly, llm)}
+        if port:
+            ways["HTTP"] = lambda *load: clients.submit(over_http, port, *load).result()
         for at_once in arguments.requests:
-            directly(llm, prompts(at_once), at_once, min(new, 8))  # warms the graphs
-            count = at_once * arguments.rounds
-            results = {"LLM": directly(llm, prompts(count), at_once, new)}
-            if port:
-                results["HTTP"] = clients.submit(
-                    over_http, port, prompts(count), at_once, new
-                ).result()
-            for way, (seconds, firsts) in results.items():
+            count, rates = at_once * arguments.rounds, {}
+            for way, run in ways.items():
+                run(prompts(at_once), at_once, min(new, 8))  # warms the graphs
+                seconds, firsts = run(prompts(count), at_once, new)
+                rates[way] = count * new / seconds
+                rate = f"{rates[way]:10.0f} {rates[way] / rates['LLM']:10.0%}"
                 times = f"{statistics.median(firsts) * 1e3:24.1f} {max(firsts) * 1e3:11.1f}"
-                print(f"{at_once:8}  {way:7} {count * new / seconds:10.0f} {times}", flush=True)
+                print(f"{at_once:8}  {way:7} {rate} {times}", flush=True)
 
 
 if __name__ == "__main__":
