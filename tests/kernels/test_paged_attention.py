@@ -39,6 +39,7 @@ def steps(layer):
         "decode": ([(0, 1), (63, 1), (9, 0), (64, 1), (127, 1), (0, 0), (128, 1), (335, 1)], 2),
         "prompt among the idle": ([(0, 0)] * 10 + [(60, 21)] + [(0, 0)] * 10, 0),
         "drafts": ([(250, 7), (0, 16), (61, 5)], 1),
+        "short prompt": ([(0, 110)], 0),  # its first keys leave the window within the step
         "mixed": ([(200, 1), (0, prompt // 2), (5, 0), (190, prompt // 2), (127, 2), (3, 18)], 3),
     }
 

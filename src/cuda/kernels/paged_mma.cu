@@ -102,7 +102,7 @@ struct Stream {
                     const bool is_cached = is_whole || (key >= begin && key < cached_end);
                     if (pass < 0 || pass >= PASSES ||
                         (KEYS * CHUNKS % TEAM_THREADS && row >= KEYS) ||
-                        (is_real && !is_whole && key >= cached_end && key < end))
+                        (is_real && !is_whole && key >= max(cached_end, begin) && key < end))
                         return;
                     u64 place = 0;
                     if (is_real && is_cached)
