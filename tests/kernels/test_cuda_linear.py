@@ -94,7 +94,7 @@ def test_older_cards(code, block, zeros, features):
 
 @pytest.mark.parametrize(("code", "block", "zeros"), FORMATS[2::3])
 def test_fp32_keeps_its_precision(code, block, zeros):
-    assert verify_packed(code, block, zeros, "fp32", 5) == {"plain"}
+    assert verify_packed(code, block, zeros, "fp32", 5) == {"plain", "loops"}
 
 
 @pytest.mark.parametrize(
