@@ -142,3 +142,11 @@ def test_equal_layers_share_their_code_whichever_way_they_walk(nvrtc, tmp_path, 
         return len(list((tmp_path / str(layers)).glob("*.cu")))
 
     assert count_modules(6) == count_modules(2) > 0
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_norms_weights_may_be_of_any_width(nvrtc, dtype):
+    g, weights = Graph(17), np.arange(4, dtype=dtype)
+    y = g.LayerNormalization(g.input("x", [2, 4], dtype), weights, -weights)
+    engine = kiln.build(g.model(y=y), device="cpu", target="sm_90", optimization_level=0)
+    assert "sm_90" in str(engine.describe()["targets"])

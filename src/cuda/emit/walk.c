@@ -245,7 +245,11 @@ static void emit_preloaded(kiln_kernel *kernel, const char *name, const kiln_val
     begin_writer(&f, kernel, value, mapped, walk);
     kiln_arena *arena = f.e->arena;
     choose_preloaded(&f, which);
-    kiln_emit_line(f.e, "struct alignas(4) %s_operands {", name);
+    /* Whole words, but a compiler refuses less alignment than a member needs. */
+    int alignment = 4;
+    KILN_EACH (operand, &f.preloaded)
+        if (kiln_dtype_size((*operand)->dtype) == 8) alignment = 8;
+    kiln_emit_line(f.e, "struct alignas(%d) %s_operands {", alignment, name);
     for (size_t i = 0; i < f.preloaded.count; i++)
         kiln_emit_line(f.e, "  %s w%zu[%d];", kiln_cuda_value_type(f.preloaded.items[i]->dtype), i,
                        kiln_walk_lanes(walk));
