@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
-from unspecified import UnspecifiedError, demand_specified, demand_specified_results
+from unspecified import UnspecifiedError, attribute, demand_specified, demand_specified_results
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -81,8 +81,25 @@ def _node_session(opset, domain, operator, attributes, types, output_count):
     return Session(make_model(helper.make_graph([node], "node", declared, results), opset))
 
 
+def _reduction_of_nothing(node, x, axes=None):
+    """As ONNX defines it. ONNX Runtime 1.30 overlooks the negative axes of an empty operand."""
+    axes = tuple(attribute(node, "axes", ()) if axes is None else axes.tolist())
+    if not axes and attribute(node, "noop_with_empty_axes"):
+        return x
+    shape = x.sum(axes or None, keepdims=bool(attribute(node, "keepdims", 1))).shape
+    if x.dtype.kind in "iu":
+        least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    else:
+        least, most = (False, True) if x.dtype == bool else (-np.inf, np.inf)
+    values = {"LogSum": least, "LogSumExp": least, "Max": least, "Min": most, "Prod": 1}
+    return np.full(shape, values.get(node.op_type.removeprefix("Reduce"), 0), x.dtype)
+
+
 class Interpreter:
-    """Gives each node to ONNX Runtime alone, so that every value can be seen, or disturbed."""
+    """Gives each node to ONNX Runtime alone, so that every value can be seen, or disturbed.
+
+    Each value is thus rounded to its type, while a whole model's FP16 values often stay in FP32.
+    """
 
     def __init__(self, opset):
         self.opset = opset
@@ -93,6 +110,10 @@ class Interpreter:
         for node in graph.node:
             scope.update(zip(node.output, self.run(node, scope), strict=True))
         return scope
+
+    def outputs(self, graph, feed):
+        values = self.values(graph, feed)
+        return [values[each.name] for each in graph.output]
 
     def call(self, graph, scope, arguments=()):
         parameters = dict(zip([each.name for each in graph.input], arguments, strict=True))
@@ -114,6 +135,8 @@ class Interpreter:
             self.opset, node.domain, node.op_type, attributes, types, len(node.output)
         )
         results = session.run({f"x{i}": x for i, x in enumerate(arguments) if x is not None})
+        if node.op_type.startswith("Reduce") and not arguments[0].size:
+            results = [_reduction_of_nothing(node, *arguments)]
         demand_specified_results(node, results)
         return results
 

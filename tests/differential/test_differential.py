@@ -14,7 +14,7 @@ from child import Child, LostError
 from random_cases import Case, random_case
 from rounding import difference
 from shrinking import shrink
-from verdicts import Verdict
+from verdicts import Verdict, compare
 
 from graphs import Graph, onnxruntime_outputs, random
 
@@ -80,6 +80,28 @@ def test_only_a_tie_that_rounding_reaches_is_excused():
     g = Graph()
     y = g.Floor(g.Div(g.input("x", [1]), 3.0))
     assert "is 1.0, not 2.0" in judged(g, y, {"x": np.float32([6])}, lambda y: y - 1)
+
+
+def test_fp16_may_underflow_between_nodes_but_no_other_answer_passes():
+    g, feed = Graph(), {"x": np.float16([-20, -2])}
+    model = g.model(y=g.Ceil(g.Exp(g.input("x", [2], np.float16))))
+    unrounded = [np.float16([1, 1])]
+    kinds = [
+        compare(model, feed, [np.float16(y)], unrounded).kind
+        for y in ([1, 1], [0, 1], [0, 0], [2, 1])
+    ]
+    assert kinds == ["agrees", "settled", "difference", "difference"]
+
+
+def test_an_empty_reduction_is_judged_as_onnx_defines_it():
+    g, feed = Graph(18), {"x": np.zeros((2, 0), np.float32)}
+    model = g.model(y=g.ReduceMin(g.input("x", [2, "n"]), np.int64([-1])))
+    right = np.full((2, 1), np.inf, np.float32)
+    kinds = [
+        compare(model, feed, [y], [feed["x"]]).kind
+        for y in (right, right[:1], np.zeros_like(right))
+    ]
+    assert kinds == ["settled", "difference", "difference"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from child import Child, LostError
 from onnx.reference import ReferenceEvaluator
-from oracle import Session
+from oracle import Interpreter, Session
 from rounding import difference, rounding_decides_a_shape
 from unspecified import UnspecifiedError
 
@@ -19,8 +19,8 @@ FAULTS = ("crash", "hang", "error", "difference")
 class Verdict:
     """`kind` is one of FAULTS, or says why there is none.
 
-    "agrees"; "unjudged" if there is no right answer; "settled" if ONNX's reference evaluator sides
-    with Kiln against ONNX Runtime.
+    "agrees"; "unjudged" if there is no right answer; "settled" if ONNX Runtime differs, but Kiln
+    agrees with the graph run node by node, or with ONNX's reference evaluator.
     """
 
     kind: str
@@ -39,6 +39,29 @@ def run_in_kiln(device, model, feeds, shapes, reloaded, threads, level):
         return [list(engine.run(feed).values()) for feed in feeds]
     except kiln.Error as failure:
         return str(failure)
+
+
+def _against(model, feed, actual, expected):
+    try:
+        found = difference(model, feed, actual, expected)
+    except UnspecifiedError as reason:
+        return Verdict("unjudged", str(reason))
+    return Verdict("difference", found) if found else Verdict("agrees")
+
+
+def compare(model, feed, actual, expected):
+    """The verdict on one run. All of its outputs must agree with one and the same reference."""
+    verdict = _against(model, feed, actual, expected)
+    if verdict.kind == "agrees":
+        return verdict
+    try:
+        by_node = Interpreter(model.opset_import[0].version).outputs(model.graph, feed)
+    except UnspecifiedError:
+        return verdict
+    second = _against(model, feed, actual, by_node)
+    if second.kind == "agrees":
+        return Verdict("settled", verdict.detail)
+    return verdict if verdict.kind == "difference" else second
 
 
 class Judge:
@@ -72,13 +95,11 @@ class Judge:
             return Verdict("error", actual)
         verdict = Verdict("agrees")
         for run, feed in enumerate(case.feeds):
-            try:
-                found = difference(case.model, feed, actual[run], expected[run])
-            except UnspecifiedError as reason:
-                verdict = Verdict("unjudged", str(reason))
-                continue
-            if found:
-                return Verdict("difference", f"in run {run}, {found}")
+            found = compare(case.model, feed, actual[run], expected[run])
+            if found.kind != "agrees":
+                verdict = Verdict(found.kind, f"in run {run}, {found.detail}")
+            if found.kind == "difference":
+                break
         return verdict
 
     def appeal(self, case, verdict):
@@ -92,6 +113,6 @@ class Judge:
             except Exception as failure:
                 raise UnspecifiedError(str(failure)) from None
 
-        if verdict.kind == "difference" and self(case, evaluate).kind == "agrees":
+        if verdict.kind == "difference" and self(case, evaluate).kind in ("agrees", "settled"):
             return Verdict("settled", verdict.detail)
         return verdict
