@@ -5,6 +5,7 @@
 Each folder there holds model.onnx and inputs.npz. The two take turns, on one thread, and each
 figure is the median time of a call from Python: on the CPU, that thread's processor time.
 An empty session has the same inputs and outputs and no nodes, so no provider can take less.
+A bound run has its inputs and outputs bound beforehand, which spares most of that.
 """
 
 import argparse
@@ -43,11 +44,18 @@ def measure(folder: Path, device: str, runs: int) -> list[float]:
     provider = tensorkiln.onnxruntime.register(), {"device": device, "threads": 1}
     session = onnxruntime.InferenceSession(model, settings, [provider], enable_fallback=False)
     engine = kiln.build(model, device=device, threads=1)
-    empty = onnxruntime.InferenceSession(empty_model(inputs, engine.run(inputs)), settings)
+    outputs = engine.run(inputs)
+    empty = onnxruntime.InferenceSession(empty_model(inputs, outputs), settings)
+    binding = session.io_binding()
+    for name, array in inputs.items():
+        binding.bind_cpu_input(name, array)
+    for name, array in outputs.items():
+        binding.bind_ortvalue_output(name, onnxruntime.OrtValue.ortvalue_from_numpy(array))
     calls: tuple[Callable[[], object], ...] = (
         lambda: engine.run(inputs),
         lambda: session.run(None, inputs),
         lambda: empty.run(None, inputs),
+        lambda: session.run_with_iobinding(binding),
     )
     clock = time.thread_time if device == "cpu" else time.perf_counter
     times = np.empty((runs, len(calls)))
@@ -66,11 +74,12 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--runs", type=int, default=30)
     options = parser.parse_args()
-    print("| Model | Kiln, ms | Provider, ms | Ratio | Empty session, ms |\n|---|---|---|---|---|")
+    print("| Model | Kiln, ms | Provider, ms | Ratio | Empty session, ms | Bound, ms | Ratio |")
+    print("|---|---|---|---|---|---|---|")
     for path in sorted(options.models.glob("*/model.onnx")):
-        own, hosted, empty = measure(path.parent, options.device, options.runs)
+        own, hosted, empty, bound = measure(path.parent, options.device, options.runs)
         figures = f"{own:.3f} | {hosted:.3f} | {hosted / own:.2f} | {empty:.3f}"
-        print(f"| {path.parent.name} | {figures} |", flush=True)
+        print(f"| {path.parent.name} | {figures} | {bound:.3f} | {bound / own:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 /* Old exporters list every weight as an input with a default. They are built in all the same, but
- * the host does not say when a run replaces one, so each run looks at their bytes. */
+ * the host does not say when a run replaces one, so each run looks at their addresses, and
+ * at the bytes of those that are not in the host's own memory for them. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,14 +31,13 @@ static const ort_edge **edges_inside(host_pool *pool, const ort_graph *graph,
     return edges;
 }
 
-bool ep_find_defaults(host_pool *pool, const ort_graph *graph, const ort_edges *inputs,
-                      const kiln_network *network, ep_defaults *defaults, kiln_error *error) {
+static bool list_defaults(host_pool *pool, const ort_graph *graph, const ort_edges *inputs,
+                          ep_defaults *defaults, kiln_error *error) {
     const ort_edge **edges = edges_inside(pool, graph, inputs, error);
     ep_defaults found = {.places = host_allocate(pool, inputs->count, sizeof(size_t), error),
                          .sizes = host_allocate(pool, inputs->count, sizeof(size_t), error),
                          .values = host_allocate(pool, inputs->count, sizeof(void *), error)};
     if (!edges || !found.places || !found.sizes || !found.values) return false;
-    size_t total = 0;
     for (size_t i = 0; i < inputs->count; i++) {
         bool is_constant;
         const ort_value *value = NULL;
@@ -53,17 +53,26 @@ bool ep_find_defaults(host_pool *pool, const ort_graph *graph, const ort_edges *
         if (signature.rank < 0 || host_bytes(&signature) == SIZE_MAX) return true;
         found.places[found.count] = i;
         found.values[found.count] = tensor.data;
-        total += found.sizes[found.count++] = host_bytes(&tensor);
-    }
-    /* The network is kept for a run that replaces one, and must not cost more than they do. */
-    if (total <= constant_bytes(network)) return true;
-    for (size_t i = 0; i < found.count; i++) {
-        void *copy = host_allocate(pool, found.sizes[i], 1, error);
-        if (!copy) return false;
-        found.values[i] = memcpy(copy, found.values[i], found.sizes[i]);
+        found.sizes[found.count++] = host_bytes(&tensor);
     }
     *defaults = found;
     return true;
+}
+
+bool ep_find_defaults(host_pool *pool, const ort_graph *graph, const ort_edges *inputs,
+                      const kiln_network *network, ep_defaults *defaults, kiln_error *error) {
+    ep_defaults found = {0};
+    if (!list_defaults(pool, graph, inputs, &found, error)) return false;
+    size_t total = 0, count;
+    for (size_t i = 0; i < found.count; i++) total += found.sizes[i];
+    /* The network is kept for a run that replaces one, and must not cost more than they do. */
+    if (total <= constant_bytes(network)) return true;
+    const ort_node **nodes = ort_nodes_of(pool, graph, &count, error);
+    ort_graph *view;
+    if (!nodes || !ort_ok(ort.view(graph, nodes, count, &view), error)) return false;
+    bool ok = list_defaults(pool, view, inputs, defaults, error);
+    defaults->owner = view;
+    return ok;
 }
 
 static bool compare(int gpu, const void *given, const void *usual, size_t size, bool *is_same,
@@ -87,7 +96,7 @@ static bool begin_watch(const ep_settings *settings, const ep_defaults *defaults
                         kiln_error *error) {
     kiln_config *config = ep_config(settings, NULL, error);
     bool ok = config &&
-              !kiln_fingerprint_create(config, watch->addresses, defaults->sizes, defaults->count,
+              !kiln_fingerprint_create(config, watch->addresses, watch->sizes, defaults->count,
                                        &watch->fingerprint, error) &&
               hash(watch, &watch->value, error);
     kiln_config_release(config);
@@ -106,6 +115,7 @@ bool ep_has_defaults(const ep_settings *settings, const ep_defaults *defaults, e
             return false;
         is_known &= data == watch->addresses[i];
         watch->addresses[i] = data;
+        watch->sizes[i] = data == defaults->values[i] ? 0 : defaults->sizes[i];
     }
     uint64_t now = 0;
     if (is_known && !hash(watch, &now, error)) return false;
@@ -114,8 +124,8 @@ bool ep_has_defaults(const ep_settings *settings, const ep_defaults *defaults, e
         kiln_fingerprint_release(watch->fingerprint);
         watch->fingerprint = NULL;
         for (size_t i = 0; *has_them && i < defaults->count; i++)
-            if (!compare(settings->gpu, watch->addresses[i], defaults->values[i],
-                         defaults->sizes[i], has_them, error))
+            if (!compare(settings->gpu, watch->addresses[i], defaults->values[i], watch->sizes[i],
+                         has_them, error))
                 return false;
         if (*has_them && !begin_watch(settings, defaults, watch, error)) return false;
     }

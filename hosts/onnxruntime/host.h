@@ -60,6 +60,7 @@ typedef struct {
     F(247, ort_status *, log, const ort_logger *, int, const char *, const char *, int,            \
       const char *)                                                                                \
     F(272, ort_status *, read_attribute, const ort_attribute *, int, void *, size_t, size_t *)     \
+    F(287, void, release_graph, ort_graph *)                                                       \
     F(289, ort_status *, edge_name, const ort_edge *, const char **)                               \
     F(290, ort_status *, edge_type, const ort_edge *, const ort_type **)                           \
     F(295, void, new_pairs, ort_pairs **)                                                          \
@@ -84,6 +85,7 @@ typedef struct {
     F(344, ort_status *, node_count, const ort_graph *, size_t *)                                  \
     F(345, ort_status *, nodes, const ort_graph *, const ort_node **, size_t)                      \
     F(346, ort_status *, parent, const ort_graph *, const ort_node **)                             \
+    F(347, ort_status *, view, const ort_graph *, const ort_node **, size_t, ort_graph **)         \
     F(348, ort_status *, node_id, const ort_node *, size_t *)                                      \
     F(349, ort_status *, node_name, const ort_node *, const char **)                               \
     F(350, ort_status *, node_type, const ort_node *, const char **)                               \

@@ -41,8 +41,10 @@ struct ep_partition {
 
 static runner *new_runner(ep_partition *p, kiln_error *error) {
     runner *r = host_allocate(&p->pool, 1, sizeof *r + p->outputs.count * sizeof(bool), error);
-    if (r) r->watch.addresses = host_allocate(&p->pool, p->defaults.count, sizeof(void *), error);
-    return r && r->watch.addresses ? r : NULL;
+    if (!r) return NULL;
+    r->watch.addresses = host_allocate(&p->pool, p->defaults.count, sizeof(void *), error);
+    r->watch.sizes = host_allocate(&p->pool, p->defaults.count, sizeof(size_t), error);
+    return r->watch.addresses && r->watch.sizes ? r : NULL;
 }
 
 static runner *take_runner(ep_partition *p, kiln_error *error) {
@@ -231,6 +233,7 @@ void ep_release(ep_partition *partition) {
     }
     for (int i = 0; i < FORMS; i++) kiln_engine_release(partition->forms[i].engine);
     kiln_network_release(partition->open_network);
+    if (partition->defaults.owner) ort.release_graph(partition->defaults.owner);
     pthread_mutex_destroy(&partition->lock);
     host_pool pool = partition->pool;
     host_free(&pool);

@@ -42,11 +42,15 @@ typedef struct {
     size_t count;
     size_t *places, *sizes; /* among the inputs; in bytes */
     const void **values;
+    /* A view of the graph, which is only ever released. It shares the values with the session, so
+     * while it lasts no other tensor can have one's address. */
+    ort_graph *owner;
 } ep_defaults;
 
-/* Where one context's last run had them. It starts as zeros, with room for the addresses. */
+/* Where one context's last run had them. It starts as zeros, with room in its lists. */
 typedef struct {
     const void **addresses;
+    size_t *sizes; /* that have to be read */
     bool is_sound; /* they held the defaults, whose fingerprint there has this value */
     kiln_fingerprint *fingerprint;
     uint64_t value;

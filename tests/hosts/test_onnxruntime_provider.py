@@ -185,6 +185,25 @@ def test_weights_listed_as_inputs_are_built_in_and_may_be_replaced(device, tmp_p
         np.testing.assert_allclose(run(session, feed)["y"], x @ given, atol=1e-5)
 
 
+@pytest.mark.parametrize("is_external", [False, True])
+def test_defaults_of_any_size_may_be_replaced_one_at_a_time(is_external, tmp_path):
+    """ONNX Runtime keeps small, large and external ones in different ways."""
+    g, x, usual = Graph(), random(2, 8), [random(8, 8), random(8, 8, seed=1), random(8)]
+    names = [g.input(g.constant(w), w.shape) for w in usual]
+    y = g.Add(g.MatMul(g.MatMul(g.input("x", x.shape), names[0]), names[1]), names[2])
+    path = tmp_path / "model.onnx"
+    onnx.save(g.model(y=y), path, save_as_external_data=is_external, size_threshold=100)
+    session = open_session(path, device="cpu")
+    for index, name in enumerate(names):
+        given = [w.copy() for w in usual]
+        for change in 0, 0, 1:
+            given[index][-1] += change
+            y = run(session, {"x": x, name: given[index]})["y"]
+            np.testing.assert_allclose(y, x @ given[0] @ given[1] + given[2], atol=1e-4)
+        y = run(session, {"x": x})["y"]
+        np.testing.assert_allclose(y, x @ usual[0] @ usual[1] + usual[2], atol=1e-4)
+
+
 def test_runs_may_overlap():
     model = dense()
     session = open_session(model)
