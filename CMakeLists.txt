@@ -35,7 +35,8 @@ set_source_files_properties(src/base/version.c PROPERTIES
   COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 # These run once in a build and make no long passes over weights, so they are compiled for size.
 file(GLOB_RECURSE cold_sources src/lower/*.c src/schedule/*.c src/cuda/emit/*.c src/cuda/families/*.c
-  src/cuda/product/*.c src/network/*.c src/config/*.c)
+  src/cuda/product/*.c src/network/*.c src/config/*.c src/builder/*.c src/inspect/*.c
+  src/formats/caffe/*.c src/formats/uff/*.c)
 set_source_files_properties(${cold_sources} PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:${as_gcc}-Os>)
 file(GLOB_RECURSE library_includes CONFIGURE_DEPENDS src/*.h src/*.cu src/*.cuh)

@@ -14,7 +14,7 @@ ${declarations}const kiln_cuda_family *const kiln_cuda_families[] = {${families}
 
 add_custom_command(OUTPUT cuda_files.c
   COMMAND ${CMAKE_COMMAND} "-DFILES=${kernel_files}" -DOUTPUT=cuda_files.c
-          -DHEADER=cuda/kernel.h -DTYPE=kiln_cuda_file
+          -DHEADER=cuda/kernel.h -DTYPE=kiln_cuda_file -DIS_CODE=ON
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS ${kernel_files} cmake/embed.cmake VERBATIM)
 target_sources(kiln_objects PRIVATE

@@ -1,6 +1,6 @@
 # Writes FILES into OUTPUT as a table of names and texts. HEADER declares its rows' TYPE, and
 # the table's name is that type's plural. A row has the file's name, or its path under the first of
-# ROOTS that holds it.
+# ROOTS that holds it. With IS_CODE, comments and indentation are left out, and every line stays.
 set(rows "")
 foreach(path ${FILES})
   get_filename_component(name ${path} NAME)
@@ -10,7 +10,14 @@ foreach(path ${FILES})
       break()
     endif()
   endforeach()
-  file(READ ${path} bytes HEX)
+  if(IS_CODE)
+    file(READ ${path} text)
+    string(REGEX REPLACE " *//[^\n]*" "" text "${text}")
+    string(REGEX REPLACE "\n +" "\n" text "${text}")
+    string(HEX "${text}" bytes)
+  else()
+    file(READ ${path} bytes HEX)
+  endif()
   string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
   string(APPEND rows "{\"${name}\", \"${bytes}\"},\n")
 endforeach()

@@ -155,15 +155,19 @@ INLINE void slide(const kiln_window_row *given, window_form form) {
     static __attribute__((noinline)) void name(const kiln_window_row *w) {                         \
         slide(w, (window_form){__VA_ARGS__});                                                      \
     }
+/* Processors that get the portable set are too rare for so much code. */
+#if defined(KILN_AVX512) || defined(KILN_AVX2) || defined(KILN_NEON)
+#define HAS_UNROLLED_WINDOWS
 SLIDER(weigh_3_by_1, WEIGHTED, 3, 1)
 SLIDER(weigh_3_by_2, WEIGHTED, 3, 2)
 SLIDER(weigh_5_by_1, WEIGHTED, 5, 1)
 SLIDER(weigh_5_by_2, WEIGHTED, 5, 2)
 SLIDER(weigh_7_by_1, WEIGHTED, 7, 1)
-SLIDER(weigh_any, WEIGHTED)
 SLIDER(bytes_3_by_1, WEIGHTED, 3, 1, true)
 SLIDER(bytes_3_by_2, WEIGHTED, 3, 2, true)
 SLIDER(bytes_5_by_1, WEIGHTED, 5, 1, true)
+#endif
+SLIDER(weigh_any, WEIGHTED)
 SLIDER(bytes_any, WEIGHTED, .in_bytes = true)
 #ifdef KILN_AVX512
 SLIDER(bfloats_3_by_1, WEIGHTED, 3, 1, false, true)
@@ -187,6 +191,7 @@ typedef struct {
 } sliders;
 
 // clang-format off
+#ifdef HAS_UNROLLED_WINDOWS
 static const sliders of_floats = {sum_any, largest_any, weigh_any, {
     [3] = {NULL, weigh_3_by_1, weigh_3_by_2},
     [5] = {NULL, weigh_5_by_1, weigh_5_by_2},
@@ -194,6 +199,10 @@ static const sliders of_floats = {sum_any, largest_any, weigh_any, {
 static const sliders of_bytes = {NULL, largest_bytes, bytes_any, {
     [3] = {NULL, bytes_3_by_1, bytes_3_by_2},
     [5] = {NULL, bytes_5_by_1}}};
+#else
+static const sliders of_floats = {sum_any, largest_any, weigh_any};
+static const sliders of_bytes = {NULL, largest_bytes, bytes_any};
+#endif
 #ifdef KILN_AVX512
 static const sliders of_bfloats = {sum_bfloats, largest_bfloats, bfloats_any, {
     [3] = {NULL, bfloats_3_by_1, bfloats_3_by_2},
