@@ -123,6 +123,7 @@ static const kiln_tactic_form *form(size_t index) {
 const kiln_backend kiln_cpu_backend = {.runs_whole = runs_whole,
                                        .layout = layout,
                                        .takes_prologue = takes_prologue,
+                                       .takes_padding = kiln_cpu_takes_padding,
                                        .takes_epilogue = takes_epilogue,
                                        .list = list,
                                        .make = make,

@@ -24,7 +24,8 @@ double kiln_cpu_count_of(const kiln_cpu_survey *survey, const kiln_value *value)
 const kiln_operand *kiln_cpu_operand(const kiln_group *group, int index) {
     const kiln_value *value = group->anchor->in[index];
     const kiln_operand *operand = kiln_group_input(group, value);
-    if (operand || !kiln_made_by(value, KILN_OP_CAST)) return operand;
+    if (operand || !(kiln_made_by(value, KILN_OP_CAST) || kiln_made_by(value, KILN_OP_PAD)))
+        return operand;
     return kiln_group_input(group, value->producer->in[0]);
 }
 

@@ -65,7 +65,7 @@ void kiln_cpu_offer_add(kiln_cpu_survey *survey, kiln_cpu_offer offer);
 double kiln_cpu_size_of(const kiln_cpu_survey *survey, kiln_dim size);
 double kiln_cpu_count_of(const kiln_cpu_survey *survey, const kiln_value *value);
 
-/* The input behind an anchor's operand, which a cast may stand before. */
+/* The input behind an anchor's operand, which a cast or a pad may stand before. */
 const kiln_operand *kiln_cpu_operand(const kiln_group *group, int index);
 /* The one node that reads the value, if nothing else needs it. */
 const kiln_node *kiln_cpu_only_reader(const kiln_group *group, const kiln_value *value);

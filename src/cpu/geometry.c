@@ -1,5 +1,7 @@
 #include "cpu/geometry.h"
 
+#include "base/dtype.h"
+
 void kiln_geometry_axes(const kiln_window *window, int *axes) {
     int count = 0;
     while (count < 3 - window->rank) axes[count++] = -1;
@@ -39,6 +41,39 @@ int64_t kiln_window_taps(const kiln_window *window) {
     int64_t taps = 1;
     for (int axis = 0; axis < window->rank; axis++) taps *= window->size[axis];
     return taps;
+}
+
+bool kiln_cpu_takes_padding(const kiln_node *anchor) {
+    const kiln_node *pad =
+        anchor->op == KILN_OP_CONV ? kiln_made_by(anchor->in[0], KILN_OP_PAD) : NULL;
+    if (!pad || !pad->in[1]->constant || anchor->in[1]->dtype != KILN_INT8 ||
+        kiln_dim_is(anchor->in[1]->shape.dim[1], 1))
+        return false;
+    const kiln_window *window = &anchor->attrs.conv.window;
+    for (int axis = 0; axis < pad->in[0]->shape.rank; axis++) {
+        kiln_dim before = pad->attrs.pad.before[axis], size = pad->in[0]->shape.dim[axis];
+        kiln_dim after = kiln_dim_constant(kiln_dims_of(size), 0);
+        if (axis < 2 ? !kiln_dim_is(before, 0) : !kiln_dim_is(window->pad[axis - 2], 0))
+            return false;
+        if (axis >= 2)
+            after = kiln_dim_max(
+                after,
+                kiln_dim_sub(kiln_dim_sub(kiln_window_span(window, axis - 2), before), size));
+        if (pad->out[0]->shape.dim[axis] != kiln_dim_add(kiln_dim_add(before, size), after))
+            return false;
+    }
+    return true;
+}
+
+kiln_conv_input kiln_conv_input_of(const kiln_group *group) {
+    kiln_conv_input x = {group->anchor->in[0], group->anchor->attrs.conv.window};
+    const kiln_node *pad = kiln_made_by(x.value, KILN_OP_PAD);
+    if (!pad || kiln_group_input(group, x.value)) return x;
+    x.value = pad->in[0];
+    x.fill = (int)kiln_load_int(x.value->dtype, pad->in[1]->constant->data, 0);
+    for (int axis = 0; axis < x.window.rank; axis++)
+        x.window.pad[axis] = pad->attrs.pad.before[2 + axis];
+    return x;
 }
 
 void kiln_cpu_set_zeros(kiln_cpu_launch *launch, void *field, int64_t bytes) {

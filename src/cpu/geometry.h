@@ -25,6 +25,18 @@ void kiln_geometry_set(kiln_cpu_launch *launch, kiln_geometry *geometry, const k
 kiln_dim kiln_window_span(const kiln_window *window, int axis);
 int64_t kiln_window_taps(const kiln_window *window);
 
+/* Whether the node is a convolution of bytes whose input is padded just for its window, as with a
+ * zero point. The kernels then pad with that byte as they would with 0. */
+bool kiln_cpu_takes_padding(const kiln_node *anchor);
+
+/* What a group's convolution reads, with such a pad taken into its window. */
+typedef struct {
+    const kiln_value *value;
+    kiln_window window;
+    int fill;
+} kiln_conv_input;
+kiln_conv_input kiln_conv_input_of(const kiln_group *group);
+
 /* Room for a row of zeros that stands for the padding. */
 void kiln_cpu_set_zeros(kiln_cpu_launch *launch, void *field, int64_t bytes);
 

@@ -62,8 +62,7 @@ bool kiln_matrix_takes_cast(const kiln_isa *isa, const kiln_node *anchor, const 
 /* The FP32 input behind a cast, if the task can interleave its lines. */
 static const kiln_operand *planes_of(const kiln_group *group, const problem *p) {
     const kiln_operand *x = kiln_cpu_operand(group, 0);
-    if (x->value == group->anchor->in[0] || p->depth.words != 2 || p->axes[2].taps == 1)
-        return NULL;
+    if (x->value->dtype != KILN_FLOAT32 || p->depth.words != 2 || p->axes[2].taps == 1) return NULL;
     int axes[3];
     kiln_geometry_axes(&group->anchor->attrs.conv.window, axes);
     return kiln_dim_is(x->view.stride[2 + axes[2]], 1) ? x : NULL;
@@ -71,8 +70,10 @@ static const kiln_operand *planes_of(const kiln_group *group, const problem *p) 
 
 static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     const kiln_node *anchor = m->group->anchor;
-    const kiln_value *x = anchor->in[0];
     bool is_conv = anchor->op == KILN_OP_CONV;
+    kiln_conv_input input =
+        is_conv ? kiln_conv_input_of(m->group) : (kiln_conv_input){anchor->in[0]};
+    const kiln_value *x = input.value;
     int rank = x->shape.rank, channel_axis = is_conv ? 1 : rank - 1, order[KILN_MAX_RANK];
     problem given;
     describe(m->group, &given);
@@ -92,6 +93,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     kiln_cpu_matrix *p = kiln_cpu_matrix_begin(m, &launch, channel_axis, &given.depth, given.axes);
     kiln_cpu_set_address(&launch, &p->a, kiln_cpu_view_address(&a, dtype));
     p->element_bytes = (int64_t)kiln_dtype_size(dtype);
+    p->fill = (uint8_t)input.fill;
     p->is_planar = planes;
     if (planes) kiln_cpu_set_size(&launch, &p->plane_pitch, a.stride[1]);
     kiln_cpu_set_address(&launch, &p->b, panels.address);
@@ -102,7 +104,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     p->matrix_bytes = kiln_dim_usual(panels.matrix_bytes);
     p->may_read_in_place = offer->variant == IN_PLACE;
     if (is_conv) {
-        kiln_geometry_set(&launch, &p->geometry, &anchor->attrs.conv.window, &x->shape, &a);
+        kiln_geometry_set(&launch, &p->geometry, &input.window, &x->shape, &a);
     } else {
         kiln_dim rows = kiln_shape_product(kiln_dims_of(pitch), &x->shape, 0, rank - 1);
         p->geometry = (kiln_geometry){1, 0, {given.axes[0], given.axes[1], given.axes[2]}};

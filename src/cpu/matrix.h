@@ -27,6 +27,7 @@ typedef struct {
     int64_t panel_bytes, matrix_bytes;    /* a panel is two tiles wide, one after the other */
     int64_t element_bytes, plane_pitch;
     bool is_planar; /* A is an image in planes of FP32, which is narrowed as it is copied */
+    uint8_t fill;   /* each byte of the padding */
     int64_t staging_bytes;
     bool may_read_in_place;
 

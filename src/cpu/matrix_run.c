@@ -79,9 +79,9 @@ static void stage_line(const item *it, const char *line, char *to) {
     int64_t first = kiln_min(kiln_ceil_div(kiln_max(-x, 0), step), count), end = first;
     if (line) end = kiln_max(first, kiln_min(kiln_ceil_div(kiln_max(w->in - x, 0), step), count));
     /* In order, since each may write a little into the next. */
-    kiln_matrix_staging zeros = {
-        to, NULL, first, .planes = p->depth.planes, it->l.plane_bytes, it->l.pixel_bytes};
-    if (first) p->kernels->stage(&zeros);
+    kiln_matrix_staging padding = {
+        to, NULL, first, .planes = p->depth.planes, it->l.plane_bytes, it->l.pixel_bytes, p->fill};
+    if (first) p->kernels->stage(&padding);
     if (first < end) {
         kiln_matrix_staging inside = {to + first * it->l.pixel_bytes,
                                       line + (x + first * step) * pitch,
@@ -97,9 +97,9 @@ static void stage_line(const item *it, const char *line, char *to) {
         else
             p->kernels->stage(&inside);
     }
-    zeros.to += end * it->l.pixel_bytes;
-    zeros.pixels = count - end;
-    if (end < count) p->kernels->stage(&zeros);
+    padding.to += end * it->l.pixel_bytes;
+    padding.pixels = count - end;
+    if (end < count) p->kernels->stage(&padding);
 }
 
 static void stage_input(const item *it, const char *a, char *staged) {

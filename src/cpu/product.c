@@ -158,12 +158,11 @@ static void make_matmul(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     kiln_cpu_product_finish(&launch);
 }
 
-static bool may_read_padding(const kiln_node *conv) {
-    const kiln_window *window = &conv->attrs.conv.window;
-    for (int axis = 0; axis < window->rank; axis++) {
+static bool may_read_padding(const kiln_conv_input *x) {
+    for (int axis = 0; axis < x->window.rank; axis++) {
         kiln_dim spare =
-            kiln_dim_sub(conv->in[0]->shape.dim[2 + axis], kiln_window_span(window, axis));
-        if (!kiln_dim_is(window->pad[axis], 0) || kiln_dim_lowest(spare) < 0) return true;
+            kiln_dim_sub(x->value->shape.dim[2 + axis], kiln_window_span(&x->window, axis));
+        if (!kiln_dim_is(x->window.pad[axis], 0) || kiln_dim_lowest(spare) < 0) return true;
     }
     return false;
 }
@@ -171,7 +170,7 @@ static bool may_read_padding(const kiln_node *conv) {
 /* Copies the input channels-last, with its padding, and with each group's channels in whole words.
  * Leaves the window and the shape as they are over the copy. */
 static kiln_view stage_input(const making *k, kiln_window *window, kiln_shape *shape,
-                             int64_t channels) {
+                             int64_t channels, int fill) {
     kiln_cpu_maker *m = k->m;
     const kiln_node *conv = m->group->anchor;
     kiln_dtype dtype = k->tiles->a_type;
@@ -198,7 +197,7 @@ static kiln_view stage_input(const making *k, kiln_window *window, kiln_shape *s
     from.stride[rank] = kiln_dim_mul(from.stride[1], inner.dim[1]);
     to.stride[rank] = kiln_cpu_constant(m->out, channels);
     kiln_term_store_padded(m, &inner, kiln_term_load(m, &inner, from, x->value->dtype), before,
-                           &outer, kiln_term_number(m, dtype, 0), to);
+                           &outer, kiln_term_number(m, dtype, fill), to);
     return staged;
 }
 
@@ -209,19 +208,26 @@ static bool taps_are_adjacent(const kiln_window *window, int axis, const kiln_vi
            (channels == 1 || kiln_dim_is(a->stride[1], 1));
 }
 
+static const char *repeated(kiln_arena *arena, kiln_dtype dtype, int number, int64_t count) {
+    char *row = kiln_cpu_allocate(arena, (size_t)count * kiln_dtype_size(dtype));
+    for (int64_t i = 0; number && i < count; i++) kiln_store_int(dtype, row, i, number);
+    return row;
+}
+
 static void make_conv(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
     making k = begin_making(m, offer);
     const kiln_node *conv = m->group->anchor;
-    kiln_window window = conv->attrs.conv.window;
-    kiln_shape shape = conv->in[0]->shape;
+    kiln_conv_input x = kiln_conv_input_of(m->group);
+    kiln_window window = x.window;
+    kiln_shape shape = x.value->shape;
     int64_t parts = parts_of(k.tiles), segments = kiln_window_taps(&window);
     int64_t channels = kiln_round_up(kiln_dim_usual(k.source.depth.size), parts);
-    bool reads_padding = offer->variant == DIRECT && may_read_padding(conv);
+    bool reads_padding = offer->variant == DIRECT && may_read_padding(&x);
     int order[KILN_MAX_RANK], axes[3];
     kiln_cpu_order_ending(shape.rank, 1, order);
-    kiln_view a = offer->variant == STAGED ? stage_input(&k, &window, &shape, channels)
-                                           : kiln_term_resident(m, conv->in[0], k.tiles->a_type,
-                                                                order, parts > 1 || reads_padding);
+    kiln_view a = offer->variant == STAGED ? stage_input(&k, &window, &shape, channels, x.fill)
+                                           : kiln_term_resident(m, x.value, k.tiles->a_type, order,
+                                                                parts > 1 || reads_padding);
     kiln_geometry_axes(&window, axes);
     bool joins_taps = !reads_padding && taps_are_adjacent(&window, axes[2], &a, channels);
     int64_t joined = joins_taps ? window.size[axes[2]] : 1;
@@ -232,7 +238,7 @@ static void make_conv(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
                  kiln_cpu_constant(m->out, joined * channels / parts));
     kiln_geometry_set(&launch, &p->geometry, &window, &shape, &a);
     p->geometry.axis[2].taps /= joined;
-    if (reads_padding) kiln_cpu_set_zeros(&launch, &p->zeros, channels / parts * WORD_BYTES);
+    if (reads_padding) p->padding = repeated(launch.arena, k.tiles->a_type, x.fill, channels);
     p->batches_are_groups = true;
     p->batch[p->batch_rank++] = (kiln_cpu_product_batch){conv->attrs.conv.groups, .b_matrices = 1};
     kiln_cpu_set_size(&launch, &p->batch[0].a_pitch, kiln_dim_times(a.stride[1], channels));

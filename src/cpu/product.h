@@ -12,8 +12,8 @@ typedef struct {
 typedef struct {
     kiln_epilogue epilogue;
     const kiln_tile_kernels *tiles;
-    const char *a, *b, *zeros;
-    const int32_t *offsets; /* where the tiles move A: what undoes it, by matrix and column */
+    const char *a, *b, *padding; /* the last is one pixel */
+    const int32_t *offsets;      /* where the tiles move A: what undoes it, by matrix and column */
     kiln_geometry geometry;
     int64_t element_bytes, a_step;
     int64_t depth; /* of a segment, in words */

@@ -18,16 +18,16 @@ typedef struct {
     const char *table[];
 } workspace;
 
-/* Points one tap of `count` neighbouring results at the input, or at zeros. */
+/* Points one tap of `count` neighbouring results at the input, or at the padding. */
 static void point_at_row(const kiln_cpu_product *p, const char *row, int64_t x, int64_t count,
                          const char **table) {
     typedef uintptr_t pair __attribute__((vector_size(2 * sizeof(uintptr_t))));
     const kiln_window_axis *w = &p->geometry.axis[2];
     const int64_t stride = w->stride, pitch = w->pitch * p->element_bytes;
-    const char *zeros = p->zeros;
+    const char *padding = p->padding;
     int64_t i = 0;
-    while (count > 0 && (!row || x + (count - 1) * stride >= w->in)) table[--count] = zeros;
-    for (; i < count && x < 0; i++, x += stride) table[i] = zeros;
+    while (count > 0 && (!row || x + (count - 1) * stride >= w->in)) table[--count] = padding;
+    for (; i < count && x < 0; i++, x += stride) table[i] = padding;
     const uintptr_t step = (uintptr_t)(stride * pitch);
     pair next = (pair){0, step} + ((uintptr_t)row + (uintptr_t)(x * pitch));
     for (; i + 4 <= count; i += 4, next += 4 * step) {

@@ -35,6 +35,10 @@ typedef struct {
      * Asked where takes_prologue says no; may be NULL. */
     bool (*takes_scaling)(const kiln_target *target, const kiln_node *anchor, bool is_widened);
 
+    /* Whether the anchor's first operand is a pad that it makes as it reads the pad's own, which is
+     * then stored. May be NULL. */
+    bool (*takes_padding)(const kiln_node *anchor);
+
     /* Whether a pointwise node should join the epilogue. `group` has its nodes but no views yet. */
     bool (*takes_epilogue)(const kiln_target *target, const kiln_group *group,
                            const kiln_node *node);

@@ -193,6 +193,12 @@ static uint32_t gather_anchor(scheduler *s, const job *work, kiln_group *group,
     for (int i = 0; i < (int)work->node->in_count; i++)
         if (!updates(work, i) && !add_direct_operand(s, work, group, operands, i))
             prologues |= 1u << i;
+    if (prologues & 1 && s->backend->takes_padding && s->backend->takes_padding(work->node)) {
+        const kiln_value *source = operands[0]->producer->in[0];
+        kiln_layout layout = kiln_anchor_layout(s, work->node, 0);
+        KILN_PUSH(s->arena, &group->inputs,
+                  {source, kiln_view_for(s, source, &layout, work->node->origin)});
+    }
     uint32_t visit = ++s->emission->visit;
     for (int i = 0; i < (int)work->node->in_count; i++)
         if (prologues >> i & 1) gather(s, group, visit, work->node->in[i], false);

@@ -247,6 +247,14 @@ static bool demand_for_scaling(scheduler *s, const demand *wanted) {
     return true;
 }
 
+static bool demand_for_padding(scheduler *s, const demand *wanted) {
+    if (!s->backend->takes_padding || !s->backend->takes_padding(wanted->job->node) ||
+        facts_of(s, wanted->top)->region != wanted->job->region)
+        return false;
+    kiln_add_demand(s, wanted->job, wanted->top->producer->in[0], wanted->layout);
+    return true;
+}
+
 static void visit_anchor(scheduler *s, const kiln_node *node) {
     job *anchor = facts_of(s, node->out[0])->member_of;
     for (size_t i = node->out_count; i-- > 0;)
@@ -260,7 +268,7 @@ static void visit_anchor(scheduler *s, const kiln_node *node) {
         } else if (((is_loose(s, base) || widens(base)) &&
                     kiln_backend_for(s->backend, node)
                         ->takes_prologue(s->target, node, i, operand->producer)) ||
-                   (i == 0 && demand_for_scaling(s, &wanted))) {
+                   (i == 0 && (demand_for_scaling(s, &wanted) || demand_for_padding(s, &wanted)))) {
             anchor->prologues |= 1u << i;
             kiln_add_reader(s, operand,
                             (reader){anchor, READ_IN_PROLOGUE, (uint64_t)i + 1,

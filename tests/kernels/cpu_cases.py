@@ -123,10 +123,10 @@ def recurrent(cell, gates, batch, size, **attributes):
     return case(g, y=y, h=h)
 
 
-def quantised(dtype, shape, weights, operator, **attributes):
+def quantised(dtype, shape, weights, operator, zero=0, **attributes):
     """Scales that are powers of two make the float arithmetic exact, and so the answer unique."""
     g = Graph(20)
-    zero = np.zeros((), dtype)
+    zero = np.array(zero, dtype)
     x = g.DequantizeLinear(g.QuantizeLinear(g.input("x", shape), 1 / 64, zero), 1 / 64, zero)
     numbers = np.clip(random(*weights) * 60, -128, 127).astype(np.int8)
     y = g.node(operator, x, g.DequantizeLinear(numbers, 1 / 512, np.int8(0)), **attributes)
@@ -394,6 +394,27 @@ CASES = {
                 for taps, stride in [(3, 1), (3, 2), (5, 1), (4, 3)]
             ],
             ("grouped", ([1, 72, 9, 11], [57, 24, 3, 3], "Conv"), {"group": 3, **SAME}),
+            (
+                "padded_by_zero_point",
+                ([2, 128, 9, 11], [35, 128, 3, 3], "Conv"),
+                {"zero": 37, **SAME},
+            ),
+            (
+                "odd_padded_by_zero_point",
+                ([2, 18, 9, 12], [20, 9, 3, 4], "Conv"),
+                {
+                    "zero": 101,
+                    "group": 2,
+                    "strides": [2, 3],
+                    "dilations": [2, 1],
+                    "pads": [3, 0, 1, 2],
+                },
+            ),
+            (
+                "3d_padded_by_zero_point",
+                ([1, 12, 3, 5, 7], [9, 12, 3, 1, 3], "Conv"),
+                {"zero": 9, "pads": [1] * 6},
+            ),
             ("matmul", ([3, 11, 67], [67, 45], "MatMul"), {}),
         ]
     },

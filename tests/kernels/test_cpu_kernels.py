@@ -231,3 +231,23 @@ def test_one_engine_serves_every_size():
         inputs = {"x": random(*shape)}
         expected = onnxruntime_outputs(model, inputs)["y"]
         assert relative_error(engine.run(inputs)["y"], expected) < 1e-5
+
+
+@pytest.mark.parametrize("source", ["input", "reshaped", "joined"])
+@pytest.mark.parametrize("zero", [np.uint8(37), np.int8(-90)])
+def test_a_convolution_pads_with_a_zero_point_as_it_reads(source, zero):
+    g = Graph(20)
+    x = g.QuantizeLinear(g.input("x", ["n", 32, "h", "w"]), 1 / 64, zero)
+    if source == "reshaped":
+        x = g.Reshape(g.Transpose(g.Reshape(x, [0, 4, 8, -1]), perm=[0, 2, 1, 3]), g.Shape("x"))
+    if source == "joined":
+        x = g.Concat(x, x, axis=2)
+    weights = g.DequantizeLinear((random(24, 32, 3, 3) * 30).astype(np.int8), 1 / 512, np.int8(0))
+    model = g.model(y=g.Conv(g.DequantizeLinear(x, 1 / 64, zero), weights, strides=[2, 1], **SAME))
+    shapes = {"x": ((1, 32, 1, 1), (2, 32, 9, 9), (2, 32, 12, 12))}
+    for shape in (1, 32, 1, 2), (2, 32, 10, 7):
+        inputs = {"x": random(*shape)}
+        rows = check(model, inputs, shapes=shapes, optimization_level=0).profile(inputs)
+        (padding,) = (row for row in rows if "pad" in row.operations)
+        assert "conv" in padding.operations
+        assert padding.tactic != "plain"

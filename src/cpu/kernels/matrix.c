@@ -131,12 +131,15 @@ static void stage(const kiln_matrix_staging *given) {
         s.bytes = s.pixel_bytes *= s.pixels;
         s.pixels = 1;
     }
-    if (!s.from)
-        s = (kiln_matrix_staging){s.to, s.to,     s.pixels,      0,
-                                  0,    s.planes, s.plane_pitch, s.pixel_bytes};
     const int64_t pieces = s.planes * kiln_ceil_div(s.pixel_bytes, ROW_BYTES);
     const int64_t whole = kiln_min(s.bytes / ROW_BYTES, pieces - 1);
     const int64_t next = s.planes > 1 ? s.plane_pitch : ROW_BYTES;
+    if (!s.from) {
+        const vec fill = (vec)_mm512_set1_epi8((char)s.fill);
+        for (int64_t pixel = 0; pixel < s.pixels; pixel++, s.to += s.pixel_bytes)
+            for (int64_t i = 0; i < pieces; i++) store(s.to + i * next, fill);
+        return;
+    }
     const int64_t rest = s.bytes - whole * ROW_BYTES;
     for (int64_t pixel = 0; pixel < s.pixels;
          pixel++, s.to += s.pixel_bytes, s.from += s.from_pitch) {

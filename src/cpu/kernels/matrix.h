@@ -29,9 +29,10 @@ typedef struct {
 /* A line of pixels, each of `bytes`, to be copied into planes and filled out with zeros. */
 typedef struct {
     char *to;
-    const char *from; /* NULL for zeros */
+    const char *from; /* NULL for pixels that are all `fill` */
     int64_t pixels, from_pitch, bytes;
     int64_t planes, plane_pitch, pixel_bytes; /* a pixel has this many bytes in each plane */
+    uint8_t fill;
 } kiln_matrix_staging;
 
 enum { KILN_ATTENDED_QUERIES = 256, KILN_ATTENDED_KEYS = 256 /* at a time */ };
