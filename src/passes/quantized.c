@@ -1,6 +1,7 @@
 #include "passes/quantized.h"
 
 #include "base/dtype.h"
+#include "passes/floors.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
@@ -232,9 +233,14 @@ static bool dequantizes(const kiln_region *region) {
     return false;
 }
 
+static void choose_pairs(kiln_graph *graph, const kiln_target *target) {
+    kiln_drop_unprofitable_pairs(graph, target);
+    if (target && !kiln_target_has(target, KILN_HAS_TENSOR_CORES)) kiln_use_idle_codes(graph);
+}
+
 void kiln_use_eight_bits(kiln_graph *graph, const kiln_target *target, const kiln_config *config) {
     if (!dequantizes(&graph->body)) return;
-    kiln_drop_unprofitable_pairs(graph, target);
+    choose_pairs(graph, target);
     kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_zero_point_rules, NULL}, config);
     kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_quantize_motion_rules, NULL}, config);
     kiln_graph_rewrite(graph, make_eight_bit, (void *)target);
@@ -247,7 +253,7 @@ void kiln_settle_eight_bits(kiln_graph *graph, const kiln_target *target) {
     static const kiln_rule rules[] = {{"quantize-for-good", KILN_OP_QUANTIZE, quantize_for_good},
                                       {0}};
     kiln_graph_prune(graph);
-    kiln_drop_unprofitable_pairs(graph, target);
+    choose_pairs(graph, target);
     kiln_apply_rules(graph, (const kiln_rule *const[]){rules, NULL}, NULL);
 }
 

@@ -1,8 +1,10 @@
 #include "quantize/calibrate.h"
 
 #include "base/os.h"
+#include "passes/floors.h"
 #include "quantize/gains.h"
 #include "quantize/histogram.h"
+#include "quantize/moments.h"
 #include "quantize/outliers.h"
 #include "quantize/placement.h"
 #include "quantize/runner.h"
@@ -15,6 +17,7 @@ struct kiln_calibration {
     kiln_histogram *histograms;
     kiln_gains *gains;
     kiln_channel_peaks *peaks;
+    kiln_moment_sums *moments;
     const char *what;
 
     kiln_calibration_method method;
@@ -50,18 +53,22 @@ static kiln_graph *with_outputs(kiln_arena *arena, const kiln_graph *graph, kiln
     return kiln_copy(arena, &shown, 1, sizeof shown);
 }
 
-static void begin_peaks(kiln_calibration *c, kiln_arena *arena, const kiln_graph *graph) {
+static void begin_channels(kiln_calibration *c, kiln_arena *arena, const kiln_graph *graph) {
     c->peaks = KILN_NEW(arena, kiln_channel_peaks, c->tensors.count);
+    c->moments = KILN_NEW(arena, kiln_moment_sums, c->tensors.count);
     c->gains = kiln_find_gains(arena, graph);
     kiln_eight_bit_layers candidates = kiln_find_eight_bit_layers(arena, graph);
     for (size_t i = 0; i < c->tensors.count; i++) {
         const kiln_value *x = c->tensors.items[i];
         if (kiln_may_gain(c->gains, x))
             c->peaks[i] = kiln_peaks_begin(arena, 1, kiln_dim_usual(x->shape.dim[1]));
-        KILN_EACH (reader, &candidates)
-            if (reader->product->in[0] == x && !c->peaks[i].channels)
+        KILN_EACH (reader, &candidates) {
+            if (reader->product->in[0] != x) continue;
+            if (!c->moments[i].channels) c->moments[i] = kiln_moments_begin(arena, reader->product);
+            if (!c->peaks[i].channels)
                 c->peaks[i] = kiln_peaks_begin(arena, x->shape.rank - 1,
                                                kiln_channels_to_balance(reader->product));
+        }
     }
 }
 
@@ -74,7 +81,7 @@ kiln_calibration *kiln_calibration_begin(kiln_arena *arena, const kiln_graph *gr
     const kiln_graph *shown = tensors.count ? with_outputs(arena, graph, tensors) : graph;
     c->results = KILN_NEW(arena, kiln_tensor, shown->outputs.count);
     c->histograms = KILN_NEW(arena, kiln_histogram, tensors.count);
-    begin_peaks(c, arena, graph);
+    begin_channels(c, arena, graph);
     c->ranges = KILN_NEW(arena, double, tensors.count);
     c->runner = kiln_runner_start(arena, shown, device, config);
     return c;
@@ -88,6 +95,7 @@ static void count_tensor(void *user, size_t index) {
             "%s makes tensor \"%s\" infinite or NaN in FP32; check how the samples are scaled",
             c->what, c->tensors.items[index]->name);
     kiln_peaks_add(&c->peaks[index], &c->results[index]);
+    kiln_moments_add(&c->moments[index], &c->results[index]);
 }
 
 void kiln_calibration_add(kiln_calibration *c, const kiln_tensor *inputs, const char *what) {
@@ -116,5 +124,6 @@ void kiln_calibration_finish(kiln_calibration *c, kiln_calibration_method method
             kiln_record_small_channels(ranges, x->name, &c->peaks[i]);
         else
             kiln_record_outliers(ranges, x->name, &c->peaks[i]);
+        kiln_record_moments(ranges, x->name, &c->moments[i]);
     }
 }

@@ -76,8 +76,8 @@ bool kiln_may_gain(const kiln_gains *g, const kiln_value *value) {
     return set_of(g, value)->is_open;
 }
 
-bool kiln_has_gains(const kiln_gains *g, const kiln_value *value) {
-    return kiln_may_gain(g, value) && set_of(g, value)->gains;
+const float *kiln_gains_of(const kiln_gains *g, const kiln_value *value) {
+    return kiln_may_gain(g, value) ? set_of(g, value)->gains : NULL;
 }
 
 static const char *channel_name(kiln_arena *arena, const char *tensor, int64_t channel) {
@@ -114,7 +114,7 @@ void kiln_limit_gains(kiln_gains *g, const kiln_ranges *ranges, const kiln_value
 /* x, multiplied or divided along `axis` by the gains that `value` has. */
 static kiln_value *with_gains(const kiln_gains *g, kiln_builder *b, kiln_value *x,
                               kiln_binary_function function, const kiln_value *value, int axis) {
-    if (!kiln_has_gains(g, value)) return x;
+    if (!kiln_gains_of(g, value)) return x;
     kiln_tensor gains = {KILN_FLOAT32, value->shape.rank, .data = set_of(g, value)->gains};
     for (int i = 0; i < gains.rank; i++)
         gains.shape[i] = i == axis ? kiln_dim_usual(value->shape.dim[1]) : 1;
@@ -125,7 +125,7 @@ bool kiln_apply_gains(const kiln_gains *g, kiln_builder *b, const kiln_node *nod
                       kiln_value **in) {
     if (node->out_count != 1) return false;
     kiln_value *y = node->out[0];
-    if (kiln_has_gains(g, y)) y->name = NULL;
+    if (kiln_gains_of(g, y)) y->name = NULL;
     bool is_bias = kiln_made_by_binary(y, KILN_ADD) && node->in[1]->constant;
     if (!is_bias && node->op != KILN_OP_CONV) return false;
     const kiln_value *before = in[1];

@@ -13,8 +13,8 @@
 typedef struct kiln_gains kiln_gains;
 kiln_gains *kiln_find_gains(kiln_arena *arena, const kiln_graph *graph);
 bool kiln_may_gain(const kiln_gains *gains, const kiln_value *value);
-/* Whether the value's set has been given some, by kiln_limit_gains. */
-bool kiln_has_gains(const kiln_gains *gains, const kiln_value *value);
+/* Those that kiln_limit_gains has given the value's channels, or NULL. */
+const float *kiln_gains_of(const kiln_gains *gains, const kiln_value *value);
 
 /* Adds ranges for the tensor's small channels. It must have its own already. */
 void kiln_record_small_channels(kiln_ranges *ranges, const char *name,

@@ -40,14 +40,6 @@ typedef struct {
     int64_t trials, expected_trials;
 } guard;
 
-static double work_of(const kiln_node *node) {
-    double results = (double)kiln_usual_count(&node->out[0]->shape);
-    if (node->op != KILN_OP_CONV && node->op != KILN_OP_MATMUL) return results;
-    const kiln_shape *w = &node->in[1]->shape;
-    if (node->op == KILN_OP_MATMUL) return results * (double)kiln_dim_usual(w->dim[w->rank - 2]);
-    return results * (double)kiln_usual_count(w) / fmax(1, (double)kiln_dim_usual(w->dim[0]));
-}
-
 static bool can_be_raised(const guard *g, const kiln_node *node) {
     return node->out_count && node->origin.count && !kiln_pinned_precision(g->config, node->origin);
 }
@@ -73,7 +65,7 @@ static void find_half_layers(guard *g, const kiln_region *region, size_t *layer_
                 if (layer_of[node->in[i]->id] > own) own = layer_of[node->in[i]->id];
         if (!own) {
             KILN_PUSH(arena, &g->half.layers,
-                      {.node = node, .place = g->half.layers.count, .work = work_of(node)});
+                      {.node = node, .place = g->half.layers.count, .work = kiln_work_of(node)});
             own = g->half.layers.count;
         }
         layer_of[node->out[0]->id] = own;
@@ -89,7 +81,7 @@ static void find_eight_bit_layers(guard *g) {
     KILN_EACH (c, &candidates) {
         if (!can_be_raised(g, c->product)) continue;
         layer found = {
-            .node = c->product, .place = g->eight.layers.count, .work = work_of(c->product)};
+            .node = c->product, .place = g->eight.layers.count, .work = kiln_work_of(c->product)};
         add_name(arena, &found, c->product);
         found.idle = !kiln_map_get(&used, found.names.items[0]);
         if (kiln_map_get(&planned, found.names.items[0])) KILN_PUSH(arena, &g->eight.layers, found);

@@ -6,7 +6,7 @@
 #include <float.h>
 #include <math.h>
 
-enum { BINS = KILN_HISTOGRAM_BINS, CHUNK = 4096, CANDIDATE_STEP = 8 };
+enum { BINS = KILN_HISTOGRAM_BINS, CHUNK = 4096, CANDIDATE_STEP = 8, TAIL_VALUES = 16 };
 
 /* Doubling the width merges whole bins, so the result is the same in any order of the batches. */
 static void cover(kiln_histogram *h, double largest) {
@@ -86,10 +86,27 @@ static int best_cut(const double *counts, int used, int levels,
     return best;
 }
 
+/* How far, in bins, the largest few values lie beyond the next, on average. */
+static double tail_length(const double *counts, int used) {
+    double wanted = fmin(TAIL_VALUES, ceil(sum(counts, 0, used) / 2)), taken = 0, length = 0;
+    for (int i = used - 1; i > 0 && (taken += counts[i]) <= wanted; i--) length += taken / wanted;
+    return length;
+}
+
+/* As many new values would hold about one that is larger than any seen, by a distance that falls
+ * off as the tail does. Where there were few, room for it costs less than clipping it. Else 0. */
+static double with_room_for_unseen(const double *counts, int used, int levels) {
+    double tail = tail_length(counts, used);
+    double rounding = sum(counts, 0, used) * used / (6.0 * levels * levels); /* for one bin more */
+    return 2 * tail > rounding ? used + tail * log(2 * tail / rounding) : 0;
+}
+
 double kiln_histogram_range(const kiln_histogram *h, kiln_calibration_method method,
                             double percentile, int levels) {
     if (h->largest == 0 || method == KILN_CALIBRATE_MINMAX) return h->largest;
     int used = (int)(h->largest / h->bin_width) + 1, kept = 0;
+    double roomy = method == KILN_CALIBRATE_MSE ? with_room_for_unseen(h->counts, used, levels) : 0;
+    if (roomy > 0) return roomy * h->bin_width;
     if (method == KILN_CALIBRATE_PERCENTILE) {
         double wanted = sum(h->counts, 0, used) * percentile / 100;
         while (kept < used && wanted > 0) wanted -= h->counts[kept++];

@@ -58,7 +58,7 @@ static kiln_graph *planned_graph(kiln_arena *arena, const kiln_judge *judge,
     kiln_graph *graph = kiln_graph_clone(arena, judge->graph);
     kiln_graph_prune(graph);
     kiln_lower_precision(graph, config);
-    kiln_place_quantization(graph, config, judge->ranges);
+    kiln_place_quantization(graph, config, judge->ranges, judge->known_scales);
     kiln_graph_prune(graph);
     return graph;
 }

@@ -14,6 +14,7 @@ typedef struct {
     kiln_device *device;
     const kiln_ranges *ranges;
     const kiln_config *config; /* for its plugins */
+    kiln_map *known_scales;
     kiln_arena *reference_arena;
     kiln_runner reference;
     KILN_LIST(kiln_case) cases;

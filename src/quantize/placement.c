@@ -1,19 +1,17 @@
 #include "quantize/placement.h"
 
 #include "base/dtype.h"
+#include "passes/floors.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
+#include "quantize/filter_scales.h"
 #include "quantize/gains.h"
 #include "quantize/outliers.h"
 
 #include <math.h>
 
-enum { FEWEST_CHANNELS = 16, FEWEST_FILTERS = 8, DEEPEST_SIGN = 8, WIDEST_FP8_SPREAD = 64 };
-
-static int filter_axis(const kiln_node *product) {
-    return product->op == KILN_OP_CONV ? 0 : product->in[1]->shape.rank - 1;
-}
+enum { FEWEST_CHANNELS = 16, FEWEST_FILTERS = 8, SLIGHT_WORK = 50 };
 
 static bool is_candidate(const kiln_node *node) {
     if (node->op != KILN_OP_CONV && node->op != KILN_OP_MATMUL) return false;
@@ -52,52 +50,50 @@ kiln_eight_bit_layers kiln_find_eight_bit_layers(kiln_arena *arena, const kiln_g
     return list;
 }
 
-kiln_dtype kiln_eight_bit_type(const kiln_config *config, const kiln_node *product) {
+/* The 8-bit type that the config asks or permits for the layer, or 0. Stems, depthwise and narrow
+ * layers gain no speed for their error, so they get one only if it is asked for by name. */
+static kiln_dtype eight_bit_type(const kiln_config *config, const kiln_node *product) {
     kiln_dtype pinned = kiln_pinned_precision(config, product->origin);
     if (pinned) return kiln_dtype_size(pinned) == 1 ? pinned : 0;
     const kiln_shape *w = &product->in[1]->shape;
     bool is_conv = product->op == KILN_OP_CONV;
     if (is_conv && config->quantized_type != KILN_INT8) return 0;
     if (kiln_dim_usual(w->dim[is_conv ? 1 : w->rank - 2]) < FEWEST_CHANNELS ||
-        kiln_dim_usual(w->dim[filter_axis(product)]) < FEWEST_FILTERS)
+        kiln_dim_usual(w->dim[kiln_filter_axis(product)]) < FEWEST_FILTERS)
         return 0;
     return config->quantized_type;
 }
 
-static double depth_of_activation(kiln_unary_function function) {
-    switch (function) {
-    case KILN_RELU:
-    case KILN_SIGMOID:
-    case KILN_ABS: return 0;
-    case KILN_GELU:
-    case KILN_GELU_TANH: return 0.171;
-    case KILN_SILU: return 0.279;
-    default: return INFINITY;
-    }
+double kiln_work_of(const kiln_node *node) {
+    double results = (double)kiln_usual_count(&node->out[0]->shape);
+    if (node->op != KILN_OP_CONV && node->op != KILN_OP_MATMUL) return results;
+    const kiln_shape *w = &node->in[1]->shape;
+    if (node->op == KILN_OP_MATMUL) return results * (double)kiln_dim_usual(w->dim[w->rank - 2]);
+    return results * (double)kiln_usual_count(w) / fmax(1, (double)kiln_dim_usual(w->dim[0]));
 }
 
-static double depth_within(const kiln_value *value, int steps) {
-    const kiln_node *node = value->producer;
-    double number;
-    if (kiln_value_is_uniform(value, &number)) return fmax(0, -number);
-    if (!node || !steps) return INFINITY;
-    if (node->op == KILN_OP_UNARY) return depth_of_activation(node->attrs.unary.function);
-    size_t count = kiln_picked_operands(node);
-    bool is_mean = (node->op == KILN_OP_POOL && node->attrs.pool.combine == KILN_COMBINE_MEAN) ||
-                   (node->op == KILN_OP_REDUCE && node->attrs.reduce.combine == KILN_COMBINE_MEAN);
-    bool adds = kiln_made_by_binary(value, KILN_ADD),
-         multiplies = kiln_made_by_binary(value, KILN_MUL);
-    if (is_mean || node->op == KILN_OP_CAST) count = 1;
-    if (adds || multiplies || kiln_made_by_binary(value, KILN_MIN)) count = 2;
-    double depth = count ? 0 : INFINITY;
-    for (size_t i = 0; i < count && depth < INFINITY; i++) {
-        double own = depth_within(node->in[i], count > 2 ? steps / 2 : steps - 1);
-        depth = adds ? depth + own : fmax(depth, own);
-    }
-    return multiplies && depth > 0 ? INFINITY : depth;
+typedef struct {
+    double work, weights;
+} layer_size;
+
+static layer_size size_of(const kiln_node *product) {
+    return (layer_size){kiln_work_of(product), (double)kiln_usual_count(&product->in[1]->shape)};
 }
 
-double kiln_depth_below_zero(const kiln_value *value) { return depth_within(value, DEEPEST_SIGN); }
+static layer_size mean_size(kiln_eight_bit_layers layers) {
+    layer_size mean = {0};
+    KILN_EACH (layer, &layers) {
+        mean.work += size_of(layer->product).work / (double)layers.count;
+        mean.weights += size_of(layer->product).weights / (double)layers.count;
+    }
+    return mean;
+}
+
+/* Such as a transformer's classifier or a squeeze-and-excite gate. It errs as much as any layer. */
+static bool is_slight(const kiln_node *product, layer_size mean) {
+    layer_size own = size_of(product);
+    return own.work * SLIGHT_WORK < mean.work && own.weights <= mean.weights;
+}
 
 /* Tensors that are cut from or joined into one another share a scale, so that each is written once
  * and a concat costs nothing. The groups are a union-find forest over values. */
@@ -114,6 +110,8 @@ typedef struct {
     kiln_balance *balances;              /* by node */
     bool *averaged;                      /* by value: whether average pools may read it in 8 bits */
     kiln_gains *gains;
+    kiln_moment **moments; /* by node */
+    kiln_map *known_scales;
 } placing;
 
 static group *group_of(const placing *p, const kiln_value *value) {
@@ -174,63 +172,37 @@ static kiln_value *through_eight_bits(kiln_builder *b, kiln_value *x, kiln_value
     return kiln_dequantize(b, q, scale, in[2], x->dtype);
 }
 
-static float scale_for(double range, double levels) { return (float)(fmax(range, 1e-12) / levels); }
-
 static kiln_value *place_on_activation(kiln_builder *b, const group *g, kiln_value *x,
                                        kiln_value *divisors, kiln_dtype dtype, bool optional) {
-    double zero = 0;
-    /* Padding is cheap only if it is the code 0. */
-    if (dtype == KILN_INT8 && (g->depth == 0 || (!g->is_padded && g->depth < g->range / 2))) {
+    double zero = dtype == KILN_INT8 ? kiln_zero_point_for(g->range, g->depth) : -1;
+    /* On a GPU, padding is cheap only if it is the code 0. */
+    if (zero == 0 || (zero > 0 && !g->is_padded))
         dtype = KILN_UINT8;
-        if (g->depth > 0) zero = ceil(UINT8_MAX * g->depth / (g->range + g->depth));
-    }
+    else
+        zero = 0;
     /* FP8 is as precise at any scale, so it can leave room for inputs larger than the samples. */
     double levels = kiln_dtype_highest(dtype) / (dtype == KILN_FLOAT8_E4M3 ? 2 : 1) - zero;
     kiln_builder own = {b->graph, b->region, x->producer ? x->producer->origin : b->origin};
-    kiln_value *scale = kiln_scalar(b, KILN_FLOAT32, scale_for(g->range, levels));
+    kiln_value *scale = kiln_scalar(b, KILN_FLOAT32, kiln_scale_for(g->range, levels));
     return through_eight_bits(&own, x, scale, divisors, kiln_scalar(b, dtype, zero), optional);
 }
 
-/* In FP8, filters of like size lose nothing by sharing a scale, and their epilogue is shorter. */
-static void share_fp8_scale(float *largest, int64_t filters) {
-    float most = 0;
-    for (int64_t f = 0; f < filters; f++) most = fmaxf(most, largest[f]);
-    for (int64_t f = 0; f < filters; f++)
-        if (largest[f] > 0 && largest[f] < most / WIDEST_FP8_SPREAD) return;
-    for (int64_t f = 0; f < filters; f++) largest[f] = most;
-}
-
-static kiln_value *filter_scales(kiln_builder *b, const kiln_node *product, const kiln_value *w,
-                                 kiln_dtype dtype) {
-    kiln_arena *arena = kiln_arena_create(kiln_scratch());
-    kiln_tensor scales = {KILN_FLOAT32, w->shape.rank};
-    for (int axis = 0; axis < scales.rank; axis++) scales.shape[axis] = 1;
-    int64_t filters = kiln_dim_usual(w->shape.dim[filter_axis(product)]);
-    int64_t count = kiln_usual_count(&w->shape);
-    bool by_row = product->op == KILN_OP_CONV;
-    int64_t length = by_row ? count / filters : filters;
-    float *largest = KILN_NEW(arena, float, (size_t)filters),
-          *row = KILN_NEW(arena, float, (size_t)length);
-    for (int64_t r = 0; r < count / length; r++) {
-        const char *from =
-            (const char *)w->constant->data + (size_t)(r * length) * kiln_dtype_size(w->dtype);
-        kiln_convert(KILN_FLOAT32, row, w->dtype, from, length);
-        for (int64_t i = 0; i < length; i++)
-            if (fabsf(row[i]) > largest[by_row ? r : i]) largest[by_row ? r : i] = fabsf(row[i]);
+/* The moments of the product's input, once it has its gains and has been divided. */
+static const kiln_moment *moments_met(const placing *p, const kiln_node *product) {
+    kiln_moment *moments = p->moments[product->id];
+    const kiln_value *x = product->in[0];
+    const float *gains = kiln_gains_of(p->gains, x), *divisors = p->balances[product->id].divisors;
+    if (!moments || !(gains || divisors)) return moments;
+    for (int64_t c = kiln_dim_usual(x->shape.dim[gains ? 1 : x->shape.rank - 1]); c-- > 0;) {
+        float factor = gains ? gains[c] : 1 / divisors[c];
+        moments[c] = (kiln_moment){moments[c].mean * factor, moments[c].deviation * factor};
     }
-    if (dtype == KILN_FLOAT8_E4M3) share_fp8_scale(largest, filters);
-    for (int64_t f = 0; f < filters; f++)
-        largest[f] = scale_for(largest[f], kiln_dtype_highest(dtype));
-    scales.shape[filter_axis(product)] = filters;
-    scales.data = largest;
-    kiln_value *result = kiln_constant(b, &scales);
-    kiln_arena_destroy(arena);
-    return result;
+    return moments;
 }
 
 static void place_on_product(const placing *p, kiln_builder *b, const kiln_node *node,
                              kiln_value **operands) {
-    kiln_dtype dtype = kiln_eight_bit_type(p->config, node);
+    kiln_dtype dtype = eight_bit_type(p->config, node);
     bool optional = !kiln_pinned_precision(p->config, node->origin);
     const kiln_balance *balance = &p->balances[node->id];
     group g = *group_of(p, node->in[0]);
@@ -243,7 +215,8 @@ static void place_on_product(const placing *p, kiln_builder *b, const kiln_node 
     }
     if (!w->constant) return; /* folding has run out of room */
     operands[0] = place_on_activation(b, &g, operands[0], divisors, dtype, optional);
-    kiln_value *scales = filter_scales(b, node, w, dtype);
+    kiln_filters filters = {node, w, moments_met(p, node), dtype};
+    kiln_value *scales = kiln_filter_scales(b, &filters, p->known_scales, p->config->threads);
     operands[1] = through_eight_bits(b, w, scales, NULL, kiln_scalar(b, dtype, 0), optional);
 }
 
@@ -260,7 +233,7 @@ static bool place(void *user, kiln_builder *b, const kiln_node *node, kiln_value
         place_on_product(p, b, node, operands);
     } else if (c || averages) {
         int side = c && node->in[1] == c->residual;
-        kiln_dtype dtype = c ? kiln_eight_bit_type(p->config, c->product) : KILN_INT8;
+        kiln_dtype dtype = c ? eight_bit_type(p->config, c->product) : KILN_INT8;
         operands[side] =
             place_on_activation(b, group_of(p, node->in[side]), in[side], NULL, dtype, true);
     }
@@ -271,13 +244,14 @@ static bool place(void *user, kiln_builder *b, const kiln_node *node, kiln_value
 static void choose(placing *p, kiln_arena *arena, const kiln_ranges *ranges,
                    const kiln_eight_bit_layer *c) {
     const kiln_value *x = c->product->in[0];
-    kiln_dtype dtype = kiln_eight_bit_type(p->config, c->product);
+    kiln_dtype dtype = eight_bit_type(p->config, c->product);
     double range = kiln_range_of(ranges, x);
     /* A layer whose values are too much for 16 bits would fare no better in 8. */
     bool kept_wide = p->config->float_type != KILN_FLOAT32 && x->dtype == KILN_FLOAT32 &&
                      !kiln_pinned_precision(p->config, c->product->origin);
     if (kept_wide || !dtype || range < 0) return;
     p->chosen[c->product->id] = c;
+    p->moments[c->product->id] = kiln_moments_of(arena, ranges, c->product);
     kiln_balance *balance = &p->balances[c->product->id];
     if (dtype == KILN_INT8) *balance = kiln_balance_of(arena, ranges, c->product);
     balance->range = fmin(balance->range, range);
@@ -290,18 +264,23 @@ static void choose(placing *p, kiln_arena *arena, const kiln_ranges *ranges,
 }
 
 void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
-                             const kiln_ranges *ranges) {
+                             const kiln_ranges *ranges, kiln_map *known_scales) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     placing p = {config,
                  KILN_NEW(arena, group, graph->value_count),
                  KILN_NEW(arena, const kiln_eight_bit_layer *, graph->node_count),
                  KILN_NEW(arena, kiln_balance, graph->node_count),
                  KILN_NEW(arena, bool, graph->value_count),
-                 kiln_find_gains(arena, graph)};
+                 kiln_find_gains(arena, graph),
+                 KILN_NEW(arena, kiln_moment *, graph->node_count),
+                 known_scales};
     kiln_eight_bit_layers candidates = kiln_find_eight_bit_layers(arena, graph);
-    KILN_EACH (c, &candidates) choose(&p, arena, ranges, c);
+    layer_size mean = mean_size(candidates);
+    KILN_EACH (c, &candidates)
+        if (!is_slight(c->product, mean) || kiln_pinned_precision(config, c->product->origin))
+            choose(&p, arena, ranges, c);
     KILN_EACH (c, &candidates) /* those that stay in floats must not overflow either */
-        if (!p.chosen[c->product->id] && kiln_has_gains(p.gains, c->product->in[0]))
+        if (!p.chosen[c->product->id] && kiln_gains_of(p.gains, c->product->in[0]))
             kiln_limit_gains(p.gains, ranges, c->product->in[0]);
     share_scales(&p, graph);
     kiln_graph_rewrite(graph, place, &p);

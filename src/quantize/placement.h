@@ -14,14 +14,10 @@ typedef KILN_LIST(kiln_eight_bit_layer) kiln_eight_bit_layers;
 /* Those outside any branch or loop, in order. */
 kiln_eight_bit_layers kiln_find_eight_bit_layers(kiln_arena *arena, const kiln_graph *graph);
 
-/* The 8-bit type that the config asks or permits for the layer, or 0. Stems, depthwise and narrow
- * layers gain no speed for their error, so they get one only if it is asked for by name. */
-kiln_dtype kiln_eight_bit_type(const kiln_config *config, const kiln_node *product);
+/* A product's multiply-adds, or another node's results, at the usual sizes. */
+double kiln_work_of(const kiln_node *node);
 
-/* How far below zero an element can be, as after ReLU or GELU; infinite if nothing bounds it. The
- * codes that it cannot reach go to finer steps. */
-double kiln_depth_below_zero(const kiln_value *value);
-
-/* Weights stay floats, each filter with a scale of its own. Layers with no range are left alone. */
+/* Weights stay floats, each filter with a scale of its own. Layers with no range are left alone.
+ * Builds of one graph share `known_scales`, which starts empty. */
 void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
-                             const kiln_ranges *ranges);
+                             const kiln_ranges *ranges, kiln_map *known_scales);

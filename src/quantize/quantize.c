@@ -156,7 +156,8 @@ bool kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, ki
     kiln_arena *arena = kiln_arena_create(kiln_scratch()), *measuring = kiln_arena_create(arena);
     kiln_ranges ranges = {.by_name.arena = arena};
     kiln_values tensors = kiln_tensors_to_calibrate(arena, graph);
-    kiln_judge judge = {arena, graph, device, &ranges, config};
+    kiln_map known_scales = {.arena = arena};
+    kiln_judge judge = {arena, graph, device, &ranges, config, &known_scales};
     readers r = {.judge = config->tolerance ? &judge : NULL};
     if (eight_bits && !find_ranges(graph, config, tensors, &ranges))
         r.calibration = kiln_calibration_begin(measuring, graph, tensors, device, config);
@@ -168,7 +169,7 @@ bool kiln_optimize_with_samples(kiln_graph *graph, const kiln_config *config, ki
 
     kiln_config chosen = r.judge ? kiln_guard_accuracy(&judge, graph, config) : *config;
     kiln_lower_precision(graph, &chosen);
-    kiln_place_quantization(graph, &chosen, &ranges);
+    kiln_place_quantization(graph, &chosen, &ranges, &known_scales);
     kiln_arena_destroy(arena);
     return ranges.are_invented;
 }

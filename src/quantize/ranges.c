@@ -11,6 +11,10 @@
 
 enum { DEEPEST_SOURCE = 8, LEVELS = 127 };
 
+static const char hexadecimal[] = "0123456789abcdefABCDEF";
+/* Moments stand in a name, so that their line is one that any reader can pass over. */
+static const char before_moments[] = " (moments ";
+
 void kiln_set_range(kiln_ranges *ranges, const char *name, double range) {
     kiln_arena *arena = ranges->by_name.arena;
     kiln_named_range *entry = kiln_map_get(&ranges->by_name, name);
@@ -35,11 +39,26 @@ static const char *as_written(kiln_arena *arena, const char *name) {
     return text.data;
 }
 
-double kiln_range_named(const kiln_ranges *ranges, const char *name) {
-    const kiln_named_range *entry = name ? kiln_map_get(&ranges->by_name, name) : NULL;
+static kiln_named_range *entry_named(const kiln_ranges *ranges, const char *name) {
+    kiln_named_range *entry = name ? kiln_map_get(&ranges->by_name, name) : NULL;
     if (name && !entry && ranges->list.count)
         entry = kiln_map_get(&ranges->by_name, as_written(ranges->by_name.arena, name));
+    return entry;
+}
+
+double kiln_range_named(const kiln_ranges *ranges, const char *name) {
+    const kiln_named_range *entry = entry_named(ranges, name);
     return entry ? entry->range : -1;
+}
+
+void kiln_set_moments(kiln_ranges *ranges, const char *name, const char *digits) {
+    kiln_named_range *entry = entry_named(ranges, name);
+    if (entry) entry->moments = digits;
+}
+
+const char *kiln_moments_named(const kiln_ranges *ranges, const char *name) {
+    const kiln_named_range *entry = entry_named(ranges, name);
+    return entry ? entry->moments : NULL;
 }
 
 static double range_within(const kiln_ranges *ranges, const kiln_value *value, int depth) {
@@ -75,20 +94,34 @@ static char *trimmed(char *text) {
     return text;
 }
 
+/* False if the name is an ordinary one. */
+static bool read_moments(kiln_ranges *ranges, char *name) {
+    char *mark = NULL;
+    for (char *at = name; (at = strstr(at, before_moments)); at++) mark = at;
+    if (!mark) return false;
+    char *digits = mark + strlen(before_moments), *end = digits + strspn(digits, hexadecimal);
+    if (strcmp(end, ")") != 0) return false;
+    *mark = *end = 0;
+    kiln_set_moments(ranges, name, digits);
+    return true;
+}
+
 /* A name, which may hold colons, then a colon and the bits of a float in hexadecimal. */
 static bool read_entry(kiln_ranges *ranges, char *line) {
     char *colon = strrchr(line, ':');
     if (!colon) return false;
     *colon = 0;
     const char *digits = trimmed(colon + 1);
-    size_t length = strspn(digits, "0123456789abcdefABCDEF");
+    size_t length = strspn(digits, hexadecimal);
     uint32_t bits = (uint32_t)strtoul(digits, NULL, 16);
     float scale;
     memcpy(&scale, &bits, sizeof scale);
     /* Only zero and the tiniest scales have fewer digits, so a short one was cut off. */
     if (digits[length] || length > 8 || (length < 7 && strcmp(digits, "0") != 0) || !(scale >= 0))
         return false;
-    if (isfinite(scale)) kiln_set_range(ranges, trimmed(line), (double)scale * LEVELS);
+    char *name = trimmed(line);
+    if (isfinite(scale) && !read_moments(ranges, name))
+        kiln_set_range(ranges, name, (double)scale * LEVELS);
     return true;
 }
 
@@ -138,6 +171,10 @@ kiln_bytes kiln_print_calibration_cache(const kiln_ranges *ranges, kiln_calibrat
         memcpy(&bits, &scale, sizeof bits);
         kiln_append(&text, "%s: %08x\n", as_written(text.arena, (*entry)->name), bits);
     }
+    KILN_EACH (entry, &ranges->list)
+        if ((*entry)->moments)
+            kiln_append(&text, "%s%s%s): 00000000\n", as_written(text.arena, (*entry)->name),
+                        before_moments, (*entry)->moments);
     return (kiln_bytes){text.data, text.length};
 }
 

@@ -8,6 +8,7 @@
 typedef struct {
     const char *name;
     double range;
+    const char *moments; /* in hexadecimal; or NULL */
 } kiln_named_range;
 
 /* Start it as {.by_name.arena = arena}. */
@@ -21,6 +22,9 @@ typedef struct {
 void kiln_set_range(kiln_ranges *ranges, const char *name, double range);
 /* Negative if there is none. */
 double kiln_range_named(const kiln_ranges *ranges, const char *name);
+/* Moments are kept beside a range, so a tensor must have that first. NULL if there are none. */
+void kiln_set_moments(kiln_ranges *ranges, const char *name, const char *digits);
+const char *kiln_moments_named(const kiln_ranges *ranges, const char *name);
 /* The value's own range, or one that follows from those of its operands. Negative if none. */
 double kiln_range_of(const kiln_ranges *ranges, const kiln_value *value);
 /* The value's name, or that of the one it was cast from. NULL if none. */

@@ -142,13 +142,29 @@ def test_forced_layers_give_the_numbers_of_their_simulation():
     assert_close(after.outputs, probe(model, "portable", **options).outputs, 1e-6)
 
 
-@pytest.mark.parametrize(("size", "dtype"), [(1, "uint8"), (3, "int8")])
-def test_silu_spends_no_codes_below_its_minimum_unless_it_is_padded(size, dtype):
+@pytest.mark.parametrize(
+    ("size", "stage", "dtype"),
+    [(1, "portable", "uint8"), (3, "portable", "int8"), (3, "cpu", "uint8")],
+)
+def test_silu_spends_codes_below_its_minimum_only_where_a_gpu_would_pad_it(size, stage, dtype):
     g = Graph()
     x = conv(g, g.input("x", [1, 3, 8, 8]), 3)
-    after = calibrated(g.model(y=conv(g, g.Mul(x, g.Sigmoid(x)), size=size)), "cpu")
-    assert types(after, "quantize") == [dtype]
-    assert after.ops[-4:] == ["conv", "cast", "mul", "add"]
+    after = calibrated(g.model(y=conv(g, g.Mul(x, g.Sigmoid(x)), size=size)), stage)
+    assert types(after, "quantize")[0] == dtype
+    assert stage != "cpu" or after.ops[-4:] == ["conv", "cast", "mul", "add"]
+
+
+def test_a_residual_and_a_concat_after_silu_keep_one_unsigned_grid_on_a_cpu():
+    g = Graph()
+
+    def layer(x, channels=64):
+        x = conv(g, x, channels)
+        return g.Mul(x, g.Sigmoid(x))
+
+    x = layer(g.input("x", [1, 3, 12, 12]), 3)
+    after = calibrated(g.model(y=layer(g.Concat(x, g.Add(layer(x), x), axis=1), 128)), "cpu")
+    assert types(after, "quantize") == ["uint8"] * 2
+    assert types(after, "concat") == ["uint8"]
 
 
 @pytest.mark.parametrize(("stage", "widened"), [("sm_90", 1), ("cpu", 0)])

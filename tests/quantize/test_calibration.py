@@ -85,6 +85,30 @@ def test_each_method_chooses_its_own_range(tmp_path):
     assert 3.5 < range_by("entropy") < 6
 
 
+def test_a_few_values_leave_room_for_larger_ones():
+    g = Graph()
+    model = g.model(y=g.MatMul(g.input("x", ["n", 256]), random(256, 256)))
+    unseen = {"x": random(512, 256, seed=9)}
+    expected = onnxruntime_outputs(model, unseen)["y"]
+
+    def error(method):
+        options = {"calibration_method": method, "layer_precision": "*=int8"}
+        engines = [build(model, calibration=[random(1, 256, seed=i)], **options) for i in range(4)]
+        return np.mean([relative_error(e.run(unseen)["y"], expected) for e in engines])
+
+    assert error("mse") < min(0.016, 0.7 * error("minmax"))
+
+
+@pytest.mark.parametrize(("pins", "rounded"), [({}, 1), ({"head": "int8"}, 2)])
+def test_a_layer_with_next_to_none_of_the_work_stays_in_floats(pins, rounded):
+    g = Graph()
+    x = g.Relu(g.MatMul(g.input("x", [256, 256]), random(256, 1024)))
+    model = g.model(y=g.MatMul(g.ReduceMax(x, axes=[0]), random(1024, 192), name="head"))
+    x = {"x": random(256, 256)}
+    rows = build(model, calibration=[x], layer_precision=pins).profile(x)
+    assert sum("matmul" in row.operations and "int8" in row.precision for row in rows) == rounded
+
+
 @pytest.mark.parametrize(
     "mess",
     [
@@ -211,12 +235,19 @@ def test_only_a_terminal_gets_a_bar(capsys, monkeypatch, is_terminal):
     assert ("] 3/5" in drawn and drawn.endswith("\r\033[K")) if is_terminal else not drawn
 
 
-def test_samples_are_cut_or_completed_to_fit_a_fixed_batch(cached):
+def test_samples_are_cut_or_completed_to_fit_a_fixed_batch(tmp_path):
     everything = np.concatenate([sample["x"] for sample in SAMPLES])
-    options = {"model": network(2), "calibration_method": "minmax"}
-    expected = result(build(calibration=SAMPLES, **options))
-    for samples in ([everything], everything.astype(np.float64), np.split(everything, [3])):
-        np.testing.assert_array_equal(result(build(calibration=samples, **options)), expected)
+
+    def cache_of(samples):
+        path = tmp_path / "cache"
+        path.unlink(missing_ok=True)
+        build(network(2), calibration=samples, calibration_method="minmax", calibration_cache=path)
+        return path.read_text()
+
+    expected = cache_of(SAMPLES)
+    assert cache_of([everything]) == cache_of(everything.astype(np.float64)) == expected
+    # Repeated rows move the means, but no range.
+    assert cache_of(np.split(everything, [3])).split("(moments")[0] == expected.split("(moments")[0]
 
 
 @pytest.fixture
