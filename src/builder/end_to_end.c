@@ -173,14 +173,14 @@ static void benchmark(void *user) {
 
 int kiln_benchmark_network(kiln_tuner *tuner, const kiln_graph *graph) {
     if (!can_benchmark(tuner)) return 1;
-    int64_t known = kiln_timing_cache_streams(tuner->cache, streams_question(tuner));
+    int64_t known = kiln_timing_cache_number(tuner->cache, streams_question(tuner));
     if (known >= 1 && known <= KILN_MOST_STREAMS) return (int)known;
     double start = kiln_seconds();
     network_benchmark s = {tuner, kiln_arena_create(tuner->arena), .passes = 1, .streams = 1,
                            .graph = graph};
     tuner->device->ops->enter(tuner->device, s.arena);
     if (kiln_if_memory_allows(benchmark, &s))
-        kiln_timing_cache_add_streams(tuner->cache, streams_question(tuner), s.streams);
+        kiln_timing_cache_add_number(tuner->cache, streams_question(tuner), s.streams);
     else
         kiln_log(tuner->config, KILN_LOG_INFO,
                  "too little memory is free to time the whole network");

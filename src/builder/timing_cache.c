@@ -13,7 +13,7 @@ enum { MOST_ENTRIES = 20000, HASH_DIGITS = 16 };
 
 typedef struct {
     uint64_t key;
-    int64_t number; /* nanoseconds, or with no tactic a count of streams */
+    int64_t number; /* nanoseconds, or with no tactic any choice */
     const char *tactic;
 } entry;
 
@@ -49,7 +49,7 @@ static entry migrated(entry read) {
     return (entry){read.key, *read.tactic - '0'};
 }
 
-/* A line is "CHECKSUM KEY NANOSECONDS TACTIC" or "CHECKSUM KEY STREAMS". */
+/* A line is "CHECKSUM KEY NANOSECONDS TACTIC" or "CHECKSUM KEY NUMBER". */
 static bool read_line(kiln_arena *arena, table *into, const char *line) {
     char *at;
     uint64_t checksum = strtoull(line, &at, 16);
@@ -146,7 +146,7 @@ kiln_timing kiln_timing_cache_find(const kiln_timing_cache *cache, uint64_t ques
     return (kiln_timing){found.tactic, found.number};
 }
 
-int64_t kiln_timing_cache_streams(const kiln_timing_cache *cache, uint64_t question) {
+int64_t kiln_timing_cache_number(const kiln_timing_cache *cache, uint64_t question) {
     entry found = find(cache, question);
     return found.tactic ? 0 : found.number;
 }
@@ -157,8 +157,8 @@ void kiln_timing_cache_add(kiln_timing_cache *cache, uint64_t question, kiln_tim
                 kiln_format(cache->arena, "%s", timing.tactic)});
 }
 
-void kiln_timing_cache_add_streams(kiln_timing_cache *cache, uint64_t question, int streams) {
-    put(cache->arena, &cache->added, (entry){key_of(cache, question), streams});
+void kiln_timing_cache_add_number(kiln_timing_cache *cache, uint64_t question, int64_t number) {
+    put(cache->arena, &cache->added, (entry){key_of(cache, question), number});
 }
 
 void kiln_timing_cache_save(kiln_timing_cache *cache) {

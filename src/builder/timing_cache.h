@@ -17,8 +17,8 @@ kiln_timing_cache *kiln_timing_cache_open(kiln_arena *arena, const kiln_target *
 /* `question` says what was compared. The cache adds the device and the release to it. */
 kiln_timing kiln_timing_cache_find(const kiln_timing_cache *cache, uint64_t question);
 void kiln_timing_cache_add(kiln_timing_cache *cache, uint64_t question, kiln_timing timing);
-/* How many streams suit a whole network; 0 if that is not known. */
-int64_t kiln_timing_cache_streams(const kiln_timing_cache *cache, uint64_t question);
-void kiln_timing_cache_add_streams(kiln_timing_cache *cache, uint64_t question, int streams);
+/* For a choice that is no tactic, such as how many streams suit a network; 0 if it is not known. */
+int64_t kiln_timing_cache_number(const kiln_timing_cache *cache, uint64_t question);
+void kiln_timing_cache_add_number(kiln_timing_cache *cache, uint64_t question, int64_t number);
 /* Merges what was added into the file as it is now. */
 void kiln_timing_cache_save(kiln_timing_cache *cache);

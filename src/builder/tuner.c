@@ -21,7 +21,7 @@ static void find_problems(kiln_tuner *tuner) {
         const char *key = tuner->key_of[i] = kiln_group_key(arena, tuner->target, task->group);
         void **slot = kiln_map_slot(&by_key, key, KILN_TACTIC_KEY_LENGTH);
         if (!*slot) {
-            kiln_problem problem = {task->group, task->origin, key};
+            kiln_problem problem = {task->group, task->origin, key, .is_optional = task->replaces};
             const kiln_layer *layer = kiln_map_find(&inherited, key, KILN_TACTIC_KEY_LENGTH);
             if (layer) kiln_problem_inherit(tuner, &problem, layer);
             *slot = kiln_copy(arena, &problem, 1, sizeof problem);
@@ -42,7 +42,9 @@ static void draw_shortlists(kiln_tuner *tuner, const kiln_graph *graph) {
         problem->valid_points = valid[i];
         if (!problem->inherited.count) kiln_add_selections(tuner, problem);
     }
-    KILN_EACH (problem, &tuner->problems) tuner->estimate_us += kiln_problem_estimate(*problem);
+    kiln_drop_unlikely_fusions(tuner);
+    KILN_EACH (problem, &tuner->problems)
+        if (!(*problem)->is_optional) tuner->estimate_us += kiln_problem_estimate(*problem);
     KILN_EACH (problem, &tuner->problems)
         KILN_EACH (selection, &(*problem)->selections)
             kiln_draw_shortlist(tuner, *problem, selection);
@@ -175,7 +177,8 @@ static void benchmark_problem(void *user) {
 static bool has_cold_weights(const kiln_tuner *tuner) {
     size_t bytes = 0;
     KILN_EACH (problem, &tuner->problems)
-        bytes += kiln_weight_bytes((*problem)->group) * (*problem)->group_count;
+        if (!(*problem)->is_optional)
+            bytes += kiln_weight_bytes((*problem)->group) * (*problem)->group_count;
     return kiln_target_has(tuner->target, KILN_HAS_OWN_MEMORY) &&
            bytes > 2 * (size_t)tuner->target->l2_bytes;
 }
@@ -211,6 +214,18 @@ static void time_all(kiln_tuner *tuner, kiln_arena *arena) {
              kiln_seconds() - start);
 }
 
+static void run_trials(kiln_tuner *tuner) {
+    do make_trials(tuner);
+    while (refill_shortlists(tuner));
+    kiln_arena *arena = kiln_arena_create(tuner->arena);
+    if (tuner->device) tuner->device->ops->enter(tuner->device, arena);
+    if (tuner->config->verify_tactics)
+        verify_all(tuner);
+    else
+        time_all(tuner, arena);
+    kiln_arena_destroy(arena);
+}
+
 void kiln_tune(kiln_tuner *tuner, const kiln_graph *graph) {
     const kiln_config *config = tuner->config;
     tuner->compiled.arena = tuner->arena;
@@ -220,16 +235,8 @@ void kiln_tune(kiln_tuner *tuner, const kiln_graph *graph) {
     draw_shortlists(tuner, graph);
     bool runs = config->verify_tactics;
     KILN_EACH (problem, &tuner->problems) runs |= needs_timing(*problem);
-    if (!runs) return;
-    do make_trials(tuner);
-    while (refill_shortlists(tuner));
-    kiln_arena *arena = kiln_arena_create(tuner->arena);
-    if (tuner->device) tuner->device->ops->enter(tuner->device, arena);
-    if (config->verify_tactics)
-        verify_all(tuner);
-    else
-        time_all(tuner, arena);
-    kiln_arena_destroy(arena);
+    if (runs) run_trials(tuner);
+    kiln_settle_fusions(tuner);
 }
 
 static void remove_candidate(kiln_candidates *candidates, kiln_tactic tactic) {

@@ -46,6 +46,7 @@ typedef struct {
     const char *key;
     uint32_t valid_points;
     bool is_too_large; /* to time, at sizes that are only a guess */
+    bool is_optional;  /* a fusion of other problems' groups */
     size_t group_count;
     KILN_LIST(kiln_selection) selections; /* the usual shapes first */
     kiln_bounded_tactics inherited;       /* an earlier program's choice, in place of selections */
@@ -62,7 +63,7 @@ typedef struct {
     const kiln_backend *backend;
     const kiln_config *config;
     kiln_dims *dims;
-    const kiln_schedule *schedule;
+    kiln_schedule *schedule;
     const kiln_program *earlier;
     kiln_points points;
     kiln_timing_cache *cache; /* NULL if nothing may be timed */
@@ -113,6 +114,11 @@ bool kiln_refill_shortlist(const kiln_problem *problem, kiln_selection *selectio
 /* Every tactic, or at a low level the best few of each family that must be compiled. */
 void kiln_add_for_verifying(const kiln_tuner *tuner, kiln_trial *trial,
                             const kiln_selection *selection);
+
+/* fusions.c */
+/* Both take tasks out of the schedule. After the second, none is optional. */
+void kiln_drop_unlikely_fusions(kiln_tuner *tuner);
+void kiln_settle_fusions(kiln_tuner *tuner);
 
 /* benchmark.c */
 typedef struct kiln_stopwatch kiln_stopwatch;

@@ -77,7 +77,7 @@ void kiln_find_shared_weights(const kiln_tuner *tuner) {
         if (!group) continue;
         if (!group->parts.count) note_reader(tuner, &first_readers, group);
         KILN_EACH (part, &group->parts) {
-            note_reader(tuner, &first_readers, (kiln_group *)*part);
+            if (!task->replaces) note_reader(tuner, &first_readers, (kiln_group *)*part);
             group->shares_weights |= (*part)->shares_weights;
         }
     }

@@ -7,6 +7,9 @@ typedef struct {
     enum { KILN_TASK_GROUP, KILN_TASK_STEP, KILN_TASK_JUMP, KILN_TASK_LABEL } kind;
     int depth;         /* how many regions enclose it */
     kiln_group *group; /* NULL for the other kinds */
+    /* Non-zero for an optional fusion, which the tuner either drops or takes in place of that many
+     * tasks before it. Other such fusions among those do not count. */
+    size_t replaces;
     union {
         kiln_origin origin; /* of a group */
         kiln_step step;     /* a RESERVE of an arena buffer begins its life */
