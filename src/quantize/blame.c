@@ -1,6 +1,6 @@
 /* Rounding errors are nearly independent, so their squares add. Each kind of layer is measured as
- * one run. Then the run that errs most is cut in two, again and again; one part is measured, and
- * the other has what is left. */
+ * one run. Then the run that is most in doubt is cut in two, again and again; one part is measured,
+ * and the other has what is left. */
 #include "quantize/blame.h"
 
 #include <math.h>
@@ -14,6 +14,7 @@ typedef struct {
     size_t first, end;
     double energy;
     bool is_measured;
+    double price; /* its energy over its cost */
 } run;
 
 size_t kiln_blame_trials(size_t count) {
@@ -31,10 +32,31 @@ static size_t cut_of(const kiln_blame *layers, const run *r) {
     return middle;
 }
 
-/* Knowing more of a run can at best move all of its error onto one layer. */
-static double doubt_of(const run *r) {
+static double cost_of(const kiln_blame *layers, const run *r) {
+    double cost = 0;
+    for (size_t i = r->first; i < r->end; i++) cost += layers[i].cost;
+    return cost;
+}
+
+/* The energy for its cost of the last run to be raised, if the best bargains go first. */
+static double marginal_price(const run *runs, size_t count, double allowed) {
+    double price = INFINITY;
+    for (const run *r = runs; r < runs + count; r++) {
+        double left = 0;
+        for (const run *other = runs; other < runs + count; other++)
+            if (other->price <= r->price) left += other->energy;
+        if (left > allowed) price = fmin(price, r->price);
+    }
+    return price;
+}
+
+/* Knowing more of a run can at best remove its error for nothing, or save the cost of raising it.
+ */
+static double doubt_of(const run *r, double price) {
     size_t count = r->end - r->first;
-    return count > 1 ? r->energy * (double)(count - 1) / (double)count : -1;
+    double stake =
+        r->price > price && isfinite(r->energy) ? r->energy * price / r->price : r->energy;
+    return count > 1 ? stake * (double)(count - 1) / (double)count : -1;
 }
 
 /* As many runs as there are kinds, or else `most`. Subtracting from the whole network would take as
@@ -54,8 +76,8 @@ static size_t cut_by_kind(const kiln_blame *layers, size_t count, size_t most, r
     return made;
 }
 
-void kiln_share_blame(kiln_arena *arena, kiln_blame *layers, size_t count, kiln_energy_fn *measure,
-                      void *user) {
+void kiln_share_blame(kiln_arena *arena, kiln_blame *layers, size_t count, double allowed,
+                      kiln_energy_fn *measure, void *user) {
     size_t most = kiln_blame_trials(count);
     run *runs = KILN_NEW(arena, run, count);
     for (size_t i = 0; i < count; i++) runs[i] = (run){i, i + 1};
@@ -64,9 +86,11 @@ void kiln_share_blame(kiln_arena *arena, kiln_blame *layers, size_t count, kiln_
         *r = (run){r->first, r->end, measure(user, r->first, r->end), true};
 
     for (size_t trials = run_count; trials + 2 <= most;) {
+        for (run *r = runs; r < runs + run_count; r++) r->price = r->energy / cost_of(layers, r);
+        double price = marginal_price(runs, run_count, allowed);
         run *whole = runs;
         for (run *r = runs; r < runs + run_count; r++)
-            if (doubt_of(r) > doubt_of(whole)) whole = r;
+            if (doubt_of(r, price) > doubt_of(whole, price)) whole = r;
         size_t cut = cut_of(layers, whole);
         run later = {cut, whole->end, measure(user, cut, whole->end), true};
         run earlier = {whole->first, cut, whole->energy - later.energy};

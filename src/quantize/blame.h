@@ -5,6 +5,7 @@
 
 typedef struct {
     size_t kind;   /* layers of one kind are neighbours, and are likely to err alike */
+    double cost;   /* of raising it; above 0 */
     double energy; /* its squared error, which may be infinite */
     bool is_alone; /* it was measured by itself */
 } kiln_blame;
@@ -15,5 +16,6 @@ typedef double kiln_energy_fn(void *user, size_t first, size_t end);
 /* The most trials that it takes, which grows with the logarithm of the count. */
 size_t kiln_blame_trials(size_t count);
 
-void kiln_share_blame(kiln_arena *arena, kiln_blame *layers, size_t count, kiln_energy_fn *measure,
-                      void *user);
+/* It looks closest where that may change which layers are raised to bring the sum to `allowed`. */
+void kiln_share_blame(kiln_arena *arena, kiln_blame *layers, size_t count, double allowed,
+                      kiln_energy_fn *measure, void *user);

@@ -2,6 +2,7 @@
  * their work, as few as should be enough, and those that prove needless are lowered again. */
 #include "quantize/guard.h"
 
+#include "base/numbers.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "quantize/blame.h"
@@ -10,7 +11,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { CASES_FOR_RANKING = 3, IDLE_DISCOUNT = 1000, MOST_MISSES = 3, USUAL_SEARCH = 8 };
+enum {
+    FEWEST_RANKING_CASES = 3,
+    MOST_RANKING_CASES = 8,
+    IDLE_DISCOUNT = 1000,
+    MOST_MISSES = 3,
+    USUAL_SEARCH = 8
+};
 
 /* Tuned kernels sum in another order, which moves a network's 8-bit error by a few percent. */
 static const double aimed_share = 0.95;
@@ -37,6 +44,7 @@ typedef struct {
     kiln_judge *judge;
     const kiln_config *config;
     step half, eight;
+    size_t ranking_cases;
     int64_t trials, expected_trials;
 } guard;
 
@@ -173,7 +181,7 @@ static double energy_of_run(void *user, size_t first, size_t end) {
     const ranking *r = user;
     for (size_t i = 0; i < r->s->layers.count; i++)
         r->s->layers.items[i].raised = i < first || i >= end;
-    double error = measure(r->g, r->s, CASES_FOR_RANKING).error;
+    double error = measure(r->g, r->s, r->g->ranking_cases).error;
     return fmax(0, error * error - r->floor);
 }
 
@@ -183,21 +191,22 @@ static int by_merit(const void *first, const void *second) {
     return x->place < y->place ? -1 : 1;
 }
 
-static void rank_layers(guard *g, step *s, double floor) {
+static void rank_layers(guard *g, step *s, double tolerance, double floor) {
     size_t count = s->layers.count;
     double mean_work = 0;
     kiln_blame *blames = KILN_NEW(g->judge->arena, kiln_blame, count);
     sort_by_kind(s);
-    for (size_t i = 0; i < count; i++) {
-        blames[i] = s->layers.items[i].blame;
-        mean_work += s->layers.items[i].work / (double)count;
+    KILN_EACH (l, &s->layers) mean_work += l->work / (double)count;
+    KILN_EACH (l, &s->layers) {
+        /* However small a layer is, raising it costs conversions. */
+        l->blame.cost = (l->work + mean_work / 4 + 1) / (l->idle ? IDLE_DISCOUNT : 1);
+        blames[l - s->layers.items] = l->blame;
     }
-    kiln_share_blame(g->judge->arena, blames, count, energy_of_run, &(ranking){g, s, floor});
+    kiln_share_blame(g->judge->arena, blames, count, tolerance * tolerance - floor, energy_of_run,
+                     &(ranking){g, s, floor});
     KILN_EACH (l, &s->layers) {
         l->blame = blames[l - s->layers.items];
-        /* However small a layer is, raising it costs conversions. */
-        l->merit = l->blame.energy / (l->work + mean_work / 4 + 1);
-        if (l->idle) l->merit *= IDLE_DISCOUNT;
+        l->merit = l->blame.energy / l->blame.cost;
     }
     qsort(s->layers.items, count, sizeof(layer), by_merit);
 }
@@ -257,7 +266,7 @@ static kiln_verdict lower_needless(guard *g, step *s, double tolerance, kiln_ver
 /* `floor` is the error with every layer of the step raised, on the cases for ranking. */
 static kiln_verdict lower_most(guard *g, step *s, double tolerance, double floor) {
     g->expected_trials = g->trials + (int64_t)kiln_blame_trials(s->layers.count) + USUAL_SEARCH;
-    rank_layers(g, s, floor * floor);
+    rank_layers(g, s, tolerance, floor * floor);
     kiln_verdict verdict = raise_enough(g, s, tolerance, floor * floor);
     verdict = confirm(g, s, lower_needless(g, s, tolerance, verdict));
     KILN_EACH (l, &s->layers) {
@@ -326,7 +335,7 @@ static kiln_verdict repair_floats(guard *g, double aim) {
     /* Half of the squared error is kept for the 8-bit layers. */
     double share = g->eight.layers.count ? aim * M_SQRT1_2 : aim;
     if (verdict.error > share || !g->half.layers.count) return verdict;
-    return lower_most(g, &g->half, share, measure(g, &g->half, CASES_FOR_RANKING).error);
+    return lower_most(g, &g->half, share, measure(g, &g->half, g->ranking_cases).error);
 }
 
 static kiln_verdict repair(guard *g, kiln_verdict before) {
@@ -339,7 +348,7 @@ static kiln_verdict repair(guard *g, kiln_verdict before) {
         config->float_type != KILN_FLOAT32 || config->tf32 || config->layer_precisions.count;
     if (g->eight.layers.count)
         verdict =
-            try_raising_first(g, &g->eight, SIZE_MAX, rounds_more ? SIZE_MAX : CASES_FOR_RANKING);
+            try_raising_first(g, &g->eight, SIZE_MAX, rounds_more ? SIZE_MAX : g->ranking_cases);
     bool repairs_floats = verdict.error > aim && config->float_type != KILN_FLOAT32;
     if (repairs_floats) verdict = repair_floats(g, aim);
     require_tolerance(config, verdict);
@@ -347,7 +356,7 @@ static kiln_verdict repair(guard *g, kiln_verdict before) {
     /* Floats that were raised take their 8-bit layers with them, which may be all that erred. */
     if (repairs_floats && (verdict = try_raising_first(g, &g->eight, 0, SIZE_MAX)).error <= aim)
         return verdict;
-    if (rounds_more) verdict = try_raising_first(g, &g->eight, SIZE_MAX, CASES_FOR_RANKING);
+    if (rounds_more) verdict = try_raising_first(g, &g->eight, SIZE_MAX, g->ranking_cases);
     verdict = lower_most(g, &g->eight, aim, verdict.error);
     require_tolerance(config, verdict);
     return verdict;
@@ -356,6 +365,8 @@ static kiln_verdict repair(guard *g, kiln_verdict before) {
 kiln_config kiln_guard_accuracy(kiln_judge *judge, kiln_graph *graph, const kiln_config *config) {
     guard g = {judge, config, .half = {.low = config->float_type, .high = KILN_FLOAT32},
                .eight = {.low = config->quantized_type, .high = config->float_type}};
+    g.ranking_cases = (size_t)kiln_min(
+        kiln_max((int64_t)judge->cases.count / 4, FEWEST_RANKING_CASES), MOST_RANKING_CASES);
     if (judge->passed_over)
         kiln_log(config, KILN_LOG_INFO, "accuracy is measured on the first %zu batches",
                  judge->cases.count);
