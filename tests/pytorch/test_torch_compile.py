@@ -5,6 +5,8 @@ import warnings
 import pytest
 from torch_support import FallbackWarning, assert_same, builds, compiled, strict, torch  # noqa: F401
 
+from tensorkiln.torch._weights import digests
+
 nn, F = torch.nn, torch.nn.functional
 
 
@@ -185,6 +187,16 @@ def test_builds_are_cached_and_damage_is_repaired(builds, tmp_path, monkeypatch)
             next(tmp_path.glob("torch/*.plan")).write_bytes(b"damaged")
         assert_same(compiled(copy.deepcopy(net))(x), net(x))
         assert builds() == count
+
+
+def test_a_digest_follows_the_values_of_any_layout_and_length(device):
+    long = torch.arange(3_000_000.0, device=device).view(1000, -1)  # of several pieces
+    other = long.clone()
+    other[-1, -1] = 0
+    alike = [long, long.cpu(), long.t().contiguous().t()]
+    unlike = [other, long.flip(0), long.view(-1), long[:0], long[5, 5], long[:1, 6], long[:1, 7]]
+    assert len(set(digests(alike))) == 1
+    assert len(set(digests(alike + unlike))) == 1 + len(unlike)
 
 
 def test_traces_are_cached_by_all_that_decides_them(device, tmp_path, monkeypatch):

@@ -54,7 +54,8 @@ def check_tensor(tensor: Any, device: Any) -> None:
     require(not tensor.is_neg(), "it handles a negated view")
     require(tensor.ndim <= MAX_RANK, f"a tensor has more than {MAX_RANK} axes")
     require(tensor.device == device, f"it uses {tensor.device}, and the engine is on {device}")
-    require(not free_unbacked_symbols(tensor), "a size depends on the data")
+    if tensor._has_symbolic_sizes_strides:
+        require(not free_unbacked_symbols(tensor), "a size depends on the data")
 
 
 def convert(network: Network, node: Any, values: Mapping[Any, Any], device: Any) -> Any:

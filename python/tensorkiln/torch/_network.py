@@ -64,14 +64,11 @@ def value_like(name: str, tensor: Any) -> Value:
     return Value(name, tensor.dtype, tuple(map(plain, tensor.shape)))
 
 
-def bytes_of(tensor: Any) -> Any:
+def array_of(tensor: Any) -> Any:
     """A copy on the host."""
     copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
-    return copy.view(-1).view(torch.uint8).numpy()
-
-
-def array_of(tensor: Any) -> Any:
-    return bytes_of(tensor).view(numpy_dtype(DTYPES[tensor.dtype])).reshape(tuple(tensor.shape))
+    data = copy.view(-1).view(torch.uint8).numpy()
+    return data.view(numpy_dtype(DTYPES[tensor.dtype])).reshape(tuple(tensor.shape))
 
 
 _SIZE_OPERATORS = {

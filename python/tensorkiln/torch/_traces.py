@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from . import _cache
 
@@ -170,4 +171,4 @@ def load(path: Path) -> tuple[Any, list[int]] | None:
     reader = _Reader()
     for node in nodes:
         reader.add(*node)
-    return torch.fx.GraphModule(reader.constants, reader.graph), weights
+    return _LazyGraphModule(reader.constants, reader.graph), weights  # its code is never needed

@@ -13,22 +13,41 @@ from typing import Any
 import torch
 
 from .._fingerprint import Fingerprint
-from ._network import bytes_of
 
+_PIECE_BYTES = 4 << 20
 _address = torch.Tensor.data_ptr
 
 
-def _digest(data: Any) -> bytes:
-    return hashlib.sha256(data).digest()
+def _pieces(tensor: Any) -> Sequence[Any]:
+    """Its bytes in the order of its elements, where it lies."""
+    flat = tensor.detach().resolve_neg().contiguous().view(-1)
+    if not flat.numel():
+        return ()
+    whole = flat.as_strided(flat.shape, (1,)).view(torch.uint8)  # one element may have any stride
+    return whole.split(_PIECE_BYTES) if len(whole) > _PIECE_BYTES else (whole,)
 
 
 def digests(tensors: Sequence[Any]) -> list[bytes]:
     """These name the values in any process and on any device, as a fingerprint does not."""
+    devices = {tensor.device for tensor in tensors if tensor.is_cuda}
+    streams = {device: torch.cuda.current_stream(device) for device in devices}
+    own = threading.local()
+
+    def digest(piece: Any) -> bytes:
+        if piece.is_cuda:
+            # Through one buffer, since fresh memory takes longer to map than to fill.
+            if not hasattr(own, "buffer"):
+                own.buffer = torch.empty(_PIECE_BYTES, dtype=torch.uint8, device="cpu")
+            with torch.cuda.stream(streams[piece.device]):
+                piece = own.buffer[: len(piece)].copy_(piece)
+        return hashlib.sha256(piece.numpy()).digest()
+
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        found = pool.map(_digest, map(bytes_of, tensors))
+        found = [pool.map(digest, _pieces(tensor)) for tensor in tensors]
         return [
-            repr((tensor.dtype, tuple(tensor.shape))).encode() + digest
-            for tensor, digest in zip(tensors, found, strict=True)
+            repr((tensor.dtype, tuple(tensor.shape))).encode()
+            + hashlib.sha256(b"".join(parts)).digest()
+            for tensor, parts in zip(tensors, found, strict=True)
         ]
 
 
