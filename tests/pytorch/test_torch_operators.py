@@ -77,6 +77,8 @@ def layers(x, i):
         *(F.group_norm(x, 2), F.instance_norm(x), F.layer_norm(x.transpose(1, 3), [4])),
         *(F.rms_norm(x.transpose(1, 3), [4]), torch.einsum("bchw,bcvw->bhv", x, x)),
         *(F.interpolate(x, scale_factor=2), F.interpolate(x, (9, 5), mode="bilinear")),
+        *(F.interpolate(x, (3, 8), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")),
+        *(F.adaptive_max_pool2d(x, (1, 3)), F.adaptive_max_pool2d(x, (3, 4))),
         F.grid_sample(x, x[..., :2], align_corners=False),
         F.scaled_dot_product_attention(x, x[:, :2], x[:, :2], enable_gqa=True, scale=0.5),
     ]
@@ -98,3 +100,15 @@ def test_operators(function, is_open):
 def test_a_negative_token_is_an_error():
     with pytest.raises(Exception, match="index"):
         compiled(torch.nn.Embedding(4, 2))(torch.tensor([1, -1]))
+
+
+@pytest.mark.parametrize("function", [torch.gather, lambda x, axis, i: x.scatter(axis, i, 1.0)])
+def test_a_negative_place_is_an_error(function):
+    with pytest.raises(Exception, match="index"):
+        compiled(lambda x, i: function(x, 0, i))(torch.zeros(4), torch.tensor([1, -1]))
+
+
+def test_floor_division_by_zero_infinity_and_a_near_multiple():
+    values = torch.tensor([-7, -1, 0, 0.1, 1, 6, torch.inf, -torch.inf])
+    a, b = values[:, None], values.clone()
+    torch.testing.assert_close(compiled(lambda a, b: a // b)(a, b), a // b, equal_nan=True)

@@ -108,12 +108,21 @@ def _trunc(n: Network, y: Value, x: Value) -> str:
 
 @converts("div true_divide")
 def _divide(n: Network, y: Value, a: Any, b: Any, rounding: str | None = None) -> str:
-    if rounding == "floor":
+    if rounding == "floor" and not y.dtype.is_floating_point:
         a = y._replace(name=_binary("Sub", n, y, a, y._replace(name=_remainder(n, y, a, b))))
     quotient = y._replace(name=_binary("Div", n, y, a, b))
-    if rounding == "floor":
-        return _rounding("Round", n, y, quotient)
-    return _trunc(n, y, quotient) if rounding else quotient.name
+    if rounding != "floor" or not y.dtype.is_floating_point:
+        return _trunc(n, y, quotient) if rounding else quotient.name
+    # From the exact remainder, as the quotient may have been rounded up to a whole number.
+    rest, divisor = y._replace(name=_fmod(n, y, a, b)), n.cast(b, y.dtype)
+    multiple = y._replace(name=_binary("Sub", n, y, a, rest))
+    whole = n.add("Round", _binary("Div", n, y, multiple, b))
+    floor = n.add("Sub", whole, n.convert(_are_opposite(n, y, rest.name, divisor), y.dtype))
+    return n.add("Where", n.add("Equal", divisor, n.cast(0, y.dtype)), quotient, floor)
+
+
+def _are_opposite(n: Network, y: Value, rest: str, divisor: str) -> str:
+    return n.add("Less", n.add("Mul", rest, n.add("Sign", divisor)), n.cast(0, y.dtype))
 
 
 @converts("fmod")
@@ -123,12 +132,11 @@ def _fmod(n: Network, y: Value, a: Any, b: Any) -> str:
 
 @converts("remainder")
 def _remainder(n: Network, y: Value, a: Any, b: Any) -> str:
-    divisor, zero = n.cast(b, y.dtype), n.cast(0, y.dtype)
+    divisor = n.cast(b, y.dtype)
     if not y.dtype.is_floating_point:
         return n.add("Mod", n.cast(a, y.dtype), divisor)
     rest = _fmod(n, y, a, b)
-    is_opposite = n.add("Less", n.add("Mul", rest, n.add("Sign", divisor)), zero)
-    return n.add("Where", is_opposite, n.add("Add", rest, divisor), rest)
+    return n.add("Where", _are_opposite(n, y, rest, divisor), n.add("Add", rest, divisor), rest)
 
 
 @converts("pow")

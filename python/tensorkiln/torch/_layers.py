@@ -83,28 +83,50 @@ def _average_pool(axes: int, n: Network, y: Value, x: Value, *settings: Any) -> 
     return _pool("AveragePool", n, y, x, axes, kernel, strides, pads or [0], **more)
 
 
-def _adaptive_pool(axes: int, n: Network, y: Value, x: Value, sizes: list[Any]) -> str:
+def _adaptive_pool(
+    is_mean: bool, axes: int, n: Network, y: Value, x: Value, sizes: list[Any]
+) -> str:
     fixed(*sizes)
     pairs = list(zip(x.shape[-axes:], sizes, strict=True))
     if all(not is_open(old) and new and old % new == 0 for old, new in pairs):
         kernel = [old // new for old, new in pairs]
-        return _pool("AveragePool", n, y, x, axes, kernel, kernel, [0])
-    result = x.name
+        return _pool("AveragePool" if is_mean else "MaxPool", n, y, x, axes, kernel, kernel, [0])
+    result, kind = x.name, "ReduceMean" if is_mean else "ReduceMax"
     for axis, (old, new) in enumerate(pairs, -axes):
         at = n.size(axis)
-        means = []
+        cells = []
         for i in range(new):
             tops = i * old, (i + 1) * old + new - 1
             bounds = [n.add("Div", n.size(top), n.size(new)) for top in tops]
-            means.append(n.add("ReduceMean", n.add("Slice", result, *bounds, at), at))
-        result = n.add("Concat", *means, axis=axis)
+            cells.append(n.add(kind, n.add("Slice", result, *bounds, at), at))
+        result = n.add("Concat", *cells, axis=axis)
     return result
+
+
+def _adaptive_max_pool(axes: int, n: Network, y: Any, x: Value, sizes: list[Any]) -> list[str]:
+    return [_adaptive_pool(False, axes, n, y[0], x, sizes)]
 
 
 for _axes in 2, 3:
     converts(f"max_pool{_axes}d_with_indices")(functools.partial(_max_pool, _axes))
     converts(f"avg_pool{_axes}d")(functools.partial(_average_pool, _axes))
-    converts(f"_adaptive_avg_pool{_axes}d")(functools.partial(_adaptive_pool, _axes))
+    converts(f"_adaptive_avg_pool{_axes}d")(functools.partial(_adaptive_pool, True, _axes))
+    converts(f"adaptive_max_pool{_axes}d")(functools.partial(_adaptive_max_pool, _axes))
+
+
+def _antialias(
+    mode: str, n: Network, y: Value, x: Value, _: Any, aligns: bool, *scales: float | None
+) -> str:
+    require(x.dtype.is_floating_point and not aligns, "it takes bytes, or aligns the corners")
+    fixed(*scales)
+    for scale, old, new in zip(scales, x.shape[2:], y.shape[2:], strict=True):
+        require(scale is None or old * scale == new, "its scale is not the ratio of its sizes")
+    settings = {"mode": mode, "antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
+    return n.add("Resize", x, "", "", n.sizes(y.shape[2:]), axes=[2, 3], **settings)
+
+
+converts("_upsample_bilinear2d_aa.default")(functools.partial(_antialias, "linear"))
+converts("_upsample_bicubic2d_aa.default")(functools.partial(_antialias, "cubic"))
 
 
 @converts("grid_sampler_2d grid_sampler_3d")

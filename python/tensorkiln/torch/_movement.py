@@ -154,7 +154,7 @@ def _index_select(n: Network, y: Value, x: Value, axis: int, indices: Value) -> 
 @converts("gather")
 def _gather(n: Network, y: Value, x: Value, axis: int, indices: Value, _: bool) -> str:
     require(x.rank and indices.rank, "its input has no axes")
-    return n.add("GatherElements", x, indices, axis=axis)
+    return n.add("GatherElements", x, _unwrapped(n, indices), axis=axis)
 
 
 @converts("scatter.src scatter.value")
@@ -164,7 +164,7 @@ def _scatter(n: Network, y: Value, x: Value, axis: int, at: Value, new: Any, **h
         updates = n.add("Slice", new, n.constant([0] * at.rank), n.sizes(at.shape))
     else:
         updates = n.expand(n.cast(new, y.dtype), at.shape)
-    return n.add("ScatterElements", x, at, updates, axis=axis, **how)
+    return n.add("ScatterElements", x, _unwrapped(n, at), updates, axis=axis, **how)
 
 
 @converts("scatter_add")
