@@ -62,13 +62,15 @@ def _text(value: Any) -> str:
     return ",".join(map(_text, value)) if _is_list(value) else str(value)
 
 
-def _shape_text(shape: Any) -> str:
+def shape_text(shape: Any) -> str:
     if not _is_list(shape):
         return str(shape)
-    return ("," if any(map(_is_list, shape)) else "x").join(map(_shape_text, shape))
+    parts = list(map(shape_text, shape))
+    is_range = any(map(_is_list, shape)) or any("x" in part for part in parts)
+    return ("," if is_range else "x").join(parts)
 
 
-def _is_bare_shape(value: Any) -> bool:
+def is_bare_shape(value: Any) -> bool:
     """Sizes or a range of them, rather than a list of profiles or of NAME=SHAPE."""
     return (
         _is_list(value)
@@ -120,11 +122,11 @@ class Config(Handle):
         if option is None:
             raise Error(f"there is no option {keyword!r}; the options are {', '.join(_options())}")
         if isinstance(value, Mapping):
-            as_text = {"shape": _shape_text, "image_input": _image_text}.get(keyword, _text)
+            as_text = {"shape": shape_text, "image_input": _image_text}.get(keyword, _text)
             for name, item in value.items():
                 library.kiln_config_set(self, option.key, encode(f"{name}={as_text(item)}"))
-        elif keyword == "shape" and _is_bare_shape(value):
-            library.kiln_config_set(self, option.key, encode(_shape_text(value)))
+        elif keyword == "shape" and is_bare_shape(value):
+            library.kiln_config_set(self, option.key, encode(shape_text(value)))
         elif option.repeatable and _is_list(value):
             for item in value:
                 self.set(keyword, item)

@@ -58,6 +58,44 @@ def test_calls_and_plans_follow_the_weights(is_shared):
     assert_same(torch.from_numpy(engine.run({"input": x.numpy()})["output"]), net(x))
 
 
+@pytest.mark.parametrize(
+    "shapes", [{"in*": ("1x4", "2x4", "8x4")}, "input=1x4,2x4,8x4", ((1, 4), (2, 4), (8, 4))]
+)
+def test_shapes_are_taken_as_for_any_model(shapes):
+    net, x = nn.Linear(4, 3), torch.randn(7, 4)
+    assert_same(kiln.build(net, example_inputs=(x[:2],), shapes=shapes)(x), net(x))
+
+
+def normed(device):
+    return nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).eval().to(device)
+
+
+def test_replaced_and_rearranged_weights_are_followed(device):
+    net, x = normed(device), torch.randn(2, 4, device=device)
+    engine = kiln.build(net, example_inputs=(x,))
+    net.load_state_dict(normed(device).state_dict(), assign=True)
+    assert_same(engine(x), net(x))
+    net[1].running_mean = torch.randn(4, device=device)
+    assert_same(engine(x), net(x))
+    net[0].weight.data = net[0].weight.data.t()
+    assert_same(engine(x), net(x))
+    net[0].weight.data = net[0].weight.data[:2]
+    with pytest.raises(kiln.Error, match=r"\[4, 4\] .* now .* \[2, 4\]"):
+        engine(x)
+
+
+def test_a_module_that_is_converted_or_moved_away_needs_frozen_weights(device):
+    net, x = normed(device), torch.randn(2, 4, device=device)
+    following, frozen = (
+        kiln.build(net, example_inputs=(x,), freeze_weights=freezes) for freezes in (False, True)
+    )
+    wanted = net(x)
+    net.double() if device == "cpu" else net.cpu()
+    with pytest.raises(kiln.Error, match="build the engine again"):
+        following(x)
+    assert_same(frozen(x), wanted)
+
+
 def test_a_split_engine_runs_and_says_why_it_has_no_plan(tmp_path):
     class Split(nn.Linear):
         def forward(self, x):

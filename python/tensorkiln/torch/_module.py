@@ -3,12 +3,14 @@
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
+from .._config import is_bare_shape, shape_text
 from .._engine import Engine
 from .._library import Error, encode, library
 from ._backend import check_options
@@ -17,7 +19,8 @@ from ._decompose import decompositions
 from ._launch import Launcher
 from ._network import CALL_KEY, is_open, plain
 from ._partition import Partition
-from ._program import Compiled, Program, describe
+from ._program import FREEZE, Compiled, Program, describe
+from ._state import State
 from ._weights import digests
 
 _WRITTEN = OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION
@@ -101,11 +104,12 @@ def _bounds(size: Any) -> tuple[int, int]:
 class ModuleEngine(Engine):
     """Follows the module's weights. Its other members are those of the engine that it now runs."""
 
-    def __init__(self, exported: Any, parameters: list[str], options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, exported: Any, source: Any, parameters: list[str], options: Mapping[str, Any]
+    ) -> None:
         module, signature = exported.graph_module, exported.graph_signature
         inputs = module.graph.find_nodes(op="placeholder")
-        state = {**exported.state_dict, **exported.constants}
-        self._arguments: list[Any] = [state.get(spec.target) for spec in signature.input_specs]
+        self._state = State(exported, source, is_frozen=bool(options.get(FREEZE)))
         self._given = [
             position
             for position, spec in enumerate(signature.input_specs)
@@ -126,7 +130,12 @@ class ModuleEngine(Engine):
         self._compiled = Compiled(partition, weights, options, self._saved)
         self._copy: tuple[list[bytes], Engine] | None = None
         self.device = str(partition.device)
-        self._compiled.current(self._arguments)
+        self._current()
+
+    def _current(self) -> Program:
+        if self._state.was_rearranged():
+            self._compiled.forget()
+        return self._compiled.current(self._state.now())
 
     def _find_obstacle(self, partition: Partition) -> str | None:
         if partition.reasons:
@@ -157,12 +166,15 @@ class ModuleEngine(Engine):
             return None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._arguments.copy()
+        arguments = self._state.now()
         for position, value in zip(
             self._given, self._convention.flatten(args, kwargs), strict=True
         ):
             arguments[position] = value
         results = self._compiled(arguments)
+        if self._state.was_rearranged():  # asked only now, while a GPU is at work
+            self._compiled.forget()
+            results = self._compiled(arguments)
         for position, value in zip(self._written, results, strict=False):
             arguments[position].detach().copy_(value)
         return self._convention.gives.unflatten(results[len(self._written) :])
@@ -179,21 +191,20 @@ class ModuleEngine(Engine):
         return self._whole().run(*args, **kwargs)
 
     def wait(self) -> None:
-        for segment in self._compiled.current(self._arguments).segments:
+        for segment in self._current().segments:
             segment.engine.wait()
 
     def _whole(self) -> Engine:
         """One engine with all the weights in it, as they now are."""
         if self._obstacle:
             raise Error(f"this engine can only be called, and has no one plan: {self._obstacle}")
-        compiled = self._compiled
-        program = compiled.current(self._arguments)
+        compiled, program, arguments = self._compiled, self._current(), self._state.now()
         if program.frozen == compiled.weights:
             return program.segments[0].engine
-        now = digests([self._arguments[position] for position in compiled.weights])
+        now = digests([arguments[position] for position in compiled.weights])
         if self._copy is None or self._copy[0] != now:
             settings = compiled.weights, self._options, self._saved
-            program = Program(compiled.partition, self._arguments, *settings)
+            program = Program(compiled.partition, arguments, *settings)
             self._copy = now, program.segments[0].engine
         return self._copy[1]
 
@@ -205,17 +216,27 @@ def _parameters(module: Any) -> list[str]:
     ]
 
 
+def _listed_shapes(shapes: Any, name: str, rank: int) -> list[list[str]]:
+    """Those that `shapes` gives an input, in any of the ways that the build takes."""
+    if isinstance(shapes, str):
+        key, _, text = shapes.rpartition("=")
+        rows = [row.strip().split("x") for row in text.split(",")]
+        return [row for row in rows if len(row) == rank] if fnmatchcase(name, key or "*") else []
+    if isinstance(shapes, Mapping):
+        shapes = [f"{key}={shape_text(shape)}" for key, shape in shapes.items()]
+    elif is_bare_shape(shapes):
+        shapes = [shape_text(shapes)]
+    return [row for each in shapes for row in _listed_shapes(each, name, rank)]
+
+
 def _open_sizes(shapes: Any, named: dict[str, Any]) -> Any:
     """The axes that `shapes` gives a range. Export fixes a size of 1, so those examples grow."""
     found = torch.export.ShapesCollection()
-    profiles = [shapes] if isinstance(shapes, Mapping) else shapes
     for name, value in named.items():
-        given = [profile[name] for profile in profiles if name in profile]
-        if given and isinstance(value, torch.Tensor):
-            rows = [row for g in given for row in (g if hasattr(g[0], "__len__") else [g])]
+        if isinstance(value, torch.Tensor) and (rows := _listed_shapes(shapes, name, value.ndim)):
             axes = [a for a, sizes in enumerate(zip(*rows, strict=True)) if len(set(sizes)) > 1]
             for axis in axes:
-                if axis < value.ndim and value.shape[axis] == 1:
+                if value.shape[axis] == 1:
                     value = named[name] = torch.cat([value, value], axis)
             found[value] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
     return found
@@ -270,7 +291,7 @@ def build(
         if converter_of(target):
             del table[target]
     table.update(decompositions())
-    engine = ModuleEngine(exported.run_decompositions(table), parameters, options)
+    engine = ModuleEngine(exported.run_decompositions(table), model, parameters, options)
     if device not in ("auto", engine.device, engine.device.partition(":")[0]):
         raise Error(f"the module is on {engine.device}; move it and its inputs to {device} first")
     return engine

@@ -185,6 +185,12 @@ class Program:
         return results[0] if is_current else None
 
 
+def _kind(tensor: Any) -> str:
+    if not isinstance(tensor, torch.Tensor):
+        return repr(tensor)
+    return f"{tensor.dtype} {list(map(plain, tensor.shape))} on {tensor.device}"
+
+
 def _operator(segment: Segment) -> Callable[..., list[Any]]:
     def engine(*given: Any) -> list[Any]:
         return segment.run(*given)
@@ -209,6 +215,7 @@ class Compiled:
         self.partition, self._options, self._saved = partition, options, saved
         self.weights = [p for p in sorted(weights) if self._can_freeze(inputs[p])]
         self._weights_of = _getter(self.weights)
+        self._traced = self._weights_of(inputs)
         self._programs: dict[tuple[int, ...], Program] = {}
         self._references: dict[tuple[int, ...], list[Any]] = {}
         self._restless: collections.Counter[int] = collections.Counter()
@@ -249,8 +256,23 @@ class Compiled:
             self._report(program)
         return program(arguments)
 
+    def forget(self) -> None:
+        with self._lock:
+            self._latest = None
+            self._programs.clear()
+
+    def _check_kinds(self, arguments: Sequence[Any]) -> None:
+        """Before anything reads them: a GPU must not hash a weight that has left it."""
+        for node, weight in zip(self._traced, self._weights_of(arguments), strict=True):
+            if (now := _kind(weight)) != (then := _kind(node.meta["val"])):
+                raise Error(
+                    f'the weight "{node.name}" was {then}, and is now {now}; build the engine '
+                    f"again, or with {FREEZE}=True to keep the weights that it was built with"
+                )
+
     def current(self, arguments: Sequence[Any]) -> Program:
         """The program for these weights as they now are, which is built if it must be."""
+        self._check_kinds(arguments)
         key = self._key(arguments)
         with self._lock:
             self._latest = None
