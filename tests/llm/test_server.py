@@ -140,6 +140,20 @@ def test_completions(client, llm):
     assert echoed.logprobs.token_logprobs[0] is None
 
 
+def test_a_prompt_can_be_scored_with_no_answer(client):
+    request = {"model": "tiny", "prompt": "Two and three", "echo": True, "logprobs": 1}
+    scored, longer = (client.completions.create(**request, max_tokens=n) for n in (0, 1))
+    assert (scored.choices[0].text, scored.usage.completion_tokens) == ("Two and three", 0)
+    wanted = longer.choices[0].logprobs.token_logprobs[:-1]
+    assert scored.choices[0].logprobs.token_logprobs == wanted
+
+
+def test_a_null_asks_for_nothing_and_the_newer_limit_wins(client):
+    unset = {"reasoning_effort": None, "service_tier": None, "stop": None}
+    reply = client.chat.completions.create(**CHAT, **unset, max_completion_tokens=2)
+    assert reply.usage.completion_tokens == 2
+
+
 def test_a_schema(client):
     class Verdict(openai.BaseModel):
         guilty: bool

@@ -6,7 +6,7 @@ import uuid
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from .._library import Error
 from ._llm import LLM
@@ -75,9 +75,20 @@ class Request(_Strict):
     skip_special_tokens: bool | None = None
     include_stop_str_in_output: bool | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, body: Any) -> Any:
+        """Clients send null for what they leave unset, and that asks for nothing."""
+        return {k: v for k, v in body.items() if v is not None} if isinstance(body, dict) else body
+
     @property
     def answer_count(self) -> int:
         return self.n or 1
+
+    @property
+    def only_echoes(self) -> bool:
+        """Then each answer has one token, which is left out of the reply."""
+        return False
 
     @property
     def has_grammar(self) -> bool:
@@ -91,7 +102,7 @@ class Request(_Strict):
         """For a chunk, or for a whole answer as one delta."""
 
     def _params(self, llm: LLM, **own: Any) -> SamplingParams:
-        given = {**own, **self.model_dump(include=_PASSED_ON, exclude_none=True)}
+        given = {**self.model_dump(include=_PASSED_ON, exclude_none=True), **own}
         given["logit_bias"] = {int(token): b for token, b in (self.logit_bias or {}).items()}
         form = self.response_format
         if form and form.type == "json_object":
@@ -154,7 +165,8 @@ class ChatRequest(Request):
         if self.top_logprobs and not self.logprobs:
             raise Error("top_logprobs needs logprobs to be true")
         logprobs = (self.top_logprobs or 0) if self.logprobs else None
-        params = self._params(llm, max_tokens=self.max_completion_tokens, logprobs=logprobs)
+        most = self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens
+        params = self._params(llm, max_tokens=most, logprobs=logprobs)
         return [llm.chat_prompt(self.messages, **self.chat_template_kwargs or {})], params
 
     def choice(self, delta: Delta, progress: Choice) -> Json:
@@ -188,11 +200,18 @@ class CompletionRequest(Request):
     def answer_count(self) -> int:
         return len(self._prompts) * (self.n or 1)
 
+    @property
+    def only_echoes(self) -> bool:
+        return bool(self.echo) and self.max_tokens == 0
+
     def prepare(self, llm: LLM) -> tuple[list[Any], SamplingParams]:
         scored = self.logprobs if self.echo else None
         if scored is not None and (self.n or 1) > 1:
             raise Error("echo with logprobs needs n to be 1")
-        return self._prompts, self._params(llm, logprobs=self.logprobs, prompt_logprobs=scored)
+        own = {"logprobs": self.logprobs, "prompt_logprobs": scored}
+        return self._prompts, self._params(
+            llm, **own, **{"max_tokens": 1} if self.only_echoes else {}
+        )
 
     def choice(self, delta: Delta, progress: Choice) -> Json:
         echoes = self.echo and not progress.has_begun

@@ -147,6 +147,8 @@ class Exchange:
         choices = []
         for index in sorted(i for i, delta in self._unsent.items() if delta.token_ids):
             delta = self._unsent.pop(index)
+            if self._request.only_echoes:
+                delta.text, delta.logprobs, delta.finish_reason = "", [], "length"
             if index not in self._choices:
                 self._choices[index] = self._start_choice(self._prompts[delta.prompt_index])
             choice = self._request.choice(delta, self._choices[index])
@@ -156,10 +158,11 @@ class Exchange:
 
     def _usage(self) -> Json:
         prompt = sum(len(prompt.prompt_token_ids) for prompt in self._prompts)
+        generated = 0 if self._request.only_echoes else self._generated
         return {
             "prompt_tokens": prompt,
-            "completion_tokens": self._generated,
-            "total_tokens": prompt + self._generated,
+            "completion_tokens": generated,
+            "total_tokens": prompt + generated,
             "prompt_tokens_details": {"cached_tokens": sum(self._cached)},
         }
 
