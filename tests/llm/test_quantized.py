@@ -155,6 +155,23 @@ def test_activations_are_fp8_only_if_the_checkpoint_or_the_user_says(
 
 
 @pytest.mark.gpu
+def test_the_size_of_a_step_moves_fp8_answers_only_by_the_rounding_in_use(tmp_path):
+    folder = write(tmp_path, *seeded("qwen3", **EVEN))
+
+    def in_steps(quantization, device, *sizes):
+        engine = LLM(folder, device=device, quantization=quantization, **SMALL).engine
+        return [prompt_logprobs(LLM(engine, pages=16, max_num_batched_tokens=n)) for n in sizes]
+
+    def distance(a, b):
+        return np.abs(a - b).mean()
+
+    (exact,), (wide,) = (in_steps(quantization, "cpu", 64) for quantization in (None, "fp8"))
+    single, whole = in_steps("fp8", "cuda", 1, 64)
+    assert distance(single, whole) < distance(whole, wide)  # what 16 bits cost
+    assert distance(*in_steps("fp8_dynamic", "cuda", 1, 64)) < 1.5 * distance(wide, exact)
+
+
+@pytest.mark.gpu
 def test_fp8_activations_cost_about_what_fp8_weights_do(tmp_path):
     folder = write(tmp_path, *seeded("qwen3", **EVEN))
     exact, weights_only = (
