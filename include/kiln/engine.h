@@ -136,6 +136,11 @@ KILN_API kiln_status kiln_fingerprint_create(const kiln_config *config, const vo
                                              kiln_fingerprint **fingerprint, kiln_error *error);
 KILN_API kiln_status kiln_fingerprint_start(kiln_fingerprint *fingerprint, void *stream,
                                             kiln_error *error);
+/* Together these are `start`, but the read runs beside what is queued on `stream` between them. */
+KILN_API kiln_status kiln_fingerprint_mark(kiln_fingerprint *fingerprint, void *stream,
+                                           kiln_error *error);
+KILN_API kiln_status kiln_fingerprint_start_at_mark(kiln_fingerprint *fingerprint,
+                                                    kiln_error *error);
 KILN_API kiln_status kiln_fingerprint_finish(kiln_fingerprint *fingerprint, uint64_t *value,
                                              kiln_error *error);
 KILN_API void kiln_fingerprint_release(kiln_fingerprint *fingerprint);

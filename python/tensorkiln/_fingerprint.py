@@ -8,6 +8,8 @@ from ._config import Config
 from ._library import CError, Error, Handle, library
 
 _start = library.unchecked("kiln_fingerprint_start")
+_mark = library.unchecked("kiln_fingerprint_mark")
+_start_at_mark = library.unchecked("kiln_fingerprint_start_at_mark")
 _finish = library.unchecked("kiln_fingerprint_finish")
 
 
@@ -34,6 +36,14 @@ class Fingerprint(Handle):
 
     def start(self, stream: int) -> None:
         if _start(self._as_parameter_, ctypes.c_void_p(stream), self._report):
+            raise self._failure()
+
+    def mark(self, stream: int) -> None:
+        if _mark(self._as_parameter_, ctypes.c_void_p(stream), self._report):
+            raise self._failure()
+
+    def start_at_mark(self) -> None:
+        if _start_at_mark(self._as_parameter_, self._report):
             raise self._failure()
 
     def finish(self) -> int:

@@ -24,7 +24,7 @@ struct kiln_fingerprint {
     /* On a GPU: */
     char *buffers[2]; /* its copy of `stretches`, and `hashes` */
     kiln_queue *queue;
-    void *ended;
+    void *stream, *marked, *ended;
 };
 
 static kiln_program *make_program(const kiln_fingerprint *f) {
@@ -48,14 +48,15 @@ static kiln_program *make_program(const kiln_fingerprint *f) {
 static void prepare_gpu(kiln_fingerprint *f) {
     kiln_device *device = f->device;
     const kiln_device_ops *ops = device->ops;
-    void *stream;
-    f->queue = ops->open_queue(ops->load(device, f->arena, make_program(f)), f->arena, &stream);
+    f->queue = ops->open_queue(ops->load(device, f->arena, make_program(f)), f->arena, NULL);
+    f->stream = ops->create_stream(device, f->arena);
+    f->marked = ops->create_fence(device, f->arena);
     f->ended = ops->create_fence(device, f->arena);
     size_t size = f->stretches.count * sizeof(span);
     f->buffers[0] = ops->allocate(device, f->arena, size);
     f->buffers[1] = (char *)f->hashes;
-    ops->copy(device, KILN_COPY_TO_DEVICE, f->buffers[0], f->stretches.items, size, stream);
-    ops->wait(device, stream);
+    ops->copy(device, KILN_COPY_TO_DEVICE, f->buffers[0], f->stretches.items, size, f->stream);
+    ops->wait(device, f->stream);
 }
 
 kiln_status kiln_fingerprint_create(const kiln_config *config, const void *const *data,
@@ -97,20 +98,41 @@ static void hash_stretches(void *user, size_t task) {
         f->hashes[i] = kiln_hash(f->stretches.items[i].data, f->stretches.items[i].size, 0);
 }
 
+static void start(kiln_fingerprint *f, void *stream, void *after) {
+    kiln_device *device = f->device;
+    if (!f->queue) {
+        int64_t tasks = kiln_ceil_div((int64_t)f->stretches.count, STRETCHES_FOR_A_THREAD);
+        kiln_parallel(device->threads, (size_t)tasks, hash_stretches, f);
+        return;
+    }
+    device->ops->enter(device, kiln_scratch());
+    if (after) device->ops->follow(device, after, stream);
+    device->ops->run(f->queue, &(kiln_frame){.buffers = f->buffers, .stream = stream}, 0, 1);
+    device->ops->record(device, f->ended, stream);
+}
+
 kiln_status kiln_fingerprint_start(kiln_fingerprint *fingerprint, void *stream, kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(fingerprint);
+    start(fingerprint, stream, NULL);
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_fingerprint_mark(kiln_fingerprint *fingerprint, void *stream, kiln_error *error) {
     KILN_GUARD(error);
     KILN_REQUIRE(fingerprint);
     kiln_device *device = fingerprint->device;
     if (fingerprint->queue) {
         device->ops->enter(device, kiln_scratch());
-        kiln_frame frame = {.buffers = fingerprint->buffers, .stream = stream};
-        device->ops->run(fingerprint->queue, &frame, 0, 1);
-        device->ops->record(device, fingerprint->ended, stream);
-    } else {
-        int64_t tasks =
-            kiln_ceil_div((int64_t)fingerprint->stretches.count, STRETCHES_FOR_A_THREAD);
-        kiln_parallel(device->threads, (size_t)tasks, hash_stretches, fingerprint);
+        device->ops->record(device, fingerprint->marked, stream);
     }
+    return kiln_guard_leave();
+}
+
+kiln_status kiln_fingerprint_start_at_mark(kiln_fingerprint *fingerprint, kiln_error *error) {
+    KILN_GUARD(error);
+    KILN_REQUIRE(fingerprint);
+    start(fingerprint, fingerprint->stream, fingerprint->marked);
     return kiln_guard_leave();
 }
 

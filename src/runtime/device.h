@@ -57,6 +57,8 @@ typedef struct {
     /* As `enter`, for a run, which allocates nothing. */
     kiln_thread_state (*push)(kiln_device *device);
     void (*pop)(kiln_thread_state before);
+    /* One that does not wait for the default stream. */
+    void *(*create_stream)(kiln_device *device, kiln_arena *arena);
     void *(*create_event)(kiln_device *device, kiln_arena *arena);
     /* An event that keeps no time, and so costs less. */
     void *(*create_fence)(kiln_device *device, kiln_arena *arena);

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import tensorkiln as kiln
 from graphs import Graph
@@ -6,7 +7,8 @@ from tensorkiln._fingerprint import Fingerprint
 from tensorkiln._library import Allocation, library
 
 
-def test_every_byte_counts_and_no_other(device):
+@pytest.mark.parametrize("marks", [False, True])
+def test_every_byte_counts_and_no_other(device, marks):
     g = Graph()
     engine = kiln.build(g.model(y=g.Neg(g.input("x", [1]))), device=device, optimization_level=0)
     data = np.random.default_rng(0).integers(0, 256, 70_000, np.uint8)
@@ -17,7 +19,11 @@ def test_every_byte_counts_and_no_other(device):
 
     def value(array):
         library.kiln_engine_copy(engine._handle, memory.address, array.ctypes.data, 70_000, None)
-        fingerprint.start(0)
+        if marks:
+            fingerprint.mark(0)
+            fingerprint.start_at_mark()
+        else:
+            fingerprint.start(0)
         return fingerprint.finish()
 
     first = value(data)

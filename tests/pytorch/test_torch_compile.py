@@ -150,6 +150,7 @@ def test_weights_that_a_cuda_graph_writes():
     with torch.cuda.graph(step):
         net.weight.mul_(2)
     fast(x)
+    torch.cuda._sleep(50_000_000)  # so the write is still queued when the call begins
     step.replay()
     assert_same(fast(x), net(x))
 

@@ -180,7 +180,7 @@ class Program:
         weights = self.weights_of(arguments)
         if not (self.is_pure and self._runs_ahead):
             return self(arguments) if self.watch.is_unchanged(weights) else None
-        results = []  # the GPU gets its work before the hash is awaited
+        results = []  # the GPU gets its work first, and the hash runs beside it
         is_current = self.watch.is_unchanged(weights, lambda: results.append(self(arguments)))
         return results[0] if is_current else None
 
@@ -272,14 +272,16 @@ class Compiled:
 
     def current(self, arguments: Sequence[Any]) -> Program:
         """The program for these weights as they now are, which is built if it must be."""
-        self._check_kinds(arguments)
         key = self._key(arguments)
         with self._lock:
             self._latest = None
             program = self._programs.get(key)
+            if program is not None and program.watch.is_unchanged(program.weights_of(arguments)):
+                self._latest = program
+                return program
+            self._check_kinds(arguments)
             if program is not None:
-                weights, watch = program.weights_of(arguments), program.watch
-                if watch.is_unchanged(weights) or not (changed := watch.changed(weights)):
+                if not (changed := program.watch.changed(program.weights_of(arguments))):
                     self._latest = program
                     return program
                 if program.calls <= _RESTLESS_CALLS:

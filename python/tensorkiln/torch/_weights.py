@@ -6,7 +6,7 @@ replay, NumPy or another process. Only the bytes can tell, so every call hashes 
 
 import hashlib
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -18,35 +18,25 @@ _PIECE_BYTES = 4 << 20
 _address = torch.Tensor.data_ptr
 
 
-def _pieces(tensor: Any) -> Sequence[Any]:
-    """Its bytes in the order of its elements, where it lies."""
+def _pieces(tensor: Any) -> Iterator[Any]:
+    """Its bytes on the host, in the order of its elements."""
     flat = tensor.detach().resolve_neg().contiguous().view(-1)
-    if not flat.numel():
-        return ()
-    whole = flat.as_strided(flat.shape, (1,)).view(torch.uint8)  # one element may have any stride
-    return whole.split(_PIECE_BYTES) if len(whole) > _PIECE_BYTES else (whole,)
+    if flat.numel():
+        whole = flat.as_strided(flat.shape, (1,)).view(torch.uint8)  # one element has any stride
+        for first in range(0, len(whole), _PIECE_BYTES):
+            yield whole[first : first + _PIECE_BYTES].cpu().numpy()
+
+
+def _digest(data: Any) -> bytes:
+    return hashlib.sha256(data).digest()
 
 
 def digests(tensors: Sequence[Any]) -> list[bytes]:
     """These name the values in any process and on any device, as a fingerprint does not."""
-    devices = {tensor.device for tensor in tensors if tensor.is_cuda}
-    streams = {device: torch.cuda.current_stream(device) for device in devices}
-    own = threading.local()
-
-    def digest(piece: Any) -> bytes:
-        if piece.is_cuda:
-            # Through one buffer, since fresh memory takes longer to map than to fill.
-            if not hasattr(own, "buffer"):
-                own.buffer = torch.empty(_PIECE_BYTES, dtype=torch.uint8, device="cpu")
-            with torch.cuda.stream(streams[piece.device]):
-                piece = own.buffer[: len(piece)].copy_(piece)
-        return hashlib.sha256(piece.numpy()).digest()
-
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        found = [pool.map(digest, _pieces(tensor)) for tensor in tensors]
+        found = [pool.map(_digest, _pieces(tensor)) for tensor in tensors]
         return [
-            repr((tensor.dtype, tuple(tensor.shape))).encode()
-            + hashlib.sha256(b"".join(parts)).digest()
+            repr((tensor.dtype, tuple(tensor.shape))).encode() + _digest(b"".join(parts))
             for tensor, parts in zip(tensors, found, strict=True)
         ]
 
@@ -87,14 +77,20 @@ class Watch:
     ) -> bool:
         """`meanwhile` has been called if it is true, and may have been if it is not."""
         addresses, fingerprint, value = self._settled
+        if tensors and (_address(tensors[0]), _address(tensors[-1])) != (
+            addresses[0],
+            addresses[-1],
+        ):
+            return False  # as for another module of the same class, whose run would be wasted
         if fingerprint is None:
             meanwhile()
             return list(map(_address, tensors)) == addresses
-        if list(map(_address, tensors)) != addresses:
-            return False  # and the old memory may be gone
         with self._lock:
-            fingerprint.start(self._stream())
+            fingerprint.mark(self._stream())
             meanwhile()
+            if list(map(_address, tensors)) != addresses:
+                return False  # and the old memory may be gone
+            fingerprint.start_at_mark()
             return fingerprint.finish() == value
 
     def changed(self, tensors: Sequence[Any]) -> list[int]:

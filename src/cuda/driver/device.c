@@ -62,6 +62,7 @@ static const kiln_device_ops cuda_ops = {
     .time = kiln_cuda_time,
     .push = push,
     .pop = kiln_cuda_pop,
+    .create_stream = kiln_cuda_create_stream,
     .create_event = kiln_cuda_create_event,
     .create_fence = kiln_cuda_create_fence,
     .record = kiln_cuda_record,

@@ -24,6 +24,12 @@ void *kiln_cuda_create_fence(kiln_device *device, kiln_arena *arena) {
     return create(device, arena, KILN_CU_EVENT_DISABLE_TIMING);
 }
 
+void *kiln_cuda_create_stream(kiln_device *device, kiln_arena *arena) {
+    void **stream = kiln_cuda_owned(device, arena, kiln_cu.cuStreamDestroy_v2);
+    KILN_CU(cuStreamCreate, stream, KILN_CU_STREAM_NON_BLOCKING);
+    return *stream;
+}
+
 void kiln_cuda_record(kiln_device *device, void *event, void *stream) {
     (void)device;
     KILN_CU(cuEventRecord, event, stream);

@@ -5,6 +5,7 @@
 #include "cuda/driver/driver.h"
 
 void kiln_cuda_wait(kiln_device *device, void *stream);
+void *kiln_cuda_create_stream(kiln_device *device, kiln_arena *arena);
 void *kiln_cuda_create_event(kiln_device *device, kiln_arena *arena);
 void *kiln_cuda_create_fence(kiln_device *device, kiln_arena *arena);
 void kiln_cuda_record(kiln_device *device, void *event, void *stream);
