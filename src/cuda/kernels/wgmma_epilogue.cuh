@@ -24,8 +24,9 @@ struct Epilogue {
     u32 staging;
     AllFinite finite[2]; // the tile's results, in the thread's upper and lower rows
 
-    // With split K, slabs are dealt round the cluster, and their owners add up the parts.
-    DEVICE u32 deal(int slab) const { return slab * CONSUMER_WARPS + warp; }
+    // With split K, slabs are dealt round the cluster, and their owners add up the parts. A
+    // warp's slabs go to different blocks, so that each block has as many warps at work as can be.
+    DEVICE u32 deal(int slab) const { return warp * SLABS + slab; }
     DEVICE bool owns(const Block &block, int slab) const {
         return SPLIT == 1 || deal(slab) % SPLIT == block.rank;
     }
@@ -191,6 +192,7 @@ struct Epilogue {
     DEVICE void load_rows(const Params &p, const Block &block, const Tile &tile) {
         load_residual(p, block, tile);
         if (STATISTIC_RUNS) __syncwarp();
+        if (SPLIT > 1 && !owned(block)) return;
         UNROLL
         for (int m = 0; m < ROW_BLOCKS; m++)
             statistics[m].load(p, tile.row + first_row(m * SLABS_ACROSS));

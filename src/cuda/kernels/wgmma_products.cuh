@@ -129,7 +129,7 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
             multiply_stage(sums, activations + shift_of(at.tap), weights, warp % TILE_WARPS / 4,
                            i > 0);
             // A lone consumer frees its staging while the tensor cores are already busy.
-            if (CONSUMERS == 1 && i == 0 && index != block.first_tile)
+            if (CONSUMERS == 1 && SPLIT == 1 && i == 0 && index != block.first_tile)
                 epilogue.load_rows(p, block, tile);
             wgmma_wait<1>();
             if (i > 0) at.release_last(block);
@@ -143,6 +143,7 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
         at.release_last(block);
         at.skip((CONSUMERS - 1) * block.steps);
         epilogue.finish(p, block, tile, sums, turn);
+        if (SPLIT > 1) break; // there is no other tile, and so nothing to keep in registers
     }
     epilogue.drain();
 }
