@@ -6,6 +6,7 @@
 #include "schedule/compounds.h"
 #include "schedule/joins.h"
 #include "schedule/overflow.h"
+#include "schedule/projections.h"
 
 static int streams_of(const kiln_program *program) {
     uint32_t last = 0;
@@ -17,6 +18,7 @@ static int streams_of(const kiln_program *program) {
 /* Whether the node stands for a norm of rows, and its group is not one that does that quickly. */
 static bool is_stranded(const kiln_target *target, const kiln_backend *backend,
                         const kiln_group *group, const kiln_node *node) {
+    if (group->is_projected) return false;
     if (node->op == KILN_OP_MOMENTS)
         return !group->is_pair && node->out[0]->shape.rank == node->in[0]->shape.rank;
     return node->op == KILN_OP_STATISTIC && node->out[0]->dtype != KILN_FLOAT32 &&
@@ -41,6 +43,7 @@ static kiln_schedule *make_schedule(kiln_arena *arena, const kiln_graph *graph,
             kiln_find_overflows(attempt, own, schedule);
         kiln_add_compounds(attempt, target, backend, schedule);
         kiln_join_groups(attempt, target, backend, schedule);
+        kiln_join_projections(attempt, target, backend, schedule);
         size_t known = kept.count;
         KILN_EACH (task, &schedule->tasks)
             for (size_t i = 0; task->group && i < task->group->nodes.count; i++) {

@@ -10,8 +10,10 @@
 #include "cuda/product/wgmma_tiling.h"
 #include "schedule/compounds.h"
 #include "schedule/joins.h"
+#include "schedule/projections.h"
 #include "schedule/view.h"
 
+extern const kiln_cuda_family kiln_cuda_attention_projected;
 extern const kiln_cuda_family kiln_cuda_wgmma, kiln_cuda_depthwise, kiln_cuda_excite,
     kiln_cuda_expansion;
 
@@ -166,6 +168,7 @@ static bool runs_quickly(const kiln_target *target, const kiln_group *group) {
 
 /* The family for a group that only one runs quickly, or NULL. */
 static const kiln_cuda_family *sole_family(const kiln_group *group) {
+    if (group->is_projected) return &kiln_cuda_attention_projected;
     if (group->is_expansion) return &kiln_cuda_expansion;
     if (group->is_excitation)
         return group->parts.count == 2 ? &kiln_cuda_excite : &kiln_cuda_depthwise;
@@ -202,6 +205,10 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
         return kiln_is_plain(tactic)
                    ? kiln_make_plain_joined(target, &kiln_cuda_backend, group, out)
                    : sole_family(group)->make(target, group, tactic, out);
+    if (group->is_projected)
+        return kiln_is_plain(tactic)
+                   ? kiln_make_plain_projected(target, &kiln_cuda_backend, group, out)
+                   : sole_family(group)->make(target, group, tactic, out);
     if (group->parts.count && kiln_is_plain(tactic))
         return kiln_make_plain_parts(target, &kiln_cuda_backend, group, out);
     if (group->parts.count)
@@ -223,6 +230,7 @@ const kiln_backend kiln_cuda_backend = {.runs_whole = kiln_attention_is_fused,
                                         .takes_epilogue = takes_epilogue,
                                         .runs_quickly = runs_quickly,
                                         .compound_rows = compound_rows,
+                                        .projection_pays = kiln_projection_pays,
                                         .list = list,
                                         .make = make,
                                         .form = form,

@@ -286,10 +286,19 @@ static bool ignores_means(const survey *s, const row_norm *it, const kiln_value 
     return all;
 }
 
+/* Longer runs leave fewer sums to read, but rule out the narrow tiles that few results need. */
+static int64_t run_of(const kiln_value *x) {
+    enum { MANY_RESULTS = 5 << 19 };
+    int64_t columns = columns_of(x);
+    bool is_wide = columns >= 512 && columns % 128 == 0;
+    return is_wide && kiln_dim_lowest(rows_of(x)) >= MANY_RESULTS / columns ? 2 * RUN : RUN;
+}
+
 static void measure(kiln_builder *b, row_norm *it, kiln_value *x) {
     kiln_shape runs = x->shape;
-    runs.dim[runs.rank - 1] = kiln_size(b, columns_of(x) / RUN);
-    runs.dim[runs.rank++] = kiln_size(b, RUN);
+    int64_t run = run_of(x);
+    runs.dim[runs.rank - 1] = kiln_size(b, columns_of(x) / run);
+    runs.dim[runs.rank++] = kiln_size(b, run);
     it->x = x;
     kiln_value *moments = kiln_moments(b, kiln_reshape(b, x, &runs), 1u << (runs.rank - 1));
     kiln_statistics(b, it->norm, moments, x->dtype, &it->mean, &it->scale);

@@ -50,6 +50,10 @@ typedef struct {
     /* Up to how many rows a compound should run in place of its parts; 0 for none. May be NULL. */
     int64_t (*compound_rows)(const kiln_target *target, const kiln_group *compound);
 
+    /* 1 at the sizes where a projected attention should run in place of its parts, and else 0. A
+     * constant 1 leaves that to the tuner. It may be NULL, and so may its result. */
+    kiln_dim (*projection_pays)(const kiln_target *target, const kiln_group *whole);
+
     /* Each tactic is right for every value of the symbols; `symbols` only steers the choice. */
     void (*list)(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_offers *offers);

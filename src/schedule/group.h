@@ -53,6 +53,9 @@ typedef struct kiln_group {
     /* And an expansion: a convolution whose result only the anchor reads, with any excitation of
      * that. */
     bool is_expansion;
+    /* A projected attention has the nodes of the product that gives its q, k and v, and the views
+     * between them. */
+    bool is_projected;
     kiln_dim when; /* it runs only if this is non-zero; NULL for always */
 } kiln_group;
 

@@ -55,6 +55,14 @@
     X(attention_longer_pipe, 0.65) /* the weights of tensor cores and softmax, on a full card */   \
     X(attention_shorter_pipe, 1.1)                                                                 \
     X(attention_long_item, 700) /* with no second block on the multiprocessor to hide it */        \
+    X(attention_slice, 900)     /* a round of loads into registers, and its merge */               \
+    X(projected_product, 1.2)   /* times longer than at the tensor cores' peak */                  \
+    X(projected_start_us, 1.5)                                                                     \
+    X(projected_item, 700)                                                                         \
+    X(projected_unit, 700) /* a warpgroup's wait for a block of 64 queries */                      \
+    X(projected_key, 5)                                                                            \
+    X(unprojected_column, 0.25) /* to store and load a token's q, k and v */                       \
+    X(unprojected_key, 0.15)                                                                       \
     X(rows_memory_slowdown, 1.2)                                                                   \
     X(rows_round_us, 0.4) /* waiting for one round of loads */                                     \
     X(recurrent_step, 550)                                                                         \

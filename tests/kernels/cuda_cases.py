@@ -243,6 +243,22 @@ def attention(queries, keys, size, value_size=None, heads=(3, 3), bias=None, cau
     return case(g, y=g.Attention(q, k, v, mask, is_causal=int(causal)))
 
 
+def self_attention(
+    batch, tokens, heads, size, depth=96, bias=None, norm=True, order="bthd", **options
+):
+    """One product gives q, k and v. `order` is that of its axes: sequences or tokens may come
+    first, and each head may have its three side by side. `bias` is an input's shape."""
+    g, sizes = Graph(23), {"b": batch, "t": tokens, "3": 3, "h": heads, "d": size}
+    order = order if "3" in order else order.replace("h", "3h")
+    x = g.input("x", [*(sizes[axis] for axis in order[:2]), 40 if norm else depth])
+    if norm:
+        x = layer_norm(g, dense(g, x, 40, depth), depth, 2)
+    y = g.Reshape(dense(g, x, depth, 3 * heads * size, 4), [0, 0, *(sizes[a] for a in order[2:])])
+    y = g.Transpose(y, perm=[order.index(axis) for axis in "3bhtd"])
+    q, k, v = (g.Squeeze(part, [0]) for part in g.Split(y, num_outputs=3, outputs=3))
+    return case(g, y=g.Attention(q, k, v, bias and g.input("the_bias", bias), **options))
+
+
 SAME = {"pads": [1, 1, 1, 1]}
 PRODUCTS = {
     "one_row": lambda: linear([1], 1100, 37, last=True),
@@ -252,6 +268,7 @@ PRODUCTS = {
     "many_tiles": lambda: linear([2, 4801], 264, 264, residual=True),
     "norm_on_branch": lambda: normed_layers([2, 75], 96, after=False),
     "norm_after_sum": lambda: normed_layers([3, 3003], 352, after=True),
+    "wide_norm": lambda: normed_layers([3, 1709], 512, after=True),
     "gated_layer": lambda: gated_layer([2, 2203], 288, 200),
     "modulated": lambda: modulated(2, 576),
     "group_normed": lambda: group_normed([3, 72, 104, 120], 96, 4),
@@ -317,4 +334,14 @@ ATTENTIONS = {
     "causal_runs": lambda: attention(330, 330, 16, causal=True),
     "aligned_bias": lambda: attention(70, 168, 80, bias=[2, 1, 70, 168]),
     "constant_bias": lambda: attention(70, 133, 32, bias=random(1, 3, 70, 133)),
+}
+
+SELF_ATTENTIONS = {
+    "whole_tiles": lambda: self_attention(3, 128, 2, 64, depth=288, bias=[3, 1, 1, 128]),
+    "in_eights": lambda: self_attention(3, 197, 2, 64, depth=256, order="tbhd"),
+    "windows": lambda: self_attention(7, 49, 4, 32, bias=[1, 4, 49, 49]),
+    "causal": lambda: self_attention(5, 77, 1, 64, norm=False, depth=72, is_causal=1),
+    "short": lambda: self_attention(13, 21, 4, 16, bias=[13, 4, 1, 21], order="bth3d"),
+    "wide_heads": lambda: self_attention(2, 100, 3, 80, depth=264, norm=False),
+    "odd_heads": lambda: self_attention(2, 150, 2, 48, bias=[2, 1, 1, 150]),
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import make
-from cuda_cases import PRODUCTS, attention, beyond_l2, conv
+from cuda_cases import PRODUCTS, SELF_ATTENTIONS, attention, beyond_l2, conv
 from paged_cases import Layer
 from tactics import build_verified
 from test_cuda_recurrent import layer
@@ -60,6 +60,12 @@ def spectrum():
 # Families that no general case reaches: a model, a target, and how the tactic begins.
 MODEL_OF_FAMILY = {
     "attention_long": (lambda: attention(70, 3000, 64, heads=(1, 1))[0], "sm_90", "attention long"),
+    "attention_projected": (
+        lambda: SELF_ATTENTIONS["in_eights"]()[0],
+        "sm_90",
+        "attention projected",
+    ),
+    "attention_sliced": (lambda: attention(70, 70, 64)[0], "sm_75", "attention sliced"),
     "excite": (lambda: PRODUCTS["excited_alone"]()[0], "sm_90", "excite"),
     "expansion": (lambda: PRODUCTS["expanded"]()[0], "sm_75", "expansion"),
     "fft": (spectrum, "sm_80", "plain"),

@@ -9,7 +9,7 @@ from pathlib import Path
 import general_cases
 import pytest
 from cases import CASES, make
-from cuda_cases import PRODUCTS
+from cuda_cases import PRODUCTS, SELF_ATTENTIONS
 from tactics import verify
 from test_compile_for_cuda import CASE_OF_FAMILY
 
@@ -17,7 +17,8 @@ from graphs import Graph
 
 OF_FAMILIES = sorted({case for case, _ in CASE_OF_FAMILY.values()})
 # The prologue in which wgmma scales by channel, clusters of recurrent blocks, a bias that comes by
-# TMA, patches of one line, and what joins products: moments, gates and excitations.
+# TMA, patches of one line, and what joins products: moments, gates, excitations and
+# attention.
 RARER_PATHS = [
     "gated",
     "gated_narrow",
@@ -27,6 +28,7 @@ RARER_PATHS = [
     "sound",
     "norm_on_branch",
     "gated_layer",
+    "windows",
     "group_normed",
     "excited",
     "excited_wide",
@@ -50,7 +52,7 @@ RUNS = [
 # Kernels that only large shapes or a cache reach, as the tests that run them.
 OTHER_TESTS = {
     "test_paged_attention.py": "grouped or nonsense or one_long",
-    "test_cuda_attention.py": "among_many_keys or more_items",
+    "test_cuda_attention.py": "among_many_keys or more_items or keep_to_themselves or slices_with",
     "test_cuda_recurrent.py": "spread_over_the_card and sm_90",
 }
 KNOWN_FINDING = ("racecheck", "wide_recurrence", "fp16")
@@ -89,6 +91,8 @@ def test_the_sanitizer_finds_nothing_in_other_tests(tool, file):
 def model_and_inputs(name):
     if name in PRODUCTS:
         return PRODUCTS[name]()
+    if name in SELF_ATTENTIONS:
+        return SELF_ATTENTIONS[name]()
     if name in CASES:
         return make(name, Graph(), dynamic=False)[:2]
     return general_cases.build(getattr(general_cases, name))

@@ -22,7 +22,7 @@ from graphs import Graph, check, onnxruntime_outputs, random, relative_error
 ERRORS = {"fp32": 2e-6, "tf32": 2e-3, "fp16": 3e-3, "bf16": 3e-2}
 SAMPLE = ["residual", "batched", "uneven_window"]
 
-LONG = ["norm_after_sum", "modulated", "group_normed", "upsampled"]
+LONG = ["norm_after_sum", "wide_norm", "modulated", "group_normed", "upsampled"]
 
 
 def verify(name, precision, **options):
@@ -126,6 +126,7 @@ def test_scaling_by_channel_joins_the_convolution(name, fused):
     [
         ("norm_on_branch", 5),
         ("norm_after_sum", 5),
+        ("wide_norm", 5),
         ("gated_layer", 4),
         ("modulated", 12),
         ("group_normed", 9),

@@ -1,5 +1,6 @@
 // Attention's two products by wgmma, and the rings of tiles that TMA fills for them.
 #pragma once
+#include "attention_rings.cuh"
 #include "running_softmax.cuh"
 
 // A row wider than the swizzle is held as panels.
@@ -8,26 +9,6 @@ constexpr int VALUE_PANELS = (VALUE_STEPS * 32 + VALUE_WIDTH - 1) / VALUE_WIDTH;
 constexpr int QUERY_BYTES = KEY_PANELS * QUERIES * KEY_WIDTH,
               KEY_BYTES = KEY_PANELS * KEYS * KEY_WIDTH;
 constexpr int VALUE_BYTES = VALUE_PANELS * KEYS * VALUE_WIDTH, GROUPS = WARPS / 4;
-
-template <int SIZE> struct Barriers {
-    u64 of_full[SIZE], of_empty[SIZE];
-
-    DEVICE u32 full(Ring<SIZE> at) const { return shared_address(&of_full[at.stage]); }
-    DEVICE u32 empty(Ring<SIZE> at) const { return shared_address(&of_empty[at.stage]); }
-
-    DEVICE void init(int fillers, int readers = WARPS) const {
-        if (threadIdx.x >= SIZE) return;
-        barrier_init(full({threadIdx.x}), fillers);
-        barrier_init(empty({threadIdx.x}), readers);
-    }
-    DEVICE void wait_until_full(Ring<SIZE> at) const { barrier_wait(full(at), at.phase); }
-    DEVICE void wait_until_empty(Ring<SIZE> at) const { barrier_wait(empty(at), at.phase ^ 1); }
-    DEVICE void release(Ring<SIZE> &at) const {
-        __syncwarp();
-        if (elect_one()) barrier_arrive(empty(at));
-        at.advance();
-    }
-};
 
 struct Rings {
     Ring<QUERY_STAGES> queries;

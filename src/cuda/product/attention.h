@@ -8,6 +8,8 @@ bool kiln_attention_is_fused(const kiln_target *target, const kiln_node *attenti
 bool kiln_attention_applies(const kiln_target *target, const kiln_group *group);
 /* Whether those for sm_90 can. */
 bool kiln_attention_fits_maps(const kiln_target *target, const kiln_group *group);
+/* kiln_backend's `projection_pays`, from families/attention_projected.c. */
+kiln_dim kiln_projection_pays(const kiln_target *target, const kiln_group *whole);
 
 typedef struct {
     int warps, blocks_m; /* each warp takes 16 queries for each block */

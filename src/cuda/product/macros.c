@@ -95,26 +95,30 @@ static void define_instruction(kiln_kernel *kernel, const char *name, kiln_dtype
     kiln_append(code, "\n");
 }
 
-static void define_with_options(kiln_kernel *kernel, kiln_dtype type, int columns,
+static void define_with_options(kiln_kernel *kernel, const char *name, kiln_dtype type, int columns,
                                 const char *options) {
     int next = columns / 2;
     define_instruction(
-        kernel, "WGMMA", type, columns,
+        kernel, name, type, columns,
         kiln_format(kernel->arena, ".reg .pred p; setp.ne.b32 p, %%%d, 0;", next + 2),
         kiln_format(kernel->arena, "%%%d, %%%d, p%s", next, next + 1, options));
 }
 
 void kiln_define_transposing_wgmma(kiln_kernel *kernel, kiln_dtype type, int columns, bool a_across,
                                    bool b_across) {
-    define_with_options(kernel, type, columns,
+    define_with_options(kernel, "WGMMA", type, columns,
                         kiln_format(kernel->arena, ", 1, 1, %d, %d", a_across, b_across));
 }
 
+void kiln_define_named_wgmma(kiln_kernel *kernel, const char *name, kiln_dtype input_type,
+                             int columns) {
+    const char *options = is_integer(input_type) ? "" : ", 1, 1";
+    define_with_options(kernel, name, input_type, columns,
+                        kiln_dtype_size(input_type) == 2 ? ", 1, 1, 0, 0" : options);
+}
+
 void kiln_define_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns) {
-    if (kiln_dtype_size(input_type) == 2)
-        kiln_define_transposing_wgmma(kernel, input_type, columns, false, false);
-    else
-        define_with_options(kernel, input_type, columns, is_integer(input_type) ? "" : ", 1, 1");
+    kiln_define_named_wgmma(kernel, "WGMMA", input_type, columns);
 }
 
 void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns,

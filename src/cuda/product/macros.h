@@ -28,6 +28,9 @@ void kiln_define_strided_map(kiln_kernel *kernel, const char *name, const kiln_o
 
 /* Spell out the two forms of wgmma() in kernels/ptx.cuh, for 64 rows by `columns`. */
 void kiln_define_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns);
+/* Another like the first, as NAME_TEXT and NAME_SUMS. */
+void kiln_define_named_wgmma(kiln_kernel *kernel, const char *name, kiln_dtype input_type,
+                             int columns);
 /* For 16-bit operands, either of which may lie across its depth. */
 void kiln_define_transposing_wgmma(kiln_kernel *kernel, kiln_dtype type, int columns, bool a_across,
                                    bool b_across);

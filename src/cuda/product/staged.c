@@ -106,7 +106,7 @@ static bool admit_moments(const kiln_product *product, kiln_staged_epilogue *sta
     staged->measures = product->is_conv ? KILN_MEASURES_COLUMNS : KILN_MEASURES_ROWS;
     if (product->is_conv) return width % 2 == 0;
     staged->moment_columns = (int)width;
-    return width == 32 && moment_pitch(product, &product->group->outputs.items[1]);
+    return (width == 32 || width == 64) && moment_pitch(product, &product->group->outputs.items[1]);
 }
 
 /* The nodes of the epilogue, which are all but the products, a prologue and the moments. */
@@ -268,6 +268,21 @@ static const char *ratio_to_round(kiln_kernel *kernel, const kiln_staged_epilogu
                        name_of(kernel, staged, x), name_of(kernel, staged, rounding->in[1]));
 }
 
+/* Whether the node is (x - mean) * scale, which takes one instruction as x * scale - mean * scale.
+ */
+static bool normalises(const kiln_group *group, const kiln_node *node) {
+    if (node->op != KILN_OP_BINARY || node->attrs.binary.function != KILN_MUL ||
+        kiln_group_input(group, node->in[0]) || kiln_group_input(group, node->in[1]))
+        return false;
+    const kiln_node *centred = kiln_made_by(node->in[0], KILN_OP_BINARY);
+    const kiln_node *scale = kiln_made_by(node->in[1], KILN_OP_STATISTIC);
+    if (!centred || centred->attrs.binary.function != KILN_SUB ||
+        kiln_group_input(group, centred->in[1]))
+        return false;
+    const kiln_node *mean = kiln_made_by(centred->in[1], KILN_OP_STATISTIC);
+    return scale && scale->attrs.statistic.is_scale && mean && !mean->attrs.statistic.is_scale;
+}
+
 void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
                                const kiln_staged_epilogue *staged) {
     kiln_dtype result = staged->result->value->dtype;
@@ -295,7 +310,13 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
         const char *operands[3];
         for (size_t i = 0; i < node->in_count; i++)
             operands[i] = name_of(kernel, staged, node->in[i]);
-        kiln_emit_statement(kernel, node, operands);
+        if (fast && normalises(group, node))
+            kiln_append(&kernel->code,
+                        "    const float %s = fmaf(%s, of_row.y, -of_row.x * of_row.y);\n",
+                        kiln_node_variable(kernel, node),
+                        name_of(kernel, staged, node->in[0]->producer->in[0]));
+        else
+            kiln_emit_statement(kernel, node, operands);
     }
     if (group->moments)
         kiln_append(&kernel->code, "    measured = %s;\n",

@@ -224,6 +224,7 @@ bool kiln_wgmma_stages(const kiln_target *target, const kiln_group *group) {
     if (!kiln_wgmma_problem_of(target, group, &problem) || !problem.is_staged) return false;
     /* These are listed whenever they fit. */
     int tile_n = kiln_product_group_filters(&problem.product) > 16 ? 32 : 16;
+    tile_n = (int)kiln_max(tile_n, problem.staged.moment_columns);
     for (int patch = KILN_PATCH_NONE; patch <= KILN_PATCH_BOX; patch++)
         if (kiln_wgmma_complete(&problem, &(kiln_wgmma_tiling){patch, 64, tile_n, 1, 1, 1, 1}))
             return true;
