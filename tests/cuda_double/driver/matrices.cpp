@@ -40,10 +40,10 @@ void move_matrices(const Step &s, bool stores) {
     });
 }
 
-// Rows of 32 bytes of K, or fewer.
+// Rows of 64 bytes of K, or fewer.
 struct Matrix {
     int depth = 0;
-    float at[256][32];
+    float at[256][64];
 
     void put(Type type, int row, int word, u32 bits) {
         int size = size_of(type), count = 4 / size;
@@ -106,14 +106,15 @@ struct Descriptor {
         return start + row / 8 * stride + row % 8 * width + byte;
     }
 
-    void read(Matrix &matrix, Type type, int first, int rows) const {
+    void read(Matrix &matrix, Type type, int first, int rows, size_t bytes = 32) const {
         size_t piece = transposed ? 2 : 16;
         for (int row = 0; row < rows; row++) {
-            u32 words[8];
-            for (size_t byte = 0; byte < sizeof words; byte += piece)
+            u32 words[16];
+            for (size_t byte = 0; byte < bytes; byte += piece)
                 memcpy(reinterpret_cast<char *>(words) + byte,
                        shared_at(swizzle(address(first + row, byte), width), piece), piece);
-            for (int word = 0; word < 8; word++) matrix.put(type, row, word, words[word]);
+            for (size_t word = 0; word < bytes / 4; word++)
+                matrix.put(type, row, word, words[word]);
         }
     }
 };
@@ -126,6 +127,30 @@ struct Product {
     int first_row, count;
     std::vector<u32> a_registers;
     std::vector<u32 *> sums;
+    // Of a sparse product: each lane's word, and which pair of a quad is read in 16 bits.
+    std::vector<u32> places;
+    int pair = 0;
+
+    // The four bits that place the two elements of a row's `group` of four.
+    u32 places_of(int row, int group) const {
+        int quad = row % 8 * 4, lower = row / 8;
+        if (size_of(types[1]) == 1)
+            return places[quad + group / 8 * 2 + lower] >> group % 8 * 4 & 15;
+        return places[quad + pair * 2 + group / 4] >> (lower * 16 + group % 4 * 4) & 15;
+    }
+
+    void spread(Matrix &matrix) const {
+        for (int row = 0; row < 16; row++)
+            for (int group = matrix.depth / 2 - 1; group >= 0; group--) {
+                float *at = matrix.at[row], first = at[2 * group], second = at[2 * group + 1];
+                u32 bits = places_of(row, group);
+                if (bits % 4 >= bits / 4)
+                    fault("a sparse product's places %u are out of order", bits);
+                std::fill_n(at + 4 * group, 4, 0.0f);
+                at[4 * group + bits % 4] = first, at[4 * group + bits / 4] = second;
+            }
+        matrix.depth *= 2;
+    }
 
     void run() const {
         static Matrix left, right;
@@ -133,7 +158,8 @@ struct Product {
         if (a_registers.empty()) a.read(left, types[1], first_row, 16);
         for (size_t i = 0; i < a_registers.size(); i++)
             put_a_fragment(left, types[1], i / 4, i % 4, a_registers[i]);
-        b.read(right, types[2], 0, 2 * count);
+        if (!places.empty()) spread(left);
+        b.read(right, types[2], 0, 2 * count, places.empty() ? 32 : 64);
         for (int lane = 0; lane < 32; lane++)
             for (int i = 0; i < count; i++) {
                 u32 &sum = *sums[lane * count + i];
@@ -145,7 +171,11 @@ struct Product {
 void issue_product(const Step &s) {
     with_warp(s, [&](const Steps &steps) {
         bool in_registers = s.count(1) == 4;
-        auto flag = [&](size_t argument) { return s.count(argument) && s.get(argument); };
+        bool is_sparse = s.instruction.has("sp");
+        size_t shift = is_sparse ? 2 : 0;
+        auto flag = [&](size_t argument) {
+            return s.count(argument + shift) && s.get(argument + shift);
+        };
         Product product{s.instruction.types,
                         {s.get(1), !in_registers && flag(6)},
                         {s.get(2), flag(in_registers ? 6 : 7)},
@@ -160,7 +190,10 @@ void issue_product(const Step &s) {
                 product.sums.push_back(static_cast<u32 *>(step->place(0, i)));
             for (int j = 0; in_registers && j < 4; j++)
                 product.a_registers.push_back(step->get(1, j));
+            if (is_sparse) product.places.push_back(step->get(3));
         }
+        if (is_sparse) product.pair = s.get(4);
+        if (product.pair >= size_of(product.types[1])) fault("a sparsity selector is out of range");
         self->warp->products.open.push_back([product = std::move(product)] { product.run(); });
     });
 }
