@@ -19,6 +19,14 @@ def random(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
+def two_of_four(weights, axis):
+    """Keeps the two largest of each four along the axis."""
+    fours = np.moveaxis(weights, axis, -1).copy()
+    groups = fours.reshape(-1, 4)
+    np.put_along_axis(groups, np.argsort(np.abs(groups), axis=1)[:, :2], 0, axis=1)
+    return np.moveaxis(groups.reshape(fours.shape), -1, axis)
+
+
 def relative_error(actual, expected):
     """The L2 norm of the difference, over that of `expected`."""
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)

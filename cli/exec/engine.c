@@ -76,6 +76,7 @@ static kiln_engine *build(const cli_arguments *flags) {
     exec_set_profiles(flags, network);
     set_precision(flags, network);
     set(flags, "optimization-level", cli_value(flags, "builderOptimizationLevel"));
+    set(flags, "sparsity", cli_value(flags, "sparsity"));
     set(flags, "refittable", cli_value(flags, "refit"));
     set(flags, "timing-cache", cli_value(flags, "timingCacheFile"));
 

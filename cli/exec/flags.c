@@ -31,6 +31,8 @@ static const kiln_option honoured[] = {
     {"best", NULL, "Allows FP16 and INT8."},
     {"noTF32", NULL, "Keeps FP32 products exact."},
     {"stronglyTyped", NULL, "Uses the model's own types, whatever the flags above say."},
+    {"sparsity", "disable|enable|force",
+     "Uses 2:4 sparse weights; force prunes the model to have them."},
     {"refit", NULL, "Keeps the network in the plan, for a refitter."},
     {"calib", "FILE", "Reads an INT8 calibration cache."},
     {"inputIOFormats", "TYPE:LAYOUT,...", "The formats of all the inputs, or of each."},
@@ -79,7 +81,7 @@ static const char ignored[] =
     "l2LimitForTiling leanDLLPath maxAuxStreams maxShapesCalib maxTactics memPoolSize "
     "minShapesCalib minTiming monitorMemory nativeInstanceNorm ni noBuilderCache noCompilationCache "
     "optShapesCalib persistentCacheRatio pi pluginInstanceNorm preview separateProfileRun "
-    "sparsity tacticSources tempdir tempfileControls tilingOptimizationLevel useCudaGraph useRuntime "
+    "tacticSources tempdir tempfileControls tilingOptimizationLevel useCudaGraph useRuntime "
     "useSpinWait vc versionCompatible workspace ";
 
 static const char ignored_in_timing[] =
@@ -118,8 +120,7 @@ static bool is_in(const char *names, const char *key) {
 
 static void pass_over(const cli_arguments *earlier, const char *word, const char *key) {
     bool is_repeat = cli_switch(earlier, key);
-    if (is_in(refused, key) || strcmp(word, "--sparsity=force") == 0)
-        cli_fail("Kiln does not support %s", word);
+    if (is_in(refused, key)) cli_fail("Kiln does not support %s", word);
     if (is_in(ignored_in_timing, key)) {
         if (!is_repeat) cli_warn("--%s is ignored, so the times may differ from trtexec's", key);
     } else if (!is_in(ignored, key)) {

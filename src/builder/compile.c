@@ -7,6 +7,7 @@
 #include "schedule/joins.h"
 #include "schedule/overflow.h"
 #include "schedule/projections.h"
+#include "schedule/sparsity.h"
 
 static int streams_of(const kiln_program *program) {
     uint32_t last = 0;
@@ -65,6 +66,8 @@ static kiln_program *compile(kiln_arena *arena, const kiln_graph *graph, const k
     kiln_report_progress(config, "scheduling", 0, 1);
     kiln_graph *specialized;
     kiln_schedule *schedule = make_schedule(arena, graph, target, backend, config, &specialized);
+    if (graph->uses_sparsity && kiln_target_has(target, KILN_HAS_WGMMA))
+        kiln_find_sparse_weights(schedule);
     kiln_tuner tuner = {kiln_arena_create(kiln_scratch()),
                         target,
                         device,

@@ -82,6 +82,7 @@ const char *kiln_group_key(kiln_arena *arena, const kiln_target *target, const k
     KILN_EACH (output, &group->outputs) add_operand(&key, output);
     if (group->when) add_dim(&key, group->when);
     if (group->is_in_place) add_number(&key, -1);
+    if (group->has_sparse_weights) add_number(&key, -24);
     KILN_EACH (overflow, &group->overflows) {
         const size_t *number =
             kiln_map_find(&key.numbers, (const void *)&overflow->value, sizeof(void *));

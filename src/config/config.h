@@ -73,6 +73,7 @@ struct kiln_config {
     bool has_wide_norms;       /* BF16 for the CPU, where rounding their gains would save nothing */
     bool tf32;
     KILN_LIST(kiln_layer_precision) layer_precisions;
+    enum { KILN_SPARSITY_DISABLE, KILN_SPARSITY_ENABLE, KILN_SPARSITY_FORCE } sparsity;
 
     kiln_batch_fn *next_batch;
     void *batch_user;

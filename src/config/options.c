@@ -203,6 +203,17 @@ static void add_layer_precision(const setting *s) {
     KILN_PUSH(s->config->arena, &s->config->layer_precisions, {pattern, dtype});
 }
 
+static void set_sparsity(const setting *s) {
+    if (is_word(s->value, "disable"))
+        s->config->sparsity = KILN_SPARSITY_DISABLE;
+    else if (is_word(s->value, "enable"))
+        s->config->sparsity = KILN_SPARSITY_ENABLE;
+    else if (is_word(s->value, "force"))
+        s->config->sparsity = KILN_SPARSITY_FORCE;
+    else
+        refuse(s, "give disable, enable or force");
+}
+
 static void set_calibration_method(const setting *s) {
     static const char *const names[] = {[KILN_CALIBRATE_MSE] = "mse",
                                         [KILN_CALIBRATE_ENTROPY] = "entropy",
@@ -408,6 +419,9 @@ static const struct {
     {{"layer-precision", "LAYER=TYPE",
       "The precision of the layers that match; * matches anything, and later ones win.", true},
      add_layer_precision},
+    {{"sparsity", "MODE",
+      "With enable, weights that have the 2:4 pattern may use sparse tensor cores; force first prunes the others, which changes the outputs. The default is disable."},
+     set_sparsity},
     {{"calibration-method", "METHOD",
       "How 8-bit ranges follow from samples: mse (the default), entropy, minmax or percentile[:99.99]. With no samples, invent makes them up, for timing only."},
      set_calibration_method},

@@ -15,7 +15,7 @@
 
 extern const kiln_cuda_family kiln_cuda_attention_projected;
 extern const kiln_cuda_family kiln_cuda_wgmma, kiln_cuda_depthwise, kiln_cuda_excite,
-    kiln_cuda_expansion;
+    kiln_cuda_expansion, kiln_cuda_sparse;
 
 enum { SMALL_RESULT = 1 << 16, MANY_ROWS = 256, LARGE_PRODUCT = 1 << 30 };
 
@@ -185,6 +185,8 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
                  kiln_arena *arena, kiln_offers *offers) {
     if (sole_family(group)) {
         sole_family(group)->list(target, group, symbols, arena, offers);
+        if (sole_family(group) == &kiln_cuda_wgmma)
+            kiln_cuda_sparse.list(target, group, symbols, arena, offers);
         kiln_offer_plain(target, group, symbols, 2, 200 * offers->items->estimate_us, arena,
                          offers);
         return;
@@ -204,7 +206,8 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     if (group->is_pair || group->is_excitation || group->is_expansion)
         return kiln_is_plain(tactic)
                    ? kiln_make_plain_joined(target, &kiln_cuda_backend, group, out)
-                   : sole_family(group)->make(target, group, tactic, out);
+                   : sole_family(group)->make(target, group, tactic, out) ||
+                         (group->is_pair && kiln_cuda_sparse.make(target, group, tactic, out));
     if (group->is_projected)
         return kiln_is_plain(tactic)
                    ? kiln_make_plain_projected(target, &kiln_cuda_backend, group, out)

@@ -29,6 +29,8 @@ static kiln_engine *compile(const kiln_network *network, kiln_config config,
     kiln_note_input_files(engine, &config);
     if (config.refittable) kiln_keep_network(engine, network, &config);
     if (earlier) kiln_check_same_network(earlier->plan.graph, plan->graph);
+    plan->graph->uses_sparsity = config.sparsity != KILN_SPARSITY_DISABLE;
+    if (config.sparsity == KILN_SPARSITY_FORCE) kiln_prune_weights(plan->graph, &config);
     kiln_report_progress(&config, "optimising", 1, 2);
     plan->has_invented_ranges = kiln_optimize_with_samples(plan->graph, &config, engine->device);
     if (config.simulate_quantization) kiln_simulate_eight_bits(plan->graph, engine->device->target);

@@ -225,6 +225,11 @@ kiln_status kiln_rebuild(const char *plan_path, const kiln_config *config, kiln_
             plan_path);
     kiln_engine *fresh = kiln_engine_create(kiln_scratch());
     admit(fresh, map_plan(fresh->arena, plan_path), config, plan_path);
+    if (config->sparsity == KILN_SPARSITY_FORCE ||
+        (config->sparsity == KILN_SPARSITY_ENABLE && !fresh->plan.graph->uses_sparsity))
+        kiln_raise(KILN_ERROR_ARGUMENT,
+                   "%s is a plan, whose weights are settled; for sparsity, build from the model",
+                   plan_path);
     fresh->device = kiln_open_device(fresh->arena, config, true);
     kiln_add_targets(fresh, config, NULL);
     kiln_add_program(fresh, config, NULL);

@@ -59,6 +59,8 @@ kiln_config kiln_refit_config(const kiln_engine *earlier, const kiln_config *giv
     config.optimization_level = 0;
     if (config.device == KILN_DEVICE_AUTO) set_option(&config, "device", earlier->device->id);
     set_option(&config, "precision", earlier->plan.precision);
+    if (earlier->plan.graph->uses_sparsity && config.sparsity == KILN_SPARSITY_DISABLE)
+        config.sparsity = KILN_SPARSITY_ENABLE;
     inherit_inputs(&config, earlier->plan.graph);
     kiln_recall_options(earlier, &config);
     memset(&config.targets, 0, sizeof config.targets);

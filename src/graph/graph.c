@@ -60,6 +60,7 @@ static void clone_region(cloning *c, const kiln_region *from, kiln_region *to) {
 kiln_graph *kiln_graph_clone(kiln_arena *arena, const kiln_graph *graph) {
     kiln_graph *clone = kiln_graph_create(arena);
     clone->is_clone = true;
+    clone->uses_sparsity = graph->uses_sparsity;
     clone->dims = graph->dims;
     clone->value_count = graph->value_count;
     clone->node_count = graph->node_count;

@@ -94,6 +94,7 @@ typedef struct kiln_graph {
     int rewrite_count; /* so far, where the config limits them */
     size_t fold_limit; /* unless 0, folding makes no constant of more bytes than this */
     bool is_clone;
+    bool uses_sparsity; /* passes keep the 2:4 pattern of weights, and kernels may rely on it */
     struct kiln_graph_tables *tables;
 } kiln_graph;
 

@@ -12,6 +12,9 @@ void kiln_optimize(kiln_graph *graph, const kiln_config *config);
 /* Sets every computed value's `sensitivity`. */
 void kiln_find_sensitivity(kiln_graph *graph);
 
+/* Gives the constant weights of products the 2:4 pattern, keeping the largest. */
+void kiln_prune_weights(kiln_graph *graph, const kiln_config *config);
+
 /* Applies the config's image inputs. */
 void kiln_take_images_as_bytes(kiln_graph *graph, const kiln_config *config);
 

@@ -2,8 +2,10 @@
  * one's weights, whose columns are then centred, so that they ignore a row's mean:
  *     (norm(x) * gamma + beta) w = (x centred(gamma w)) * scale + beta w
  * The first matmul sums its results and their squares, from which the second finds the scale. In 16
- * bits the variance of such sums is no worse than the rounding of x has left it. */
+ * bits the variance of such sums is no worse than the rounding of x has left it.
+ * Centring would fill in sparse weights, so their product takes off mean * sum(gamma w) instead. */
 #include "base/dtype.h"
+#include "graph/sparsity.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/rule.h"
@@ -26,6 +28,7 @@ typedef struct {
 typedef struct {
     kiln_arena *arena;
     const kiln_config *config;
+    bool uses_sparsity;
     readers *readers_of; /* by value */
     row_norm **norm_of;  /* by node: the norm that it is, or whose y it reads */
     bool any;
@@ -102,7 +105,7 @@ static void adopt(survey *s, const row_norm *found) {
 }
 
 static survey begin_survey(kiln_graph *graph, const kiln_config *config) {
-    survey s = {kiln_arena_create(kiln_scratch()), config};
+    survey s = {kiln_arena_create(kiln_scratch()), config, graph->uses_sparsity};
     s.readers_of = KILN_NEW(s.arena, readers, graph->value_count);
     s.norm_of = KILN_NEW(s.arena, row_norm *, graph->node_count);
     kiln_find_sensitivity(graph);
@@ -160,7 +163,8 @@ static column_totals total_columns(kiln_arena *arena, const kiln_value *weights,
 
 /* The new weights and the shift must keep to FP16's normal numbers. A column's length bounds both.
  */
-static bool has_room(const survey *s, const row_norm *it, const kiln_value *weights) {
+static bool has_room(const survey *s, const row_norm *it, const kiln_node *layer) {
+    const kiln_value *weights = layer->in[1];
     kiln_arena *arena = kiln_arena_create(s->arena);
     const double *squares = total_columns(arena, weights, as_floats(arena, it->gamma)).squares;
     const double *shifts =
@@ -176,12 +180,15 @@ static bool has_room(const survey *s, const row_norm *it, const kiln_value *weig
 }
 
 static kiln_value *folded_weights(kiln_builder *b, kiln_arena *arena, const row_norm *it,
-                                  const kiln_value *weights) {
+                                  const kiln_node *layer) {
+    const kiln_value *weights = layer->in[1];
+    bool centres = it->norm->attrs.norm.centered &&
+                   !(b->graph->uses_sparsity && kiln_has_sparse_weights(layer));
     int64_t filters = columns_of(weights), depth = columns_of(it->y);
     size_t row_bytes = (size_t)filters * kiln_dtype_size(weights->dtype);
     const float *gamma = as_floats(arena, it->gamma);
     double *means = total_columns(arena, weights, gamma).sums;
-    for (int64_t i = 0; i < filters; i++) means[i] *= it->norm->attrs.norm.centered / (double)depth;
+    for (int64_t i = 0; i < filters; i++) means[i] *= centres / (double)depth;
     float *row = KILN_NEW(arena, float, (size_t)filters);
     char *all = kiln_alloc(arena, (size_t)depth, row_bytes);
     for (int64_t k = 0; k < depth; k++) {
@@ -199,8 +206,8 @@ static kiln_value *folded_weights(kiln_builder *b, kiln_arena *arena, const row_
 static kiln_value *fold_into_layer(kiln_builder *b, const row_norm *it, const kiln_node *layer) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
     const kiln_value *weights = layer->in[1];
-    kiln_value *sums = kiln_redo(
-        b, layer, (kiln_value *[]){it->normalised, folded_weights(b, arena, it, weights)});
+    kiln_value *sums =
+        kiln_redo(b, layer, (kiln_value *[]){it->normalised, folded_weights(b, arena, it, layer)});
     if (it->beta) {
         kiln_tensor shift = {KILN_FLOAT64,
                              1,
@@ -248,11 +255,11 @@ static bool fold(void *user, kiln_builder *b, const kiln_node *node, kiln_value 
     return true;
 }
 
-typedef bool weight_test(const survey *s, const row_norm *it, const kiln_value *weights);
+typedef bool weight_test(const survey *s, const row_norm *it, const kiln_node *layer);
 
 static bool holds_for_layers(const survey *s, const row_norm *it, weight_test *test) {
     KILN_EACH (reader, &s->readers_of[it->y->id])
-        if ((*reader)->op == KILN_OP_MATMUL && !test(s, it, (*reader)->in[1])) return false;
+        if ((*reader)->op == KILN_OP_MATMUL && !test(s, it, *reader)) return false;
     return true;
 }
 
@@ -286,6 +293,33 @@ static bool ignores_means(const survey *s, const row_norm *it, const kiln_value 
     return all;
 }
 
+/* A column's sum is rounded like a weight, which does no harm while it is not far above the
+ * column's length. */
+static bool may_take_off_means(const survey *s, const kiln_node *layer) {
+    if (!s->uses_sparsity || !kiln_has_sparse_weights(layer)) return false;
+    kiln_arena *arena = kiln_arena_create(s->arena);
+    column_totals totals = total_columns(arena, layer->in[1], NULL);
+    bool all = true;
+    for (int64_t i = 0; i < columns_of(layer->in[1]); i++)
+        all &= fabs(totals.sums[i]) <= fmin(8 * sqrt(totals.squares[i]), 0x1p10);
+    kiln_arena_destroy(arena);
+    return all;
+}
+
+static bool needs_no_centring(const survey *s, const row_norm *it, const kiln_node *layer) {
+    return may_take_off_means(s, layer) || ignores_means(s, it, layer->in[1]);
+}
+
+static kiln_value *without_means(kiln_builder *b, const row_norm *it, kiln_value *sums,
+                                 const kiln_value *weights) {
+    kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    kiln_tensor totals = {
+        KILN_FLOAT64, 1, {columns_of(weights)}, total_columns(arena, weights, NULL).sums};
+    kiln_value *of_ones = kiln_cast(b, kiln_constant(b, &totals), weights->dtype);
+    kiln_arena_destroy(arena);
+    return kiln_binary(b, KILN_SUB, sums, kiln_binary(b, KILN_MUL, it->mean, of_ones));
+}
+
 /* Longer runs leave fewer sums to read, but rule out the narrow tiles that few results need. */
 static int64_t run_of(const kiln_value *x) {
     enum { MANY_RESULTS = 5 << 19 };
@@ -315,7 +349,10 @@ static bool dissolve(void *user, kiln_builder *b, const kiln_node *node, kiln_va
     kiln_value *operands[] = {in[0], in[1]};
     if (node->op == KILN_OP_MATMUL) {
         operands[0] = it->x;
-        out[0] = kiln_binary(b, KILN_MUL, kiln_redo(b, node, operands), it->scale);
+        kiln_value *sums = kiln_redo(b, node, operands);
+        if (it->mean && may_take_off_means(user, node))
+            sums = without_means(b, it, sums, node->in[1]);
+        out[0] = kiln_binary(b, KILN_MUL, sums, it->scale);
         return true;
     }
     kiln_value *centred = it->mean ? kiln_binary(b, KILN_SUB, it->x, it->mean) : it->x;
@@ -337,7 +374,7 @@ void kiln_dissolve_row_norms(kiln_graph *graph, const kiln_config *config,
         row_norm it;
         if ((*node)->op != KILN_OP_NORM || kiln_dtype_size((*node)->in[0]->dtype) != 2 ||
             is_among(kept, *node) || !describe(&s, *node, &it) || it.gamma || it.beta ||
-            !holds_for_layers(&s, &it, ignores_means) || !kiln_may_rewrite(graph, config))
+            !holds_for_layers(&s, &it, needs_no_centring) || !kiln_may_rewrite(graph, config))
             continue;
         adopt(&s, &it);
         kiln_count_rewrite(graph, config, "dissolve-row-norm", (*node)->origin);

@@ -2,20 +2,29 @@
 #include "graph/tables.h"
 #include "plan/codec.h"
 
-enum { GRAPH, WEIGHTS, TARGET_WEIGHTS, FIRST_TARGET, INVENTED_RANGES, INVENTED_WEIGHTS, NETWORK };
-enum { PORTABLE_VERSION = 1, LAUNCH_VERSION = 2 };
+enum {
+    GRAPH,
+    WEIGHTS,
+    TARGET_WEIGHTS,
+    FIRST_TARGET,
+    INVENTED_RANGES,
+    INVENTED_WEIGHTS,
+    NETWORK,
+    SPARSITY
+};
+enum { PORTABLE_VERSION = 1, DENSE_LAUNCH_VERSION = 2, LAUNCH_VERSION = 3 };
 
 static const char *const kinds[] = {
     [GRAPH] = "GRPH",        [WEIGHTS] = "WGHT",         [TARGET_WEIGHTS] = "TWGT",
     [FIRST_TARGET] = "TRGT", [INVENTED_RANGES] = "INVR", [INVENTED_WEIGHTS] = "INVW",
-    [NETWORK] = "NETW"};
+    [NETWORK] = "NETW",      [SPARSITY] = "SPRS"};
 
 static bool has_kind(const kiln_section *section, int kind) {
     return !memcmp(section->kind, kinds[kind], sizeof section->kind);
 }
 
 static void add_section(kiln_arena *arena, kiln_sections *sections, int kind, kiln_pieces pieces) {
-    kiln_section section = {"", kind == FIRST_TARGET ? LAUNCH_VERSION : PORTABLE_VERSION, pieces};
+    kiln_section section = {"", PORTABLE_VERSION, pieces};
     memcpy(section.kind, kinds[kind], sizeof section.kind);
     KILN_PUSH(arena, sections, section);
 }
@@ -45,12 +54,16 @@ kiln_pieces kiln_plan_write(kiln_arena *arena, const kiln_plan *plan) {
     add_section(work, &sections, TARGET_WEIGHTS, (kiln_pieces){0});
     KILN_EACH (program, &plan->programs) {
         kiln_codec c = start_target(&portable);
-        kiln_code_program(&c, plan->graph, *program, LAUNCH_VERSION);
+        /* Earlier releases go on reading what needs nothing new. */
+        uint32_t version = plan->graph->uses_sparsity ? LAUNCH_VERSION : DENSE_LAUNCH_VERSION;
+        kiln_code_program(&c, plan->graph, *program, version);
         add_section(work, &sections, FIRST_TARGET, kiln_codec_close(&c));
+        sections.items[sections.count - 1].version = version;
     }
     kiln_pieces network = {0};
     kiln_pieces_add(work, &network, plan->network);
     if (plan->network.size) add_section(work, &sections, NETWORK, network);
+    if (plan->graph->uses_sparsity) add_section(work, &sections, SPARSITY, (kiln_pieces){0});
     if (plan->has_invented_ranges) add_section(work, &sections, INVENTED_RANGES, (kiln_pieces){0});
     if (plan->has_invented_weights)
         add_section(work, &sections, INVENTED_WEIGHTS, (kiln_pieces){0});
@@ -103,6 +116,10 @@ static kiln_status decode(kiln_plan *plan, const kiln_sections *sections, bool m
     for (size_t i = FIRST_TARGET; i < sections->count; i++) {
         plan->has_invented_ranges |= has_kind(&all[i], INVENTED_RANGES);
         plan->has_invented_weights |= has_kind(&all[i], INVENTED_WEIGHTS);
+        if (has_kind(&all[i], SPARSITY)) {
+            plan->graph->uses_sparsity = true;
+            plan->identity = kiln_hash(all[i].kind, sizeof all[i].kind, plan->identity);
+        }
         if (has_kind(&all[i], NETWORK) && all[i].version == PORTABLE_VERSION) {
             kiln_bytes bytes = *all[i].pieces.items;
             plan->network =

@@ -11,6 +11,7 @@ typedef struct {
     kiln_codec *c;
     const kiln_graph *graph;
     kiln_program *program;
+    uint32_t version;
     kiln_map module_places; /* a writer's: a module -> its slot in the program's list */
 } coder;
 
@@ -56,9 +57,11 @@ static void code_layer(kiln_codec *c, kiln_layer *layer, size_t index, uint32_t 
     KILN_CODE_EACH (c, earlier, &layer->reads_from) KILN_CODE(c, below, *earlier, index + 1);
 }
 
+/* Each element begins a run whose last lies `reach` further on. */
 static bool stays_within(const kiln_pack *pack, int64_t offset, const int64_t *strides,
-                         kiln_dtype dtype, int64_t bytes) {
+                         __int128 reach, kiln_dtype dtype, int64_t bytes) {
     __int128 lowest = offset, highest = offset, count = 1;
+    *(reach < 0 ? &lowest : &highest) += reach;
     for (int i = 0; i < pack->rank; i++) {
         count *= pack->size[i];
         if (!count) return true;
@@ -68,7 +71,7 @@ static bool stays_within(const kiln_pack *pack, int64_t offset, const int64_t *s
     return lowest >= 0 && highest < bytes / (int64_t)kiln_dtype_size(dtype);
 }
 
-static void code_pack(kiln_codec *c, kiln_pack *pack, int64_t bytes) {
+static void code_pack(kiln_codec *c, kiln_pack *pack, int64_t bytes, uint32_t version) {
     KILN_CODE(c, blob, pack->source);
     KILN_CODE(c, dtype, pack->from_type);
     KILN_CODE(c, dtype, pack->to_type);
@@ -81,9 +84,17 @@ static void code_pack(kiln_codec *c, kiln_pack *pack, int64_t bytes) {
         KILN_CODE(c, int, pack->from_stride[i]);
         KILN_CODE(c, int, pack->to_stride[i]);
     }
-    KILN_VALID(stays_within(pack, pack->from_offset, pack->from_stride, pack->from_type,
+    if (version >= 3) KILN_CODE(c, below, pack->part, KILN_PACK_PLACES + 1);
+    if (pack->part != KILN_PACK_WHOLE) {
+        KILN_CODE(c, int, pack->depth_stride);
+        KILN_VALID(pack->from_type == pack->to_type && kiln_dtype_size(pack->to_type) <= 2,
+                   "the type of a sparse weight");
+    }
+    __int128 reach = (__int128)pack->depth_stride * (pack->part == KILN_PACK_KEPT ? 3 : 15);
+    KILN_VALID(stays_within(pack, pack->from_offset, pack->from_stride, reach, pack->from_type,
                             (int64_t)pack->source->size) &&
-                   stays_within(pack, pack->to_offset, pack->to_stride, pack->to_type, bytes),
+                   stays_within(pack, pack->to_offset, pack->to_stride, kiln_pack_yield(pack) - 1,
+                                pack->to_type, bytes),
                "the packing of a weight");
 }
 
@@ -97,7 +108,8 @@ static void code_buffer(coder *p, kiln_buffer *buffer) {
     case KILN_BUFFER_WEIGHT:
         KILN_VALID(kiln_dim_is_constant(buffer->bytes) && kiln_dim_lowest(buffer->bytes) >= 0,
                    "a weight's size");
-        KILN_CODE_EACH (c, pack, &buffer->packs) code_pack(c, pack, kiln_dim_lowest(buffer->bytes));
+        KILN_CODE_EACH (c, pack, &buffer->packs)
+            code_pack(c, pack, kiln_dim_lowest(buffer->bytes), p->version);
         break;
     case KILN_BUFFER_ARENA:
         KILN_CODE(c, below, buffer->first_launch, any_uint32);
@@ -246,7 +258,7 @@ static void code_step(coder *p, kiln_step *step) {
 
 void kiln_code_program(kiln_codec *c, const kiln_graph *graph, kiln_program *program,
                        uint32_t version) {
-    coder p = {c, graph, program, {.arena = c->work}};
+    coder p = {c, graph, program, version, {.arena = c->work}};
     KILN_CODE(c, string, program->target);
     KILN_CODE(c, below, program->cuda_version, INT32_MAX);
     KILN_CODE_EACH (c, layer, &program->layers)

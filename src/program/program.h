@@ -17,7 +17,18 @@ typedef struct {
     /* Unless 0, an element begins four words of six-bit codes, which are squeezed into three words
      * this far apart: the last lends two bits to each. Only the CPU asks, so no plan holds it. */
     int64_t squeezed_stride;
+    /* For 2:4 weights of one or two bytes, an element begins a run along the depth. Of four, KEPT
+     * stores two that include all but zeros. For 16, PLACES stores two bytes with the places of
+     * those, at two bits each, xor 0x4444. */
+    enum { KILN_PACK_WHOLE, KILN_PACK_KEPT, KILN_PACK_PLACES } part;
+    int64_t depth_stride;
 } kiln_pack;
+
+/* How many elements a pack stores for each one that it counts. */
+static inline int64_t kiln_pack_yield(const kiln_pack *pack) {
+    if (pack->part == KILN_PACK_PLACES) return 2 / (int64_t)kiln_dtype_size(pack->to_type);
+    return pack->part == KILN_PACK_KEPT ? 2 : pack->squeezed_stride ? 3 : 1;
+}
 
 typedef enum {
     KILN_BUFFER_INPUT,

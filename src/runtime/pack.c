@@ -126,7 +126,48 @@ static void squeeze_plane(plane to, plane from, int64_t rows, int64_t columns, i
         }
 }
 
+/* The two places, in rising order, that cover the weights among four that are not zero. */
+static inline unsigned places_of(const char *from, int64_t stride, size_t size,
+                                 unsigned magnitude) {
+    static const uint8_t by_mask[16] = {4, 4, 4, 4, 8, 8, 9, 4, 12, 12, 13, 4, 14, 8, 9, 4};
+    unsigned mask = 0;
+    for (int k = 0; k < 4; k++) {
+        uint16_t bits = 0;
+        memcpy(&bits, from + k * stride, size);
+        mask |= (unsigned)((bits & magnitude) != 0) << k;
+    }
+    return by_mask[mask];
+}
+
+static inline void compress(const kiln_pack *pack, plane to, plane from, int64_t rows,
+                            int64_t columns, size_t size) {
+    int64_t stride = pack->depth_stride * (int64_t)size;
+    unsigned magnitude = 0xFFFFu >> (16 - 8 * size + kiln_dtype_is_float(pack->from_type));
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = 0; column < columns; column++) {
+            const char *source = from.data + row * from.row_stride + column * from.column_stride;
+            char *at = to.data + row * to.row_stride + column * to.column_stride;
+            uint16_t places = (uint16_t)places_of(source, stride, size, magnitude);
+            if (pack->part == KILN_PACK_KEPT) {
+                memcpy(at, source + places % 4 * stride, size);
+                memcpy(at + size, source + places / 4 * stride, size);
+                continue;
+            }
+            for (int k = 4; k < 16; k += 4)
+                places |= (uint16_t)(places_of(source + k * stride, stride, size, magnitude) << k);
+            places ^= 0x4444;
+            memcpy(at, &places, sizeof places);
+        }
+}
+
 static void pack_tile(const kiln_pack *pack, plane to, plane from, int64_t rows, int64_t columns) {
+    if (pack->part != KILN_PACK_WHOLE) {
+        if (kiln_dtype_size(pack->from_type) == 1)
+            compress(pack, to, from, rows, columns, 1);
+        else
+            compress(pack, to, from, rows, columns, 2);
+        return;
+    }
     if (pack->squeezed_stride) {
         squeeze_plane(to, from, rows, columns, pack->squeezed_stride);
         return;

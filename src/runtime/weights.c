@@ -54,8 +54,7 @@ static int64_t add_buffer(wave *work, const kiln_buffer *buffer, void *to) {
         int64_t elements = 1;
         for (int axis = 0; axis < pack->rank; axis++) elements *= pack->size[axis];
         work->elements += elements;
-        filled +=
-            elements * (pack->squeezed_stride ? 3 : 1) * (int64_t)kiln_dtype_size(pack->to_type);
+        filled += elements * kiln_pack_yield(pack) * (int64_t)kiln_dtype_size(pack->to_type);
     }
     return filled;
 }

@@ -33,9 +33,10 @@ typedef struct kiln_group {
     KILN_LIST(const kiln_node *) nodes; /* in order, the anchor among them */
     KILN_LIST(kiln_operand) inputs, outputs;
     KILN_LIST(kiln_overflow) overflows; /* a kernel that rounds one of them reports a fault */
-    bool shares_weights; /* with other kernels: its own at other sizes, or another group's */
-    bool is_in_place;    /* each operand that the anchor updates has the view of its result */
-    bool overwrites;     /* memory that earlier groups have used for another value */
+    bool shares_weights;     /* with other kernels: its own at other sizes, or another group's */
+    bool has_sparse_weights; /* they have the 2:4 pattern, and the build may use that */
+    bool is_in_place;        /* each operand that the anchor updates has the view of its result */
+    bool overwrites;         /* memory that earlier groups have used for another value */
 
     /* A compound has the nodes of several groups. The last gives its anchor, a product. Before that
      * may come the group that computes the anchor's rows, perhaps with a norm, and then a

@@ -54,7 +54,7 @@ kiln_module *kiln_add_module(kiln_program_builder *out, const char *source) {
 static uint64_t hash_pack(const kiln_pack *pack, uint64_t hash) {
     int64_t fields[] = {(intptr_t)pack->source, pack->from_type,   pack->to_type,
                         pack->round_to_tf32,    pack->from_offset, pack->to_offset,
-                        pack->squeezed_stride};
+                        pack->squeezed_stride,  pack->part,        pack->depth_stride};
     size_t axes = (size_t)pack->rank * sizeof(int64_t);
     hash = kiln_hash(fields, sizeof fields, hash);
     hash = kiln_hash(pack->size, axes, hash);

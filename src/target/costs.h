@@ -27,6 +27,11 @@
     X(wgmma_scaled_byte, 0.2)   /* of a patch, in one warp */                                      \
     X(wgmma_patch_by_tap, 0.97) /* less traffic leaves the tensor cores more power */              \
     X(wgmma_late_start_us, 0.7)                                                                    \
+    X(sparse_bytes_per_cycle, 56)           /* from L2 to shared memory */                         \
+    X(sparse_arriving_bytes_per_cycle, 500) /* by what they take from the products' reads */       \
+    X(sparse_exposed_epilogue, 0.5)         /* the share that another consumer does not hide */    \
+    X(sparse_moments_latency, 1600)         /* of a round of loads, beside TMA's */                \
+    X(sparse_pairing_us, 0.35)                                                                     \
     X(mma_streamed_rate, 4200) /* bytes of depth times results, in a cycle */                      \
     X(mma_staged_rate, 1700)                                                                       \
     X(mma_ffma_rate, 100) /* products in a cycle */                                                \

@@ -78,6 +78,7 @@ def read_json(path):
         ("--onnx=model.onnx --best --useCudaGraph --useSpinWait --noDataTransfers", "1x4x6x6"),
         ("--onnx=model.onnx --int8 --calib=calib.cache", "1x4x6x6"),
         ("--onnx=model.onnx --int8 --fp16 --allowGPUFallback --sparsity=enable", "1x4x6x6"),
+        ("--onnx=model.onnx --fp16 --sparsity=force", "1x4x6x6"),
         ("--onnx=model.onnx --stronglyTyped --noTF32 --builderOptimizationLevel=5", "1x4x6x6"),
         (
             "--onnx=model.onnx --timingCacheFile=timing.cache --tacticSources=+CUBLAS,-CUDNN",
@@ -258,7 +259,7 @@ def test_token_files_of_either_width(trtexec, dtype):
         ("--onnx=model.onnx --fast", "Unknown option: --fast"),
         ("--onnx model.onnx", "--onnx=FILE"),
         ("--onnx=model.onnx --useDLACore=0", "--useDLACore"),
-        ("--onnx=model.onnx --sparsity=force", "--sparsity=force"),
+        ("--onnx=model.onnx --sparsity=on", "disable, enable or force"),
         ("--onnx=model.onnx --inputIOFormats=fp16:dla_hwc4", "dla_hwc4"),
         ("--onnx=model.onnx --iterations=many", "many"),
         ("--onnx=model.onnx --weightless", "not support"),

@@ -31,6 +31,14 @@ def test_some_general_kernels(on_the_double):
     assert f"{len(names)} passed" in result.stdout, result.stdout
 
 
+def test_sparse_kernels(on_the_double, monkeypatch):
+    monkeypatch.setenv("KILN_DOUBLE_MULTIPROCESSORS", "2")
+    test = HERE.parent / "kernels/test_cuda_sparse.py::test_the_likeliest_tactics"
+    names = [f"{test}[sparse_{name}-fp16]" for name in ("encoder", "window")]
+    result = on_the_double("-m", "pytest", "-q", *names)
+    assert f"{len(names)} passed" in result.stdout, result.stdout
+
+
 def test_failures_and_wild_indices_do_no_damage(on_the_double, monkeypatch):
     monkeypatch.setenv("KILN_DOUBLE_MEGABYTES", "64")
     names = "any_allocation_may_fail or a_full_gpu or a_saved_plan_keeps_its_checks"

@@ -8,6 +8,7 @@ import pytest
 from cases import make
 from cuda_cases import PRODUCTS, SELF_ATTENTIONS, attention, beyond_l2, conv
 from paged_cases import Layer
+from sparse_cases import SPARSE
 from tactics import build_verified
 from test_cuda_recurrent import layer
 
@@ -77,6 +78,7 @@ MODEL_OF_FAMILY = {
     "plain_packed": (lambda: packed_product(1), "sm_86", "plain"),
     "plain_paged": (Layer(size=7).model, "sm_86", "plain"),
     "recurrent_mma": (lambda: layer("LSTM", 1024, 2)[0], "sm_75", "recurrent mma cluster=32"),
+    "sparse": (lambda: SPARSE["sparse_pointwise"]()[0], "sm_90", "sparse"),
     "streaming": (lambda: packed_product(1), "sm_90", "streaming"),
 }
 
@@ -89,7 +91,7 @@ def test_no_family_is_left_out():
 def test_candidates_of_special_families_compile(nvrtc, family):
     model, target, wanted = MODEL_OF_FAMILY[family]
     options = {"target": target, "precision": "fp16", "optimization_level": 0}
-    _, tactics = build_verified(model(), device="cpu", **options)
+    _, tactics = build_verified(model(), device="cpu", sparsity="enable", **options)
     assert any(tactic.startswith(wanted) for tactic in tactics["compiled"])
 
 

@@ -10,6 +10,7 @@ import general_cases
 import pytest
 from cases import CASES, make
 from cuda_cases import PRODUCTS, SELF_ATTENTIONS
+from sparse_cases import SPARSE
 from tactics import verify
 from test_compile_for_cuda import CASE_OF_FAMILY
 
@@ -35,6 +36,7 @@ RARER_PATHS = [
     "expanded",
     "expanded_and_excited",
 ]
+WITH_SPARSITY = ["sparse_encoder", "sparse_window"]
 # Sorts with a floor, and FFMA's recurrent weights beyond the chip.
 IN_FP32 = ["sparse_suppression", "wide_recurrence"]
 FOR_OLDER_CARDS = [
@@ -45,7 +47,7 @@ FOR_OLDER_CARDS = [
     "attention_with_a_mask",
 ]
 RUNS = [
-    *((case, "sm_90", "fp16") for case in OF_FAMILIES + RARER_PATHS),
+    *((case, "sm_90", "fp16") for case in OF_FAMILIES + RARER_PATHS + WITH_SPARSITY),
     *((case, "sm_90", "fp32") for case in IN_FP32),
     *((case, features, "fp16") for case in FOR_OLDER_CARDS for features in ("sm_75", "sm_80")),
 ]
@@ -93,6 +95,8 @@ def model_and_inputs(name):
         return PRODUCTS[name]()
     if name in SELF_ATTENTIONS:
         return SELF_ATTENTIONS[name]()
+    if name in SPARSE:
+        return SPARSE[name]()
     if name in CASES:
         return make(name, Graph(), dynamic=False)[:2]
     return general_cases.build(getattr(general_cases, name))
@@ -100,4 +104,5 @@ def model_and_inputs(name):
 
 if __name__ == "__main__":
     case, features, precision = sys.argv[1:]
-    verify(*model_and_inputs(case), "cuda", precision, optimization_level=2, max_features=features)
+    options = {"optimization_level": 2, "max_features": features, "sparsity": "enable"}
+    verify(*model_and_inputs(case), "cuda", precision, **options)

@@ -205,6 +205,8 @@ class Target(Stream):
         for _ in range(self.number()):
             self.read("blob string string number int int")
             self.each("number int int")
+            if self.version >= 3:
+                self.one_of("", "int", "int")
 
     def launch(self):
         self.read("size number number")

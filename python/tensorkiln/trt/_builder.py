@@ -250,6 +250,8 @@ def _options(network: INetworkDefinition, config: IBuilderConfig) -> dict[str, A
             for layer in network._graph.layers
             if layer.precision in _LAYER_PRECISIONS
         }
+    if config.get_flag(BuilderFlag.SPARSE_WEIGHTS):
+        options["sparsity"] = "enable"
     if config.get_flag(BuilderFlag.DISABLE_TIMING_CACHE):
         options["timing_cache"] = "none"
     return options

@@ -25,8 +25,8 @@ static kiln_tensor_map map_over(const kiln_product *product, const kiln_operand 
     return map;
 }
 
-static void define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
-                         const kiln_wgmma_tiling *t) {
+void kiln_wgmma_define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                             const kiln_wgmma_tiling *t) {
     const kiln_product *product = &problem->product;
     const kiln_operand *input = problem->scaling.source;
     kiln_tensor_map map = map_over(product, input, t->feed != KILN_FEED_ROWS, problem->step_bytes);
@@ -148,8 +148,8 @@ static void define_slab_map(kiln_kernel *kernel, const char *name, const kiln_pr
     kiln_define_map(kernel, name, kiln_operand_address(kernel, operand), &map);
 }
 
-static void define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
-                            const kiln_wgmma_tiling *t) {
+void kiln_wgmma_define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                                const kiln_wgmma_tiling *t, int lanes) {
     const kiln_staged_epilogue *staged = &problem->staged;
     kiln_define(kernel, "STAGED", problem->is_staged);
     kiln_define(kernel, "HAS_RESIDUAL", staged->residual != NULL);
@@ -159,7 +159,7 @@ static void define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *probl
     kiln_define(kernel, "MEASURES", staged->measures);
     kiln_define(kernel, "MOMENT_COLUMNS", staged->moment_columns ? staged->moment_columns : 8);
     if (!problem->is_staged) {
-        kiln_walk walk = kiln_product_result_walk(&problem->product, 2);
+        kiln_walk walk = kiln_product_result_walk(&problem->product, lanes);
         kiln_emit_writer_over(kernel, "write", problem->product.anchor->out[0], &walk);
         return;
     }
@@ -219,12 +219,12 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kiln_define(kernel, "REPEATS_ROWS",
                 !t.patch && problem.staged.measures != KILN_MEASURES_COLUMNS);
     kiln_define_wgmma(kernel, problem.product.input_type, t.sum_columns);
-    define_input(kernel, &problem, &t);
+    kiln_wgmma_define_input(kernel, &problem, &t);
     define_weights(kernel, &problem, &t);
     kiln_product_define_own_group(kernel, &problem.product,
                                   problem.channel_blocks * problem.step_bytes /
                                       problem.product.element_bytes);
-    define_epilogue(kernel, &problem, &t);
+    kiln_wgmma_define_epilogue(kernel, &problem, &t, 2);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);
     kiln_dim row_tiles = kiln_wgmma_row_tiles(&problem, &t);

@@ -25,6 +25,11 @@ template <int WIDTH> DEVICE u64 describe(u32 address, u32 pitch = 8 * WIDTH, u32
     return (address & 0x3FFFF) >> 4 | panel >> 4 << 16 | (u64)(pitch >> 4) << 32 | mode << 62;
 }
 
+// One that lies in blocks of 8 rows by 16 bytes, `pitch` apart down the rows and `step` along them.
+DEVICE u64 describe_unswizzled(u32 address, u32 pitch, u32 step) {
+    return (address & 0x3FFFF) >> 4 | step >> 4 << 16 | (u64)(pitch >> 4) << 32;
+}
+
 // A place in a ring of buffers, and the parity of its barriers.
 template <int SIZE> struct Ring {
     u32 stage = 0, phase = 0;

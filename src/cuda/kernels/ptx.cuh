@@ -389,6 +389,18 @@ DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, in
         : "memory");
 }
 
+// Contiguous bytes need no map.
+#define BULK_LOAD "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+DEVICE void bulk_load(u32 to, const void *from, u32 bytes, u32 barrier) {
+    asm volatile(BULK_LOAD " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+}
+DEVICE void bulk_load_multicast(u32 to, const void *from, u32 bytes, u32 barrier, u16 ranks) {
+    asm volatile(BULK_LOAD ".multicast::cluster [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from),
+                 "r"(bytes), "r"(barrier), "h"(ranks)
+                 : "memory");
+}
+
 // Orders this thread's writes to shared memory before a later TMA store or wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -443,6 +455,17 @@ template <class T, int COUNT> DEVICE void declare(T (&all)[COUNT]) {
 // An instruction lists each register, so the stub spells out WGMMA_TEXT and WGMMA_SUMS.
 template <class Sum, int COUNT> DEVICE void wgmma(Sum (&d)[COUNT], u64 a, u64 b, bool accumulate) {
     asm volatile(WGMMA_TEXT : WGMMA_SUMS(d) : "l"(a), "l"(b), "r"((int)accumulate));
+}
+#endif
+
+#ifdef SPARSE_WGMMA_TEXT
+// The same over 64 bytes of b. Of each four elements a holds two, and `places` says which. In 16
+// bits, those come from the first or the second PAIR of threads in each quad.
+template <int PAIR, class Sum, int COUNT>
+DEVICE void sparse_wgmma(Sum (&d)[COUNT], u64 a, u64 b, u32 places, bool accumulate) {
+    asm volatile(SPARSE_WGMMA_TEXT
+                 : SPARSE_WGMMA_SUMS(d)
+                 : "l"(a), "l"(b), "r"(places), "n"(PAIR), "r"((int)accumulate));
 }
 #endif
 

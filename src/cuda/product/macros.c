@@ -83,11 +83,14 @@ static const char *depth_and_types(kiln_dtype input_type) {
 
 static bool is_integer(kiln_dtype type) { return type == KILN_INT8 || type == KILN_UINT8; }
 
+static const char *dense_form(kiln_kernel *kernel, kiln_dtype type, int columns) {
+    return kiln_format(kernel->arena, "sync.aligned.m64n%d%s", columns, depth_and_types(type));
+}
+
 static void define_instruction(kiln_kernel *kernel, const char *name, kiln_dtype type, int columns,
-                               const char *before, const char *after) {
+                               const char *before, const char *form, const char *after) {
     kiln_text *code = &kernel->code;
-    kiln_append(code, "#define %s_TEXT \"{%s wgmma.mma_async.sync.aligned.m64n%d%s {", name, before,
-                columns, depth_and_types(type));
+    kiln_append(code, "#define %s_TEXT \"{%s wgmma.mma_async.%s {", name, before, form);
     for (int i = 0; i < columns / 2; i++) kiln_append(code, "%s%%%d", i ? ", " : "", i);
     kiln_append(code, "}, %s;}\"\n#define %s_SUMS(d) ", after, name);
     for (int i = 0; i < columns / 2; i++)
@@ -101,6 +104,7 @@ static void define_with_options(kiln_kernel *kernel, const char *name, kiln_dtyp
     define_instruction(
         kernel, name, type, columns,
         kiln_format(kernel->arena, ".reg .pred p; setp.ne.b32 p, %%%d, 0;", next + 2),
+        dense_form(kernel, type, columns),
         kiln_format(kernel->arena, "%%%d, %%%d, p%s", next, next + 1, options));
 }
 
@@ -125,8 +129,25 @@ void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int 
                                       bool b_across) {
     int next = columns / 2;
     define_instruction(kernel, "WGMMA_FROM_REGISTERS", type, columns, "",
+                       dense_form(kernel, type, columns),
                        kiln_format(kernel->arena, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, %d",
                                    next, next + 1, next + 2, next + 3, next + 4, b_across));
+}
+
+/* It is twice as deep, and the weights come first. */
+void kiln_define_sparse_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns) {
+    bool is_half = kiln_dtype_size(input_type) == 2;
+    const char *types =
+        input_type == KILN_UINT8 ? ".s32.s8.u8" : strchr(depth_and_types(input_type), '.');
+    const char *options = is_half ? ", 1, 1, 0, 0" : is_integer(input_type) ? "" : ", 1, 1";
+    int next = columns / 2;
+    define_instruction(
+        kernel, "SPARSE_WGMMA", input_type, columns,
+        kiln_format(kernel->arena, ".reg .pred p; setp.ne.b32 p, %%%d, 0;", next + 4),
+        kiln_format(kernel->arena, "sp.sync.aligned.m64n%dk%d%s", columns, is_half ? 32 : 64,
+                    types),
+        kiln_format(kernel->arena, "%%%d, %%%d, %%%d, %%%d, p%s", next, next + 1, next + 2,
+                    next + 3, options));
 }
 
 const char *kiln_node_variable(kiln_kernel *kernel, const kiln_node *node) {

@@ -36,6 +36,8 @@ void kiln_define_transposing_wgmma(kiln_kernel *kernel, kiln_dtype type, int col
                                    bool b_across);
 void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns,
                                       bool b_across);
+/* Spells out sparse_wgmma(), for 64 filters by `columns` rows of the input. */
+void kiln_define_sparse_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns);
 
 /* The variable that holds a node of the kernel's group, and the statement that declares it. */
 const char *kiln_node_variable(kiln_kernel *kernel, const kiln_node *node);

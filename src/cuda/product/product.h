@@ -55,7 +55,13 @@ kiln_view kiln_product_pack(kiln_kernel *kernel, const kiln_product *product,
                             const kiln_weight_layout *layout);
 
 /* The packings that families offer. */
-enum { KILN_PACKED_IN_ROWS = 1, KILN_PACKED_IN_STEPS, KILN_PACKED_BY_TAP, KILN_PACKED_FOR_STEM };
+enum {
+    KILN_PACKED_IN_ROWS = 1,
+    KILN_PACKED_IN_STEPS,
+    KILN_PACKED_BY_TAP,
+    KILN_PACKED_FOR_STEM,
+    KILN_PACKED_SPARSE
+};
 
 /* Each filter as one row, with taps and rows padded to multiples of the given bytes. */
 kiln_weight_layout kiln_product_rows(const kiln_product *product, int tap_alignment,

@@ -56,6 +56,13 @@ kiln_dim kiln_wgmma_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_ti
 int64_t kiln_wgmma_cluster_limit(const kiln_wgmma_problem *problem,
                                  const kiln_wgmma_tiling *tiling);
 
+/* The parts of a stub that sparse kernels have too. Unstaged results are written `lanes` at a time.
+ */
+void kiln_wgmma_define_input(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                             const kiln_wgmma_tiling *tiling);
+void kiln_wgmma_define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                                const kiln_wgmma_tiling *tiling, int lanes);
+
 extern const kiln_tactic_form kiln_wgmma_form;
 
 /* The promising tilings, with estimates. */

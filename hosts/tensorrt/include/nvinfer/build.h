@@ -311,6 +311,7 @@ class Build {
         if (!options || !set_shapes(options) || !set_precisions(options) ||
             !set(options, "optimization-level", std::to_string(level)) ||
             (refits && !set(options, "refittable", "true")) ||
+            (has(Flag::kSPARSE_WEIGHTS) && !set(options, "sparsity", "enable")) ||
             (limits_.threads && !set(options, "threads", std::to_string(limits_.threads))) ||
             (has(Flag::kDISABLE_TIMING_CACHE) && !set(options, "timing-cache", "none")))
             return nullptr;
