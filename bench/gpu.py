@@ -3,6 +3,7 @@
     python bench/gpu.py --chart docs/images/speed.svg
     python bench/gpu.py --set max_features=sm_80
     python bench/gpu.py --set precision=int8 resnet50:32
+    python bench/gpu.py --set sparsity=enable bert-base:32 bert-base-pruned:32
     python bench/gpu.py --peers eager,compile convnext-tiny:1
 
 Without --peers, PyTorch's times are those recorded on an H100, in peers_h100.json.

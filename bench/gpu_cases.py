@@ -1,6 +1,6 @@
 """Exports zoo cases for the GPU benchmarks: the model, its inputs, and PyTorch's FP32 output.
 
-python bench/gpu_cases.py FOLDER resnet50:1 bert-base:32 bert-base:dynamic
+python bench/gpu_cases.py FOLDER resnet50:1 bert-base:32 bert-base:dynamic bert-base-pruned:32
 """
 
 import multiprocessing
@@ -27,6 +27,20 @@ def export_dynamic_bert(folder: Path) -> None:
     )
 
 
+def export_pruned(name: str, batch: int, folder: Path) -> tuple[Path, torch.nn.Module, zoo.Inputs]:
+    """Keeps the two largest of each four weights along the input channels."""
+    net, inputs = zoo.load(name, batch)
+    for layer in net.modules():
+        is_product = isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)
+        if is_product and layer.weight.shape[1] % 4 == 0:
+            fours = layer.weight.unflatten(1, (-1, 4))
+            fours.scatter_(2, fours.abs().topk(2, dim=2, largest=False).indices, 0)
+    path = folder / f"{name}-pruned-b{batch}.onnx"
+    names = {"input_names": list(inputs), "output_names": ["output"]}
+    torch.onnx.export(net, tuple(inputs.values()), path, opset_version=18, dynamo=False, **names)
+    return path, net, inputs
+
+
 def export(folder: Path, case: str) -> None:
     name, batch = case.split(":")
     torch.set_num_threads(2)
@@ -34,8 +48,11 @@ def export(folder: Path, case: str) -> None:
     if case == "bert-base:dynamic":
         export_dynamic_bert(folder)
         return
-    path = zoo.export(name, int(batch), folder)
-    net, inputs = zoo.load(name, int(batch))
+    if name.endswith("-pruned"):
+        path, net, inputs = export_pruned(name.removesuffix("-pruned"), int(batch), folder)
+    else:
+        path = zoo.export(name, int(batch), folder)
+        net, inputs = zoo.load(name, int(batch))
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.allow_tf32 = False
     with torch.no_grad():
