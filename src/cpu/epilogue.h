@@ -34,22 +34,29 @@ void *kiln_epilogue_begin(kiln_cpu_maker *m, kiln_cpu_launch *launch,
 int kiln_epilogue_prepare(kiln_epilogue *epilogue, const kiln_cpu_workers *workers);
 
 /* Where to put the sums from `row` and `column` on. `block` is the kernel's scratch for them. */
-static inline kiln_finish kiln_epilogue_at(const kiln_epilogue *epilogue, int64_t row,
-                                           int64_t column, float *block, int64_t block_pitch) {
-    kiln_finish f = epilogue->finish;
-    if (f.bias) f.bias += column;
-    if (f.residual) f.residual += row * f.residual_pitch + column;
-    if (epilogue->nest_offset) f.out_pitch = block_pitch;
-    if (f.residual)
-        f.wanted[f.wanted_count++] =
-            (kiln_wanted_rows){(const char *)f.residual, f.residual_pitch * 4, 4};
+static inline void kiln_epilogue_aim(const kiln_epilogue *epilogue, int64_t row, int64_t column,
+                                     float *block, int64_t block_pitch, kiln_finish *f) {
+    *f = epilogue->finish;
+    if (f->bias) f->bias += column;
+    if (f->residual) f->residual += row * f->residual_pitch + column;
+    if (epilogue->nest_offset) f->out_pitch = block_pitch;
+    if (f->residual)
+        f->wanted[f->wanted_count++] =
+            (kiln_wanted_rows){(const char *)f->residual, f->residual_pitch * 4, 4};
     for (int i = 0; i < epilogue->streamed_count; i++) {
         const kiln_nest_place *place = &kiln_epilogue_nest(epilogue)->places[epilogue->streamed[i]];
-        f.wanted[f.wanted_count++] =
+        f->wanted[f->wanted_count++] =
             (kiln_wanted_rows){place->data + row * place->stride[1] + column * place->stride[0],
                                place->stride[1], place->stride[0]};
     }
-    f.out = epilogue->nest_offset ? block : f.out + row * f.out_pitch + column;
+    f->out = epilogue->nest_offset ? block : f->out + row * f->out_pitch + column;
+}
+
+/* The same as a value. Copying that waits for every store before it, which a short run feels. */
+static inline kiln_finish kiln_epilogue_at(const kiln_epilogue *epilogue, int64_t row,
+                                           int64_t column, float *block, int64_t block_pitch) {
+    kiln_finish f;
+    kiln_epilogue_aim(epilogue, row, column, block, block_pitch, &f);
     return f;
 }
 

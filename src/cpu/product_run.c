@@ -77,8 +77,8 @@ static void finish_patch(const kiln_cpu_product *p, const patch *at, kiln_panel_
         chunk.rows = at->rows - done < strip + strip / 4 ? at->rows - done : strip;
         float *sums = at->space->sums + (chunk.start ? done * at->columns : 0);
         if (chunk.start) chunk.start = sums;
-        chunk.finish =
-            kiln_epilogue_at(&p->epilogue, at->row + done, at->column, sums, at->columns);
+        kiln_epilogue_aim(&p->epilogue, at->row + done, at->column, sums, at->columns,
+                          &chunk.finish);
         if (at->offsets) chunk.finish.bias = (const float *)at->offsets;
         chunk.upcoming_bytes = at->upcoming_bytes * chunk.rows / at->rows;
         p->tiles->multiply(&chunk);
@@ -190,7 +190,10 @@ static void choose_chunks(kiln_cpu_product *p) {
 /* Threads share out whichever of the weights and the rows is larger, so that less is read twice. */
 static void choose_blocks(kiln_cpu_product *p, int64_t tasks) {
     int64_t weight_bytes = p->panels * p->width * 4 * p->segments * p->depth;
-    int64_t most = weight_bytes <= RESIDENT_BYTES ? STRIP_ROWS * MOST_WIDTH / p->width : MOST_ROWS;
+    /* Short blocks keep their input and sums in the first-level cache, and share out evenly. */
+    bool is_short =
+        weight_bytes <= RESIDENT_BYTES && (p->panels > 1 || p->epilogue.nest_offset || tasks > 1);
+    int64_t most = is_short ? STRIP_ROWS * MOST_WIDTH / p->width : MOST_ROWS;
     most =
         kiln_min(kiln_min(most, MOST_ROWS), kiln_max(TILE_MULTIPLE, MOST_POINTERS / p->segments));
     int64_t blocks = kiln_ceil_div(p->rows, most), ranges = 1;

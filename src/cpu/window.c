@@ -8,6 +8,7 @@
 enum {
     BLOCK_ELEMENTS = 4096,
     MOST_CHANNELS = 256, /* at a time, so that a few lines of them stay in the first-level cache */
+    STRIP_ELEMENTS = 2560, /* of a line, four of which fit in that cache */
     PIXEL_MULTIPLE = 8,
     MOST_EXACT_TAPS = 256 /* of 8-bit products that FP32 sums exactly */
 };
@@ -23,6 +24,7 @@ typedef struct {
     kiln_geometry geometry;
     int64_t channels, block_channels, counted_before[3], counted_after[3];
     kiln_combine combine;
+    bool walks; /* down one strip of the image at a time */
     int64_t lines, pieces, piece_pixels, items, tasks;
     int64_t blocks, ranges; /* of channels; few lines are too few to share out by themselves */
 } window;
@@ -43,8 +45,8 @@ static void aim_at_line(const window *w, int64_t line, int64_t channel, kiln_win
     row->counted_rows = 1;
     for (int i = 1; i >= 0; i--) {
         const kiln_window_axis *axis = &axes[i];
-        int64_t start = line % axis->out * axis->stride - axis->pad;
-        line /= axis->out;
+        int64_t start = -axis->pad;
+        if (axis->out > 1) start += line % axis->out * axis->stride, line /= axis->out;
         if (w->combine == KILN_COMBINE_MEAN)
             row->counted_rows *= taps_within(axis, start, -w->counted_before[i],
                                              axis->in + w->counted_after[i], &first);
@@ -58,6 +60,20 @@ static void aim_at_line(const window *w, int64_t line, int64_t channel, kiln_win
     row->input =
         w->input + (line * w->geometry.image_pitch + at) * (int64_t)kiln_dtype_size(w->dtype);
     row->weights = w->weights ? w->weights + channel * taps + tap * w->block_channels : NULL;
+}
+
+static void run_piece(const window *w, int64_t line, int64_t pixel, int64_t channel,
+                      kiln_window_row *row, void *scratch) {
+    const kiln_window_axis *x = &w->geometry.axis[2];
+    aim_at_line(w, line, channel, row);
+    row->first_column = pixel * x->stride - x->pad;
+    row->pixels = kiln_min(w->piece_pixels, x->out - pixel);
+    row->channels = kiln_min(w->block_channels, w->channels - channel);
+    kiln_nest_area area = {line * x->out + pixel, row->pixels, channel,
+                           row->channels,         scratch,     row->channels};
+    kiln_epilogue_aim(&w->epilogue, area.row, channel, scratch, row->channels, &row->finish);
+    w->run_row(row);
+    kiln_epilogue_flush(&w->epilogue, area, scratch);
 }
 
 static void run_task(const void *parameters, int64_t task, void *scratch) {
@@ -76,20 +92,13 @@ static void run_task(const void *parameters, int64_t task, void *scratch) {
     int64_t share = task / w->ranges, range = task % w->ranges;
     int64_t first = w->items * share / w->tasks, end = w->items * (share + 1) / w->tasks;
     int64_t end_channel = w->blocks * (range + 1) / w->ranges * w->block_channels;
+    int64_t strips = w->walks ? w->pieces : 1;
     for (int64_t channel = w->blocks * range / w->ranges * w->block_channels; channel < end_channel;
          channel += w->block_channels)
-        for (int64_t item = first; item < end; item++) {
-            int64_t line = item / w->pieces, pixel = item % w->pieces * w->piece_pixels;
-            aim_at_line(w, line, channel, &row);
-            row.first_column = pixel * x->stride - x->pad;
-            row.pixels = kiln_min(w->piece_pixels, x->out - pixel);
-            row.channels = kiln_min(w->block_channels, w->channels - channel);
-            kiln_nest_area area = {line * x->out + pixel, row.pixels, channel,
-                                   row.channels,          scratch,    row.channels};
-            row.finish = kiln_epilogue_at(&w->epilogue, area.row, channel, scratch, row.channels);
-            w->run_row(&row);
-            kiln_epilogue_flush(&w->epilogue, area, scratch);
-        }
+        for (int64_t strip = 0; strip < strips; strip++)
+            for (int64_t item = first + strip; item < end; item += strips)
+                run_piece(w, item / w->pieces, item % w->pieces * w->piece_pixels, channel, &row,
+                          scratch);
 }
 
 static void run(const void *parameters, const kiln_cpu_workers *workers) {
@@ -103,7 +112,11 @@ static void prepare(void *parameters, const kiln_cpu_workers *workers) {
     int threads = kiln_epilogue_prepare(&w->epilogue, workers);
     w->lines = w->geometry.images * axes[0].out * axes[1].out;
     w->piece_pixels = BLOCK_ELEMENTS / w->block_channels / PIXEL_MULTIPLE * PIXEL_MULTIPLE;
+    if (w->walks)
+        w->piece_pixels =
+            kiln_max(STRIP_ELEMENTS / w->block_channels, BLOCK_ELEMENTS / MOST_CHANNELS);
     w->pieces = kiln_ceil_div(axes[2].out, w->piece_pixels);
+    if (w->walks && w->pieces) w->piece_pixels = kiln_ceil_div(axes[2].out, w->pieces);
     w->items = w->lines * w->pieces;
     double vectors = (double)(w->lines * axes[2].out * kiln_ceil_div(w->channels, workers->lanes));
     double cycles = vectors * (double)(axes[0].taps * axes[1].taps * axes[2].taps + 4);
@@ -163,6 +176,7 @@ static void make(kiln_cpu_maker *m, const kiln_cpu_offer *offer) {
         &(kiln_epilogue_request){1, in_bytes ? KILN_INT32 : KILN_FLOAT32, is_conv, sizeof *w,
                                  BLOCK_ELEMENTS * sizeof(float)});
     w->run_row = offer->variant == WALKING ? m->isa->window->walk : m->isa->window->row;
+    w->walks = offer->variant == WALKING;
     w->dtype = dtype;
     w->block_channels = block_channels;
     kiln_cpu_set_address(&launch, &w->input, kiln_cpu_view_address(&input, dtype));
@@ -186,7 +200,7 @@ static bool is_depthwise(const kiln_group *group) {
 /* Walking takes fewer instructions, but its strides are slower once the image has left the cache.
  */
 static void offer_walking(kiln_cpu_survey *survey, double tiled_cycles) {
-    enum { CACHED_ELEMENTS = 200000 };
+    enum { CACHED_ELEMENTS = 250000 };
     const kiln_node *conv = survey->group->anchor;
     const kiln_window *w = window_of(conv);
     if (conv->in[0]->dtype != KILN_FLOAT32 || w->rank != 2 || w->size[0] != KILN_WALKED_TAPS ||

@@ -229,7 +229,7 @@ static void slide_row(const kiln_window_row *w) {
 /* All the weights stay in registers along the row. Each column ends one pixel's sum, continues the
  * next, and begins a third. */
 INLINE void walk_vector(const kiln_window_row *w, int lines, int64_t channel) {
-    enum { TAPS = KILN_WALKED_TAPS };
+    enum { TAPS = KILN_WALKED_TAPS, STORES_AHEAD = 6 };
     const kiln_finish *f = &w->finish;
     const vec bias = load_bias(f, channel, LANES), low = splat(f->low), high = splat(f->high);
     vec weight[TAPS][TAPS], sum[TAPS] = {bias, bias, bias};
@@ -237,36 +237,40 @@ INLINE void walk_vector(const kiln_window_row *w, int lines, int64_t channel) {
         UNROLLED (int x = 0; x < TAPS; x++)
             weight[y][x] =
                 load(w->weights + y * w->outer[1].weight_pitch + x * w->tap_pitch + channel);
-    const float *at = (const float *)w->input + channel + w->first_column * w->pixel_pitch;
+    const int64_t pitch = w->pixel_pitch, line_pitch = w->outer[1].input_pitch,
+                  out_pitch = f->out_pitch;
+    const float *at = (const float *)w->input + channel + w->first_column * pitch;
     float *out = f->out + channel;
     const int64_t first_done = w->first_column + TAPS - 1, end = first_done + w->pixels;
-    for (int64_t column = w->first_column; column < end; column++, at += w->pixel_pitch) {
+    const uint64_t width = (uint64_t)w->width;
+    const bool has_ceiling = f->high < INFINITY;
+    for (int64_t column = w->first_column; column < end; column++, at += pitch) {
         sum[2] = sum[1], sum[1] = sum[0], sum[0] = bias;
-        if (is_inside(w, column))
+        if ((uint64_t)column < width)
             UNROLLED (int y = 0; y < lines; y++) {
-                const vec value = in_register(load(at + y * w->outer[1].input_pitch));
+                const vec value = in_register(load(at + y * line_pitch));
                 UNROLLED (int x = 0; x < TAPS; x++)
                     sum[x] = multiply_add(value, weight[y][x], sum[x]);
             }
+        __builtin_prefetch(out + STORES_AHEAD * out_pitch, 1);
         if (column < first_done) continue;
-        store(out, f->clamps ? at_most(at_least(sum[2], low), high) : sum[2]);
-        out += f->out_pitch;
+        const vec result = at_least(sum[2], low);
+        store(out, has_ceiling ? at_most(result, high) : result);
+        out += out_pitch;
     }
 }
 
-static void walk_row(const kiln_window_row *given) {
-    const int64_t lines = given->outer[1].count;
-    if (given->outer[0].count != 1 || lines < 2 || lines > KILN_WALKED_TAPS ||
-        given->finish.residual) {
-        slide_row(given);
+static void walk_row(const kiln_window_row *w) {
+    const int64_t lines = w->outer[1].count;
+    if (w->outer[0].count != 1 || lines < 2 || lines > KILN_WALKED_TAPS || w->finish.residual) {
+        slide_row(w);
         return;
     }
-    const kiln_window_row w = *given;
-    for (int64_t channel = 0; channel < w.channels; channel += LANES)
+    for (int64_t channel = 0; channel < w->channels; channel += LANES)
         if (lines == KILN_WALKED_TAPS)
-            walk_vector(&w, KILN_WALKED_TAPS, channel);
+            walk_vector(w, KILN_WALKED_TAPS, channel);
         else
-            walk_vector(&w, 2, channel);
+            walk_vector(w, 2, channel);
 }
 
 const kiln_window_kernels FOR_ISA(kiln_window) = {slide_row, walk_row};
