@@ -34,8 +34,9 @@ const kiln_term *kiln_term_source(kiln_cpu_maker *m, kiln_dtype dtype) {
 
 const kiln_term *kiln_term_cast(kiln_cpu_maker *m, const kiln_term *x, kiln_dtype dtype) {
     if (x->dtype == dtype) return x;
-    /* An anchor's sums need not be rounded on their way to being widened again. */
-    if (x->kind == KILN_TERM_CAST && kiln_cpu_fits_float(x->dtype) &&
+    /* An anchor's sums need not be rounded on their way to being widened again, unless that could
+     * overflow. */
+    if (x->kind == KILN_TERM_CAST && x->dtype == KILN_BFLOAT16 &&
         x->arguments[0]->kind == KILN_TERM_SOURCE && x->arguments[0]->dtype == dtype &&
         dtype == KILN_FLOAT32)
         return x->arguments[0];

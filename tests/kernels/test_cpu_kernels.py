@@ -251,3 +251,12 @@ def test_a_convolution_pads_with_a_zero_point_as_it_reads(source, zero):
         (padding,) = (row for row in rows if "pad" in row.operations)
         assert "conv" in padding.operations
         assert padding.tactic != "plain"
+
+
+def test_a_products_sums_overflow_in_a_models_own_cast_to_fp16():
+    g = Graph()
+    sums = g.MatMul(g.input("x", [2, 64]), np.full((64, 32), 2000, np.float32))
+    model = g.model(y=g.Cast(g.Cast(sums, to=TensorProto.FLOAT16), to=TensorProto.FLOAT))
+    x = np.repeat(np.float32([[1], [0.25]]), 64, axis=1)
+    y = kiln.build(model, device="cpu").run({"x": x})["y"]
+    np.testing.assert_array_equal(y[:, 0], [np.inf, 32000])
