@@ -48,6 +48,12 @@ static void reserve_new_buffers(assembler *a, size_t first) {
     }
 }
 
+void kiln_set_carveout(kiln_program *program, const kiln_span *span, bool prefers_shared) {
+    for (size_t i = span->first; i < span->end; i++)
+        if (program->launches.items[i].overlaps)
+            program->launches.items[i].module->prefers_shared = prefers_shared;
+}
+
 static void add_variant(assembler *a, const kiln_group *group, kiln_problem *problem,
                         kiln_tactic tactic, kiln_dim when) {
     size_t first = a->program->launches.count;
@@ -56,8 +62,11 @@ static void add_variant(assembler *a, const kiln_group *group, kiln_problem *pro
                                        : group->when;
     if (kiln_backend_for(a->tuner->backend, group->anchor)
             ->make(a->tuner->target, group, tactic, a->out)) {
-        KILN_PUSH(a->tuner->arena, &problem->spans,
-                  {tactic, first, a->program->launches.count, a->has_alternatives});
+        kiln_span span = {tactic, first, a->program->launches.count, a->has_alternatives};
+        KILN_PUSH(a->tuner->arena, &problem->spans, span);
+        if (problem->prefers_shared &&
+            kiln_tactic_equal(tactic, problem->selections.items[0].winner.tactic))
+            kiln_set_carveout(a->program, &span, true);
     } else {
         kiln_problem_drop(a->tuner, problem, tactic, "it cannot be made for this target", false);
         a->failed = true;
@@ -90,8 +99,9 @@ static void inherit_code(assembler *a, const kiln_layer *layer, size_t first) {
     if (count > (size_t)(earlier->launches.items + earlier->launches.count - old)) return;
     for (size_t i = 0; i < count; i++) {
         kiln_module *module = a->program->launches.items[first + i].module;
-        if (module && old[i].module && old[i].layer == old->layer)
-            module->code = old[i].module->code;
+        if (!module || !old[i].module || old[i].layer != old->layer) continue;
+        module->code = old[i].module->code;
+        module->prefers_shared = old[i].module->prefers_shared;
     }
 }
 

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const double budget_seconds = 3;
+static const double budget_seconds = 3, short_kernel_us = 20;
 
 typedef struct {
     kiln_tuner *tuner;
@@ -138,7 +138,43 @@ static void choose_streams(network_benchmark *s) {
     }
 }
 
-static uint64_t streams_question(const kiln_tuner *tuner) {
+/* A multiprocessor must empty before it divides its memory anew between L1 and shared. Short
+ * kernels thus overlap better if all take the most shared memory, but some then miss L1, or crowd.
+ */
+static void set_carveout(network_benchmark *s, kiln_problem *problem, bool prefers_shared) {
+    problem->prefers_shared = prefers_shared;
+    KILN_EACH (span, &problem->spans) kiln_set_carveout(s->program, span, prefers_shared);
+}
+
+static void try_without_carveout(network_benchmark *s, kiln_problem *const *problems,
+                                 size_t count) {
+    enum { ROUNDS = 3 };
+    bool *had = KILN_NEW(s->arena, bool, count), is_faster = true;
+    for (size_t i = 0; i < count; i++) had[i] = problems[i]->prefers_shared;
+    for (int round = 0; round < ROUNDS && is_faster; round++) {
+        for (size_t i = 0; i < count; i++) set_carveout(s, problems[i], false);
+        double without_us = time_once(s);
+        for (size_t i = 0; i < count; i++) set_carveout(s, problems[i], had[i]);
+        is_faster = without_us < time_once(s);
+    }
+    for (size_t i = 0; i < count && is_faster; i++) set_carveout(s, problems[i], false);
+}
+
+static void choose_carveouts(network_benchmark *s) {
+    const kiln_tuner *tuner = s->tuner;
+    double deadline = kiln_seconds() + budget_seconds / 2 * (tuner->config->optimization_level - 2);
+    KILN_EACH (problem, &tuner->problems)
+        if ((*problem)->prefers_shared && kiln_seconds() < deadline)
+            try_without_carveout(s, problem, 1);
+    try_without_carveout(s, tuner->problems.items, tuner->problems.count);
+    size_t count = 0;
+    KILN_EACH (problem, &tuner->problems) count += (*problem)->prefers_shared;
+    kiln_log(tuner->config, KILN_LOG_VERBOSE,
+             "the whole program with %zu of %zu kinds of kernel preferring shared memory: %.1f us",
+             count, tuner->problems.count, time_once(s));
+}
+
+static uint64_t network_question(const kiln_tuner *tuner) {
     uint64_t hash = 0;
     for (size_t i = 0; i < tuner->schedule->tasks.count; i++)
         if (tuner->key_of[i]) hash = kiln_hash(tuner->key_of[i], KILN_TACTIC_KEY_LENGTH, hash);
@@ -167,20 +203,50 @@ static void benchmark(void *user) {
     place_ports(s);
     load(s);
     s->passes = time_once(s) < 600 ? 3 : 1;
+    bool overlaps = kiln_target_has(tuner->target, KILN_HAS_DEPENDENT_LAUNCH);
+    KILN_EACH (problem, &tuner->problems) {
+        const kiln_candidate *winner = &(*problem)->selections.items[0].winner;
+        double us = winner->measured_us > 0 ? winner->measured_us : winner->estimate_us;
+        set_carveout(s, *problem, overlaps && us < short_kernel_us);
+    }
     settle_ties(s);
     choose_streams(s);
+    if (!overlaps) return;
+    kiln_assign_streams(tuner, s->program, s->streams);
+    if (load(s))
+        choose_carveouts(s);
+    else
+        KILN_EACH (problem, &tuner->problems) (*problem)->prefers_shared = false;
+}
+
+static uint64_t carveout_question(uint64_t network, const kiln_problem *problem) {
+    return kiln_hash(problem->key, KILN_TACTIC_KEY_LENGTH, ~network);
+}
+
+static void remember(const network_benchmark *s, uint64_t network) {
+    kiln_timing_cache_add_number(s->tuner->cache, network, s->streams);
+    KILN_EACH (problem, &s->tuner->problems)
+        if ((*problem)->prefers_shared)
+            kiln_timing_cache_add_number(s->tuner->cache, carveout_question(network, *problem),
+                                         true);
 }
 
 int kiln_benchmark_network(kiln_tuner *tuner, const kiln_graph *graph) {
     if (!can_benchmark(tuner)) return 1;
-    int64_t known = kiln_timing_cache_number(tuner->cache, streams_question(tuner));
-    if (known >= 1 && known <= KILN_MOST_STREAMS) return (int)known;
+    uint64_t network = network_question(tuner);
+    int64_t known = kiln_timing_cache_number(tuner->cache, network);
+    if (known >= 1 && known <= KILN_MOST_STREAMS) {
+        KILN_EACH (problem, &tuner->problems)
+            (*problem)->prefers_shared =
+                kiln_timing_cache_number(tuner->cache, carveout_question(network, *problem));
+        return (int)known;
+    }
     double start = kiln_seconds();
     network_benchmark s = {tuner, kiln_arena_create(tuner->arena), .passes = 1, .streams = 1,
                            .graph = graph};
     tuner->device->ops->enter(tuner->device, s.arena);
     if (kiln_if_memory_allows(benchmark, &s))
-        kiln_timing_cache_add_number(tuner->cache, streams_question(tuner), s.streams);
+        remember(&s, network);
     else
         kiln_log(tuner->config, KILN_LOG_INFO,
                  "too little memory is free to time the whole network");

@@ -3,5 +3,6 @@
 
 #include "builder/tuner.h"
 
-/* Settles near-ties between tactics, and returns how many streams the program should have. */
+/* Settles near-ties between tactics, chooses which prefer shared memory to L1, and returns how many
+ * streams the program should have. */
 int kiln_benchmark_network(kiln_tuner *tuner, const kiln_graph *graph);

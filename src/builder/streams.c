@@ -126,8 +126,8 @@ bool kiln_assign_streams(const kiln_tuner *tuner, kiln_program *program, int str
                 problem->inherited.count ? 3 : problem->selections.items[0].winner.estimate_us;
         place(&p, program, tuner->schedule->tasks.items[i].group, cost_us);
     }
-    if (!p.tails.in[1]) return false;
     apply(&p, program);
+    if (!p.tails.in[1]) return false;
     widen_lives(&p, tuner->arena, program);
     return true;
 }

@@ -75,8 +75,11 @@ void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t
                  kiln_seconds() - start);
     }
     for (size_t i = 0; i < count; i++)
-        if (!modules[i]->code.data)
+        if (!modules[i]->code.data) {
+            bool prefers_shared = modules[i]->prefers_shared;
             *modules[i] = *(kiln_module *)kiln_map_get(&tuner->compiled, modules[i]->source);
+            modules[i]->prefers_shared = prefers_shared;
+        }
 }
 
 static bool needs_timing(const kiln_problem *problem) {

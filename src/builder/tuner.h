@@ -45,8 +45,9 @@ typedef struct {
     kiln_origin origin;
     const char *key;
     uint32_t valid_points;
-    bool is_too_large; /* to time, at sizes that are only a guess */
-    bool is_optional;  /* a fusion of other problems' groups */
+    bool is_too_large;   /* to time, at sizes that are only a guess */
+    bool is_optional;    /* a fusion of other problems' groups */
+    bool prefers_shared; /* as its modules do, at the usual shapes */
     size_t group_count;
     KILN_LIST(kiln_selection) selections; /* the usual shapes first */
     kiln_bounded_tactics inherited;       /* an earlier program's choice, in place of selections */
@@ -131,3 +132,4 @@ void kiln_declare_winner(kiln_tuner *tuner, kiln_selection *selection, kiln_cand
  * schedule's buffers from any program assembled before. One `for_timing` has only the winners at
  * the usual shapes, each followed by its runners-up. */
 kiln_program *kiln_assemble(kiln_tuner *tuner, kiln_arena *arena, bool for_timing);
+void kiln_set_carveout(kiln_program *program, const kiln_span *span, bool prefers_shared);

@@ -187,9 +187,16 @@ static void code_kernel(coder *p, kiln_launch *launch) {
     KILN_CODE(c, below, launch->block, INT32_MAX);
     KILN_CODE(c, below, launch->cluster, INT32_MAX);
     KILN_CODE(c, below, launch->shared_bytes, INT32_MAX);
-    int start = launch->is_cooperative ? 2 : launch->overlaps;
-    KILN_CODE(c, below, start, 3);
-    if (c->reading) launch->overlaps = start == 1, launch->is_cooperative = start == 2;
+    enum { IN_TURN, EARLY, COOPERATIVE, EARLY_WITH_SHARED_MEMORY, STARTS };
+    int start = launch->is_cooperative           ? COOPERATIVE
+                : !launch->overlaps              ? IN_TURN
+                : launch->module->prefers_shared ? EARLY_WITH_SHARED_MEMORY
+                                                 : EARLY;
+    KILN_CODE(c, below, start, STARTS);
+    if (!c->reading) return;
+    launch->overlaps = start == EARLY || start == EARLY_WITH_SHARED_MEMORY;
+    launch->is_cooperative = start == COOPERATIVE;
+    launch->module->prefers_shared = start == EARLY_WITH_SHARED_MEMORY;
 }
 
 static void code_launch(coder *p, kiln_launch *launch) {

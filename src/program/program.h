@@ -103,6 +103,7 @@ typedef struct {
     const char *failure; /* why it did not compile, or is not fit to run */
     bool is_refused;     /* it did not compile */
     bool spills;         /* it runs, but slowly for want of registers */
+    bool prefers_shared; /* memory over L1, so that it can run beside kernels that need much */
 } kiln_module;
 
 typedef struct {

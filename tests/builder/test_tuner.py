@@ -6,6 +6,7 @@ import subprocess
 import onnx
 import pytest
 
+import gpu_driver
 import tensorkiln as kiln
 from graphs import Graph, check, random
 from plans import plan_file
@@ -48,6 +49,19 @@ def test_a_layer_too_large_for_l2_is_timed_on_copies_of_its_weights(caplog):
         engine = kiln.build(model, device="cuda", timing_cache="none")
     assert sum(", timed " in line for line in caplog.messages) > 1
     assert abs(engine.run({"x": x})["y"] - x @ weights).max() < 0.01
+
+
+@pytest.mark.gpu
+def test_a_preference_for_shared_memory_outlasts_the_cache_the_plan_and_a_refit(tmp_path):
+    """On the double all takes as long, so nothing unseats the preference."""
+    count = gpu_driver.double().double_count
+    model, options = network(width=16), {"device": "cuda", "timing_cache": tmp_path / "timings"}
+    built, again = kiln.build(model, **options), kiln.build(model, **options)
+    loaded = kiln.load(built.to_bytes(), device="cuda")
+    for engine in built, again, loaded, loaded.refit(model):
+        before = count(b"with the most shared memory")
+        engine.run({"x": random(8, 16)})
+        assert count(b"with the most shared memory") - before == len(engine.describe()["kernels"])
 
 
 def test_level_zero_times_nothing(build):

@@ -86,6 +86,19 @@ static void link_weights(kiln_executable *executable) {
     }
 }
 
+void kiln_cuda_update_carveouts(const kiln_executable *executable) {
+    enum { DRIVERS_CHOICE = -1, ALL = 100 };
+    KILN_EACH (launch, &executable->program->launches) {
+        kiln_loaded_launch *loaded =
+            &executable->launches[launch - executable->program->launches.items];
+        if (!loaded->function || loaded->prefers_shared == launch->module->prefers_shared) continue;
+        loaded->prefers_shared = launch->module->prefers_shared;
+        KILN_CU(cuFuncSetAttribute, loaded->function,
+                KILN_CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                loaded->prefers_shared ? ALL : DRIVERS_CHOICE);
+    }
+}
+
 kiln_executable *kiln_cuda_load(kiln_device *device, kiln_arena *arena,
                                 const kiln_program *program) {
     kiln_executable *executable = KILN_NEW(arena, kiln_executable, 1);
@@ -100,6 +113,7 @@ kiln_executable *kiln_cuda_load(kiln_device *device, kiln_arena *arena,
     executable->parameter_bytes = (most_arguments + 1) * (MAP_BYTES + MAP_ALIGNMENT);
     link_weights(executable);
     load_modules(executable, arena);
+    kiln_cuda_update_carveouts(executable);
     return executable;
 }
 

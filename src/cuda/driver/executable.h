@@ -8,6 +8,7 @@ typedef struct {
     const kiln_buffer *weights; /* the largest that it reads, if that is worth prefetching */
     uint32_t next_with_weights; /* wraps round */
     bool awaited;               /* by a launch in another stream */
+    bool prefers_shared;        /* as the driver was last told */
 } kiln_loaded_launch;
 
 struct kiln_executable {
@@ -19,6 +20,9 @@ struct kiln_executable {
 
 kiln_executable *kiln_cuda_load(kiln_device *device, kiln_arena *arena,
                                 const kiln_program *program);
+
+/* Tells the driver of changes to the modules' `prefers_shared`, which only the tuner makes. */
+void kiln_cuda_update_carveouts(const kiln_executable *executable);
 
 /* Works out launch `index` for a frame, writing its arguments to `*parameters`, which is aligned to
  * 64 bytes. False if the launch is skipped. */

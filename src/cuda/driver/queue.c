@@ -418,6 +418,7 @@ double kiln_cuda_time(kiln_queue *queue, const kiln_frame *frame, uint32_t first
                       int repeats) {
     const kiln_device_ops *ops = queue->device->ops;
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
+    kiln_cuda_update_carveouts(queue->executable);
     void *graph = make_graph(arena, (capture){queue, frame, first, count}, repeats);
     /* The first replay warms the caches, and keeps the GPU busy while the others are queued. */
     for (size_t i = 0; i < KILN_COUNT(queue->stopwatch); i++) {

@@ -39,6 +39,7 @@ struct Module {
     size_t parameter_bytes;
     u64 number;
     u32 most_shared_bytes = 48 << 10, largest_cluster = 8;
+    int carveout = -1;
 };
 
 extern std::recursive_mutex driver_lock;

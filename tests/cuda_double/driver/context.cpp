@@ -198,6 +198,7 @@ EXPORT int cuFuncSetAttribute(Module *function, int attribute, int value) {
             attribute == LARGE_CLUSTERS);
     REQUIRE(value <= card().shared_bytes);
     if (attribute == DYNAMIC_SHARED_BYTES) function->most_shared_bytes = value;
+    if (attribute == CARVEOUT) function->carveout = value;
     if (attribute == LARGE_CLUSTERS) function->largest_cluster = 16;
     return 0;
 }

@@ -380,6 +380,7 @@ EXPORT int cuLaunchKernelEx(const kiln_cu_launch_config *config, Module *functio
     Stream *stream = resolve(config->stream);
     if (int refusal = check_stream(stream)) return refusal;
     counts[__func__]++;
+    counts["with the most shared memory"] += function->carveout == 100;
     if (!stream->capture) return run(launch);
     if (launch.overlaps && card().driver < OLDEST_WITH_GRAPH_OVERLAP)
         return refuse_in_capture(stream, "a dependent launch");
