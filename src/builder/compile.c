@@ -68,6 +68,7 @@ static kiln_program *compile(kiln_arena *arena, const kiln_graph *graph, const k
     kiln_schedule *schedule = make_schedule(arena, graph, target, backend, config, &specialized);
     if (graph->uses_sparsity && kiln_target_has(target, KILN_HAS_WGMMA))
         kiln_find_sparse_weights(schedule);
+    kiln_offer_chains(arena, target, backend, schedule);
     kiln_tuner tuner = {kiln_arena_create(kiln_scratch()),
                         target,
                         device,

@@ -6,7 +6,7 @@
 
 /* Shares of its parts' time. A fusion's estimate must be under the first for it to be timed, and
  * under the second for it to be taken untimed. The third holds away from the usual shapes. */
-static const double worth_timing = 1.25, surely_faster = 0.85, tolerable = 1.3;
+static const double worth_timing = 1.1, surely_faster = 0.85, tolerable = 1.3;
 
 static const kiln_task *task_at(const kiln_tuner *tuner, size_t index) {
     return &tuner->schedule->tasks.items[index];

@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "cuda/emit/family.h"
 #include "cuda/product/attention.h"
+#include "cuda/product/chain.h"
 #include "cuda/product/depthwise.h"
 #include "cuda/product/excitation.h"
 #include "cuda/product/pipelined.h"
@@ -15,7 +16,7 @@
 
 extern const kiln_cuda_family kiln_cuda_attention_projected;
 extern const kiln_cuda_family kiln_cuda_wgmma, kiln_cuda_depthwise, kiln_cuda_excite,
-    kiln_cuda_expansion, kiln_cuda_sparse;
+    kiln_cuda_expansion, kiln_cuda_sparse, kiln_cuda_chain;
 
 enum { SMALL_RESULT = 1 << 16, MANY_ROWS = 256, LARGE_PRODUCT = 1 << 30 };
 
@@ -160,6 +161,7 @@ static bool multiplies_with_statistics(const kiln_group *group) {
 }
 
 static bool runs_quickly(const kiln_target *target, const kiln_group *group) {
+    if (group->is_chain) return kiln_chain_fits(target, group);
     if (group->is_expansion) return kiln_expansion_fits(target, group);
     if (!group->is_excitation) return kiln_wgmma_stages(target, group);
     return (group->parts.count == 2 ? kiln_excitation_fits : kiln_depthwise_squeezes)(target,
@@ -169,6 +171,7 @@ static bool runs_quickly(const kiln_target *target, const kiln_group *group) {
 /* The family for a group that only one runs quickly, or NULL. */
 static const kiln_cuda_family *sole_family(const kiln_group *group) {
     if (group->is_projected) return &kiln_cuda_attention_projected;
+    if (group->is_chain) return &kiln_cuda_chain;
     if (group->is_expansion) return &kiln_cuda_expansion;
     if (group->is_excitation)
         return group->parts.count == 2 ? &kiln_cuda_excite : &kiln_cuda_depthwise;
@@ -203,7 +206,7 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
 
 static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
-    if (group->is_pair || group->is_excitation || group->is_expansion)
+    if (group->is_chain || group->is_pair || group->is_excitation || group->is_expansion)
         return kiln_is_plain(tactic)
                    ? kiln_make_plain_joined(target, &kiln_cuda_backend, group, out)
                    : sole_family(group)->make(target, group, tactic, out) ||

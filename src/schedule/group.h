@@ -57,6 +57,8 @@ typedef struct kiln_group {
     /* A projected attention has the nodes of the product that gives its q, k and v, and the views
      * between them. */
     bool is_projected;
+    /* A chain is a product, its anchor, and one that reads only the same row of its result. */
+    bool is_chain;
     kiln_dim when; /* it runs only if this is non-zero; NULL for always */
 } kiln_group;
 

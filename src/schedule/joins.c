@@ -187,6 +187,57 @@ void kiln_join_groups(kiln_arena *arena, const kiln_target *target, const kiln_b
     }
 }
 
+static bool can_be_link(const kiln_group *group) {
+    return (can_be_part(group) || (group && group->is_pair)) &&
+           (group->anchor->op == KILN_OP_CONV || group->anchor->op == KILN_OP_MATMUL);
+}
+
+static kiln_group *as_chain(kiln_arena *arena, const kiln_group *first, const kiln_group *second) {
+    if (!can_be_link(first) || !can_be_link(second) || first->outputs.count != 1 ||
+        !output_for(first, second->anchor->in[0]) || uses_in(second, second->anchor->in[0]) > 1)
+        return NULL;
+    kiln_group *chain = join(arena, (const kiln_group *[]){first, second}, 2);
+    if (chain) chain->is_chain = true, chain->anchor = first->anchor;
+    return chain;
+}
+
+void kiln_offer_chains(kiln_arena *arena, const kiln_target *target, const kiln_backend *backend,
+                       kiln_schedule *schedule) {
+    if (!backend->runs_quickly) return;
+    task_list tasks = {0};
+    const kiln_task *previous = NULL;
+    KILN_EACH (task, &schedule->tasks) {
+        KILN_PUSH(arena, &tasks, *task);
+        if (task->replaces) continue;
+        kiln_task whole = *task;
+        whole.group = previous ? as_chain(arena, previous->group, task->group) : NULL;
+        if (whole.group && backend->runs_quickly(target, whole.group)) {
+            whole.origin = kiln_origin_join(arena, previous->origin, task->origin);
+            whole.replaces = 2;
+            KILN_PUSH(arena, &tasks, whole);
+        }
+        previous = task;
+    }
+    schedule->tasks = tasks;
+}
+
+static kiln_operand *seen_from(kiln_arena *arena, const kiln_group *whole,
+                               const kiln_operand *operands, size_t count) {
+    kiln_operand *own = kiln_copy(arena, operands, count, sizeof *operands);
+    for (size_t i = 0; i < count; i++) {
+        const kiln_operand *found = kiln_group_input(whole, own[i].value);
+        if (found || (found = output_for(whole, own[i].value))) own[i] = *found;
+    }
+    return own;
+}
+
+kiln_group kiln_part_within(kiln_arena *arena, const kiln_group *whole, size_t index) {
+    kiln_group part = *whole->parts.items[index];
+    part.inputs.items = seen_from(arena, whole, part.inputs.items, part.inputs.count);
+    part.outputs.items = seen_from(arena, whole, part.outputs.items, part.outputs.count);
+    return part;
+}
+
 /* The whole may be a copy with buffers of its own, so the parts take their views from it. */
 static kiln_operand place_for(kiln_group *known, const kiln_value *value,
                               kiln_program_builder *out) {

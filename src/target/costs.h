@@ -32,6 +32,10 @@
     X(sparse_exposed_epilogue, 0.5)         /* the share that another consumer does not hide */    \
     X(sparse_moments_latency, 1600)         /* of a round of loads, beside TMA's */                \
     X(sparse_pairing_us, 0.35)                                                                     \
+    X(chain_chunk, 800) /* the waits between a chunk's products */                                 \
+    X(chain_residual, 500)                                                                         \
+    X(chain_split_sum, 0.25) /* for each result */                                                 \
+    X(chain_drift, 0.6) /* of the shorter of products and epilogue, what other warpgroups hide */  \
     X(mma_streamed_rate, 4200) /* bytes of depth times results, in a cycle */                      \
     X(mma_staged_rate, 1700)                                                                       \
     X(mma_ffma_rate, 100) /* products in a cycle */                                                \

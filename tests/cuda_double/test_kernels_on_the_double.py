@@ -39,6 +39,14 @@ def test_sparse_kernels(on_the_double, monkeypatch):
     assert f"{len(names)} passed" in result.stdout, result.stdout
 
 
+def test_chains_and_the_choices_of_the_whole_network(on_the_double, monkeypatch):
+    monkeypatch.setenv("KILN_DOUBLE_MULTIPROCESSORS", "2")
+    files = [HERE.parent / "kernels/test_cuda_chains.py", HERE.parent / "builder/test_tuner.py"]
+    names = "any_count_of_rows or an_overflow or outlasts"
+    result = on_the_double("-m", "pytest", "-q", *files, "-k", names)
+    assert "3 passed" in result.stdout, result.stdout
+
+
 def test_failures_and_wild_indices_do_no_damage(on_the_double, monkeypatch):
     monkeypatch.setenv("KILN_DOUBLE_MEGABYTES", "64")
     names = "any_allocation_may_fail or a_full_gpu or a_saved_plan_keeps_its_checks"

@@ -178,7 +178,7 @@ def upsampled(shape, filters):
     return case(g, y=g.MaxPool(y, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
 
 
-def bottlenecks():
+def bottlenecks(width=48):
     """Residual blocks, which stay in 8 bits from layer to layer."""
     g = Graph()
 
@@ -188,10 +188,12 @@ def bottlenecks():
         )
         return g.Conv(x, weights, random(filters) / 4, pads=[size // 2] * 4)
 
-    x = g.Relu(layer(g.input("x", [3, 48, 17, 19]), 48, 48, 1, 0))
+    x = g.Relu(layer(g.input("x", [3, width, 17, 19]), width, width, 1, 0))
     for block in (1, 2):
-        x = g.Relu(g.Add(layer(g.Relu(layer(x, 48, 48, 3, block)), 48, 48, 1, block), x))
-    return case(g, y=layer(x, 48, 48, 1, 3))
+        x = g.Relu(
+            g.Add(layer(g.Relu(layer(x, width, width, 3, block)), width, width, 1, block), x)
+        )
+    return case(g, y=layer(x, width, width, 1, 3))
 
 
 def perceptron():

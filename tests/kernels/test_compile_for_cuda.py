@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import make
+from chain_cases import CHAINS
 from cuda_cases import PRODUCTS, SELF_ATTENTIONS, attention, beyond_l2, conv
 from paged_cases import Layer
 from sparse_cases import SPARSE
@@ -67,6 +68,7 @@ MODEL_OF_FAMILY = {
         "attention projected",
     ),
     "attention_sliced": (lambda: attention(70, 70, 64)[0], "sm_75", "attention sliced"),
+    "chain": (lambda: CHAINS["last"]()[0], "sm_90", "chain"),
     "excite": (lambda: PRODUCTS["excited_alone"]()[0], "sm_90", "excite"),
     "expansion": (lambda: PRODUCTS["expanded"]()[0], "sm_75", "expansion"),
     "fft": (spectrum, "sm_80", "plain"),
@@ -149,7 +151,7 @@ def test_equal_layers_share_their_code_whichever_way_they_walk(nvrtc, tmp_path, 
         kiln.build(model, device="cpu", target="sm_90", precision="fp16", optimization_level=0)
         return len(list((tmp_path / str(layers)).glob("*.cu")))
 
-    assert count_modules(6) == count_modules(2) > 0
+    assert count_modules(10) == count_modules(6) > 0
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

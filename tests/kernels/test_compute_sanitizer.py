@@ -9,6 +9,7 @@ from pathlib import Path
 import general_cases
 import pytest
 from cases import CASES, make
+from chain_cases import CHAINS
 from cuda_cases import PRODUCTS, SELF_ATTENTIONS
 from sparse_cases import SPARSE
 from tactics import verify
@@ -35,6 +36,8 @@ RARER_PATHS = [
     "excited_wide",
     "expanded",
     "expanded_and_excited",
+    "chained_bottlenecks",
+    "chained_perceptron",
 ]
 WITH_SPARSITY = ["sparse_encoder", "sparse_window"]
 # Sorts with a floor, and FFMA's recurrent weights beyond the chip.
@@ -91,6 +94,8 @@ def test_the_sanitizer_finds_nothing_in_other_tests(tool, file):
 
 
 def model_and_inputs(name):
+    if name.startswith("chained_"):
+        return CHAINS[name.removeprefix("chained_")]()
     if name in PRODUCTS:
         return PRODUCTS[name]()
     if name in SELF_ATTENTIONS:

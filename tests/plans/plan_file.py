@@ -241,3 +241,10 @@ class Target(Stream):
             "number size address origin",
         )
         self.kinds["step"].add(kind)
+
+
+def parse(plan):
+    sections = split(plan)
+    graph = Graph(sections[0])
+    targets = [Target(section, graph) for section in sections[3:]]
+    return graph, {target.name: target for target in targets}

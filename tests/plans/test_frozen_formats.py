@@ -46,13 +46,6 @@ def assert_right(engine, name):
                 np.testing.assert_array_equal(outputs[key], wanted, key, strict=True)
 
 
-def parse(plan):
-    sections = plan_file.split(plan)
-    graph = plan_file.Graph(sections[0])
-    targets = [plan_file.Target(section, graph) for section in sections[3:]]
-    return graph, {target.name: target for target in targets}
-
-
 def has_int8(engine):
     return bool({"int8", "uint8"} & {x["precision"] for x in engine.describe()["kernels"]})
 
@@ -85,7 +78,10 @@ def test_old_and_new_plans_follow_the_specification(name):
     saved_again = kiln.load(frozen(name), device="cpu").to_bytes()
     for plan in (frozen(name), saved_again):
         assert plan_file.join(plan_file.split(plan)) == plan
-    (old, old_targets), (new, new_targets) = parse(frozen(name)), parse(saved_again)
+    (old, old_targets), (new, new_targets) = (
+        plan_file.parse(frozen(name)),
+        plan_file.parse(saved_again),
+    )
     assert (old.inputs, old.outputs, [*old_targets]) == (new.inputs, new.outputs, [*new_targets])
 
 
@@ -100,17 +96,17 @@ def test_the_specification_lists_each_primitive_with_its_attributes():
     macro = (ROOT / "src/graph/ops.h").read_text().split("#define KILN_OPS(X)")[1].split("\n\n")[0]
     known = re.findall(r"X\(\w+, (\w+)\)", macro)
     assert set(listed) == set(known)
-    graph, _ = parse(kiln.load(frozen("primitives"), device="cpu").to_bytes())
+    graph, _ = plan_file.parse(kiln.load(frozen("primitives"), device="cpu").to_bytes())
     for absent in ("plugin", *NEWER_PRIMITIVES):
         del listed[absent]
     assert {name: list(attributes) for name, attributes in graph.nodes} == listed
 
 
 def test_the_frozen_plans_use_most_of_the_format():
-    graph, _ = parse(frozen("primitives"))
+    graph, _ = plan_file.parse(frozen("primitives"))
     assert len({x["function"][0] for _, x in graph.nodes if "function" in x}) == 48
     assert {size[0] for size in graph.sizes} == {"symbol", "sum", "product", "div", "min", "max"}
-    kinds = parse(frozen("classifier"))[1]["sm_90"].kinds
+    kinds = plan_file.parse(frozen("classifier"))[1]["sm_90"].kinds
     assert kinds == {"buffer": {*range(5)}, "argument": {0, 1, 3, 4}, "step": {*range(6)}}
 
 
@@ -163,11 +159,11 @@ def test_a_refit_takes_no_code_from_another_library(nvrtc, tmp_path, monkeypatch
 
 
 def test_variants_that_were_text_keep_their_tactics_and_bounds(nvrtc):
-    old = parse(frozen("variants"))[1]["sm_90"].choices
+    old = plan_file.parse(frozen("variants"))[1]["sm_90"].choices
     assert any(text.count(" up to ") > 1 for text in old)
     loaded = kiln.load(frozen("variants"), device="cpu")
     for engine in (loaded, loaded.refit(make_fixtures.product(1, "rows"))):
-        new = parse(engine.to_bytes())[1]["sm_90"].choices
+        new = plan_file.parse(engine.to_bytes())[1]["sm_90"].choices
         assert old == [
             "; ".join(f"{t} up to {work - 1}" if work else t for t, work, _ in variants)
             for variants in new

@@ -163,7 +163,11 @@ void kiln_wgmma_define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *p
         kiln_emit_writer_over(kernel, "write", problem->product.anchor->out[0], &walk);
         return;
     }
-    define_slab_map(kernel, "RESULT_MAP", &problem->product, t, staged->result);
+    kiln_define(kernel, "RESULT_STAYS", staged->stays);
+    if (staged->stays)
+        kiln_define_text(kernel, "RESULT_MAP", "WEIGHT_MAP");
+    else
+        define_slab_map(kernel, "RESULT_MAP", &problem->product, t, staged->result);
     if (staged->residual)
         define_slab_map(kernel, "RESIDUAL_MAP", &problem->product, t, staged->residual);
     else
@@ -204,6 +208,21 @@ static void define_tiling(kiln_kernel *kernel, const kiln_wgmma_tiling *t) {
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
 }
 
+void kiln_wgmma_define_product(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                               const kiln_wgmma_tiling *t) {
+    kiln_product_define(kernel, &problem->product);
+    kiln_define(kernel, "STEP_BYTES", problem->step_bytes);
+    kiln_define(kernel, "VOLUME", problem->product.is_volume);
+    define_tiling(kernel, t);
+    kiln_define(kernel, "REPEATS_ROWS",
+                !t->patch && problem->staged.measures != KILN_MEASURES_COLUMNS);
+    define_weights(kernel, problem, t);
+    kiln_product_define_own_group(kernel, &problem->product,
+                                  problem->channel_blocks * problem->step_bytes /
+                                      problem->product.element_bytes);
+    kiln_wgmma_define_epilogue(kernel, problem, t, 2);
+}
+
 static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
     kiln_wgmma_problem problem;
@@ -212,19 +231,9 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
         !kiln_wgmma_problem_of(target, group, &problem) || !kiln_wgmma_complete(&problem, &t))
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
-    kiln_product_define(kernel, &problem.product);
-    kiln_define(kernel, "STEP_BYTES", problem.step_bytes);
-    kiln_define(kernel, "VOLUME", problem.product.is_volume);
-    define_tiling(kernel, &t);
-    kiln_define(kernel, "REPEATS_ROWS",
-                !t.patch && problem.staged.measures != KILN_MEASURES_COLUMNS);
+    kiln_wgmma_define_product(kernel, &problem, &t);
     kiln_define_wgmma(kernel, problem.product.input_type, t.sum_columns);
     kiln_wgmma_define_input(kernel, &problem, &t);
-    define_weights(kernel, &problem, &t);
-    kiln_product_define_own_group(kernel, &problem.product,
-                                  problem.channel_blocks * problem.step_bytes /
-                                      problem.product.element_bytes);
-    kiln_wgmma_define_epilogue(kernel, &problem, &t, 2);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);
     kiln_dim row_tiles = kiln_wgmma_row_tiles(&problem, &t);

@@ -337,6 +337,12 @@ DEVICE void prefetch_map(const TensorMap *map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
+DEVICE void tma_prefetch(const TensorMap *map, int x, int y) {
+    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(x),
+                 "r"(y)
+                 : "memory");
+}
+
 #define TMA_LOAD(rank, mode)                                                                       \
     "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
 
@@ -471,7 +477,7 @@ DEVICE void sparse_wgmma(Sum (&d)[COUNT], u64 a, u64 b, u32 places, bool accumul
 
 #ifdef WGMMA_FROM_REGISTERS_TEXT
 // d += a * b, with a in registers as for mma(), and b as the stub says.
-template <int COUNT> DEVICE void wgmma(float (&d)[COUNT], const u32 (&a)[4], u64 b) {
+template <class Sum, int COUNT> DEVICE void wgmma(Sum (&d)[COUNT], const u32 (&a)[4], u64 b) {
     asm volatile(WGMMA_FROM_REGISTERS_TEXT
                  : WGMMA_FROM_REGISTERS_SUMS(d)
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));

@@ -19,7 +19,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
     if (warp < CONSUMER_WARPS) {
         if constexpr (CONSUMER_REGISTERS > 0) grow_registers<CONSUMER_REGISTERS>();
-        consume(p, block, warp);
+        consume(p, block, warp, NoFollower{});
     } else {
         if constexpr (CONSUMER_REGISTERS > 0) shrink_registers<SCALERS ? 56 : 40>();
         if (warp == CONSUMER_WARPS && elect_one()) stream_activations(p, block);

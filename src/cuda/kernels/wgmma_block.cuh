@@ -1,5 +1,6 @@
 // A wgmma block's shared memory, and which tiles and steps of K are its own.
-#pragma once
+#ifndef WGMMA_BLOCK // a chain reads this once for each product
+#define WGMMA_BLOCK
 #include "product.cuh"
 
 // How activations arrive: as rows of a matrix, as rows gathered tap by tap, or as one patch of the
@@ -22,6 +23,12 @@ constexpr int WEIGHT_STAGES = TAP_STAGES ? TAP_STAGES : STAGES;
 // A cluster either shares weights between two tiles (PAIRED), or splits one tile's K (SPLIT).
 constexpr int CLUSTER = PAIRED ? 2 : SPLIT;
 
+#ifdef CHUNKS
+constexpr int RESIDENT_TILES = CHUNKS;
+#else
+constexpr int RESIDENT_TILES = 1;
+#endif
+
 using Sums = SUM[ROW_BLOCKS][SUM_COLUMNS / 2];
 
 DEVICE int tiles_m(const Params &p) {
@@ -39,6 +46,11 @@ struct Block {
         first_tile = blockIdx.x / CLUSTER;
         tile_stride = gridDim.x / CLUSTER;
         tiles = ceil_div(tiles_m(p), PAIRED ? 2 : 1) * TILES_N;
+#ifdef CHUNKS
+        // The first product of a chain numbers only its own tiles: CHUNKS for each tile of rows.
+        tiles = ceil_div(tiles_m(p) - blockIdx.x / CHUNK_SPLIT, gridDim.x / CHUNK_SPLIT) * CHUNKS;
+        first_tile = 0, tile_stride = 1;
+#endif
         first_step = SPLIT > 1 ? rank * STEPS / SPLIT : 0;
         steps = STEPS % SPLIT ? (rank + 1) * STEPS / SPLIT - first_step : STEPS / SPLIT;
     }
@@ -63,7 +75,13 @@ struct Tile {
 };
 
 DEVICE Tile find_tile(const Params &p, const Block &block, u32 index) {
+#ifdef CHUNKS
+    const u32 down = blockIdx.x / CHUNK_SPLIT + index / CHUNKS * (gridDim.x / CHUNK_SPLIT);
+    index = (BACKWARDS ? tiles_m(p) - 1 - down : down) * TILES_N +
+            blockIdx.x % CHUNK_SPLIT * CHUNKS + index % CHUNKS;
+#else
     if (BACKWARDS) index = block.tiles - 1 - index;
+#endif
     const u32 m = PAIRED ? index / TILES_N * 2 + block.rank : index / TILES_N;
     Tile tile;
     tile.row = m * TILE_M;
@@ -80,3 +98,4 @@ DEVICE Tile find_tile(const Params &p, const Block &block, u32 index) {
     }
     return tile;
 }
+#endif

@@ -3,7 +3,8 @@
 // With STAGED, a slab passes through shared memory: TMA brings its residual and takes its result.
 // The weights' rows are ordered so that a thread's neighbouring sums fill one word of the result.
 // Otherwise the stub's write() writes pairs of columns, whatever the epilogue and layout.
-#pragma once
+#ifndef WGMMA_EPILOGUE // a chain reads this once for each product
+#define WGMMA_EPILOGUE
 #include "merged_groups.cuh"
 #include "wgmma_moments.cuh"
 
@@ -292,6 +293,7 @@ struct Epilogue {
     }
 
     DEVICE void send_slab(const Params &p, const Tile &tile, int slab, int column) const {
+        if (RESULT_STAYS) return;
         fence_async_proxy();
         __syncwarp();
         if (elect_one()) {
@@ -310,7 +312,7 @@ struct Epilogue {
 
     DEVICE void store_slab(const Params &p, const Block &block, const Tile &tile, int slab,
                            SUM *s) {
-        if (!HAS_RESIDUAL && SPLIT == 1) {
+        if (!HAS_RESIDUAL && SPLIT == 1 && !RESULT_STAYS) {
             if (elect_one()) tma_store_wait<STAGING_SLOTS - 1>();
             __syncwarp();
         }
@@ -365,3 +367,4 @@ struct Epilogue {
     }
 #endif
 };
+#endif

@@ -1,6 +1,7 @@
 // What lets a norm do without a pass of its own. The product before it sums its results and their
 // squares, and the product after it turns those moments into a mean and a scale for each row.
-#pragma once
+#ifndef WGMMA_MOMENTS // a chain reads this once for each product
+#define WGMMA_MOMENTS
 #include "wgmma_block.cuh"
 
 // Sums are over runs of MOMENT_COLUMNS in each row, or over a tile's rows for each pair of columns.
@@ -124,4 +125,5 @@ struct RowStatistics {
     DEVICE void load(const Params &, int) {}
     DEVICE void finish() {}
 };
+#endif
 #endif

@@ -96,7 +96,14 @@ struct Reader {
     }
 };
 
-DEVICE void consume(const Params &p, const Block &block, int warp) {
+// What a chain does with each tile, and other kernels do not.
+struct NoFollower {
+    DEVICE void begin(const Params &, const Tile &, u32) {}
+    DEVICE void take(const Params &, const Block &, const Epilogue &, const Tile &, u32) {}
+};
+
+template <class Follower>
+DEVICE void consume(const Params &p, const Block &block, int warp, Follower &&follower) {
     const int consumer = warp / TILE_WARPS;
     Epilogue epilogue(p, block, warp);
     Reader at;
@@ -112,6 +119,7 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
         }
         epilogue.load_columns<true>(p, tile);
         if (CONSUMERS > 1 || index == block.first_tile) epilogue.load_rows(p, block, tile);
+        if (CONSUMERS > 1 || index == block.first_tile) follower.begin(p, tile, index);
         if (CONSUMERS > 1) barrier_wait(block.turn(consumer), turn ^ (consumer == 0));
 
         Sums sums;
@@ -123,14 +131,15 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
             at.wait(block);
             const u32 activations = block.activations(at.ring.stage);
             scale_stage(p, tile, activations, block.first_step + i, warp);
-            const u32 weights = block.weights(RESIDENT     ? i
-                                              : TAP_STAGES ? at.taps.stage
-                                                           : at.ring.stage);
+            const u32 weights =
+                block.weights(RESIDENT     ? (u32)index % RESIDENT_TILES * block.steps + i
+                              : TAP_STAGES ? at.taps.stage
+                                           : at.ring.stage);
             multiply_stage(sums, activations + shift_of(at.tap), weights, warp % TILE_WARPS / 4,
                            i > 0);
             // A lone consumer frees its staging while the tensor cores are already busy.
             if (CONSUMERS == 1 && SPLIT == 1 && i == 0 && index != block.first_tile)
-                epilogue.load_rows(p, block, tile);
+                epilogue.load_rows(p, block, tile), follower.begin(p, tile, index);
             wgmma_wait<1>();
             if (i > 0) at.release_last(block);
             at.advance();
@@ -143,6 +152,7 @@ DEVICE void consume(const Params &p, const Block &block, int warp) {
         at.release_last(block);
         at.skip((CONSUMERS - 1) * block.steps);
         epilogue.finish(p, block, tile, sums, turn);
+        follower.take(p, block, epilogue, tile, index);
         if (SPLIT > 1) break; // there is no other tile, and so nothing to keep in registers
     }
     epilogue.drain();

@@ -1,5 +1,6 @@
 // The barriers of a wgmma block's rings, and the warp that streams its weights by TMA.
-#pragma once
+#ifndef WGMMA_WEIGHTS // a chain reads this once for each product
+#define WGMMA_WEIGHTS
 #include "wgmma_block.cuh"
 
 DEVICE void init_barriers(const Block &block) {
@@ -64,9 +65,12 @@ DEVICE void load_weight_stage(const Params &p, const Block &block, u32 stage, u3
 DEVICE void stream_weights(const Params &p, const Block &block) {
     if (RESIDENT) {
         const int column = find_tile(p, block, block.first_tile).column;
-        barrier_arrive_expecting(block.resident(), block.steps * WEIGHT_STAGE_BYTES);
-        for (int i = 0; i < block.steps; i++)
-            load_weight_stage(p, block, i, block.resident(), i, column);
+        barrier_arrive_expecting(block.resident(),
+                                 RESIDENT_TILES * block.steps * WEIGHT_STAGE_BYTES);
+        for (int tile = 0; tile < RESIDENT_TILES; tile++)
+            for (int i = 0; i < block.steps; i++)
+                load_weight_stage(p, block, tile * block.steps + i, block.resident(), i,
+                                  column + tile * TILE_N);
         return;
     }
     Ring<WEIGHT_STAGES> ring;
@@ -81,3 +85,4 @@ DEVICE void stream_weights(const Params &p, const Block &block) {
         }
     }
 }
+#endif

@@ -128,10 +128,14 @@ void kiln_define_wgmma(kiln_kernel *kernel, kiln_dtype input_type, int columns) 
 void kiln_define_wgmma_from_registers(kiln_kernel *kernel, kiln_dtype type, int columns,
                                       bool b_across) {
     int next = columns / 2;
+    const char *options = kiln_dtype_size(type) == 2
+                              ? kiln_format(kernel->arena, ", 1, 1, %d", b_across)
+                          : is_integer(type) ? ""
+                                             : ", 1, 1";
     define_instruction(kernel, "WGMMA_FROM_REGISTERS", type, columns, "",
                        dense_form(kernel, type, columns),
-                       kiln_format(kernel->arena, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, %d",
-                                   next, next + 1, next + 2, next + 3, next + 4, b_across));
+                       kiln_format(kernel->arena, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1%s", next,
+                                   next + 1, next + 2, next + 3, next + 4, options));
 }
 
 /* It is twice as deep, and the weights come first. */

@@ -15,6 +15,7 @@ typedef struct {
     int column_count, constant_count, result_bytes;
     bool varies_by_image;       /* one of the vectors does */
     bool is_strided;            /* the result's rows have no one pitch */
+    bool stays;                 /* in shared memory, where a chain's second product reads it */
     const kiln_node *statistic; /* one of those that it has */
     kiln_measures measures;
     int moment_columns; /* in a run of a row */

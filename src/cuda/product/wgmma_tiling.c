@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { SHARED_PER_SM = 233472, RESERVED_PER_BLOCK = 1024, BARRIER_BYTES = 512, MAX_STAGES = 12 };
+enum { SHARED_PER_SM = 233472, RESERVED_PER_BLOCK = 1024, MAX_STAGES = 12 };
 enum { MOST_PATCH_TAPS = 81, LARGEST_BOX = 256, MOST_TAP_STAGES = 8 };
 
 const kiln_tactic_form kiln_wgmma_form = {
@@ -106,7 +106,7 @@ static bool size_steps(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) 
 }
 
 /* Beside its sums, a consumer holds two vectors' columns for nothing. */
-static int other_registers(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t) {
+int kiln_wgmma_other_registers(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *t) {
     int vectors = (int)kiln_max(problem->staged.column_count - 2, 0);
     return (problem->scaling.vector_count && !t->scalers ? 56 : 40) +
            vectors * (int)kiln_ceil_div(t->tile_n, 64) * 2;
@@ -122,7 +122,8 @@ static bool fit_registers(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *
     t->threads = groups * 128 + (borrows ? 128 : 64 + 32 * (int)kiln_max(t->scalers, 1));
     int64_t warps = kiln_ceil_div((int64_t)t->threads / 32 * t->blocks_per_sm, 4);
     int64_t registers = borrows ? t->consumer_registers : 512 / warps / 8 * 8;
-    t->spare_registers = (int)kiln_min(registers, 255) - sums - other_registers(problem, t);
+    t->spare_registers =
+        (int)kiln_min(registers, 255) - sums - kiln_wgmma_other_registers(problem, t);
     return t->spare_registers >= 0;
 }
 
@@ -136,13 +137,25 @@ static bool share_among_rings(kiln_wgmma_tiling *t, int64_t available, int64_t *
     return t->tap_stages >= 3;
 }
 
-static bool fill_ring(kiln_wgmma_tiling *t, int64_t available, int64_t *ring_bytes) {
-    int64_t resident = t->resident ? t->block_steps * t->weight_step_bytes : 0;
+static bool fill_ring(kiln_wgmma_tiling *t, int tiles, int64_t available, int64_t *ring_bytes) {
+    int64_t resident = t->resident ? tiles * t->block_steps * t->weight_step_bytes : 0;
     int64_t stage = t->input_stage_bytes + (t->resident ? 0 : t->weight_step_bytes);
     int64_t wanted = t->split > 1 ? t->block_steps : MAX_STAGES;
     t->stages = (int)kiln_min(kiln_min((available - resident) / stage, wanted), MAX_STAGES);
     *ring_bytes = t->stages * stage + resident;
     return t->stages >= kiln_min(t->patch || t->block_steps == 1 ? 2 : 3, wanted);
+}
+
+bool kiln_wgmma_fill_rings(kiln_wgmma_tiling *t, int tiles, int64_t available,
+                           int64_t *ring_bytes) {
+    bool fits = t->patch == KILN_PATCH_BY_TAP ? share_among_rings(t, available, ring_bytes)
+                                              : fill_ring(t, tiles, available, ring_bytes);
+    t->weights_at = t->stages * t->input_stage_bytes;
+    return fits;
+}
+
+int64_t kiln_wgmma_shared_bytes(const kiln_wgmma_tiling *t) {
+    return SHARED_PER_SM / t->blocks_per_sm - RESERVED_PER_BLOCK - 1024;
 }
 
 static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t, int slots) {
@@ -156,15 +169,13 @@ static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tili
     int64_t staging = problem->is_staged ? owned * 16 * t->slab_bytes : 0;
     int64_t parts = owned * (t->split - 1) * t->slab_columns * 64;
     if (problem->staged.measures == KILN_MEASURES_COLUMNS) parts = 4LL * warps * t->tile_n;
-    int64_t ring_bytes, available = SHARED_PER_SM / t->blocks_per_sm - RESERVED_PER_BLOCK -
-                                    BARRIER_BYTES - 1024 - staging - parts;
-    if (!(t->patch == KILN_PATCH_BY_TAP ? share_among_rings : fill_ring)(t, available, &ring_bytes))
-        return false;
-    t->weights_at = t->stages * t->input_stage_bytes;
+    int64_t ring_bytes,
+        available = kiln_wgmma_shared_bytes(t) - KILN_WGMMA_BARRIER_BYTES - staging - parts;
+    if (!kiln_wgmma_fill_rings(t, 1, available, &ring_bytes)) return false;
     t->staging_at = (int)kiln_round_up(ring_bytes, 1024);
     t->parts_at = t->staging_at + (int)staging;
     t->barriers_at = t->parts_at + (int)parts;
-    t->shared_bytes = t->barriers_at + BARRIER_BYTES;
+    t->shared_bytes = t->barriers_at + KILN_WGMMA_BARRIER_BYTES;
     return true;
 }
 
@@ -184,14 +195,14 @@ static bool suits_epilogue(const kiln_wgmma_problem *problem, const kiln_wgmma_t
     return t->patch || kiln_dim_is_multiple_of(kiln_rows_of_image(&problem->product), rows);
 }
 
-bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
+bool kiln_wgmma_shape_tile(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
     const kiln_product *product = &problem->product;
     t->sum_columns = product->group->sibling ? 2 * t->tile_n : t->tile_n;
     t->scalers = problem->scaling.vector_count && !product->is_pointwise ? 4 : 0;
     if (t->consumers * t->warpgroups > 3 || t->tile_m % (64 * t->warpgroups) || t->tile_n % 16 ||
         t->sum_columns > 256)
         return false;
-    if ((t->split > 1 && (t->consumers > 1 || t->paired || t->resident)) ||
+    if ((t->split > 1 && (t->consumers > 1 || t->paired)) ||
         (t->resident && (t->paired || t->patch == KILN_PATCH_BY_TAP)))
         return false;
     if (product->groups > product->merged && kiln_product_group_filters(product) % t->tile_n)
@@ -207,8 +218,13 @@ bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t
            (t->slab_bytes > narrowest && t->tile_m / 16 * row_bytes / t->slab_bytes < 2 * t->split))
         t->slab_bytes /= 2;
     t->slab_columns = t->slab_bytes / result_bytes;
-    if (t->slab_bytes < 32 || !size_steps(problem, t) || !fit_registers(problem, t)) return false;
-    if (!suits_epilogue(problem, t) || kiln_wgmma_cluster_limit(problem, t) == 0) return false;
+    return t->slab_bytes >= 32 && size_steps(problem, t) && suits_epilogue(problem, t);
+}
+
+bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
+    if ((t->split > 1 && t->resident) || !kiln_wgmma_shape_tile(problem, t) ||
+        !fit_registers(problem, t) || kiln_wgmma_cluster_limit(problem, t) == 0)
+        return false;
 
     /* A stage is worth more than staging. */
     if (!fit_shared_memory(problem, t, 2)) return false;

@@ -50,6 +50,17 @@ typedef struct {
 /* False if the choices do not fit the problem, the registers or the shared memory. */
 bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *tiling);
 
+/* Its stages, for a chain to use too. The first derives the steps and slabs. */
+bool kiln_wgmma_shape_tile(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *tiling);
+/* Those that a consumer needs beside its sums. */
+int kiln_wgmma_other_registers(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *tiling);
+/* What a block can have. */
+int64_t kiln_wgmma_shared_bytes(const kiln_wgmma_tiling *tiling);
+/* Resident weights are those of `tiles` tiles. */
+bool kiln_wgmma_fill_rings(kiln_wgmma_tiling *tiling, int tiles, int64_t available,
+                           int64_t *ring_bytes);
+enum { KILN_WGMMA_BARRIER_BYTES = 512 };
+
 kiln_dim kiln_wgmma_row_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *tiling);
 /* Tiles, or pairs of them, and the clusters that share them out. */
 kiln_dim kiln_wgmma_tiles(const kiln_wgmma_problem *problem, const kiln_wgmma_tiling *tiling);
@@ -62,6 +73,10 @@ void kiln_wgmma_define_input(kiln_kernel *kernel, const kiln_wgmma_problem *prob
                              const kiln_wgmma_tiling *tiling);
 void kiln_wgmma_define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
                                 const kiln_wgmma_tiling *tiling, int lanes);
+
+/* The sizes, tiling, weights and epilogue: all of a stub that a chain has for each product. */
+void kiln_wgmma_define_product(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                               const kiln_wgmma_tiling *tiling);
 
 extern const kiln_tactic_form kiln_wgmma_form;
 
