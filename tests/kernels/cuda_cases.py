@@ -99,6 +99,12 @@ def dense(g, x, depth, filters, seed=0):
     return g.Add(g.MatMul(x, weights), random(filters, seed=seed + 1))
 
 
+def with_positions(sequences, tokens):
+    g = Graph(20)
+    y = g.Add(dense(g, g.input("x", [sequences, tokens, 264]), 264, 72), random(tokens, 72))
+    return case(g, y=dense(g, g.Relu(y), 72, 8, 2))
+
+
 def layer_norm(g, x, width, seed):
     return g.LayerNormalization(x, 1 + random(width, seed=seed) / 4, random(width, seed=seed + 1))
 
@@ -268,6 +274,7 @@ PRODUCTS = {
     "long_depth": lambda: linear([3, 23], 1480, 72),
     "residual": lambda: linear([2, 75], 328, 328, residual=True),
     "many_tiles": lambda: linear([2, 4801], 264, 264, residual=True),
+    "positions": lambda: with_positions(7, 23),
     "norm_on_branch": lambda: normed_layers([2, 75], 96, after=False),
     "norm_after_sum": lambda: normed_layers([3, 3003], 352, after=True),
     "wide_norm": lambda: normed_layers([3, 1709], 512, after=True),

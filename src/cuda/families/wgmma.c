@@ -148,6 +148,40 @@ static void define_slab_map(kiln_kernel *kernel, const char *name, const kiln_pr
     kiln_define_map(kernel, name, kiln_operand_address(kernel, operand), &map);
 }
 
+/* Its first rows follow its last again, so that a slab may begin at any row. */
+static void define_repeating_residual(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
+                                      int box_bytes) {
+    const kiln_operand *residual = problem->staged.residual;
+    kiln_dtype type = residual->value->dtype;
+    int64_t period = problem->staged.residual_period,
+            filters = kiln_dim_usual(problem->product.filters);
+    int bytes = problem->staged.result_bytes;
+    kiln_pack packs[2];
+    for (int i = 0; i < 2; i++)
+        packs[i] = (kiln_pack){.source = residual->view.constant,
+                               .from_type = type,
+                               .to_type = type,
+                               .rank = 2,
+                               .from_offset = kiln_dim_usual(residual->view.offset),
+                               .to_offset = i * period * filters,
+                               .size = {i ? KILN_SLAB_ROWS : period, filters},
+                               .from_stride = {kiln_dim_usual(residual->view.stride[1]),
+                                               kiln_dim_usual(residual->view.stride[2])},
+                               .to_stride = {filters, 1}};
+    int64_t rows = period + KILN_SLAB_ROWS;
+    kiln_dims *dims = kiln_dims_of(problem->product.rows);
+    kiln_tensor_map map = {.dtype = type,
+                           .rank = 2,
+                           .swizzle_bytes = box_bytes,
+                           .size = {problem->product.filters, kiln_dim_constant(dims, rows)},
+                           .stride_bytes = {NULL, kiln_dim_constant(dims, filters * bytes)},
+                           .box = {box_bytes / bytes, KILN_SLAB_ROWS},
+                           .element_stride = {1, 1}};
+    kiln_buffer *buffer = kiln_add_weights(kernel->out, rows * filters * bytes, packs, 2);
+    kiln_define_map(kernel, "RESIDUAL_MAP", (kiln_address){buffer, kiln_dim_constant(dims, 0)},
+                    &map);
+}
+
 void kiln_wgmma_define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *problem,
                                 const kiln_wgmma_tiling *t, int lanes) {
     const kiln_staged_epilogue *staged = &problem->staged;
@@ -168,7 +202,10 @@ void kiln_wgmma_define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *p
         kiln_define_text(kernel, "RESULT_MAP", "WEIGHT_MAP");
     else
         define_slab_map(kernel, "RESULT_MAP", &problem->product, t, staged->result);
-    if (staged->residual)
+    kiln_define(kernel, "RESIDUAL_PERIOD", staged->residual_period);
+    if (staged->residual_period)
+        define_repeating_residual(kernel, problem, t->slab_bytes);
+    else if (staged->residual)
         define_slab_map(kernel, "RESIDUAL_MAP", &problem->product, t, staged->residual);
     else
         kiln_define_text(kernel, "RESIDUAL_MAP", "RESULT_MAP");

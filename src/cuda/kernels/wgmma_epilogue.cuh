@@ -210,6 +210,13 @@ struct Epilogue {
         return staging + (SPLIT > 1 ? deal(slab) / SPLIT : slab % STAGING_SLOTS) * 16 * SLAB_BYTES;
     }
 
+    static DEVICE u32 residual_row(u32 row) {
+#if RESIDUAL_PERIOD
+        row %= RESIDUAL_PERIOD;
+#endif
+        return row;
+    }
+
     DEVICE void load_residual(const Params &p, const Block &block, const Tile &tile) const {
         if (!HAS_RESIDUAL || !elect_one()) return;
         tma_store_wait<0>();
@@ -224,7 +231,8 @@ struct Epilogue {
                          tile.x + first_row(slab) % TILE_X, tile.y + first_row(slab) / TILE_X,
                          tile.image);
             else
-                tma_load(slot(slab), RESIDUAL_MAP, barrier, column, tile.row + first_row(slab));
+                tma_load(slot(slab), RESIDUAL_MAP, barrier, column,
+                         residual_row(tile.row + first_row(slab)));
         }
     }
 

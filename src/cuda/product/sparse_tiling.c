@@ -17,7 +17,7 @@ const kiln_tactic_form kiln_sparse_form = {"sparse",
 static bool takes_staging(const kiln_wgmma_problem *problem) {
     const kiln_staged_epilogue *staged = &problem->staged;
     const kiln_group *group = problem->product.group;
-    if (!problem->is_staged || staged->result_bytes > 2) return false;
+    if (!problem->is_staged || staged->result_bytes > 2 || staged->residual_period) return false;
     if (!group->moments) return group->outputs.count == 1;
     return staged->measures == KILN_MEASURES_ROWS &&
            group->moments->in[0]->producer->in[0] == staged->result->value;

@@ -44,6 +44,22 @@ static bool is_residual(const kiln_product *product, const kiln_staged_epilogue 
            kiln_product_pitch(product, operand);
 }
 
+/* The rows of a constant that is added to each sequence, as positions are; or 0. */
+static int64_t period_of(const kiln_product *product, const kiln_staged_epilogue *staged,
+                         const kiln_operand *operand) {
+    const kiln_value *value = operand->value, *result = staged->result->value;
+    if (product->is_conv || product->row_rank != 2 || !operand->view.constant ||
+        !kiln_dtype_is_float(value->dtype) || value->dtype != result->dtype ||
+        !kiln_dim_is(operand->view.stride[0], 0) || !kiln_dim_is_constant(operand->view.offset))
+        return 0;
+    for (int axis = 1; axis < 3; axis++)
+        if (!kiln_dim_is_constant(result->shape.dim[axis]) ||
+            !kiln_dim_is_constant(operand->view.stride[axis]))
+            return 0;
+    int64_t rows = kiln_dim_usual(result->shape.dim[1]);
+    return rows >= KILN_SLAB_ROWS ? rows : 0;
+}
+
 static int column_index(const kiln_staged_epilogue *staged, const kiln_operand *operand) {
     for (int i = 0; i < staged->column_count; i++)
         if (staged->columns[i] == operand) return i;
@@ -63,7 +79,10 @@ static bool admit(const kiln_product *product, kiln_staged_epilogue *staged,
         staged->varies_by_image |= varies_by_image(operand);
         return true;
     }
-    if (staged->residual || !is_residual(product, staged, operand)) return false;
+    if (staged->residual) return false;
+    if (!is_residual(product, staged, operand) &&
+        !(staged->residual_period = period_of(product, staged, operand)))
+        return false;
     staged->residual = operand;
     return true;
 }

@@ -17,6 +17,7 @@ typedef struct {
     bool is_strided;            /* the result's rows have no one pitch */
     bool stays;                 /* in shared memory, where a chain's second product reads it */
     const kiln_node *statistic; /* one of those that it has */
+    int64_t residual_period;    /* after so many rows a constant residual repeats; or 0 */
     kiln_measures measures;
     int moment_columns; /* in a run of a row */
 } kiln_staged_epilogue;
