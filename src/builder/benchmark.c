@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { FINALISTS = 3, ROUNDS = 3, RUNNERS_UP = 3 };
+enum { FINALISTS = 3, ROUNDS = 3, RUNNERS_UP = 6 };
 
 typedef struct {
     kiln_tuner *tuner;
@@ -148,7 +148,7 @@ static void keep_runners_up(benchmark *b, const kiln_candidate *winner) {
     if (!kiln_target_has(tuner->target, KILN_HAS_STREAMS) ||
         tuner->config->optimization_level < 3 || b->selection != b->problem->selections.items)
         return;
-    double margin = winner->measured_us < 15 ? 1.3 : 1.1;
+    double margin = winner->measured_us < 15 ? 1.5 : 1.1;
     for (const kiln_candidate *at = winner + 1;
          at < b->timed.items + b->timed.count && at <= winner + RUNNERS_UP; at++)
         if (at->measured_us < margin * winner->measured_us &&
