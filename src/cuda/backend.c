@@ -6,7 +6,9 @@
 #include "cuda/product/depthwise.h"
 #include "cuda/product/excitation.h"
 #include "cuda/product/pipelined.h"
+#include "cuda/product/pooled_stem.h"
 #include "cuda/product/scaling.h"
+#include "cuda/product/separable.h"
 #include "cuda/product/streaming.h"
 #include "cuda/product/wgmma_tiling.h"
 #include "schedule/compounds.h"
@@ -16,7 +18,8 @@
 
 extern const kiln_cuda_family kiln_cuda_attention_projected;
 extern const kiln_cuda_family kiln_cuda_wgmma, kiln_cuda_depthwise, kiln_cuda_excite,
-    kiln_cuda_expansion, kiln_cuda_sparse, kiln_cuda_chain;
+    kiln_cuda_expansion, kiln_cuda_sparse, kiln_cuda_chain, kiln_cuda_pooled_stem,
+    kiln_cuda_separable;
 
 enum { SMALL_RESULT = 1 << 16, MANY_ROWS = 256, LARGE_PRODUCT = 1 << 30 };
 
@@ -82,6 +85,9 @@ static kiln_layout product_layout(const kiln_node *anchor, int operand) {
     kiln_layout layout = is_conv ? channels_last(value) : row_major(value);
     if (operand == 0 || usual_count(value) > SMALL_RESULT) layout.need = KILN_LAYOUT_ROWS;
     if (operand < 0 && layout.need && has_lines_of_slabs(anchor)) layout.need = KILN_LAYOUT_INNER;
+    /* Tensor cores leave a warp eight neighbouring pixels of a filter, which then fill a sector. */
+    layout.scatters = operand < 0 && is_conv && anchor->attrs.conv.groups == 1 &&
+                      kiln_dtype_size(anchor->in[0]->dtype) < 4;
     return layout;
 }
 
@@ -163,6 +169,8 @@ static bool multiplies_with_statistics(const kiln_group *group) {
 static bool runs_quickly(const kiln_target *target, const kiln_group *group) {
     if (group->is_chain) return kiln_chain_fits(target, group);
     if (group->is_expansion) return kiln_expansion_fits(target, group);
+    if (group->is_pooled) return kiln_pooled_stem_fits(target, group);
+    if (group->is_separable) return kiln_separable_fits(target, group);
     if (!group->is_excitation) return kiln_wgmma_stages(target, group);
     return (group->parts.count == 2 ? kiln_excitation_fits : kiln_depthwise_squeezes)(target,
                                                                                       group);
@@ -173,6 +181,8 @@ static const kiln_cuda_family *sole_family(const kiln_group *group) {
     if (group->is_projected) return &kiln_cuda_attention_projected;
     if (group->is_chain) return &kiln_cuda_chain;
     if (group->is_expansion) return &kiln_cuda_expansion;
+    if (group->is_pooled) return &kiln_cuda_pooled_stem;
+    if (group->is_separable) return &kiln_cuda_separable;
     if (group->is_excitation)
         return group->parts.count == 2 ? &kiln_cuda_excite : &kiln_cuda_depthwise;
     return group->is_pair || multiplies_with_statistics(group) ? &kiln_cuda_wgmma : NULL;
@@ -206,7 +216,7 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
 
 static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
-    if (group->is_chain || group->is_pair || group->is_excitation || group->is_expansion)
+    if (kiln_group_is_joined(group))
         return kiln_is_plain(tactic)
                    ? kiln_make_plain_joined(target, &kiln_cuda_backend, group, out)
                    : sole_family(group)->make(target, group, tactic, out) ||

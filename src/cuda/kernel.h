@@ -100,6 +100,8 @@ typedef struct {
 void kiln_walk_add(kiln_walk *walk, const int *axes, int count, int lanes);
 /* Axes first..end-1. */
 void kiln_walk_add_range(kiln_walk *walk, int first, int end, int lanes);
+/* A coordinate for each axis, with `lanes` along one of them. */
+kiln_walk kiln_walk_by_axes(const kiln_value *value, int axis, int lanes);
 kiln_dim kiln_walk_size(const kiln_group *group, const kiln_walk *walk, int coordinate);
 
 /* As the reader and writer above, with an int for each coordinate. Where memory is dense the

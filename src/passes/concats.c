@@ -4,7 +4,7 @@
 #include "passes/match.h"
 #include "passes/rule.h"
 
-enum { MOST_PARTS = 4, MOST_VIEWS = 4 };
+enum { MOST_PARTS = 4, MOST_VIEWS = 4, MOST_LEVELS = 8 };
 
 /* The axis of the view's operand that is all of its result's `axis`, or -1. */
 static int axis_before(const kiln_node *view, int axis) {
@@ -75,5 +75,28 @@ static kiln_value *concat_before_slicing(kiln_builder *b, const kiln_node *node)
     return whole;
 }
 
+/* A detector flattens each level's scores, joins them, and activates them in FP32. If each level
+ * does that for itself, its convolution can write straight into the output. */
+static kiln_value *activate_before_joining(kiln_builder *b, const kiln_node *node) {
+    const kiln_node *cast = kiln_solely_made_by(node->in[0], KILN_OP_CAST);
+    const kiln_node *concat = cast ? kiln_solely_made_by(cast->in[0], KILN_OP_CONCAT) : NULL;
+    if (!concat || node->out[0]->dtype != KILN_FLOAT32 || concat->in_count > MOST_LEVELS)
+        return NULL;
+    for (size_t i = 0; i < concat->in_count; i++) {
+        const kiln_node *reshape = kiln_solely_made_by(concat->in[i], KILN_OP_RESHAPE);
+        const kiln_node *anchor = reshape ? kiln_anchor_of(reshape->in[0], false) : NULL;
+        if (!anchor || anchor->op != KILN_OP_CONV) return NULL;
+    }
+    kiln_value *parts[MOST_LEVELS];
+    for (size_t i = 0; i < concat->in_count; i++) {
+        const kiln_node *reshape = concat->in[i]->producer;
+        kiln_value *scores = kiln_redo_over(b, cast, reshape->in[0]);
+        parts[i] = kiln_redo_over(b, reshape, kiln_redo_over(b, node, scores));
+    }
+    return kiln_redo(b, concat, parts);
+}
+
 const kiln_rule kiln_concat_rules[] = {
-    {"concat-before-slicing", KILN_OP_CONCAT, concat_before_slicing}, {0}};
+    {"concat-before-slicing", KILN_OP_CONCAT, concat_before_slicing},
+    {"activate-before-joining", KILN_OP_UNARY, activate_before_joining},
+    {0}};

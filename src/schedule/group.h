@@ -54,6 +54,8 @@ typedef struct kiln_group {
     /* And an expansion: a convolution whose result only the anchor reads, with any excitation of
      * that. */
     bool is_expansion;
+    bool is_pooled;    /* and a convolution, its anchor, with the pool that alone reads it */
+    bool is_separable; /* and a depthwise convolution with the anchor that alone reads it */
     /* A projected attention has the nodes of the product that gives its q, k and v, and the views
      * between them. */
     bool is_projected;
@@ -61,6 +63,12 @@ typedef struct kiln_group {
     bool is_chain;
     kiln_dim when; /* it runs only if this is non-zero; NULL for always */
 } kiln_group;
+
+/* Whether it replaces its parts at every size. */
+static inline bool kiln_group_is_joined(const kiln_group *group) {
+    return group->is_pair || group->is_excitation || group->is_expansion || group->is_pooled ||
+           group->is_separable || group->is_chain;
+}
 
 /* The input that holds this value, or NULL if the group computes it. */
 const kiln_operand *kiln_group_input(const kiln_group *group, const kiln_value *value);
@@ -81,7 +89,8 @@ typedef struct {
     } need;
     bool prefers;
     int order[KILN_MAX_RANK]; /* axes from outermost to innermost */
-    int align;                /* bytes that divide the offset and outer strides; 0 for none */
+    bool scatters; /* a result of 4 bytes or more may also be placed with its last axis innermost */
+    int align;     /* bytes that divide the offset and outer strides; 0 for none */
 } kiln_layout;
 
 /* Whether the listed axes, outermost first, can be walked as one axis, and its stride. Axes of

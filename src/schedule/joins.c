@@ -169,6 +169,21 @@ static void join_expansion(kiln_arena *arena, const kiln_target *target,
     tasks->count--;
 }
 
+/* A convolution and the pool, or the second convolution, that reads it. */
+static kiln_group *with_reader(kiln_arena *arena, const kiln_group *conv,
+                               const kiln_group *reader) {
+    if (!can_be_part(conv) || !can_be_part(reader) || conv->anchor->op != KILN_OP_CONV) return NULL;
+    kiln_op op = reader->anchor->op;
+    if ((op != KILN_OP_POOL && op != KILN_OP_CONV) || !output_for(conv, reader->anchor->in[0]))
+        return NULL;
+    const kiln_group *parts[] = {conv, reader};
+    kiln_group *whole = (op == KILN_OP_POOL ? join : join_chain)(arena, parts, 2);
+    if (!whole) return NULL;
+    whole->is_pooled = op == KILN_OP_POOL, whole->is_separable = op == KILN_OP_CONV;
+    whole->anchor = parts[whole->is_separable]->anchor;
+    return whole;
+}
+
 void kiln_join_groups(kiln_arena *arena, const kiln_target *target, const kiln_backend *backend,
                       kiln_schedule *schedule) {
     if (!backend->runs_quickly) return;
@@ -184,6 +199,17 @@ void kiln_join_groups(kiln_arena *arena, const kiln_target *target, const kiln_b
     KILN_EACH (task, &tasks) {
         KILN_PUSH(arena, &schedule->tasks, *task);
         if (schedule->tasks.count > 1) join_expansion(arena, target, backend, &schedule->tasks);
+    }
+    tasks = schedule->tasks;
+    schedule->tasks = (task_list){0};
+    KILN_EACH (task, &tasks) {
+        KILN_PUSH(arena, &schedule->tasks, *task);
+        kiln_task whole = *task;
+        whole.group = task > tasks.items ? with_reader(arena, task[-1].group, task->group) : NULL;
+        if (!whole.group || !backend->runs_quickly(target, whole.group)) continue;
+        whole.origin = kiln_origin_join(arena, task[-1].origin, task->origin);
+        whole.replaces = 2;
+        KILN_PUSH(arena, &schedule->tasks, whole);
     }
 }
 

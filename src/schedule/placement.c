@@ -142,7 +142,9 @@ static bool can_place(const scheduler *s, const kiln_value *value, const kiln_re
         kiln_layout dense = kiln_row_major(KILN_LAYOUT_DENSE);
         return kiln_view_meets(base, view, &dense);
     }
-    return kiln_view_meets(base, view, &maker->result_layout);
+    return kiln_view_meets(base, view, &maker->result_layout) ||
+           (maker->result_layout.scatters && kiln_dtype_size(base->dtype) >= 4 &&
+            kiln_dim_is(view->stride[base->shape.rank - 1], 1));
 }
 
 static bool is_already_at(const scheduler *s, const kiln_value *value, const kiln_view *view) {

@@ -20,6 +20,9 @@
     X(wgmma_epilogue, 250)                                                                         \
     X(wgmma_direct_epilogue, 3)   /* times slower than a staged one */                             \
     X(wgmma_lone_epilogue, 1.4)   /* times slower in one warpgroup than in two */                  \
+    X(wgmma_held_columns, 0.6)    /* of an epilogue, whose constants need no shuffles */           \
+    X(wgmma_thin_patch, 2)        /* times slower, with 16 channels or fewer */                    \
+    X(wgmma_part_lines, 1.035)    /* times slower, where tiles share lines of a residual */        \
     X(wgmma_paired_weights, 0.55) /* the share of them that each block of a pair fetches */        \
     X(wgmma_split, 500)           /* adding up a cluster's parts */                                \
     X(wgmma_split_wave, 2500)                                                                      \
@@ -50,6 +53,7 @@
     X(mma_slice_sum, 0.26) /* for each result of each further slice */                             \
     X(mma_memory_slowdown, 1.15)                                                                   \
     X(mma_memory_overlap, 0.2)                                                                     \
+    X(narrow_stalls, 18)          /* so many warps on a multiprocessor issue half of the time */   \
     X(unpacked_per_cycle, 50)     /* weights of 4 or 8 bits */                                     \
     X(unpacked_by_warpgroup, 6.3) /* in a cycle, as it waits for its own products */               \
     X(pipelined_piling, 1.15)     /* times slower, where blocks crowd some multiprocessors */      \

@@ -202,6 +202,46 @@ def bottlenecks(width=48):
     return case(g, y=layer(x, width, width, 1, 3))
 
 
+def detector(size=(70, 82)):
+    """Narrow layers with SiLU, a split block, pools, and two levels of scores in one output."""
+    g, seeds = Graph(), iter(range(0, 99, 2))
+
+    def layer(x, channels, filters, window, stride=1, group=1):
+        weights = random(filters, channels // group, window, window, seed=next(seeds))
+        weights *= np.float32(1.5 / weights[0].size ** 0.5)
+        options = {"pads": [window // 2] * 4, "strides": [stride] * 2, "group": group}
+        y = g.Conv(x, weights, random(filters) / 4, **options)
+        return g.Mul(y, g.Sigmoid(y))
+
+    x = layer(layer(g.input("x", [2, 3, *size]), 3, 16, 3, 2), 16, 32, 3, 2)
+    kept, mixed = g.Split(layer(x, 32, 32, 1), [16, 16], axis=1, outputs=2)
+    added = g.Add(layer(layer(mixed, 16, 8, 3), 8, 16, 3), mixed)
+    fine = layer(g.Concat(kept, mixed, added, axis=1), 48, 80, 1)
+    coarse = g.MaxPool(layer(fine, 80, 32, 3, 2), kernel_shape=[5, 5], pads=[2] * 4)
+    levels = [
+        convolve(g, layer(fine, 80, 80, 3, group=80), 80, 24, 1),
+        convolve(g, coarse, 32, 24, 1),
+    ]
+    return case(g, y=g.Sigmoid(g.Concat(*(g.Reshape(y, [2, 24, -1]) for y in levels), axis=2)))
+
+
+def separable(shape, filters, window=(3, 3), **attributes):
+    g, channels = Graph(), shape[1]
+    x = convolve(g, g.input("x", [shape[0], 64, *shape[2:]]), 64, channels, 1)
+    y = g.Conv(x, random(channels, 1, *window) / 3, random(channels), group=channels, **attributes)
+    y = convolve(g, g.Clip(y, 0.0, 6.0), channels, filters, 1, 2)
+    y = g.Add(y, x) if filters == channels else g.Mul(y, g.Sigmoid(y))
+    return case(g, y=g.MaxPool(y, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
+
+
+def pooled_stem(shape, filters, window, margins, **pool):
+    g = Graph()
+    weights = random(filters, shape[1], *window) / np.float32((shape[1] * np.prod(window)) ** 0.5)
+    y = g.Relu(g.Conv(g.input("x", shape), weights, random(filters), strides=[2, 2], pads=margins))
+    y = g.MaxPool(y, kernel_shape=[3, 3], strides=[2, 2], **pool)
+    return case(g, y=convolve(g, y, filters, 16, 1))
+
+
 def perceptron():
     g = Graph(20)
     x = g.LayerNormalization(g.input("x", [2, 75, 208]), random(208))
@@ -328,6 +368,13 @@ PRODUCTS = {
         [2, 22, 15, 18], 22, [5, 5], group=22, strides=[2, 2], pads=[1, 2, 2, 1]
     ),
     "stem": lambda: conv([2, 3, 61, 68], 64, [7, 7], strides=[2, 2], pads=[3, 3, 3, 3]),
+    "pooled_stem": lambda: pooled_stem([2, 3, 61, 130], 64, [7, 7], [3] * 4, **SAME),
+    "uneven_pooled_stem": lambda: pooled_stem([1, 1, 44, 47], 83, [2, 3], [0] * 4, ceil_mode=1),
+    "even_pooled_stem": lambda: pooled_stem([1, 4, 23, 29], 24, [8, 4], [2, 1, 3, 2]),
+    "narrow_strided": lambda: conv([3, 24, 37, 45], 13, [3, 3], strides=[2, 2], **SAME),
+    "separable": lambda: separable([3, 80, 21, 35], 80, **SAME),
+    "separable_widening": lambda: separable([2, 48, 23, 41], 70, strides=[2, 2], **SAME),
+    "separable_narrowing": lambda: separable([1, 112, 13, 20], 64, (2, 4), dilations=[2, 3]),
     "grey_stem": lambda: conv([3, 1, 29, 31], 20, [3, 4], "SiLU", **SAME),
 }
 

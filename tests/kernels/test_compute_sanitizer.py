@@ -38,6 +38,9 @@ RARER_PATHS = [
     "expanded_and_excited",
     "chained_bottlenecks",
     "chained_perceptron",
+    "narrow_strided",
+    "pooled_stem",
+    "separable",
 ]
 WITH_SPARSITY = ["sparse_encoder", "sparse_window"]
 # Sorts with a floor, and FFMA's recurrent weights beyond the chip.

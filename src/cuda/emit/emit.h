@@ -128,3 +128,17 @@ const char *kiln_cuda_number(kiln_arena *arena, kiln_dtype dtype, double number)
 /* Whether the node only rounds FP32 to 16 bits, and nothing in the group widens that again. */
 bool kiln_rounding_is_idle(const kiln_group *group, const kiln_node *node);
 bool kiln_node_is_coarse(const kiln_group *group, const kiln_node *node);
+
+/* The quantisation that makes an 8-bit output. Its store can round and saturate, two at a time. */
+typedef struct {
+    const kiln_node *node;
+    const kiln_value *operand;
+    double zero;
+    bool fast, is_smooth;
+    bool takes_gelu; /* of the operand, which 8 bits let it do in fewer steps */
+} kiln_final_rounding;
+bool kiln_find_final_rounding(const kiln_group *group, const kiln_value *output,
+                              kiln_final_rounding *found);
+/* The float to store, from the name of the rounding's operand. */
+const char *kiln_unrounded_code(kiln_arena *arena, const kiln_final_rounding *rounding,
+                                const char *operand);

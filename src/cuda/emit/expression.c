@@ -87,6 +87,8 @@ static const char *quantize(kiln_arena *arena, const kiln_node *node, const char
 
 static const char *dequantize(kiln_arena *arena, const kiln_node *node, const char *const *in) {
     kiln_dtype from = node->in[0]->dtype;
+    if ((from == KILN_INT8 || from == KILN_UINT8) && node->out[0]->dtype != KILN_FLOAT64)
+        return kiln_format(arena, "((byte_to_float(%s) - %s) * %s)", in[0], in[2], in[1]);
     const char *widen = !kiln_dtype_is_float(from) && kiln_dtype_size(from) > 2 ? "(i64)" : "";
     return kiln_format(arena, "((%s)(%s%s - %s) * %s)", kiln_cuda_value_type(node->out[0]->dtype),
                        widen, in[0], in[2], in[1]);
@@ -101,6 +103,10 @@ const char *kiln_cuda_expression(kiln_arena *arena, const kiln_node *node,
     case KILN_OP_UNARY: {
         kiln_unary_function f = node->attrs.unary.function;
         const char *name = function_name(arena, kiln_unary_name(f), f == KILN_NOT, fast);
+        const kiln_node *cast = kiln_made_by(node->in[0], KILN_OP_CAST);
+        if (f == KILN_SIGMOID && !fast && from == KILN_FLOAT32 && cast &&
+            is_narrow_float(cast->in[0]->dtype) && !node->out[0]->sensitivity)
+            name = "fast::fine_sigmoid";
         return kiln_format(arena, "%s(%s)", name, operands[0]);
     }
     case KILN_OP_BINARY: {
@@ -165,9 +171,56 @@ bool kiln_rounding_is_idle(const kiln_group *group, const kiln_node *node) {
     if (node->op != KILN_OP_CAST || node->in[0]->dtype != KILN_FLOAT32 ||
         (to != KILN_FLOAT16 && to != KILN_BFLOAT16))
         return false;
-    KILN_EACH (other, &group->nodes)
-        if ((*other)->op != KILN_OP_MOMENTS && (*other)->in_count && (*other)->in[0]->dtype == to &&
-            (*other)->out[0]->dtype != to)
+    bool follows = false;
+    KILN_EACH (each, &group->nodes) {
+        const kiln_node *other = *each;
+        if (follows && other == group->anchor && other->op == KILN_OP_CONV) break; /* it rounds */
+        follows |= other == node;
+        if (other->op != KILN_OP_MOMENTS && other->in_count && other->in[0]->dtype == to &&
+            other->out[0]->dtype != to && !kiln_group_input(group, other->in[0]))
             return false;
+    }
     return true;
+}
+
+bool kiln_find_final_rounding(const kiln_group *group, const kiln_value *output,
+                              kiln_final_rounding *found) {
+    const kiln_node *node =
+        kiln_group_input(group, output) ? NULL : kiln_made_by(output, KILN_OP_QUANTIZE);
+    kiln_dtype to = output->dtype;
+    double scale, zero;
+    if (!node || node->in[0]->dtype == KILN_FLOAT64 || kiln_dtype_size(to) != 1 ||
+        to == KILN_INT4 || to == KILN_UINT4 || !kiln_value_is_uniform(node->in[1], &scale) ||
+        !(scale > 0) || !kiln_value_is_uniform(node->in[2], &zero))
+        return false;
+    bool fast = kiln_cuda_may_approximate(group) && kiln_node_is_coarse(group, node) &&
+                output->sensitivity != KILN_DECISIVE;
+    *found = (kiln_final_rounding){node, node->in[0], zero, fast};
+    /* Saturation to UINT8 does a ReLU's work. */
+    const kiln_node *before =
+        kiln_group_input(group, node->in[0]) ? NULL : kiln_made_by(node->in[0], KILN_OP_UNARY);
+    if (before && before->attrs.unary.function == KILN_RELU && to == KILN_UINT8 && zero == 0)
+        found->operand = before->in[0];
+    found->takes_gelu =
+        fast && !node->in[0]->sensitivity && before && before->attrs.unary.function == KILN_GELU;
+    found->is_smooth = found->takes_gelu || (before && before->attrs.unary.function == KILN_SILU);
+    if (found->takes_gelu) found->operand = before->in[0];
+    /* A store turns NaN into the code 0, and not into the zero point. */
+    return fast || zero == 0;
+}
+
+const char *kiln_unrounded_code(kiln_arena *arena, const kiln_final_rounding *rounding,
+                                const char *operand) {
+    const kiln_node *node = rounding->node;
+    const char *ratio = kiln_format(arena, "%s((float)%s, %s)",
+                                    rounding->takes_gelu ? "fast::gelu_over"
+                                    : rounding->fast     ? "fast::div"
+                                                         : "exact::div",
+                                    operand, kiln_cuda_literal(arena, node->in[1]));
+    const char *zero = kiln_cuda_number(arena, KILN_FLOAT32, rounding->zero);
+    bool is_float = kiln_dtype_is_float(node->out[0]->dtype);
+    if (rounding->zero == 0 && (rounding->fast || !is_float)) return ratio;
+    /* An odd zero point would turn ties the other way, and only a smooth function has none. */
+    bool turns_ties = !is_float && (int)rounding->zero % 2 && !rounding->is_smooth;
+    return kiln_format(arena, turns_ties ? "rounded_plus(%s, %s)" : "(%s + %s)", ratio, zero);
 }

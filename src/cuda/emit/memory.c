@@ -98,6 +98,14 @@ void kiln_emit_stores(kiln_emitter *e, const kiln_operand *output, const kiln_po
                       int lanes, const char *const *values) {
     addresses a = {&e->outputs[output - e->kernel->group->outputs.items], lanes};
     locate(e, &a, at);
+    const char *type = kiln_cuda_value_type(output->value->dtype), *codes[KILN_MAX_LANES];
+    kiln_final_rounding rounding;
+    if (kiln_find_final_rounding(e->kernel->group, output->value, &rounding)) {
+        kiln_evaluate(e, rounding.operand, at, lanes, codes);
+        for (int l = 0; l < lanes; l++)
+            codes[l] = kiln_unrounded_code(e->arena, &rounding, codes[l]);
+        type = "float", values = codes;
+    }
     bool stored[KILN_MAX_LANES] = {0};
     for (int l = 0; l < lanes; l++) {
         if (stored[l]) continue;
@@ -108,9 +116,8 @@ void kiln_emit_stores(kiln_emitter *e, const kiln_operand *output, const kiln_po
             stored[c.lane[i]] = true;
         }
         const char *start = offset_text(e, &a, c.start), *name = kiln_fresh_name(e);
-        kiln_emit_line(e, "const %s %s[] = {%s}; store_lanes<%d>(%s + %s, %s);",
-                       kiln_cuda_value_type(output->value->dtype), name, elements.data, c.width,
-                       a.use->pointer, start, name);
+        kiln_emit_line(e, "const %s %s[] = {%s}; store_lanes<%d>(%s + %s, %s);", type, name,
+                       elements.data, c.width, a.use->pointer, start, name);
         a.use->accesses++;
     }
     /* After the stores, which need not wait for it. */

@@ -284,7 +284,7 @@ void kiln_sketch_walk(kiln_emitter *e, const kiln_value *value, const kiln_walk 
     cover_lanes(&f, 0, kiln_walk_lanes(walk));
 }
 
-static kiln_walk walk_by_axes(const kiln_value *value, int axis, int lanes) {
+kiln_walk kiln_walk_by_axes(const kiln_value *value, int axis, int lanes) {
     kiln_walk walk = {&value->shape};
     for (int i = 0; i < value->shape.rank; i++)
         kiln_walk_add_range(&walk, i, i + 1, i == axis ? lanes : 1);
@@ -293,12 +293,12 @@ static kiln_walk walk_by_axes(const kiln_value *value, int axis, int lanes) {
 
 void kiln_emit_reader(kiln_kernel *kernel, const char *name, const kiln_value *value, int axis,
                       int lanes) {
-    kiln_walk walk = walk_by_axes(value, axis, lanes);
+    kiln_walk walk = kiln_walk_by_axes(value, axis, lanes);
     kiln_emit_reader_over(kernel, name, value, &walk);
 }
 
 void kiln_emit_writer(kiln_kernel *kernel, const char *name, const kiln_value *value, int axis,
                       int lanes) {
-    kiln_walk walk = walk_by_axes(value, axis, lanes);
+    kiln_walk walk = kiln_walk_by_axes(value, axis, lanes);
     kiln_emit_writer_over(kernel, name, value, &walk);
 }

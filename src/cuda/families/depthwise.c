@@ -146,14 +146,6 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
     }
 }
 
-/* Whether the epilogue's constants are the same for every pixel. */
-static bool constants_vary_only_by_channel(const kiln_product *product) {
-    KILN_EACH (input, &product->group->inputs)
-        for (int i = 0; i < 3 && input->view.constant && input != product->weights; i++)
-            if (!kiln_dim_is(input->view.stride[product->row_axes[i]], 0)) return false;
-    return true;
-}
-
 void kiln_depthwise_finish(kiln_kernel *kernel, const char *file, const kiln_product *product,
                            const tiling *t, const kiln_group *whole, int runs, int64_t parts) {
     kiln_product own = *product;
@@ -162,23 +154,17 @@ void kiln_depthwise_finish(kiln_kernel *kernel, const char *file, const kiln_pro
     const kiln_constant_macro macros[] = {
         {"LANES", t->lanes},   {"TILE_Y", t->tile_y},
         {"TILE_X", t->tile_x}, {"THREADS", kernel->launch.block},
-        {"BLOCK_RUNS", runs},  {"PRELOADS", constants_vary_only_by_channel(&own)}};
+        {"BLOCK_RUNS", runs},  {"PRELOADS", kiln_has_column_constants(&own)}};
     kiln_product_define(kernel, &own);
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
-    kiln_weight_layout layout = {.elements = own.taps * own.groups,
-                                 .filter_stride = 1,
-                                 .tap_stride = own.groups,
-                                 .block = 1,
-                                 .run = 2};
+    kiln_weight_layout layout = kiln_product_by_tap(&own);
     kiln_view weights = kiln_product_pack(kernel, &own, &layout);
     kiln_define_pointer(kernel, "WEIGHTS", &weights, own.type);
     kiln_define_upcoming_weights(kernel);
     kiln_define_direction(kernel);
 
     const kiln_value *sum = own.anchor->out[0], *result = whole->outputs.items[0].value;
-    kiln_walk walk = {.shape = &sum->shape};
-    for (int axis = 0; axis < 4; axis++)
-        kiln_walk_add_range(&walk, axis, axis + 1, axis == 1 ? t->lanes : 1);
+    kiln_walk walk = kiln_walk_by_axes(sum, 1, t->lanes);
     kernel->defers_overflow = true;
     if (!whole->is_excitation) {
         kiln_emit_preloaded_writer(kernel, "write_result", sum, &walk, KILN_PRELOAD_WEIGHTS);

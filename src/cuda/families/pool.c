@@ -1,6 +1,8 @@
 /* Pooling, with a thread for some channels of one output pixel. */
 #include "base/dtype.h"
 #include "cuda/emit/family.h"
+#include "cuda/product/macros.h"
+#include "cuda/product/pooled_stem.h"
 
 enum { MOST_UNROLLED = 64 };
 
@@ -31,11 +33,27 @@ static bool suits_strip(const kiln_window *window, int strip) {
             loads_of(window, strip) <= MOST_UNROLLED);
 }
 
+/* Whether the kernel can take the maximum of two stored elements at a time. */
+static bool takes_pairs(const kiln_target *target, const kiln_group *group, int lanes) {
+    const kiln_value *x = group->anchor->in[0];
+    const kiln_operand *image = kiln_group_input(group, x);
+    bool is_narrow = x->dtype == KILN_FLOAT16 || x->dtype == KILN_BFLOAT16 ||
+                     x->dtype == KILN_INT8 || x->dtype == KILN_UINT8;
+    size_t bytes = (size_t)lanes * kiln_dtype_size(x->dtype);
+    return is_narrow && image && x->shape.rank == 4 && (bytes == 4 || bytes == 8 || bytes == 16) &&
+           kiln_target_has(target, KILN_HAS_NAN_MINMAX) && kiln_pool_repeats_edges(group->anchor) &&
+           kiln_dim_lowest(x->shape.dim[2]) > 0 && kiln_dim_lowest(x->shape.dim[3]) > 0 &&
+           kiln_dim_is_multiple_of(x->shape.dim[1], lanes) && kiln_view_is_aligned(image, 1, lanes);
+}
+
 /* Instruction issue over the whole GPU, and the chain of work in one thread. */
 static double work_us(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                       pool_plan plan) {
     double loads = (double)loads_of(&group->anchor->attrs.pool.window, plan.strip);
-    double instructions = loads * (4 + 2 * plan.lanes) + 40 * plan.strip;
+    double each = takes_pairs(target, group, plan.lanes)
+                      ? 1.0 / (double)kiln_dtype_size(group->anchor->in[0]->dtype)
+                      : 2;
+    double instructions = loads * (4 + each * plan.lanes) + 40 * plan.strip;
     double warps = kiln_elements_at(group->anchor->out[0], symbols) / plan.lanes / plan.strip / 32;
     return instructions *
            (0.002 + warps / target->multiprocessors / target->costs.instructions_per_us);
@@ -47,7 +65,7 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
     kiln_walk walk = kiln_image_walk(group->anchor->in[0], 1);
     kiln_choose_lanes(target, group, group->anchor->in[0], &walk, 1, 16);
     int lanes = walk.coordinate[1].lanes;
-    pool_plan plans[] = {{lanes, 1}, {lanes / 4, 1}, {lanes / 2, 4}};
+    pool_plan plans[] = {{lanes, 1}, {lanes / 4, 1}, {lanes / 2, 4}, {lanes / 4, 4}};
     double memory_us = kiln_group_traffic(group, symbols) / target->costs.bytes_per_us;
     for (pool_plan *plan = plans; plan < plans + KILN_COUNT(plans); plan++) {
         if (plan->lanes < 2 || !suits_strip(&group->anchor->attrs.pool.window, plan->strip))
@@ -59,8 +77,7 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
                      arena, offers);
 }
 
-/* Whether the edge pixel that stands in for a tap outside the image is in the window anyway. */
-static bool edge_repeats(const kiln_node *node) {
+bool kiln_pool_repeats_edges(const kiln_node *node) {
     const kiln_window *window = &node->attrs.pool.window;
     for (int i = 0; i < window->rank; i++) {
         kiln_dim last_start = kiln_dim_sub(
@@ -98,7 +115,11 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     define_counted(kernel, "COUNTED_DEPTH", pool, rank - 3);
     define_counted(kernel, "COUNTED_HEIGHT", pool, rank - 2);
     define_counted(kernel, "COUNTED_WIDTH", pool, rank - 1);
-    kiln_define(kernel, "EDGE_REPEATS", edge_repeats(node));
+    kiln_define(kernel, "EDGE_REPEATS", kiln_pool_repeats_edges(node));
+    if (takes_pairs(target, group, lanes)) {
+        kiln_define_text(kernel, "PAIRED", kiln_cuda_stored_type(dtype));
+        kiln_define_strided_operand(kernel, "IMAGE", 0);
+    }
     bool is_small = loads_of(&pool->window, plan.strip) <= MOST_UNROLLED;
     kiln_define_text(kernel, "UNROLL_ROWS", is_small ? "UNROLL" : "_Pragma(\"unroll 4\")");
     kiln_define_text(kernel, "UNROLL_COLUMNS", is_small ? "UNROLL" : "NO_UNROLL");

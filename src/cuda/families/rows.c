@@ -45,6 +45,12 @@ typedef struct {
     double innermost; /* elements in the axes, all kept or all reduced, that memory runs along */
 } rows_problem;
 
+static const kiln_node *softmax_in_prologue(const kiln_group *group) {
+    KILN_EACH (node, &group->nodes)
+        if ((*node)->op == KILN_OP_SOFTMAX && *node != group->anchor) return *node;
+    return NULL;
+}
+
 static bool describe(const kiln_target *target, const kiln_group *group, rows_problem *problem) {
     const kiln_node *node = group->anchor;
     uint32_t axes;
@@ -65,7 +71,10 @@ static bool describe(const kiln_target *target, const kiln_group *group, rows_pr
     }
     const kiln_shape *shape = &node->in[0]->shape;
     int order[KILN_MAX_RANK], sorted[2][KILN_MAX_RANK], count[2] = {0};
-    kiln_source_order(target, group, node->in[0], order);
+    /* Each element of a softmax reads its whole row, which hides how the other axes lie. */
+    const kiln_node *softmax = softmax_in_prologue(group);
+    bool is_alike = softmax && kiln_shape_equal(&softmax->in[0]->shape, shape);
+    kiln_source_order(target, group, (is_alike ? softmax : node)->in[0], order);
     /* Where only one of operand and result lies along the rows, scattered loads cost less than
      * scattered stores. The stores of a short row fall close together, though. */
     if (problem->keeps_rows) {
@@ -247,18 +256,12 @@ static void consider_whole_rows(shortlist *best) {
     consider(best, plan);
 }
 
-static bool has_softmax_prologue(const kiln_group *group) {
-    KILN_EACH (node, &group->nodes)
-        if ((*node)->op == KILN_OP_SOFTMAX && *node != group->anchor) return true;
-    return false;
-}
-
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_offers *offers) {
     rows_problem problem;
     if (!describe(target, group, &problem)) return;
     shortlist best = {&problem, symbols};
-    bool whole_rows = has_softmax_prologue(group) && kiln_dim_highest(problem.columns) <= 32;
+    bool whole_rows = softmax_in_prologue(group) && kiln_dim_highest(problem.columns) <= 32;
     (whole_rows ? consider_whole_rows : consider_layouts)(&best);
     for (int i = 0; i < best.count; i++)
         KILN_PUSH(arena, offers, (kiln_offer){kiln_tactic_of(&form, &best.plan[i]), best.us[i]});

@@ -6,16 +6,21 @@
 
 typedef struct {
     int tile_y, tile_x, warps, blocks_m, blocks_per_sm;
+    int ahead; /* the next tile's pixels wait in registers during this one's products */
 } tiling;
 
 static const kiln_tactic_form form = {
     "stem",
     {KILN_NUMBER(" ", tiling, tile_y, 1, 64), KILN_NUMBER("x", tiling, tile_x, 1, 64),
-     KILN_NUMBER(" w", tiling, warps, 1, 8), KILN_NUMBER(" m", tiling, blocks_m, 1, 4)}};
+     KILN_NUMBER(" w", tiling, warps, 1, 8), KILN_NUMBER(" m", tiling, blocks_m, 1, 4),
+     KILN_WORD(tiling, ahead, "", " ahead")}};
 
-static const tiling tilings[] = {{4, 16, 4, 1, 4},  {8, 16, 8, 1, 2},  {8, 16, 4, 2, 4},
-                                 {16, 16, 4, 2, 4}, {16, 16, 4, 4, 2}, {16, 16, 8, 2, 2},
-                                 {8, 32, 4, 2, 5},  {8, 32, 8, 2, 3},  {8, 64, 8, 2, 3}};
+static const tiling tilings[] = {
+    {4, 16, 4, 1, 4},        {8, 16, 8, 1, 2},       {8, 16, 4, 2, 4},
+    {16, 16, 4, 2, 4},       {16, 16, 4, 4, 2},      {16, 16, 8, 2, 2},
+    {8, 32, 4, 2, 5},        {8, 32, 8, 2, 3},       {8, 64, 8, 2, 3},
+    {16, 16, 4, 2, 4, true}, {6, 32, 4, 3, 4, true}, {12, 16, 4, 3, 4, true},
+    {8, 32, 4, 2, 4, true},  {8, 64, 8, 2, 2, true}};
 
 typedef struct {
     int64_t margin, patch_y, patch_x, pass_filters, padded_filters, shared_bytes;
@@ -42,8 +47,11 @@ static bool measure(const kiln_target *target, const kiln_product *product, cons
         kiln_ceil_div(product->taps, 4) * g->padded_filters * 32 + g->patch_y * g->patch_x * 8;
     int64_t registers = 65536 / (32 * t->warps * t->blocks_per_sm);
     int64_t passes = kiln_ceil_div(g->patch_y * g->patch_x, (int64_t)128 * t->warps);
+    int64_t sums = t->blocks_m * g->pass_filters / 2;
+    int64_t live = t->ahead ? sums + passes * 4 * kiln_product_width(product) + 16
+                            : kiln_max(sums, passes * 16);
     return product->taps <= 128 && g->shared_bytes <= target->shared_bytes_per_block &&
-           kiln_max(t->blocks_m * g->pass_filters / 2, passes * 16) + 45 <= registers;
+           live + 45 <= registers;
 }
 
 static kiln_dim tiles_of(const kiln_product *product, const tiling *t) {
@@ -65,9 +73,12 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
         double each = (double)product.taps * (0.003 + 0.002 / t->blocks_m) + load.epilogue_cycles;
         double us = rounds * t->tile_y * t->tile_x * (double)g.padded_filters * each /
                     target->costs.cycles_per_us;
+        /* A lone tile has nothing to fetch ahead. Else less of the shorter time is left in view. */
+        if (t->ahead && rounds <= t->blocks_per_sm) continue;
+        double unhidden = (t->ahead ? 0.2 : 0.4) * fmin(us, load.memory_us);
         KILN_PUSH(arena, offers,
                   (kiln_offer){kiln_tactic_of(&form, t),
-                               target->costs.launch_us + fmax(us, load.memory_us),
+                               target->costs.launch_us + fmax(us, load.memory_us) + unhidden,
                                KILN_PACKED_FOR_STEM});
     }
 }
@@ -94,6 +105,8 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
         {"PASS_FILTERS", g.pass_filters},
         {"PADDED_FILTERS", g.padded_filters},
         {"LANES", lanes},
+        {"AHEAD", t->ahead},
+        {"PRELOADS", g.padded_filters <= 32 && kiln_has_column_constants(&product)},
     };
     kiln_product_define(kernel, &product);
     kiln_define_all(kernel, macros, KILN_COUNT(macros));
@@ -101,7 +114,9 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
     kiln_product_define_rows(kernel, &product, &rows);
     kiln_emit_reader(kernel, "read_pixels", group->anchor->in[0], 3, 4);
     kernel->defers_overflow = true;
-    kiln_emit_writer(kernel, "write_result", group->anchor->out[0], 1, lanes);
+    kiln_walk walk = kiln_walk_by_axes(group->anchor->out[0], 1, lanes);
+    kiln_emit_preloaded_writer(kernel, "write_result", group->anchor->out[0], &walk,
+                               KILN_PRELOAD_WEIGHTS);
     kiln_define_upcoming_weights(kernel);
     kiln_dim tiles = tiles_of(&product, t);
     int64_t resident = (int64_t)target->multiprocessors * t->blocks_per_sm;

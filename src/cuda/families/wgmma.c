@@ -187,6 +187,8 @@ void kiln_wgmma_define_epilogue(kiln_kernel *kernel, const kiln_wgmma_problem *p
     const kiln_staged_epilogue *staged = &problem->staged;
     kiln_define(kernel, "STAGED", problem->is_staged);
     kiln_define(kernel, "HAS_RESIDUAL", staged->residual != NULL);
+    kiln_define(kernel, "SPARE_SETS", t->spare_sets);
+    kiln_define(kernel, "COLUMN_HOME", t->column_home);
     kiln_define(kernel, "STRIDED_RESULT", staged->is_strided);
     if (!staged->is_strided) kiln_append(&kernel->code, "enum { RESULT_X = 1, RESULT_Y = 1 };\n");
     if (!staged->statistic) kiln_define(kernel, "STATISTIC_RUNS", 0);

@@ -33,6 +33,7 @@ constexpr int OWN_CHUNKS = CHUNKS;
 } // namespace first
 
 #undef WGMMA_BLOCK
+#undef WGMMA_COLUMNS
 #undef WGMMA_EPILOGUE
 #undef WGMMA_MOMENTS
 #undef WGMMA_WEIGHTS

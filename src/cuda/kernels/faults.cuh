@@ -51,13 +51,16 @@ struct Peak {
     }
 };
 
-// Whether pairs of FP16 numbers are all finite, at a quarter of the cost of a Peak: anything else
+// Whether pairs of 16-bit numbers are all finite, at a quarter of the cost of a Peak: anything else
 // times zero is NaN.
 struct AllFinite {
     u32 zeros = 0;
 
-    DEVICE void see(u32 pair) {
-        asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pair), "r"(0));
+    template <class T = f16> DEVICE void see(u32 pair) {
+        if constexpr (is_same<T, f16>)
+            asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pair), "r"(0));
+        else
+            asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pair), "r"(0));
     }
     DEVICE bool holds() const { return (zeros & 0x7FFF7FFF) == 0; }
 };

@@ -11,9 +11,39 @@ template <class Value, class Stored> DEVICE Value to_value(Stored x) {
         return (Value)x;
 }
 
+// Rounds two floats to even, saturates them to an 8-bit type, and shifts them into `word`.
+template <class T> DEVICE u32 push_bytes(u32 word, float low, float high) {
+    if constexpr (is_same<T, u8>) {
+        asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+            : "+r"(word)
+            : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+        return word;
+    } else if constexpr (is_same<T, i8>) {
+        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+            : "+r"(word)
+            : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+        return word;
+    } else {
+        u16 pair;
+#if HAS_FP8
+        if constexpr (is_same<T, e4m3>)
+            asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+        else
+            asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+#else
+        pair = from_float<T>(low).bits | from_float<T>(high).bits << 8;
+#endif
+        asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(pair), "h"((u16)word));
+        return word;
+    }
+}
+
+// A float for an 8-bit integer is a quantisation's code, still to be rounded.
 template <class Stored, class Value> DEVICE Stored to_stored(Value x) {
     if constexpr (is_narrow_float<Stored>)
         return from_float<Stored>(x);
+    else if constexpr (sizeof(Stored) == 1 && is_same<Value, f32>)
+        return (Stored)push_bytes<Stored>(0, x, x);
     else
         return (Stored)x;
 }
@@ -96,6 +126,10 @@ template <class Stored, int COUNT> struct Packed {
         for (int w = 0; w < (BYTES + 3) / 4; w++) {
             if constexpr (is_half<Stored>) {
                 word[w] = pack2<Stored>(from[2 * w], from[2 * w + 1]);
+            } else if constexpr (sizeof(Stored) == 1 && is_same<Value, f32>) {
+                const u32 upper =
+                    BYTES > 2 ? push_bytes<Stored>(0, from[4 * w + 2], from[4 * w + 3]) : 0;
+                word[w] = push_bytes<Stored>(upper, from[4 * w], from[4 * w + 1]);
             } else if constexpr (sizeof(Stored) == 8) {
                 word[w] = (u32)(bits_of(from[w / 2]) >> (w % 2 * 32));
             } else {

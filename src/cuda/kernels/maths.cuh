@@ -30,6 +30,13 @@ template <class T> DEVICE T quantized(float ratio, int zero, int low, int high) 
     return (T)(min(max(__float2int_rn(ratio), low - zero), high - zero) + zero);
 }
 
+// Conversions take a slow unit. In a sum with this, a float is rounded to an integer, and shows
+// that in its last bits.
+constexpr float ROUNDER = 0x1.8p23f;
+DEVICE float rounded_plus(float x, float whole) { return x + ROUNDER - (ROUNDER - whole); }
+DEVICE float byte_to_float(int x) { return __int_as_float(__float_as_int(ROUNDER) + x) - ROUNDER; }
+DEVICE float byte_to_float(float widened) { return widened; }
+
 // The compiler would fuse a plain product with the addition that follows, and leave out its
 // rounding.
 DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
@@ -156,6 +163,9 @@ DEVICE float tanh(float x) { return approximate_tanh(x); }
 DEVICE float div(float a, float b) { return __fdividef(a, b); }
 DEVICE float sigmoid(float x) { return fmaf(approximate_tanh(0.5f * x), 0.5f, 0.5f); }
 
+// For an FP32 result of a 16-bit number: about 20 bits, even of the smallest scores.
+DEVICE float fine_sigmoid(float x) { return approximate_reciprocal(1 + exp(-x)); }
+
 DEVICE float silu(float x) {
     const float half = 0.5f * x;
     return fmaf(half, approximate_tanh(half), half);
@@ -166,6 +176,12 @@ DEVICE float silu(float x) {
 DEVICE float gelu(float x) {
     const float square = fminf(x * x, 50.0f), half = 0.5f * x;
     const float slope = fmaf(fmaf(-3.5151679e-4f, square, 3.7005646e-2f), square, 0.79750788f);
+    return fmaf(half, approximate_tanh(x * slope), half);
+}
+
+// For 8 bits: GELU within 2.8e-4, which is about the error of the tanh itself, over a scale.
+DEVICE float gelu_over(float x, float scale) {
+    const float half = 0.5f / scale * x, slope = fmaf(0.03471f, x * x, 0.800125f);
     return fmaf(half, approximate_tanh(x * slope), half);
 }
 

@@ -130,6 +130,18 @@ DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, i8) {
 DEVICE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u8) {
     MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
 }
+// The same over 16 bytes of depth.
+template <class T> DEVICE void shallow_mma(float (&d)[4], u32 a0, u32 a1, u32 b, T) {
+#define SHALLOW_MMA(type)                                                                          \
+    asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type                                      \
+        ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                 \
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                           \
+        : "r"(a0), "r"(a1), "r"(b))
+    if constexpr (is_same<T, f16>)
+        SHALLOW_MMA("f16");
+    else
+        SHALLOW_MMA("bf16");
+}
 DEVICE u32 round_to_tf32(u32 bits) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
     return bits;
@@ -158,20 +170,6 @@ DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, e4m3) {
     MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
 }
 #endif
-
-// Rounds four floats to even, saturates them to i8 or u8, and packs them: two instructions in all.
-template <class T> DEVICE u32 round_and_pack(const float (&v)[4]) {
-    u32 word = 0;
-    UNROLL
-    for (int i = 2; i >= 0; i -= 2) {
-        const int high = __float2int_rn(v[i + 1]), low = __float2int_rn(v[i]);
-        if constexpr (is_same<T, u8>)
-            asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
-        else
-            asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
-    }
-    return word;
-}
 
 // Byte `i` of a word as an int. Written in C, its conversion to float takes a far slower unit.
 template <class T> DEVICE int widen_byte(u32 word, int i) {

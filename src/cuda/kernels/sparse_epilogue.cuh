@@ -95,15 +95,10 @@ struct Epilogue {
             return Packed<T, PER_WORD>{word}.element(i);
     }
 
-    // Floats for an integer result are a quantisation's ratios, still to be rounded.
     template <class Value> static DEVICE u32 pack(const Value (&values)[PER_WORD]) {
-        if constexpr (is_real<Value> && (is_same<RESULT, u8> || is_same<RESULT, i8>)) {
-            return round_and_pack<RESULT>(values);
-        } else {
-            Packed<RESULT, PER_WORD> packed = {};
-            packed.pack(values);
-            return packed.word[0];
-        }
+        Packed<RESULT, PER_WORD> packed = {};
+        packed.pack(values);
+        return packed.word[0];
     }
 
     using Values = RESULT_VALUE[PANELS][WORDS][PER_WORD];

@@ -12,6 +12,9 @@ constexpr int TILE_M = 64 * ROW_BLOCKS * WARPGROUPS;
 constexpr int TILE_Y = TILE_M / TILE_X; // of a patch, which is 8 pixels wide or one high
 constexpr int TILES_N = (FILTERS + TILE_N - 1) / TILE_N;
 constexpr int STEP_CHANNELS = STEP_BYTES / sizeof(OPERAND);
+// Products leave out the padding of a lone step.
+constexpr int USED_STEP_BYTES =
+    GROUP_CHANNELS < STEP_CHANNELS ? GROUP_CHANNELS * sizeof(OPERAND) : STEP_BYTES;
 constexpr int STEP_TAPS = FEED == FEED_PATCH ? WINDOW_Y * WINDOW_X : 1;
 // The sums of a GATED tile go on with as many columns of a second product.
 constexpr int SUM_COLUMNS = GATED ? 2 * TILE_N : TILE_N;
@@ -72,9 +75,12 @@ struct Block {
 // A tile's first row, as a number and as an output pixel, and its first column.
 struct Tile {
     int row, image, y, x, column;
+    int index;
 };
 
 DEVICE Tile find_tile(const Params &p, const Block &block, u32 index) {
+    Tile tile;
+    tile.index = index;
 #ifdef CHUNKS
     const u32 down = blockIdx.x / CHUNK_SPLIT + index / CHUNKS * (gridDim.x / CHUNK_SPLIT);
     index = (BACKWARDS ? tiles_m(p) - 1 - down : down) * TILES_N +
@@ -83,7 +89,6 @@ DEVICE Tile find_tile(const Params &p, const Block &block, u32 index) {
     if (BACKWARDS) index = block.tiles - 1 - index;
 #endif
     const u32 m = PAIRED ? index / TILES_N * 2 + block.rank : index / TILES_N;
-    Tile tile;
     tile.row = m * TILE_M;
     // TMA is slow past the end of a tensor, so the last tile repeats some rows, to the same bits.
     if (REPEATS_ROWS) tile.row = max(min(tile.row, ROWS - TILE_M), 0);

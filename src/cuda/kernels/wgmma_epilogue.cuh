@@ -2,10 +2,12 @@
 //
 // With STAGED, a slab passes through shared memory: TMA brings its residual and takes its result.
 // The weights' rows are ordered so that a thread's neighbouring sums fill one word of the result.
+// Short products cannot hide a residual's way, so with SPARE_SETS of slots it comes a tile ahead.
 // Otherwise the stub's write() writes pairs of columns, whatever the epilogue and layout.
 #ifndef WGMMA_EPILOGUE // a chain reads this once for each product
 #define WGMMA_EPILOGUE
 #include "merged_groups.cuh"
+#include "wgmma_columns.cuh"
 #include "wgmma_moments.cuh"
 
 constexpr int SLABS_ACROSS = TILE_N / SLAB_COLUMNS, SLABS = ROW_BLOCKS * SLABS_ACROSS;
@@ -22,7 +24,8 @@ DEVICE void add_bits(i32 &sum, u32 bits) { sum += (i32)bits; }
 
 struct Epilogue {
     int warp, lane;
-    u32 staging;
+    u32 staging, finished = 0; // tiles
+    Ring<SPARE_SETS + 1> set;
     AllFinite finite[2]; // the tile's results, in the thread's upper and lower rows
 
     // With split K, slabs are dealt round the cluster, and their owners add up the parts. A
@@ -45,13 +48,15 @@ struct Epilogue {
     DEVICE int first_row(int slab) const {
         return (warp % TILE_WARPS / 4 * ROW_BLOCKS + slab / SLABS_ACROSS) * 64 + warp % 4 * 16;
     }
-    // The thread's upper or lower row of a slab, which is ROWS or more if the result has none
-    // there.
-    DEVICE int row_of(const Params &p, const Tile &tile, int slab, int half) const {
-        const int offset = first_row(slab) + half * 8 + lane / 4;
+    // ROWS or more if the result has no row there.
+    static DEVICE int row_at(const Params &p, const Tile &tile, int offset) {
         if (FEED != FEED_PATCH) return tile.row + offset;
         const int x = tile.x + offset % TILE_X, y = tile.y + offset / TILE_X;
         return x < OUT_X && y < OUT_Y ? (tile.image * OUT_Y + y) * OUT_X + x : ROWS;
+    }
+    // The thread's upper or lower row of a slab.
+    DEVICE int row_of(const Params &p, const Tile &tile, int slab, int half) const {
+        return row_at(p, tile, first_row(slab) + half * 8 + lane / 4);
     }
     DEVICE bool has_row(const Params &p, const Tile &tile, int slab, int half) const {
         const bool is_whole =
@@ -109,10 +114,16 @@ struct Epilogue {
         }
     }
 
+    // Two tiles' residuals may be on their way. K is then not split, which frees a barrier.
+    DEVICE u32 residual_barrier(const Block &block, u32 number) const {
+        return block.residual(warp + (SPARE_SETS ? number % 2 * CONSUMER_WARPS : 0));
+    }
+
     DEVICE void finish(const Params &p, const Block &block, const Tile &tile, Sums &sums,
                        u32 turn) {
         if (SPLIT > 1) exchange_parts(block, sums);
-        if (HAS_RESIDUAL) barrier_wait(block.residual(warp), turn);
+        if (HAS_RESIDUAL)
+            barrier_wait(residual_barrier(block, finished), SPARE_SETS ? finished / 2 % 2 : turn);
 #if MEASURES == 2
         SlabMoments::sync_tile(warp);
 #endif
@@ -127,6 +138,7 @@ struct Epilogue {
             });
             store_slab(p, block, tile, slab, sums_of(sums, slab));
         }
+        if (SPARE_SETS) finished++, set.advance();
 #if MEASURES == 2
         SlabMoments::join_warps(p, block, tile, warp);
 #endif
@@ -161,31 +173,13 @@ struct Epilogue {
 
 #if STAGED
     static constexpr int PER_WORD = 4 / sizeof(RESULT);
-    static constexpr int HELD = (TILE_N + 63) / 64 * 2;
 
-    // Biases and scales load before the products, spread over the warp, and return by shuffle.
-    // A thread's sums in one row are numbered by `place`.
-    float columns[COLUMN_VECTORS + 1][HELD];
+    ColumnVectors<PER_WORD> vectors;
 
-    // The first CONSTANT_VECTORS need not wait for the kernel ahead. The others may vary by image,
-    // and a warp's rows then lie in one.
     template <bool COMPUTED> DEVICE void load_columns(const Params &p, const Tile &tile) {
-        UNROLL
-        for (int i = 0; i < HELD; i++) {
-            const int place = i / 2 * 16 + lane / 4 * 2 + i % 2;
-            const int column =
-                min(tile.column + (place / PER_WORD * 4 + lane % 4) * PER_WORD + place % PER_WORD,
-                    FILTERS - 1);
-            const int row =
-                FEED == FEED_PATCH ? tile.image * OUT_Y * OUT_X : tile.row + first_row(0);
-            UNROLL
-            for (int v = 0; v < COLUMN_VECTORS; v++) {
-                if (!COMPUTED && v < CONSTANT_VECTORS)
-                    columns[v][i] = __ldg(COLUMNS + v * FILTERS + column);
-                if (COMPUTED && v >= CONSTANT_VECTORS)
-                    columns[v][i] = read_column(p, v, min(row, ROWS - 1), column);
-            }
-        }
+        vectors.load<COMPUTED>(
+            p, FEED == FEED_PATCH ? tile.image * OUT_Y * OUT_X : tile.row + first_row(0),
+            tile.column);
     }
 
     RowStatistics statistics[ROW_BLOCKS];
@@ -206,9 +200,11 @@ struct Epilogue {
             if (RowStatistics::IS_PUT_OFF) statistics[m].finish();
     }
 
-    DEVICE u32 slot(int slab) const {
-        return staging + (SPLIT > 1 ? deal(slab) / SPLIT : slab % STAGING_SLOTS) * 16 * SLAB_BYTES;
+    DEVICE u32 slot(int slab, u32 of_set) const {
+        const u32 number = SPLIT > 1 ? deal(slab) / SPLIT : slab % STAGING_SLOTS;
+        return staging + (of_set * CONSUMER_WARPS * STAGING_SLOTS + number) * 16 * SLAB_BYTES;
     }
+    DEVICE u32 slot(int slab) const { return slot(slab, SPARE_SETS ? set.stage : 0); }
 
     static DEVICE u32 residual_row(u32 row) {
 #if RESIDUAL_PERIOD
@@ -217,41 +213,48 @@ struct Epilogue {
         return row;
     }
 
-    DEVICE void load_residual(const Params &p, const Block &block, const Tile &tile) const {
-        if (!HAS_RESIDUAL || !elect_one()) return;
-        tma_store_wait<0>();
-        const u32 barrier = block.residual(warp);
+    DEVICE void request_residual(const Params &p, const Block &block, const Tile &tile, u32 number,
+                                 u32 of_set) const {
+        const u32 barrier = residual_barrier(block, number);
         barrier_arrive_expecting(barrier, owned(block) * 16 * SLAB_BYTES);
         UNROLL
         for (int slab = 0; slab < SLABS; slab++) {
             if (!owns(block, slab)) continue;
+            const u32 to = slot(slab, of_set);
             const int column = tile.column + slab % SLABS_ACROSS * SLAB_COLUMNS;
             if (FEED == FEED_PATCH)
-                tma_load(slot(slab), RESIDUAL_MAP, barrier, column,
-                         tile.x + first_row(slab) % TILE_X, tile.y + first_row(slab) / TILE_X,
-                         tile.image);
+                tma_load(to, RESIDUAL_MAP, barrier, column, tile.x + first_row(slab) % TILE_X,
+                         tile.y + first_row(slab) / TILE_X, tile.image);
             else
-                tma_load(slot(slab), RESIDUAL_MAP, barrier, column,
+                tma_load(to, RESIDUAL_MAP, barrier, column,
                          residual_row(tile.row + first_row(slab)));
         }
     }
 
+    DEVICE void load_residual(const Params &p, const Block &block, const Tile &tile) const {
+        if (!HAS_RESIDUAL || !elect_one()) return;
+        tma_store_wait<SPARE_SETS ? (SPARE_SETS - 1) * SLABS : 0>();
+        if (!SPARE_SETS || finished == 0) request_residual(p, block, tile, 0, 0);
+        const int next = tile.index + CONSUMERS * block.tile_stride;
+        if (SPARE_SETS && next < block.tiles)
+            request_residual(p, block, find_tile(p, block, next), finished + 1,
+                             set.stage == SPARE_SETS ? 0 : set.stage + 1);
+    }
+
     template <class T = RESIDUAL> static DEVICE auto residual_at(u32 word, int i) {
-        if constexpr (is_same<T, u8> || is_same<T, i8>)
-            return widen_byte<T>(word, i);
+        if constexpr (is_same<T, u8>)
+            return __uint_as_float(__byte_perm(word, __float_as_uint(ROUNDER), 0x7640 + i)) -
+                   ROUNDER;
+        else if constexpr (is_same<T, i8>)
+            return (float)widen_byte<T>(word, i);
         else
             return Packed<T, PER_WORD>{word}.element(i);
     }
 
-    // Floats for an integer result are a quantisation's ratios, still to be rounded.
     template <class Value> static DEVICE u32 pack(const Value (&values)[PER_WORD]) {
-        if constexpr (is_real<Value> && (is_same<RESULT, u8> || is_same<RESULT, i8>)) {
-            return round_and_pack<RESULT>(values);
-        } else {
-            Packed<RESULT, PER_WORD> packed;
-            packed.pack(values);
-            return packed.word[0];
-        }
+        Packed<RESULT, PER_WORD> packed = {};
+        packed.pack(values);
+        return packed.word[0];
     }
 
     static DEVICE void keep(float &sum, float result) { sum = result; }
@@ -268,21 +271,18 @@ struct Epilogue {
         UNROLL
         for (int chunk = 0; chunk < 2; chunk++) {
             RESULT_VALUE values[2][PER_WORD];
+            float columns[PER_WORD][COLUMN_VECTORS + 1];
+            vectors.get(columns,
+                        slab % SLABS_ACROSS * (SLAB_COLUMNS / 4) + first_place + chunk * PER_WORD);
             UNROLL
             for (int i = 0; i < PER_WORD; i++) {
                 const int in_slab = first_place + chunk * PER_WORD + i;
-                const int place = slab % SLABS_ACROSS * (SLAB_COLUMNS / 4) + in_slab;
-                float column[COLUMN_VECTORS + 1];
-                UNROLL
-                for (int v = 0; v < COLUMN_VECTORS; v++)
-                    column[v] = __shfl_sync(~0u, columns[v][place / 16 * 2 + place % 2],
-                                            place / 2 % 8 * 4 + lane % 4);
                 UNROLL
                 for (int half = 0; half < 2; half++) {
                     const int sum = in_slab / 2 * 4 + half * 2 + in_slab % 2;
                     float measured = 0;
                     values[half][i] = apply_epilogue(
-                        s[sum], s[GATED ? sum + TILE_N / 2 : sum], column, of_row[half],
+                        s[sum], s[GATED ? sum + TILE_N / 2 : sum], columns[i], of_row[half],
                         residual_at(words[chunk * 2 + half], i), measured);
                     moments.add(in_slab / 2, half, counts[half] ? measured : 0);
                 }
@@ -318,6 +318,27 @@ struct Epilogue {
         }
     }
 
+#ifdef CODES
+    // The same results in 8 bits, from the staged slab, where a thread finds eight neighbours.
+    DEVICE void store_codes(const Params &p, const Tile &tile, int slab, int first_column) const {
+        constexpr int ACROSS = SLAB_BYTES / 16;
+        const int column = first_column + lane % ACROSS * 8;
+        UNROLL
+        for (int pass = 0; pass < ACROSS / 2; pass++) {
+            const uint4 bits =
+                load_shared16(swizzle<SLAB_BYTES>(slot(slab) + pass * 512 + lane * 16));
+            const Packed<RESULT, 8> results = {{bits.x, bits.y, bits.z, bits.w}};
+            const int row = row_at(p, tile, first_row(slab) + (pass * 32 + lane) / ACROSS);
+            float codes[8];
+            UNROLL
+            for (int i = 0; i < 8; i++) codes[i] = code_of(results.element(i));
+            if (row < ROWS && column < FILTERS)
+                store_lanes<8>(CODES + ((i64)row * CODE_PITCH + column), codes);
+        }
+        if (HAS_RESIDUAL) fence_async_proxy(), __syncwarp();
+    }
+#endif
+
     DEVICE void store_slab(const Params &p, const Block &block, const Tile &tile, int slab,
                            SUM *s) {
         if (!HAS_RESIDUAL && SPLIT == 1 && !RESULT_STAYS) {
@@ -343,6 +364,9 @@ struct Epilogue {
                        moments);
         }
         send_slab(p, tile, slab, column);
+#ifdef CODES
+        store_codes(p, tile, slab, column);
+#endif
 #if MEASURES == 1
         moments.store(p, row_of(p, tile, slab, lane / 2 % 2), column);
 #elif MEASURES == 2

@@ -54,7 +54,7 @@ DEVICE void multiply_stage(Sums &sums, u32 activations, u32 weights, int group, 
 #pragma unroll
     for (int tap = 0; tap < STAGE_TAPS; tap++)
 #pragma unroll
-        for (int k = 0; k < STEP_BYTES; k += 32)
+        for (int k = 0; k < USED_STEP_BYTES; k += 32)
 #pragma unroll
             for (int m = 0; m < ROW_BLOCKS; m++)
                 wgmma(sums[m], a + (m * 8 * pitch + shift_of(tap) + k) / 16,

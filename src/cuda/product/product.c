@@ -162,6 +162,20 @@ kiln_dim kiln_product_pitch(const kiln_product *product, const kiln_operand *ope
     return kiln_dim_times(kiln_dim_ceil_div(shape->dim[product->column_axis], aligned), aligned);
 }
 
+bool kiln_is_same_for_all_rows(const kiln_product *product, const kiln_operand *operand) {
+    for (int i = 0; i < product->row_rank; i++)
+        if (!kiln_dim_is(operand->view.stride[product->row_axes[i]], 0)) return false;
+    return true;
+}
+
+bool kiln_has_column_constants(const kiln_product *product) {
+    KILN_EACH (input, &product->group->inputs)
+        if (input->view.constant && input != product->weights &&
+            !kiln_is_same_for_all_rows(product, input))
+            return false;
+    return true;
+}
+
 static double stored_bytes(const kiln_operand *operand, const int64_t *symbols) {
     double bytes = (double)kiln_dtype_size(operand->value->dtype);
     for (int axis = 0; axis < operand->value->shape.rank; axis++)

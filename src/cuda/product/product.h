@@ -43,6 +43,11 @@ int64_t kiln_product_group_filters(const kiln_product *product);
  * NULL unless its rows are evenly spaced, contiguous and aligned to 16 bytes. */
 kiln_dim kiln_product_pitch(const kiln_product *product, const kiln_operand *operand);
 
+/* Whether an operand of the epilogue varies only by column. */
+bool kiln_is_same_for_all_rows(const kiln_product *product, const kiln_operand *operand);
+/* Whether that holds for all of its constants. */
+bool kiln_has_column_constants(const kiln_product *product);
+
 /* Channel c of tap t of filter f goes to
  *     f * filter_stride + t * tap_stride + c / block * block_stride + c % block.
  * With `run` 1 or 4, filters are reordered so that a thread's sums come in runs of that many
@@ -68,6 +73,8 @@ kiln_weight_layout kiln_product_rows(const kiln_product *product, int tap_alignm
                                      int row_alignment);
 /* KILN_PACKED_IN_ROWS, which gemv, mma and wgmma all read, so one copy serves any count of rows. */
 kiln_weight_layout kiln_product_shared_rows(const kiln_target *target, const kiln_product *product);
+/* KILN_PACKED_BY_TAP: a depthwise layer's, with each tap's channels together. */
+kiln_weight_layout kiln_product_by_tap(const kiln_product *product);
 /* Packs rows, and defines WEIGHTS, WEIGHT_PITCH and WEIGHT_RUN. */
 void kiln_product_define_rows(kiln_kernel *kernel, const kiln_product *product,
                               const kiln_weight_layout *rows);

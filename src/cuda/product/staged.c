@@ -1,7 +1,7 @@
 #include "cuda/product/staged.h"
 
 #include "base/dtype.h"
-#include "cuda/emit/family.h"
+#include "cuda/emit/emit.h"
 
 enum { WARPGROUP_ROWS = 64 };
 
@@ -27,7 +27,7 @@ static bool is_column_vector(const kiln_product *product, const kiln_operand *op
             kiln_dim_is_multiple_of(kiln_rows_of_image(product), WARPGROUP_ROWS));
 }
 
-/* Bytes reach the epilogue as ints, which only a dequantisation is sure to take alike. */
+/* Bytes reach the epilogue as floats, which only a dequantisation is sure to take alike. */
 static bool is_only_dequantized(const kiln_group *group, const kiln_value *value) {
     KILN_EACH (node, &group->nodes)
         for (size_t i = 0; i < (*node)->in_count && *node != group->anchor; i++)
@@ -147,13 +147,29 @@ static bool is_strided(const kiln_product *product, const kiln_operand *result) 
                                    KILN_SLAB_ROWS);
 }
 
+/* Codes are made from the result as it is stored, so they may be of what that rounds. */
+static bool has_codes_of(const kiln_product *product, const kiln_operand *codes,
+                         const kiln_operand *result) {
+    kiln_final_rounding rounding;
+    const kiln_node *cast = kiln_made_by(result->value, KILN_OP_CAST);
+    if (kiln_dtype_size(result->value->dtype) != 2 || !kiln_dtype_is_float(result->value->dtype) ||
+        !kiln_find_final_rounding(product->group, codes->value, &rounding) || !rounding.fast)
+        return false;
+    const kiln_value *x = rounding.node->in[0];
+    return (x == result->value || (cast && x == cast->in[0])) && kiln_product_pitch(product, codes);
+}
+
 bool kiln_staged_epilogue_of(const kiln_product *product, kiln_staged_epilogue *staged) {
     const kiln_group *group = product->group;
-    *staged = (kiln_staged_epilogue){.result = &group->outputs.items[0]};
+    const kiln_operand *outputs = group->outputs.items;
+    *staged = (kiln_staged_epilogue){.result = outputs};
+    for (int i = 0; i < 2 && group->outputs.count == 2 && !group->moments; i++)
+        if (has_codes_of(product, &outputs[i], &outputs[!i]))
+            staged->codes = &outputs[i], staged->result = &outputs[!i];
     staged->result_bytes = (int)kiln_dtype_size(staged->result->value->dtype);
     staged->is_strided = !kiln_product_pitch(product, staged->result);
-    if (group->outputs.count != (group->moments ? 2 : 1) || staged->result_bytes > 4 ||
-        (staged->is_strided && !is_strided(product, staged->result)) ||
+    if (group->outputs.count != (group->moments || staged->codes ? 2 : 1) ||
+        staged->result_bytes > 4 || (staged->is_strided && !is_strided(product, staged->result)) ||
         (group->moments && !admit_moments(product, staged)))
         return false;
     /* TMA stores whole runs of 16 bytes, even past the end of a row. */
@@ -263,28 +279,14 @@ static void define_columns(kiln_kernel *kernel, const kiln_product *product,
     kiln_define_pointer(kernel, "COLUMNS", &view, KILN_FLOAT32);
 }
 
-/* The last node, if it quantises symmetrically to 8-bit integers. */
-static const kiln_node *final_rounding(const kiln_staged_epilogue *staged) {
-    const kiln_value *result = staged->result->value;
-    const kiln_node *node = kiln_made_by(result, KILN_OP_QUANTIZE);
-    double zero, scale;
-    return node && (result->dtype == KILN_INT8 || result->dtype == KILN_UINT8) &&
-                   kiln_value_is_uniform(node->in[2], &zero) && zero == 0 &&
-                   kiln_value_is_uniform(node->in[1], &scale) && scale > 0
-               ? node
-               : NULL;
-}
-
-/* Saturation to UINT8 does a ReLU's work. */
-static const char *ratio_to_round(kiln_kernel *kernel, const kiln_staged_epilogue *staged,
-                                  const kiln_node *rounding, bool fast) {
-    const kiln_value *x = rounding->in[0];
-    const kiln_node *relu =
-        kiln_group_input(kernel->group, x) ? NULL : kiln_made_by(x, KILN_OP_UNARY);
-    if (relu && relu->attrs.unary.function == KILN_RELU && rounding->out[0]->dtype == KILN_UINT8)
-        x = relu->in[0];
-    return kiln_format(kernel->arena, "%s::div((float)%s, %s)", fast ? "fast" : "exact",
-                       name_of(kernel, staged, x), name_of(kernel, staged, rounding->in[1]));
+static void define_codes(kiln_kernel *kernel, const kiln_product *product,
+                         const kiln_operand *codes) {
+    kiln_final_rounding rounding;
+    kiln_find_final_rounding(product->group, codes->value, &rounding);
+    kiln_define_operand(kernel, "CODES", codes);
+    kiln_define_size(kernel, "CODE_PITCH", kiln_product_pitch(product, codes));
+    kiln_append(&kernel->code, "DEVICE float code_of(float x) { return %s; }\n",
+                kiln_unrounded_code(kernel->arena, &rounding, "x"));
 }
 
 /* Whether the node is (x - mean) * scale, which takes one instruction as x * scale - mean * scale.
@@ -307,29 +309,30 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
     kiln_dtype result = staged->result->value->dtype;
     kiln_dtype residual = staged->residual ? staged->residual->value->dtype : result;
     kiln_define_text(kernel, "RESULT", kiln_cuda_stored_type(result));
-    const kiln_node *rounding = final_rounding(staged);
-    kiln_define_text(kernel, "RESULT_VALUE", rounding ? "float" : kiln_cuda_value_type(result));
+    kiln_final_rounding rounding;
+    bool rounds = kiln_find_final_rounding(product->group, staged->result->value, &rounding);
+    kiln_define_text(kernel, "RESULT_VALUE", rounds ? "float" : kiln_cuda_value_type(result));
     kiln_define_text(kernel, "RESIDUAL", kiln_cuda_stored_type(residual));
     kiln_define_overflow(kernel, "RESULT", staged->result->value);
     define_columns(kernel, product, staged);
+    if (staged->codes) define_codes(kernel, product, staged->codes);
     const kiln_group *group = product->group;
     if (staged->statistic) define_statistics(kernel, product, staged->statistic);
     if (staged->measures == KILN_MEASURES_ROWS)
         define_moments(kernel, product, "MOMENT", &group->outputs.items[1]);
 
-    bool fast = kiln_cuda_may_approximate(group);
     kiln_append(
         &kernel->code,
         "DEVICE RESULT_VALUE apply_epilogue(SUM sum, SUM gate, const float *columns,\n"
         "                                   float2 of_row, %s residual, float &measured) {\n",
-        residual == KILN_INT8 || residual == KILN_UINT8 ? "int" : kiln_cuda_value_type(residual));
+        residual == KILN_INT8 || residual == KILN_UINT8 ? "float" : kiln_cuda_value_type(residual));
     for (const kiln_node **at = epilogue_start(group); at < epilogue_end(group); at++) {
         const kiln_node *node = *at;
-        if (node == rounding || !kiln_op_is_pointwise(node->op)) continue;
+        if (!kiln_op_is_pointwise(node->op)) continue;
         const char *operands[3];
         for (size_t i = 0; i < node->in_count; i++)
             operands[i] = name_of(kernel, staged, node->in[i]);
-        if (fast && normalises(group, node))
+        if (kiln_cuda_may_approximate(group) && normalises(group, node))
             kiln_append(&kernel->code,
                         "    const float %s = fmaf(%s, of_row.y, -of_row.x * of_row.y);\n",
                         kiln_node_variable(kernel, node),
@@ -341,6 +344,7 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
         kiln_append(&kernel->code, "    measured = %s;\n",
                     name_of(kernel, staged, group->moments->in[0]->producer->in[0]));
     kiln_append(&kernel->code, "    return %s;\n}\n",
-                rounding ? ratio_to_round(kernel, staged, rounding, fast)
-                         : name_of(kernel, staged, staged->result->value));
+                rounds ? kiln_unrounded_code(kernel->arena, &rounding,
+                                             name_of(kernel, staged, rounding.operand))
+                       : name_of(kernel, staged, staged->result->value));
 }

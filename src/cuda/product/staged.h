@@ -11,6 +11,7 @@ typedef enum { KILN_MEASURES_NOTHING, KILN_MEASURES_ROWS, KILN_MEASURES_COLUMNS 
 
 typedef struct {
     const kiln_operand *result, *residual;
+    const kiln_operand *codes; /* a second output: a 16-bit result, quantised */
     const kiln_operand *columns[KILN_MAX_COLUMN_VECTORS]; /* the constants first */
     int column_count, constant_count, result_bytes;
     bool varies_by_image;       /* one of the vectors does */

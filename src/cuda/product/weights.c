@@ -102,6 +102,14 @@ kiln_weight_layout kiln_product_rows(const kiln_product *product, int tap_alignm
                                 .run = 2};
 }
 
+kiln_weight_layout kiln_product_by_tap(const kiln_product *product) {
+    return (kiln_weight_layout){.elements = product->taps * product->groups,
+                                .filter_stride = 1,
+                                .tap_stride = product->groups,
+                                .block = 1,
+                                .run = 2};
+}
+
 /* TMA cannot reorder filters as it loads them, and the others can, so wgmma's order is theirs. */
 kiln_weight_layout kiln_product_shared_rows(const kiln_target *target,
                                             const kiln_product *product) {

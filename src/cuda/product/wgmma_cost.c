@@ -51,25 +51,37 @@ static double estimate_us(const kiln_wgmma_problem *problem, const kiln_wgmma_ti
                       t->tile_m * t->tile_n * load->epilogue_cycles *
                           (problem->is_staged ? 1 : costs->wgmma_direct_epilogue) *
                           (t->warpgroups == 1 ? costs->wgmma_lone_epilogue : 1) / t->split;
+    /* Merged groups have little else to hide their scattered stores behind. */
+    if (!problem->is_staged && problem->product.merged > 1) epilogue *= 2;
+    if (t->column_home == KILN_COLUMNS_HELD &&
+        (problem->product.taps > 1 || problem->staged.residual))
+        epilogue *= costs->wgmma_held_columns;
     if (t->split > 1) epilogue += costs->wgmma_split + t->tile_m * t->tile_n / 8.0;
     double busy = together > 1
                       ? rounds * fmax(products, (products + epilogue) / together) + epilogue
                       : rounds * (products + epilogue);
     busy += scaling;
     if (t->tap_stages) busy *= costs->wgmma_patch_by_tap;
+    if (t->patch && kiln_product_width(&problem->product) <= 16) busy *= costs->wgmma_thin_patch;
     if (t->resident) busy += steps * t->weight_step_bytes / 100;
     if (t->split > 1) busy += (ceil(rounds / t->blocks_per_sm) - 1) * costs->wgmma_split_wave;
     /* Every row of tiles fetches each line of the weights, and L2 serves one line only so often. */
     double queue_us =
         t->resident ? 0 : costs->wgmma_weight_reread_us * tiles / cluster / (double)t->tiles_n;
     double us = fmax(busy / costs->cycles_per_us, queue_us);
+    double memory_us = load->memory_us;
+    if (problem->staged.residual && problem->staged.result_bytes == 1 && t->tiles_n > 1 &&
+        t->tile_n < 128)
+        memory_us *= costs->wgmma_part_lines;
     /* A block that fills its multiprocessor cannot start under the previous kernel. */
     return costs->launch_us + (t->blocks_per_sm == 1 ? costs->wgmma_late_start_us : 0) +
-           fmax(us, load->memory_us) + costs->memory_overlap * fmin(us, load->memory_us);
+           fmax(us, memory_us) + costs->memory_overlap * fmin(us, memory_us);
 }
 
 /* Passes over tiles that are mostly padding, or that pad more than a narrower one with as many. */
-static bool suits_filters(int64_t filters, int tile_n) {
+static bool suits_filters(const kiln_wgmma_problem *problem, int tile_n) {
+    int64_t filters = kiln_product_group_filters(&problem->product);
+    if (problem->staged.result_bytes == 1) filters = kiln_round_up(filters, 32);
     int64_t tiles = kiln_ceil_div(filters, tile_n);
     if (tile_n == 16) return true;
     if (tile_n & (tile_n - 1)) return tiles * tile_n - filters < (tiles > 1 ? 32 : 16);
@@ -105,6 +117,23 @@ static int by_time(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+/* Only timing tells what buffering gains, so the best two get a buffered twin behind the third. */
+static void add_buffered(const kiln_wgmma_problem *problem, const int64_t *symbols,
+                         kiln_arena *arena, candidates *sorted) {
+    if (problem->product.element_bytes > 1 || sorted->count < 3) return;
+    for (size_t i = 3; i < sorted->count; i++) sorted->items[i].us += 3e-6;
+    for (int i = 0; i < 2; i++) {
+        kiln_wgmma_tiling t = sorted->items[i].tiling;
+        int64_t at_once = problem->target->multiprocessors * t.blocks_per_sm * t.consumers;
+        t.buffered = true;
+        if (!t.paired && t.block_steps <= 4 &&
+            kiln_dim_eval(kiln_wgmma_tiles(problem, &t), symbols) >= 3 * at_once &&
+            kiln_wgmma_complete(problem, &t))
+            KILN_PUSH(arena, sorted, (candidate){t, sorted->items[2].us + (i + 1) * 1e-6});
+    }
+    qsort(sorted->items, sorted->count, sizeof(candidate), by_time);
+}
+
 void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                      kiln_arena *arena, kiln_offers *offers) {
     static const int widths[] = {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256};
@@ -124,7 +153,7 @@ void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const i
     kiln_arena *scratch = kiln_arena_create(arena);
     candidates found = {0};
     for (size_t w = 0; w < KILN_COUNT(widths); w++) {
-        if (!suits_filters(kiln_product_group_filters(&problem.product), widths[w])) continue;
+        if (!suits_filters(&problem, widths[w])) continue;
         for (size_t c = 0; c < KILN_COUNT(schedules); c++)
             for (int choice = 0; choice < 9; choice++) {
                 kiln_wgmma_tiling shape = {.patch = patches[choice % 3],
@@ -138,6 +167,7 @@ void kiln_wgmma_list(const kiln_target *target, const kiln_group *group, const i
             }
     }
     if (found.count) qsort(found.items, found.count, sizeof(candidate), by_time);
+    add_buffered(&problem, symbols, scratch, &found);
     for (size_t i = 0; i < found.count && i < MOST_LISTED; i++)
         KILN_PUSH(arena, offers,
                   (kiln_offer){kiln_tactic_of(&kiln_wgmma_form, &found.items[i].tiling),

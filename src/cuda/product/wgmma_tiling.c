@@ -17,7 +17,8 @@ const kiln_tactic_form kiln_wgmma_form = {
      KILN_NUMBER(" k", kiln_wgmma_tiling, split, 1, 8),
      KILN_WORD(kiln_wgmma_tiling, patch, "", " patch", " line", " taps"),
      KILN_WORD(kiln_wgmma_tiling, paired, "", " paired"),
-     KILN_WORD(kiln_wgmma_tiling, resident, "", " resident")}};
+     KILN_WORD(kiln_wgmma_tiling, resident, "", " resident"),
+     KILN_WORD(kiln_wgmma_tiling, buffered, "", " buffered")}};
 
 /* The limits of im2col tensor maps, with room for sizes other than the usual ones. */
 static bool window_fits_tma(const kiln_product *product) {
@@ -166,9 +167,11 @@ static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tili
         problem->staged.residual || t->split > 1 ? slabs : (int)kiln_min(slabs, slots);
     while (slabs % t->staging_slots) t->staging_slots++;
     int64_t owned = kiln_ceil_div((int64_t)warps * t->staging_slots, t->split);
-    int64_t staging = problem->is_staged ? owned * 16 * t->slab_bytes : 0;
+    int64_t staging = problem->is_staged ? (1 + t->spare_sets) * owned * 16 * t->slab_bytes : 0;
     int64_t parts = owned * (t->split - 1) * t->slab_columns * 64;
     if (problem->staged.measures == KILN_MEASURES_COLUMNS) parts = 4LL * warps * t->tile_n;
+    if (t->column_home == KILN_COLUMNS_IN_TABLE)
+        parts = 4LL * warps * t->tile_n * problem->staged.constant_count;
     int64_t ring_bytes,
         available = kiln_wgmma_shared_bytes(t) - KILN_WGMMA_BARRIER_BYTES - staging - parts;
     if (!kiln_wgmma_fill_rings(t, 1, available, &ring_bytes)) return false;
@@ -177,6 +180,29 @@ static bool fit_shared_memory(const kiln_wgmma_problem *problem, kiln_wgmma_tili
     t->barriers_at = t->parts_at + (int)parts;
     t->shared_bytes = t->barriers_at + KILN_WGMMA_BARRIER_BYTES;
     return true;
+}
+
+/* See kernels/wgmma_columns.cuh. */
+static void find_column_home(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
+    const kiln_staged_epilogue *staged = &problem->staged;
+    t->column_home = KILN_COLUMNS_SPREAD;
+    if (problem->product.element_bytes > 1 || !staged->constant_count ||
+        !(t->resident || t->tiles_n == 1))
+        return;
+    if (staged->constant_count * t->tile_n / 4 <= t->spare_registers)
+        t->column_home = KILN_COLUMNS_HELD;
+    else if (t->buffered && staged->measures != KILN_MEASURES_COLUMNS)
+        t->column_home = KILN_COLUMNS_IN_TABLE;
+}
+
+/* As many as leave each consumer a tile's stages. False if buffering then changes nothing. */
+static bool add_spare_sets(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t) {
+    enum { SHORT_PRODUCT = 4, MOST_SETS = 2 };
+    int most = problem->staged.residual && t->block_steps <= SHORT_PRODUCT ? MOST_SETS : 0;
+    int64_t stages = kiln_min(t->stages, kiln_max(3, t->block_steps * t->consumers + 1));
+    for (kiln_wgmma_tiling more = *t; more.spare_sets++ < most; *t = more)
+        if (!fit_shared_memory(problem, &more, t->staging_slots) || more.stages < stages) break;
+    return t->spare_sets || t->column_home == KILN_COLUMNS_IN_TABLE;
 }
 
 /* The columns of a slab that the epilogue needs together. */
@@ -203,7 +229,8 @@ bool kiln_wgmma_shape_tile(const kiln_wgmma_problem *problem, kiln_wgmma_tiling 
         t->sum_columns > 256)
         return false;
     if ((t->split > 1 && (t->consumers > 1 || t->paired)) ||
-        (t->resident && (t->paired || t->patch == KILN_PATCH_BY_TAP)))
+        (t->resident && (t->paired || t->patch == KILN_PATCH_BY_TAP)) ||
+        (t->buffered && (t->split > 1 || t->patch == KILN_PATCH_BY_TAP)))
         return false;
     if (product->groups > product->merged && kiln_product_group_filters(product) % t->tile_n)
         return false;
@@ -226,13 +253,15 @@ bool kiln_wgmma_complete(const kiln_wgmma_problem *problem, kiln_wgmma_tiling *t
         !fit_registers(problem, t) || kiln_wgmma_cluster_limit(problem, t) == 0)
         return false;
 
+    find_column_home(problem, t);
+
     /* A stage is worth more than staging. */
     if (!fit_shared_memory(problem, t, 2)) return false;
     kiln_wgmma_tiling deeper = *t;
     if (fit_shared_memory(problem, &deeper, 4) && deeper.stages >= kiln_min(t->stages, 6) &&
         deeper.tap_stages >= kiln_min(t->tap_stages, 6))
         *t = deeper;
-    return true;
+    return !t->buffered || add_spare_sets(problem, t);
 }
 
 bool kiln_wgmma_stages(const kiln_target *target, const kiln_group *group) {

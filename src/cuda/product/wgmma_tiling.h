@@ -36,14 +36,16 @@ typedef struct {
     int warpgroups, consumers; /* warpgroups that share a tile; consumers that take tiles in turn */
     int blocks_per_sm, split;
     int paired, resident;
+    int buffered; /* spends shared memory on the epilogue: on its constants, and residuals ahead */
 
     /* Derived by kiln_wgmma_complete */
     kiln_wgmma_feed feed;
+    enum { KILN_COLUMNS_SPREAD, KILN_COLUMNS_HELD, KILN_COLUMNS_IN_TABLE } column_home;
     int row_blocks, sum_columns, scalers, threads, consumer_registers, spare_registers;
     int64_t steps, block_steps, tiles_n;
     int stages, tap_stages, step_taps, tile_x, patch_y, patch_x, input_box_bytes, input_stage_bytes,
         weight_step_bytes;
-    int slab_columns, slab_bytes, staging_slots;
+    int slab_columns, slab_bytes, staging_slots, spare_sets;
     int weights_at, staging_at, parts_at, barriers_at, shared_bytes;
 } kiln_wgmma_tiling;
 
