@@ -13,7 +13,7 @@ typedef struct {
     double float_flops, eight_bit_flops, bytes; /* in a microsecond */
     double launch_us;
     double least_gain_us; /* a smaller kernel's time is all latency */
-    int64_t fewest_channels;
+    int64_t least_depth;
 } speeds;
 
 typedef struct {
@@ -21,13 +21,14 @@ typedef struct {
     const kiln_target *target;
     bool *in_eight_bits; /* by node */
     bool *read_as_float; /* by value */
+    int *code_readers;   /* by value: the chosen layers that read it */
 } choice;
 
 static speeds speeds_of(const kiln_target *target) {
     const kiln_costs *costs = &target->costs;
     return (speeds){costs->flops_per_us,  costs->eight_bit_speedup * costs->flops_per_us,
                     costs->bytes_per_us,  costs->launch_us,
-                    costs->least_gain_us, costs->fewest_eight_bit_channels};
+                    costs->least_gain_us, costs->least_eight_bit_depth};
 }
 
 kiln_value *kiln_under_optional_pair(const kiln_value *value) {
@@ -48,13 +49,16 @@ static bool is_in_chosen_layer(const choice *c, const kiln_node *node) {
     return anchor && c->in_eight_bits[anchor->id];
 }
 
-/* A chosen layer itself, the sum in its epilogue that takes a residual, or an average of its
- * result, which only a GPU's kernels can widen as they read. */
+/* A chosen layer itself, or the sum in its epilogue that takes a residual. A GPU's kernels can
+ * widen as they read, so there also an average of its result, and any sum that is wanted only in 8
+ * bits. */
 static bool reads_eight_bits(const choice *c, const kiln_node *node) {
-    if (!kiln_is_average_pool(node)) return is_in_chosen_layer(c, node);
+    bool widens = !c->target || kiln_target_has(c->target, KILN_HAS_GENERATED_KERNELS);
+    if (!kiln_is_average_pool(node))
+        return is_in_chosen_layer(c, node) ||
+               (widens && node->op == KILN_OP_BINARY && !c->read_as_float[node->out[0]->id]);
     const kiln_value *x = kiln_under_optional_pair(node->in[0]);
-    return x && (!c->target || kiln_target_has(c->target, KILN_HAS_GENERATED_KERNELS)) &&
-           (!kiln_is_sole(node->in[0]) || is_in_chosen_layer(c, x->producer));
+    return x && widens && (!kiln_is_sole(node->in[0]) || is_in_chosen_layer(c, x->producer));
 }
 
 static void find_float_readers(choice *c, const kiln_region *region) {
@@ -62,6 +66,8 @@ static void find_float_readers(choice *c, const kiln_region *region) {
     for (size_t n = region->nodes.count; n-- > 0;) {
         const kiln_node *node = region->nodes.items[n];
         for (int r = 0; r < 2 && node->regions[r]; r++) find_float_readers(c, node->regions[r]);
+        if (c->in_eight_bits[node->id] && kiln_under_optional_pair(node->in[0]))
+            c->code_readers[kiln_under_optional_pair(node->in[0])->id]++;
         bool passes_on = kiln_picked_operands(node) || node->op == KILN_OP_DEQUANTIZE ||
                          node->op == KILN_OP_QUANTIZE;
         for (size_t i = 0; i < node->in_count; i++)
@@ -77,11 +83,13 @@ static double float_width(const choice *c, const kiln_value *x) {
         kiln_target_has(c->target, KILN_HAS_NARROW_FLOATS) ? x->dtype : KILN_FLOAT32);
 }
 
-/* A GPU's matrix kernels have a quick epilogue only for one result, with a residual as wide. */
+/* A GPU's matrix kernels have a quick epilogue only for a residual as wide as the result. Only
+ * wgmma's can write that result as codes too. */
 static bool mixes_widths(const choice *c, const kiln_value *x) {
     const kiln_node *node = x->producer;
     const kiln_node *anchor = kiln_anchor_before(node);
     if (anchor->op != KILN_OP_CONV && anchor->op != KILN_OP_MATMUL) return false;
+    bool writes_floats = c->read_as_float[x->id];
     while (node != anchor) {
         const kiln_node *earlier = anchor;
         for (size_t i = 0; i < node->in_count; i++) {
@@ -89,12 +97,13 @@ static bool mixes_widths(const choice *c, const kiln_value *x) {
             if (kiln_anchor_of(operand, false) == anchor)
                 earlier = operand->producer;
             else if (!operand->constant &&
-                     (!floats || !c->in_eight_bits[anchor->id] || c->read_as_float[floats->id]))
+                     writes_floats !=
+                         (!floats || !reads_eight_bits(c, node) || c->read_as_float[floats->id]))
                 return true;
         }
         node = earlier;
     }
-    return c->read_as_float[x->id];
+    return writes_floats && !kiln_target_has(c->target, KILN_HAS_WGMMA);
 }
 
 /* What it costs to have the value in 8 bits. Below zero where that replaces writing it as floats.
@@ -123,13 +132,14 @@ static bool pays(const choice *c, const kiln_node *node) {
     double read = (double)kiln_usual_count(&x->shape) + weights;
     double results = (double)kiln_usual_count(&node->out[0]->shape);
     int filter_axis = node->op == KILN_OP_CONV ? 0 : w->shape.rank - 1;
-    double flops = 2 * results * weights / (double)kiln_dim_usual(w->shape.dim[filter_axis]);
+    double depth = weights / (double)kiln_dim_usual(w->shape.dim[filter_axis]);
+    double flops = 2 * results * depth;
 
     double in_floats = fmax(flops / speed->float_flops, (read + results) * width / speed->bytes);
     double in_bytes = fmax(flops / speed->eight_bit_flops, (read + results * width) / speed->bytes);
-    in_bytes += conversion_us(c, x, DEEPEST_SOURCE);
-    return kiln_dim_usual(w->shape.dim[node->op == KILN_OP_CONV ? 1 : filter_axis - 1]) >=
-               speed->fewest_channels &&
+    double conversion = conversion_us(c, x, DEEPEST_SOURCE);
+    in_bytes += fmin(conversion, conversion / c->code_readers[x->id]);
+    return depth >= (double)speed->least_depth &&
            in_floats - in_bytes >
                fmax(speed->least_gain_us, least_gain * (in_floats + speed->launch_us));
 }
@@ -178,6 +188,7 @@ void kiln_drop_unprofitable_pairs(kiln_graph *graph, const kiln_target *target) 
     /* A layer that goes back to floats can leave its neighbours with conversions to pay for. */
     for (int round = 0;; round++) {
         c.read_as_float = KILN_NEW(arena, bool, graph->value_count);
+        c.code_readers = KILN_NEW(arena, int, graph->value_count);
         find_float_readers(&c, &graph->body);
         if (round == ROUNDS || !target) break;
         KILN_EACH (node, &graph->body.nodes)

@@ -39,7 +39,7 @@ static bool suits_target(const kiln_node *node, kiln_dtype dtype, const kiln_tar
     if (!target) return true;
     /* Tensor cores take groups merged into wider ones, and only in floats. */
     if (groups > 1 && kiln_target_has(target, KILN_HAS_TENSOR_CORES)) return false;
-    if (channels % target->eight_bit_alignment || filters % target->eight_bit_alignment)
+    if (channels % target->eight_bit_alignment || 2 * filters % target->eight_bit_alignment)
         return false;
     if (dtype == KILN_INT8 || dtype == KILN_UINT8) return true;
     return dtype == KILN_FLOAT8_E4M3 && node->op == KILN_OP_MATMUL &&
@@ -236,6 +236,9 @@ static bool dequantizes(const kiln_region *region) {
 static void choose_pairs(kiln_graph *graph, const kiln_target *target) {
     kiln_drop_unprofitable_pairs(graph, target);
     if (target && !kiln_target_has(target, KILN_HAS_TENSOR_CORES)) kiln_use_idle_codes(graph);
+    if (target && kiln_target_has(target, KILN_HAS_TENSOR_CORES))
+        kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_calibrated_shortcut_rules, NULL},
+                         NULL);
 }
 
 void kiln_use_eight_bits(kiln_graph *graph, const kiln_target *target, const kiln_config *config) {
@@ -247,6 +250,8 @@ void kiln_use_eight_bits(kiln_graph *graph, const kiln_target *target, const kil
     kiln_apply_rules(graph, (const kiln_rule *const[]){widening_rules, NULL}, config);
     kiln_apply_rules(graph, (const kiln_rule *const[]){finishing_rules, kiln_scale_rules, NULL},
                      NULL);
+    if (kiln_target_has(target, KILN_HAS_GENERATED_KERNELS))
+        kiln_apply_rules(graph, (const kiln_rule *const[]){kiln_output_scale_rules, NULL}, config);
 }
 
 void kiln_settle_eight_bits(kiln_graph *graph, const kiln_target *target) {

@@ -8,6 +8,10 @@
 
 /* Moves a quantize up, and a dequantize down, through the nodes that only pick elements. */
 extern const kiln_rule kiln_quantize_motion_rules[];
+/* For layers that still have their optional pairs. */
+extern const kiln_rule kiln_calibrated_shortcut_rules[];
+/* For finished 8-bit layers, in kernels that would spend an instruction on each result's scale. */
+extern const kiln_rule kiln_output_scale_rules[];
 /* These go first, while each quantize is still beside its dequantize. */
 extern const kiln_rule kiln_zero_point_rules[];
 

@@ -233,7 +233,8 @@ static bool place(void *user, kiln_builder *b, const kiln_node *node, kiln_value
         place_on_product(p, b, node, operands);
     } else if (c || averages) {
         int side = c && node->in[1] == c->residual;
-        kiln_dtype dtype = c ? eight_bit_type(p->config, c->product) : KILN_INT8;
+        kiln_dtype dtype =
+            c && p->chosen[c->product->id] ? eight_bit_type(p->config, c->product) : KILN_INT8;
         operands[side] =
             place_on_activation(b, group_of(p, node->in[side]), in[side], NULL, dtype, true);
     }
@@ -263,6 +264,14 @@ static void choose(placing *p, kiln_arena *arena, const kiln_ranges *ranges,
         p->averaged[c->averaged->id] = observe(p, ranges, c->averaged);
 }
 
+/* A layer that is too narrow for 8 bits need not keep its residual in floats. */
+static void share_residual(placing *p, const kiln_eight_bit_layer *c) {
+    if (c->sum && !p->chosen[c->product->id] && p->groups[c->residual->id].walked &&
+        p->config->quantized_type == KILN_INT8 &&
+        !kiln_pinned_precision(p->config, c->product->origin))
+        p->chosen[c->sum->id] = c;
+}
+
 void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
                              const kiln_ranges *ranges, kiln_map *known_scales) {
     kiln_arena *arena = kiln_arena_create(kiln_scratch());
@@ -283,6 +292,7 @@ void kiln_place_quantization(kiln_graph *graph, const kiln_config *config,
         if (!p.chosen[c->product->id] && kiln_gains_of(p.gains, c->product->in[0]))
             kiln_limit_gains(p.gains, ranges, c->product->in[0]);
     share_scales(&p, graph);
+    KILN_EACH (c, &candidates) share_residual(&p, c);
     kiln_graph_rewrite(graph, place, &p);
     kiln_arena_destroy(arena);
 }

@@ -94,7 +94,7 @@ typedef struct {
     /* For the passes and the scheduler, which see no kernels. */
     double flops_per_us, eight_bit_speedup; /* of a large product */
     double least_gain_us;                   /* a smaller kernel's time is all latency */
-    int fewest_eight_bit_channels;
+    int least_eight_bit_depth;              /* terms in a sum */
     double launch_operations; /* arithmetic on one element that takes as long as a launch */
 
     /* For the tuner. */

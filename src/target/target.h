@@ -41,7 +41,7 @@ typedef struct {
     const char *processor; /* "NVIDIA H100" */
     enum { KILN_BACKEND_CPU, KILN_BACKEND_CUDA } backend;
     uint32_t features;       /* a bit for each kiln_feature */
-    int eight_bit_alignment; /* divides the channels and filters of an 8-bit product */
+    int eight_bit_alignment; /* divides an 8-bit product's channels, and twice its filters */
     kiln_costs costs;
 
     /* A CPU's */

@@ -195,3 +195,42 @@ def test_a_layer_left_in_floats_gets_its_large_channels_back():
     after = probe(model, "sm_90", inputs, precision="int8")
     assert after.ops == ["mul", "matmul"]
     assert_close(after.outputs, probe(model, "lowered", inputs).outputs, 1e-6)
+
+
+@pytest.fixture
+def slow_memory(monkeypatch):
+    """With this, 8 bits pay in small layers as they do in large ones."""
+    monkeypatch.setenv("KILN_COSTS", "bytes_per_us=3e3")
+
+
+def silu(g, x):
+    return g.Mul(x, g.Sigmoid(x))
+
+
+@pytest.mark.parametrize(("activate", "folded"), [(lambda g, x: g.Relu(x), True), (silu, False)])
+def test_a_gpu_folds_the_next_scale_into_a_layer_unless_its_activation_bends(activate, folded):
+    g = Graph()
+    x = g.Relu(conv(g, g.input("x", [1, 3, 6, 6]), 3))
+    model = g.model(y=conv(g, activate(g, g.Add(conv(g, x), x))))
+    after = calibrated(model, "sm_90", layer_precision="Conv*=int8")
+    assert ("fold-output-scale" in after.rules) == folded
+
+
+@pytest.mark.parametrize(("stage", "layers"), [("sm_90", 4), ("cpu", 5)])
+def test_a_projection_joins_the_last_layer_of_its_block_on_a_gpu(slow_memory, stage, layers):
+    g = Graph()
+    x = g.Relu(conv(g, g.input("x", [1, 3, 16, 16]), 3, 32))
+    y = g.Relu(g.Mul(conv(g, x, 32, 32), 8.0))
+    y = g.Add(g.Mul(conv(g, y, 32, 64, 1), 0.125), conv(g, x, 32, 64, 1))
+    after = calibrated(g.model(y=conv(g, g.Relu(y))), stage)
+    assert types(after, "conv") == ["float32"] + ["int32"] * (layers - 1)
+
+
+def test_a_layer_too_narrow_for_eight_bits_takes_its_residual_in_them(slow_memory):
+    g = Graph()
+    x = silu(g, conv(g, g.input("x", [1, 3, 16, 16]), 3, 16))
+    y = g.Add(silu(g, conv(g, silu(g, conv(g, x, 16, 8)), 8, 16)), x)
+    after = calibrated(g.model(y=conv(g, g.Concat(x, y, axis=1), 32)), "sm_90", "fp16+int8")
+    assert types(after, "conv") == ["float16", "int32", "float16", "int32"]
+    assert after.ops.count("quantize") == 2
+    assert after.ops.count("dequantize") == 1
