@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     int tile_y, tile_x, warps, blocks_m;
 
-    kiln_planes planes;
+    kiln_patch_planes planes;
     int stages, blocks_per_sm;
 } tiling;
 
@@ -49,7 +49,7 @@ static bool describe(const kiln_target *target, const kiln_group *group, problem
     return true;
 }
 
-static int chunks_of(const kiln_planes *planes) {
+static int chunks_of(const kiln_patch_planes *planes) {
     return planes->patch_y * planes->patch_x * planes->chunks;
 }
 

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     int tile_y;
 
-    kiln_planes planes;
+    kiln_patch_planes planes;
     int shared_bytes, blocks_per_sm;
 } tiling;
 

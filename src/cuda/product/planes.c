@@ -17,9 +17,9 @@ bool kiln_fits_planes(const kiln_target *target, const kiln_product *product) {
            pixel_bytes(product) / 16 <= MOST_CHUNKS && kiln_product_pitch(product, product->input);
 }
 
-kiln_planes kiln_planes_for_tile(const kiln_product *product, int tile_y, int tile_x) {
+kiln_patch_planes kiln_planes_for_tile(const kiln_product *product, int tile_y, int tile_x) {
     const kiln_window *w = &product->window;
-    kiln_planes it = {tile_y, tile_x, .chunks = (int)pixel_bytes(product) / 16};
+    kiln_patch_planes it = {tile_y, tile_x, .chunks = (int)pixel_bytes(product) / 16};
     it.patch_y = (int)((tile_y - 1) * w->stride[0] + (w->size[0] - 1) * w->dilation[0] + 1);
     it.patch_x = (int)((tile_x - 1) * w->stride[1] + (w->size[1] - 1) * w->dilation[1] + 1);
     /* A second plane starts in other banks, since neighbouring threads write to both. */
@@ -29,14 +29,14 @@ kiln_planes kiln_planes_for_tile(const kiln_product *product, int tile_y, int ti
     return it;
 }
 
-kiln_dim kiln_plane_tiles(const kiln_product *product, const kiln_planes *planes) {
+kiln_dim kiln_plane_tiles(const kiln_product *product, const kiln_patch_planes *planes) {
     const kiln_dim *size = product->window.out;
     return kiln_dim_mul(kiln_dim_mul(product->images, kiln_dim_ceil_div(size[0], planes->tile_y)),
                         kiln_dim_ceil_div(size[1], planes->tile_x));
 }
 
 void kiln_define_planes(kiln_kernel *kernel, const kiln_product *product, const kiln_operand *input,
-                        const kiln_planes *planes, int blocks_per_sm) {
+                        const kiln_patch_planes *planes, int blocks_per_sm) {
     const kiln_constant_macro macros[] = {
         {"TILE_Y", planes->tile_y},           {"TILE_X", planes->tile_x},
         {"PATCH_Y", planes->patch_y},         {"PATCH_X", planes->patch_x},
