@@ -23,7 +23,9 @@ def test_a_sound_model_passes(command, tmp_path, device, precision):
     result = command(
         "check", tmp_path / "model.onnx", "--device", device, "--precision", precision, "--all"
     )
-    assert "agrees with the reference (4 stored" in result.stdout
+    may_chain = device == "cuda" and precision == "fp16"  # which stores one tensor fewer
+    counts = [3, 4] if may_chain else [4]
+    assert any(f"agrees with the reference ({n} stored" in result.stdout for n in counts)
 
 
 def test_a_planted_overflow_is_named(command, tmp_path, device):
