@@ -16,12 +16,6 @@ struct Follower {
 
     DEVICE Follower(const Params &p, int warp) : block(p), epilogue(p, block, warp) {}
 
-    DEVICE void clear() {
-        UNROLL
-        for (int i = 0; i < ROW_BLOCKS * TILE_N / 2; i++)
-            sums[i / (TILE_N / 2)][i % (TILE_N / 2)] = 0;
-    }
-
     static DEVICE Tile own(const first::Tile &tile) {
         return {tile.row, tile.image, tile.y, tile.x, 0};
     }
@@ -66,7 +60,7 @@ struct Follower {
     DEVICE void take(const Params &p, const first::Block &from, const first::Epilogue &source,
                      const first::Tile &tile, u32 index) {
         first::prefetch_residual(p, from, source, index + CONSUMERS);
-        if (index % first::OWN_CHUNKS == 0) clear();
+        if (index % first::OWN_CHUNKS == 0) zero(sums);
         multiply(source, index % first::OWN_CHUNKS);
         if ((index + 1) % first::OWN_CHUNKS) return;
         epilogue.finish_rows();

@@ -30,6 +30,11 @@ DEVICE u64 describe_unswizzled(u32 address, u32 pitch, u32 step) {
     return (address & 0x3FFFF) >> 4 | step >> 4 << 16 | (u64)(pitch >> 4) << 32;
 }
 
+template <class T, int BLOCKS, int COUNT> DEVICE void zero(T (&sums)[BLOCKS][COUNT]) {
+    UNROLL
+    for (int i = 0; i < BLOCKS * COUNT; i++) sums[i / COUNT][i % COUNT] = 0;
+}
+
 // A place in a ring of buffers, and the parity of its barriers.
 template <int SIZE> struct Ring {
     u32 stage = 0, phase = 0;

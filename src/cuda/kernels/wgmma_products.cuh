@@ -123,7 +123,12 @@ DEVICE void consume(const Params &p, const Block &block, int warp, Follower &&fo
         if (CONSUMERS > 1) barrier_wait(block.turn(consumer), turn ^ (consumer == 0));
 
         Sums sums;
+#ifdef CHUNKS
+        // Left undefined, they would hold their registers through the second product.
+        zero(sums), pin(sums);
+#else
         declare(sums);
+#endif
         int i = 0;
         // A loop that might not run at all makes ptxas serialise the products.
         NO_UNROLL

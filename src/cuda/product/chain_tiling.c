@@ -2,7 +2,7 @@
 #include "cuda/product/chain.h"
 #include "schedule/joins.h"
 
-enum { WIDEST = 256, MOST_STAGES = 8 };
+enum { WIDEST = 256, MOST_STAGES = 8, MOST_REGISTERS = 232 };
 
 const kiln_tactic_form kiln_chain_form = {
     "chain",
@@ -72,15 +72,16 @@ static bool fit_registers(const kiln_chain_problem *problem, kiln_chain_tiling *
         totals = second->row_blocks * second->tile_n / 2;
     int operands = first->row_blocks * first->tile_n * problem->first.staged.result_bytes / 8;
     int vectors = problem->second.staged.column_count * (int)kiln_ceil_div(second->tile_n, 64) * 2;
-    int needed = (int)kiln_max(t->chunks > 1 ? sums + totals : sums, operands + totals) + vectors +
-                 kiln_wgmma_other_registers(&problem->first, first);
+    /* ptxas hands the first's sums on to the second only in part. */
+    int needed = (int)kiln_max(t->chunks > 1 ? sums + totals : sums, operands + totals + sums / 2) +
+                 vectors + kiln_wgmma_other_registers(&problem->first, first);
     int groups = first->consumers * first->warpgroups;
     bool borrows = first->blocks_per_sm == 1 && groups > 1 && needed > (groups == 2 ? 136 : 120);
     first->consumer_registers = second->consumer_registers = borrows ? 472 / groups / 8 * 8 : 0;
     first->threads = second->threads = groups * 128 + (borrows || !t->keeps_second ? 128 : 96);
     int64_t warps = kiln_ceil_div((int64_t)first->threads / 32 * first->blocks_per_sm, 4);
     int64_t registers = borrows ? first->consumer_registers : 512 / warps / 8 * 8;
-    first->spare_registers = (int)kiln_min(registers, 255) - needed;
+    first->spare_registers = (int)kiln_min(registers, MOST_REGISTERS) - needed;
     return first->spare_registers >= 0;
 }
 
