@@ -19,9 +19,10 @@ static int streams_of(const kiln_program *program) {
 /* Whether the node stands for a norm of rows, and its group is not one that does that quickly. */
 static bool is_stranded(const kiln_target *target, const kiln_backend *backend,
                         const kiln_group *group, const kiln_node *node) {
-    if (group->is_projected) return false;
+    if (group->fusion == KILN_FUSION_PROJECTED) return false;
     if (node->op == KILN_OP_MOMENTS)
-        return !group->is_pair && node->out[0]->shape.rank == node->in[0]->shape.rank;
+        return group->fusion != KILN_FUSION_PAIR &&
+               node->out[0]->shape.rank == node->in[0]->shape.rank;
     return node->op == KILN_OP_STATISTIC && node->out[0]->dtype != KILN_FLOAT32 &&
            !backend->runs_quickly(target, group);
 }

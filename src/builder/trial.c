@@ -172,7 +172,7 @@ static double node_tolerance(const kiln_node *node) {
 static bool is_abrupt(const kiln_group *group, const kiln_node *node) {
     if (kiln_may_round_to_fp8(node)) return true;
     if (node->op == KILN_OP_STATISTIC) return true;
-    if (node->op == KILN_OP_ATTENTION && group->is_projected) return true;
+    if (node->op == KILN_OP_ATTENTION && group->fusion == KILN_FUSION_PROJECTED) return true;
     bool reads_computed_float = false;
     for (size_t i = 0; i < node->in_count; i++)
         reads_computed_float |=
@@ -206,7 +206,7 @@ const char *kiln_compare_results(kiln_arena *arena, const kiln_group *group, kil
         if ((*node)->op == KILN_OP_QUANTIZE && !kiln_dtype_is_float(dtype)) step = 1;
     }
     /* The softmax magnifies the rounding of q and k, which are no longer given. */
-    if (group->is_projected) tolerance *= 4;
+    if (group->fusion == KILN_FUSION_PROJECTED) tolerance *= 4;
     if (!kiln_dtype_is_float(dtype) && step == 0) tolerance = 0;
     double scale = root_mean_square(wanted, count);
     int64_t wrong = 0, first = 0;

@@ -16,9 +16,8 @@
 #include "schedule/projections.h"
 #include "schedule/view.h"
 
-extern const kiln_cuda_family kiln_cuda_attention_projected;
-extern const kiln_cuda_family kiln_cuda_wgmma, kiln_cuda_depthwise, kiln_cuda_excite,
-    kiln_cuda_expansion, kiln_cuda_sparse, kiln_cuda_chain, kiln_cuda_pooled_stem,
+extern const kiln_cuda_family kiln_cuda_attention_projected, kiln_cuda_wgmma, kiln_cuda_depthwise,
+    kiln_cuda_excite, kiln_cuda_expansion, kiln_cuda_sparse, kiln_cuda_chain, kiln_cuda_pooled_stem,
     kiln_cuda_separable;
 
 enum { SMALL_RESULT = 1 << 16, MANY_ROWS = 256, LARGE_PRODUCT = 1 << 30 };
@@ -166,26 +165,31 @@ static bool multiplies_with_statistics(const kiln_group *group) {
     return false;
 }
 
-static bool runs_quickly(const kiln_target *target, const kiln_group *group) {
-    if (group->is_chain) return kiln_chain_fits(target, group);
-    if (group->is_expansion) return kiln_expansion_fits(target, group);
-    if (group->is_pooled) return kiln_pooled_stem_fits(target, group);
-    if (group->is_separable) return kiln_separable_fits(target, group);
-    if (!group->is_excitation) return kiln_wgmma_stages(target, group);
-    return (group->parts.count == 2 ? kiln_excitation_fits : kiln_depthwise_squeezes)(target,
-                                                                                      group);
+/* What runs a group that only one family runs quickly, and whether it can. */
+typedef struct {
+    const kiln_cuda_family *family;
+    bool (*fits)(const kiln_target *target, const kiln_group *group);
+} specialist;
+
+static specialist specialist_for(const kiln_group *group) {
+    static const specialist of_fusions[] = {
+        [KILN_FUSION_PAIR] = {&kiln_cuda_wgmma, kiln_wgmma_stages},
+        [KILN_FUSION_EXPANSION] = {&kiln_cuda_expansion, kiln_expansion_fits},
+        [KILN_FUSION_POOLED] = {&kiln_cuda_pooled_stem, kiln_pooled_stem_fits},
+        [KILN_FUSION_SEPARABLE] = {&kiln_cuda_separable, kiln_separable_fits},
+        [KILN_FUSION_CHAIN] = {&kiln_cuda_chain, kiln_chain_fits},
+        [KILN_FUSION_PROJECTED] = {&kiln_cuda_attention_projected}};
+    if (group->fusion) return of_fusions[group->fusion];
+    if (!group->is_excitation)
+        return (specialist){multiplies_with_statistics(group) ? &kiln_cuda_wgmma : NULL,
+                            kiln_wgmma_stages};
+    return group->parts.count == 2 ? (specialist){&kiln_cuda_excite, kiln_excitation_fits}
+                                   : (specialist){&kiln_cuda_depthwise, kiln_depthwise_squeezes};
 }
 
-/* The family for a group that only one runs quickly, or NULL. */
-static const kiln_cuda_family *sole_family(const kiln_group *group) {
-    if (group->is_projected) return &kiln_cuda_attention_projected;
-    if (group->is_chain) return &kiln_cuda_chain;
-    if (group->is_expansion) return &kiln_cuda_expansion;
-    if (group->is_pooled) return &kiln_cuda_pooled_stem;
-    if (group->is_separable) return &kiln_cuda_separable;
-    if (group->is_excitation)
-        return group->parts.count == 2 ? &kiln_cuda_excite : &kiln_cuda_depthwise;
-    return group->is_pair || multiplies_with_statistics(group) ? &kiln_cuda_wgmma : NULL;
+/* A projected attention is asked about by projection_pays instead. */
+static bool runs_quickly(const kiln_target *target, const kiln_group *group) {
+    return specialist_for(group).fits(target, group);
 }
 
 static int64_t compound_rows(const kiln_target *target, const kiln_group *compound) {
@@ -196,10 +200,10 @@ static int64_t compound_rows(const kiln_target *target, const kiln_group *compou
 
 static void list(const kiln_target *target, const kiln_group *group, const int64_t *symbols,
                  kiln_arena *arena, kiln_offers *offers) {
-    if (sole_family(group)) {
-        sole_family(group)->list(target, group, symbols, arena, offers);
-        if (sole_family(group) == &kiln_cuda_wgmma)
-            kiln_cuda_sparse.list(target, group, symbols, arena, offers);
+    const kiln_cuda_family *sole = specialist_for(group).family;
+    if (sole) {
+        sole->list(target, group, symbols, arena, offers);
+        if (sole == &kiln_cuda_wgmma) kiln_cuda_sparse.list(target, group, symbols, arena, offers);
         kiln_offer_plain(target, group, symbols, 2, 200 * offers->items->estimate_us, arena,
                          offers);
         return;
@@ -216,15 +220,15 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
 
 static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic tactic,
                  kiln_program_builder *out) {
-    if (kiln_group_is_joined(group))
-        return kiln_is_plain(tactic)
-                   ? kiln_make_plain_joined(target, &kiln_cuda_backend, group, out)
-                   : sole_family(group)->make(target, group, tactic, out) ||
-                         (group->is_pair && kiln_cuda_sparse.make(target, group, tactic, out));
-    if (group->is_projected)
-        return kiln_is_plain(tactic)
-                   ? kiln_make_plain_projected(target, &kiln_cuda_backend, group, out)
-                   : sole_family(group)->make(target, group, tactic, out);
+    bool is_joined = group->fusion || group->is_excitation;
+    if (is_joined && kiln_is_plain(tactic))
+        return (group->fusion == KILN_FUSION_PROJECTED
+                    ? kiln_make_plain_projected
+                    : kiln_make_plain_joined)(target, &kiln_cuda_backend, group, out);
+    if (is_joined)
+        return specialist_for(group).family->make(target, group, tactic, out) ||
+               (group->fusion == KILN_FUSION_PAIR &&
+                kiln_cuda_sparse.make(target, group, tactic, out));
     if (group->parts.count && kiln_is_plain(tactic))
         return kiln_make_plain_parts(target, &kiln_cuda_backend, group, out);
     if (group->parts.count)

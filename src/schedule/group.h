@@ -23,6 +23,21 @@ typedef struct {
     bool above, below;
 } kiln_overflow;
 
+/* The compounds that serve any count of rows. */
+typedef enum {
+    KILN_FUSION_NONE,
+    /* A product and its sibling, or a product and the moments of a value of its epilogue, which are
+     * then its second output. */
+    KILN_FUSION_PAIR,
+    /* A convolution whose result only the anchor reads, with any excitation of the anchor's. */
+    KILN_FUSION_EXPANSION,
+    KILN_FUSION_POOLED,    /* a convolution, the anchor, and the pool that alone reads it */
+    KILN_FUSION_SEPARABLE, /* a depthwise convolution, and the anchor that alone reads it */
+    KILN_FUSION_CHAIN,     /* a product, the anchor, and one that reads only the same row of it */
+    /* Attention, the product that gives its q, k and v, and the views between them. */
+    KILN_FUSION_PROJECTED
+} kiln_fusion;
+
 /* With no anchor, a group is a loop nest of pointwise and movement nodes whose outputs share one
  * shape. With one, pointwise and movement nodes may feed the anchor (the prologue), and pointwise
  * nodes of its result's shape may follow it (the epilogue). Outputs never overlap inputs,
@@ -44,31 +59,13 @@ typedef struct kiln_group {
     KILN_LIST(const struct kiln_group *) parts;
     const kiln_node *sibling;
 
-    /* A pair is a compound of two, for any count of rows: a product and its sibling, or a product
-     * and the `moments` of a value of its epilogue, which are then its second output. */
-    bool is_pair;
-    const kiln_node *moments;
-    /* So is an excitation: two convolutions of one pixel, the first its anchor. Or else its anchor
-     * is a convolution before them, whose result it also stores, and they read the mean of that. */
+    kiln_fusion fusion;
+    const kiln_node *moments; /* of a pair */
+    /* An excitation is two convolutions of one pixel, the first its anchor. Or else its anchor is a
+     * convolution before them, whose result it also stores, and they read the mean of that. */
     bool is_excitation;
-    /* And an expansion: a convolution whose result only the anchor reads, with any excitation of
-     * that. */
-    bool is_expansion;
-    bool is_pooled;    /* and a convolution, its anchor, with the pool that alone reads it */
-    bool is_separable; /* and a depthwise convolution with the anchor that alone reads it */
-    /* A projected attention has the nodes of the product that gives its q, k and v, and the views
-     * between them. */
-    bool is_projected;
-    /* A chain is a product, its anchor, and one that reads only the same row of its result. */
-    bool is_chain;
     kiln_dim when; /* it runs only if this is non-zero; NULL for always */
 } kiln_group;
-
-/* Whether it replaces its parts at every size. */
-static inline bool kiln_group_is_joined(const kiln_group *group) {
-    return group->is_pair || group->is_excitation || group->is_expansion || group->is_pooled ||
-           group->is_separable || group->is_chain;
-}
 
 /* The input that holds this value, or NULL if the group computes it. */
 const kiln_operand *kiln_group_input(const kiln_group *group, const kiln_value *value);

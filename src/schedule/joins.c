@@ -67,7 +67,7 @@ static kiln_group *with_gate(kiln_arena *arena, const kiln_group *gate, const ki
         return NULL;
     kiln_group *pair = join(arena, (const kiln_group *[]){gate, product}, 2);
     if (!pair || output_for(pair, gate->outputs.items[0].value)) return NULL;
-    pair->is_pair = true;
+    pair->fusion = KILN_FUSION_PAIR;
     pair->anchor = product->anchor;
     pair->sibling = gate->anchor;
     return pair;
@@ -84,7 +84,7 @@ static kiln_group *with_moments(kiln_arena *arena, const kiln_group *product,
     KILN_PUSH(arena, &part->inputs, *output_for(product, reshape->in[0]));
     kiln_group *pair = join(arena, (const kiln_group *[]){product, part}, 2);
     if (!pair) return NULL;
-    pair->is_pair = true;
+    pair->fusion = KILN_FUSION_PAIR;
     pair->anchor = product->anchor;
     pair->moments = moments->anchor;
     return pair;
@@ -161,7 +161,7 @@ static void join_expansion(kiln_arena *arena, const kiln_target *target,
     for (size_t i = 0; i < rest->parts.count; i++) parts[1 + i] = rest->parts.items[i];
     kiln_group *whole = join_chain(arena, parts, rest->is_excitation ? 1 + rest->parts.count : 2);
     if (!whole) return;
-    whole->is_expansion = true, whole->is_excitation = rest->is_excitation;
+    whole->fusion = KILN_FUSION_EXPANSION, whole->is_excitation = rest->is_excitation;
     whole->anchor = rest->anchor;
     if (!backend->runs_quickly(target, whole)) return;
     first->group = whole;
@@ -179,8 +179,8 @@ static kiln_group *with_reader(kiln_arena *arena, const kiln_group *conv,
     const kiln_group *parts[] = {conv, reader};
     kiln_group *whole = (op == KILN_OP_POOL ? join : join_chain)(arena, parts, 2);
     if (!whole) return NULL;
-    whole->is_pooled = op == KILN_OP_POOL, whole->is_separable = op == KILN_OP_CONV;
-    whole->anchor = parts[whole->is_separable]->anchor;
+    whole->fusion = op == KILN_OP_POOL ? KILN_FUSION_POOLED : KILN_FUSION_SEPARABLE;
+    whole->anchor = parts[op == KILN_OP_CONV]->anchor;
     return whole;
 }
 
@@ -214,7 +214,7 @@ void kiln_join_groups(kiln_arena *arena, const kiln_target *target, const kiln_b
 }
 
 static bool can_be_link(const kiln_group *group) {
-    return (can_be_part(group) || (group && group->is_pair)) &&
+    return (can_be_part(group) || (group && group->fusion == KILN_FUSION_PAIR)) &&
            (group->anchor->op == KILN_OP_CONV || group->anchor->op == KILN_OP_MATMUL);
 }
 
@@ -223,7 +223,7 @@ static kiln_group *as_chain(kiln_arena *arena, const kiln_group *first, const ki
         !output_for(first, second->anchor->in[0]) || uses_in(second, second->anchor->in[0]) > 1)
         return NULL;
     kiln_group *chain = join(arena, (const kiln_group *[]){first, second}, 2);
-    if (chain) chain->is_chain = true, chain->anchor = first->anchor;
+    if (chain) chain->fusion = KILN_FUSION_CHAIN, chain->anchor = first->anchor;
     return chain;
 }
 

@@ -49,7 +49,8 @@ static bool stays_inside(const kiln_group *whole, size_t first_view, const kiln_
 static kiln_group *join(kiln_arena *arena, const kiln_group *product, const kiln_group *attention) {
     const kiln_operand *result = product->outputs.items;
     kiln_group *whole = KILN_NEW(arena, kiln_group, 1);
-    *whole = (kiln_group){attention->anchor, .outputs = attention->outputs, .is_projected = true};
+    *whole = (kiln_group){attention->anchor, .outputs = attention->outputs,
+                          .fusion = KILN_FUSION_PROJECTED};
     KILN_PUSH(arena, &whole->parts, product);
     KILN_PUSH(arena, &whole->parts, attention);
     KILN_EACH (node, &product->nodes) KILN_PUSH(arena, &whole->nodes, *node);

@@ -76,7 +76,8 @@ static bool find_heads(problem *p) {
 }
 
 static bool problem_of(const kiln_target *target, const kiln_group *group, problem *p) {
-    if (!group->is_projected || !kiln_target_has(target, KILN_HAS_WGMMA)) return false;
+    if (group->fusion != KILN_FUSION_PROJECTED || !kiln_target_has(target, KILN_HAS_WGMMA))
+        return false;
     const kiln_product *product = &p->product;
     const kiln_staged_epilogue *staged = &p->staged;
     p->target = target;

@@ -51,7 +51,8 @@ static bool is_plain_layer(const kiln_product *product) {
 
 static bool describe(const kiln_target *target, const kiln_group *group, problem *it) {
     *it = (problem){target, group};
-    if (!group->is_expansion || !kiln_product_of(group->parts.items[0], &it->first) ||
+    if (group->fusion != KILN_FUSION_EXPANSION ||
+        !kiln_product_of(group->parts.items[0], &it->first) ||
         !kiln_product_of(group->parts.items[1], &it->second) ||
         !kiln_is_depthwise(it->second.anchor) || !it->first.is_pointwise || it->first.groups > 1 ||
         !is_plain_layer(&it->first) || !is_plain_layer(&it->second) ||

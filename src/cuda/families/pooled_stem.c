@@ -63,7 +63,8 @@ static bool windows_fit(const kiln_product *product, const kiln_node *pool) {
 /* The convolution with the views of the whole, which may be a copy. Its writer stores each result
  * where the pool's would go. */
 static bool describe(const kiln_target *target, const kiln_group *group, kiln_product *product) {
-    if (!group->is_pooled || !kiln_target_has(target, KILN_HAS_WGMMA)) return false;
+    if (group->fusion != KILN_FUSION_POOLED || !kiln_target_has(target, KILN_HAS_WGMMA))
+        return false;
     const kiln_group *pool = group->parts.items[1];
     kiln_group *conv = kiln_copy(kiln_scratch(), group->parts.items[0], 1, sizeof *conv);
     if (!kiln_is_stem(conv->anchor) || conv->outputs.count != 1 || group->outputs.count != 1 ||

@@ -26,7 +26,7 @@ static const kiln_tactic_form form = {"separable", {KILN_NUMBER(" ", tiling, til
 
 static bool describe(const kiln_target *target, const kiln_group *group, problem *it) {
     *it = (problem){target};
-    if (!group->is_separable || group->parts.items[0]->outputs.count != 1 ||
+    if (group->fusion != KILN_FUSION_SEPARABLE || group->parts.items[0]->outputs.count != 1 ||
         !kiln_product_of(group->parts.items[0], &it->first) ||
         !kiln_product_of(group->parts.items[1], &it->second) ||
         !kiln_is_depthwise(it->first.anchor) || it->first.element_bytes != 2 ||

@@ -102,7 +102,7 @@ static int by_time(const void *a, const void *b) {
 void kiln_chain_list(const kiln_target *target, const kiln_group *chain, const int64_t *symbols,
                      kiln_arena *arena, kiln_offers *offers) {
     enum { MOST_LISTED = 24 };
-    if (!chain->is_chain) return;
+    if (chain->fusion != KILN_FUSION_CHAIN) return;
     kiln_chain_problem problem;
     search s = {&problem, symbols, .arena = kiln_arena_create(arena)};
     if (kiln_chain_problem_of(target, chain, s.arena, &problem)) {

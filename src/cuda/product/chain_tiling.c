@@ -23,7 +23,7 @@ static bool suits(const kiln_wgmma_problem *part) {
 
 bool kiln_chain_problem_of(const kiln_target *target, const kiln_group *chain, kiln_arena *arena,
                            kiln_chain_problem *problem) {
-    if (!chain->is_chain) return false;
+    if (chain->fusion != KILN_FUSION_CHAIN) return false;
     kiln_wgmma_problem *first = &problem->first, *second = &problem->second;
     for (size_t i = 0; i < 2; i++) {
         problem->parts[i] = kiln_part_within(arena, chain, i);

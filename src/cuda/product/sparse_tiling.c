@@ -34,7 +34,7 @@ bool kiln_sparse_problem_of(const kiln_target *target, const kiln_group *group,
     problem->channel_blocks = kiln_ceil_div(
         kiln_dim_usual(product->channels) * product->element_bytes, KILN_SPARSE_STEP_BYTES);
     if (takes_staging(problem)) return true;
-    if (group->is_pair || problem->staged.statistic) return false;
+    if (group->fusion == KILN_FUSION_PAIR || problem->staged.statistic) return false;
     problem->is_staged = false;
     problem->staged = (kiln_staged_epilogue){.result_bytes = 2};
     return true;

@@ -70,7 +70,7 @@ bool kiln_wgmma_problem_of(const kiln_target *target, const kiln_group *group,
     if (!product->input && !kiln_scaling_of(product, &problem->scaling)) return false;
     problem->is_staged = kiln_staged_epilogue_of(product, &problem->staged);
     if (!problem->is_staged) problem->staged = (kiln_staged_epilogue){.result_bytes = 2};
-    if (group->is_pair && !problem->is_staged) return false;
+    if (group->fusion == KILN_FUSION_PAIR && !problem->is_staged) return false;
     if (group->sibling && !find_gate(problem)) return false;
     problem->step_bytes = choose_step_bytes(product);
     problem->channel_blocks =
