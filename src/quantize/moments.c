@@ -1,13 +1,13 @@
 #include "quantize/moments.h"
 
 #include "base/dtype.h"
-#include "base/numbers.h"
+#include "quantize/channels.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 /* A moment is written as its mean and deviation in BF16, which is eight hexadecimal digits. */
-enum { CHUNK = 1024, LANES = 8, DIGITS = 8 };
+enum { LANES = 8, DIGITS = 8 };
 
 static int channel_axis(const kiln_node *product) {
     return product->op == KILN_OP_CONV ? 1 : product->in[0]->shape.rank - 1;
@@ -34,27 +34,18 @@ static void add_to_one(float *x, int64_t count, double *sum, double *square) {
     for (int i = 0; i < LANES; i++) *sum += sums[i], *square += squares[i];
 }
 
+static void add_chunk(void *user, kiln_channel_chunk *chunk) {
+    const kiln_moment_sums *m = user;
+    double *sums = m->sums + chunk->channel, *squares = m->squares + chunk->channel;
+    if (chunk->is_one_channel)
+        add_to_one(chunk->x, chunk->count, sums, squares);
+    else
+        for (int64_t i = 0; i < chunk->count; i++)
+            sums[i] += chunk->x[i], squares[i] += (double)chunk->x[i] * chunk->x[i];
+}
+
 void kiln_moments_add(kiln_moment_sums *m, const kiln_tensor *tensor) {
-    if (!m->channels) return;
-    int64_t count = kiln_tensor_count(tensor), inner = 1;
-    int64_t width = (int64_t)kiln_dtype_size(tensor->dtype);
-    for (int axis = m->axis + 1; axis < tensor->rank; axis++) inner *= tensor->shape[axis];
-    m->rows += count / m->channels;
-    /* A run is all of one channel, or else has one element of each. */
-    int64_t run = inner > 1 ? inner : m->channels;
-    float chunk[CHUNK];
-    for (int64_t start = 0; start < count; start += run)
-        for (int64_t first = 0; first < run; first += CHUNK) {
-            int64_t length = kiln_min(CHUNK, run - first);
-            kiln_convert(KILN_FLOAT32, chunk, tensor->dtype,
-                         (char *)tensor->data + (start + first) * width, length);
-            int64_t c = inner > 1 ? start / run % m->channels : first;
-            if (inner > 1)
-                add_to_one(chunk, length, &m->sums[c], &m->squares[c]);
-            else
-                for (int64_t i = 0; i < length; i++, c++)
-                    m->sums[c] += chunk[i], m->squares[c] += (double)chunk[i] * chunk[i];
-        }
+    m->rows += kiln_visit_channels(tensor, m->axis, m->channels, add_chunk, m);
 }
 
 void kiln_record_moments(kiln_ranges *ranges, const char *name, const kiln_moment_sums *m) {
