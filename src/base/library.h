@@ -13,6 +13,10 @@ void kiln_library_close(kiln_library *library);
 /* Sets the function pointer at `slot`. False, with NULL there, if the library lacks the name. */
 bool kiln_library_find(kiln_library *library, const char *name, void *slot);
 
+/* Runs `call`, which never raises, in the plain "C" locale. What the library does meanwhile to the
+ * process's signal handlers, locale or limits has no effect. Kiln then stays loaded for good. */
+void kiln_library_call_confined(kiln_library *library, void (*call)(void *user), void *user);
+
 /* The file of a library, or with NULL the one that holds Kiln. NULL if it is not known. */
 const char *kiln_library_path(kiln_arena *arena, kiln_library *library);
 

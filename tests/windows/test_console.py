@@ -11,7 +11,7 @@ import pytest
 
 import tensorkiln as kiln
 from python.test_stopping_runs import FOREVER, LOOP, X
-from windows.wine import BUILT, ROOT, environment
+from windows.wine import BUILT, ROOT, environment, windows_path
 
 pytestmark = pytest.mark.windows
 
@@ -49,3 +49,10 @@ def test_control_c_stops_pips_command(tmp_path):
     drawn, status = in_a_console(tmp_path, *line, interrupt_at=b"driver")
     assert status in (0xC000013A % 256, 0), drawn  # STATUS_CONTROL_C_EXIT, for which Wine has 0
     assert "Traceback" not in drawn
+
+
+@pytest.mark.usefixtures("python")
+def test_control_c_is_the_programs_own_while_nvrtc_starts(tmp_path):
+    script = windows_path(ROOT / "tests/builder/interrupted_build.py")
+    drawn, status = in_a_console(tmp_path, BUILT / "python/python.exe", script)
+    assert status == 0 and "SIGINT" in drawn and "Traceback" not in drawn, drawn

@@ -74,8 +74,19 @@ static void write_cache(batch *work, const char *name, outcome result) {
 
 typedef struct {
     const kiln_nvrtc *nvrtc;
+    const strings *options;
     void *handle;
+    int result;
 } nvrtc_program;
+
+/* Left free, NVRTC up to 13.0 ends the process if a signal comes during its first program. It reads
+ * PTX's decimals by the host's locale, which 11.8 changes, and 13.5 lifts a limit on processor
+ * time. */
+static void compile_confined(void *user) {
+    nvrtc_program *program = user;
+    program->result = program->nvrtc->nvrtcCompileProgram(
+        program->handle, (int)program->options->count, program->options->items);
+}
 
 static void destroy_program(void *resource) {
     nvrtc_program *program = resource;
@@ -92,21 +103,20 @@ static void check(const kiln_nvrtc *nvrtc, int result, const char *log) {
 static outcome run_nvrtc(const batch *work, const char *source) {
     const kiln_nvrtc *nvrtc = &work->nvrtc;
     nvrtc_program *program = KILN_NEW(kiln_scratch(), nvrtc_program, 1);
-    program->nvrtc = nvrtc;
+    *program = (nvrtc_program){nvrtc, &work->options};
     kiln_arena_defer(kiln_scratch(), destroy_program, program);
     check(nvrtc,
           nvrtc->nvrtcCreateProgram(&program->handle, source, "stub.cu",
                                     (int)work->header_names.count, work->header_texts.items,
                                     work->header_names.items),
           "");
-    int result =
-        nvrtc->nvrtcCompileProgram(program->handle, (int)work->options.count, work->options.items);
+    kiln_library_call_confined(nvrtc->library, compile_confined, program);
     size_t size = 0;
     check(nvrtc, nvrtc->nvrtcGetProgramLogSize(program->handle, &size), "");
     char *log = kiln_alloc(kiln_scratch(), size + 1, 1);
     check(nvrtc, nvrtc->nvrtcGetProgramLog(program->handle, log), "");
-    if (result == KILN_NVRTC_ERROR_COMPILATION) return (outcome){log};
-    check(nvrtc, result, log);
+    if (program->result == KILN_NVRTC_ERROR_COMPILATION) return (outcome){log};
+    check(nvrtc, program->result, log);
     check(nvrtc, nvrtc->nvrtcGetCUBINSize(program->handle, &size), log);
     char *code = kiln_alloc(kiln_scratch(), size, 1);
     check(nvrtc, nvrtc->nvrtcGetCUBIN(program->handle, code), log);

@@ -1,6 +1,5 @@
 #include "cuda/driver/nvrtc.h"
 
-#include "base/library.h"
 #include "base/os.h"
 #include "base/text.h"
 
@@ -52,7 +51,7 @@ static bool try_library(search *state, const char *path) {
         if (kiln_file_name(path) != path) kiln_append(&state->refusals, "\n  %s", why_not.message);
         return false;
     }
-    kiln_nvrtc nvrtc = {0};
+    kiln_nvrtc nvrtc = {library};
     const char *refusal = inspect(state, library, &nvrtc);
     if (refusal) {
         kiln_library_close(library);

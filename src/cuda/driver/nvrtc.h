@@ -1,11 +1,13 @@
 /* NVRTC, found and loaded at run time. */
 #pragma once
 
+#include "base/library.h"
 #include "cuda/driver/entry_points.h"
 #include "target/target.h"
 
 #define KILN_NVRTC_MEMBER(type, name, parameters) type(*name) parameters; /* NOLINT */
 typedef struct {
+    kiln_library *library;
     const char *path;
     int version; /* as 13000 */
     KILN_NVRTC_ENTRY_POINTS(KILN_NVRTC_MEMBER)
