@@ -16,7 +16,7 @@
 #define LINK_OPTIONS                                                                               \
     "-Wl,--entry=0", "-lucrtbase", "-lmingwex", "-lucrtbase", "-lmingw32", "-lmsvcrt", "-lgcc"
 #else
-#define LINK_OPTIONS "-l:libm.so.6"
+#define LINK_OPTIONS "-l:libm.so.6", "-lgcc"
 #endif
 
 namespace {

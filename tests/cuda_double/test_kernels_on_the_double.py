@@ -26,7 +26,7 @@ def test_some_general_kernels(on_the_double):
     names = [
         f"test_every_fp16_tactic[{case}]" for case in ("borders", "expectations", "instance_norm")
     ]
-    names += [f"test_every_tactic[{case}]" for case in ("integers", "scatters")]
+    names += [f"test_every_tactic[{case}]" for case in ("integers", "scatters", "suppression")]
     result = on_the_double("-m", "pytest", "-q", *(f"{GENERAL}::{name}" for name in names))
     assert f"{len(names)} passed" in result.stdout, result.stdout
 
