@@ -204,6 +204,20 @@ def test_defaults_of_any_size_may_be_replaced_one_at_a_time(is_external, tmp_pat
         np.testing.assert_allclose(y, x @ usual[0] @ usual[1] + usual[2], atol=1e-4)
 
 
+def test_weights_that_the_session_supplies_are_built_in():
+    g, x, w = Graph(), random(2, 32), random(32, 32)
+    model = g.model(y=g.MatMul(g.input("x", x.shape), np.zeros_like(w)))
+    (weight,) = model.graph.initializer
+    onnx.external_data_helper.set_external_data(weight, "absent.bin")
+    weight.ClearField("raw_data")
+    settings, value = onnxruntime.SessionOptions(), onnxruntime.OrtValue.ortvalue_from_numpy(w)
+    settings.add_external_initializers([weight.name], [value])
+    providers = [(tensorkiln.onnxruntime.register(), {"device": "cpu"})]
+    session = onnxruntime.InferenceSession(model.SerializeToString(), settings, providers)
+    assert session.get_providers()[0] == PROVIDER
+    np.testing.assert_allclose(run(session, {"x": x})["y"], x @ w, atol=1e-4)
+
+
 def test_runs_may_overlap():
     model = dense()
     session = open_session(model)
