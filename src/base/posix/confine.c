@@ -1,6 +1,7 @@
 /* A confined library's imports are bound again, to stand-ins that pass on other threads' calls.
  * Saving and restoring the process's state would not do: a signal can come in between. */
 #include "base/library.h"
+#include "base/posix/posix.h"
 #include "base/threads.h"
 
 #include <dlfcn.h>
@@ -91,7 +92,7 @@ void kiln_library_call_confined(kiln_library *library, void (*call)(void *user),
     kiln_mutex_lock(&binding);
     bind_imports(library);
     kiln_mutex_unlock(&binding);
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), before = uselocale(plain);
+    locale_t plain = kiln_plain_locale(), before = uselocale(plain);
     is_confined = true;
     call(user);
     is_confined = false;

@@ -3,7 +3,11 @@
 
 #include "base/files.h"
 
+#include <locale.h>
 #include <sys/stat.h>
+
+/* "C", for freelocale. The C library has it ready, so asking for it neither allocates nor fails. */
+locale_t kiln_plain_locale(void);
 
 /* Opens a regular file for reading, until the arena dies. */
 int kiln_open_regular(kiln_arena *arena, const char *path, struct stat *status);
