@@ -103,7 +103,7 @@ static bool take_turn(survey *s, ort_claims *claims, size_t *placed, kiln_error 
         s->states[e->id] = PLACED;
         ++*placed;
     }
-    ort_fusion fusion = {ORT_TABLES, .drops_constants = true};
+    ort_fusion fusion = {ORT_TABLES, .drops_constants = s->settings->freezes_defaults};
     return !taken || ort_ok(ort.fuse(claims, s->taken, taken, &fusion), error);
 }
 

@@ -1,7 +1,6 @@
 /* Old exporters list every weight as an input with a default. They are built in all the same, but
  * the host does not say when a run replaces one, so each run looks at their addresses, and
  * at the bytes of those that are not in the host's own memory for them. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "provider.h"
@@ -32,20 +31,18 @@ static const ort_edge **edges_inside(host_pool *pool, const ort_graph *graph,
 }
 
 static bool list_defaults(host_pool *pool, const ort_graph *graph, const ort_edges *inputs,
-                          ep_defaults *defaults, kiln_error *error) {
+                          const kiln_network *network, ep_defaults *defaults, kiln_error *error) {
     const ort_edge **edges = edges_inside(pool, graph, inputs, error);
     ep_defaults found = {.places = host_allocate(pool, inputs->count, sizeof(size_t), error),
                          .sizes = host_allocate(pool, inputs->count, sizeof(size_t), error),
                          .values = host_allocate(pool, inputs->count, sizeof(void *), error)};
     if (!edges || !found.places || !found.sizes || !found.values) return false;
     for (size_t i = 0; i < inputs->count; i++) {
-        bool is_constant;
         const ort_value *value = NULL;
         kiln_tensor signature, tensor;
+        if (ep_find_constant(network, inputs->names[i], &tensor)) continue;
         if (!edges[i]) return true;
-        if (!ort_ok(ort.is_constant(edges[i], &is_constant), error) ||
-            (!is_constant && !ort_ok(ort.constant(edges[i], &value), error)))
-            return false;
+        if (!ort_ok(ort.constant(edges[i], &value), error)) return false;
         if (!value) continue;
         if (!ort_signature(edges[i], &signature, error) || !ort_tensor(value, &tensor, error))
             return false;
@@ -62,7 +59,7 @@ static bool list_defaults(host_pool *pool, const ort_graph *graph, const ort_edg
 bool ep_find_defaults(host_pool *pool, const ort_graph *graph, const ort_edges *inputs,
                       const kiln_network *network, ep_defaults *defaults, kiln_error *error) {
     ep_defaults found = {0};
-    if (!list_defaults(pool, graph, inputs, &found, error)) return false;
+    if (!list_defaults(pool, graph, inputs, network, &found, error)) return false;
     size_t total = 0, count;
     for (size_t i = 0; i < found.count; i++) total += found.sizes[i];
     /* The network is kept for a run that replaces one, and must not cost more than they do. */
@@ -70,7 +67,7 @@ bool ep_find_defaults(host_pool *pool, const ort_graph *graph, const ort_edges *
     const ort_node **nodes = ort_nodes_of(pool, graph, &count, error);
     ort_graph *view;
     if (!nodes || !ort_ok(ort.view(graph, nodes, count, &view), error)) return false;
-    bool ok = list_defaults(pool, view, inputs, defaults, error);
+    bool ok = list_defaults(pool, view, inputs, network, defaults, error);
     defaults->owner = view;
     return ok;
 }
@@ -78,13 +75,11 @@ bool ep_find_defaults(host_pool *pool, const ort_graph *graph, const ort_edges *
 static bool compare(int gpu, const void *given, const void *usual, size_t size, bool *is_same,
                     kiln_error *error) {
     if (!size) return true;
-    void *copy = gpu < 0 ? NULL : malloc(size);
-    bool ok = gpu < 0 || (copy ? host_gpu_copy(gpu, copy, given, size, error) &&
-                                     host_gpu_wait(gpu, NULL, error)
-                               : host_out_of_memory(error));
-    *is_same = ok && !memcmp(copy ? copy : given, usual, size);
-    free(copy);
-    return ok;
+    host_pool pool = NULL;
+    const void *bytes = ep_on_host(&pool, gpu, given, size, error);
+    *is_same = bytes && !memcmp(bytes, usual, size);
+    host_free(&pool);
+    return bytes != NULL;
 }
 
 static bool hash(const ep_watch *watch, uint64_t *value, kiln_error *error) {

@@ -33,6 +33,7 @@ struct ep_partition {
     const ep_settings *settings;
     form forms[FORMS];
     ep_defaults defaults;
+    kiln_network *usual_network; /* until a run has shown the session's constants */
     kiln_network *open_network;
     int gpu;
     pthread_mutex_t lock;
@@ -75,6 +76,23 @@ static bool build(ep_partition *p, form *f, const kiln_network *network, kiln_er
     return f->engine != NULL;
 }
 
+/* Under the lock, and before there is any context. */
+static bool settle_constants(ep_partition *p, ort_call *call, kiln_error *error) {
+    if (!p->usual_network) return true;
+    form *f = &p->forms[USUAL];
+    bool differ = false;
+    bool ok = ep_take_constants(p->gpu, &p->inputs, call, p->usual_network, p->open_network,
+                                &differ, error);
+    if (differ) {
+        kiln_engine_release(f->engine);
+        *f = (form){0};
+    }
+    if (!ok || !(f->engine || build(p, f, p->usual_network, error))) return false;
+    kiln_network_release(p->usual_network);
+    p->usual_network = NULL;
+    return true;
+}
+
 /* Gives the runner the context for this run's inputs. */
 static const form *choose_form(ep_partition *p, runner *r, ort_call *call, kiln_error *error) {
     bool is_usual = true, ok = true;
@@ -85,7 +103,7 @@ static const form *choose_form(ep_partition *p, runner *r, ort_call *call, kiln_
     form *f = &p->forms[which];
     if (!r->contexts[which]) {
         pthread_mutex_lock(&p->lock);
-        ok = f->engine || build(p, f, p->open_network, error);
+        ok = settle_constants(p, call, error) && (f->engine || build(p, f, p->open_network, error));
         pthread_mutex_unlock(&p->lock);
         ok = ok && !kiln_context_create(f->engine, &r->contexts[which], error);
     }
@@ -219,7 +237,10 @@ ep_partition *ep_compile(const ep_settings *settings, const ort_graph *graph, co
               ort_edges_of(&p->pool, fused, ORT_OUTPUTS, &p->outputs, error) &&
               describe_usual(p, graph, &network, error) &&
               build(p, &p->forms[USUAL], network, error);
-    kiln_network_release(network);
+    if (settings->freezes_defaults)
+        kiln_network_release(network);
+    else
+        p->usual_network = network;
     if (ok) return p;
     ep_release(p);
     return NULL;
@@ -232,6 +253,7 @@ void ep_release(ep_partition *partition) {
         kiln_fingerprint_release(r->watch.fingerprint);
     }
     for (int i = 0; i < FORMS; i++) kiln_engine_release(partition->forms[i].engine);
+    kiln_network_release(partition->usual_network);
     kiln_network_release(partition->open_network);
     if (partition->defaults.owner) ort.release_graph(partition->defaults.owner);
     pthread_mutex_destroy(&partition->lock);

@@ -37,6 +37,17 @@ bool ep_claim(const ep_settings *settings, const ort_graph *graph, ort_claims *c
 /* Builds an engine, or loads it from the plan cache. */
 kiln_engine *ep_engine(const ep_settings *settings, const kiln_network *network, kiln_error *error);
 
+/* `data` itself if `gpu` is -1, and else a copy in `pool`. */
+const void *ep_on_host(host_pool *pool, int gpu, const void *data, size_t size, kiln_error *error);
+
+/* False if it has none of that name. */
+bool ep_find_constant(const kiln_network *network, const char *name, kiln_tensor *tensor);
+
+/* Gives a partition's networks the constants of a run, and sets `differ` if they had others. `open`
+ * is NULL unless `usual` has defaults built in, which are left alone. */
+bool ep_take_constants(int gpu, const ort_edges *inputs, ort_call *call, kiln_network *usual,
+                       kiln_network *open, bool *differ, kiln_error *error);
+
 /* Inputs of a partition whose defaults are built into its usual engine. */
 typedef struct {
     size_t count;

@@ -27,7 +27,7 @@ def passed(build_dir):
 
 
 def test_onnxruntime(passed):
-    assert passed("test_onnxruntime_provider.py", "cuda or gpu") == "5 passed"
+    assert passed("test_onnxruntime_provider.py", "cuda or gpu") == "11 passed"
 
 
 def test_triton(passed, build_dir):

@@ -35,8 +35,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def open_session(model, profile=None, **options):
-    settings = onnxruntime.SessionOptions()
+def open_session(model, profile=None, settings=None, **options):
+    settings = settings or onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     if profile:
         settings.enable_profiling, settings.profile_file_prefix = True, str(profile / "profile")
@@ -212,10 +212,47 @@ def test_weights_that_the_session_supplies_are_built_in():
     weight.ClearField("raw_data")
     settings, value = onnxruntime.SessionOptions(), onnxruntime.OrtValue.ortvalue_from_numpy(w)
     settings.add_external_initializers([weight.name], [value])
-    providers = [(tensorkiln.onnxruntime.register(), {"device": "cpu"})]
-    session = onnxruntime.InferenceSession(model.SerializeToString(), settings, providers)
-    assert session.get_providers()[0] == PROVIDER
+    session = open_session(model, settings=settings)
     np.testing.assert_allclose(run(session, {"x": x})["y"], x @ w, atol=1e-4)
+
+
+def holding(name, array, device):
+    """The value must outlast the session."""
+    tensorkiln.onnxruntime.register()
+    owner = onnxruntime.OrtValue.ortvalue_from_numpy(array, device)
+    value = onnxruntime.OrtValue.from_dlpack(owner)  # it takes only what it does not own
+    settings = onnxruntime.SessionOptions()
+    settings.add_initializer(name, value)
+    return settings, value
+
+
+@pytest.mark.parametrize("size", [2, 32])
+@pytest.mark.parametrize("change", [0, 1])
+def test_a_weight_that_the_session_replaces_is_used(size, change, device, tmp_path):
+    g, x, w = Graph(), random(2, size), random(size, size)
+    name = g.constant(w)
+    model, given = g.model(y=g.MatMul(g.input("x", x.shape), name)), w.copy()
+    given[-1, -1] += change
+    settings, _value = holding(name, given, device)
+    session = open_session(model, settings=settings, device=device, plan_cache=str(tmp_path))
+    with ThreadPoolExecutor(4) as threads:
+        for outputs in threads.map(lambda _: run(session, {"x": x}), range(8)):
+            np.testing.assert_allclose(outputs["y"], x @ given, atol=1e-4)
+    assert len(list(tmp_path.iterdir())) == 1 + change
+
+
+@pytest.mark.parametrize("order", [(0, 1, 0), (1, 0, 1)])
+def test_a_replaced_weight_beside_a_default(order, device, tmp_path):
+    g, x, w, bias = Graph(), random(2, 8), random(8, 8), random(8, seed=1)
+    default, constant = g.input(g.constant(w), w.shape), g.constant(random(8))
+    model = g.model(y=g.Mul(g.MatMul(g.input("x", x.shape), default), constant))
+    settings, _value = holding(constant, bias, device)
+    session = open_session(model, settings=settings, device=device, plan_cache=str(tmp_path))
+    (plan,) = tmp_path.iterdir()
+    assert list(kiln.load(plan, device=device).inputs) == ["x"]
+    for change in order:
+        feed = {"x": x, default: w + change} if change else {"x": x}
+        np.testing.assert_allclose(run(session, feed)["y"], x @ (w + change) * bias, atol=1e-4)
 
 
 def test_runs_may_overlap():
