@@ -23,7 +23,7 @@ typedef struct {
 
     kiln_map earlier_launches; /* the first of each of its layers, by key */
     kiln_map writers;          /* lists of layers, by buffer */
-    bool for_timing, has_alternatives, failed;
+    bool for_timing, failed;
 } assembler;
 
 static void add_step(assembler *a, kiln_step step) {
@@ -62,7 +62,7 @@ static void add_variant(assembler *a, const kiln_group *group, kiln_problem *pro
                                        : group->when;
     if (kiln_backend_for(a->tuner->backend, group->anchor)
             ->make(a->tuner->target, group, tactic, a->out)) {
-        kiln_span span = {tactic, first, a->program->launches.count, a->has_alternatives};
+        kiln_span span = {tactic, first, a->program->launches.count};
         KILN_PUSH(a->tuner->arena, &problem->spans, span);
         if (problem->prefers_shared &&
             kiln_tactic_equal(tactic, problem->selections.items[0].winner.tactic))
@@ -130,6 +130,25 @@ static void link_layer(assembler *a, kiln_layer *layer) {
     }
 }
 
+static bool runs_same_code(const kiln_program *program, const kiln_span *a, const kiln_span *b) {
+    const kiln_launch *launches = program->launches.items;
+    bool is_same = a->end - a->first == b->end - b->first;
+    for (size_t i = 0; is_same && a->first + i < a->end; i++)
+        is_same = launches[a->first + i].module == launches[b->first + i].module;
+    return is_same;
+}
+
+/* A group with other literals in its code would need every runner-up compiled again. */
+static void add_alternatives(assembler *a, const kiln_group *group, kiln_problem *problem) {
+    add_variant(a, group, problem, problem->selections.items[0].winner.tactic, NULL);
+    if (a->failed) return;
+    size_t own = problem->spans.count - 1;
+    if (!runs_same_code(a->program, problem->spans.items, &problem->spans.items[own])) return;
+    KILN_EACH (runner_up, &problem->runners_up)
+        add_variant(a, group, problem, runner_up->tactic, NULL);
+    while (own < problem->spans.count) problem->spans.items[own++].has_alternatives = true;
+}
+
 static void add_group(assembler *a, size_t index) {
     const kiln_task *task = &a->tuner->schedule->tasks.items[index];
     kiln_problem *problem = a->tuner->problem_of[index];
@@ -150,15 +169,10 @@ static void add_group(assembler *a, size_t index) {
     record_choice(program->arena, &layer, &variants);
     link_layer(a, &layer);
     KILN_PUSH(program->arena, &program->layers, layer);
-    if (a->for_timing) {
-        /* A group with other literals would need every runner-up compiled again. */
-        a->has_alternatives = strcmp(layer.key, problem->key) == 0;
-        add_variant(a, task->group, problem, problem->selections.items[0].winner.tactic, NULL);
-        KILN_EACH (runner_up, &problem->runners_up)
-            if (a->has_alternatives) add_variant(a, task->group, problem, runner_up->tactic, NULL);
-    } else {
+    if (a->for_timing)
+        add_alternatives(a, task->group, problem);
+    else
         add_variants(a, task->group, problem, &variants);
-    }
     if (problem->inherited.count) inherit_code(a, &layer, first_launch);
     reserve_new_buffers(a, first_buffer);
 }

@@ -77,6 +77,14 @@ const char *kiln_kernel_wide_size(kiln_kernel *kernel, kiln_dim size) {
     return kiln_format(kernel->arena, "(i64)%" PRIu64 "ull", (uint64_t)kiln_dim_usual(size));
 }
 
+const char *kiln_kernel_scale(kiln_kernel *kernel, float scale) {
+    int32_t bits;
+    memcpy(&bits, &scale, sizeof bits);
+    kiln_dim passed =
+        kiln_dim_constant(kiln_dims_of(kernel->group->outputs.items->view.offset), bits);
+    return kiln_format(kernel->arena, "__int_as_float(%s)", size_argument(kernel, passed, false));
+}
+
 const char *kiln_kernel_pointer(kiln_kernel *kernel, const kiln_view *view, kiln_dtype dtype) {
     kiln_dim offset = kiln_dim_times(view->offset, (int64_t)kiln_dtype_size(dtype));
     const char *type = kiln_format(kernel->arena, "%s *", kiln_cuda_stored_type(dtype));

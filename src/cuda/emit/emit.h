@@ -133,12 +133,12 @@ bool kiln_node_is_coarse(const kiln_group *group, const kiln_node *node);
 typedef struct {
     const kiln_node *node;
     const kiln_value *operand;
-    double zero;
+    double scale, zero;
     bool fast, is_smooth;
     bool takes_gelu; /* of the operand, which 8 bits let it do in fewer steps */
 } kiln_final_rounding;
 bool kiln_find_final_rounding(const kiln_group *group, const kiln_value *output,
                               kiln_final_rounding *found);
 /* The float to store, from the name of the rounding's operand. */
-const char *kiln_unrounded_code(kiln_arena *arena, const kiln_final_rounding *rounding,
+const char *kiln_unrounded_code(kiln_kernel *kernel, const kiln_final_rounding *rounding,
                                 const char *operand);

@@ -3,6 +3,7 @@
 #include "cuda/emit/emit.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 const char *kiln_cuda_stored_type(kiln_dtype dtype) {
     static const char *const names[] = {
@@ -194,8 +195,8 @@ bool kiln_find_final_rounding(const kiln_group *group, const kiln_value *output,
         !(scale > 0) || !kiln_value_is_uniform(node->in[2], &zero))
         return false;
     bool fast = kiln_cuda_may_approximate(group) && kiln_node_is_coarse(group, node) &&
-                output->sensitivity != KILN_DECISIVE;
-    *found = (kiln_final_rounding){node, node->in[0], zero, fast};
+                output->sensitivity != KILN_DECISIVE && isnormal((float)scale);
+    *found = (kiln_final_rounding){node, node->in[0], scale, zero, fast};
     /* Saturation to UINT8 does a ReLU's work. */
     const kiln_node *before =
         kiln_group_input(group, node->in[0]) ? NULL : kiln_made_by(node->in[0], KILN_OP_UNARY);
@@ -209,14 +210,24 @@ bool kiln_find_final_rounding(const kiln_group *group, const kiln_value *output,
     return fast || zero == 0;
 }
 
-const char *kiln_unrounded_code(kiln_arena *arena, const kiln_final_rounding *rounding,
+static const char *over_scale(kiln_kernel *kernel, const kiln_final_rounding *rounding,
+                              const char *x) {
+    kiln_arena *arena = kernel->arena;
+    float inverse = 1 / (float)rounding->scale;
+    if (!rounding->fast)
+        return kiln_format(arena, "exact::div((float)%s, %s)", x,
+                           kiln_cuda_literal(arena, rounding->node->in[1]));
+    if (rounding->takes_gelu)
+        return kiln_format(arena, "fast::twice_gelu_times((float)%s, %s)", x,
+                           kiln_kernel_scale(kernel, inverse / 2));
+    return kiln_format(arena, "fast::mul((float)%s, %s)", x, kiln_kernel_scale(kernel, inverse));
+}
+
+const char *kiln_unrounded_code(kiln_kernel *kernel, const kiln_final_rounding *rounding,
                                 const char *operand) {
+    kiln_arena *arena = kernel->arena;
     const kiln_node *node = rounding->node;
-    const char *ratio = kiln_format(arena, "%s((float)%s, %s)",
-                                    rounding->takes_gelu ? "fast::gelu_over"
-                                    : rounding->fast     ? "fast::div"
-                                                         : "exact::div",
-                                    operand, kiln_cuda_literal(arena, node->in[1]));
+    const char *ratio = over_scale(kernel, rounding, operand);
     const char *zero = kiln_cuda_number(arena, KILN_FLOAT32, rounding->zero);
     bool is_float = kiln_dtype_is_float(node->out[0]->dtype);
     if (rounding->zero == 0 && (rounding->fast || !is_float)) return ratio;

@@ -103,7 +103,7 @@ void kiln_emit_stores(kiln_emitter *e, const kiln_operand *output, const kiln_po
     if (kiln_find_final_rounding(e->kernel->group, output->value, &rounding)) {
         kiln_evaluate(e, rounding.operand, at, lanes, codes);
         for (int l = 0; l < lanes; l++)
-            codes[l] = kiln_unrounded_code(e->arena, &rounding, codes[l]);
+            codes[l] = kiln_unrounded_code(e->kernel, &rounding, codes[l]);
         type = "float", values = codes;
     }
     bool stored[KILN_MAX_LANES] = {0};

@@ -179,9 +179,9 @@ DEVICE float gelu(float x) {
     return fmaf(half, approximate_tanh(x * slope), half);
 }
 
-// For 8 bits: GELU within 2.8e-4, which is about the error of the tanh itself, over a scale.
-DEVICE float gelu_over(float x, float scale) {
-    const float half = 0.5f / scale * x, slope = fmaf(0.03471f, x * x, 0.800125f);
+// For 8 bits: GELU within 2.8e-4, which is about the error of the tanh itself.
+DEVICE float twice_gelu_times(float x, float factor) {
+    const float half = factor * x, slope = fmaf(0.03471f, x * x, 0.800125f);
     return fmaf(half, approximate_tanh(x * slope), half);
 }
 

@@ -186,7 +186,8 @@ struct Projector {
     }
 
     // The results of sums 2 `pair` and 2 `pair` + 1.
-    DEVICE float2 finish(const Sums &sums, const Vectors &vectors, int pair) const {
+    DEVICE float2 finish(const Params &p, const Sums &sums, const Vectors &vectors,
+                         int pair) const {
         const int down = 16 * warp + pair % 2 * 8 + threadIdx.x % 32 / 4;
         const int across = pair / 2 * 8 + threadIdx.x % 4 * 2;
         const auto read = [&](const float *vector, bool varies_across) {
@@ -200,8 +201,8 @@ struct Projector {
             const float2 both = read(vectors.columns + v * TILE_FILTERS, !TRANSPOSED);
             columns[0][v] = both.x, columns[1][v] = both.y;
         }
-        return {apply_epilogue(sums[2 * pair], 0, columns[0], {0, scale.x}, 0, unused),
-                apply_epilogue(sums[2 * pair + 1], 0, columns[1], {0, scale.y}, 0, unused)};
+        return {apply_epilogue(p, sums[2 * pair], 0, columns[0], {0, scale.x}, 0, unused),
+                apply_epilogue(p, sums[2 * pair + 1], 0, columns[1], {0, scale.y}, 0, unused)};
     }
 
     // Of 16 rows by 16 columns of sums.
@@ -227,7 +228,7 @@ struct Projector {
             UNROLL
             for (int i = 0; i < 4 * TOGETHER; i++) {
                 if (4 * first + i >= SUM_COUNT / 2) continue;
-                const float2 results = finish(sums, vectors, 4 * first + i);
+                const float2 results = finish(p, sums, vectors, 4 * first + i);
                 words[i / 4][i % 4] = pack2<OPERAND>(results.x, results.y);
                 if (RESULT_CHECK) finite[i % TOGETHER].see(words[i / 4][i % 4]);
             }
@@ -246,7 +247,7 @@ struct Projector {
         Peak peak;
         UNROLL
         for (int pair = 0; pair < SUM_COUNT / 2; pair++) {
-            const float2 results = finish(sums, vectors, pair);
+            const float2 results = finish(p, sums, vectors, pair);
             peak.see<RESULT_CHECK | AMID_INFINITIES>(results.x);
             peak.see<RESULT_CHECK | AMID_INFINITIES>(results.y);
         }

@@ -104,8 +104,9 @@ struct Epilogue {
     using Values = RESULT_VALUE[PANELS][WORDS][PER_WORD];
 
     // Four words in each thread: 16 rows of halves, or 32 of bytes. `first` counts in the slab.
-    DEVICE void stage_unit(int slab, int panel, int first, const float2 *statistics, Sums &sums,
-                           Values &values, AllFinite &finite) const {
+    DEVICE void stage_unit(const Params &p, int slab, int panel, int first,
+                           const float2 *statistics, Sums &sums, Values &values,
+                           AllFinite &finite) const {
         const u32 row = PER_WORD == 4 ? lane : first * 4 + lane / 16 * 8 + lane % 8;
         const u32 chunk = PER_WORD == 4 ? warp % 4 : warp % 4 * 2 + lane / 8 % 2;
         const u32 at = slot(slab, panel) + swizzle<ROW_BYTES>(row * ROW_BYTES + chunk * 16);
@@ -118,7 +119,7 @@ struct Epilogue {
                 const int own = sum_of(first + w, i), sum = slab * SLAB_SUMS + own;
                 float measured;
                 values[panel][first + w][i] =
-                    apply_epilogue(sums[panel * SIDES][sum], sums[panel * SIDES + GATED][sum],
+                    apply_epilogue(p, sums[panel * SIDES][sum], sums[panel * SIDES + GATED][sum],
                                    columns[panel][side_of(sum)], statistics[own / 4 * 2 + own % 2],
                                    residual_at(words[w], i), measured);
             }
@@ -161,7 +162,7 @@ struct Epilogue {
             }
             UNROLL
             for (int panel = 0; panel < PANELS; panel++)
-                stage_unit(slab, panel, first, statistics, sums, values, finite);
+                stage_unit(p, slab, panel, first, statistics, sums, values, finite);
         }
         if (RESULT_CHECK && __builtin_expect(!finite.holds(), 0))
             check_overflow(p, tile, slab, values);

@@ -264,8 +264,9 @@ struct Epilogue {
 
     // 16 rows by 32 bytes, starting at the thread's sum `first_place` of the slab. Results that are
     // to be checked replace their sums, which takes no more registers.
-    DEVICE void stage_unit(u32 at, int slab, int first_place, SUM *s, const float2 (&of_row)[2],
-                           const bool (&counts)[2], SlabMoments &moments) {
+    DEVICE void stage_unit(const Params &p, u32 at, int slab, int first_place, SUM *s,
+                           const float2 (&of_row)[2], const bool (&counts)[2],
+                           SlabMoments &moments) {
         u32 words[4] = {};
         if (HAS_RESIDUAL) load_matrices(words, at);
         UNROLL
@@ -282,7 +283,7 @@ struct Epilogue {
                     const int sum = in_slab / 2 * 4 + half * 2 + in_slab % 2;
                     float measured = 0;
                     values[half][i] = apply_epilogue(
-                        s[sum], s[GATED ? sum + TILE_N / 2 : sum], columns[i], of_row[half],
+                        p, s[sum], s[GATED ? sum + TILE_N / 2 : sum], columns[i], of_row[half],
                         residual_at(words[chunk * 2 + half], i), measured);
                     moments.add(in_slab / 2, half, counts[half] ? measured : 0);
                 }
@@ -331,7 +332,7 @@ struct Epilogue {
             const int row = row_at(p, tile, first_row(slab) + (pass * 32 + lane) / ACROSS);
             float codes[8];
             UNROLL
-            for (int i = 0; i < 8; i++) codes[i] = code_of(results.element(i));
+            for (int i = 0; i < 8; i++) codes[i] = code_of(p, results.element(i));
             if (row < ROWS && column < FILTERS)
                 store_lanes<8>(CODES + ((i64)row * CODE_PITCH + column), codes);
         }
@@ -360,7 +361,7 @@ struct Epilogue {
         UNROLL
         for (int unit = 0; unit < SLAB_BYTES / 32; unit++) {
             const u32 at = slot(slab) + lane % 16 * SLAB_BYTES + unit * 32 + lane / 16 * 16;
-            stage_unit(swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s, of_row, counts,
+            stage_unit(p, swizzle<SLAB_BYTES>(at), slab, unit * 2 * PER_WORD, s, of_row, counts,
                        moments);
         }
         send_slab(p, tile, slab, column);

@@ -285,8 +285,8 @@ static void define_codes(kiln_kernel *kernel, const kiln_product *product,
     kiln_find_final_rounding(product->group, codes->value, &rounding);
     kiln_define_operand(kernel, "CODES", codes);
     kiln_define_size(kernel, "CODE_PITCH", kiln_product_pitch(product, codes));
-    kiln_append(&kernel->code, "DEVICE float code_of(float x) { return %s; }\n",
-                kiln_unrounded_code(kernel->arena, &rounding, "x"));
+    kiln_append(&kernel->code, "DEVICE float code_of(const Params &p, float x) { return %s; }\n",
+                kiln_unrounded_code(kernel, &rounding, "x"));
 }
 
 /* Whether the node is (x - mean) * scale, which takes one instruction as x * scale - mean * scale.
@@ -302,6 +302,15 @@ static bool normalises(const kiln_group *group, const kiln_node *node) {
         return false;
     const kiln_node *mean = kiln_made_by(centred->in[1], KILN_OP_STATISTIC);
     return scale && scale->attrs.statistic.is_scale && mean && !mean->attrs.statistic.is_scale;
+}
+
+/* Whether the operand is one number that brings 8-bit codes, or their sums, back to scale. */
+static bool is_scale(const kiln_product *product, const kiln_node *node, size_t operand,
+                     double *scale) {
+    bool multiplies = node->op == KILN_OP_BINARY && node->attrs.binary.function == KILN_MUL;
+    bool scales = node->op == KILN_OP_DEQUANTIZE || (multiplies && product->element_bytes == 1);
+    return scales && operand == 1 && node->in[1]->dtype == KILN_FLOAT32 &&
+           kiln_value_is_uniform(node->in[1], scale);
 }
 
 void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
@@ -321,17 +330,22 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
     if (staged->measures == KILN_MEASURES_ROWS)
         define_moments(kernel, product, "MOMENT", &group->outputs.items[1]);
 
-    kiln_append(
-        &kernel->code,
-        "DEVICE RESULT_VALUE apply_epilogue(SUM sum, SUM gate, const float *columns,\n"
-        "                                   float2 of_row, %s residual, float &measured) {\n",
-        residual == KILN_INT8 || residual == KILN_UINT8 ? "float" : kiln_cuda_value_type(residual));
+    kiln_append(&kernel->code,
+                "DEVICE RESULT_VALUE apply_epilogue(const Params &p, SUM sum, SUM gate,\n"
+                "    const float *columns, float2 of_row, %s residual, float &measured) {\n",
+                residual == KILN_INT8 || residual == KILN_UINT8 ? "float"
+                                                                : kiln_cuda_value_type(residual));
     for (const kiln_node **at = epilogue_start(group); at < epilogue_end(group); at++) {
         const kiln_node *node = *at;
-        if (!kiln_op_is_pointwise(node->op)) continue;
+        if (!kiln_op_is_pointwise(node->op) || (rounds && node == rounding.node) ||
+            (staged->codes && node->out[0] == staged->codes->value))
+            continue;
         const char *operands[3];
+        double scale;
         for (size_t i = 0; i < node->in_count; i++)
-            operands[i] = name_of(kernel, staged, node->in[i]);
+            operands[i] = is_scale(product, node, i, &scale)
+                              ? kiln_kernel_scale(kernel, (float)scale)
+                              : name_of(kernel, staged, node->in[i]);
         if (kiln_cuda_may_approximate(group) && normalises(group, node))
             kiln_append(&kernel->code,
                         "    const float %s = fmaf(%s, of_row.y, -of_row.x * of_row.y);\n",
@@ -343,8 +357,8 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
     if (group->moments)
         kiln_append(&kernel->code, "    measured = %s;\n",
                     name_of(kernel, staged, group->moments->in[0]->producer->in[0]));
-    kiln_append(&kernel->code, "    return %s;\n}\n",
-                rounds ? kiln_unrounded_code(kernel->arena, &rounding,
-                                             name_of(kernel, staged, rounding.operand))
-                       : name_of(kernel, staged, staged->result->value));
+    kiln_append(
+        &kernel->code, "    return %s;\n}\n",
+        rounds ? kiln_unrounded_code(kernel, &rounding, name_of(kernel, staged, rounding.operand))
+               : name_of(kernel, staged, staged->result->value));
 }

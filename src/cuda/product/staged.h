@@ -29,6 +29,6 @@ bool kiln_staged_epilogue_of(const kiln_product *product, kiln_staged_epilogue *
 kiln_dim kiln_rows_of_image(const kiln_product *product);
 
 /* Defines RESULT, RESULT_VALUE, RESIDUAL, what wgmma_epilogue.cuh needs to load vectors and
- * statistics, and apply_epilogue(sum, gate, columns, of_row, residual, measured). */
+ * statistics, and apply_epilogue(p, sum, gate, columns, of_row, residual, measured). */
 void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
                                const kiln_staged_epilogue *staged);
