@@ -35,6 +35,34 @@ def test_a_limit_on_processor_time_stays(tmp_path, monkeypatch):
         resource.setrlimit(resource.RLIMIT_CPU, before)
 
 
+ON_MANY_THREADS = """
+import resource, sys
+import tensorkiln as kiln
+
+stack = resource.getrlimit(resource.RLIMIT_STACK)
+options = {"device": "cpu", "target": "sm_90", "optimization_level": 0, "threads": sys.argv[2]}
+kiln.build(sys.argv[1], **options).save(sys.argv[3])
+assert resource.getrlimit(resource.RLIMIT_STACK) == stack
+print("kiln-library" in open("/proc/self/maps").read())
+"""
+
+
+def test_copies_of_nvrtc_compile_what_one_does(tmp_path, monkeypatch):
+    g = Graph()
+    outputs = {f"y{n}": g.Neg(g.input(f"x{n}", [n])) for n in range(1, 51)}
+    onnx.save(g.model(**outputs), tmp_path / "m.onnx")
+
+    def build(threads, cache):
+        monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path / cache))
+        plan = tmp_path / "m.plan"
+        command = [sys.executable, "-c", ON_MANY_THREADS, tmp_path / "m.onnx", str(threads), plan]
+        return subprocess.check_output(command, text=True, timeout=300), plan.read_bytes()
+
+    had_copies, plan = build(16, "first")
+    assert had_copies == "True\n"
+    assert build(16, "first") == build(2, "second") == ("False\n", plan)
+
+
 AFTER_KILN = """
 import _ctypes, ctypes, os, re, sys
 from tensorkiln._library import library

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static _Thread_local bool is_confined;
@@ -23,9 +24,11 @@ static char *confined_setlocale(int category, const char *name) {
     return is_confined ? "C" : setlocale(category, name);
 }
 
-/* NVRTC needs the deeper stack, and puts that limit back. */
+/* NVRTC needs the deeper stack, and puts that limit back. It holds only for the main thread, and
+ * copies of NVRTC on other threads could put back each other's. */
 static int confined_setrlimit(int resource, const struct rlimit *limit) {
-    return is_confined && resource != RLIMIT_STACK ? 0 : setrlimit(resource, limit);
+    bool is_needed = resource == RLIMIT_STACK && syscall(SYS_gettid) == getpid();
+    return is_confined && !is_needed ? 0 : setrlimit(resource, limit);
 }
 
 typedef void (*function)(void);

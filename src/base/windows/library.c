@@ -85,6 +85,12 @@ kiln_library *kiln_library_open(const char *name, kiln_error *why_not) {
 
 void kiln_library_close(kiln_library *library) { FreeLibrary((HMODULE)library); }
 
+/* Windows loads only from a disk, where a copy could not be deleted while it is in use. */
+kiln_library *kiln_library_copy(kiln_library *library, size_t index) {
+    (void)library, (void)index;
+    return NULL;
+}
+
 bool kiln_library_find(kiln_library *library, const char *name, void *slot) {
     FARPROC address = GetProcAddress((HMODULE)library, name);
     memcpy(slot, (const void *)&address, sizeof address);

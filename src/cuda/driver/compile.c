@@ -1,5 +1,7 @@
 /* Compiles modules in parallel, through a cache on disk. */
+#include "base/machine.h"
 #include "base/map.h"
+#include "base/numbers.h"
 #include "cuda/driver/nvrtc.h"
 #include "cuda/kernel.h"
 
@@ -8,6 +10,9 @@
 #include <stdlib.h>
 
 enum { TRIVIAL_SPILL_BYTES = 64, CACHE_BYTES = 512 << 20 };
+/* NVRTC parses under one lock, for a sixth of its time or more. A further instance takes about as
+ * long to load as a few modules do to parse. */
+enum { THREADS_PER_NVRTC = 5, MODULES_PER_NVRTC = 24 };
 
 typedef KILN_LIST(const char *) strings;
 
@@ -15,14 +20,17 @@ typedef struct {
     kiln_module *module;
     kiln_arena *arena; /* its own, since another thread fills it */
     size_t effort;
+    const char *name; /* in the cache */
 } task;
 
 typedef struct {
-    kiln_nvrtc nvrtc;
+    kiln_nvrtc nvrtc[1 + KILN_MOST_LIBRARY_COPIES];
+    size_t instances;
     strings options, header_names, header_texts;
     uint64_t recipe; /* the hash of everything but the source that decides the code */
     const char *cache_folder, *dump_folder;
     KILN_LIST(task) tasks;
+    size_t total;
     atomic_size_t done;
     atomic_bool cache_grew;
     uintptr_t caller;
@@ -100,8 +108,7 @@ static void check(const kiln_nvrtc *nvrtc, int result, const char *log) {
                    nvrtc->nvrtcGetErrorString(result), log);
 }
 
-static outcome run_nvrtc(const batch *work, const char *source) {
-    const kiln_nvrtc *nvrtc = &work->nvrtc;
+static outcome run_nvrtc(const batch *work, const kiln_nvrtc *nvrtc, const char *source) {
     nvrtc_program *program = KILN_NEW(kiln_scratch(), nvrtc_program, 1);
     *program = (nvrtc_program){nvrtc, &work->options};
     kiln_arena_defer(kiln_scratch(), destroy_program, program);
@@ -134,23 +141,12 @@ static void dump(const batch *work, const char *name, const char *extension, kil
                     &content, 1, false);
 }
 
-static void compile_task(void *user, size_t index) {
-    batch *work = user;
-    const task *job = &work->tasks.items[index];
+static void finish(batch *work, const task *job, outcome result) {
     kiln_module *module = job->module;
-    size_t length = strlen(module->source);
-    const char *name = kiln_format(kiln_scratch(), "%016" PRIx64 "%016" PRIx64,
-                                   kiln_hash(module->source, length, work->recipe),
-                                   kiln_hash(module->source + 1, length, work->recipe));
-    outcome result;
-    if (!read_cache(work, name, &result)) {
-        result = run_nvrtc(work, module->source);
-        write_cache(work, name, result);
-    }
     if (work->dump_folder) {
-        dump(work, name, "cu", (kiln_bytes){module->source, length});
-        dump(work, name, "log", (kiln_bytes){result.log, strlen(result.log)});
-        dump(work, name, "cubin", result.code);
+        dump(work, job->name, "cu", (kiln_bytes){module->source, strlen(module->source)});
+        dump(work, job->name, "log", (kiln_bytes){result.log, strlen(result.log)});
+        dump(work, job->name, "cubin", result.code);
     }
     /* With a C75xx note, ptxas has serialised the wgmma pipeline or ignored a register request. */
     if (!result.code.size || strstr(result.log, "(C75"))
@@ -161,12 +157,31 @@ static void compile_task(void *user, size_t index) {
     module->is_refused = !result.code.size;
     module->spills = spills(result.log);
     size_t done = ++work->done;
-    if (work->tick && kiln_thread_id() == work->caller)
-        work->tick(work->user, done, work->tasks.count);
+    if (work->tick && kiln_thread_id() == work->caller) work->tick(work->user, done, work->total);
+}
+
+static void recall_task(void *user, size_t index) {
+    batch *work = user;
+    task *job = &work->tasks.items[index];
+    const char *source = job->module->source;
+    size_t length = strlen(source);
+    job->name = kiln_format(job->arena, "%016" PRIx64 "%016" PRIx64,
+                            kiln_hash(source, length, work->recipe),
+                            kiln_hash(source + 1, length, work->recipe));
+    outcome result;
+    if (read_cache(work, job->name, &result)) finish(work, job, result);
+}
+
+static void compile_task(void *user, size_t index) {
+    batch *work = user;
+    const task *job = &work->tasks.items[index];
+    outcome result = run_nvrtc(work, &work->nvrtc[index % work->instances], job->module->source);
+    write_cache(work, job->name, result);
+    finish(work, job, result);
 }
 
 static void choose_recipe(batch *work, kiln_arena *arena, const kiln_target *target) {
-    int version = work->nvrtc.version;
+    int version = work->nvrtc[0].version;
     bool is_specific = kiln_target_has(target, KILN_HAS_WGMMA); /* to this one architecture */
     KILN_PUSH(arena, &work->options,
               kiln_format(arena, "-arch=sm_%d%s", target->sm, is_specific ? "a" : ""));
@@ -198,26 +213,44 @@ static int hardest_first(const void *a, const void *b) {
     return (left < right) - (left > right);
 }
 
+static bool is_pending(const kiln_module *module) { return !module->code.size && !module->failure; }
+
+static void compile_the_rest(batch *work, int threads) {
+    size_t count = 0;
+    KILN_EACH (job, &work->tasks)
+        if (is_pending(job->module)) work->tasks.items[count++] = *job;
+    work->tasks.count = count;
+    qsort(work->tasks.items, count, sizeof(task), hardest_first);
+    if (threads <= 0) threads = kiln_core_count();
+    size_t wanted =
+        kiln_min(kiln_ceil_div(threads, THREADS_PER_NVRTC), (int64_t)count / MODULES_PER_NVRTC);
+    while (work->instances < wanted && work->instances < KILN_COUNT(work->nvrtc) &&
+           kiln_nvrtc_copy(work->nvrtc, work->instances - 1, &work->nvrtc[work->instances]))
+        work->instances++;
+    kiln_parallel(threads, count, compile_task, work);
+}
+
 int kiln_cuda_compile(const kiln_target *target, int threads, kiln_arena *arena,
                       kiln_module *const *modules, size_t count,
                       void (*tick)(void *user, size_t done, size_t total), void *user) {
     kiln_arena *scratch = kiln_arena_create(kiln_scratch());
-    batch work = {.caller = kiln_thread_id(), .tick = tick, .user = user};
+    batch work = {.instances = 1, .caller = kiln_thread_id(), .tick = tick, .user = user};
     for (size_t i = 0; i < count; i++)
-        if (!modules[i]->code.size && !modules[i]->failure)
+        if (is_pending(modules[i]))
             KILN_PUSH(scratch, &work.tasks,
                       (task){modules[i], kiln_arena_create(arena), effort_of(modules[i]->source)});
-    if (work.tasks.count) {
-        work.nvrtc = kiln_nvrtc_find(scratch, target);
+    work.total = work.tasks.count;
+    if (work.total) {
+        work.nvrtc[0] = kiln_nvrtc_find(scratch, target);
         choose_recipe(&work, scratch, target);
         work.cache_folder = kiln_cache_folder(scratch, "cubins-1");
         work.dump_folder = kiln_environment("KILN_DUMP_KERNELS");
         if (work.dump_folder) kiln_folder_make(work.dump_folder, false);
-        qsort(work.tasks.items, work.tasks.count, sizeof(task), hardest_first);
-        kiln_parallel(threads, work.tasks.count, compile_task, &work);
+        kiln_parallel(threads, work.total, recall_task, &work);
+        compile_the_rest(&work, threads);
         if (work.cache_grew) kiln_cache_trim(work.cache_folder, CACHE_BYTES);
-        if (tick) tick(user, work.tasks.count, work.tasks.count);
+        if (tick) tick(user, work.total, work.total);
     }
     kiln_arena_destroy(scratch);
-    return work.nvrtc.version;
+    return work.nvrtc[0].version;
 }

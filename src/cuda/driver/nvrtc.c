@@ -22,11 +22,18 @@ static bool knows_card(const search *state, const kiln_nvrtc *nvrtc) {
     return false;
 }
 
-/* NULL, or why the library will not do. */
-static const char *inspect(const search *state, kiln_library *library, kiln_nvrtc *nvrtc) {
+/* NULL, or what the library lacks. */
+static const char *resolve(kiln_nvrtc *nvrtc) {
 #define RESOLVE(type, name, parameters)                                                            \
-    if (!kiln_library_find(library, #name, (void *)&nvrtc->name)) return "lacks " #name;
+    if (!kiln_library_find(nvrtc->library, #name, (void *)&nvrtc->name)) return "lacks " #name;
     KILN_NVRTC_ENTRY_POINTS(RESOLVE)
+    return NULL;
+}
+
+/* NULL, or why the library will not do. */
+static const char *inspect(const search *state, kiln_nvrtc *nvrtc) {
+    const char *lack = resolve(nvrtc);
+    if (lack) return lack;
     int major = 0, minor = 0, driver = state->target->driver_version;
     nvrtc->nvrtcVersion(&major, &minor);
     nvrtc->version = 1000 * major + 10 * minor;
@@ -52,7 +59,7 @@ static bool try_library(search *state, const char *path) {
         return false;
     }
     kiln_nvrtc nvrtc = {library};
-    const char *refusal = inspect(state, library, &nvrtc);
+    const char *refusal = inspect(state, &nvrtc);
     if (refusal) {
         kiln_library_close(library);
         kiln_append(&state->refusals, "\n  %s %s", path, refusal);
@@ -138,4 +145,10 @@ kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_target *target) {
         "building for %s needs NVRTC, and none that will do was found; run `pip install %s`, "
         "or set KILN_NVRTC to the library%s",
         target->name, wheel_for(target), kiln_text_string(&state.refusals));
+}
+
+bool kiln_nvrtc_copy(const kiln_nvrtc *nvrtc, size_t index, kiln_nvrtc *copy) {
+    *copy = *nvrtc;
+    copy->library = kiln_library_copy(nvrtc->library, index);
+    return copy->library && !resolve(copy);
 }

@@ -16,3 +16,6 @@ typedef struct {
 /* The first NVRTC that knows the card and whose code the driver can load. Raises with the remedy.
  */
 kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_target *target);
+
+/* Another instance of the same NVRTC, as kiln_library_copy gives it. False if there is none. */
+bool kiln_nvrtc_copy(const kiln_nvrtc *nvrtc, size_t index, kiln_nvrtc *copy);
