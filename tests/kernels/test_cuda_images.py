@@ -127,3 +127,20 @@ def test_8_bit_products_with_a_16_bit_residual_are_staged(nvrtc, tmp_path, monke
     sources = "".join(path.read_text() for path in tmp_path.glob("*.cu"))
     assert "HAS_RESIDUAL 1" in sources
     assert "STAGED 0" not in sources
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_layers_that_differ_in_their_scales_share_a_kernel(nvrtc, tmp_path, monkeypatch, target):
+    def count_modules(layers):
+        monkeypatch.setenv("KILN_DUMP_KERNELS", str(tmp_path / str(layers)))
+        g = Graph(21)
+        x = g.input("x", [8192, 128])
+        for layer in range(layers):
+            step = np.float32(0.03 + 0.002 * layer), np.int8(0)
+            weights = (40 * random(128, 128, seed=layer)).clip(-127, 127).astype(np.int8)
+            x = g.DequantizeLinear(g.QuantizeLinear(x, *step), *step)
+            x = g.Relu(g.MatMul(x, g.DequantizeLinear(weights, np.float32(0.003))))
+        kiln.build(g.model(y=x), device="cpu", target=target, precision="fp16", **UNTIMED)
+        return len(list((tmp_path / str(layers)).glob("*.cu")))
+
+    assert count_modules(7) == count_modules(4) > 0

@@ -128,6 +128,8 @@ const char *kiln_cuda_number(kiln_arena *arena, kiln_dtype dtype, double number)
 /* Whether the node only rounds FP32 to 16 bits, and nothing in the group widens that again. */
 bool kiln_rounding_is_idle(const kiln_group *group, const kiln_node *node);
 bool kiln_node_is_coarse(const kiln_group *group, const kiln_node *node);
+/* The argument for an operand that is the one scale of 8-bit codes or of their sums, or NULL. */
+const char *kiln_passed_scale(kiln_kernel *kernel, const kiln_node *node, size_t operand);
 
 /* The quantisation that makes an 8-bit output. Its store can round and saturate, two at a time. */
 typedef struct {

@@ -56,7 +56,9 @@ static void pointwise(const request *r) {
     const char **in[3];
     for (size_t i = 0; i < r->node->in_count; i++) {
         in[i] = new_values(r);
-        kiln_evaluate(e, r->node->in[i], r->at, r->lanes, in[i]);
+        const char *scale = kiln_passed_scale(e->kernel, r->node, i);
+        for (int l = 0; l < r->lanes; l++) in[i][l] = scale;
+        if (!scale) kiln_evaluate(e, r->node->in[i], r->at, r->lanes, in[i]);
     }
     if (e->may_approximate && kiln_rounding_is_idle(e->kernel->group, r->node)) {
         memcpy((void *)r->values, (const void *)in[0], (size_t)r->lanes * sizeof *r->values);

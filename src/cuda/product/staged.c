@@ -304,15 +304,6 @@ static bool normalises(const kiln_group *group, const kiln_node *node) {
     return scale && scale->attrs.statistic.is_scale && mean && !mean->attrs.statistic.is_scale;
 }
 
-/* Whether the operand is one number that brings 8-bit codes, or their sums, back to scale. */
-static bool is_scale(const kiln_product *product, const kiln_node *node, size_t operand,
-                     double *scale) {
-    bool multiplies = node->op == KILN_OP_BINARY && node->attrs.binary.function == KILN_MUL;
-    bool scales = node->op == KILN_OP_DEQUANTIZE || (multiplies && product->element_bytes == 1);
-    return scales && operand == 1 && node->in[1]->dtype == KILN_FLOAT32 &&
-           kiln_value_is_uniform(node->in[1], scale);
-}
-
 void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
                                const kiln_staged_epilogue *staged) {
     kiln_dtype result = staged->result->value->dtype;
@@ -341,11 +332,10 @@ void kiln_staged_epilogue_emit(kiln_kernel *kernel, const kiln_product *product,
             (staged->codes && node->out[0] == staged->codes->value))
             continue;
         const char *operands[3];
-        double scale;
-        for (size_t i = 0; i < node->in_count; i++)
-            operands[i] = is_scale(product, node, i, &scale)
-                              ? kiln_kernel_scale(kernel, (float)scale)
-                              : name_of(kernel, staged, node->in[i]);
+        for (size_t i = 0; i < node->in_count; i++) {
+            const char *scale = kiln_passed_scale(kernel, node, i);
+            operands[i] = scale ? scale : name_of(kernel, staged, node->in[i]);
+        }
         if (kiln_cuda_may_approximate(group) && normalises(group, node))
             kiln_append(&kernel->code,
                         "    const float %s = fmaf(%s, of_row.y, -of_row.x * of_row.y);\n",
