@@ -4,9 +4,10 @@
     python bench/decode.py 1b:fp16:1:512 1b:torch:1:512 8b:int4:1:512 8b:attention:32:4096
 
 MODEL is 1b (Llama-3.2-1B), 8b (Llama-3.1-8B) or tiny. WEIGHTS is fp16, fp8 or int4; torch times
-PyTorch in FP16, and attention one layer's attention alone. Kiln gets ONNX with GroupQueryAttention,
-prefills the context, and then decodes greedily. Weights are random, so this times the work and says
-nothing of the answer. Prints a line of JSON for each case.
+PyTorch in FP16. Kiln gets ONNX with GroupQueryAttention, prefills the context, and then decodes
+greedily. Weights are random, so this times the work and says nothing of the answer. With attention
+for WEIGHTS, the layers have nothing else, and a lone layer is timed too. Prints a line of JSON for
+each case.
 """
 
 import argparse
@@ -132,11 +133,11 @@ def caches(name: str, s: Shape) -> Ports:
     return [helper.make_tensor_value_info(x, TensorProto.FLOAT16, shape) for x in names]
 
 
-def attend(w: Writer, s: Shape, x: str, layer: int, tables: Sequence[str] = ()) -> str:
+def attend(w: Writer, s: Shape, qkv: Sequence[str], layer: int, tables: Sequence[str] = ()) -> str:
     past, present = ([f"{n}.{layer}.key", f"{n}.{layer}.value"] for n in ("past", "present"))
     return w.node(
         "GroupQueryAttention",
-        *(x, "", "", *past, "lengths", "total", *tables),
+        *(*qkv, *past, "lengths", "total", *tables),
         outputs=[f"attended{layer}", *present],
         domain="com.microsoft",
         num_heads=s.heads,
@@ -155,7 +156,7 @@ def write_decoder(w: Writer, s: Shape, capacity: int) -> Path:
     tables = [w.constant(wave(angles).astype(np.float16)) for wave in (np.cos, np.sin)]
     x = w.node("Gather", w.noise("halves", TensorProto.FLOAT16, s.words, s.width), "ids")
     for i in range(s.layers):
-        mixed = attend(w, s, w.linear(w.norm(x, s.width), s.width, s.qkv), i, tables)
+        mixed = attend(w, s, (w.linear(w.norm(x, s.width), s.width, s.qkv), "", ""), i, tables)
         x = w.node("Add", x, w.linear(mixed, s.width, s.width))
         normed = w.norm(x, s.width)
         gate = w.linear(normed, s.width, s.inner)
@@ -274,20 +275,37 @@ def torch_step(device: str, s: Shape, batch: int, context: int) -> tuple[Step, F
     return step, {"build_s": time.perf_counter() - started}
 
 
-def time_attention(device: str, s: Shape, batch: int, context: int) -> Facts:
-    s = s._replace(layers=1, words=0)
+def attention_alone(
+    device: str, s: Shape, batch: int, context: int
+) -> tuple[kiln.Engine, dict[str, Any]]:
+    """Each layer's result is the next one's query, so they run in turn, as in a decoder."""
     with tempfile.TemporaryDirectory() as folder:
-        w, value = Writer(Path(folder), s, "fp16"), helper.make_tensor_value_info
-        y = value(attend(w, s, "x", 0), TensorProto.FLOAT16, ["batch", 1, s.width])
-        inputs = [value("x", TensorProto.FLOAT16, ["batch", 1, s.qkv]), *length_inputs()]
-        path = w.save([*inputs, *caches("past", s)], [y, *caches("present", s)])
+        w, x = Writer(Path(folder), s._replace(words=0), "fp16"), "q"
+        for i in range(s.layers):
+            x = attend(w, s, (x, "k", "v"), i)
+        sizes = {"q": s.width, "k": s.kv_heads * s.head, "v": s.kv_heads * s.head, x: s.width}
+        *inputs, y = (
+            helper.make_tensor_value_info(name, TensorProto.FLOAT16, ["batch", 1, size])
+            for name, size in sizes.items()
+        )
+        path = w.save([*inputs, *length_inputs(), *caches("past", s)], [y, *caches("present", s)])
         shapes = {"batch": batch, "past": context}
         engine = kiln.build(path, device=device, state={"past.*": "present.*"}, shapes=shapes)
-    feed = {name: torch.randn(x.shape, device=device).half() for name, x in engine.inputs.items()}
+    feed: dict[str, Any] = {
+        name: torch.randn(x.shape, device=device).half() for name, x in engine.inputs.items()
+    }
     feed["lengths"] = torch.full((batch,), context - 1, dtype=torch.int32, device=device)
-    feed["total"] = np.array(context, np.int32)
-    seconds = engine.bench(feed, seconds=0.2).latency_ms / 1e3
-    return {"us": 1e6 * seconds, "tb_per_s": 2 * feed["past.0.key"].nbytes / seconds / 1e12}
+    return engine, feed | {"total": np.array(context, np.int32)}
+
+
+def time_attention(device: str, s: Shape, batch: int, context: int) -> Facts:
+    facts = {}
+    for prefix, layers in ("", s.layers), ("lone_", 1):
+        engine, feed = attention_alone(device, s._replace(layers=layers), batch, context)
+        seconds = engine.bench(feed, seconds=0.2).latency_ms / 1e3 / layers
+        facts[f"{prefix}us"] = 1e6 * seconds
+        facts[f"{prefix}tb_per_s"] = 2 * feed["past.0.key"].nbytes / seconds / 1e12
+    return facts
 
 
 @torch.no_grad()
