@@ -22,15 +22,14 @@ typedef struct {
 } problem;
 
 typedef struct {
-    int tile_m, tile_n, blocks_per_sm, paired;
+    int tile_m, tile_n, blocks_per_sm;
     int stages, stage_bytes;
 } tiling;
 
 static const kiln_tactic_form form = {"batched",
                                       {KILN_NUMBER(" ", tiling, tile_m, PANEL, 2 * PANEL),
                                        KILN_NUMBER("x", tiling, tile_n, PANEL, 4 * PANEL),
-                                       KILN_NUMBER(" b", tiling, blocks_per_sm, 1, 4),
-                                       KILN_WORD(tiling, paired, "", " paired")}};
+                                       KILN_NUMBER(" b", tiling, blocks_per_sm, 1, 4)}};
 
 static bool describe(const kiln_target *target, const kiln_group *group, problem *it) {
     const kiln_node *node = group->anchor;
@@ -53,10 +52,8 @@ static bool describe(const kiln_target *target, const kiln_group *group, problem
     return it->row_axis <= BATCH_AXES && kiln_dim_lowest(node->in[1]->shape.dim[it->row_axis]) > 0;
 }
 
-static int cluster_of(const tiling *t) { return t->paired ? 2 : 1; }
-
 static bool complete(const problem *it, tiling *t) {
-    if (t->tile_m % PANEL || t->tile_n % (PANEL * cluster_of(t))) return false;
+    if (t->tile_m % PANEL || t->tile_n % PANEL) return false;
     int64_t warps = kiln_ceil_div((int64_t)(t->tile_m / 16 + 1) * t->blocks_per_sm, 4);
     int available =
         (it->target->shared_bytes_per_block + 1024) / t->blocks_per_sm - 1024 - BARRIER_BYTES;
@@ -65,23 +62,20 @@ static bool complete(const problem *it, tiling *t) {
     return t->stages >= 2 && t->tile_n / 2 + 32 <= 512 / warps / 8 * 8;
 }
 
-/* A pair counts as one. */
 static kiln_dim tiles_of(const problem *it, const tiling *t) {
     const kiln_dim *sizes = it->result->dim;
-    return kiln_dim_mul(
-        kiln_shape_product(kiln_dims_of(sizes[0]), it->result, 0, it->row_axis),
-        kiln_dim_mul(kiln_dim_ceil_div(sizes[it->row_axis], (int64_t)t->tile_m * cluster_of(t)),
-                     kiln_dim_ceil_div(sizes[it->column_axis], t->tile_n)));
+    return kiln_dim_mul(kiln_shape_product(kiln_dims_of(sizes[0]), it->result, 0, it->row_axis),
+                        kiln_dim_mul(kiln_dim_ceil_div(sizes[it->row_axis], t->tile_m),
+                                     kiln_dim_ceil_div(sizes[it->column_axis], t->tile_n)));
 }
 
 static double estimate_us(const problem *it, const tiling *t, const int64_t *symbols) {
     kiln_product_load load = kiln_product_load_at(it->target, &it->product, symbols);
     const kiln_costs *costs = &it->target->costs;
-    double rounds = ceil((double)kiln_dim_eval(tiles_of(it, t), symbols) * cluster_of(t) /
-                         it->target->multiprocessors);
+    double rounds =
+        ceil((double)kiln_dim_eval(tiles_of(it, t), symbols) / it->target->multiprocessors);
     double together = fmax(fmin(rounds, t->blocks_per_sm), 1), area = t->tile_m * t->tile_n;
-    double bytes = 2 * PANEL * (t->tile_m + (double)t->tile_n / cluster_of(t));
-    double step = fmax(fmax(area / 32, bytes / costs->tile_bytes_per_cycle),
+    double step = fmax(fmax(area / 32, t->stage_bytes / costs->tile_bytes_per_cycle),
                        costs->tile_latency / (t->stages * together));
     double products = ceil(load.depth / PANEL) * step;
     double epilogue = 300 + area * (load.epilogue_cycles + 0.04) *
@@ -89,7 +83,7 @@ static double estimate_us(const problem *it, const tiling *t, const int64_t *sym
     double us = (rounds * fmax(products, (products + epilogue) / together) +
                  (together > 1 ? epilogue : 0)) /
                 costs->cycles_per_us;
-    return costs->launch_us + 0.5 * cluster_of(t) + fmax(us, load.memory_us) +
+    return costs->launch_us + 0.5 + fmax(us, load.memory_us) +
            costs->memory_overlap * fmin(us, load.memory_us);
 }
 
@@ -101,9 +95,9 @@ static void list(const kiln_target *target, const kiln_group *group, const int64
     int64_t columns = kiln_dim_eval(it.result->dim[it.column_axis], symbols);
     for (int m = PANEL; m <= 2 * PANEL && m - PANEL < rows; m += PANEL)
         for (int n = PANEL; n <= 4 * PANEL && n - PANEL < columns; n += PANEL)
-            for (int choice = 0; choice < 4; choice++) {
-                tiling t = {m, n, 1 << choice % 3, .paired = choice == 3};
-                if (complete(&it, &t) && (!t.paired || rows > m))
+            for (int blocks = 1; blocks <= 4; blocks *= 2) {
+                tiling t = {m, n, blocks};
+                if (complete(&it, &t))
                     KILN_PUSH(
                         arena, offers,
                         (kiln_offer){kiln_tactic_of(&form, &t), estimate_us(&it, &t, symbols)});
@@ -154,16 +148,13 @@ static bool make(const kiln_target *target, const kiln_group *group, kiln_tactic
         return false;
     kiln_kernel *kernel = kiln_kernel_begin(target, group, out);
     kiln_dim tiles = tiles_of(&it, &t);
-    int64_t resident = (int64_t)target->multiprocessors * t.blocks_per_sm / cluster_of(&t);
-    kernel->launch.cluster = cluster_of(&t);
-    kernel->launch.grid[0] = kiln_dim_times(
-        kiln_dim_min(tiles, kiln_dim_constant(kiln_dims_of(tiles), resident)), cluster_of(&t));
+    int64_t resident = (int64_t)target->multiprocessors * t.blocks_per_sm;
+    kernel->launch.grid[0] = kiln_dim_min(tiles, kiln_dim_constant(kiln_dims_of(tiles), resident));
     kernel->launch.block = 2 * t.tile_m + 32;
     kernel->launch.shared_bytes = t.stages * t.stage_bytes + BARRIER_BYTES;
     const kiln_constant_macro macros[] = {
         {"GROUPS", t.tile_m / PANEL},
         {"TILE_N", t.tile_n},
-        {"PAIRED", t.paired},
         {"STAGES", t.stages},
         {"BLOCKS_PER_SM", t.blocks_per_sm},
         {"SHARED_BYTES", kernel->launch.shared_bytes},

@@ -1,13 +1,11 @@
 // Matmul of two computed 16-bit operands on sm_90, in batches. Memory may run along either axis of
 // either operand. The last warp streams both by TMA, and each of GROUPS warpgroups takes 64 rows of
 // a tile. Blocks are persistent, and one's epilogue hides behind the products of its neighbours.
-// PAIRED blocks have tiles one above the other, and each brings half of the second operand to both.
 #include "product.cuh"
 
 // A panel is 64 x 64 elements. An operand ACROSS has its depth along the panel's slow axis.
 constexpr int PANEL = 64, PANEL_BYTES = 2 * PANEL * PANEL, WIDTH = 2 * PANEL;
 constexpr int WARPS = 4 * GROUPS, TILE_M = PANEL * GROUPS, PANELS = GROUPS + TILE_N / PANEL;
-constexpr int CLUSTER = PAIRED ? 2 : 1;
 
 struct Shared {
     char panels[STAGES][PANELS][PANEL_BYTES];
@@ -18,31 +16,25 @@ struct Tile {
     int batch, row, column;
 
     DEVICE Tile(const Params &p, u32 index) {
-        const u32 across = ceil_div(COLUMNS, TILE_N), down = ceil_div(ROWS, CLUSTER * TILE_M);
+        const u32 across = ceil_div(COLUMNS, TILE_N), down = ceil_div(ROWS, TILE_M);
         batch = index / across / down;
-        row = (index / across % down * CLUSTER + blockIdx.x % CLUSTER) * TILE_M;
-        column = index % across * TILE_N;
+        row = index / across % down * TILE_M, column = index % across * TILE_N;
     }
 };
 
 // `varies` has a bit for each batch axis along which the operand does not repeat.
-template <bool ACROSS, bool FOR_BOTH>
+template <bool ACROSS>
 DEVICE void load_panel(const Params &p, char *to, const TensorMap *map, u32 full, u32 batch,
                        int varies, int place, int depth) {
     const u32 inner = BATCH_SIZE_0, middle = BATCH_SIZE_1;
-    const int at[] = {ACROSS ? place : depth, ACROSS ? depth : place,
-                      (int)(varies & 1 ? batch % inner : 0),
-                      (int)(varies & 2 ? batch / inner % middle : 0),
-                      (int)(varies & 4 ? batch / inner / middle : 0)};
-    if constexpr (FOR_BOTH)
-        tma_load_multicast(shared_address(to), map, full, at[0], at[1], at[2], at[3], at[4], 3);
-    else
-        tma_load(shared_address(to), map, full, at[0], at[1], at[2], at[3], at[4]);
+    tma_load(shared_address(to), map, full, ACROSS ? place : depth, ACROSS ? depth : place,
+             varies & 1 ? batch % inner : 0, varies & 2 ? batch / inner % middle : 0,
+             varies & 4 ? batch / inner / middle : 0);
 }
 
 DEVICE void produce(const Params &p, Shared &shared) {
     Ring<STAGES> ring;
-    for (u32 index = blockIdx.x / CLUSTER; index < TILES; index += gridDim.x / CLUSTER) {
+    for (u32 index = blockIdx.x; index < TILES; index += gridDim.x) {
         const Tile tile(p, index);
         for (int depth = 0; depth < DEPTH; depth += PANEL, ring.advance()) {
             const u32 full = shared_address(&shared.full[ring.stage]);
@@ -51,14 +43,12 @@ DEVICE void produce(const Params &p, Shared &shared) {
             barrier_arrive_expecting(full, PANELS * PANEL_BYTES);
             UNROLL
             for (int i = 0; i < GROUPS; i++)
-                load_panel<A_ACROSS, false>(p, panels[i], A_MAP, full, tile.batch, A_VARIES,
-                                            tile.row + i * PANEL, depth);
+                load_panel<A_ACROSS>(p, panels[i], A_MAP, full, tile.batch, A_VARIES,
+                                     tile.row + i * PANEL, depth);
             UNROLL
-            for (int first = 0; first < TILE_N / PANEL; first += CLUSTER) {
-                const int i = first + blockIdx.x % CLUSTER;
-                load_panel<B_ACROSS, PAIRED>(p, panels[GROUPS + i], B_MAP, full, tile.batch,
-                                             B_VARIES, tile.column + i * PANEL, depth);
-            }
+            for (int i = 0; i < TILE_N / PANEL; i++)
+                load_panel<B_ACROSS>(p, panels[GROUPS + i], B_MAP, full, tile.batch, B_VARIES,
+                                     tile.column + i * PANEL, depth);
         }
     }
 }
@@ -102,12 +92,10 @@ DEVICE void store(const Params &p, const Tile &tile, int warp, const float (&sum
 
 DEVICE void consume(const Params &p, Shared &shared, int warp) {
     const auto release = [&](u32 stage) {
-        const u32 lane = threadIdx.x % 32, empty = shared_address(&shared.empty[stage]);
-        if (PAIRED && lane < 2) barrier_arrive_at_peer(peer_address(empty, lane));
-        if (!PAIRED && lane == 0) barrier_arrive(empty);
+        if (threadIdx.x % 32 == 0) barrier_arrive(shared_address(&shared.empty[stage]));
     };
     Ring<STAGES> ring;
-    for (u32 index = blockIdx.x / CLUSTER; index < TILES; index += gridDim.x / CLUSTER) {
+    for (u32 index = blockIdx.x; index < TILES; index += gridDim.x) {
         float sums[TILE_N / 2];
         declare(sums);
         u32 previous = 0;
@@ -141,12 +129,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32, BLOCKS_PER_SM)
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
     if (threadIdx.x < STAGES) {
         barrier_init(shared_address(&shared.full[threadIdx.x]), 1);
-        barrier_init(shared_address(&shared.empty[threadIdx.x]), CLUSTER * WARPS);
+        barrier_init(shared_address(&shared.empty[threadIdx.x]), WARPS);
         barrier_init_fence();
     }
     if (warp == WARPS && elect_one()) prefetch_map(A_MAP), prefetch_map(B_MAP);
     __syncthreads();
-    if (PAIRED) cluster_arrive(), cluster_wait();
     grid_wait();
     grid_release();
     if (threadIdx.x == 0) prefetch_share(UPCOMING_WEIGHTS);
@@ -154,6 +141,4 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32, BLOCKS_PER_SM)
         consume(p, shared, warp);
     else if (elect_one())
         produce(p, shared);
-    // A peer may still signal this block's barriers.
-    if (PAIRED) cluster_arrive(), cluster_wait();
 }

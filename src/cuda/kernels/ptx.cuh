@@ -376,14 +376,6 @@ DEVICE void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, int x,
         "l"(map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(ranks)
         : "memory");
 }
-DEVICE void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y,
-                               int z, int n, u16 ranks) {
-    asm volatile(
-        TMA_LOAD("5d",
-                 "") ".multicast::cluster [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(to),
-        "l"(map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(z), "r"(n), "h"(ranks)
-        : "memory");
-}
 DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int n,
                             u16 tap_x, u16 tap_y) {
     asm volatile(
