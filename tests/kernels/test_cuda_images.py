@@ -140,7 +140,8 @@ def test_layers_that_differ_in_their_scales_share_a_kernel(nvrtc, tmp_path, monk
             weights = (40 * random(128, 128, seed=layer)).clip(-127, 127).astype(np.int8)
             x = g.DequantizeLinear(g.QuantizeLinear(x, *step), *step)
             x = g.Relu(g.MatMul(x, g.DequantizeLinear(weights, np.float32(0.003))))
+            x = g.LayerNormalization(x, random(128, seed=layer)) if layer % 2 else x
         kiln.build(g.model(y=x), device="cpu", target=target, precision="fp16", **UNTIMED)
         return len(list((tmp_path / str(layers)).glob("*.cu")))
 
-    assert count_modules(7) == count_modules(4) > 0
+    assert count_modules(9) == count_modules(5) > 0

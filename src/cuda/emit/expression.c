@@ -214,9 +214,11 @@ const char *kiln_passed_scale(kiln_kernel *kernel, const kiln_node *node, size_t
     const kiln_node *anchor = kernel->group->anchor;
     bool has_codes = anchor && anchor->in_count && kiln_dtype_size(anchor->in[0]->dtype) == 1;
     bool multiplies = node->op == KILN_OP_BINARY && node->attrs.binary.function == KILN_MUL;
+    bool scales = node->op == KILN_OP_DEQUANTIZE || (multiplies && has_codes) ||
+                  (node->op == KILN_OP_QUANTIZE && kiln_cuda_may_approximate(kernel->group));
     double scale;
-    if (!(node->op == KILN_OP_DEQUANTIZE || (multiplies && has_codes)) || operand != 1 ||
-        node->in[1]->dtype != KILN_FLOAT32 || !kiln_value_is_uniform(node->in[1], &scale))
+    if (!scales || operand != 1 || node->in[1]->dtype != KILN_FLOAT32 ||
+        !kiln_value_is_uniform(node->in[1], &scale))
         return NULL;
     return kiln_kernel_scale(kernel, (float)scale);
 }
