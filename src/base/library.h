@@ -13,7 +13,7 @@ void kiln_library_close(kiln_library *library);
 enum { KILN_MOST_LIBRARY_COPIES = 3 };
 
 /* A further instance, with locks and data of its own, which stays loaded for good. Only the first
- * library that is asked for has any. NULL if there is none. */
+ * library that is asked for has any. NULL if there is none, or while another thread loads it. */
 kiln_library *kiln_library_copy(kiln_library *library, size_t index);
 
 /* Sets the function pointer at `slot`. False, with NULL there, if the library lacks the name. */

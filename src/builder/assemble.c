@@ -275,7 +275,8 @@ static void drop_if_failed(assembler *a, kiln_problem *problem) {
 
 static void compile(assembler *a) {
     kiln_program *program = a->program;
-    kiln_compile_modules(a->tuner, program->modules.items, program->modules.count);
+    kiln_compile_modules(a->tuner, program->modules.items, program->modules.count,
+                         (kiln_meanwhile){0});
     KILN_EACH (problem, &a->tuner->problems) drop_if_failed(a, *problem);
     if (a->failed) return;
     KILN_EACH (at, &program->modules) {

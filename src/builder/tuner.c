@@ -50,38 +50,6 @@ static void draw_shortlists(kiln_tuner *tuner, const kiln_graph *graph) {
             kiln_draw_shortlist(tuner, *problem, selection);
 }
 
-static void report_compiling(void *user, size_t done, size_t total) {
-    kiln_report_progress(((const kiln_tuner *)user)->config, "compiling kernels", (int64_t)done,
-                         (int64_t)total);
-}
-
-void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t count) {
-    if (!tuner->backend->compile) return;
-    KILN_LIST(kiln_module *) fresh = {0};
-    for (size_t i = 0; i < count; i++) {
-        const char *source = modules[i]->source;
-        if (modules[i]->code.data || kiln_map_get(&tuner->compiled, source)) continue;
-        kiln_module module = {kiln_string(tuner->arena, source, strlen(source))};
-        KILN_PUSH(tuner->arena, &fresh, kiln_copy(tuner->arena, &module, 1, sizeof module));
-        kiln_map_put(&tuner->compiled, source, fresh.items[fresh.count - 1]);
-    }
-    if (fresh.count) {
-        double start = kiln_seconds();
-        report_compiling(tuner, 0, fresh.count);
-        tuner->cuda_version =
-            tuner->backend->compile(tuner->target, tuner->config->threads, tuner->arena,
-                                    fresh.items, fresh.count, report_compiling, tuner);
-        kiln_log(tuner->config, KILN_LOG_VERBOSE, "compiled %zu kernels in %.2f s", fresh.count,
-                 kiln_seconds() - start);
-    }
-    for (size_t i = 0; i < count; i++)
-        if (!modules[i]->code.data) {
-            bool prefers_shared = modules[i]->prefers_shared;
-            *modules[i] = *(kiln_module *)kiln_map_get(&tuner->compiled, modules[i]->source);
-            modules[i]->prefers_shared = prefers_shared;
-        }
-}
-
 static bool needs_timing(const kiln_problem *problem) {
     KILN_EACH (selection, &problem->selections)
         if (selection->shortlisted) return true;
@@ -91,32 +59,6 @@ static bool needs_timing(const kiln_problem *problem) {
 /* A plugin has one tactic, and no reference to check it against. */
 static bool is_plugin(const kiln_tuner *tuner, const kiln_problem *problem) {
     return kiln_backend_for(tuner->backend, problem->group->anchor) == &kiln_plugin_backend;
-}
-
-/* Choices that are settled join the batch too, so that there need be no second one. */
-static void make_trials(kiln_tuner *tuner) {
-    KILN_LIST(kiln_module *) modules = {0};
-    bool verifying = tuner->config->verify_tactics;
-    KILN_EACH (at, &tuner->problems) {
-        kiln_problem *problem = *at;
-        if (is_plugin(tuner, problem)) continue;
-        if (!verifying && !needs_timing(problem) && !tuner->backend->compile) continue;
-        if (!problem->trial)
-            problem->trial =
-                kiln_trial_create(tuner->arena, tuner->target, tuner->device, tuner->backend,
-                                  tuner->dims, problem->group, problem->origin);
-        KILN_EACH (selection, &problem->selections) {
-            kiln_trial_instance(problem->trial, selection->winner.tactic);
-            if (verifying) kiln_add_for_verifying(tuner, problem->trial, selection);
-            for (size_t i = 0; i < selection->shortlisted; i++)
-                kiln_trial_instance(problem->trial, selection->candidates.items[i].tactic);
-        }
-        if (verifying || needs_timing(problem))
-            kiln_trial_instance(problem->trial, KILN_PLAIN_TACTIC);
-        KILN_EACH (module, &problem->trial->builder->program->modules)
-            KILN_PUSH(tuner->arena, &modules, *module);
-    }
-    kiln_compile_modules(tuner, modules.items, modules.count);
 }
 
 static bool refill_shortlists(const kiln_tuner *tuner) {
@@ -170,6 +112,7 @@ typedef struct {
     kiln_arena *parent, *arena; /* the second holds the stopwatch */
     kiln_stopwatch *watch;
     kiln_problem *problem;
+    size_t next, *module_ends; /* by problem, in the batch that is compiling */
 } timing;
 
 static void benchmark_problem(void *user) {
@@ -203,29 +146,76 @@ static void time_problem(timing *t, kiln_problem *problem) {
              kiln_origin_describe(t->arena, problem->origin));
 }
 
-static void time_all(kiln_tuner *tuner, kiln_arena *arena) {
-    timing t = {tuner, arena};
-    new_stopwatch(&t);
+static void time_the_rest(timing *t) {
+    kiln_tuner *tuner = t->tuner;
     double start = kiln_seconds();
     int64_t count = (int64_t)tuner->problems.count;
     for (int64_t i = 0; i < count; i++) {
         kiln_report_progress(tuner->config, "timing kernels", i, count);
-        if (needs_timing(tuner->problems.items[i])) time_problem(&t, tuner->problems.items[i]);
+        if (needs_timing(tuner->problems.items[i])) time_problem(t, tuner->problems.items[i]);
     }
     kiln_report_progress(tuner->config, "timing kernels", count, count);
     kiln_log(tuner->config, KILN_LOG_VERBOSE, "timed the kernels in %.2f s",
              kiln_seconds() - start);
 }
 
+/* While later ones compile. A problem with a failure waits for its shortlist to be refilled. */
+static bool time_next(void *user, size_t ready) {
+    timing *t = user;
+    if (t->next == t->tuner->problems.count || t->module_ends[t->next] > ready) return false;
+    kiln_problem *problem = t->tuner->problems.items[t->next++];
+    if (!problem->trial || !needs_timing(problem)) return true;
+    KILN_EACH (instance, &problem->trial->instances)
+        if (kiln_instance_failure(*instance)) return true;
+    time_problem(t, problem);
+    return true;
+}
+
+/* Choices that are settled join the batch too, so that there need be no second one. */
+static bool make_trial(kiln_tuner *tuner, kiln_problem *problem) {
+    bool verifying = tuner->config->verify_tactics;
+    if (is_plugin(tuner, problem)) return false;
+    if (!verifying && !needs_timing(problem) && !tuner->backend->compile) return false;
+    if (!problem->trial)
+        problem->trial =
+            kiln_trial_create(tuner->arena, tuner->target, tuner->device, tuner->backend,
+                              tuner->dims, problem->group, problem->origin);
+    KILN_EACH (selection, &problem->selections) {
+        kiln_trial_instance(problem->trial, selection->winner.tactic);
+        if (verifying) kiln_add_for_verifying(tuner, problem->trial, selection);
+        for (size_t i = 0; i < selection->shortlisted; i++)
+            kiln_trial_instance(problem->trial, selection->candidates.items[i].tactic);
+    }
+    if (verifying || needs_timing(problem)) kiln_trial_instance(problem->trial, KILN_PLAIN_TACTIC);
+    return true;
+}
+
+static void make_trials(timing *t) {
+    kiln_tuner *tuner = t->tuner;
+    KILN_LIST(kiln_module *) modules = {0};
+    for (size_t i = 0; i < tuner->problems.count; i++) {
+        kiln_problem *problem = tuner->problems.items[i];
+        if (make_trial(tuner, problem))
+            KILN_EACH (module, &problem->trial->builder->program->modules)
+                KILN_PUSH(tuner->arena, &modules, *module);
+        t->module_ends[i] = modules.count;
+    }
+    t->next = 0;
+    kiln_compile_modules(tuner, modules.items, modules.count,
+                         (kiln_meanwhile){t->watch ? time_next : NULL, t});
+}
+
 static void run_trials(kiln_tuner *tuner) {
-    do make_trials(tuner);
-    while (refill_shortlists(tuner));
     kiln_arena *arena = kiln_arena_create(tuner->arena);
+    timing t = {tuner, arena, .module_ends = KILN_NEW(arena, size_t, tuner->problems.count)};
     if (tuner->device) tuner->device->ops->enter(tuner->device, arena);
-    if (tuner->config->verify_tactics)
-        verify_all(tuner);
+    if (!tuner->config->verify_tactics) new_stopwatch(&t);
+    do make_trials(&t);
+    while (refill_shortlists(tuner));
+    if (t.watch)
+        time_the_rest(&t);
     else
-        time_all(tuner, arena);
+        verify_all(tuner);
     kiln_arena_destroy(arena);
 }
 

@@ -86,8 +86,16 @@ bool kiln_if_memory_allows(void (*step)(void *user), void *user);
  * Source that the compiler refused `is_fault` of ours, which the user hears of. */
 void kiln_problem_drop(kiln_tuner *tuner, kiln_problem *problem, kiln_tactic tactic,
                        const char *reason, bool is_fault);
+
+/* modules.c */
+/* Work for the calling thread, once the first `ready` modules have code. False if it has none. */
+typedef struct {
+    bool (*step)(void *user, size_t ready);
+    void *user;
+} kiln_meanwhile;
 /* Gives each module its code or its failure, compiling all that are new in one batch. */
-void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t count);
+void kiln_compile_modules(kiln_tuner *tuner, kiln_module *const *modules, size_t count,
+                          kiln_meanwhile meanwhile);
 
 /* variants.c */
 /* Sets `shares_weights` in each of the schedule's groups. */

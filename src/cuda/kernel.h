@@ -150,4 +150,4 @@ extern const kiln_cuda_file kiln_cuda_files[];
 /* kiln_backend's `compile`, by NVRTC. */
 int kiln_cuda_compile(const kiln_target *target, int threads, kiln_arena *arena,
                       kiln_module *const *modules, size_t count,
-                      void (*tick)(void *user, size_t done, size_t total), void *user);
+                      void (*tick)(void *user, size_t done, size_t ready), void *user);

@@ -65,11 +65,12 @@ typedef struct {
     /* The forms of its tactics in turn, and then NULL. */
     const kiln_tactic_form *(*form)(size_t index);
 
-    /* Gives each module its code, kept in `arena`, or its failure. `tick` reports progress on the
-     * calling thread, and may raise. Returns the compiler's version. NULL on the CPU. */
+    /* Gives each module its code, kept in `arena`, or its failure. `tick` hears, on the calling
+     * thread, how many are `done`, and how many from the first on are `ready` to use. It may raise,
+     * and take its time. Returns the compiler's version. NULL on the CPU. */
     int (*compile)(const kiln_target *target, int threads, kiln_arena *arena,
                    kiln_module *const *modules, size_t count,
-                   void (*tick)(void *user, size_t done, size_t total), void *user);
+                   void (*tick)(void *user, size_t done, size_t ready), void *user);
 } kiln_backend;
 
 extern const kiln_backend kiln_cpu_backend, kiln_cuda_backend, kiln_plugin_backend;

@@ -41,6 +41,21 @@ def test_equal_layers_are_timed_once_and_a_cache_repeats_the_plan(build):
 
 
 @pytest.mark.gpu
+def test_early_layers_are_timed_while_later_ones_compile(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path))
+    g, widths = Graph(), [16, 24, 32, 40, 48]
+    y = g.input("x", [40, 8])
+    for before, width in zip([8, *widths], widths, strict=False):
+        y = g.Relu(g.MatMul(y, random(before, width) / 4))
+    with caplog.at_level(logging.DEBUG, "tensorkiln"):
+        check(g.model(y=y), {"x": random(40, 8)}, device="cuda", optimization_level=1, threads=1)
+    steps = [line for line in caplog.messages if line.endswith("chosen") or "compiled " in line]
+    assert steps[0].endswith("chosen")
+    assert [line.endswith("chosen") for line in steps].count(False) == 1
+    assert len(steps) == 1 + len(widths)
+
+
+@pytest.mark.gpu
 def test_a_layer_too_large_for_l2_is_timed_on_copies_of_its_weights(caplog):
     g = Graph()
     x, weights = random(2, 4096).astype("float16"), random(4096, 16384, seed=1) / 64

@@ -42,9 +42,9 @@ def test_sparse_kernels(on_the_double, monkeypatch):
 def test_chains_and_the_choices_of_the_whole_network(on_the_double, monkeypatch):
     monkeypatch.setenv("KILN_DOUBLE_MULTIPROCESSORS", "2")
     files = [HERE.parent / "kernels/test_cuda_chains.py", HERE.parent / "builder/test_tuner.py"]
-    names = "any_count_of_rows or an_overflow or outlasts"
+    names = "any_count_of_rows or an_overflow or outlasts or while_later"
     result = on_the_double("-m", "pytest", "-q", *files, "-k", names)
-    assert "3 passed" in result.stdout, result.stdout
+    assert "4 passed" in result.stdout, result.stdout
 
 
 def test_failures_and_wild_indices_do_no_damage(on_the_double, monkeypatch):

@@ -1,10 +1,10 @@
 /* The loader maps a file only once, so a copy of a library needs a file of its own, in memory. */
 #include "base/library.h"
-#include "base/threads.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -41,12 +41,11 @@ static kiln_library *load_copy(kiln_library *library) {
 }
 
 kiln_library *kiln_library_copy(kiln_library *library, size_t index) {
-    static kiln_mutex mutex;
-    static kiln_library *original, *copies[KILN_MOST_LIBRARY_COPIES];
-    kiln_mutex_lock(&mutex);
-    if (!original) original = library;
-    if (library == original && !copies[index]) copies[index] = load_copy(library);
-    kiln_library *copy = library == original ? copies[index] : NULL;
-    kiln_mutex_unlock(&mutex);
-    return copy;
+    static _Atomic(kiln_library *) original, copies[KILN_MOST_LIBRARY_COPIES];
+    static atomic_bool is_claimed[KILN_MOST_LIBRARY_COPIES];
+    kiln_library *first = NULL;
+    if (!atomic_compare_exchange_strong(&original, &first, library) && first != library)
+        return NULL;
+    if (!atomic_exchange(&is_claimed[index], true)) copies[index] = load_copy(library);
+    return copies[index];
 }

@@ -13,6 +13,9 @@ enum { TRIVIAL_SPILL_BYTES = 64, CACHE_BYTES = 512 << 20 };
 /* NVRTC parses under one lock, for a sixth of its time or more. A further instance takes about as
  * long to load as a few modules do to parse. */
 enum { THREADS_PER_NVRTC = 5, MODULES_PER_NVRTC = 24 };
+/* Modules go in order, so that the first can be timed meanwhile. Only the last few for each thread
+ * go hardest first, so that the threads end together. */
+enum { SORTED_PER_THREAD = 4 };
 
 typedef KILN_LIST(const char *) strings;
 
@@ -21,20 +24,22 @@ typedef struct {
     kiln_arena *arena; /* its own, since another thread fills it */
     size_t effort;
     const char *name; /* in the cache */
+    atomic_bool is_done;
 } task;
 
 typedef struct {
-    kiln_nvrtc nvrtc[1 + KILN_MOST_LIBRARY_COPIES];
+    kiln_nvrtc nvrtc;
     size_t instances;
     strings options, header_names, header_texts;
     uint64_t recipe; /* the hash of everything but the source that decides the code */
     const char *cache_folder, *dump_folder;
-    KILN_LIST(task) tasks;
-    size_t total;
+    task *tasks;
+    KILN_LIST(task *) uncached;
+    size_t count, ready;
     atomic_size_t done;
     atomic_bool cache_grew;
     uintptr_t caller;
-    void (*tick)(void *user, size_t done, size_t total);
+    void (*tick)(void *user, size_t done, size_t ready);
     void *user;
 } batch;
 
@@ -141,7 +146,7 @@ static void dump(const batch *work, const char *name, const char *extension, kil
                     &content, 1, false);
 }
 
-static void finish(batch *work, const task *job, outcome result) {
+static void finish(batch *work, task *job, outcome result) {
     kiln_module *module = job->module;
     if (work->dump_folder) {
         dump(work, job->name, "cu", (kiln_bytes){module->source, strlen(module->source)});
@@ -156,13 +161,19 @@ static void finish(batch *work, const task *job, outcome result) {
                                     result.code.size};
     module->is_refused = !result.code.size;
     module->spills = spills(result.log);
-    size_t done = ++work->done;
-    if (work->tick && kiln_thread_id() == work->caller) work->tick(work->user, done, work->total);
+    job->is_done = true;
+    work->done++;
+}
+
+static void report(batch *work) {
+    if (!work->tick || kiln_thread_id() != work->caller) return;
+    while (work->ready < work->count && work->tasks[work->ready].is_done) work->ready++;
+    work->tick(work->user, work->done, work->ready);
 }
 
 static void recall_task(void *user, size_t index) {
     batch *work = user;
-    task *job = &work->tasks.items[index];
+    task *job = &work->tasks[index];
     const char *source = job->module->source;
     size_t length = strlen(source);
     job->name = kiln_format(job->arena, "%016" PRIx64 "%016" PRIx64,
@@ -174,14 +185,16 @@ static void recall_task(void *user, size_t index) {
 
 static void compile_task(void *user, size_t index) {
     batch *work = user;
-    const task *job = &work->tasks.items[index];
-    outcome result = run_nvrtc(work, &work->nvrtc[index % work->instances], job->module->source);
+    task *job = work->uncached.items[index];
+    kiln_nvrtc nvrtc = kiln_nvrtc_instance(&work->nvrtc, index % work->instances);
+    outcome result = run_nvrtc(work, &nvrtc, job->module->source);
     write_cache(work, job->name, result);
     finish(work, job, result);
+    report(work);
 }
 
 static void choose_recipe(batch *work, kiln_arena *arena, const kiln_target *target) {
-    int version = work->nvrtc[0].version;
+    int version = work->nvrtc.version;
     bool is_specific = kiln_target_has(target, KILN_HAS_WGMMA); /* to this one architecture */
     KILN_PUSH(arena, &work->options,
               kiln_format(arena, "-arch=sm_%d%s", target->sm, is_specific ? "a" : ""));
@@ -209,48 +222,41 @@ static size_t effort_of(const char *source) {
 }
 
 static int hardest_first(const void *a, const void *b) {
-    size_t left = ((const task *)a)->effort, right = ((const task *)b)->effort;
+    size_t left = (*(task *const *)a)->effort, right = (*(task *const *)b)->effort;
     return (left < right) - (left > right);
 }
 
-static bool is_pending(const kiln_module *module) { return !module->code.size && !module->failure; }
-
-static void compile_the_rest(batch *work, int threads) {
-    size_t count = 0;
-    KILN_EACH (job, &work->tasks)
-        if (is_pending(job->module)) work->tasks.items[count++] = *job;
-    work->tasks.count = count;
-    qsort(work->tasks.items, count, sizeof(task), hardest_first);
+static void compile_uncached(batch *work, kiln_arena *arena, int threads) {
+    for (size_t i = 0; i < work->count; i++)
+        if (!work->tasks[i].is_done) KILN_PUSH(arena, &work->uncached, &work->tasks[i]);
+    int64_t count = (int64_t)work->uncached.count;
+    if (!count) return;
     if (threads <= 0) threads = kiln_core_count();
-    size_t wanted =
-        kiln_min(kiln_ceil_div(threads, THREADS_PER_NVRTC), (int64_t)count / MODULES_PER_NVRTC);
-    while (work->instances < wanted && work->instances < KILN_COUNT(work->nvrtc) &&
-           kiln_nvrtc_copy(work->nvrtc, work->instances - 1, &work->nvrtc[work->instances]))
-        work->instances++;
-    kiln_parallel(threads, count, compile_task, work);
+    int64_t sorted = kiln_min(count, (int64_t)threads * SORTED_PER_THREAD);
+    qsort((void *)(work->uncached.items + count - sorted), (size_t)sorted, sizeof(task *),
+          hardest_first);
+    int64_t wanted = kiln_min(kiln_ceil_div(threads, THREADS_PER_NVRTC), count / MODULES_PER_NVRTC);
+    work->instances = (size_t)kiln_max(1, kiln_min(wanted, 1 + KILN_MOST_LIBRARY_COPIES));
+    kiln_parallel(threads, (size_t)count, compile_task, work);
 }
 
 int kiln_cuda_compile(const kiln_target *target, int threads, kiln_arena *arena,
                       kiln_module *const *modules, size_t count,
-                      void (*tick)(void *user, size_t done, size_t total), void *user) {
+                      void (*tick)(void *user, size_t done, size_t ready), void *user) {
     kiln_arena *scratch = kiln_arena_create(kiln_scratch());
-    batch work = {.instances = 1, .caller = kiln_thread_id(), .tick = tick, .user = user};
+    batch work = {.count = count, .caller = kiln_thread_id(), .tick = tick, .user = user};
+    work.nvrtc = kiln_nvrtc_find(scratch, target);
+    work.tasks = KILN_NEW(scratch, task, count);
     for (size_t i = 0; i < count; i++)
-        if (is_pending(modules[i]))
-            KILN_PUSH(scratch, &work.tasks,
-                      (task){modules[i], kiln_arena_create(arena), effort_of(modules[i]->source)});
-    work.total = work.tasks.count;
-    if (work.total) {
-        work.nvrtc[0] = kiln_nvrtc_find(scratch, target);
-        choose_recipe(&work, scratch, target);
-        work.cache_folder = kiln_cache_folder(scratch, "cubins-1");
-        work.dump_folder = kiln_environment("KILN_DUMP_KERNELS");
-        if (work.dump_folder) kiln_folder_make(work.dump_folder, false);
-        kiln_parallel(threads, work.total, recall_task, &work);
-        compile_the_rest(&work, threads);
-        if (work.cache_grew) kiln_cache_trim(work.cache_folder, CACHE_BYTES);
-        if (tick) tick(user, work.total, work.total);
-    }
+        work.tasks[i] = (task){modules[i], kiln_arena_create(arena), effort_of(modules[i]->source)};
+    choose_recipe(&work, scratch, target);
+    work.cache_folder = kiln_cache_folder(scratch, "cubins-1");
+    work.dump_folder = kiln_environment("KILN_DUMP_KERNELS");
+    if (work.dump_folder) kiln_folder_make(work.dump_folder, false);
+    kiln_parallel(threads, count, recall_task, &work);
+    compile_uncached(&work, scratch, threads);
+    if (work.cache_grew) kiln_cache_trim(work.cache_folder, CACHE_BYTES);
+    report(&work);
     kiln_arena_destroy(scratch);
-    return work.nvrtc[0].version;
+    return work.nvrtc.version;
 }

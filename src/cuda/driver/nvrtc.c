@@ -147,8 +147,8 @@ kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_target *target) {
         target->name, wheel_for(target), kiln_text_string(&state.refusals));
 }
 
-bool kiln_nvrtc_copy(const kiln_nvrtc *nvrtc, size_t index, kiln_nvrtc *copy) {
-    *copy = *nvrtc;
-    copy->library = kiln_library_copy(nvrtc->library, index);
-    return copy->library && !resolve(copy);
+kiln_nvrtc kiln_nvrtc_instance(const kiln_nvrtc *nvrtc, size_t index) {
+    kiln_nvrtc copy = *nvrtc;
+    copy.library = index ? kiln_library_copy(nvrtc->library, index - 1) : NULL;
+    return copy.library && !resolve(&copy) ? copy : *nvrtc;
 }

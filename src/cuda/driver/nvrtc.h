@@ -17,5 +17,5 @@ typedef struct {
  */
 kiln_nvrtc kiln_nvrtc_find(kiln_arena *arena, const kiln_target *target);
 
-/* Another instance of the same NVRTC, as kiln_library_copy gives it. False if there is none. */
-bool kiln_nvrtc_copy(const kiln_nvrtc *nvrtc, size_t index, kiln_nvrtc *copy);
+/* The first is that NVRTC itself. The others are copies of it, where the system allows them. */
+kiln_nvrtc kiln_nvrtc_instance(const kiln_nvrtc *nvrtc, size_t index);
