@@ -124,6 +124,22 @@ static double conversion_us(const choice *c, const kiln_value *x, int depth) {
     return count * bytes / c->speed.bytes;
 }
 
+/* In floats, the value between the two layers would never reach memory. */
+static bool ends_separable(const choice *c, const kiln_node *node, const kiln_value *x) {
+    const kiln_node *before = kiln_is_sole(x) ? kiln_anchor_before(x->producer) : NULL;
+    if (!before || before->op != KILN_OP_CONV || node->op != KILN_OP_CONV ||
+        node->attrs.conv.window.rank != 2 || float_width(c, x) != 2)
+        return false;
+    const kiln_shape *taps = &before->in[1]->shape, *w = &node->in[1]->shape;
+    int64_t channels = before->attrs.conv.groups, filters = kiln_dim_usual(w->dim[0]);
+    return kiln_dim_is(x->shape.dim[1], channels) && kiln_dim_is(taps->dim[1], 1) &&
+           kiln_usual_count(w) == filters * channels &&
+           kiln_usual_count(&x->shape) * filters ==
+               kiln_usual_count(&node->out[0]->shape) * channels &&
+           kiln_target_joins_separable(c->target, kiln_usual_count(taps) / channels, channels,
+                                       filters);
+}
+
 static bool pays(const choice *c, const kiln_node *node) {
     const kiln_value *x = kiln_under_optional_pair(node->in[0]), *w = node->in[1];
     const speeds *speed = &c->speed;
@@ -139,7 +155,7 @@ static bool pays(const choice *c, const kiln_node *node) {
     double in_bytes = fmax(flops / speed->eight_bit_flops, (read + results * width) / speed->bytes);
     double conversion = conversion_us(c, x, DEEPEST_SOURCE);
     in_bytes += fmin(conversion, conversion / c->code_readers[x->id]);
-    return depth >= (double)speed->least_depth &&
+    return depth >= (double)speed->least_depth && !ends_separable(c, node, x) &&
            in_floats - in_bytes >
                fmax(speed->least_gain_us, least_gain * (in_floats + speed->launch_us));
 }

@@ -1,5 +1,6 @@
 #include "target/target.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 
 #define BIT(feature) (1u << KILN_HAS_##feature)
@@ -133,4 +134,14 @@ const kiln_target *kiln_target_with_portable_clusters(kiln_arena *arena,
 bool kiln_target_runs_code_for(const kiln_target *target, int sm) {
     return sm == target->sm || (sm < target->sm && sm / 10 == target->sm / 10 &&
                                 sm != JETSON_ORIN && target->sm != JETSON_ORIN);
+}
+
+/* A warp has 16 channels and then 16 filters, and each layer must keep half of the warps busy. */
+bool kiln_target_joins_separable(const kiln_target *target, int64_t taps, int64_t channels,
+                                 int64_t filters) {
+    enum { FEWEST_WARPS = 3, MOST_WARPS = 8, MOST_TAPS = 9 };
+    int64_t warps = kiln_ceil_div(kiln_max(channels, filters), 16);
+    return kiln_target_has(target, KILN_HAS_ASYNC_COPY) && taps <= MOST_TAPS &&
+           channels % 16 == 0 && warps >= FEWEST_WARPS && warps <= MOST_WARPS &&
+           kiln_min(channels, filters) >= 8 * warps;
 }

@@ -83,3 +83,7 @@ const kiln_target *kiln_target_with_portable_clusters(kiln_arena *arena, const k
 
 /* Whether code that was compiled for that architecture loads on the target. */
 bool kiln_target_runs_code_for(const kiln_target *target, int sm);
+
+/* Whether a 16-bit depthwise convolution and a pointwise one after it can be one kernel. */
+bool kiln_target_joins_separable(const kiln_target *target, int64_t taps, int64_t channels,
+                                 int64_t filters);

@@ -92,6 +92,23 @@ def test_every_tactic_of_a_detector_in_8_bits(slow_memory, features):
 
 
 @pytest.mark.gpu
+def test_a_separable_layer_stays_in_floats_and_writes_codes(slow_memory):
+    g = Graph()
+    x = g.Relu(convolve(g, g.input("x", [2, 64, 19, 21]), 64, 64, 1))
+    x = g.Relu(g.Conv(x, random(64, 1, 3, 3) / 3, group=64, pads=[1] * 4))
+    model, inputs = case(g, y=convolve(g, g.Relu(convolve(g, x, 64, 80, 1, 2)), 80, 32, 3, 4))
+    options = {"device": "cuda", "precision": "int8", "calibration": [inputs], **UNTIMED}
+    engine = kiln.build(model, **options)
+    joined = [k for k in engine.describe()["kernels"] if k["tactic"].startswith("separable")]
+    if engine.describe()["target"] != "sm_75":
+        assert [kernel["operations"].endswith("quantize") for kernel in joined] == [True]
+    simulated = kiln.build(model, simulate_quantization=True, **options)
+    expected = onnxruntime_outputs(model, inputs)["y"]
+    errors = [relative_error(e.run(inputs)["y"], expected) for e in (engine, simulated)]
+    assert errors[0] < 1.5 * errors[1] < 0.05
+
+
+@pytest.mark.gpu
 def test_residuals_of_many_tiles_come_a_tile_ahead():
     g = Graph()
     x = g.input("x", [1, 64, 157, 181])

@@ -7,8 +7,6 @@
 
 #include <math.h>
 
-enum { FEWEST_WARPS = 3, MOST_WARPS = 8, MOST_TAPS = 9 };
-
 typedef struct {
     const kiln_target *target;
     kiln_product first, second;
@@ -30,7 +28,7 @@ static bool describe(const kiln_target *target, const kiln_group *group, problem
         !kiln_product_of(group->parts.items[0], &it->first) ||
         !kiln_product_of(group->parts.items[1], &it->second) ||
         !kiln_is_depthwise(it->first.anchor) || it->first.element_bytes != 2 ||
-        it->first.taps > MOST_TAPS || !it->second.is_pointwise || it->second.groups > 1 ||
+        !it->second.is_pointwise || it->second.groups > 1 ||
         !kiln_fits_planes(target, &it->first) || !it->second.packs_weights || !it->second.input)
         return false;
     KILN_EACH (output, &group->outputs)
@@ -40,10 +38,8 @@ static bool describe(const kiln_target *target, const kiln_group *group, problem
     it->first.merged = 1;
     it->channels = (int)it->first.groups, it->filters = (int)kiln_dim_usual(it->second.filters);
     it->warps = (int)kiln_ceil_div(kiln_max(it->channels, it->filters), 16);
-    /* Each layer must keep half of the warps busy. */
-    return kiln_has_column_constants(&it->first) && it->channels % 16 == 0 &&
-           it->warps >= FEWEST_WARPS && it->warps <= MOST_WARPS &&
-           kiln_min(it->channels, it->filters) >= 8LL * it->warps;
+    return kiln_has_column_constants(&it->first) &&
+           kiln_target_joins_separable(target, it->first.taps, it->channels, it->filters);
 }
 
 static bool complete(const problem *it, tiling *t) {
