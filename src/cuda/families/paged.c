@@ -123,6 +123,11 @@ static tiling narrow_tiling(const problem *p, bool is_deep) {
     return fitted(p, t, is_deep ? half_of_memory(p) : half_of_memory(p) * 3 / 4);
 }
 
+/* A card that is full of deep blocks has more loads under way than memory serves evenly. */
+static tiling crowded_tiling(const problem *p, tiling deep) {
+    return fitted(p, deep, half_of_memory(p) * 3 / 4);
+}
+
 /* Two deep blocks in one. */
 static tiling doubled_tiling(const problem *p) {
     tiling t = narrow_tiling(p, true);
@@ -226,7 +231,9 @@ static void add_clustered(const problem *p, const step *s) {
             add_cluster_launch(p, s, &doubled, split / 2, both(when, doubles));
             when = both(when, negated(doubles));
         }
-        add_cluster_launch(p, s, split >= DEEP_RING_SPLIT ? &s->deep : &s->shallow, split, when);
+        tiling t = split < DEEP_RING_SPLIT ? s->shallow : s->deep;
+        if (s->may_double && split == DEEP_RING_SPLIT) t = crowded_tiling(p, t);
+        add_cluster_launch(p, s, &t, split, when);
     }
 }
 
