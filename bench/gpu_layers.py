@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from gpu_case import Arrays, median_ms
+from gpu_case import Arrays
 from onnx import NodeProto, TensorProto, helper, numpy_helper
-from peers import median_ms as median_ms_of_graph
+from peers import median_ms
 from torch.nn.functional import scaled_dot_product_attention
 
 import tensorkiln as kiln
@@ -67,7 +67,7 @@ LAYERS: dict[str, Callable[[], Layer]] = {
 }
 
 
-def time_kiln(node: NodeProto, inputs: Arrays, weights: Arrays) -> float:
+def in_kiln(node: NodeProto, inputs: Arrays, weights: Arrays) -> Callable[[], object]:
     def port(name: str, shape: Any = None) -> Any:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT16, shape)
 
@@ -75,15 +75,23 @@ def time_kiln(node: NodeProto, inputs: Arrays, weights: Arrays) -> float:
     constants = [numpy_helper.from_array(array, name) for name, array in weights.items()]
     graph = helper.make_graph([node], "layer", ports, [port("y")], constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)])
-    return median_ms(kiln.build(model, device="cuda", precision="fp16"), inputs)
+    engine = kiln.build(model, device="cuda", precision="fp16")
+    return partial(engine.run, dict(zip(inputs, on_gpu(inputs), strict=True)))
 
 
-def time_peer(run: Callable[[], object]) -> float:
+def captured(run: Callable[[], object]) -> torch.cuda.CUDAGraph:
     run()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         run()
-    return min(median_ms_of_graph(graph) for _ in range(2))
+    return graph
+
+
+def time_in_turns(*runs: Callable[[], object]) -> list[float]:
+    """A card slows as it heats, so each gets as many replays, and is first as often as last."""
+    graphs = [captured(run) for run in runs]
+    there, back = ([median_ms(graph) for graph in order] for order in (graphs, graphs[::-1]))
+    return [min(pair) for pair in zip(there, back[::-1], strict=True)]
 
 
 def main() -> None:
@@ -91,8 +99,8 @@ def main() -> None:
     print("| Layer | Kiln, µs | PyTorch, µs | Speed-up |\n|---|---|---|---|")
     for title, make in LAYERS.items():
         node, inputs, weights, peer = make()
-        ours, theirs = time_kiln(node, inputs, weights), time_peer(peer)
-        print(f"| {title} | {ours * 1e3:.0f} | {theirs * 1e3:.0f} | {theirs / ours:.2f} |")
+        ours, theirs = time_in_turns(in_kiln(node, inputs, weights), peer)
+        print(f"| {title} | {ours * 1e3:.1f} | {theirs * 1e3:.1f} | {theirs / ours:.2f} |")
 
 
 if __name__ == "__main__":
