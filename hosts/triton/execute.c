@@ -286,10 +286,12 @@ static void run_and_answer(tb_instance *instance, job *jobs, size_t count) {
         ok = finish_copies(&b, &error) && ok;
         for (size_t i = 0; ok && i < output_count; i++)
             ok = !j->states[i] || triton_ok(TRITONBACKEND_StateUpdate(j->states[i]), &error);
+        /* Before the last answer, so that a client with all of them finds the batch counted. */
+        if (j == jobs + count - 1)
+            triton_log_failure(TRITONBACKEND_ModelInstanceReportBatchStatistics(
+                instance->handle, (uint64_t)b.rows, b.start, b.run_start, b.run_end, now()));
         answer(&b, j, ok ? NULL : &error);
     }
-    triton_log_failure(TRITONBACKEND_ModelInstanceReportBatchStatistics(
-        instance->handle, (uint64_t)b.rows, b.start, b.run_start, b.run_end, now()));
 }
 
 void tb_execute(tb_instance *instance, triton_request **requests, size_t count) {
