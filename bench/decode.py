@@ -278,7 +278,7 @@ def torch_step(device: str, s: Shape, batch: int, context: int) -> tuple[Step, F
 def attention_alone(
     device: str, s: Shape, batch: int, context: int
 ) -> tuple[kiln.Engine, dict[str, Any]]:
-    """Each layer's result is the next one's query, so they run in turn, as in a decoder."""
+    """Each layer's result is the next one's query, so they cannot run side by side."""
     with tempfile.TemporaryDirectory() as folder:
         w, x = Writer(Path(folder), s._replace(words=0), "fp16"), "q"
         for i in range(s.layers):
