@@ -35,7 +35,7 @@ void kiln_kernel_finish(kiln_kernel *kernel, const char *family_file);
 const char *kiln_kernel_size(kiln_kernel *kernel, kiln_dim size);
 const char *kiln_kernel_wide_size(kiln_kernel *kernel, kiln_dim size); /* an i64 */
 /* A float that is passed at the launch. Layers that differ only in their 8-bit scales then share
- * one kernel, which is compiled once and stays in the GPU's caches. */
+ * one kernel, which is compiled once. */
 const char *kiln_kernel_scale(kiln_kernel *kernel, float scale);
 const char *kiln_kernel_pointer(kiln_kernel *kernel, const kiln_view *view, kiln_dtype dtype);
 /* The `Fault *` of a validation, or for any other node that of an overflow. */

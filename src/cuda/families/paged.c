@@ -123,7 +123,7 @@ static tiling narrow_tiling(const problem *p, bool is_deep) {
     return fitted(p, t, is_deep ? half_of_memory(p) : half_of_memory(p) * 3 / 4);
 }
 
-/* A card that is full of deep blocks has more loads under way than memory serves evenly. */
+/* Where deep blocks fill the card, shorter rings were timed faster. */
 static tiling crowded_tiling(const problem *p, tiling deep) {
     return fitted(p, deep, half_of_memory(p) * 3 / 4);
 }
